@@ -1,0 +1,1 @@
+"""Back ends touch rows. Everything above them sees only histograms, splits and trees."""

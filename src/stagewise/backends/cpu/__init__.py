@@ -1,0 +1,1 @@
+"""The back end for rows in this process's memory."""

@@ -1,0 +1,62 @@
+"""What the grower and a back end exchange: nodes, splits and histograms.
+
+A histogram is a float64 array of whole numbers, small enough that every sum of them is exact. For
+each group of `LANES` features and each bin it holds three vectors: gradients, hessians and counts.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.jit import Array
+from stagewise.jit.vectors import LANES
+
+HESSIANS, COUNTS, BIN_SIZE = LANES, 2 * LANES, 3 * LANES
+
+NODE = np.dtype(
+    [
+        ("gradient", "f8"),
+        ("hessian", "f8"),
+        ("count", "i8"),
+        ("key", "i8"),  # Seeds its sample of features.
+        ("left", "i4"),  # 0 for a leaf. The right child is the next node.
+        ("depth", "i4"),
+        ("slot", "i4"),  # Where its histogram is kept, or -1.
+        ("has_rows", "?"),  # False for a last split's children, whose rows stay with the parent.
+        ("varies", "?"),  # Whether its rows' gradients differ; found only when a method asks.
+    ],
+    align=True,
+)
+
+SPLIT = np.dtype(
+    [
+        ("gain", "f8"),
+        ("left_gradient", "f8"),
+        ("left_hessian", "f8"),
+        ("left_count", "i8"),
+        ("feature", "i4"),
+        ("below", "i4"),  # The highest bin on the left that holds rows.
+        ("above", "i4"),  # The lowest such bin on the right.
+        ("last_left", "i4"),  # The bin between them after which the split falls.
+        ("missing_left", "?"),
+        ("saw_missing", "?"),
+    ],
+    align=True,
+)
+
+
+class GrowingTree(NamedTuple):
+    """A tree in terms of bins and rounded sums."""
+
+    nodes: Array
+    splits: Array
+    """The best split of each node, whether or not it has been made."""
+
+
+class Scales(NamedTuple):
+    """How derivatives become whole numbers: each is multiplied by its scale, then rounded."""
+
+    gradient: float
+    hessian: float
+    least_squares: bool
+    """Whether every hessian counts as one."""

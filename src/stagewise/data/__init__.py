@@ -1,0 +1,1 @@
+"""From users' tables, targets and weights to the arrays that training reads."""

@@ -1,0 +1,125 @@
+"""Checks the inputs that have one value a row: targets, weights and offsets."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.utils import column_or_1d
+
+from stagewise.jit import Array
+
+_LARGEST_SIZE = 1e140
+"""Sums of squares of anything larger could overflow."""
+MAX_CLASSES = 10_000
+
+
+def as_numbers(name: str, values: Any, shape: tuple[int, ...]) -> Array:
+    """Return finite numbers of the given shape, copied only if they are not floats already."""
+    array = _to_array(name, values)
+    if array.ndim == len(shape) + 1 and array.shape[-1] == 1 and name == "y":
+        array = column_or_1d(array, warn=True)
+    _require_shape(name, array, shape)
+    if array.dtype.kind not in "biufO":
+        raise ValueError(f"{name} must hold real numbers, not values of type {array.dtype}.")
+    if array.dtype not in (np.float32, np.float64):
+        try:
+            array = array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must hold only numbers: {error}.") from error
+    _require_finite(name, array)
+    if (largest := max(-float(array.min()), float(array.max()))) > _LARGEST_SIZE:
+        raise ValueError(f"{name} reaches {largest:.3g}; the limit is {_LARGEST_SIZE}. Rescale it.")
+    return array
+
+
+def as_labels(values: Any, n_rows: int) -> Array:
+    """Return one class label a row."""
+    labels = _to_array("y", values)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = column_or_1d(labels, warn=True)
+    _require_shape("y", labels, (n_rows,))
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y must hold class labels.")
+    if labels.dtype.kind == "f":
+        _require_finite("y", labels)
+        if fractional := np.count_nonzero(labels != np.rint(labels)):
+            raise ValueError(
+                f"Unknown label type: y looks continuous, with {fractional:,} values that are not "
+                "whole. Use GradientBoostingRegressor, or give the classes as integers or text."
+            )
+    return labels
+
+
+def encode_labels(labels: Array) -> tuple[Array, Array]:
+    """Return the sorted classes, and each row's position among them."""
+    # Hashing first spares a sort of every row's text.
+    distinct = np.array(list(set(labels)), object) if labels.dtype == object else labels
+    try:
+        classes = np.unique(distinct)
+    except TypeError as error:
+        kinds = ", ".join(sorted({type(label).__name__ for label in distinct}))
+        raise ValueError(f"y mixes labels of types {kinds}. Convert them to one type.") from error
+    if len(classes) < 2:
+        raise ValueError(
+            f"y has only one class, {classes.tolist()[0]!r}, among the rows that have weight. "
+            "A classifier needs at least two."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. "
+            "If it is a quantity, use GradientBoostingRegressor."
+        )
+    kind = np.min_scalar_type(len(classes))
+    if labels.dtype != object:
+        return classes, np.searchsorted(classes, labels).astype(kind)
+    codes = {label: code for code, label in enumerate(classes)}
+    # Numbers in an object array become a numeric one, which scikit-learn's metrics require.
+    typed = np.array(classes.tolist())
+    classes = typed if typed.dtype.kind in "biuf" else classes
+    return classes, np.fromiter(map(codes.__getitem__, labels), kind, len(labels))
+
+
+def _to_array(name: str, values: Any) -> Array:
+    if values is None:
+        raise ValueError(f"fit requires {name} to be passed, but the target {name} is None.")
+    if nw.dependencies.is_into_series(values):
+        series = nw.from_native(values, series_only=True)
+        _refuse_missing(name, series.null_count())
+        return series.to_numpy()
+    if np.ma.isMaskedArray(values):
+        _refuse_missing(name, np.ma.count_masked(values))
+    array = np.asarray(values)
+    if array.dtype.kind == "U" and not isinstance(values, np.ndarray):
+        array = np.asarray(
+            values, object
+        )  # NumPy would turn a NaN among words into the word "nan".
+    if array.dtype == object:
+        _refuse_missing(name, sum(map(is_missing, array.flat)))
+    return array
+
+
+def is_missing(value: Any) -> bool:
+    """Recognise None, NaN, and pandas' NA and NaT, none of which but None equals itself."""
+    same = value == value  # noqa: PLR0124
+    return value is None or not isinstance(same, bool | np.bool_) or not same
+
+
+def _require_shape(name: str, array: Array, shape: tuple[int, ...]) -> None:
+    if array.shape != shape:
+        each = "one value" if len(shape) == 1 else "one value a class"
+        raise ValueError(
+            f"{name} has shape {array.shape}, but needs {each} for each of the {shape[0]:,} rows "
+            f"of X: shape {shape}."
+        )
+
+
+def _require_finite(name: str, array: Array) -> None:
+    _refuse_missing(name, array.size - np.count_nonzero(np.isfinite(array)))
+
+
+def _refuse_missing(name: str, count: Any) -> None:
+    if count:
+        raise ValueError(
+            f"{name} contains NaN, infinity or a missing value in {count:,} of its entries. "
+            "Fill them in, or drop those rows."
+        )

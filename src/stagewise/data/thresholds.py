@@ -1,0 +1,156 @@
+"""Chooses where each column is cut into bins.
+
+Bin 0 holds missing values. Bin `b` holds the values that reach exactly `b - 1` thresholds, so a
+split after bin `b` sends `x < thresholds[b - 1]` left.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stagewise.data.table import Table
+from stagewise.data.weights import Weights
+from stagewise.jit import Array
+from stagewise.threads import Threads, blocks
+
+_SAMPLE_ROWS = 2**17
+_ROWS_PER_BIN = 64
+_COLUMNS_PER_READ = 8
+_LARGEST_EXACT_INTEGER = 2**52
+
+
+@dataclass(frozen=True)
+class ColumnBins:
+    """The bins of one column."""
+
+    thresholds: Array
+    """Ascending float64 values, or integers where float64 could not tell the column's apart."""
+    varies: bool
+    values: Array | None = None
+    """Each bin's single value, where splits are exact."""
+
+    @property
+    def count(self) -> int:
+        return len(self.thresholds) + 2
+
+    def positions(self) -> Array:
+        """Place each bin on a line, on which a split goes midway between the bins it parts."""
+        if self.values is None:
+            return np.arange(self.count, dtype=np.float64)
+        return np.concatenate([[-np.inf], self.values])
+
+    def split_thresholds(self, last_left: Array, below: Array, above: Array) -> Array:
+        """Return the thresholds of splits after `last_left`, between two bins that hold rows."""
+        if self.values is None:
+            return self.thresholds[last_left - 1]
+        middle = midpoints(self.values[below - 1], self.values[above - 1])
+        # Rounding must not move a training row to the other side than training sent it.
+        agrees = (self.values[last_left - 1] < middle) & (middle <= self.values[last_left])
+        return np.where(agrees, middle, self.thresholds[last_left - 1])
+
+
+def midpoints(low: Array, high: Array) -> Array:
+    """Return values midway between two arrays, always above `low` and never above `high`."""
+    if low.dtype.kind != "f":
+        return (low >> 1) + (high >> 1) + ((low | high) & 1)
+    with np.errstate(all="ignore"):
+        middle = low / 2 + high / 2
+        return np.where(middle > low, middle, np.nextafter(low, np.inf))
+
+
+def choose_bins(
+    table: Table, weights: Weights, max_bins: int | None, threads: Threads
+) -> list[ColumnBins]:
+    """Cut every column into at most `max_bins` bins of similar weight, or one a distinct value."""
+    sample = None if max_bins is None else _sample_rows(table.n_rows, weights, max_bins)
+    rows = slice(None) if sample is None else sample
+    masses = weights.values if sample is None and max_bins is not None else None
+
+    def cut(part: tuple[int, slice], worker: int) -> list[ColumnBins]:
+        matrix, columns = part
+        found = []
+        for position, values in enumerate(table.read(matrix, rows, columns).T, columns.start):
+            bins = _cut_column(values, masses, max_bins, sampled=sample is not None)
+            if sample is not None and not bins.varies:  # The sample may have missed a rare value.
+                whole = table.read(matrix, slice(None), position)
+                bins = _cut_column(whole, weights.values, max_bins, sampled=False)
+            found.append(bins)
+        return found
+
+    parts = [
+        (matrix, columns)
+        for matrix, values in enumerate(table.matrices)
+        for columns in blocks(values.shape[1], _COLUMNS_PER_READ)
+    ]
+    return [bins for found in threads.map(cut, parts, table.n_rows > 20_000) for bins in found]
+
+
+def _sample_rows(n_rows: int, weights: Weights, max_bins: int) -> Array | None:
+    """Draw one row from each equal slice of the total weight, as if counted rows were repeated."""
+    size = max(_SAMPLE_ROWS, _ROWS_PER_BIN * max_bins)
+    if weights.total <= size:
+        return None
+    # The jitter keeps periodic data from resonating with the stride. Bins do not follow the seed.
+    places = (np.arange(size) + np.random.default_rng(0).random(size)) * (weights.total / size)
+    if weights.values is not None:
+        places = np.searchsorted(np.cumsum(weights.values), places, side="right")
+    return np.minimum(places.astype(np.intp), n_rows - 1)
+
+
+def _cut_column(
+    column: Array, weights: Array | None, max_bins: int | None, sampled: bool
+) -> ColumnBins:
+    ordered, weights = _sort_present(column, weights)
+    firsts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1  # Where each next value begins.
+    varies = len(firsts) > 0 or 0 < len(ordered) < len(column)
+    if max_bins is not None and len(firsts) >= max_bins:
+        ends = np.append(firsts, len(ordered))
+        reached = ends if weights is None else np.cumsum(weights)[ends - 1]
+        firsts = firsts[_even_cuts(reached, max_bins)]
+    ends = ordered[[0, -1]] if len(ordered) else ordered
+    huge = ordered.dtype.kind in "iu" and any(abs(int(e)) > _LARGEST_EXACT_INTEGER for e in ends)
+    kind = ordered.dtype if huge else np.dtype(np.float64)
+    thresholds = midpoints(ordered[firsts - 1].astype(kind), ordered[firsts].astype(kind))
+    if max_bins is None:
+        values = np.concatenate([ordered[:1], ordered[firsts]]).astype(kind)
+        return ColumnBins(thresholds, varies, values)
+    if sampled and varies and not huge and len(thresholds) + 3 <= max_bins:
+        # Spare bins keep rare extremes that the sample missed apart from its own.
+        outer = [ends[0], np.nextafter(float(ends[1]), np.inf)]
+        thresholds = np.unique(np.concatenate([thresholds, outer]))
+    return ColumnBins(thresholds, varies)
+
+
+def _sort_present(column: Array, weights: Array | None) -> tuple[Array, Array | None]:
+    if np.ma.isMaskedArray(column):
+        present = ~np.ma.getmaskarray(column)
+        column, weights = np.asarray(column)[present], None if weights is None else weights[present]
+    if column.dtype.itemsize > 8:
+        column = column.astype(np.float64)
+    if weights is None:
+        ordered = np.sort(column)
+    else:
+        order = np.argsort(column)
+        ordered, weights = column[order], weights[order]
+    if ordered.dtype.kind == "f":
+        ordered = ordered[: np.searchsorted(ordered, ordered.dtype.type(np.nan))]
+    return ordered, weights
+
+
+def _even_cuts(reached: Array, max_bins: int) -> Array:
+    """Return the distinct values after which to cut, given the weight reached at each.
+
+    A value heavier than one bin's share counts as just that share, so a column that is mostly
+    zeros still spends all its other bins on the rest.
+    """
+    masses = np.diff(reached, prepend=0)
+    if masses.max() * max_bins > reached[-1]:
+        ascending = np.sort(masses)
+        # The share that is left for each bin once the heaviest 0, 1, 2... values have their own.
+        shares = np.cumsum(ascending)[: -max_bins - 1 : -1] / np.arange(max_bins, 0, -1)
+        share = shares[np.argmax(ascending[: -max_bins - 1 : -1] <= shares)]
+        reached = np.cumsum(np.minimum(masses, share))
+    targets = np.arange(1, max_bins) * (reached[-1] / max_bins * (1 - 1e-12))
+    if reached.dtype.kind != "f":
+        targets = np.ceil(targets).astype(reached.dtype)
+    return np.unique(np.minimum(np.searchsorted(reached, targets), len(reached) - 2))

@@ -1,0 +1,45 @@
+"""Sample weights, in the form that training needs."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from stagewise.jit import Array
+
+_LARGEST_COUNT = 256
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The positive weights of the rows that take part in a fit."""
+
+    values: Array | None
+    """`None` where every row weighs one."""
+    total: float
+    unit: float = 1.0
+    """What a value of one is worth, where large weights were scaled down."""
+    are_counts: bool = True
+    """Whether rows stand for a few copies of themselves, and are treated exactly like copies."""
+
+
+def prepare_weights(weights: Array | None, n_rows: int) -> tuple[Weights, Array | None]:
+    """Return the weights to train with, and the rows they belong to if any row is left out."""
+    if weights is None:
+        return Weights(None, n_rows), None
+    if negative := np.count_nonzero(weights < 0):
+        raise ValueError(f"sample_weight has {negative:,} negative values. Weights must be >= 0.")
+    if not weights.any():
+        raise ValueError(f"All {n_rows:,} sample weights are zero. At least one must be positive.")
+    rows = None if weights.all() else np.flatnonzero(weights)
+    values = np.require(weights if rows is None else weights[rows], np.float64, ["C", "W", "A"])
+    largest = float(values.max())
+    if values.min() == largest <= 1:
+        return Weights(None, len(values)), rows
+    if largest <= _LARGEST_COUNT and np.array_equal(values, np.rint(values)):
+        return Weights(values, float(values.sum())), rows
+    values = values / largest
+    mean = math.fsum(values) / len(values)
+    values /= mean
+    # Weights that average below one would drown in the L2 penalty, so they count as averaging one.
+    return Weights(values, len(values), max(1.0, mean * largest), are_counts=False), rows

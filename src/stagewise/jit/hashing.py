@@ -1,0 +1,27 @@
+"""Random numbers as pure functions of a key and an index, so no draw depends on any other."""
+
+import hashlib
+
+import numpy as np
+
+from stagewise.jit import inline
+
+
+def derive_key(*parts: int | str) -> int:
+    """Return a 62-bit key for one purpose, such as `(seed, "rows", round)`."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 2
+
+
+@inline
+def random_bits(key: int, index: int) -> int:
+    """Return 53 random bits: the `index`-th output of the SplitMix64 generator seeded by `key`."""
+    state = np.uint64(key) + np.uint64(index + 1) * np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64((state ^ (state >> np.uint64(31))) >> np.uint64(11))  # type: ignore[return-value]
+
+
+@inline
+def random_fraction(key: int, index: int) -> float:
+    """Return a number drawn uniformly from [0, 1)."""
+    return random_bits(key, index) * 2.0**-53

@@ -1,0 +1,151 @@
+"""Fixed-width vectors for kernels, with the usual operators and scalar broadcasting.
+
+LLVM maps them to whatever registers the machine has. They serve the loops that its automatic
+vectoriser cannot handle: those that carry several running values from one step to the next.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, models, register_model
+
+from stagewise.jit.intrinsics import FLOAT64, INT32, INT64, Call, operation
+
+LANES = 8
+
+Vector = Any
+"""The annotation for a value that is a vector inside a kernel."""
+
+
+class _VectorType(types.Type):
+    def __init__(self, element: Any, width: int) -> None:
+        self.element, self.width = element, width
+        super().__init__(f"Vector({element}, {width})")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.width))
+
+
+def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(INT32, len(lanes))(lanes))
+
+
+def _as_vector(call: Call, position: int, vector: _VectorType) -> Any:
+    value, kind = call.values[position], call.types[position]
+    if isinstance(kind, _VectorType):
+        return value
+    scalar = call.context.cast(call.builder, value, kind, vector.element)
+    single = call.builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, INT32(0))
+    return _shuffle(call.builder, single, [0] * vector.width)
+
+
+def _define_operator(function: Any, on_floats: str, on_integers: str = "") -> None:
+    """Define `vector op vector`, `vector op scalar` and `scalar op vector`."""
+    compares = not on_floats.isalpha()
+
+    def vector_among(kinds: Any) -> Any:
+        return next((kind for kind in kinds if isinstance(kind, _VectorType)), None)
+
+    @infer_global(function)
+    class Template(AbstractTemplate):
+        def generic(self, kinds: Any, keywords: Any) -> Any:
+            if (vector := vector_among(kinds)) is None:
+                return None
+            return (_VectorType(types.boolean, vector.width) if compares else vector)(*kinds)
+
+    @lower_builtin(function, _VectorType, _VectorType)
+    @lower_builtin(function, _VectorType, types.Number)
+    @lower_builtin(function, types.Number, _VectorType)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        call, vector = Call(context, builder, signature, values), vector_among(signature.args)
+        left, right = _as_vector(call, 0, vector), _as_vector(call, 1, vector)
+        floats = isinstance(vector.element, types.Float)
+        if compares:
+            return (builder.fcmp_ordered if floats else builder.icmp_signed)(on_floats, left, right)
+        return getattr(builder, on_floats if floats else on_integers)(left, right)
+
+
+_define_operator(operator.add, "fadd", "add")
+_define_operator(operator.sub, "fsub", "sub")
+_define_operator(operator.mul, "fmul", "mul")
+_define_operator(operator.truediv, "fdiv")
+_define_operator(operator.and_, "undefined", "and_")
+_define_operator(operator.rshift, "undefined", "ashr")
+_define_operator(operator.gt, ">")
+_define_operator(operator.ge, ">=")
+_define_operator(operator.le, "<=")
+
+
+def _load(call: Call) -> Any:
+    return call.builder.load(call.address(call.context.get_value_type(call.result_type)), align=4)
+
+
+load = operation(lambda array, index: _VectorType(array.dtype, LANES))(_load)
+load_pair = operation(lambda array, index: _VectorType(array.dtype, 2))(_load)
+load_sixteen = operation(lambda array, index: _VectorType(array.dtype, 16))(_load)
+
+
+@operation(lambda array, index: types.UniTuple(_VectorType(array.dtype, LANES), 2))
+def load_alternating(call: Call) -> Any:
+    """Load `LANES` pairs, as one vector of their first members and one of their second."""
+    both = call.builder.load(call.address(ir.VectorType(INT64, 2 * LANES)), align=8)
+    halves = [_shuffle(call.builder, both, list(range(half, 2 * LANES, 2))) for half in (0, 1)]
+    return call.context.make_tuple(call.builder, call.result_type, halves)
+
+
+@operation(lambda array, index, value: types.void)
+def store(call: Call) -> None:
+    """Write a vector, or `LANES` copies of a scalar, from `array[index]` on."""
+    vector = _as_vector(call, 2, _VectorType(call.types[0].dtype, LANES))
+    call.builder.store(vector, call.address(vector.type), align=4)
+
+
+@operation(lambda array, index, value: types.void)
+def add_at(call: Call) -> None:
+    """Add to the integer cell at `index`, in an array of cells that are as wide as `value`."""
+    builder, value = call.builder, call.values[2]
+    array = call.context.make_array(call.types[0])(call.context, builder, call.values[0])
+    cell = builder.gep(builder.bitcast(array.data, value.type.as_pointer()), [call.integer(1)])
+    builder.store(builder.add(builder.load(cell, align=8), value), cell, align=8)
+
+
+@operation(lambda value: _VectorType(types.unliteral(value), LANES))
+def repeat(call: Call) -> Any:
+    """Return a vector with `value` in every lane."""
+    return _as_vector(call, 0, call.result_type)
+
+
+@operation(lambda vector, index: vector.element)
+def lane(call: Call) -> Any:
+    """Return one element of a vector."""
+    return call.builder.extract_element(call.values[0], call.integer(1))
+
+
+@operation(lambda mask, chosen, otherwise: otherwise)
+def where(call: Call) -> Any:
+    """Take `chosen`, a vector or scalar, in the lanes where `mask` holds."""
+    chosen = _as_vector(call, 1, call.result_type)
+    return call.builder.select(call.values[0], chosen, call.values[2])
+
+
+@operation(lambda mask: types.int64)
+def count_true(call: Call) -> Any:
+    """Count the lanes in which a mask holds."""
+    bits = call.builder.bitcast(call.values[0], ir.IntType(call.types[0].width))
+    return call.builder.ctpop(call.builder.zext(bits, INT64))
+
+
+@operation(lambda integers: _VectorType(types.float64, LANES))
+def to_floats(call: Call) -> Any:
+    """Convert integers below 2**51 in size, exactly and without AVX-512's instruction for it."""
+    floats = ir.VectorType(FLOAT64, LANES)
+    anchor = floats([1.5 * 2.0**52] * LANES)  # Its last mantissa bit is worth one.
+    shifted = call.builder.add(call.values[0], call.builder.bitcast(anchor, call.values[0].type))
+    return call.builder.fsub(call.builder.bitcast(shifted, floats), anchor)

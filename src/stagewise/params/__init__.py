@@ -1,0 +1,1 @@
+"""Parameters: declared once, then checked, documented and resolved from that declaration."""

@@ -1,0 +1,119 @@
+"""The parameters that every estimator takes."""
+
+from numbers import Integral
+from typing import Literal
+
+import numpy as np
+
+from stagewise.params.declaration import (
+    AUTO,
+    FLAG,
+    FRACTION,
+    NONE,
+    Kind,
+    declares_parameters,
+    integer,
+    number,
+    param,
+    words,
+)
+
+Auto = Literal["auto"]
+_MOST_THREADS = 4096
+
+
+@declares_parameters
+class BoostingParams:
+    """The parameters that every estimator takes."""
+
+    method: str = param(
+        "auto",
+        'How trees are fitted. "newton" uses second-order gains and leaves. "friedman" fits a '
+        "least-squares tree to the pseudo-residuals and gives each leaf its own value, as R's gbm "
+        'does. "line_search" scales that tree by one searched step. "auto" is "line_search" for '
+        'hinge loss, and otherwise "newton".',
+        words("auto", "newton", "friedman", "line_search"),
+    )
+    n_estimators: int | Auto = param(
+        "auto", "Boosting rounds. With more than two classes, a round is one tree a class.",
+        integer(1), AUTO,
+    )  # fmt: skip
+    learning_rate: float | Auto = param(
+        "auto", "Shrinkage applied to each tree.", number(allow_zero=False), AUTO
+    )
+    max_depth: int | Auto | None = param(
+        "auto", "Most splits between a root and a leaf. None is no limit.", integer(1), NONE, AUTO
+    )
+    max_leaf_nodes: int | Auto | None = param(
+        "auto",
+        "Most leaves in a tree, which then grows best-first. A number lifts an automatic depth "
+        "limit. None is no limit.",
+        integer(2),
+        NONE,
+        AUTO,
+    )
+    min_samples_leaf: int | float | Auto = param(
+        "auto",
+        "Fewest rows in a leaf: a count, or a share of all rows.",
+        integer(1),
+        FRACTION,
+        AUTO,
+    )
+    min_samples_split: int | float = param(
+        2, "Fewest rows in a node that is split: a count, or a share of all rows.",
+        integer(2), FRACTION,
+    )  # fmt: skip
+    min_impurity_decrease: float = param(
+        0.0,
+        "Least gain of a split, divided by the total weight of the rows. For a least-squares tree "
+        "that is scikit-learn's weighted impurity decrease.",
+        number(allow_zero=True),
+    )
+    l2_regularization: float | Auto = param(
+        "auto", "L2 penalty on leaf values, added to each sum of hessians.",
+        number(allow_zero=True), AUTO,
+    )  # fmt: skip
+    subsample: float | Auto = param(
+        "auto", "Chance that a row is used in a round.", number(allow_zero=False, most=1), AUTO
+    )
+    max_features: int | float | str | None = param(
+        "auto",
+        "Columns that each node may split on, drawn afresh for it: a count, a share or a rule. "
+        "None is all of them.",
+        integer(1),
+        FRACTION,
+        words("sqrt", "log2"),
+        NONE,
+        AUTO,
+    )
+    max_bins: int | Auto | None = param(
+        "auto",
+        "Most bins in a column, beside one for missing values. Up to 255 is fastest. None tries "
+        "every distinct value.",
+        integer(2),
+        NONE,
+        AUTO,
+    )
+    random_state: int | np.random.RandomState | None = param(
+        0,
+        "Seed for sampling rows and columns. None draws a new one for each fit.",
+        integer(0),
+        Kind("a RandomState", lambda value: isinstance(value, np.random.RandomState)),
+        NONE,
+    )
+    n_jobs: int | None = param(
+        None,
+        "Threads. None or -1 is all usable cores, -2 is all but one, and so on. It never changes "
+        "the model.",
+        integer(1, _MOST_THREADS),
+        Kind("a negative integer", lambda value: isinstance(value, Integral) and value < 0),
+        NONE,
+    )
+    device: str = param("cpu", "Where training runs.", words("cpu"))
+    verbose: bool | Auto = param(
+        "auto",
+        'Whether to show a progress bar on standard error. "auto" shows it in a terminal or a '
+        "notebook, once a fit passes two seconds.",
+        FLAG,
+        AUTO,
+    )

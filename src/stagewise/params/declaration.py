@@ -1,0 +1,129 @@
+"""How a parameter is declared, and all that follows from its declaration."""
+
+import dataclasses
+import difflib
+import functools
+import math
+import textwrap
+from collections.abc import Callable, Iterable
+from numbers import Integral, Real
+from typing import Any, TypeVar, dataclass_transform
+
+import numpy as np
+
+Class = TypeVar("Class", bound=type)
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """One kind of value that a parameter accepts."""
+
+    description: str
+    accepts: Callable[[Any], bool]
+    words: tuple[str, ...] = ()
+
+
+def integer(least: int, most: float = math.inf) -> Kind:
+    """Accept whole numbers between two bounds."""
+    bounds = f">= {least}" if most == math.inf else f"from {least} to {most:,}"
+    return Kind(
+        f"an integer {bounds}", lambda value: _is(value, Integral) and least <= value <= most
+    )
+
+
+def number(*, allow_zero: bool, most: float = math.inf) -> Kind:
+    """Accept finite numbers from or above zero."""
+    bounds = (">= 0" if allow_zero else "> 0") + ("" if most == math.inf else f" and <= {most}")
+
+    def accepts(value: Any) -> bool:
+        finite = _is(value, Real) and math.isfinite(value)
+        return finite and 0 <= value <= most and (allow_zero or value > 0)
+
+    return Kind(f"a number {bounds}", accepts)
+
+
+def words(*options: str) -> Kind:
+    """Accept some strings."""
+    description = ", ".join(f'"{option}"' for option in options)
+    return Kind(description, lambda value: isinstance(value, str) and value in options, options)
+
+
+def _is(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+AUTO = words("auto")
+NONE = Kind("None", lambda value: value is None)
+FLAG = Kind("True, False", lambda value: isinstance(value, Integral | np.bool_) and value >= 0)
+FRACTION = Kind(
+    "a float in (0, 1]",
+    lambda value: isinstance(value, float | np.floating) and bool(0 < value <= 1),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    """A declared parameter."""
+
+    name: str
+    default: Any
+    help: str
+    kinds: tuple[Kind, ...]
+
+    @property
+    def accepted(self) -> str:
+        """The values it takes, in words."""
+        return " or ".join(kind.description for kind in self.kinds)
+
+    def check(self, value: Any) -> None:
+        """Raise an error that says what would be right, unless the value is."""
+        if not any(kind.accepts(value) for kind in self.kinds):
+            hint = suggest(value, [word for kind in self.kinds for word in kind.words])
+            raise ValueError(f"{self.name} must be {self.accepted}, not {value!r}.{hint}")
+
+
+def param(default: Any, help: str, *kinds: Kind) -> Any:  # noqa: A002
+    """Declare a parameter, as a field of a class that has `@declares_parameters`."""
+    return dataclasses.field(default=default, metadata={"help": help, "kinds": kinds})
+
+
+@functools.cache
+def parameters_of(owner: type) -> dict[str, Parameter]:
+    """Return a class's parameters by name."""
+    fields = dataclasses.fields(owner)
+    return {field.name: Parameter(field.name, field.default, **field.metadata) for field in fields}
+
+
+def suggest(given: Any, options: Iterable[str]) -> str:
+    """Return a sentence that names the option nearest to a misspelt word, if one is near."""
+    nearest = difflib.get_close_matches(str(given).lower(), list(options), n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]!r}?" if nearest and isinstance(given, str) else ""
+
+
+def require_known(owner: type, names: Iterable[str], error: type[Exception]) -> None:
+    """Raise `error` for the first name that is not one of a class's parameters."""
+    known = parameters_of(owner)
+    for name in names:
+        if name not in known:
+            raise error(f"{owner.__name__} has no parameter {name!r}.{suggest(name, known)}")
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def declares_parameters(owner: Class) -> Class:
+    """Give a class a keyword-only constructor for its parameters, and list them in its docstring."""
+    declared: Any = dataclasses.dataclass(kw_only=True, eq=False, repr=False)(owner)
+    construct = declared.__init__
+
+    @functools.wraps(construct)
+    def construct_checked(self: Any, **values: Any) -> None:
+        require_known(owner, values, TypeError)
+        construct(self, **values)
+
+    entries = [
+        f"{parameter.name} : {parameter.accepted}, default={parameter.default!r}\n"
+        + textwrap.indent(textwrap.fill(parameter.help, 84), "    ")
+        for parameter in parameters_of(owner).values()
+    ]
+    section = textwrap.indent("Parameters\n----------\n" + "\n".join(entries), "    ")
+    declared.__init__, declared.__doc__ = construct_checked, f"{owner.__doc__}\n\n{section}\n"
+    return owner

@@ -1,0 +1,79 @@
+"""What the parameters come to for one fit, with nothing left automatic."""
+
+import dataclasses
+import math
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from stagewise.params.boosting import BoostingParams
+
+_COMMON = {
+    "n_estimators": 100,
+    "learning_rate": 0.1,
+    "max_leaf_nodes": None,
+    "min_samples_leaf": 1,
+    "subsample": 1.0,
+    "max_features": None,
+}
+_TEXTBOOK = {**_COMMON, "max_depth": 3, "l2_regularization": 0.0, "max_bins": None}
+AUTOMATIC: dict[str, dict[str, Any]] = {
+    "newton": {**_COMMON, "max_depth": 6, "l2_regularization": 1.0, "max_bins": 255},
+    "friedman": _TEXTBOOK,
+    "line_search": _TEXTBOOK,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The values that decide a model."""
+
+    method: str
+    n_estimators: int
+    learning_rate: float
+    max_depth: int | None
+    max_leaf_nodes: int | None
+    min_samples_leaf: int
+    min_samples_split: int
+    min_impurity_decrease: float
+    l2_regularization: float
+    subsample: float
+    max_features: int | float | str | None
+    max_bins: int | None
+    random_state: int
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some values changed."""
+        return dataclasses.replace(self, **changes)
+
+    def features_per_node(self, n_features: int) -> int:
+        """Return how many of the columns that vary each node may use."""
+        wanted = self.max_features
+        if isinstance(wanted, str):
+            return max(1, int({"sqrt": math.sqrt, "log2": math.log2}[wanted](n_features or 1)))
+        if isinstance(wanted, float):
+            return max(1, int(wanted * n_features))
+        return min(wanted or n_features, n_features)
+
+
+def resolve(params: BoostingParams, method: str, n_rows: int) -> Settings:
+    """Fill in what is automatic, and turn shares of the rows into counts."""
+    values = {field.name: getattr(params, field.name) for field in dataclasses.fields(Settings)}
+    automatic = {**AUTOMATIC[method], "method": method}
+    if isinstance(params.max_leaf_nodes, Integral):
+        automatic["max_depth"] = None
+    for name, value in values.items():
+        if isinstance(value, str) and value == "auto":
+            values[name] = automatic[name]
+        elif isinstance(value, np.generic):
+            values[name] = value.item()
+    for name, least in ("min_samples_leaf", 1), ("min_samples_split", 2):
+        if isinstance(values[name], float):
+            values[name] = max(least, math.ceil(values[name] * n_rows))
+    for name in "learning_rate", "min_impurity_decrease", "l2_regularization", "subsample":
+        values[name] = float(values[name])
+    if not isinstance(params.random_state, Integral):
+        source = params.random_state or np.random.mtrand._rand  # Follows `numpy.random.seed`.
+        values["random_state"] = int(source.randint(2**31 - 1))
+    return Settings(**values)

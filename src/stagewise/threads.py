@@ -1,0 +1,102 @@
+"""The threads of one fit or prediction.
+
+They are started for the call and joined at its end. Nothing is shared between calls, so there is
+no state to repair after a fork, and none for concurrent calls to fight over.
+"""
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from typing import Any, Self, TypeVar
+
+import joblib
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def usable_threads(n_jobs: int | None) -> int:
+    """Turn `n_jobs` into a count of threads, within the container's limit unless it names one."""
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    cores: int = joblib.cpu_count()
+    if n_jobs is not None:
+        return max(1, cores + 1 + n_jobs)
+    # A parallel search gives each of its worker processes a share of the cores this way.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores, int(share)) if share.isdecimal() and int(share) else cores
+
+
+def blocks(total: int, size: int) -> list[slice]:
+    """Cut `range(total)` into slices of at most `size`."""
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+class Threads:
+    """A team of `size` threads: the calling one is worker 0, and the others start when needed."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._helpers: list[tuple[threading.Thread, SimpleQueue[Any]]] = []
+        self._outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for _, inbox in self._helpers:
+            inbox.put(None)
+        for thread, _ in self._helpers:
+            if thread.is_alive():
+                thread.join()
+
+    def run(self, job: Callable[[int], object], stop: Callable[[], None], workers: int) -> None:
+        """Run `job(worker)` on several workers. On an error or Ctrl-C, `stop` must end them."""
+        workers = min(workers, self.size)
+        try:
+            for worker in range(1, workers):
+                self._inbox(worker).put(job)
+            job(0)
+            for _ in range(1, workers):
+                if (error := self._outcomes.get()) is not None:
+                    raise error
+        except BaseException:
+            stop()
+            raise
+
+    def map(
+        self, job: Callable[[Item, int], Result], items: Sequence[Item], parallel: bool = True
+    ) -> list[Result]:
+        """Return `job(item, worker)` for each item, in order."""
+        if not parallel or self.size == 1 or len(items) < 2:
+            return [job(item, 0) for item in items]
+        results: list[Any] = [None] * len(items)
+        tickets, stopped = itertools.count(), threading.Event()
+
+        def work(worker: int) -> None:
+            while not stopped.is_set() and (index := next(tickets)) < len(items):
+                results[index] = job(items[index], worker)
+
+        self.run(work, stopped.set, len(items))
+        return results
+
+    def _inbox(self, worker: int) -> "SimpleQueue[Any]":
+        if worker > len(self._helpers):
+            inbox: SimpleQueue[Any] = SimpleQueue()
+            thread = threading.Thread(
+                target=self._serve, args=(worker, inbox), name=f"stagewise-{worker}", daemon=True
+            )
+            self._helpers.append((thread, inbox))
+            thread.start()
+        return self._helpers[worker - 1][1]
+
+    def _serve(self, worker: int, inbox: "SimpleQueue[Any]") -> None:
+        while (job := inbox.get()) is not None:
+            try:
+                job(worker)
+            except BaseException as error:  # noqa: BLE001 - raised again in the calling thread
+                self._outcomes.put(error)
+            else:
+                self._outcomes.put(None)

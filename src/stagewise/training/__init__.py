@@ -1,0 +1,1 @@
+"""The boosting loop, tree growth and split finding."""

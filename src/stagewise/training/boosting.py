@@ -1,0 +1,122 @@
+"""The boosting loop."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from stagewise.backends.cpu.backend import LocalBackend
+from stagewise.backends.records import Scales
+from stagewise.data.binned import arrange_features, bin_rows
+from stagewise.data.table import Table
+from stagewise.data.thresholds import choose_bins
+from stagewise.data.weights import Weights
+from stagewise.jit import Array
+from stagewise.jit.hashing import derive_key
+from stagewise.losses import Loss
+from stagewise.model.forest import Forest
+from stagewise.params.settings import Settings
+from stagewise.threads import Threads
+from stagewise.training.finishing import FinishedTree, assemble_forest, finish_tree
+from stagewise.training.grower import Grower, most_leaves
+from stagewise.training.methods import METHODS
+from stagewise.training.splits import SplitRules
+
+_LEAST_CURVATURE = 1e-3
+"""A Newton step over less curvature than this is not to be trusted, so no leaf is made for one."""
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The rows of a fit, checked and without those of weight zero."""
+
+    table: Table
+    targets: Array
+    weights: Weights
+    offsets: Array | None
+    """Of shape `(outputs, rows)`."""
+
+
+class Booster:
+    """One model in training."""
+
+    def __init__(
+        self, data: TrainingData, loss: Loss, settings: Settings, threads: Threads
+    ) -> None:
+        self._settings, self._method, self._weights = (
+            settings,
+            METHODS[settings.method],
+            data.weights,
+        )
+        self._least_squares = self._method.least_squares_splits or loss.has_constant_hessian
+        self._l2 = settings.l2_regularization / data.weights.unit
+        self._intercept = loss.intercept(data.targets, data.weights.values, data.offsets)
+        self._bins = choose_bins(data.table, data.weights, settings.max_bins, threads)
+        self._features = arrange_features(self._bins)
+        binned, n_rows = (
+            bin_rows(data.table, self._bins, self._features, threads),
+            data.table.n_rows,
+        )
+        scores = np.repeat(self._intercept[:, np.newaxis], n_rows, axis=1)
+        if data.offsets is not None:
+            scores += data.offsets
+        most_nodes = 2 * most_leaves(settings, n_rows) - 1
+        self._backend = LocalBackend(
+            binned,
+            data.targets,
+            data.weights,
+            scores,
+            loss,
+            threads,
+            most_nodes,
+            settings.subsample,
+        )
+        self._grower = Grower(self._features, settings, n_rows, threads, self._backend.spares)
+        self._trees: list[FinishedTree] = []
+        self.losses: list[float] = []
+        self._backend.differentiate()
+
+    def add_round(self) -> None:
+        """Fit one tree for each output to the present derivatives, and add it to the model."""
+        for output in range(len(self._intercept)):
+            tree = self._fit_tree(output)
+            step = self._backend.search_step(output, tree.values) if self._method.line_search else 1
+            tree.values[:] *= step * self._settings.learning_rate
+            self._backend.add_tree(output, tree.values)
+            self._trees.append(tree)
+        self.losses.append(self._backend.differentiate())
+        if not math.isfinite(self.losses[-1]):
+            raise ValueError(
+                f"The training loss overflowed in round {len(self.losses)}: boosting diverges at "
+                f"learning_rate={self._settings.learning_rate}. Lower it."
+            )
+
+    def forest(self) -> Forest:
+        """Return the model so far."""
+        parts = self._trees, self._intercept, self._bins, self._features, self._weights.unit
+        return assemble_forest(*parts)
+
+    def _fit_tree(self, output: int) -> FinishedTree:
+        seed, round_, grower = self._settings.random_state, len(self.losses), self._grower
+        rows, count = self._backend.plant_root(
+            output, self._least_squares, derive_key(seed, "rows", round_)
+        )
+        scales = rows.derivatives.scales
+        gain_unit = scales.hessian / scales.gradient / scales.gradient
+        rules = self._split_rules(scales)
+        size = grower.grow(rows, count, rules, derive_key(seed, "columns", round_, output))
+        sums = self._backend.sum_leaves(output, grower.tree, size, self._method.line_search)
+        return finish_tree(grower.tree, sums, self._l2, gain_unit, self._settings.subsample < 1)
+
+    def _split_rules(self, scales: Scales) -> SplitRules:
+        settings = self._settings
+        least_gain = settings.min_impurity_decrease * self._weights.total * settings.subsample
+        return SplitRules(
+            l2=min(self._l2 * scales.hessian, 1e100),
+            least_rows=float(settings.min_samples_leaf),
+            least_hessian=max(
+                1.0, 0 if scales.least_squares else _LEAST_CURVATURE * scales.hessian
+            ),
+            least_gain=least_gain * scales.gradient / scales.hessian * scales.gradient,
+            splits_without_gain=self._method.line_search,
+        )

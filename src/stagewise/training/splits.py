@@ -1,0 +1,117 @@
+"""Finds the best split in a histogram, for `LANES` features at once.
+
+With `a = H_left + l2` and `b = H_right + l2`, a split's gain is
+`G_left**2 / a + G_right**2 / b - G**2 / (H + l2)`. Since `a + b` is the same for all of a node's
+splits, and `G_left**2 / a + G_right**2 / b = (G**2 + (G_left * b - G_right * a)**2 / (a * b)) /
+(a + b)`, the search need only maximise the last fraction, the *separation*. Unlike the usual form
+it cancels nothing large, and it is exactly zero where both sides have the same mean.
+"""
+
+from typing import NamedTuple
+
+from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
+from stagewise.data.binned import Features
+from stagewise.jit import Array, Record, inline, routine
+from stagewise.jit.vectors import LANES, Vector, count_true, lane, load, repeat, where
+
+_ROUNDING_NOISE = 1e-20
+
+
+class SplitRules(NamedTuple):
+    """What a split must satisfy, in the units of one tree's histograms."""
+
+    l2: float
+    least_rows: float
+    least_hessian: float
+    least_gain: float
+    splits_without_gain: bool
+    """Whether a node whose gradients vary is split even for no gain, as in scikit-learn."""
+
+
+@inline
+def _scan(histogram: Array, first: int, n_bins: int, node: Record, rules: SplitRules) -> Vector:
+    """Return each feature's best separation, or -1, and its bin. Bins before `first` go right."""
+    gradient = hessian = count = best_bin = repeat(0.0)
+    best = repeat(-1.0)
+    total_gradient, total_hessian = node.gradient, node.hessian
+    most_rows, most_hessian = node.count - rules.least_rows, total_hessian - rules.least_hessian
+    for index in range(first, n_bins - 1):
+        gradient = gradient + load(histogram, index * BIN_SIZE)
+        hessian = hessian + load(histogram, index * BIN_SIZE + HESSIANS)
+        count = count + load(histogram, index * BIN_SIZE + COUNTS)
+        left, right = hessian + rules.l2, total_hessian - hessian + rules.l2
+        difference = gradient * right - (total_gradient - gradient) * left
+        separation = difference * difference / (left * right)
+        allowed = (count >= rules.least_rows) & (count <= most_rows)
+        allowed = allowed & (hessian >= rules.least_hessian) & (hessian <= most_hessian)
+        better = allowed & (separation > best)
+        best, best_bin = where(better, separation, best), where(better, index, best_bin)
+    return best, best_bin
+
+
+@inline
+def outranks(gain: float, feature: int, other: Record, features: Features) -> bool:
+    """Say whether a split beats another. A tie goes to the earlier of the user's columns."""
+    if gain == other.gain and gain >= 0.0:
+        return features.columns[feature] < features.columns[other.feature]
+    return gain > other.gain
+
+
+@routine
+def search_group(
+    histogram: Array,
+    n_bins: int,
+    group: int,
+    usable: Array,
+    node: Record,
+    rules: SplitRules,
+    features: Features,
+    best: Record,
+) -> bool:
+    """Replace `best` if one of a group's usable features beats it, and say whether one did.
+
+    Until `settle` is called, `best.gain` holds the separation.
+    """
+    offered = load(usable, group * LANES) > 0
+    n_directions = 1 + (count_true(offered & (load(histogram, COUNTS) > 0.0)) > 0)
+    improved = False
+    for first in range(n_directions if count_true(offered) else 0):
+        separations, bins = _scan(histogram, first, n_bins, node, rules)
+        for index in range(LANES):
+            feature, separation = group * LANES + index, lane(separations, index)
+            if usable[feature] and outranks(separation, feature, best, features):
+                best.gain, best.feature, best.below = separation, feature, int(lane(bins, index))
+                best.missing_left, improved = first == 0, True
+    if improved:
+        own = histogram[best.feature - group * LANES :]
+        gradient = hessian = count = 0.0
+        for index in range(0 if best.missing_left else 1, best.below + 1):
+            gradient += own[index * BIN_SIZE]
+            hessian += own[index * BIN_SIZE + HESSIANS]
+            count += own[index * BIN_SIZE + COUNTS]
+        best.left_gradient, best.left_hessian, best.left_count = gradient, hessian, count
+        best.saw_missing, best.above = own[COUNTS] > 0.0, best.below + 1
+        while best.above < n_bins - 1 and own[best.above * BIN_SIZE + COUNTS] == 0.0:
+            best.above += 1
+    return improved
+
+
+@routine
+def settle(split: Record, node: Record, rules: SplitRules, features: Features) -> bool:
+    """Complete a node's best split, and say whether it is worth making."""
+    if split.gain < 0.0:
+        return False
+    whole = node.gradient**2 / (node.hessian + rules.l2)
+    split.gain = (split.gain - whole * rules.l2) / (node.hessian + 2 * rules.l2)
+    if not split.saw_missing:
+        split.missing_left = 2 * split.left_count >= node.count
+    # Empty bins between the two sides are shared out at the midpoint.
+    positions = features.positions[features.position_starts[split.feature] :]
+    low, high = split.below, split.above
+    middle = positions[low] / 2 + positions[high] / 2
+    while split.below and high - low > 1:
+        probe = (low + high) // 2
+        low, high = (probe, high) if positions[probe] < middle else (low, probe)
+    split.last_left = low
+    helps = node.varies if rules.splits_without_gain else split.gain > whole * _ROUNDING_NOISE
+    return helps and split.gain >= rules.least_gain
