@@ -73,6 +73,7 @@ def bin_rows(
     feature = np.arange(n_features, dtype=np.int64)
     if width == 1:
         padded, slab_first = -(-n_features // 4) * 4, feature - feature % SLAB_FEATURES
+        padded += 4 * (padded % SLAB_FEATURES in (12, 28, 60))  # Then no row straddles two lines.
         by_row = np.zeros(padded * n_rows + 128, np.uint8)
         by_row = by_row[-by_row.ctypes.data % 64 :]
         starts = slab_first * n_rows + feature % SLAB_FEATURES

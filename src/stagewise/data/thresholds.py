@@ -13,7 +13,7 @@ from stagewise.data.weights import Weights
 from stagewise.jit import Array
 from stagewise.threads import Threads, blocks
 
-_SAMPLE_ROWS = 2**17
+_SAMPLE_ROWS = 2**15
 _ROWS_PER_BIN = 64
 _COLUMNS_PER_READ = 8
 _LARGEST_EXACT_INTEGER = 2**52

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
 from numpy.typing import NDArray
 
 from stagewise.jit.cache import KernelCache
+from stagewise.jit.compiler import Kernel, Routine, RoutineCompiler
 
 Array = NDArray[Any]
 Record = Any
@@ -16,22 +16,22 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels never allocate, so they go without reference counts, which compiles and runs faster.
 # There is no fastmath: NaN means missing, and every machine must round alike.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher = numba.jit(nogil=True, **_OPTIONS)(function)
+    dispatcher = Kernel(function, targetoptions={**_OPTIONS, "nogil": True})
     dispatcher._cache = KernelCache(function)
     return cast("Function", dispatcher)
 
 
-def routine(function: Function) -> Function:
+def routine(function: Function, merged: bool = False) -> Function:
     """Compile a function that only other compiled functions call."""
-    return cast("Function", numba.jit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": merged}
+    return cast("Function", Routine(function, targetoptions=options, pipeline_class=RoutineCompiler))
 
 
 def inline(function: Function) -> Function:
-    """Compile a small routine that is always merged into its caller's loop."""
-    dispatcher = numba.jit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
-    return cast("Function", dispatcher)
+    """Compile a routine that is always merged into its caller."""
+    return routine(function, merged=True)

@@ -13,6 +13,8 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 INT32, INT64, FLOAT64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+ANCHOR = 1.5 * 2.0**52
+"""Its last mantissa bit is worth one, so adding it leaves a whole number in the lowest bits."""
 
 
 class Call:
@@ -72,6 +74,12 @@ def read_word(call: Call) -> Any:
     return call.builder.zext(call.builder.load(call.address(INT32), align=1), INT64)
 
 
+@operation(lambda array, index: types.int64)
+def read_long(call: Call) -> Any:
+    """Read the eight bytes at `array[index]`, however they are aligned."""
+    return call.builder.load(call.address(INT64), align=1)
+
+
 @operation(lambda array, address: array.dtype)
 def read_like(call: Call) -> Any:
     """Read a value of `array`'s type from a raw address, so one kernel serves every layout."""
@@ -101,6 +109,13 @@ def multiply_add(call: Call) -> Any:
 def nearest(call: Call) -> Any:
     """Round a float64 to the nearest whole number, ties to even."""
     return call.external("llvm.rint.f64", FLOAT64, *call.values)
+
+
+@operation(lambda value: types.int64)
+def to_integer(call: Call) -> Any:
+    """Round a float64 below 2**51 in size to an integer, in a way that vectorises everywhere."""
+    shifted = call.builder.bitcast(call.builder.fadd(call.values[0], FLOAT64(ANCHOR)), INT64)
+    return call.builder.sub(shifted, call.builder.bitcast(FLOAT64(ANCHOR), INT64))
 
 
 @operation(lambda bits: types.int64)

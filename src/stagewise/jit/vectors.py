@@ -12,7 +12,7 @@ from numba.core import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from stagewise.jit.intrinsics import FLOAT64, INT32, INT64, Call, operation
+from stagewise.jit.intrinsics import ANCHOR, FLOAT64, INT32, INT64, Call, operation
 
 LANES = 8
 
@@ -84,7 +84,7 @@ _define_operator(operator.le, "<=")
 
 
 def _load(call: Call) -> Any:
-    return call.builder.load(call.address(call.context.get_value_type(call.result_type)), align=4)
+    return call.builder.load(call.address(call.context.get_value_type(call.result_type)), align=1)
 
 
 load = operation(lambda array, index: _VectorType(array.dtype, LANES))(_load)
@@ -105,6 +105,15 @@ def store(call: Call) -> None:
     """Write a vector, or `LANES` copies of a scalar, from `array[index]` on."""
     vector = _as_vector(call, 2, _VectorType(call.types[0].dtype, LANES))
     call.builder.store(vector, call.address(vector.type), align=4)
+
+
+@operation(lambda array, index, vector, mask: types.void)
+def store_selected(call: Call) -> None:
+    """Write a whole vector of integers, with the lanes where `mask` holds moved to its front."""
+    vector, mask = call.values[2:]
+    name = f"llvm.experimental.vector.compress.v{vector.type.count}{vector.type.element}"
+    packed = call.external(name, vector.type, vector, mask, vector.type(ir.Undefined))
+    call.builder.store(packed, call.address(vector.type), align=4)
 
 
 @operation(lambda array, index, value: types.void)
@@ -146,6 +155,6 @@ def count_true(call: Call) -> Any:
 def to_floats(call: Call) -> Any:
     """Convert integers below 2**51 in size, exactly and without AVX-512's instruction for it."""
     floats = ir.VectorType(FLOAT64, LANES)
-    anchor = floats([1.5 * 2.0**52] * LANES)  # Its last mantissa bit is worth one.
+    anchor = floats([ANCHOR] * LANES)
     shifted = call.builder.add(call.values[0], call.builder.bitcast(anchor, call.values[0].type))
     return call.builder.fsub(call.builder.bitcast(shifted, floats), anchor)

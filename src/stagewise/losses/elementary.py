@@ -4,29 +4,34 @@ import math
 
 import numpy as np
 
-from stagewise.jit import inline
-from stagewise.jit.intrinsics import bits_of, from_bits, multiply_add
+from stagewise.jit import Array, inline
+from stagewise.jit.intrinsics import ANCHOR, bits_of, from_bits, multiply_add
 
 _LN2, _LN2_REMAINDER = math.log(2), 2.3190468138462996e-17
-_ANCHOR = 1.5 * 2.0**52  # Adding this rounds to a whole number, left in the lowest bits.
-_ANCHOR_BITS = int(np.float64(_ANCHOR).view(np.int64))
+_ANCHOR_BITS = int(np.float64(ANCHOR).view(np.int64))
 _ROOT_HALF_BITS = int(np.sqrt(np.float64(0.5)).view(np.int64))
-_EXP_SERIES = np.array([1 / math.factorial(power) for power in range(12, -1, -1)])
+_EXP_SERIES = np.array([1 / math.factorial(power) for power in range(13, -1, -1)])
 _LOG_SERIES = np.array([2 / power for power in range(19, 0, -2)])
+
+
+@inline
+def _polynomial(coefficients: Array, value: float) -> float:
+    """Sum an even number of terms, highest first, as two chains that can run side by side."""
+    odd, even, square = coefficients[0], coefficients[1], value * value
+    for term in range(2, len(coefficients), 2):
+        odd = multiply_add(odd, square, coefficients[term])
+        even = multiply_add(even, square, coefficients[term + 1])
+    return multiply_add(odd, value, even)
 
 
 @inline
 def exp_of_negative(value: float) -> float:
     """Return `exp(value)` for `value <= 0`, never below `exp(-700)`."""
     value = value if value > -700.0 else -700.0  # noqa: FURB136 - `max` would not vectorise
-    anchored = value * (1 / _LN2) + _ANCHOR
-    halvings = _ANCHOR - anchored
+    anchored = value * (1 / _LN2) + ANCHOR
+    halvings = ANCHOR - anchored
     rest = multiply_add(halvings, _LN2_REMAINDER, multiply_add(halvings, _LN2, value))
-    series = _EXP_SERIES[0]
-    for term in range(1, 13):
-        series = multiply_add(series, rest, _EXP_SERIES[term])
-    result: float = from_bits(bits_of(series) + (bits_of(anchored) << 52))
-    return result
+    return from_bits(bits_of(_polynomial(_EXP_SERIES, rest)) + (bits_of(anchored) << 52))
 
 
 @inline
@@ -35,8 +40,5 @@ def log_of_positive(value: float) -> float:
     doublings = (bits_of(value) - _ROOT_HALF_BITS) >> 52
     rest = from_bits(bits_of(value) - (doublings << 52))
     ratio = (rest - 1.0) / (rest + 1.0)
-    series = _LOG_SERIES[0]
-    for term in range(1, 10):
-        series = multiply_add(series, ratio * ratio, _LOG_SERIES[term])
-    result: float = (from_bits(_ANCHOR_BITS + doublings) - _ANCHOR) * _LN2 + ratio * series
-    return result
+    whole = (from_bits(_ANCHOR_BITS + doublings) - ANCHOR) * _LN2
+    return multiply_add(ratio, _polynomial(_LOG_SERIES, ratio * ratio), whole)

@@ -35,9 +35,10 @@ class LogLoss(Loss):
 def _logistic(targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
     pairs = derivatives.flat
     for row in range(len(targets)):
+        losses[row] = exp_of_negative(-abs(scores[row]))
+    for row in range(len(targets)):  # Two short loops overlap their rows better than a long one.
         sign = 2.0 * targets[row] - 1.0
-        margin = sign * scores[row]
-        odds = exp_of_negative(-abs(margin))  # Of the less likely class, so nothing cancels.
+        margin, odds = sign * scores[row], losses[row]  # The less likely class's, so none cancel.
         likelier = 1.0 / (1.0 + odds)
         pairs[2 * row] = -sign * (likelier if margin < 0.0 else odds * likelier)
         pairs[2 * row + 1] = odds * likelier * likelier

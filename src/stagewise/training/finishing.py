@@ -43,19 +43,20 @@ def _finish(
     sampled: bool,
     finished: FinishedTree,
 ) -> None:
-    sums, scales, weight_scale = leaf_sums
+    sums, scales, weights = leaf_sums
     for index in range(len(sums) - 1, -1, -1):  # Children come after their parents.
         node, split, left = finished.nodes[index], tree.splits[index], tree.nodes[index].left
         node.rows, node.left = tree.nodes[index].count, left
+        node.weight = weights[index] if len(weights) else node.rows
         if left:
-            for part in range(3):
+            node.weight = finished.nodes[left].weight + finished.nodes[left + 1].weight
+            for part in range(2):
                 sums[index, part] = sums[left, part] + sums[left + 1, part]
             node.feature, node.gain = split.feature, split.gain * gain_unit
             node.below, node.above, node.last_left = split.below, split.above, split.last_left
             # Unseen missing values follow the heavier child, unless unsampled rows already led.
             heavier = finished.nodes[left].weight >= finished.nodes[left + 1].weight
             node.missing_left = split.missing_left if split.saw_missing or sampled else heavier
-        node.weight = sums[index, 2] / weight_scale if weight_scale else node.rows
         curvature = sums[index, 1] / scales.hessian + l2
         finished.values[index] = -sums[index, 0] / scales.gradient / curvature if curvature else 0.0
 

@@ -182,4 +182,4 @@ def next_batch(growth: Growth, n_features: int) -> None:
         if subtracts or nodes[smaller].count >= limits.rows_to_split:
             add_job(growth, smaller, larger if subtracts else -1, n_features)
         if not subtracts:
-            add_job(growth, larger, np.int64(-1), n_features)
+            add_job(growth, larger, -1, n_features)

@@ -16,10 +16,9 @@ from stagewise.backends.cpu.histograms import (
     Rows,
     add_chunk,
     drain,
-    pack_chunk,
     sum_slab,
 )
-from stagewise.backends.cpu.partition import gather_rows, gradients_vary, split_shard
+from stagewise.backends.cpu.partition import gradients_vary, split_shard
 from stagewise.backends.cpu.ranking import Ranking, rank_bins, sum_group
 from stagewise.backends.records import BIN_SIZE, HESSIANS
 from stagewise.data.binned import Features
@@ -96,7 +95,7 @@ def _advance(
         open_phase(team.board, _PARTITION, shards if counters.batch else 0)
         return
     if phase == START:
-        add_job(growth, np.int64(0), np.int64(-1), n_features)
+        add_job(growth, 0, -1, n_features)
     if phase != _SUM and _plan_parts(growth, team):
         open_phase(team.board, _SUM, plan.n_parts * team.turns.shape[1])
         return
@@ -193,29 +192,25 @@ def _search(
         if rules.splits_without_gain and span == 0:
             index = growth.jobs[search]
             nodes[index].varies = gradients_vary(rows.partition, rows.derivatives, index)
-    for group in range(first, min(first + plan.span, len(starts) - 1)):
+    last, whole = min(first + plan.span, len(starts) - 1), (0, node.count)
+    # Ranks differ from node to node, so a histogram by rank cannot be kept or subtracted.
+    fewest_bins = node.count * _BINS_PER_ROW_TO_RANK if node.slot < 0 and derived < 0 else 2**62
+    summed = node.count >= growth.limits.rows_to_share
+    packed = rows.binned.width == 1 and starts[first + 1] - starts[first] <= fewest_bins
+    if packed and not summed:
+        add_chunk(rows, chunk, built, whole, first, last - first)
+    for group in range(first, last):
         n_bins, at = starts[group + 1] - starts[group], starts[group] * BIN_SIZE
         histogram = team.histograms[node.slot, at:] if node.slot >= 0 else scratch.histogram
-        # Byte bins are summed two groups at a time, so the first of the two decides for both.
-        deciding = group - group % PASS_GROUPS if rows.binned.width == 1 else group
-        few = node.count * _BINS_PER_ROW_TO_RANK < starts[deciding + 1] - starts[deciding]
-        ranked = few and node.slot < 0 and derived < 0
-        if node.count >= growth.limits.rows_to_share:
-            pass
-        elif ranked or rows.binned.width > 1:
+        ranked = not packed and n_bins > fewest_bins
+        if packed and not summed:
+            drain(chunk.cells, group - first, shift, histogram, n_bins, 0)
+        elif not summed:
             if ranked:
                 n_bins = rank_bins(rows, chunk.rows, ranking, built, node.count, group)
             _clear(histogram[: n_bins * BIN_SIZE])
             ranks = ranking.ranks[: len(ranking.ranks) * ranked]
-            sum_group(rows, chunk.rows, ranks, built, (np.int64(0), node.count), group, histogram)
-            first = group + 1
-        else:
-            if group == first:
-                gather_rows(rows.partition, built, np.int64(0), node.count, chunk.rows)
-                pack_chunk(rows.binned, rows.derivatives, chunk, node.count, group)
-            if group == deciding:
-                add_chunk(rows.binned, chunk, node.count, group, np.int64(0), shift)
-            drain(chunk.cells, group - deciding, shift, histogram, n_bins, np.int64(0))
+            sum_group(rows, chunk.rows, ranks, built, whole, group, histogram)
         if built == 0:
             gradient = hessian = 0.0
             for code in range(n_bins):

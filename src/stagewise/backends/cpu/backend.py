@@ -7,7 +7,7 @@ import numpy as np
 
 from stagewise.backends.cpu import leaves
 from stagewise.backends.cpu.histograms import Rows
-from stagewise.backends.cpu.partition import Partition, plant_shard
+from stagewise.backends.cpu.partition import SIDES_ROWS, Partition, plant_shard
 from stagewise.backends.cpu.rounding import Derivatives, Rounding, find_largest
 from stagewise.backends.records import GrowingTree, Scales
 from stagewise.data.binned import BinnedRows
@@ -24,12 +24,13 @@ _PARALLEL_FROM_ROWS = 40_000
 
 
 class LeafSums(NamedTuple):
-    """The sums over each leaf's sampled rows, in rows of `(gradient, hessian, weight)`."""
+    """The sums over each leaf's sampled rows, by node."""
 
     sums: Array
+    """Pairs of gradient and hessian."""
     scales: Scales
-    weight_scale: float
-    """0 where every row weighs one, and weights are not summed."""
+    weights: Array
+    """Empty where every row weighs one."""
 
 
 class LocalBackend:
@@ -60,7 +61,7 @@ class LocalBackend:
             order=np.empty(n_rows, np.uint32),
             bounds=np.empty((most_nodes, len(self._shards), 1 + (subsample < 1), 2), np.int32),
         )
-        self.spares = np.empty((threads.size, self._shards[0][1].stop), np.uint32)
+        self.spares = np.empty((threads.size, SIDES_ROWS + (self._shards[0][1].stop | 15) + 1), np.uint32)
         self._row_weights = np.empty(0) if weights.values is None else weights.values
         self._derivatives = np.empty((loss.n_outputs, n_rows, 2))
         self._pairs = self._derivatives.reshape(loss.n_outputs, -1)
@@ -103,17 +104,17 @@ class LocalBackend:
         """Find every row's leaf among the tree's first `size` nodes, and sum each leaf's rows."""
         scales = self._rounding.for_leaves(self._census, least_squares)
         derivatives = Derivatives(self._pairs[output], self._row_weights, scales, 0)
-        rows = Rows(self._binned, self._partition, derivatives)
-        sums = np.zeros((self.threads.size, 2 * size, 3), np.int64)
+        sums = np.zeros((self.threads.size, 2 * size, 2), np.int64)
+        weights = np.zeros((self.threads.size, 2 * size if len(self._row_weights) else 0), np.int64)
+        binned, partition = self._binned, self._partition
 
         def add_up(item: tuple[int, slice], worker: int) -> None:
-            shard, own = item
-            spare = self.spares[worker]
-            leaves.sum_leaves(rows, tree, shard, own.start, own.stop, spare, sums[worker])
+            shard, rows = item[0], (item[1].start, item[1].stop)
+            leaves.label_rows(binned, partition, tree, size, shard, *rows, self.spares[worker])
+            leaves.sum_leaves(derivatives, partition.order, *rows, self.spares[worker, :SIDES_ROWS].view(np.int64), sums[worker], weights[worker])
 
         self.threads.map(add_up, self._shards, self._parallel)
-        weight_scale = leaves.WEIGHT_SCALE if len(self._row_weights) else 0.0
-        return LeafSums(sums[:, ::2].sum(axis=0), scales, weight_scale)
+        return LeafSums(sums[:, ::2].sum(0), scales, weights[:, ::2].sum(0) / leaves.WEIGHT_SCALE)
 
     def search_step(self, output: int, values: Array) -> float:
         """Return the multiple of these leaf values that minimises the sampled rows' loss."""

@@ -15,7 +15,7 @@ from stagewise.backends.cpu.rounding import COUNT_BITS, Derivatives, rounded
 from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
 from stagewise.data.binned import SLAB_FEATURES, BinnedRows
 from stagewise.jit import Array, inline, routine
-from stagewise.jit.intrinsics import prefetch, read_word
+from stagewise.jit.intrinsics import prefetch, read_long, to_integer
 from stagewise.jit.vectors import (
     LANES,
     Vector,
@@ -24,6 +24,7 @@ from stagewise.jit.vectors import (
     load,
     load_alternating,
     load_pair,
+    load_sixteen,
     store,
     to_floats,
 )
@@ -31,7 +32,12 @@ from stagewise.jit.vectors import (
 CHUNK_ROWS = 1 << (COUNT_BITS - 1)
 PASS_GROUPS, SLAB_GROUPS = 2, SLAB_FEATURES // LANES
 GROUP_CELLS = 256 * LANES
-_AHEAD = 24
+STEP_ROWS = 256
+_PASS_FEATURES, _MOST_PASSES = PASS_GROUPS * LANES, SLAB_GROUPS // PASS_GROUPS
+_PASS_BYTES = (STEP_ROWS + 4) * _PASS_FEATURES
+
+Part = tuple[int, int]
+"""A start and a stop among the sampled rows of a node."""
 
 
 class Rows(NamedTuple):
@@ -42,10 +48,21 @@ class Rows(NamedTuple):
     derivatives: Derivatives
 
 
+class Slab(NamedTuple):
+    """Some adjacent features of the bins by row."""
+
+    bins: Array
+    stride: int
+    width: int
+
+
 class Chunk(NamedTuple):
     """One thread's working memory. `cells` is all zeros between tasks."""
 
     rows: Array
+    bins: Array
+    pairs: Array
+    weights: Array
     packed: Array
     cells: Array
 
@@ -59,66 +76,110 @@ def aligned_zeros(size: int, dtype: type) -> Array:
 def new_chunk() -> Chunk:
     """Allocate one thread's working memory."""
     return Chunk(
-        rows=np.zeros(2 * CHUNK_ROWS + _AHEAD, np.uint32),
-        packed=aligned_zeros(2 * CHUNK_ROWS, np.int64),
+        rows=np.zeros(CHUNK_ROWS + STEP_ROWS, np.uint32),
+        bins=aligned_zeros(_MOST_PASSES * _PASS_BYTES, np.uint8),
+        pairs=aligned_zeros(2 * STEP_ROWS, np.float64),
+        weights=aligned_zeros(STEP_ROWS, np.float64),
+        packed=aligned_zeros(2 * STEP_ROWS, np.int64),
         cells=aligned_zeros(2 * SLAB_GROUPS * GROUP_CELLS, np.int64),
     )
 
 
 @routine
-def pack_chunk(
-    binned: BinnedRows, derivatives: Derivatives, chunk: Chunk, size: int, group: int
-) -> None:
-    """Round and pack the derivatives of the chunk's rows, and start fetching their bins."""
-    rows, packed, shift = chunk.rows, chunk.packed, derivatives.gradient_shift
-    start, stride = binned.starts[group * LANES], binned.strides[group * LANES]
+def _copy_step(derivatives: Derivatives, slab: Slab, chunk: Chunk, first: int, size: int) -> None:
+    """Copy a step's derivatives, and its bins pass by pass, to where they are adjacent."""
+    rows, bins, stride = chunk.rows[first:], slab.bins, slab.stride
     for position in range(size):
-        ahead = rows[position + _AHEAD]
-        prefetch(derivatives.pairs, 2 * ahead)
-        prefetch(binned.by_row, start + ahead * stride)
-        gradient, hessian = rounded(derivatives, rows[position])
-        counted = (int(hessian) << COUNT_BITS) + 1
-        if shift:
-            packed[position] = (int(gradient) << shift) + counted
-        else:
-            packed[2 * position], packed[2 * position + 1] = int(gradient), counted
-
-
-@inline
-def _add_word(cells: Array, first: int, word: int, value: Vector) -> None:
-    add_at(cells, first + (word & 255) * LANES, value)
-    add_at(cells, first + 1 + (word >> 8 & 255) * LANES, value)
-    add_at(cells, first + 2 + (word >> 16 & 255) * LANES, value)
-    add_at(cells, first + 3 + (word >> 24) * LANES, value)
-
-
-@inline
-def _add_row(cells: Array, by_row: Array, at: int, width: int, value: Vector) -> None:
-    _add_word(cells, 0, read_word(by_row, at), value)
-    if width > 4:
-        _add_word(cells, 4, read_word(by_row, at + 4), value)
-    if width > 8:
-        _add_word(cells, GROUP_CELLS, read_word(by_row, at + 8), value)
-    if width > 12:
-        _add_word(cells, GROUP_CELLS + 4, read_word(by_row, at + 12), value)
+        store(chunk.pairs, 2 * position, load_pair(derivatives.pairs, 2 * rows[position]))
+        codes = load_sixteen(bins, rows[position] * stride)
+        store(chunk.bins, position * _PASS_FEATURES, codes)
+    for place in range(1, -(-slab.width // _PASS_FEATURES)):
+        source, target = bins[place * _PASS_FEATURES :], chunk.bins[place * _PASS_BYTES :]
+        for position in range(size):
+            store(target, position * _PASS_FEATURES, load_sixteen(source, rows[position] * stride))
+    for position in range(size if len(derivatives.weights) else 0):
+        chunk.weights[position] = derivatives.weights[rows[position]]
 
 
 @routine
-def add_chunk(
-    binned: BinnedRows, chunk: Chunk, size: int, group: int, place: int, shift: int
-) -> None:
-    """Add the packed rows to the cells of `group` and the next, which are at `place`."""
-    start, stride = binned.starts[group * LANES], binned.strides[group * LANES]
-    by_row, width = binned.by_row, len(binned.starts) - group * LANES
-    rows, packed = chunk.rows, chunk.packed
-    cells = chunk.cells[place * GROUP_CELLS * (1 if shift else 2) :]
+def _pack(derivatives: Derivatives, chunk: Chunk, size: int) -> None:
+    """Round and pack the derivatives that were copied."""
+    packed, shift = chunk.packed, derivatives.gradient_shift
+    copied = Derivatives(chunk.pairs, chunk.weights[: len(derivatives.weights)], derivatives.scales, shift)
     if shift:
         for position in range(size):
-            _add_row(cells, by_row, start + rows[position] * stride, width, packed[position])
+            gradient, hessian = rounded(copied, position)
+            packed[position] = (to_integer(gradient) << shift) + _counted(hessian)
     else:
         for position in range(size):
-            value = load_pair(packed, 2 * position)
-            _add_row(cells, by_row, start + rows[position] * stride, width, value)
+            gradient, hessian = rounded(copied, position)
+            packed[2 * position], packed[2 * position + 1] = to_integer(gradient), _counted(hessian)
+
+
+@inline
+def _counted(hessian: float) -> int:
+    return (to_integer(hessian) << COUNT_BITS) + 1
+
+
+@inline
+def _add_four(cells: Array, first: int, codes: int, value: Vector) -> None:
+    add_at(cells, first + (codes & 255) * LANES, value)
+    add_at(cells, first + 1 + (codes >> 8 & 255) * LANES, value)
+    add_at(cells, first + 2 + (codes >> 16 & 255) * LANES, value)
+    add_at(cells, first + 3 + (codes >> 24 & 255) * LANES, value)
+
+
+@inline
+def _add_sixteen(cells: Array, low: int, high: int, width: int, value: Vector) -> None:
+    _add_four(cells, 0, low, value)
+    if width > 4:
+        _add_four(cells, 4, low >> 32, value)
+    if width > 8:
+        _add_four(cells, GROUP_CELLS, high, value)
+    if width > 12:
+        _add_four(cells, GROUP_CELLS + 4, high >> 32, value)
+
+
+@routine
+def _add_pass(
+    derivatives: Derivatives, slab: Slab, chunk: Chunk, first: int, size: int, place: int
+) -> None:
+    """Add a step's rows to the cells of 16 features, and start fetching the next step's."""
+    narrow, width = derivatives.gradient_shift > 0, slab.width - place * _PASS_FEATURES
+    cells = chunk.cells[place * PASS_GROUPS * GROUP_CELLS * (1 if narrow else 2) :]
+    bins, later_rows = chunk.bins[place * _PASS_BYTES :], chunk.rows[first + STEP_ROWS :]
+    low, high = read_long(bins, 0), read_long(bins, 8)
+    for position in range(size):
+        # The next row is read before this one's writes, so the read need not wait for them.
+        at, later = (position + 1) * _PASS_FEATURES, later_rows[position]
+        next_low, next_high = read_long(bins, at), read_long(bins, at + 8)
+        if not place:
+            prefetch(slab.bins, later * slab.stride)
+            prefetch(slab.bins, later * slab.stride + slab.width - 1)
+        if width <= _PASS_FEATURES:
+            prefetch(derivatives.pairs, 2 * later)
+            if len(derivatives.weights):
+                prefetch(derivatives.weights, later)
+        if narrow:
+            _add_sixteen(cells, low, high, width, chunk.packed[position])
+        else:
+            _add_sixteen(cells, low, high, width, load_pair(chunk.packed, 2 * position))
+        low, high = next_low, next_high
+
+
+@routine
+def add_chunk(rows: Rows, chunk: Chunk, node: int, part: Part, group: int, n_groups: int) -> None:
+    """Add the first chunk of part of a node's rows to the cells of some groups in one slab."""
+    binned, size = rows.binned, min(part[1] - part[0], CHUNK_ROWS)
+    gather_rows(rows.partition, node, part[0], min(part[1], part[0] + size + STEP_ROWS), chunk.rows)
+    width = min(len(binned.starts) - group * LANES, n_groups * LANES)
+    slab = Slab(binned.by_row[binned.starts[group * LANES] :], binned.strides[group * LANES], width)
+    for first in range(0, size, STEP_ROWS):
+        n_rows = min(STEP_ROWS, size - first)
+        _copy_step(rows.derivatives, slab, chunk, first, n_rows)
+        _pack(rows.derivatives, chunk, n_rows)
+        for place in range(-(-width // _PASS_FEATURES)):
+            _add_pass(rows.derivatives, slab, chunk, first, n_rows, place)
 
 
 @routine
@@ -157,23 +218,13 @@ def drain(cells: Array, place: int, shift: int, out: Array, n_bins: int, least: 
 
 @inline
 def sum_slab(
-    rows: Rows,
-    chunk: Chunk,
-    node: int,
-    part: tuple[int, int],
-    group: int,
-    starts: Array,
-    out: Array,
+    rows: Rows, chunk: Chunk, node: int, part: Part, group: int, starts: Array, out: Array
 ) -> None:
     """Add part of a node's rows to the histogram of one slab, whose groups begin at `starts`."""
     shift, n_groups = rows.derivatives.gradient_shift, len(starts) - 1
     for first in range(part[0], part[1], CHUNK_ROWS):
-        size = min(CHUNK_ROWS, part[1] - first)
-        gather_rows(rows.partition, node, first, first + size, chunk.rows)
-        pack_chunk(rows.binned, rows.derivatives, chunk, size, group)
-        least = CHUNK_ROWS if first + size < part[1] else 1
+        add_chunk(rows, chunk, node, (first, part[1]), group, n_groups)
+        least = CHUNK_ROWS if first + CHUNK_ROWS < part[1] else 1
         for place in range(n_groups):
-            if place % PASS_GROUPS == 0:
-                add_chunk(rows.binned, chunk, size, group + place, place, shift)
             target = out[(starts[place] - starts[0]) * BIN_SIZE :]
             drain(chunk.cells, place, shift, target, starts[place + 1] - starts[place], least)

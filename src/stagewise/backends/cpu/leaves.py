@@ -6,39 +6,60 @@ label: twice its leaf, plus one if the row was not sampled.
 
 import numpy as np
 
-from stagewise.backends.cpu.histograms import Rows
-from stagewise.backends.cpu.partition import goes_right, read_rule
-from stagewise.backends.cpu.rounding import rounded
+from stagewise.backends.cpu.partition import SIDES_ROWS, Partition, find_sides
+from stagewise.backends.cpu.rounding import Derivatives, rounded
 from stagewise.backends.records import GrowingTree
+from stagewise.data.binned import BinnedRows
 from stagewise.jit import Array, kernel
+from stagewise.jit.intrinsics import read_long
+from stagewise.jit.vectors import add_at, load_pair
 
 WEIGHT_SCALE = 2.0**22
+_STEP_ROWS = SIDES_ROWS // 4
+"""As many pairs of int64 as fit at the head of a spare shard."""
+
+
+@kernel
+def label_rows(
+    binned: BinnedRows, partition: Partition, tree: GrowingTree, size: int, shard: int, start: int, stop: int, spare: Array
+) -> None:
+    """Label the rows of one shard, for a tree of `size` nodes."""
+    order, sides, labels = partition.order, spare, spare[SIDES_ROWS:]
+    for node in range(size):
+        left, bounds = tree.nodes[node].left, partition.bounds[node, shard]
+        if not tree.nodes[node].has_rows or (left and tree.nodes[left].has_rows):
+            continue
+        for segment in range(len(bounds)):
+            label, side_step = 2 * (left if left else node) + segment, 2 if left else 0
+            for first in range(bounds[segment, 0], bounds[segment, 1], SIDES_ROWS):
+                rows = order[first : min(first + SIDES_ROWS, bounds[segment, 1])]
+                if left:
+                    find_sides(binned, tree.splits[node], rows, sides)
+                for position in range(len(rows)):
+                    labels[np.uint64(rows[position] - start)] = label + side_step * sides[position]
+    for position in range(stop - start):
+        order[np.uint64(start + position)] = labels[position]
 
 
 @kernel
 def sum_leaves(
-    rows: Rows, tree: GrowingTree, shard: int, start: int, stop: int, spare: Array, sums: Array
+    derivatives: Derivatives, labels: Array, start: int, stop: int, spare: Array, sums: Array, weights: Array
 ) -> None:
-    """Label one shard's rows, and add their gradients, hessians and weights to `sums[label]`."""
-    order, by_column = rows.partition.order, rows.binned.by_column
-    for node in range(len(sums) // 2):
-        left, bounds = tree.nodes[node].left, rows.partition.bounds[node, shard]
-        if not tree.nodes[node].has_rows or (left and tree.nodes[left].has_rows):
-            continue
-        rule = read_rule(rows.binned, tree.splits[node])
-        for segment in range(len(bounds)):
-            own = order[bounds[segment, 0] : bounds[segment, 1]]
-            for position in range(len(own)):
-                leaf = left + goes_right(by_column, rule, own[position]) if left else node
-                spare[np.uint64(own[position] - start)] = 2 * leaf + segment
-    weights = rows.derivatives.weights
-    for row in range(start, stop):
-        order[np.uint64(row)] = label = spare[np.uint64(row - start)]
-        gradient, hessian = rounded(rows.derivatives, row)
-        sums[label, 0] += int(gradient)
-        sums[label, 1] += int(hessian)
-        if len(weights):
-            sums[label, 2] += int(weights[row] * WEIGHT_SCALE + 0.5)
+    """Add some rows' gradients and hessians to `sums[label]`, and their weights to `weights`."""
+    for first in range(start, stop, _STEP_ROWS):
+        size, own = min(_STEP_ROWS, stop - first), labels[first:]
+        for place in range(size):
+            gradient, hessian = rounded(derivatives, first + place)
+            spare[2 * place], spare[2 * place + 1] = int(gradient), int(hessian)
+        # Labels read two at a time wait half as often for the last write's address.
+        for place in range(0, size - 1, 2):
+            both = read_long(own, place)
+            add_at(sums, both & 0xFFFFFFFF, load_pair(spare, 2 * place))
+            add_at(sums, both >> 32, load_pair(spare, 2 * place + 2))
+        if size % 2:
+            add_at(sums, own[size - 1], load_pair(spare, 2 * size - 2))
+    for row in range(start, min(stop, len(derivatives.weights))):
+        weights[labels[row]] += int(derivatives.weights[row] * WEIGHT_SCALE + 0.5)
 
 
 @kernel

@@ -13,9 +13,11 @@ from stagewise.backends.records import GrowingTree
 from stagewise.data.binned import BinnedRows
 from stagewise.jit import Array, Record, inline, kernel, routine
 from stagewise.jit.hashing import random_fraction
-from stagewise.jit.intrinsics import prefetch, read_word
+from stagewise.jit.intrinsics import read_word
+from stagewise.jit.vectors import count_true, load_sixteen, store_selected
 
-_AHEAD = 48
+SIDES_ROWS = 1024
+"""Rows whose sides are found at a time, at the head of a thread's spare shard."""
 
 
 class Partition(NamedTuple):
@@ -50,44 +52,60 @@ def plant_shard(
     return taken
 
 
-@inline
-def read_rule(binned: BinnedRows, split: Record) -> tuple[int, int, int, int, int]:
-    """Unpack a split for `goes_right`."""
-    start, mask = split.feature * binned.n_rows * binned.width, (1 << 8 * binned.width) - 1
+@routine
+def find_sides(binned: BinnedRows, split: Record, rows: Array, sides: Array) -> None:
+    """Set `sides` to 1 for the rows that a split sends right, and to 0 for the others."""
+    width, mask = binned.width, (1 << 8 * binned.width) - 1
+    column = binned.by_column[split.feature * binned.n_rows * width :]
     # Taking one from every bin wraps the missing bin, 0, around to the far right.
     turn = 0 if split.missing_left else 1
-    return start, binned.width, mask, turn, split.last_left - turn
-
-
-@inline
-def goes_right(by_column: Array, rule: tuple[int, int, int, int, int], row: int) -> bool:
-    """Say which side of a split a row is on."""
-    start, width, mask, turn, last_left = rule
-    right: bool = (read_word(by_column, start + row * width) - turn) & mask > last_left
-    return right
+    last_left = split.last_left - turn
+    if width == 1:
+        for position in range(len(rows)):
+            sides[position] = column[rows[position]]
+    else:
+        for position in range(len(rows)):
+            sides[position] = read_word(column, rows[position] * width)
+    for position in range(len(rows)):
+        sides[position] = np.uint32((sides[position] - turn) & mask) > np.uint32(last_left)
 
 
 @routine
+def _split_rows(binned: BinnedRows, split: Record, rows: Array, spare: Array, sides: Array) -> int:
+    """Put the rows that go left before the others, keeping their order, and count them."""
+    n_left = n_right = 0
+    for first in range(0, len(rows), SIDES_ROWS):
+        block = rows[first : first + SIDES_ROWS]
+        find_sides(binned, split, block, sides)
+        for position in range(0, len(block) - 15, 16):
+            numbers, right = load_sixteen(block, position), load_sixteen(sides, position)
+            store_selected(rows, n_left, numbers, right <= 0)
+            store_selected(spare, n_right, numbers, right > 0)
+            moved = count_true(right > 0)
+            n_left, n_right = n_left + 16 - moved, n_right + moved
+        for position in range(len(block) & -16, len(block)):
+            rows[n_left] = spare[n_right] = block[position]
+            n_left, n_right = n_left + 1 - sides[position], n_right + sides[position]
+    for position in range(n_right):
+        rows[np.uint64(n_left + position)] = spare[position]
+    return n_left
+
+
+@inline
 def split_shard(
-    binned: BinnedRows, partition: Partition, tree: GrowingTree, node: int, shard: int, spare: Array
+    binned: BinnedRows,
+    partition: Partition,
+    tree: GrowingTree,
+    node: int,
+    shard: int,
+    spare: Array,
 ) -> None:
-    """Move a node's rows in one shard to its children, keeping their order."""
-    rule, by_column = read_rule(binned, tree.splits[node]), binned.by_column
+    """Move a node's rows in one shard to its children."""
     bounds, left = partition.bounds[:, shard], tree.nodes[node].left
     for segment in range(bounds.shape[1]):
         start, stop = bounds[node, segment, 0], bounds[node, segment, 1]
-        rows, n_right = partition.order[start:stop], 0
-        for position in range(len(rows)):
-            ahead = rows[np.uint64(min(position + _AHEAD, len(rows) - 1))]
-            prefetch(by_column, rule[0] + ahead * rule[1])
-            row = rows[position]
-            # Writing to both sides is faster than a branch that cannot be predicted.
-            rows[np.uint64(position - n_right)] = spare[np.uint64(n_right)] = row
-            n_right += goes_right(by_column, rule, row)
-        middle = stop - n_right
-        rows = partition.order[middle:stop]
-        for position in range(n_right):
-            rows[position] = spare[position]
+        rows = partition.order[start:stop]
+        middle = start + _split_rows(binned, tree.splits[node], rows, spare[SIDES_ROWS:], spare)
         bounds[left, segment, 0], bounds[left, segment, 1] = start, middle
         bounds[left + 1, segment, 0], bounds[left + 1, segment, 1] = middle, stop
 

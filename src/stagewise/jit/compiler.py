@@ -1,0 +1,61 @@
+"""Shortens the first use, when kernels are compiled.
+
+Numba optimises every function and emits machine code for it, then does both again inside each of
+its callers, and once more for each constant passed to it. A routine needs none of that.
+"""
+
+import gc
+from typing import Any
+
+from numba.core import codegen, compiler, registry, types
+
+
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+    """Code that is optimised and emitted only as part of the kernels that link it."""
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            is_own = not function.is_declaration and function.linkage.name == "external"
+            # Hot loops get all the registers when they are not merged into one huge function.
+            if is_own and b"alwaysinline" not in b" ".join(function.attributes):
+                function.add_function_attribute("noinline")
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class RoutineCompiler(compiler.Compiler):
+    """Numba's compiler, stopping short of machine code."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), function.__name__)
+        self.state.flags.no_compile = True
+        result = super().compile_extra(function)
+        # The entry point is only a key here, under which callers look the function up.
+        key = result.fndesc
+        result.target_context.insert_user_function(key, result.fndesc, [result.library])
+        return result._replace(entry_point=key)
+
+
+class Routine(registry.CPUDispatcher):
+    """A function for compiled callers, with one version for all constant arguments."""
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
+
+    def add_overload(self, result: Any) -> None:
+        self.overloads[tuple(result.signature.args)] = result
+
+
+class Kernel(registry.CPUDispatcher):
+    """A function for Python callers."""
+
+    def compile(self, signature: Any) -> Any:
+        # The compiler makes millions of objects, and each collection would visit them all.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile(signature)
+        finally:
+            if collecting:
+                gc.enable()
