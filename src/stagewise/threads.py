@@ -7,6 +7,7 @@ no state to repair after a fork, and none for concurrent calls to fight over.
 import itertools
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
@@ -52,7 +53,7 @@ class Threads:
             if thread.is_alive():
                 thread.join()
 
-    def run(self, job: Callable[[int], object], stop: Callable[[], None], workers: int) -> None:
+    def run(self, job: Callable[[int], object], stop: Callable[[], object], workers: int) -> None:
         """Run `job(worker)` on several workers. On an error or Ctrl-C, `stop` must end them."""
         workers = min(workers, self.size)
         try:
@@ -73,13 +74,22 @@ class Threads:
         if not parallel or self.size == 1 or len(items) < 2:
             return [job(item, 0) for item in items]
         results: list[Any] = [None] * len(items)
-        tickets, stopped = itertools.count(), threading.Event()
+        size = min(self.size, len(items))
+        ends = [len(items) * worker // size for worker in range(size + 1)]
+        runs = [deque(range(*bounds)) for bounds in itertools.pairwise(ends)]
 
         def work(worker: int) -> None:
-            while not stopped.is_set() and (index := next(tickets)) < len(items):
-                results[index] = job(items[index], worker)
+            # Its own run first, so that a core meets the same rows each time; then the others'.
+            for owner in (*range(worker, size), *range(worker)):
+                take = runs[owner].popleft if owner == worker else runs[owner].pop
+                while True:
+                    try:
+                        index = take()
+                    except IndexError:
+                        break
+                    results[index] = job(items[index], worker)
 
-        self.run(work, stopped.set, len(items))
+        self.run(work, lambda: [run.clear() for run in runs], size)  # type: ignore[func-returns-value]
         return results
 
     def _inbox(self, worker: int) -> "SimpleQueue[Any]":

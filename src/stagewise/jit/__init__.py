@@ -29,7 +29,9 @@ def kernel(function: Function) -> Function:
 def routine(function: Function, merged: bool = False) -> Function:
     """Compile a function that only other compiled functions call."""
     options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": merged}
-    return cast("Function", Routine(function, targetoptions=options, pipeline_class=RoutineCompiler))
+    return cast(
+        "Function", Routine(function, targetoptions=options, pipeline_class=RoutineCompiler)
+    )
 
 
 def inline(function: Function) -> Function:

@@ -130,6 +130,12 @@ def atomic_read(call: Call) -> Any:
     return call.builder.load_atomic(call.address(), "acquire", 8)
 
 
+@operation(lambda array, index, value: types.void)
+def atomic_write(call: Call) -> None:
+    """Write `array[index]`, after all that this thread wrote before."""
+    call.builder.store_atomic(call.integer(2), call.address(), "release", 8)
+
+
 @operation(lambda array, index, amount: types.int64)
 def atomic_add(call: Call) -> Any:
     """Add to `array[index]` in one step and return its earlier value."""

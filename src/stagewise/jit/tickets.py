@@ -3,22 +3,32 @@
 A tree needs dozens of short phases, and waking a sleeping thread takes longer than many of them.
 So threads wait for the next phase by spinning. Nobody leads: whoever finishes a phase's last task
 opens the next one. A thread that arrives late, leaves early or loses its core holds up no others.
+
+Each thread has its own run of a phase's tasks, so the same data stays in the same core's cache
+from phase to phase. When that run is done, it takes tasks from the far end of the others'.
 """
 
 import numpy as np
 
 from stagewise.jit import Array, inline
-from stagewise.jit.intrinsics import atomic_add, atomic_read, atomic_replace, yield_core
+from stagewise.jit.intrinsics import (
+    atomic_add,
+    atomic_read,
+    atomic_replace,
+    atomic_write,
+    yield_core,
+)
 
-PHASE, _FIRST, _END, _NEXT, _CLOSED = range(5)
-_FINISHED = 16  # On a cache line of its own, since waiting threads keep reading the others.
-_SPINS_BEFORE_YIELDING = 2000
+_LINE = 16  # Counters that different threads write are two cache lines apart.
+PHASE, _CLOSED, _UNFINISHED, _RUNS = 0, 1, _LINE, 2 * _LINE
+_FRONT = 2**32  # A run is one word: its first task times this, plus its end.
+_SPINS_BEFORE_YIELDING = 5000
 
 
-def new_board(phase: int) -> Array:
+def new_board(n_threads: int, phase: int) -> Array:
     """Return the counters that the threads share, with a first phase of one task open."""
-    board = np.zeros(24, np.int64)
-    board[PHASE], board[_END] = phase, 1
+    board = np.zeros(_RUNS + n_threads * _LINE, np.int64)
+    board[PHASE], board[_UNFINISHED], board[_RUNS] = phase, 1, 1
     return board
 
 
@@ -28,15 +38,19 @@ def abandon(board: Array) -> None:
 
 
 @inline
-def claim_task(board: Array) -> int:
-    """Wait for a task and return its number within the open phase, or -1 once the board closes."""
-    spins = 0
+def claim_task(board: Array, worker: int) -> int:
+    """Wait for a task of the open phase and return its number, or -1 once the board closes."""
+    n_threads, owner, spins = (len(board) - _RUNS) // _LINE, worker, 0
     while not atomic_read(board, _CLOSED):
-        ticket = atomic_read(board, _NEXT)
-        if ticket < atomic_read(board, _END) and atomic_replace(board, _NEXT, ticket, ticket + 1):
-            task: int = ticket - board[_FIRST]
-            return task
+        run = atomic_read(board, _RUNS + owner * _LINE)
+        first, end = run >> 32, run & (_FRONT - 1)
+        if first < end:
+            rest = run + _FRONT if owner == worker else run - 1
+            if atomic_replace(board, _RUNS + owner * _LINE, run, rest):
+                return first if owner == worker else end - 1
+        # Runs are filled one by one, so a thread looks at its own again before taking another's.
         spins += 1
+        owner = (worker + spins // 2) % n_threads if spins % 2 else worker
         if spins > _SPINS_BEFORE_YIELDING:
             yield_core()
     return -1
@@ -45,17 +59,20 @@ def claim_task(board: Array) -> int:
 @inline
 def finish_task(board: Array) -> bool:
     """Report a task done, and say whether it was its phase's last."""
-    end = board[_END]  # Read first: once this task is reported, the next phase may open.
-    last: bool = atomic_add(board, _FINISHED, 1) + 1 == end
-    return last
+    return atomic_add(board, _UNFINISHED, -1) == 1
 
 
 @inline
 def open_phase(board: Array, phase: int, n_tasks: int) -> None:
     """Offer the next phase's tasks, or close the board if there are none."""
-    board[PHASE], board[_FIRST] = phase, board[_END]
-    atomic_add(board, _END, n_tasks)
-    atomic_add(board, _CLOSED, n_tasks == 0)
+    n_threads = (len(board) - _RUNS) // _LINE
+    board[PHASE], board[_UNFINISHED] = phase, n_tasks
+    for owner in range(n_threads):
+        first, end = n_tasks * owner // n_threads, n_tasks * (owner + 1) // n_threads
+        if first < end:  # Once the last run is filled, another thread may open the next phase.
+            atomic_write(board, _RUNS + owner * _LINE, first * _FRONT + end)
+    if not n_tasks:
+        atomic_write(board, _CLOSED, 1)
 
 
 @inline

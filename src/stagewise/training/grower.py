@@ -63,26 +63,27 @@ class Grower:
             usable=usable,
             candidates=np.zeros((MOST_SEARCHES, math.ceil(n_groups / PASS_GROUPS)), SPLIT),
         )
-        self._board = tickets.new_board(tasks.START)
+        size = threads.size if n_rows * n_features >= _PARALLEL_FROM_CELLS else 1
+        self._board = tickets.new_board(size, tasks.START)
         histograms = aligned_zeros(n_slots * histogram_size, np.float64)
         self._team = tasks.Team(
-            size=threads.size if n_rows * n_features >= _PARALLEL_FROM_CELLS else 1,
+            size=size,
             board=self._board.copy(),
             histograms=histograms.reshape(n_slots, histogram_size),
             plan=np.zeros(1, tasks.PLAN),
-            part_starts=np.zeros(MOST_SEARCHES, np.int64),
-            turns=np.zeros((MOST_SEARCHES, math.ceil(n_groups / SLAB_GROUPS)), np.int64),
+            turns=np.zeros((MOST_SEARCHES, math.ceil(n_groups / PASS_GROUPS)), np.int64),
         )
         # The first slab is the largest, but for the rounding by which features are ordered.
         own_bins = most_bins * (min(n_groups, SLAB_GROUPS) if n_rows >= limits.rows_to_share else 1)
         self._scratches = [
             tasks.Scratch(
+                worker,
                 new_chunk(),
                 new_ranking(most_bins),
                 aligned_zeros(own_bins * BIN_SIZE, np.float64),
                 spare,
             )
-            for spare in spares[: self._team.size]
+            for worker, spare in enumerate(spares[:size])
         ]
 
     def grow(self, rows: Rows, count: int, rules: SplitRules, key: int) -> int:

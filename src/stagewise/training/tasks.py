@@ -30,7 +30,7 @@ from stagewise.training.splits import SplitRules, search_group
 START, _PARTITION, _SUM, _SEARCH = range(4)
 PLAN = np.dtype([("span", "i8"), ("n_spans", "i8"), ("n_parts", "i8")])
 _BINS_PER_ROW_TO_RANK = 5
-_MOST_PART_ROWS = 2**18
+_PART_ROWS, _MOST_PART_ROWS = 2**13, 2**17
 _ROWS_BEFORE_PAUSE = 2**23
 
 
@@ -42,16 +42,15 @@ class Team(NamedTuple):
     histograms: Array
     """One histogram a slot."""
     plan: Array
-    """The groups in each search task, the search tasks a job, and the parts a slab."""
-    part_starts: Array
-    """For each job, the number of its first part."""
+    """How the open phase cuts each job: groups a span, spans, and parts of its rows."""
     turns: Array
-    """For each job and slab, the lock that a part takes to be added to it."""
+    """For each job and span, the lock that a part takes to be added to it."""
 
 
 class Scratch(NamedTuple):
     """One thread's working memory."""
 
+    worker: int
     chunk: Chunk
     ranking: Ranking
     histogram: Array
@@ -65,7 +64,7 @@ def work(
     """Run tasks. Return False when the tree is done, or True to let Python look for Ctrl-C."""
     handled = 0
     while handled < _ROWS_BEFORE_PAUSE:
-        task = claim_task(team.board)
+        task = claim_task(team.board, scratch.worker)
         if task < 0:
             return False
         phase = team.board[PHASE]
@@ -96,34 +95,23 @@ def _advance(
         return
     if phase == START:
         add_job(growth, 0, -1, n_features)
-    if phase != _SUM and _plan_parts(growth, team):
-        open_phase(team.board, _SUM, plan.n_parts * team.turns.shape[1])
-        return
-    # Long tasks share one read of each row, and short ones share the work out more evenly.
-    plenty = counters.jobs * team.turns.shape[1] >= 8 * (team.size - 1)
-    plan.span = SLAB_GROUPS if plenty else PASS_GROUPS
+    most_rows = total_rows = 0
+    for job in range(counters.jobs):
+        count = growth.tree.nodes[growth.jobs[2 * job]].count
+        most_rows, total_rows = max(most_rows, count), total_rows + count
+    summing = phase != _SUM and most_rows >= growth.limits.rows_to_share
+    # A long span reads each row once. Short ones share the work out where it is scarce.
+    n_tasks = -(-n_groups // SLAB_GROUPS) * (
+        total_rows // _PART_ROWS if summing else counters.jobs // 8
+    )
+    plan.span = SLAB_GROUPS if n_tasks >= team.size or team.size == 1 else PASS_GROUPS
     plan.n_spans = -(-n_groups // plan.span)
-    open_phase(team.board, _SEARCH, counters.jobs * plan.n_spans)
-
-
-@inline
-def _plan_parts(growth: Growth, team: Team) -> int:
-    """Cut the large nodes into parts of similar size, and return how many there are a slab."""
-    nodes, n_jobs, n_slabs = growth.tree.nodes, growth.counters[0].jobs, team.turns.shape[1]
-    total = 0
-    for job in range(n_jobs):
-        total += nodes[growth.jobs[2 * job]].count
-    wanted = max(1, (4 * team.size - 3) // n_slabs)
-    size = min(max(total // wanted + 1, 4 * CHUNK_ROWS), _MOST_PART_ROWS)
-    size = min(size, max(total * n_slabs // team.size + 1, CHUNK_ROWS))
-    for job in range(n_jobs):
-        count = nodes[growth.jobs[2 * job]].count
-        n_parts = -(-count // size) if count >= growth.limits.rows_to_share else 0
-        team.part_starts[job + 1] = team.part_starts[job] + n_parts
-        for slab in range(n_slabs):
-            team.turns[job, slab] = 0
-    team.plan[0].n_parts = team.part_starts[n_jobs]
-    return team.plan[0].n_parts
+    plan.n_parts = team.size * -(-most_rows // (team.size * _MOST_PART_ROWS)) if summing else 1
+    for job in range(counters.jobs if summing else 0):
+        for span in range(plan.n_spans):
+            team.turns[job, span] = 0
+    n_tasks = plan.n_spans * plan.n_parts * counters.jobs
+    open_phase(team.board, _SUM if summing else _SEARCH, n_tasks)
 
 
 @routine
@@ -143,16 +131,16 @@ def _clear(histogram: Array) -> None:
 def _sum_part(
     rows: Rows, growth: Growth, group_starts: Array, team: Team, scratch: Scratch, task: int
 ) -> int:
-    """Add one part of a large node's rows to one slab of its histogram."""
-    slab, number, job = task // team.plan[0].n_parts, task % team.plan[0].n_parts, 0
-    while team.part_starts[job + 1] <= number:
-        job += 1
-    index, group = growth.jobs[2 * job], slab * SLAB_GROUPS
-    node, starts = growth.tree.nodes[index], group_starts[group : group + SLAB_GROUPS + 1]
-    n_parts, number = (
-        team.part_starts[job + 1] - team.part_starts[job],
-        number - team.part_starts[job],
-    )
+    """Add one part of a large node's rows to one span of its histogram."""
+    plan, n_jobs = team.plan[0], growth.counters[0].jobs
+    span, number, job = task // n_jobs // plan.n_parts, task // n_jobs % plan.n_parts, task % n_jobs
+    index, group = growth.jobs[2 * job], span * plan.span
+    node, starts = growth.tree.nodes[index], group_starts[group : group + plan.span + 1]
+    n_parts = min(plan.n_parts, max(1, node.count // (_PART_ROWS * plan.n_spans)))
+    if n_parts < plan.n_parts:  # Smaller nodes take turns at the threads.
+        number = (number + job) % plan.n_parts
+    if number >= n_parts or node.count < growth.limits.rows_to_share:
+        return 0
     part = node.count * number // n_parts, node.count * (number + 1) // n_parts
     target = team.histograms[node.slot, starts[0] * BIN_SIZE : starts[-1] * BIN_SIZE]
     own = target if n_parts == 1 else scratch.histogram[: len(target)]
@@ -164,9 +152,9 @@ def _sum_part(
             out, unranked = own[(starts[place] - starts[0]) * BIN_SIZE :], scratch.ranking.ranks[:0]
             sum_group(rows, scratch.chunk.rows, unranked, index, part, group + place, out)
     if n_parts > 1:
-        is_first = take_turn(team.turns[job], slab) == 0
+        is_first = take_turn(team.turns[job], span) == 0
         _combine(target, own, 0.0 if is_first else 1.0)
-        end_turn(team.turns[job], slab)
+        end_turn(team.turns[job], span)
     return part[1] - part[0]
 
 
@@ -182,7 +170,7 @@ def _search(
 ) -> int:
     """Find the best split of one job's nodes within one span of feature groups."""
     plan, nodes, starts = team.plan[0], growth.tree.nodes, features.group_starts
-    place, span = task // plan.n_spans * 2, task % plan.n_spans
+    place, span = task % growth.counters[0].jobs * 2, task // growth.counters[0].jobs
     built, derived = growth.jobs[place], growth.jobs[place + 1]
     node, chunk, ranking = nodes[built], scratch.chunk, scratch.ranking
     searches, first = range(place, place + 1 + (derived >= 0)), span * plan.span

@@ -61,7 +61,9 @@ class LocalBackend:
             order=np.empty(n_rows, np.uint32),
             bounds=np.empty((most_nodes, len(self._shards), 1 + (subsample < 1), 2), np.int32),
         )
-        self.spares = np.empty((threads.size, SIDES_ROWS + (self._shards[0][1].stop | 15) + 1), np.uint32)
+        self.spares = np.empty(
+            (threads.size, SIDES_ROWS + (self._shards[0][1].stop | 15) + 1), np.uint32
+        )
         self._row_weights = np.empty(0) if weights.values is None else weights.values
         self._derivatives = np.empty((loss.n_outputs, n_rows, 2))
         self._pairs = self._derivatives.reshape(loss.n_outputs, -1)
@@ -111,7 +113,14 @@ class LocalBackend:
         def add_up(item: tuple[int, slice], worker: int) -> None:
             shard, rows = item[0], (item[1].start, item[1].stop)
             leaves.label_rows(binned, partition, tree, size, shard, *rows, self.spares[worker])
-            leaves.sum_leaves(derivatives, partition.order, *rows, self.spares[worker, :SIDES_ROWS].view(np.int64), sums[worker], weights[worker])
+            leaves.sum_leaves(
+                derivatives,
+                partition.order,
+                *rows,
+                self.spares[worker, :SIDES_ROWS].view(np.int64),
+                sums[worker],
+                weights[worker],
+            )
 
         self.threads.map(add_up, self._shards, self._parallel)
         return LeafSums(sums[:, ::2].sum(0), scales, weights[:, ::2].sum(0) / leaves.WEIGHT_SCALE)

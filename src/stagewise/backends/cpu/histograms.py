@@ -105,7 +105,9 @@ def _copy_step(derivatives: Derivatives, slab: Slab, chunk: Chunk, first: int, s
 def _pack(derivatives: Derivatives, chunk: Chunk, size: int) -> None:
     """Round and pack the derivatives that were copied."""
     packed, shift = chunk.packed, derivatives.gradient_shift
-    copied = Derivatives(chunk.pairs, chunk.weights[: len(derivatives.weights)], derivatives.scales, shift)
+    copied = Derivatives(
+        chunk.pairs, chunk.weights[: len(derivatives.weights)], derivatives.scales, shift
+    )
     if shift:
         for position in range(size):
             gradient, hessian = rounded(copied, position)

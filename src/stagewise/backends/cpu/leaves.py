@@ -21,7 +21,14 @@ _STEP_ROWS = SIDES_ROWS // 4
 
 @kernel
 def label_rows(
-    binned: BinnedRows, partition: Partition, tree: GrowingTree, size: int, shard: int, start: int, stop: int, spare: Array
+    binned: BinnedRows,
+    partition: Partition,
+    tree: GrowingTree,
+    size: int,
+    shard: int,
+    start: int,
+    stop: int,
+    spare: Array,
 ) -> None:
     """Label the rows of one shard, for a tree of `size` nodes."""
     order, sides, labels = partition.order, spare, spare[SIDES_ROWS:]
@@ -43,7 +50,13 @@ def label_rows(
 
 @kernel
 def sum_leaves(
-    derivatives: Derivatives, labels: Array, start: int, stop: int, spare: Array, sums: Array, weights: Array
+    derivatives: Derivatives,
+    labels: Array,
+    start: int,
+    stop: int,
+    spare: Array,
+    sums: Array,
+    weights: Array,
 ) -> None:
     """Add some rows' gradients and hessians to `sums[label]`, and their weights to `weights`."""
     for first in range(start, stop, _STEP_ROWS):

@@ -1,0 +1,5 @@
+"""Runs the command line as `python -m stagewise`."""
+
+from stagewise.cli.main import main
+
+main()

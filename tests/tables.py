@@ -1,0 +1,33 @@
+"""Small tables and comparisons that several test files use."""
+
+import numpy as np
+
+from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
+
+METHODS = ["newton", "friedman", "line_search"]
+
+
+def make_table(n_rows=300, n_columns=5, n_classes=0, seed=0, missing=0.0):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_rows, n_columns))
+    X[:, 1::3] = np.round(2 * X[:, 1::3])
+    y = X @ random.normal(size=n_columns) / n_columns**0.5 + np.sin(2 * X[:, 0]) * X[:, -1]
+    y += random.normal(scale=0.5, size=n_rows)
+    if n_classes:
+        y = np.searchsorted(np.quantile(y, np.arange(1, n_classes) / n_classes), y)
+    X[random.random(X.shape) < missing] = np.nan
+    return X, y
+
+
+def estimator(n_classes=0, **params):
+    kind = GradientBoostingClassifier if n_classes else GradientBoostingRegressor
+    return kind(**{"n_estimators": 8, **params})
+
+
+def raw(model, X, **options):
+    return getattr(model, "decision_function", model.predict)(X, **options)
+
+
+def assert_same_trees(first, second):
+    for name, values in vars(first.forest_).items():
+        np.testing.assert_equal(values, getattr(second.forest_, name), err_msg=name)
