@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_array
 
 from stagewise.jit import Array
@@ -52,7 +53,7 @@ class Table:
 
 def as_table(data: Any, wanted: Sequence[Hashable] | None = None) -> Table:
     """Wrap a user's `X`. Where its columns have names, `wanted` picks and orders them."""
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and not sparse.issparse(data):
         names = _choose_names(data.keys(), wanted)
         table = _from_columns(names, [_from_values(name, data[name]) for name in names])
     elif nw.dependencies.is_into_dataframe(data):

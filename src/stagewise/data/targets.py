@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import column_or_1d
 
 from stagewise.jit import Array
+from stagewise.threads import blocks
 
 _LARGEST_SIZE = 1e140
 """Sums of squares of anything larger could overflow."""
@@ -53,7 +54,11 @@ def as_labels(values: Any, n_rows: int) -> Array:
 def encode_labels(labels: Array) -> tuple[Array, Array]:
     """Return the sorted classes, and each row's position among them."""
     # Hashing first spares a sort of every row's text.
-    distinct = np.array(list(set(labels)), object) if labels.dtype == object else labels
+    parts = blocks(len(labels), 2**15)
+    if labels.dtype == object:
+        distinct = np.array(list(set(labels)), object)
+    else:
+        distinct = np.concatenate([np.unique(labels[part]) for part in parts])
     try:
         classes = np.unique(distinct)
     except TypeError as error:
@@ -71,7 +76,8 @@ def encode_labels(labels: Array) -> tuple[Array, Array]:
         )
     kind = np.min_scalar_type(len(classes))
     if labels.dtype != object:
-        return classes, np.searchsorted(classes, labels).astype(kind)
+        found = [np.searchsorted(classes, labels[part]).astype(kind) for part in parts]
+        return classes, np.concatenate(found)
     codes = {label: code for code, label in enumerate(classes)}
     # Numbers in an object array become a numeric one, which scikit-learn's metrics require.
     typed = np.array(classes.tolist())

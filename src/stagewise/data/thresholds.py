@@ -11,11 +11,11 @@ import numpy as np
 from stagewise.data.table import Table
 from stagewise.data.weights import Weights
 from stagewise.jit import Array
-from stagewise.threads import Threads, blocks
+from stagewise.threads import Threads
 
 _SAMPLE_ROWS = 2**15
 _ROWS_PER_BIN = 64
-_COLUMNS_PER_READ = 8
+_PARALLEL_FROM_ROWS = 8_000
 _LARGEST_EXACT_INTEGER = 2**52
 
 
@@ -66,23 +66,13 @@ def choose_bins(
     rows = slice(None) if sample is None else sample
     masses = weights.values if sample is None and max_bins is not None else None
 
-    def cut(part: tuple[int, slice], worker: int) -> list[ColumnBins]:
-        matrix, columns = part
-        found = []
-        for position, values in enumerate(table.read(matrix, rows, columns).T, columns.start):
-            bins = _cut_column(values, masses, max_bins, sampled=sample is not None)
-            if sample is not None and not bins.varies:  # The sample may have missed a rare value.
-                whole = table.read(matrix, slice(None), position)
-                bins = _cut_column(whole, weights.values, max_bins, sampled=False)
-            found.append(bins)
-        return found
+    def cut(column: int, worker: int) -> ColumnBins:
+        bins = _cut_column(table.column(column, rows), masses, max_bins, sample is not None)
+        if sample is not None and not bins.varies:  # The sample may have missed a rare value.
+            return _cut_column(table.column(column), weights.values, max_bins, sampled=False)
+        return bins
 
-    parts = [
-        (matrix, columns)
-        for matrix, values in enumerate(table.matrices)
-        for columns in blocks(values.shape[1], _COLUMNS_PER_READ)
-    ]
-    return [bins for found in threads.map(cut, parts, table.n_rows > 20_000) for bins in found]
+    return threads.map(cut, range(table.n_columns), table.n_rows >= _PARALLEL_FROM_ROWS)
 
 
 def _sample_rows(n_rows: int, weights: Weights, max_bins: int) -> Array | None:

@@ -100,6 +100,17 @@ def load_alternating(call: Call) -> Any:
     return call.context.make_tuple(call.builder, call.result_type, halves)
 
 
+@operation(lambda array, index, offsets: _VectorType(types.uint32, 16))
+def gather_bytes(call: Call) -> Any:
+    """Read the byte at each of 16 offsets from `array[index]`, with no write between the reads."""
+    builder, start = call.builder, call.address()
+    found = ir.VectorType(ir.IntType(8), 16)(None)
+    for place in map(INT32, range(16)):
+        offset = builder.zext(builder.extract_element(call.values[2], place), INT64)
+        found = builder.insert_element(found, builder.load(builder.gep(start, [offset])), place)
+    return builder.zext(found, ir.VectorType(INT32, 16))
+
+
 @operation(lambda array, index, value: types.void)
 def store(call: Call) -> None:
     """Write a vector, or `LANES` copies of a scalar, from `array[index]` on."""

@@ -24,7 +24,7 @@ from stagewise.training.growth import BATCH_NODES, COUNTERS, MOST_SEARCHES, Grow
 from stagewise.training.splits import SplitRules
 
 _ROWS_PER_BIN_TO_KEEP = 2.5
-_BATCH_BYTES, _POOL_BYTES = 2**20, 2**28
+_BATCH_BYTES, _POOL_BYTES = 2**19, 2**28
 _PARALLEL_FROM_CELLS = 20_000
 
 
@@ -118,7 +118,7 @@ def _choose_limits(
         features_per_node=settings.features_per_node(n_features),
         rows_to_keep=rows_to_keep,
         rows_to_share=max(CHUNK_ROWS + 1, rows_to_keep),
-        slots_per_batch=max(2, max(_BATCH_BYTES, n_rows) // histogram_bytes),
+        slots_per_batch=max(2, max(_BATCH_BYTES, n_rows // 2) // histogram_bytes),
     )
 
 
@@ -128,5 +128,5 @@ def _count_slots(limits: Limits, n_rows: int, histogram_bytes: int) -> int:
     # Nodes that hold a slot share no rows; one more a batch may hold its parent's for a moment.
     wanted = min(n_rows // limits.rows_to_keep + BATCH_NODES, limits.leaves)
     if not limits.best_first:
-        wanted = min(wanted, (limits.leaves + 1) // 2, limits.depth * limits.slots_per_batch)
+        wanted = min(wanted, (limits.leaves + 1) // 2, (limits.depth - 1) * limits.slots_per_batch)
     return 2 + min(wanted, max(2, _POOL_BYTES // histogram_bytes))

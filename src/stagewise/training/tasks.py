@@ -30,7 +30,7 @@ from stagewise.training.splits import SplitRules, search_group
 START, _PARTITION, _SUM, _SEARCH = range(4)
 PLAN = np.dtype([("span", "i8"), ("n_spans", "i8"), ("n_parts", "i8")])
 _BINS_PER_ROW_TO_RANK = 5
-_PART_ROWS, _MOST_PART_ROWS = 2**13, 2**17
+_PART_ROWS, _MOST_PART_ROWS = 2**12, 2**16
 _ROWS_BEFORE_PAUSE = 2**23
 
 

@@ -20,7 +20,8 @@ _LOSS_ROWS = 2**15
 """Fixed, so that the loss is added up in the same order on any number of threads."""
 _SHARD_ROWS = 2**16
 _MOST_BOUNDS = 2**22
-_PARALLEL_FROM_ROWS = 40_000
+_PARALLEL_FROM_ROWS = 50_000, 200_000
+"""From where waking threads pays: for passes that compute, and for those that only read."""
 
 
 class LeafSums(NamedTuple):
@@ -51,7 +52,7 @@ class LocalBackend:
         self._binned, self._targets, self._scores = binned, targets, scores
         self._loss, self._subsample = loss, subsample
         n_rows = binned.n_rows
-        self._parallel = n_rows >= _PARALLEL_FROM_ROWS
+        self._parallel, self._all_parallel = (n_rows >= least for least in _PARALLEL_FROM_ROWS)
         # Cache-sized shards, in even shares, unless a huge tree's bounds would outweigh the rows.
         n_shards = min(math.ceil(n_rows / _SHARD_ROWS), _MOST_BOUNDS // most_nodes)
         n_shards = max(1, math.ceil(n_shards / threads.size)) * threads.size
@@ -95,7 +96,7 @@ class LocalBackend:
             count = plant_shard(self._partition, shard, rows.start, rows.stop, key, self._subsample)
             return *rounding.take_census(own, self._row_weights[rows]), count
 
-        found = self.threads.map(plant, self._shards, self._parallel)
+        found = self.threads.map(plant, self._shards, self._all_parallel)
         *self._census, count = map(sum, zip(*found, strict=True))
         derivatives = Derivatives(pairs, self._row_weights, *rounding.for_histograms(self._census))
         return Rows(self._binned, self._partition, derivatives), count
@@ -140,4 +141,4 @@ class LocalBackend:
         def add(item: tuple[int, slice], worker: int) -> None:
             leaves.add_leaves(labels[item[1]], values, scores[item[1]])
 
-        self.threads.map(add, self._shards, self._parallel)
+        self.threads.map(add, self._shards, self._all_parallel)

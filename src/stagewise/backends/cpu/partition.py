@@ -13,9 +13,10 @@ from stagewise.backends.records import GrowingTree
 from stagewise.data.binned import BinnedRows
 from stagewise.jit import Array, Record, inline, kernel, routine
 from stagewise.jit.hashing import random_fraction
-from stagewise.jit.intrinsics import read_word
-from stagewise.jit.vectors import count_true, load_sixteen, store_selected
+from stagewise.jit.intrinsics import prefetch, read_word
+from stagewise.jit.vectors import count_true, gather_bytes, load_sixteen, store, store_selected
 
+_AHEAD = 512
 SIDES_ROWS = 1024
 """Rows whose sides are found at a time, at the head of a thread's spare shard."""
 
@@ -60,14 +61,16 @@ def find_sides(binned: BinnedRows, split: Record, rows: Array, sides: Array) -> 
     # Taking one from every bin wraps the missing bin, 0, around to the far right.
     turn = 0 if split.missing_left else 1
     last_left = split.last_left - turn
-    if width == 1:
-        for position in range(len(rows)):
-            sides[position] = column[rows[position]]
-    else:
-        for position in range(len(rows)):
-            sides[position] = read_word(column, rows[position] * width)
+    n_gathered = len(rows) & -16 if width == 1 else 0
+    for position in range(0, n_gathered, 16):
+        prefetch(rows, position + _AHEAD)
+        prefetch(column, rows[position] + 4 * _AHEAD)
+        prefetch(column, rows[position + 8] + 4 * _AHEAD)
+        store(sides, position, gather_bytes(column, 0, load_sixteen(rows, position)))
+    for position in range(n_gathered, len(rows)):
+        sides[position] = read_word(column, rows[position] * width)
     for position in range(len(rows)):
-        sides[position] = np.uint32((sides[position] - turn) & mask) > np.uint32(last_left)
+        sides[position] = np.uint32(sides[position] - turn) & np.uint32(mask) > np.uint32(last_left)
 
 
 @routine
