@@ -32,7 +32,9 @@ class Case:
     def make(self, seed: int) -> tuple[Any, Any, Any, Any, Any]:
         """Return training rows, targets and weights, then test rows and targets."""
         random = np.random.default_rng(seed)
-        n_rows = self.rows + min(TEST_ROWS, 20_000_000 // self.columns, 400_000 // (self.classes or 1))
+        n_rows = self.rows + min(
+            TEST_ROWS, 20_000_000 // self.columns, 400_000 // (self.classes or 1)
+        )
         values = random.standard_normal((n_rows, self.columns), dtype=np.float32)
         signals = [_signal(values, random) for _ in range(self.classes if self.classes > 2 else 1)]
         noisy = np.array(signals) + random.logistic(size=(len(signals), n_rows))

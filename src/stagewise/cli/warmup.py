@@ -21,12 +21,10 @@ def warmup() -> None:
         raise click.ClickException(
             f"Cannot write to {folder}: {error.strerror}. Set NUMBA_CACHE_DIR to another folder."
         ) from error
-    rows = np.arange(2.0**17)[:, np.newaxis]
-    for kind, n_classes in (np.float32, 2), (np.float64, 3):
-        few, labels = rows[:30].astype(kind), np.arange(30) % n_classes
-        GradientBoostingClassifier(n_estimators=1).fit(few, labels).predict(few)
-    # Prediction has a kernel for each width of code, which follows the thresholds in a column.
-    for many in rows[:300], rows:
-        model = GradientBoostingRegressor(method="friedman", n_estimators=1, max_depth=None)
-        model.fit(many, many[:, 0]).predict(many[:1])
+    # Kernels differ by loss, by the input's precision, and by whether bins fit in a byte.
+    for precision, n_classes in (np.float32, 2), (np.float64, 3):
+        rows, labels = np.arange(300, dtype=precision)[:, np.newaxis], np.arange(300)
+        GradientBoostingClassifier(n_estimators=1).fit(rows, labels % n_classes).predict(rows)
+        exact = GradientBoostingRegressor(method="friedman", n_estimators=1, max_depth=None)
+        exact.fit(rows, labels).predict(rows)
     click.echo(f"Kernels are ready in {folder} ({time.perf_counter() - start:.1f} s).")

@@ -8,7 +8,7 @@ from stagewise.data.coding import Coder
 from stagewise.data.table import Table
 from stagewise.data.thresholds import ColumnBins
 from stagewise.jit import Array, kernel
-from stagewise.jit.vectors import LANES
+from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.threads import Threads, blocks
 
 SLAB_FEATURES = 64
@@ -31,8 +31,8 @@ class Features(NamedTuple):
 class BinnedRows(NamedTuple):
     """Every row's bins, by column for partitioning and by row for histograms.
 
-    The copy by row is cut into slabs of `SLAB_FEATURES`, each padded to whole 4-byte words. Bins
-    wider than a byte are held by column alone, and `by_row` is that same buffer.
+    The copy by row is cut into slabs: of `SLAB_FEATURES` where bins are bytes, padded to whole
+    4-byte words, and of one group where they are words. Both copies are viewed as bytes.
     """
 
     by_column: Array
@@ -70,35 +70,32 @@ def bin_rows(
     # The spare bytes let any bin be read as a 4-byte word.
     by_column = np.zeros(n_features * n_rows * width + 4, np.uint8)
     codes = by_column[:-4].view(coder.dtype).reshape(n_features, n_rows)
-    feature = np.arange(n_features, dtype=np.int64)
     if width == 1:
-        padded, slab_first = -(-n_features // 4) * 4, feature - feature % SLAB_FEATURES
-        padded += 4 * (padded % SLAB_FEATURES in (12, 28, 60))  # Then no row straddles two lines.
-        by_row = np.zeros(padded * n_rows + 128, np.uint8)
-        by_row = by_row[-by_row.ctypes.data % 64 :]
-        starts = slab_first * n_rows + feature % SLAB_FEATURES
-        strides = np.minimum(padded - slab_first, SLAB_FEATURES)
+        slab, padded = SLAB_FEATURES, -(-n_features // 4) * 4
+        padded += 4 * (padded % slab in (12, 28, 60))  # Then no row straddles two cache lines.
     else:
-        by_row, starts, strides = by_column, feature * n_rows * width, np.full_like(feature, width)
-    binned = BinnedRows(by_column, by_row, starts, strides, n_rows, width)
-    plan = coder.plan(table)
+        slab, padded = LANES, n_features
+    feature = np.arange(n_features, dtype=np.int64)
+    slab_first = feature - feature % slab
+    starts, strides = slab_first * n_rows + feature % slab, np.minimum(padded - slab_first, slab)
+    by_row, plan = aligned_zeros(padded * n_rows + 16, coder.dtype), coder.plan(table)
 
     def encode(rows: slice, worker: int) -> None:
         coder.encode(table, plan, rows, codes, rows.start)
-        if width == 1:
-            _copy_by_row(binned, rows.start, rows.stop)
+        _copy_by_row(codes, rows.start, rows.stop, by_row, starts, strides)
 
     block_rows = min(2**16, max(256, _BLOCK_CELLS // table.matrices[0].shape[1]))
     threads.map(encode, blocks(n_rows, block_rows))
-    return binned
+    in_bytes = by_row.view(np.uint8), starts * width, strides * width
+    return BinnedRows(by_column, *in_bytes, n_rows, width)
 
 
 @kernel
-def _copy_by_row(binned: BinnedRows, start: int, stop: int) -> None:
-    by_row, by_column = binned.by_row, binned.by_column
+def _copy_by_row(
+    codes: Array, start: int, stop: int, by_row: Array, starts: Array, strides: Array
+) -> None:
     for first in range(start, stop, 256):
-        for feature in range(len(binned.starts)):
-            source, target = feature * binned.n_rows, binned.starts[feature]
-            stride = binned.strides[feature]
+        for feature in range(len(codes)):
+            own, target, stride = codes[feature], starts[feature], strides[feature]
             for row in range(first, min(first + 256, stop)):
-                by_row[np.uint64(target + row * stride)] = by_column[np.uint64(source + row)]
+                by_row[np.uint64(target + row * stride)] = own[np.uint64(row)]

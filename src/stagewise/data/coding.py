@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,52 +11,67 @@ from stagewise.jit import Array, kernel
 from stagewise.jit.intrinsics import read_like
 from stagewise.jit.vectors import count_true, load_sixteen
 
-BYTE_THRESHOLDS = 254
-_SEARCH_SIZE = 16 + 256
 _TILE_ROWS = 128
+
+Plan = list[tuple[int, Array]]
+"""Each of a table's matrices, with pairs of a feature and its position in that matrix."""
+
+
+class _Search(NamedTuple):
+    """A 16-way search tree for each feature. Its levels hold every 256th threshold, then every
+    16th, then all, and are padded with NaN, which no value reaches."""
+
+    thresholds: Array
+    level_starts: Array
+    first_levels: Array
 
 
 class Coder:
     """Codes some of a table's columns: 0 if missing, else one more than the thresholds reached."""
 
     def __init__(self, columns: Sequence[int], thresholds: Sequence[Array]) -> None:
-        self.columns, self.thresholds = columns, thresholds
-        self.dtype = np.min_scalar_type(max(map(len, thresholds), default=0) + 1)
-        self._is_quick = [
-            self.dtype == np.uint8 and values.dtype.kind == "f" for values in thresholds
-        ]
-        # A two-level search tree a column: every 16th threshold, then all. NaN is never reached.
-        search = np.full((len(columns), _SEARCH_SIZE), np.nan)
-        for feature, values in enumerate(thresholds):
-            if self._is_quick[feature]:
-                search[feature, 16 : 16 + len(values)] = values
-        search[:, :16] = search[:, 31::16]
-        self._searches = {np.dtype(np.float64): search, np.dtype(np.float32): _round_up(search)}
+        self.columns, self._thresholds = columns, thresholds
+        self.dtype = np.dtype(np.uint8 if max(map(len, thresholds), default=0) < 255 else np.uint32)
+        self._large_integers = [at for at, own in enumerate(thresholds) if own.dtype.kind != "f"]
+        search = _build_search([own if own.dtype.kind == "f" else own[:0] for own in thresholds])
+        self._searches = {
+            np.dtype(np.float64): search,
+            np.dtype(np.float32): search._replace(thresholds=_round_up(search.thresholds)),
+        }
 
-    def plan(self, table: Table) -> list[tuple[int, Array]]:
-        """Pair each of the table's matrices with its quick features and their positions in it."""
+    def plan(self, table: Table) -> Plan:
+        """Work out once where a table holds the features."""
         found = defaultdict(list)
         for feature, column in enumerate(self.columns):
-            if self._is_quick[feature]:
-                matrix, position = table.locate(column)
-                found[matrix].append((feature, position))
+            matrix, position = table.locate(column)
+            found[matrix].append((feature, position))
         return [(matrix, np.array(pairs, np.int64)) for matrix, pairs in found.items()]
 
-    def encode(
-        self, table: Table, plan: list[tuple[int, Array]], rows: slice, codes: Array, start: int
-    ) -> None:
+    def encode(self, table: Table, plan: Plan, rows: slice, codes: Array, start: int) -> None:
         """Write the codes of some rows to `codes[feature, start:]`."""
         for matrix, pairs in plan:
             values = table.read(matrix, rows)
             if np.ma.isMaskedArray(values) or values.dtype not in self._searches:
                 values = np.ma.filled(values.astype(np.float64), np.nan)
             search, address = self._searches[values.dtype], values.ctypes.data
-            _encode_bytes(address, values.strides, len(values), pairs, search, codes, start)
-        for feature, is_quick in enumerate(self._is_quick):
-            if not is_quick:
-                values = table.column(self.columns[feature], rows)
-                found = _encode_column(values, self.thresholds[feature])
-                codes[feature, start : start + len(found)] = found
+            _encode(address, values.strides, len(values), pairs, search, codes, start)
+        for feature in self._large_integers:
+            values = table.column(self.columns[feature], rows)
+            found = _encode_large_integers(values, self._thresholds[feature])
+            codes[feature, start : start + len(found)] = found
+
+
+def _build_search(thresholds: Sequence[Array]) -> _Search:
+    levels, first_levels = [], [0]
+    for own in thresholds:
+        for height in range(max(1, (len(own).bit_length() - 1) // 4), -1, -1):
+            levels.append(own[16**height - 1 :: 16**height])
+        first_levels.append(len(levels))
+    starts = np.cumsum([0, *((len(level) | 15) + 1 for level in levels)], dtype=np.int64)
+    joined = np.full(starts[-1], np.nan)
+    for start, level in zip(starts.tolist(), levels, strict=False):
+        joined[start : start + len(level)] = level
+    return _Search(joined, starts, np.array(first_levels, np.int64))
 
 
 def _round_up(thresholds: Array) -> Array:
@@ -65,35 +81,35 @@ def _round_up(thresholds: Array) -> Array:
         return np.where(rounded < thresholds, np.nextafter(rounded, np.float32(np.inf)), rounded)
 
 
-def _encode_column(column: Array, thresholds: Array) -> Array:
+def _encode_large_integers(column: Array, thresholds: Array) -> Array:
     values = np.asarray(column)
     missing = np.ma.getmaskarray(column) | np.isnan(values)
-    if thresholds.dtype.kind == "f":
-        values = values.astype(np.float64)
-    elif (
-        values.dtype != thresholds.dtype
-    ):  # Only Python compares large integers and floats exactly.
+    if values.dtype != thresholds.dtype:  # Only Python compares large integers and floats exactly.
         values, thresholds = np.where(missing, 0, values).astype(object), thresholds.astype(object)
     return np.where(missing, 0, np.searchsorted(thresholds, values, side="right") + 1)
 
 
 @kernel
-def _encode_bytes(
+def _encode(
     address: int,
     strides: tuple[int, ...],
     n_rows: int,
     pairs: Array,
-    search: Array,
+    search: _Search,
     codes: Array,
     start: int,
 ) -> None:
+    thresholds, level_starts, first_levels = search
     for first in range(0, n_rows, _TILE_ROWS):  # A tile stays in cache while its columns are read.
         for index in range(len(pairs)):
             feature, column = pairs[index, 0], address + pairs[index, 1] * strides[1]
-            tree = feature * _SEARCH_SIZE
-            pivots = load_sixteen(search, tree)
+            top, bottom = first_levels[feature], first_levels[feature + 1] - 1
+            pivots, leaves = load_sixteen(thresholds, level_starts[top]), level_starts[bottom]
             for row in range(first, min(first + _TILE_ROWS, n_rows)):
-                value = read_like(search, column + row * strides[0])
+                value = read_like(thresholds, column + row * strides[0])
                 reached = 16 * count_true(pivots <= value)
-                reached += count_true(load_sixteen(search, tree + 16 + reached) <= value)
+                for level in range(top + 1, bottom if codes.itemsize > 1 else 0):
+                    below = load_sixteen(thresholds, level_starts[level] + reached)
+                    reached = 16 * (reached + count_true(below <= value))
+                reached += count_true(load_sixteen(thresholds, leaves + reached) <= value)
                 codes[np.uint64(feature), np.uint64(start + row)] = reached + (value == value)

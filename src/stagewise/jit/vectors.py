@@ -7,17 +7,26 @@ vectoriser cannot handle: those that carry several running values from one step 
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
+from numpy.typing import DTypeLike
 
+from stagewise.jit import Array
 from stagewise.jit.intrinsics import ANCHOR, FLOAT64, INT32, INT64, Call, operation
 
 LANES = 8
 
 Vector = Any
 """The annotation for a value that is a vector inside a kernel."""
+
+
+def aligned_zeros(size: int, dtype: DTypeLike) -> Array:
+    """Return zeros that start on a cache line, so that no vector straddles two."""
+    zeros = np.zeros(size + 64, dtype)
+    return zeros[-zeros.ctypes.data % 64 // zeros.itemsize :][:size]
 
 
 class _VectorType(types.Type):
@@ -118,13 +127,18 @@ def store(call: Call) -> None:
     call.builder.store(vector, call.address(vector.type), align=4)
 
 
-@operation(lambda array, index, vector, mask: types.void)
-def store_selected(call: Call) -> None:
-    """Write a whole vector of integers, with the lanes where `mask` holds moved to its front."""
-    vector, mask = call.values[2:]
-    name = f"llvm.experimental.vector.compress.v{vector.type.count}{vector.type.element}"
-    packed = call.external(name, vector.type, vector, mask, vector.type(ir.Undefined))
-    call.builder.store(packed, call.address(vector.type), align=4)
+@operation(lambda vector, order: vector)
+def permute(call: Call) -> Any:
+    """Reorder 32-bit lanes: lane `k` comes from the one that the `k`-th four bits of `order` name."""
+    builder, vector = call.builder, call.values[0]
+    orders = _as_vector(call, 1, call.result_type)
+    lanes = builder.lshr(orders, vector.type([4 * place for place in range(LANES)]))
+    lanes = builder.and_(lanes, vector.type([LANES - 1] * LANES))
+    result = vector.type(None)
+    for place in map(INT32, range(LANES)):
+        taken = builder.extract_element(vector, builder.extract_element(lanes, place))
+        result = builder.insert_element(result, taken, place)
+    return result
 
 
 @operation(lambda array, index, value: types.void)
@@ -153,6 +167,13 @@ def where(call: Call) -> Any:
     """Take `chosen`, a vector or scalar, in the lanes where `mask` holds."""
     chosen = _as_vector(call, 1, call.result_type)
     return call.builder.select(call.values[0], chosen, call.values[2])
+
+
+@operation(lambda mask: types.int64)
+def mask_bits(call: Call) -> Any:
+    """Return a mask as a number, with a bit for each lane."""
+    bits = call.builder.bitcast(call.values[0], ir.IntType(call.types[0].width))
+    return call.builder.zext(bits, INT64)
 
 
 @operation(lambda mask: types.int64)

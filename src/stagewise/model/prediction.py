@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.coding import Coder
+from stagewise.data.coding import Coder, Plan
 from stagewise.data.table import Table
 from stagewise.jit import Array, inline, kernel
 from stagewise.model.forest import Forest
@@ -83,7 +83,7 @@ class Predictor:
             scores += offsets
         return scores
 
-    def _encode(self, table: Table, plan: list[tuple[int, Array]], rows: slice) -> Array:
+    def _encode(self, table: Table, plan: Plan, rows: slice) -> Array:
         # The spare columns keep the features' rows from falling into the same cache sets.
         shape = max(1, len(self._coder.columns)), rows.stop - rows.start + 64
         codes = np.empty(shape, self._coder.dtype)

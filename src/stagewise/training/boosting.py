@@ -113,6 +113,7 @@ class Booster:
         least_gain = settings.min_impurity_decrease * self._weights.total * settings.subsample
         return SplitRules(
             l2=min(self._l2 * scales.hessian, 1e100),
+            rows_to_split=max(settings.min_samples_split, 2 * settings.min_samples_leaf),
             least_rows=float(settings.min_samples_leaf),
             least_hessian=max(
                 1.0, 0 if scales.least_squares else _LEAST_CURVATURE * scales.hessian

@@ -6,22 +6,21 @@ import numpy as np
 
 from stagewise.backends.cpu.histograms import (
     CHUNK_ROWS,
-    PASS_GROUPS,
     SLAB_GROUPS,
     Rows,
-    aligned_zeros,
     new_chunk,
 )
 from stagewise.backends.cpu.ranking import new_ranking
 from stagewise.backends.records import BIN_SIZE, NODE, SPLIT, GrowingTree
 from stagewise.data.binned import Features
 from stagewise.jit import Array, tickets
-from stagewise.jit.vectors import LANES
+from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
 from stagewise.training import tasks
 from stagewise.training.growth import BATCH_NODES, COUNTERS, MOST_SEARCHES, Growth, Limits
 from stagewise.training.splits import SplitRules
+from stagewise.training.team import START, work
 
 _ROWS_PER_BIN_TO_KEEP = 2.5
 _BATCH_BYTES, _POOL_BYTES = 2**19, 2**28
@@ -61,20 +60,19 @@ class Grower:
             batch=np.zeros(BATCH_NODES, np.int64),
             jobs=np.zeros(MOST_SEARCHES, np.int64),
             usable=usable,
-            candidates=np.zeros((MOST_SEARCHES, math.ceil(n_groups / PASS_GROUPS)), SPLIT),
+            candidates=np.zeros((MOST_SEARCHES, n_groups), SPLIT),
         )
         size = threads.size if n_rows * n_features >= _PARALLEL_FROM_CELLS else 1
-        self._board = tickets.new_board(size, tasks.START)
+        self._board = tickets.new_board(size, START)
         histograms = aligned_zeros(n_slots * histogram_size, np.float64)
         self._team = tasks.Team(
             size=size,
             board=self._board.copy(),
             histograms=histograms.reshape(n_slots, histogram_size),
             plan=np.zeros(1, tasks.PLAN),
-            turns=np.zeros((MOST_SEARCHES, math.ceil(n_groups / PASS_GROUPS)), np.int64),
+            turns=np.zeros((MOST_SEARCHES, n_groups), np.int64),
         )
-        # The first slab is the largest, but for the rounding by which features are ordered.
-        own_bins = most_bins * (min(n_groups, SLAB_GROUPS) if n_rows >= limits.rows_to_share else 1)
+        own_bins = most_bins * (SLAB_GROUPS if most_bins <= 256 else 1)  # The longest span's.
         self._scratches = [
             tasks.Scratch(
                 worker,
@@ -90,17 +88,17 @@ class Grower:
         """Grow `self.tree` from a root of `count` rows, and return its number of nodes."""
         growth, team = self._growth, self._team
         self.tree.nodes[0] = (0.0, 0.0, count, key, 0, 0, -1, True, False)
-        if count < growth.limits.rows_to_split or not len(self._features.columns):
+        if count < rules.rows_to_split or not len(self._features.columns):
             return 1
         growth.counters[0] = (1, 0, len(self._slots), 0, 0)
         growth.free_slots[:] = self._slots
         team.board[:] = self._board
 
-        def work(worker: int) -> None:
-            while tasks.work(rows, growth, rules, self._features, team, self._scratches[worker]):
+        def take_part(worker: int) -> None:
+            while work(rows, growth, rules, self._features, team, self._scratches[worker]):
                 pass
 
-        self._threads.run(work, lambda: tickets.abandon(team.board), team.size)
+        self._threads.run(take_part, lambda: tickets.abandon(team.board), team.size)
         return int(growth.counters[0]["nodes"])
 
 
@@ -114,7 +112,6 @@ def _choose_limits(
         leaves=leaves,
         # A limit on leaves that cannot bind gives the same tree as whole levels, which are faster.
         best_first=leaves < most_leaves(settings.replace(max_leaf_nodes=None), n_rows),
-        rows_to_split=max(settings.min_samples_split, 2 * settings.min_samples_leaf),
         features_per_node=settings.features_per_node(n_features),
         rows_to_keep=rows_to_keep,
         rows_to_share=max(CHUNK_ROWS + 1, rows_to_keep),

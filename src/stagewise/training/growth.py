@@ -28,7 +28,6 @@ class Limits(NamedTuple):
     depth: int
     leaves: int
     best_first: bool
-    rows_to_split: int
     features_per_node: int
     rows_to_keep: int
     """From this size on, subtraction repays the cost of keeping a node's histogram."""
@@ -155,13 +154,13 @@ def _make_children(tree: GrowingTree, index: int, left: int) -> None:
 
 
 @inline
-def next_batch(growth: Growth, n_features: int) -> None:
+def next_batch(growth: Growth, n_features: int, rows_to_split: int) -> None:
     """Split queued nodes until some have children to search. No batch means the tree is done."""
     counters, limits, nodes = growth.counters[0], growth.limits, growth.tree.nodes
     counters.batch = counters.jobs = 0
     most_nodes = 2 * limits.leaves - 1
     most_batch = 1 if limits.best_first else BATCH_NODES
-    least_free = max(2, counters.free - limits.slots_per_batch + 1)
+    least_free = max(2, counters.free - limits.slots_per_batch + 1) if len(growth.free_slots) else 0
     while counters.queued and counters.nodes < most_nodes and counters.batch < most_batch:
         if counters.batch and counters.free < least_free:
             break
@@ -171,7 +170,7 @@ def next_batch(growth: Growth, n_features: int) -> None:
         smaller = left + (nodes[left + 1].count < nodes[left].count)
         parent, larger = nodes[index], 2 * left + 1 - smaller
         full = counters.nodes == most_nodes or parent.depth + 1 == limits.depth
-        if full or nodes[larger].count < limits.rows_to_split:
+        if full or nodes[larger].count < rows_to_split:
             _release(growth.free_slots, counters, parent)
             continue
         nodes[smaller].has_rows = nodes[larger].has_rows = True
@@ -179,7 +178,7 @@ def next_batch(growth: Growth, n_features: int) -> None:
         counters.batch += 1
         nodes[larger].slot, parent.slot = parent.slot, -1
         subtracts = nodes[larger].slot >= 0
-        if subtracts or nodes[smaller].count >= limits.rows_to_split:
+        if subtracts or nodes[smaller].count >= rows_to_split:
             add_job(growth, smaller, larger if subtracts else -1, n_features)
         if not subtracts:
             add_job(growth, larger, -1, n_features)

@@ -21,6 +21,7 @@ class SplitRules(NamedTuple):
     """What a split must satisfy, in the units of one tree's histograms."""
 
     l2: float
+    rows_to_split: int
     least_rows: float
     least_hessian: float
     least_gain: float
@@ -60,7 +61,6 @@ def outranks(gain: float, feature: int, other: Record, features: Features) -> bo
 @routine
 def search_group(
     histogram: Array,
-    n_bins: int,
     group: int,
     usable: Array,
     node: Record,
@@ -72,7 +72,9 @@ def search_group(
 
     Until `settle` is called, `best.gain` holds the separation.
     """
-    offered = load(usable, group * LANES) > 0
+    if node.count < rules.rows_to_split:
+        return False
+    offered, n_bins = load(usable, group * LANES) > 0, len(histogram) // BIN_SIZE
     n_directions = 1 + (count_true(offered & (load(histogram, COUNTS) > 0.0)) > 0)
     improved = False
     for first in range(n_directions if count_true(offered) else 0):

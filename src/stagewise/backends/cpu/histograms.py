@@ -20,6 +20,7 @@ from stagewise.jit.vectors import (
     LANES,
     Vector,
     add_at,
+    aligned_zeros,
     count_true,
     load,
     load_alternating,
@@ -65,12 +66,6 @@ class Chunk(NamedTuple):
     weights: Array
     packed: Array
     cells: Array
-
-
-def aligned_zeros(size: int, dtype: type) -> Array:
-    """Return zeros that start on a cache line, so that no vector straddles two."""
-    zeros = np.zeros(size + 64, dtype)
-    return zeros[-zeros.ctypes.data % 64 // zeros.itemsize :][:size]
 
 
 def new_chunk() -> Chunk:

@@ -14,8 +14,20 @@ from stagewise.data.binned import BinnedRows
 from stagewise.jit import Array, Record, inline, kernel, routine
 from stagewise.jit.hashing import random_fraction
 from stagewise.jit.intrinsics import prefetch, read_word
-from stagewise.jit.vectors import count_true, gather_bytes, load_sixteen, store, store_selected
+from stagewise.jit.vectors import (
+    LANES,
+    count_true,
+    gather_bytes,
+    load,
+    load_sixteen,
+    mask_bits,
+    permute,
+    store,
+)
 
+_MASKS = np.arange(2**LANES)[:, np.newaxis] >> np.arange(LANES) & 1
+_TO_FRONT = np.argsort(-_MASKS, stable=True) @ 16 ** np.arange(LANES)
+"""For each mask, the order for `permute` that brings the lanes in the mask to the front."""
 _AHEAD = 512
 SIDES_ROWS = 1024
 """Rows whose sides are found at a time, at the head of a thread's spare shard."""
@@ -68,9 +80,9 @@ def find_sides(binned: BinnedRows, split: Record, rows: Array, sides: Array) -> 
         prefetch(column, rows[position + 8] + 4 * _AHEAD)
         store(sides, position, gather_bytes(column, 0, load_sixteen(rows, position)))
     for position in range(n_gathered, len(rows)):
-        sides[position] = read_word(column, rows[position] * width)
+        sides[position] = read_word(column, rows[position] * width) & mask
     for position in range(len(rows)):
-        sides[position] = np.uint32(sides[position] - turn) & np.uint32(mask) > np.uint32(last_left)
+        sides[position] = np.uint32(sides[position] - turn) > np.uint32(last_left)
 
 
 @routine
@@ -80,13 +92,13 @@ def _split_rows(binned: BinnedRows, split: Record, rows: Array, spare: Array, si
     for first in range(0, len(rows), SIDES_ROWS):
         block = rows[first : first + SIDES_ROWS]
         find_sides(binned, split, block, sides)
-        for position in range(0, len(block) - 15, 16):
-            numbers, right = load_sixteen(block, position), load_sixteen(sides, position)
-            store_selected(rows, n_left, numbers, right <= 0)
-            store_selected(spare, n_right, numbers, right > 0)
-            moved = count_true(right > 0)
-            n_left, n_right = n_left + 16 - moved, n_right + moved
-        for position in range(len(block) & -16, len(block)):
+        for position in range(0, len(block) & -LANES, LANES):
+            numbers, right = load(block, position), load(sides, position) > 0
+            lefts = mask_bits(right) ^ (2**LANES - 1)
+            store(rows, n_left, permute(numbers, _TO_FRONT[lefts]))
+            store(spare, n_right, permute(numbers, _TO_FRONT[mask_bits(right)]))
+            n_left, n_right = n_left + LANES - count_true(right), n_right + count_true(right)
+        for position in range(len(block) & -LANES, len(block)):
             rows[n_left] = spare[n_right] = block[position]
             n_left, n_right = n_left + 1 - sides[position], n_right + sides[position]
     for position in range(n_right):

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu.histograms import CHUNK_ROWS, Rows
+from stagewise.backends.cpu.histograms import CHUNK_ROWS, Part, Rows
 from stagewise.backends.cpu.partition import gather_rows
 from stagewise.backends.cpu.rounding import rounded
 from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
 from stagewise.jit import Array, inline, routine
-from stagewise.jit.intrinsics import lowest_bit, read_word
+from stagewise.jit.intrinsics import lowest_bit, prefetch, read_word
 from stagewise.jit.vectors import LANES
+
+_AHEAD = 32
 
 
 class Ranking(NamedTuple):
@@ -27,6 +29,8 @@ class Ranking(NamedTuple):
     ranks: Array
     bins: Array
     """The inverse of `ranks`."""
+    places: Array
+    """The rank or bin of each row of a chunk."""
 
 
 def new_ranking(most_bins: int) -> Ranking:
@@ -36,6 +40,7 @@ def new_ranking(most_bins: int) -> Ranking:
         touched_words=np.zeros((LANES, (most_bins >> 12) + 1), np.int64),
         ranks=np.zeros((LANES, most_bins), np.uint32),
         bins=np.zeros((LANES, most_bins), np.uint32),
+        places=np.zeros((CHUNK_ROWS, LANES), np.uint32),
     )
 
 
@@ -86,24 +91,30 @@ def rank_bins(rows: Rows, buffer: Array, ranking: Ranking, node: int, size: int,
 def sum_group(
     rows: Rows,
     buffer: Array,
-    ranks: Array,
+    ranking: Ranking,
     node: int,
-    part: tuple[int, int],
+    part: Part,
     group: int,
+    ranked: bool,
     out: Array,
 ) -> None:
-    """Add part of a node's rows to one group's histogram: by rank, or by bin if `ranks` is empty."""
-    binned, mask = rows.binned, (1 << 8 * rows.binned.width) - 1
-    starts, strides = binned.starts[group * LANES :], binned.strides[group * LANES :]
+    """Add part of a node's rows to one group's histogram, by rank or by bin."""
+    binned, mask, places = rows.binned, (1 << 8 * rows.binned.width) - 1, ranking.places
+    n_lanes = min(LANES, len(binned.starts) - group * LANES)
+    bins, stride = binned.by_row[binned.starts[group * LANES] :], binned.strides[group * LANES]
     for first in range(part[0], part[1], CHUNK_ROWS):
-        last = min(first + CHUNK_ROWS, part[1])
-        gather_rows(rows.partition, node, first, last, buffer)
-        for position in range(last - first):
-            row = buffer[position]
-            gradient, hessian = rounded(rows.derivatives, row)
-            for lane in range(min(LANES, len(starts))):
-                code = read_word(binned.by_row, starts[lane] + row * strides[lane]) & mask
-                at = (ranks[lane, code] if len(ranks) else code) * BIN_SIZE + lane
+        size = min(CHUNK_ROWS, part[1] - first)
+        gather_rows(rows.partition, node, first, first + size, buffer)
+        for position in range(size):  # All reads come first, so that their cache misses overlap.
+            prefetch(rows.derivatives.pairs, 2 * buffer[position])
+            prefetch(bins, buffer[position + _AHEAD] * stride)
+            for lane in range(n_lanes):
+                code = read_word(bins, buffer[position] * stride + lane * binned.width) & mask
+                places[position, lane] = ranking.ranks[lane, code] if ranked else code
+        for position in range(size):
+            gradient, hessian = rounded(rows.derivatives, buffer[position])
+            for lane in range(n_lanes):
+                at = places[position, lane] * BIN_SIZE + lane
                 out[at] += gradient
                 out[at + HESSIANS] += hessian
                 out[at + COUNTS] += 1.0
