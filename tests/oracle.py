@@ -107,7 +107,7 @@ class Oracle:
         if self.loss != "hinge":
             slope = lambda step: (
                 self.weights * direction @ self._derivatives(moved(step))[0][:, output]
-            )  # noqa: E731
+            )
             return optimize.brentq(slope, 0, 1000, xtol=1e-14)
         y, moving = self.targets[:, output], direction != 0
         kinks = ((y - scores[:, output])[moving] / direction[moving]).clip(min=0)

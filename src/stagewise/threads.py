@@ -89,7 +89,7 @@ class Threads:
                         break
                     results[index] = job(items[index], worker)
 
-        self.run(work, lambda: [run.clear() for run in runs], size)  # type: ignore[func-returns-value]
+        self.run(work, lambda: [run.clear() for run in runs], size)
         return results
 
     def _inbox(self, worker: int) -> "SimpleQueue[Any]":

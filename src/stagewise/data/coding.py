@@ -19,7 +19,8 @@ Plan = list[tuple[int, Array]]
 
 class _Search(NamedTuple):
     """A 16-way search tree for each feature. Its levels hold every 256th threshold, then every
-    16th, then all, and are padded with NaN, which no value reaches."""
+    16th, then all, and are padded with NaN, which no value reaches.
+    """
 
     thresholds: Array
     level_starts: Array

@@ -106,7 +106,7 @@ def _to_array(name: str, values: Any) -> Array:
 
 def is_missing(value: Any) -> bool:
     """Recognise None, NaN, and pandas' NA and NaT, none of which but None equals itself."""
-    same = value == value  # noqa: PLR0124
+    same = value == value
     return value is None or not isinstance(same, bool | np.bool_) or not same
 
 

@@ -60,7 +60,7 @@ class GradientBoosting(BoostingParams, BaseEstimator, ABC):
         data, target = self._prepare(X, y, sample_weight, offset)
         settings = resolve(self, self._choose_method(target.loss), data.table.n_rows)
         forest, losses = self._boost(data, target.loss, settings)
-        self._forget()
+        vars(self).pop("feature_names_in_", None)
         vars(self).update(target.attributes)
         self.forest_, self.train_loss_ = forest, np.array(losses)
         self.params_ = {"loss": self.loss, **dataclasses.asdict(settings)}
@@ -88,8 +88,7 @@ class GradientBoosting(BoostingParams, BaseEstimator, ABC):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters by name."""
-        if "__init__" not in vars(type(self)) or hasattr(type(self).__init__, "__wrapped__"):
-            require_known(type(self), params.keys() - self.get_params().keys(), ValueError)
+        require_known(type(self), params.keys() - self.get_params().keys(), ValueError)
         super().set_params(**params)
         return self
 
@@ -147,9 +146,6 @@ class GradientBoosting(BoostingParams, BaseEstimator, ABC):
                 bar.set_postfix_str(f"loss {booster.losses[-1]:.5g}", refresh=False)
                 bar.update()
         return booster.forest(), booster.losses
-
-    def _forget(self) -> None:
-        vars(self).pop("feature_names_in_", None)
 
     def _count_rounds(self, n_trees: Any) -> int:
         if not self.__sklearn_is_fitted__():

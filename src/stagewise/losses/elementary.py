@@ -27,7 +27,7 @@ def _polynomial(coefficients: Array, value: float) -> float:
 @inline
 def exp_of_negative(value: float) -> float:
     """Return `exp(value)` for `value <= 0`, never below `exp(-700)`."""
-    value = value if value > -700.0 else -700.0  # noqa: FURB136 - `max` would not vectorise
+    value = value if value > -700.0 else -700.0
     anchored = value * (1 / _LN2) + ANCHOR
     halvings = ANCHOR - anchored
     rest = multiply_add(halvings, _LN2_REMAINDER, multiply_add(halvings, _LN2, value))

@@ -55,7 +55,7 @@ def _softmax(
     for output in range(n_classes):
         own = scores[output, start:]
         for row in range(n_rows):
-            highest[row] = own[row] if own[row] > highest[row] else highest[row]  # noqa: FURB136
+            highest[row] = own[row] if own[row] > highest[row] else highest[row]
     for output in range(n_classes):
         own = scores[output, start:]
         for row in range(n_rows):

@@ -86,7 +86,7 @@ class LocalBackend:
         return sum(totals) / self.weights.total
 
     def plant_root(self, output: int, least_squares: bool, key: int) -> tuple[Rows, int]:
-        """Sample the rows for one output's tree. Return them, ready to be summed, and their count."""
+        """Sample the rows for one output's tree. Return them, ready to sum, and their count."""
         pairs = self._pairs[output]
         self._rounding = rounding = Rounding(self._largest[output], self.weights, least_squares)
 

@@ -1,0 +1,40 @@
+"""Times a new process that imports stagewise, fits and predicts, with an empty and a full cache."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+_FIRST_USE = """
+import numpy as np
+from stagewise import GradientBoostingClassifier
+X = np.random.default_rng(0).normal(size=(500, 8))
+GradientBoostingClassifier(n_estimators=100).fit(X, X[:, 0] > X[:, 1]).predict_proba(X)
+"""
+
+
+def _seconds(code: str, cache: str) -> float:
+    start = time.perf_counter()
+    environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    """Print the medians of five rounds."""
+    rounds = []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as cache:
+            codes = "import sklearn.ensemble", _FIRST_USE, _FIRST_USE
+            rounds.append([_seconds(code, cache) for code in codes])
+    medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
+    print("| Process | Seconds | Ratio |\n| --- | --- | --- |")
+    names = "`import sklearn.ensemble`", "First use, empty cache", "First use, full cache"
+    for name, seconds in zip(names, medians, strict=True):
+        print(f"| {name} | {seconds:.2f} | {seconds / medians[0]:.1f}× |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""Writes `parameters.md` from the parameters' declarations."""
+
+from pathlib import Path
+
+from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
+from stagewise.params.declaration import parameters_of
+from stagewise.params.settings import AUTOMATIC
+
+PAGE = Path(__file__).with_name("parameters.md")
+
+
+def _table(*rows: list[str]) -> str:
+    lines = rows[0], ["---"] * len(rows[0]), *rows[1:]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def render() -> str:
+    """Return the page."""
+    for_classes, rows = parameters_of(GradientBoostingClassifier), []
+    for name, parameter in parameters_of(GradientBoostingRegressor).items():
+        variants = {" (regressor)": parameter, " (classifier)": for_classes[name]}
+        for note, one in ({"": parameter} if parameter == for_classes[name] else variants).items():
+            rows.append([f"`{name}`{note}", f"`{one.default!r}`", one.accepted, one.help])
+    automatic = [
+        [f"`{name}`", *(f"`{values[name]}`" for values in AUTOMATIC.values())]
+        for name in AUTOMATIC["newton"]
+    ]
+    return (
+        "<!-- Written by make_parameters.py from the declarations in the source. -->\n"
+        "# Parameters\n\n"
+        "All are keyword-only. Each is also a flag of `stagewise fit`, such as `--max-depth 4`.\n\n"
+        + _table(["Parameter", "Default", "Takes", "Meaning"], *rows)
+        + '\n## What `"auto"` becomes\n\n'
+        "After a fit, `params_` holds the values that were used.\n\n"
+        + _table(["Parameter", *(f"`{method}`" for method in AUTOMATIC)], *automatic)
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

@@ -1,0 +1,49 @@
+"""The compile cache, seen from new processes."""
+
+import os
+import subprocess
+import sys
+
+_SMALL_KERNEL = """
+import numpy as np
+from stagewise.losses import REGRESSION_LOSSES
+print(REGRESSION_LOSSES["squared_error"]().evaluate(np.array([3.0]), np.array([[1.0]]))[0][0])
+"""
+
+
+def run(*arguments, **environment):
+    return subprocess.run(
+        [sys.executable, *arguments],
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+
+
+def test_compiling_is_announced_once_and_not_repeated(tmp_path):
+    first, second = (run("-c", _SMALL_KERNEL, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    assert first.stdout == second.stdout == "4.0\n"
+    assert len(first.stderr.splitlines()) == 1
+    assert "compiling" in first.stderr
+    assert not second.stderr
+
+
+def test_runs_where_nothing_can_be_written(tmp_path):
+    (tmp_path / "file").touch()
+    assert run("-c", _SMALL_KERNEL, NUMBA_CACHE_DIR=str(tmp_path / "file")).stdout == "4.0\n"
+
+
+def test_after_warmup_nothing_compiles():
+    assert "ready" in run("-m", "stagewise", "warmup").stdout
+    code = """
+import numpy as np
+from stagewise import GradientBoostingClassifier
+for kind in "float32", "float64", "int64":
+    X = (1000 * np.random.default_rng(0).normal(size=(900, 3))).astype(kind)
+    for params in {}, {"method": "friedman", "max_depth": None}, {"loss": "hinge", "subsample": 0.5}:
+        for y in np.arange(900) % 2, np.arange(900) % 3:
+            model = GradientBoostingClassifier(n_estimators=4, **params)
+            list(model.fit(X, y, 1.5 + y).staged_predict(X))
+"""
+    assert not run("-c", code).stderr
