@@ -104,10 +104,10 @@ class Oracle:
         def moved(step):
             return scores + step * np.outer(direction, np.arange(scores.shape[1]) == output)
 
+        def slope(step):
+            return self.weights * direction @ self._derivatives(moved(step))[0][:, output]
+
         if self.loss != "hinge":
-            slope = lambda step: (
-                self.weights * direction @ self._derivatives(moved(step))[0][:, output]
-            )
             return optimize.brentq(slope, 0, 1000, xtol=1e-14)
         y, moving = self.targets[:, output], direction != 0
         kinks = ((y - scores[:, output])[moving] / direction[moving]).clip(min=0)

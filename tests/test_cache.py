@@ -41,7 +41,7 @@ import numpy as np
 from stagewise import GradientBoostingClassifier
 for kind in "float32", "float64", "int64":
     X = (1000 * np.random.default_rng(0).normal(size=(900, 3))).astype(kind)
-    for params in {}, {"method": "friedman", "max_depth": None}, {"loss": "hinge", "subsample": 0.5}:
+    for params in {"subsample": 0.5}, {"method": "friedman", "max_depth": None}, {"loss": "hinge"}:
         for y in np.arange(900) % 2, np.arange(900) % 3:
             model = GradientBoostingClassifier(n_estimators=4, **params)
             list(model.fit(X, y, 1.5 + y).staged_predict(X))

@@ -53,7 +53,7 @@ class Threads:
             if thread.is_alive():
                 thread.join()
 
-    def run(self, job: Callable[[int], object], stop: Callable[[], object], workers: int) -> None:
+    def run(self, job: Callable[[int], object], stop: Callable[[], None], workers: int) -> None:
         """Run `job(worker)` on several workers. On an error or Ctrl-C, `stop` must end them."""
         workers = min(workers, self.size)
         try:
@@ -89,7 +89,11 @@ class Threads:
                         break
                     results[index] = job(items[index], worker)
 
-        self.run(work, lambda: [run.clear() for run in runs], size)
+        def stop() -> None:
+            for run in runs:
+                run.clear()
+
+        self.run(work, stop, size)
         return results
 
     def _inbox(self, worker: int) -> "SimpleQueue[Any]":

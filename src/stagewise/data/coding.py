@@ -18,8 +18,10 @@ Plan = list[tuple[int, Array]]
 
 
 class _Search(NamedTuple):
-    """A 16-way search tree for each feature. Its levels hold every 256th threshold, then every
-    16th, then all, and are padded with NaN, which no value reaches.
+    """A 16-way search tree for each feature.
+
+    Its last level holds all the thresholds, and each level above holds every 16th of the next.
+    Levels are padded with NaN, which no value reaches.
     """
 
     thresholds: Array

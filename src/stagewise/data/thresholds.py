@@ -81,7 +81,9 @@ def _sample_rows(n_rows: int, weights: Weights, max_bins: int) -> Array | None:
     if weights.total <= size:
         return None
     # The jitter keeps periodic data from resonating with the stride. Bins do not follow the seed.
-    places = (np.arange(size) + np.random.default_rng(0).random(size)) * (weights.total / size)
+    places: Array = (np.arange(size) + np.random.default_rng(0).random(size)) * (
+        weights.total / size
+    )
     if weights.values is not None:
         places = np.searchsorted(np.cumsum(weights.values), places, side="right")
     return np.minimum(places.astype(np.intp), n_rows - 1)

@@ -60,8 +60,8 @@ class GradientBoosting(BoostingParams, BaseEstimator, ABC):
         data, target = self._prepare(X, y, sample_weight, offset)
         settings = resolve(self, self._choose_method(target.loss), data.table.n_rows)
         forest, losses = self._boost(data, target.loss, settings)
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(target.attributes)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(target.attributes)
         self.forest_, self.train_loss_ = forest, np.array(losses)
         self.params_ = {"loss": self.loss, **dataclasses.asdict(settings)}
         self.n_estimators_ = self.best_iteration_ = forest.n_rounds

@@ -63,7 +63,7 @@ def operation(result: Callable[..., Any]) -> Callable[[Callable[[Call], Any]], C
 
 @operation(lambda array, index: types.void)
 def prefetch(call: Call) -> None:
-    """Start fetching `array[index]` into the L2 cache, which keeps more misses in flight than L1."""
+    """Start fetching `array[index]` into the L2 cache, which can await more lines than L1."""
     address = call.address(ir.IntType(8))
     call.external("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(2), INT32(1))
 

@@ -129,7 +129,7 @@ def store(call: Call) -> None:
 
 @operation(lambda vector, order: vector)
 def permute(call: Call) -> Any:
-    """Reorder 32-bit lanes: lane `k` comes from the one that the `k`-th four bits of `order` name."""
+    """Reorder 32-bit lanes: the `k`-th four bits of `order` say where lane `k` comes from."""
     builder, vector = call.builder, call.values[0]
     orders = _as_vector(call, 1, call.result_type)
     lanes = builder.lshr(orders, vector.type([4 * place for place in range(LANES)]))

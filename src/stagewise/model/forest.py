@@ -42,7 +42,7 @@ class Forest:
         return (len(self.tree_starts) - 1) // self.n_outputs
 
     def gain_shares(self, n_rounds: int) -> Array:
-        """Return each column's share of the gain in the first rounds; zeros if nothing was split."""
+        """Return each column's share of the gain in the first rounds; zeros if there is none."""
         nodes = slice(self.tree_starts[n_rounds * self.n_outputs])
         gains = np.bincount(self.column[nodes] + 1, self.gain[nodes], len(self.thresholds) + 1)[1:]
         return gains / (gains.sum() or 1.0)

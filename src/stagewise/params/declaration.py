@@ -54,7 +54,7 @@ def _is(value: Any, kind: type) -> bool:
 
 AUTO = words("auto")
 NONE = Kind("None", lambda value: value is None)
-FLAG = Kind("True, False", lambda value: isinstance(value, Integral | np.bool_) and value >= 0)
+FLAG = Kind("True, False", lambda value: isinstance(value, Integral | np.bool_) and int(value) >= 0)
 FRACTION = Kind(
     "a float in (0, 1]",
     lambda value: isinstance(value, float | np.floating) and bool(0 < value <= 1),
@@ -110,7 +110,7 @@ def require_known(owner: type, names: Iterable[str], error: type[Exception]) -> 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 def declares_parameters(owner: Class) -> Class:
-    """Give a class a keyword-only constructor for its parameters, and list them in its docstring."""
+    """Give a class a keyword-only constructor for its parameters, and document them."""
     declared: Any = dataclasses.dataclass(kw_only=True, eq=False, repr=False)(owner)
     construct = declared.__init__
 

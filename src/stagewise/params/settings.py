@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from stagewise.params.boosting import BoostingParams
 
@@ -74,6 +75,5 @@ def resolve(params: BoostingParams, method: str, n_rows: int) -> Settings:
     for name in "learning_rate", "min_impurity_decrease", "l2_regularization", "subsample":
         values[name] = float(values[name])
     if not isinstance(params.random_state, Integral):
-        source = params.random_state or np.random.mtrand._rand  # Follows `numpy.random.seed`.
-        values["random_state"] = int(source.randint(2**31 - 1))
+        values["random_state"] = int(check_random_state(params.random_state).randint(2**31 - 1))
     return Settings(**values)

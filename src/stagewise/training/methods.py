@@ -10,7 +10,7 @@ class Method:
     least_squares_splits: bool
     """Whether splits fit the gradients by least squares, ignoring the loss's curvature."""
     line_search: bool
-    """Whether leaves hold mean gradients and share one searched step, or each take a Newton step."""
+    """Whether leaves are mean gradients under one searched step, or each its own Newton step."""
 
 
 METHODS = {

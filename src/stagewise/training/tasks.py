@@ -86,7 +86,7 @@ def search_span(
     scratch: Scratch,
     task: int,
 ) -> int:
-    """Find the best split of one job's nodes within one span, and say about how many rows it cost."""
+    """Find the best splits of one job's nodes within one span. Return its cost, in rows."""
     nodes, starts, chunk = growth.tree.nodes, features.group_starts, scratch.chunk
     place, span = task % growth.counters[0].jobs * 2, task // growth.counters[0].jobs
     built, derived = growth.jobs[place], growth.jobs[place + 1]
