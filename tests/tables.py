@@ -1,6 +1,7 @@
 """Small tables and comparisons that several test files use."""
 
 import numpy as np
+import pandas as pd
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
 
@@ -31,3 +32,28 @@ def raw(model, X, **options):
 def assert_same_trees(first, second):
     for name, values in vars(first.forest_).items():
         np.testing.assert_equal(values, getattr(second.forest_, name), err_msg=name)
+
+
+def make_mixed(n_rows=3000, n_classes=0, seed=0):
+    """Return an analyst's table: numbers, a flag, text with few and many levels, and dates."""
+    random = np.random.default_rng(seed)
+    colours, shops = random.integers(9, size=n_rows), random.integers(120, size=n_rows)
+    X = pd.DataFrame(
+        {
+            "size": random.normal(size=n_rows),
+            "colour": np.array([*"abcdefg", "é", None], object)[colours],
+            "shop": [f"shop {shop}" for shop in shops],
+            "member": random.random(n_rows) < 0.3,
+            "visit": pd.to_datetime(random.integers(16 * 10**8, 17 * 10**8, n_rows), unit="s"),
+        }
+    )
+    y = (
+        X["size"] * X["member"]
+        + np.sin(colours * 7)
+        + np.sin(shops * 3)
+        + (X["visit"].dt.hour > 17)
+    )
+    y = y.to_numpy() + random.normal(scale=0.5, size=n_rows)
+    if n_classes:
+        y = np.searchsorted(np.quantile(y, np.arange(1, n_classes) / n_classes), y)
+    return X, y

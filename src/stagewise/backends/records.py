@@ -38,6 +38,11 @@ SPLIT = np.dtype(
         ("below", "i4"),  # The highest bin on the left that holds rows.
         ("above", "i4"),  # The lowest such bin on the right.
         ("last_left", "i4"),  # The bin between them after which the split falls.
+        (
+            "left_levels",
+            "u4",
+        ),  # A bit for each level's bin that goes left, or 0 if bins are ordered.
+        ("seen_levels", "u4"),  # A bit for each level's bin that holds rows.
         ("missing_left", "?"),
         ("saw_missing", "?"),
     ],

@@ -1,103 +1,177 @@
 """`stagewise fit`."""
 
+import math
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
+import polars as pl
 from sklearn import metrics
-from sklearn.model_selection import train_test_split
 
-from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
-from stagewise.cli.flags import parameter_flags, read_flags
-from stagewise.cli.reading import read_columns
+from stagewise import Checkpoint, load
+from stagewise.cli.cells import TEXT
+from stagewise.cli.flags import (
+    INPUT_FILE,
+    OUTPUT_FILE,
+    parameter_flags,
+    read_flags,
+    require_other_file,
+    text_flags,
+)
+from stagewise.cli.reading import TextOptions, open_data
+from stagewise.data.columns import NUMBER
+from stagewise.data.source import listed
+from stagewise.estimators.loading import ESTIMATORS
 from stagewise.jit import Array
 from stagewise.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
-from stagewise.params.declaration import parameters_of, suggest
+from stagewise.params.declaration import check_parameters
 
-_ESTIMATORS: dict[str, Any] = {
-    "classification": GradientBoostingClassifier,
-    "regression": GradientBoostingRegressor,
-}
+_MOST_NUMBERED_CLASSES = 10
+_KIND_LABELS = {"ignored": "ignored, as ids or as empty or constant"}
+
+
+def _columns(flag: str, text: str, **options: Any) -> Any:
+    return click.option(flag, metavar="COLUMN", help=text, **options)
 
 
 @click.command()
-@click.argument("data", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--target", required=True, metavar="COLUMN", help="The column to predict.")
-@click.option("--drop", multiple=True, metavar="COLUMN", help="A column to leave out. Repeatable.")
-@click.option(
-    "--task",
-    type=click.Choice(list(_ESTIMATORS)),
-    help="By default, a target of text, booleans or two values means classification.",
-)
+@click.argument("data", type=INPUT_FILE)
+@_columns("--target", "The column to predict.", required=True)
+@click.option("--out", type=OUTPUT_FILE, help="Save the model to this JSON file.")
 @click.option(
     "--test-size",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="SHARE",
     help="Hold out this share of the rows, and report on them.",
 )
-def fit(
-    data: Path,
-    target: str,
-    drop: tuple[str, ...],
-    task: str | None,
-    test_size: float | None,
-    **flags: str | None,
-) -> None:
+@click.option(
+    "--task",
+    type=click.Choice(list(ESTIMATORS)),
+    help=f"By default, text or up to {_MOST_NUMBERED_CLASSES} whole numbers mean classification.",
+)
+@_columns("--drop", "A column to leave out. Repeatable.", multiple=True)
+@_columns("--numeric", "A column of numbers, despite leading zeros. Repeatable.", multiple=True)
+@_columns("--weight", "A column of sample weights.")
+@_columns("--offset", "A column that is a known part of the raw score.")
+@click.option(
+    "--checkpoint-every",
+    type=click.IntRange(1),
+    metavar="ROUNDS",
+    help="Also save to --out this often. After a crash, repeat the command with --warm-start.",
+)
+def fit(data: Path, out: Path | None, test_size: float | None, **flags: Any) -> None:
     """Fit a model to DATA, a CSV, TSV or Parquet file, and report how well it does."""
-    columns, params = read_columns(data), read_flags(flags)
-    for name in target, *drop:
-        if name not in columns:
-            raise ValueError(f"{data} has no column {name!r}.{suggest(name, columns)}")
-    targets = columns[target]
-    columns = {name: values for name, values in columns.items() if name not in (target, *drop)}
-    if missing := np.ma.count_masked(targets):
-        raise ValueError(f"The target {target!r} is missing in {missing:,} rows. Drop those rows.")
+    require_other_file(out, data)
+    task, every = flags.pop("task"), flags.pop("checkpoint_every")
+    if out is None and (every or flags["warm_start"]):
+        raise ValueError("--checkpoint-every and --warm-start need --out, the model's file.")
+    features, roles = _read(data, flags)
+    params, targets = read_flags(flags), roles.pop("y")
     task = task or _infer_task(targets, params.get("loss"))
-    model = _ESTIMATORS[task](**params)
-    for name, value in params.items():
-        parameters_of(_ESTIMATORS[task])[name].check(value)
-    click.echo(f"Task: {task} of {target!r} (--task overrules this).", err=True)
+    model = load(out) if out and params.get("warm_start") else ESTIMATORS[task]()
+    check_parameters(model.set_params(**params))
+    click.echo(f"Task: {task} of {targets.name!r} (--task overrules this).", err=True)
     train, test = _split(targets, test_size, task == "classification", model.random_state)
-    start = time.perf_counter()
-    model.fit({name: values[train] for name, values in columns.items()}, targets[train])
-    click.echo(
-        f"Fitted {model.n_estimators_} rounds to {len(train):,} rows and {len(columns):,} columns "
-        f"in {time.perf_counter() - start:.2f} s.",
-        err=True,
-    )
+    extras, start = {role: values[train] for role, values in roles.items()}, time.perf_counter()
+    callbacks = [Checkpoint(out, every)] if out and every else []
+    model.fit(features[train], targets[train], callbacks=callbacks, **extras)
+    _describe(model, len(train), time.perf_counter() - start)
+    if out is not None:
+        model.set_params(warm_start=False).save(out)
+    click.echo(f"Saved to {out}." if out else "Not saved: pass --out to keep the model.", err=True)
     rows, label = (train, "Training") if test is None else (test, "Held-out")
-    scored = {name: values[rows] for name, values in columns.items()}
     click.echo(f"{label} rows: {len(rows):,}")
-    for name, value in _measure(model, scored, targets[rows]).items():
+    scored = {role: values[rows].to_numpy() for role, values in roles.items()}
+    for name, value in _measure(model, features[rows], targets[rows].to_numpy(), **scored).items():
         click.echo(f"{label} {name}: {value:.4g}")
 
 
-fit.params.extend(parameter_flags())
+fit.params.extend([*text_flags(), *parameter_flags()])
 
 
-def _infer_task(targets: Array, loss: Any) -> str:
-    for_classes = str(loss) in CLASSIFICATION_LOSSES.keys() - REGRESSION_LOSSES.keys()
-    if for_classes or targets.dtype.kind not in "iuf":
+def _read(data: Path, flags: dict[str, Any]) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+    """Take the flags about the file. Return its predictors, and its other columns by role."""
+    options = TextOptions(*map(flags.pop, ("encoding", "decimal", "date_format", "missing")))
+    given = zip(
+        ("y", "sample_weight", "offset"),
+        map(flags.pop, ("target", "weight", "offset")),
+        strict=True,
+    )
+    roles = {role: name for role, name in given if name is not None}
+    with open_data(data, [*roles.values(), *flags["drop"]], options) as file:
+        roles = dict(zip(roles, file.find(list(roles.values())), strict=True))
+        numeric, text = file.find(flags.pop("numeric")), file.find(flags["categorical_features"])
+        known = dict.fromkeys([*numeric, *list(roles.values())[1:]], NUMBER) | dict.fromkeys(
+            text, TEXT
+        )
+        unused = {*file.find(flags.pop("drop")), *roles.values()}
+        names = [name for name in file.names if name not in unused]
+        [(table, _)] = file.batches(
+            list(dict.fromkeys([*names, *roles.values()])), known, whole=True
+        )
+    flags["categorical_features"] = tuple(name for name in text if name in names)
+    targets = table[roles["y"]]
+    if missing := (targets.fill_nan(None) if targets.dtype.is_float() else targets).null_count():
+        raise ValueError(
+            f"The target {targets.name!r} is missing in {missing:,} rows. Remove them."
+        )
+    return table[names], {role: table[name] for role, name in roles.items()}
+
+
+def _infer_task(targets: pl.Series, loss: Any) -> str:
+    if targets.dtype.is_temporal():
+        raise ValueError(
+            f"The target {targets.name!r} holds dates or times, not numbers or classes."
+        )
+    for_classes, for_numbers = str(loss) in CLASSIFICATION_LOSSES, str(loss) in REGRESSION_LOSSES
+    if not targets.dtype.is_numeric() or (for_classes and not for_numbers):
         return "classification"
-    values = np.unique(targets)
-    return "classification" if len(values) <= 2 and all(values % 1 == 0) else "regression"
+    values = targets.unique().cast(pl.Float64)
+    few = len(values) <= min(_MOST_NUMBERED_CLASSES, max(2, len(targets) // 2))
+    return "classification" if few and (values % 1 == 0).all() and not for_numbers else "regression"
 
 
 def _split(
-    targets: Array, test_size: float | None, stratify: bool, seed: int | None
+    targets: pl.Series, test_size: float | None, by_class: bool, seed: int | None
 ) -> tuple[Array, Array | None]:
-    rows = np.arange(len(targets))
+    """Hold out a share of the rows: of each class, always leaving it one row to train on."""
     if test_size is None:
-        return rows, None
-    strata = targets if stratify else None
-    train, test = train_test_split(rows, test_size=test_size, stratify=strata, random_state=seed)
-    return np.sort(train), np.sort(test)
+        return np.arange(len(targets)), None
+    strata = targets.rank("dense").to_numpy() if by_class else np.zeros(len(targets))
+    shuffled = np.random.default_rng(seed).permutation(len(targets))
+    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    held = np.diff(np.floor(np.arange(len(order) + 1) * test_size + 0.5)) > 0
+    _, firsts, groups = np.unique(strata[order], return_index=True, return_inverse=True)
+    held[firsts[np.bincount(groups, ~held) == 0]] = False
+    if not held.any():
+        raise ValueError(f"--test-size {test_size} holds out none of the {len(targets):,} rows.")
+    return np.sort(order[~held]), np.sort(order[held])
 
 
-def _measure(model: Any, columns: dict[str, Array], targets: Array) -> dict[str, float]:
-    predictions = model.predict(columns)
-    if isinstance(model, GradientBoostingRegressor):
-        error = metrics.root_mean_squared_error(targets, predictions)
-        return {"RMSE": error, "R²": metrics.r2_score(targets, predictions)}
-    return {"accuracy": metrics.accuracy_score(targets, predictions)}
+def _describe(model: Any, n_rows: int, seconds: float) -> None:
+    kinds = defaultdict(list)
+    for position, name in enumerate(model.schema_.names):
+        kinds[model.schema_.column(position).kind].append(name)
+    if hasattr(model, "classes_"):
+        click.echo(f"Classes: {listed(model.classes_.tolist())}.", err=True)
+    for kind, names in kinds.items():
+        click.echo(f"Columns, {_KIND_LABELS.get(kind, kind)}: {listed(names, 20)}.", err=True)
+    click.echo(
+        f"Fitted {model.n_estimators_} rounds to {n_rows:,} rows in {seconds:.2f} s.", err=True
+    )
+
+
+def _measure(
+    model: Any, rows: pl.DataFrame, targets: Array, sample_weight: Any = None, offset: Any = None
+) -> dict[str, float]:
+    predictions = model.predict(rows, offset=offset)
+    if hasattr(model, "classes_"):
+        return {"accuracy": float(np.average(predictions == targets, weights=sample_weight))}
+    error = metrics.mean_squared_error(targets, predictions, sample_weight=sample_weight)
+    found = {"RMSE": math.sqrt(error)}
+    if len(targets) > 1:
+        found["R²"] = metrics.r2_score(targets, predictions, sample_weight=sample_weight)
+    return found

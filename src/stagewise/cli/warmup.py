@@ -5,6 +5,7 @@ import time
 
 import click
 import numpy as np
+from scipy import sparse
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
 from stagewise.jit.cache import cache_folder
@@ -27,4 +28,7 @@ def warmup() -> None:
         GradientBoostingClassifier(n_estimators=1).fit(rows, labels % n_classes).predict(rows)
         exact = GradientBoostingRegressor(method="friedman", n_estimators=1, max_depth=None)
         exact.fit(rows, labels).predict(rows)
+    texts = {"text": np.arange(4000).astype(str).astype("U2")}
+    GradientBoostingRegressor(n_estimators=1).fit(texts, texts["text"].astype(float)).predict(texts)
+    GradientBoostingRegressor(n_estimators=1).fit(sparse.eye_array(30), labels[:30])
     click.echo(f"Kernels are ready in {folder} ({time.perf_counter() - start:.1f} s).")

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.data.coding import Coder
-from stagewise.data.table import Table
+from stagewise.data.sparse import NO_SPARSE_BINS, SparseBins, bin_entries, is_worth_keeping_sparse
+from stagewise.data.table import SparseTable, Table
 from stagewise.data.thresholds import ColumnBins
 from stagewise.jit import Array, kernel
 from stagewise.jit.vectors import LANES, aligned_zeros
@@ -26,6 +27,8 @@ class Features(NamedTuple):
     positions: Array
     """`ColumnBins.positions` of every feature, end to end."""
     position_starts: Array
+    unordered: Array
+    """Whether each feature's bins are levels."""
 
 
 class BinnedRows(NamedTuple):
@@ -43,7 +46,8 @@ class BinnedRows(NamedTuple):
     """How far apart each feature's bins are in `by_row`."""
     n_rows: int
     width: int
-    """Bytes a bin."""
+    """Bytes a bin, or 0 where the rows are sparse and both copies are empty."""
+    sparse: SparseBins = NO_SPARSE_BINS
 
 
 def arrange_features(bins: list[ColumnBins]) -> Features:
@@ -57,6 +61,7 @@ def arrange_features(bins: list[ColumnBins]) -> Features:
         group_starts=np.cumsum([0, *group_sizes], dtype=np.int64),
         positions=np.concatenate([[], *(bins[column].positions() for column in columns)]),
         position_starts=np.cumsum([0, *counts], dtype=np.int64),
+        unordered=np.array([bins[column].unordered for column in columns], np.bool_),
     )
 
 
@@ -66,6 +71,10 @@ def bin_rows(
     """Bin a whole table, a block of rows at a time."""
     columns, n_rows = features.columns.tolist(), table.n_rows
     coder = Coder(columns, [bins[column].thresholds for column in columns])
+    if isinstance(table, SparseTable) and is_worth_keeping_sparse(table, columns):
+        sparse = bin_entries(table, coder, features.group_starts, threads.size)
+        nothing, no_places = np.zeros(0, np.uint8), np.zeros(0, np.int64)
+        return BinnedRows(nothing, nothing, no_places, no_places, n_rows, 0, sparse)
     width, n_features = coder.dtype.itemsize, len(columns)
     # The spare bytes let any bin be read as a 4-byte word.
     by_column = np.zeros(n_features * n_rows * width + 4, np.uint8)
@@ -84,7 +93,7 @@ def bin_rows(
         coder.encode(table, plan, rows, codes, rows.start)
         _copy_by_row(codes, rows.start, rows.stop, by_row, starts, strides)
 
-    block_rows = min(2**16, max(256, _BLOCK_CELLS // table.matrices[0].shape[1]))
+    block_rows = min(2**16, max(256, _BLOCK_CELLS * len(plan) // table.n_columns))
     threads.map(encode, blocks(n_rows, block_rows))
     in_bytes = by_row.view(np.uint8), starts * width, strides * width
     return BinnedRows(by_column, *in_bytes, n_rows, width)

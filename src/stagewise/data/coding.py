@@ -2,19 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.table import Table
-from stagewise.jit import Array, kernel
+from stagewise.data.table import SparseTable, Table
+from stagewise.jit import Array, inline, kernel
 from stagewise.jit.intrinsics import read_like
-from stagewise.jit.vectors import count_true, load_sixteen
+from stagewise.jit.vectors import Vector, count_true, load_sixteen
 
 _TILE_ROWS = 128
 
 Plan = list[tuple[int, Array]]
-"""Each of a table's matrices, with pairs of a feature and its position in that matrix."""
+"""Each of a table's matrices, with pairs of a feature and its position in that matrix.
+
+A sparse table has one entry instead, which gives each column's feature or -1.
+"""
 
 
 class _Search(NamedTuple):
@@ -32,7 +36,7 @@ class _Search(NamedTuple):
 class Coder:
     """Codes some of a table's columns: 0 if missing, else one more than the thresholds reached."""
 
-    def __init__(self, columns: Sequence[int], thresholds: Sequence[Array]) -> None:
+    def __init__(self, columns: list[int], thresholds: Sequence[Array]) -> None:
         self.columns, self._thresholds = columns, thresholds
         self.dtype = np.dtype(np.uint8 if max(map(len, thresholds), default=0) < 255 else np.uint32)
         self._large_integers = [at for at, own in enumerate(thresholds) if own.dtype.kind != "f"]
@@ -44,14 +48,26 @@ class Coder:
 
     def plan(self, table: Table) -> Plan:
         """Work out once where a table holds the features."""
+        if isinstance(table, SparseTable):
+            features = np.full(table.n_columns, -1, np.int64)
+            features[self.columns] = np.arange(len(self.columns))
+            return [(0, features)]
         found = defaultdict(list)
         for feature, column in enumerate(self.columns):
-            matrix, position = table.locate(column)
+            matrix, position = table.places[column]
             found[matrix].append((feature, position))
         return [(matrix, np.array(pairs, np.int64)) for matrix, pairs in found.items()]
 
     def encode(self, table: Table, plan: Plan, rows: slice, codes: Array, start: int) -> None:
         """Write the codes of some rows to `codes[feature, start:]`."""
+        if isinstance(table, SparseTable):
+            entries = table.by_row[rows].tocoo()
+            features = plan[0][1][entries.col]
+            used = np.flatnonzero(features >= 0)
+            found = self.encode_entries(features[used], entries.data[used])
+            codes[:, start : start + entries.shape[0]] = self.zero_codes[:, np.newaxis]
+            codes[features[used], start + entries.row[used]] = found
+            return
         for matrix, pairs in plan:
             values = table.read(matrix, rows)
             if np.ma.isMaskedArray(values) or values.dtype not in self._searches:
@@ -62,6 +78,19 @@ class Coder:
             values = table.column(self.columns[feature], rows)
             found = _encode_large_integers(values, self._thresholds[feature])
             codes[feature, start : start + len(found)] = found
+
+    def encode_entries(self, features: Array, values: Array) -> Array:
+        """Return the code of each value in its own feature."""
+        codes, search = np.empty(len(values), np.uint32), self._searches[np.dtype(np.float64)]
+        _encode_entries(features.astype(np.int64), values.astype(np.float64), search, codes)
+        for feature in self._large_integers:
+            own = features == feature
+            codes[own] = _encode_large_integers(values[own], self._thresholds[feature])
+        return codes
+
+    @cached_property
+    def zero_codes(self) -> Array:
+        return self.encode_entries(np.arange(len(self.columns)), np.zeros(len(self.columns)))
 
 
 def _build_search(thresholds: Sequence[Array]) -> _Search:
@@ -102,17 +131,35 @@ def _encode(
     codes: Array,
     start: int,
 ) -> None:
-    thresholds, level_starts, first_levels = search
     for first in range(0, n_rows, _TILE_ROWS):  # A tile stays in cache while its columns are read.
         for index in range(len(pairs)):
             feature, column = pairs[index, 0], address + pairs[index, 1] * strides[1]
-            top, bottom = first_levels[feature], first_levels[feature + 1] - 1
-            pivots, leaves = load_sixteen(thresholds, level_starts[top]), level_starts[bottom]
+            tree = _find_tree(search, feature)
             for row in range(first, min(first + _TILE_ROWS, n_rows)):
-                value = read_like(thresholds, column + row * strides[0])
-                reached = 16 * count_true(pivots <= value)
-                for level in range(top + 1, bottom if codes.itemsize > 1 else 0):
-                    below = load_sixteen(thresholds, level_starts[level] + reached)
-                    reached = 16 * (reached + count_true(below <= value))
-                reached += count_true(load_sixteen(thresholds, leaves + reached) <= value)
-                codes[np.uint64(feature), np.uint64(start + row)] = reached + (value == value)
+                value = read_like(search.thresholds, column + row * strides[0])
+                code = _descend(search, tree, value, codes.itemsize > 1)
+                codes[np.uint64(feature), np.uint64(start + row)] = code
+
+
+@kernel
+def _encode_entries(features: Array, values: Array, search: _Search, codes: Array) -> None:
+    for entry in range(len(values)):
+        codes[entry] = _descend(search, _find_tree(search, features[entry]), values[entry], True)
+
+
+@inline
+def _find_tree(search: _Search, feature: int) -> tuple[Vector, int, int, int]:
+    top, bottom = search.first_levels[feature], search.first_levels[feature + 1] - 1
+    pivots = load_sixteen(search.thresholds, search.level_starts[top])
+    return pivots, top, bottom, search.level_starts[bottom]
+
+
+@inline
+def _descend(search: _Search, tree: tuple[Vector, int, int, int], value: float, deep: bool) -> int:
+    pivots, top, bottom, leaves = tree
+    reached = 16 * count_true(pivots <= value)
+    for level in range(top + 1, bottom if deep else 0):
+        below = load_sixteen(search.thresholds, search.level_starts[level] + reached)
+        reached = 16 * (reached + count_true(below <= value))
+    reached += count_true(load_sixteen(search.thresholds, leaves + reached) <= value)
+    return reached + (value == value)

@@ -6,6 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import column_or_1d
 
+from stagewise.data.values import is_missing
 from stagewise.jit import Array
 from stagewise.threads import blocks
 
@@ -31,6 +32,14 @@ def as_numbers(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     if (largest := max(-float(array.min()), float(array.max()))) > _LARGEST_SIZE:
         raise ValueError(f"{name} reaches {largest:.3g}; the limit is {_LARGEST_SIZE}. Rescale it.")
     return array
+
+
+def as_offsets(offset: Any, n_rows: int, n_outputs: int) -> Array | None:
+    """Return any offsets in the shape `(outputs, rows)`."""
+    if offset is None:
+        return None
+    offsets = as_numbers("offset", offset, (n_rows,) if n_outputs == 1 else (n_rows, n_outputs))
+    return np.ascontiguousarray(offsets.reshape(n_rows, n_outputs).T, np.float64)
 
 
 def as_labels(values: Any, n_rows: int) -> Array:
@@ -93,7 +102,7 @@ def _to_array(name: str, values: Any) -> Array:
         _refuse_missing(name, series.null_count())
         return series.to_numpy()
     if np.ma.isMaskedArray(values):
-        _refuse_missing(name, np.ma.count_masked(values))
+        _refuse_missing(name, np.count_nonzero(np.ma.getmaskarray(values)))
     array = np.asarray(values)
     if array.dtype.kind == "U" and not isinstance(values, np.ndarray):
         array = np.asarray(
@@ -102,12 +111,6 @@ def _to_array(name: str, values: Any) -> Array:
     if array.dtype == object:
         _refuse_missing(name, sum(map(is_missing, array.flat)))
     return array
-
-
-def is_missing(value: Any) -> bool:
-    """Recognise None, NaN, and pandas' NA and NaT, none of which but None equals itself."""
-    same = value == value
-    return value is None or not isinstance(same, bool | np.bool_) or not same
 
 
 def _require_shape(name: str, array: Array, shape: tuple[int, ...]) -> None:

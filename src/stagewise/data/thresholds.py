@@ -4,11 +4,12 @@ Bin 0 holds missing values. Bin `b` holds the values that reach exactly `b - 1` 
 split after bin `b` sends `x < thresholds[b - 1]` left.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from stagewise.data.table import Table
+from stagewise.data.table import DenseTable, Table
 from stagewise.data.weights import Weights
 from stagewise.jit import Array
 from stagewise.threads import Threads
@@ -28,6 +29,8 @@ class ColumnBins:
     varies: bool
     values: Array | None = None
     """Each bin's single value, where splits are exact."""
+    unordered: bool = False
+    """Whether the bins are levels, which a split may part into any two sets."""
 
     @property
     def count(self) -> int:
@@ -49,6 +52,9 @@ class ColumnBins:
         return np.where(agrees, middle, self.thresholds[last_left - 1])
 
 
+_CONSTANT = ColumnBins(np.empty(0), varies=False)
+
+
 def midpoints(low: Array, high: Array) -> Array:
     """Return values midway between two arrays, always above `low` and never above `high`."""
     if low.dtype.kind != "f":
@@ -63,16 +69,48 @@ def choose_bins(
 ) -> list[ColumnBins]:
     """Cut every column into at most `max_bins` bins of similar weight, or one a distinct value."""
     sample = None if max_bins is None else _sample_rows(table.n_rows, weights, max_bins)
-    rows = slice(None) if sample is None else sample
-    masses = weights.values if sample is None and max_bins is not None else None
+    read_all = _column_reader(table, None, weights.values if max_bins else None)
+    read_sample = read_all if sample is None else _column_reader(table, sample, None)
+    level_counts = table.level_counts if isinstance(table, DenseTable) else {}
 
     def cut(column: int, worker: int) -> ColumnBins:
-        bins = _cut_column(table.column(column, rows), masses, max_bins, sample is not None)
+        if column in level_counts:  # A bin for each level, and one for any unseen level.
+            return ColumnBins(np.arange(level_counts[column]) + 0.5, True, unordered=True)
+        bins = _cut_column(*read_sample(column), max_bins, sample is not None)
         if sample is not None and not bins.varies:  # The sample may have missed a rare value.
-            return _cut_column(table.column(column), weights.values, max_bins, sampled=False)
+            return _cut_column(*read_all(column), max_bins, sampled=False)
         return bins
 
-    return threads.map(cut, range(table.n_columns), table.n_rows >= _PARALLEL_FROM_ROWS)
+    if isinstance(table, DenseTable):
+        return threads.map(cut, range(table.n_columns), table.n_rows >= _PARALLEL_FROM_ROWS)
+    stored = np.diff(table.by_column.indptr).tolist()
+    return [cut(column, 0) if count else _CONSTANT for column, count in enumerate(stored)]
+
+
+def _column_reader(
+    table: Table, sample: Array | None, weights: Array | None
+) -> Callable[[int], tuple[Array, Array | None]]:
+    """Return a function that gives a column's values and their weights, in the sample or in all."""
+    if isinstance(table, DenseTable):
+        return lambda column: (
+            table.column(column, slice(None) if sample is None else sample),
+            weights,
+        )
+    masses = np.bincount(
+        np.arange(table.n_rows) if sample is None else sample, weights, table.n_rows
+    )
+    n_counted, total = np.count_nonzero(masses), masses.sum()
+
+    def read(column: int) -> tuple[Array, Array]:
+        rows, values = table.entries(column)
+        own = masses[rows]
+        values, own = values[own > 0], own[own > 0]
+        if len(values) == n_counted:
+            return values, own
+        zero = np.zeros(1, values.dtype)  # One entry carries the weight of all that are absent.
+        return np.concatenate([values, zero]), np.concatenate([own, [total - own.sum()]])
+
+    return read
 
 
 def _sample_rows(n_rows: int, weights: Weights, max_bins: int) -> Array | None:

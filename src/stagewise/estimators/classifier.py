@@ -8,7 +8,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from stagewise.data.targets import as_labels, encode_labels
-from stagewise.estimators.base import GradientBoosting, Target
+from stagewise.estimators.base import GradientBoosting
+from stagewise.estimators.fitting import Target
 from stagewise.jit import Array
 from stagewise.losses import CLASSIFICATION_LOSSES
 from stagewise.params.declaration import declares_parameters, param, words
@@ -35,6 +36,8 @@ class GradientBoostingClassifier(ClassifierMixin, GradientBoosting):
         "each class against the rest on targets of ±1, and give no probabilities.",
         words(*CLASSIFICATION_LOSSES),
     )
+
+    _task, _losses = "classification", CLASSIFICATION_LOSSES
 
     def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Predict the class with the highest score, from the first `n_trees` rounds if given."""
@@ -72,7 +75,7 @@ class GradientBoostingClassifier(ClassifierMixin, GradientBoosting):
 
     def _read_target(self, y: Any, n_rows: int, rows: Array | slice) -> Target:
         classes, codes = encode_labels(as_labels(y, n_rows)[rows])
-        return Target(codes, CLASSIFICATION_LOSSES[self.loss](len(classes)), {"classes_": classes})
+        return Target(codes, self.loss, CLASSIFICATION_LOSSES[self.loss](len(classes)), classes)
 
     def _choose_classes(self, scores: Array) -> Array:
         chosen = (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)

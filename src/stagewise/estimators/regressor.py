@@ -6,7 +6,8 @@ from typing import Any
 from sklearn.base import RegressorMixin
 
 from stagewise.data.targets import as_numbers
-from stagewise.estimators.base import GradientBoosting, Target
+from stagewise.estimators.base import GradientBoosting
+from stagewise.estimators.fitting import Target
 from stagewise.jit import Array
 from stagewise.losses import REGRESSION_LOSSES
 from stagewise.params.declaration import declares_parameters, param, words
@@ -22,6 +23,8 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         words(*REGRESSION_LOSSES),
     )
 
+    _task, _losses = "regression", REGRESSION_LOSSES
+
     def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Predict a number for each row, from the first `n_trees` rounds if that is given."""
         return self._scores(X, n_trees, offset)[0]
@@ -33,4 +36,6 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         return (scores[0] for scores in self._staged_scores(X, n_trees, offset))
 
     def _read_target(self, y: Any, n_rows: int, rows: Array | slice) -> Target:
-        return Target(as_numbers("y", y, (n_rows,))[rows], REGRESSION_LOSSES[self.loss](), {})
+        return Target(
+            as_numbers("y", y, (n_rows,))[rows], self.loss, REGRESSION_LOSSES[self.loss]()
+        )

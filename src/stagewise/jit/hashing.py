@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from stagewise.jit import inline
+from stagewise.jit import Array, inline, kernel
 
 
 def derive_key(*parts: int | str) -> int:
@@ -25,3 +25,16 @@ def random_bits(key: int, index: int) -> int:
 def random_fraction(key: int, index: int) -> float:
     """Return a number drawn uniformly from [0, 1)."""
     return random_bits(key, index) * 2.0**-53
+
+
+def random_fractions(key: int, count: int) -> Array:
+    """Return the first `count` values of `random_fraction`."""
+    fractions = np.empty(count)
+    _fill_fractions(key, fractions)
+    return fractions
+
+
+@kernel
+def _fill_fractions(key: int, fractions: Array) -> None:
+    for index in range(len(fractions)):
+        fractions[index] = random_fraction(key, index)

@@ -1,10 +1,23 @@
 """Boosted trees as plain arrays."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from stagewise.jit import Array
+
+NODE_FIELDS = {
+    "left": np.int32,
+    "column": np.int32,
+    "cut": np.int32,
+    "missing_left": np.bool_,
+    "left_levels": np.uint32,
+    "value": np.float64,
+    "gain": np.float64,
+    "rows": np.int32,
+    "weight": np.float64,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,16 +30,18 @@ class Forest:
     intercept: Array
     """Each output's score before the first tree."""
     thresholds: tuple[Array, ...]
-    """For each of the user's columns, the values at which it is split, ascending."""
+    """For each input, the values at which it is split, ascending."""
     tree_starts: Array
     """Each tree's first node, its root, and then the number of nodes."""
     left: Array
     """The left child, counted from the root, or 0 in a leaf. The right child is the next node."""
     column: Array
-    """-1 in a leaf."""
+    """The input that is split, or -1 in a leaf."""
     cut: Array
     """`x < thresholds[column][cut - 1]` goes left. With a cut of 0, only missing values do."""
     missing_left: Array
+    left_levels: Array
+    """Where not 0, it replaces `cut`: level `k` goes left if bit `k + 1` is set."""
     value: Array
     """What a leaf adds to the score, or what a split node would add if it were a leaf."""
     gain: Array
@@ -41,8 +56,34 @@ class Forest:
     def n_rounds(self) -> int:
         return (len(self.tree_starts) - 1) // self.n_outputs
 
-    def gain_shares(self, n_rounds: int) -> Array:
-        """Return each column's share of the gain in the first rounds; zeros if there is none."""
+    def gains(self, n_rounds: int) -> Array:
+        """Return each input's gain in the first rounds."""
         nodes = slice(self.tree_starts[n_rounds * self.n_outputs])
-        gains = np.bincount(self.column[nodes] + 1, self.gain[nodes], len(self.thresholds) + 1)[1:]
-        return gains / (gains.sum() or 1.0)
+        return np.bincount(self.column[nodes] + 1, self.gain[nodes], len(self.thresholds) + 1)[1:]
+
+    def followed_by(self, later: Self) -> Self:
+        """Return a forest of these rounds and then `later`'s, with this one's intercept."""
+        thresholds = tuple(map(_unite, self.thresholds, later.thresholds))
+        nodes = {
+            name: np.concatenate([vars(self)[name], vars(later)[name]]) for name in NODE_FIELDS
+        }
+        nodes["cut"] = np.concatenate([self._cuts_among(thresholds), later._cuts_among(thresholds)])
+        starts = np.concatenate([self.tree_starts, self.tree_starts[-1] + later.tree_starts[1:]])
+        return type(self)(self.intercept, thresholds, starts, **nodes)
+
+    def _cuts_among(self, thresholds: tuple[Array, ...]) -> Array:
+        pairs = zip(thresholds, self.thresholds, strict=True)
+        moved = [np.concatenate([[0], np.searchsorted(more, own) + 1]) for more, own in pairs]
+        starts = np.cumsum([0, *map(len, moved)])
+        return np.concatenate(moved)[starts[self.column.clip(0)] + self.cut].astype(np.int32)
+
+
+def _unite(first: Array, second: Array) -> Array:
+    if not len(first) or not len(second):
+        return first if len(first) else second
+    if first.dtype != second.dtype:
+        raise ValueError(
+            "warm_start needs each column on the same scale as before, but one holds integers "
+            "beyond 2**52 in only one of the two fits."
+        )
+    return np.union1d(first, second)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.data.coding import Coder, Plan
-from stagewise.data.table import Table
+from stagewise.data.table import DenseTable, Table
 from stagewise.jit import Array, inline, kernel
 from stagewise.model.forest import Forest
 from stagewise.threads import Threads, blocks, usable_threads
@@ -19,6 +19,7 @@ _TILE_ROWS = 512
 _MOST_NODES_TO_SWEEP = 256
 _FEWEST_ROWS_TO_SWEEP = 24
 _BLOCK_BYTES, _BLOCK_STEPS = 2**19, 2**24
+_MOST_BLOCK_ROWS, _MOST_SPARSE_BLOCKS_KEPT = 2**14, 200
 _PARALLEL_FROM_STEPS = 2**20
 
 
@@ -29,7 +30,16 @@ class _Trees(NamedTuple):
     turn: Array
     """1 where missing values go right: taking it from a code wraps code 0 around to the top."""
     last_left: Array
+    left_levels: Array
     value: Array
+
+
+def starting_scores(intercept: Array, n_rows: int, offsets: Array | None) -> Array:
+    """Return the scores before any tree, in the shape `(outputs, rows)`."""
+    scores = np.repeat(intercept[:, np.newaxis], n_rows, axis=1)
+    if offsets is not None:
+        scores += offsets
+    return scores
 
 
 class Predictor:
@@ -44,50 +54,55 @@ class Predictor:
         last_left = (forest.cut - turn).astype(self._coder.dtype)
         # Copies, because arrays that were unpickled read-only would need kernels of their own.
         starts, left, value = forest.tree_starts.copy(), forest.left.copy(), forest.value.copy()
-        self._trees = _Trees(starts, left, feature, turn, last_left, value)
+        left_levels = forest.left_levels.copy()
+        self._trees = _Trees(starts, left, feature, turn, last_left, left_levels, value)
 
     def scores(
         self, table: Table, offsets: Array | None, n_rounds: int, n_jobs: int | None
     ) -> Array:
         """Return the raw scores after some rounds, in the shape `(outputs, rows)`."""
-        scores, n_trees = self._start(table, offsets), n_rounds * len(self._intercept)
-        plan, n_features = self._coder.plan(table), len(self._coder.columns)
-        # Frames are coded a column at a time, so they need longer blocks to repay each call.
-        block_rows = min(
-            _BLOCK_BYTES * len(plan) // (n_features + 1), _BLOCK_STEPS // (n_trees + 1)
+        scores, n_trees = (
+            starting_scores(self._intercept, table.n_rows, offsets),
+            n_rounds * len(self._intercept),
         )
-        block_rows = min(max(block_rows, _TILE_ROWS), 2**14)
+        plan = self._coder.plan(table)
 
         def predict(rows: slice, worker: int) -> None:
-            codes = self._encode(table, plan, rows)
-            self._add_trees(codes, 0, n_trees, scores, rows)
+            self._add_trees(self._encode(table, plan, rows), 0, n_trees, scores, rows)
 
-        is_small = table.n_rows * (n_trees + n_features) < _PARALLEL_FROM_STEPS
+        is_small = table.n_rows * (n_trees + len(self._coder.columns)) < _PARALLEL_FROM_STEPS
         with Threads(1 if is_small else usable_threads(n_jobs)) as threads:
-            block_rows = min(block_rows, -(-table.n_rows // threads.size))
-            threads.map(predict, blocks(table.n_rows, block_rows))
+            threads.map(predict, self._blocks(table, plan, n_trees, threads.size))
         return scores
 
     def staged_scores(self, table: Table, offsets: Array | None, n_rounds: int) -> Iterator[Array]:
         """Yield the raw scores after each round."""
-        scores, n_outputs = self._start(table, offsets), len(self._intercept)
-        rows = slice(0, table.n_rows)
-        codes = self._encode(table, self._coder.plan(table), rows)
+        scores, plan = (
+            starting_scores(self._intercept, table.n_rows, offsets),
+            self._coder.plan(table),
+        )
+        n_outputs, parts = len(scores), self._blocks(table, plan, 1, 1)
+        # A sparse table's codes are dense, and may be too many to keep between rounds.
+        keeps = isinstance(table, DenseTable) or len(parts) <= _MOST_SPARSE_BLOCKS_KEPT
+        kept = [self._encode(table, plan, rows) if keeps else None for rows in parts]
         for first in range(0, n_rounds * n_outputs, n_outputs):
-            self._add_trees(codes, first, first + n_outputs, scores, rows)
+            for rows, codes in zip(parts, kept, strict=True):
+                own = self._encode(table, plan, rows) if codes is None else codes
+                self._add_trees(own, first, first + n_outputs, scores, rows)
             yield scores.copy()
 
-    def _start(self, table: Table, offsets: Array | None) -> Array:
-        scores = np.repeat(self._intercept[:, np.newaxis], table.n_rows, axis=1)
-        if offsets is not None:
-            scores += offsets
-        return scores
+    def _blocks(self, table: Table, plan: Plan, n_trees: int, n_threads: int) -> list[slice]:
+        # Frames are coded a column at a time, so they need longer blocks to repay each call.
+        by_memory = _BLOCK_BYTES * len(plan) // (len(self._coder.columns) + 1)
+        size = max(min(by_memory, _BLOCK_STEPS // (n_trees + 1), _MOST_BLOCK_ROWS), _TILE_ROWS)
+        return blocks(table.n_rows, min(size, -(-table.n_rows // n_threads)))
 
     def _encode(self, table: Table, plan: Plan, rows: slice) -> Array:
         # The spare columns keep the features' rows from falling into the same cache sets.
         shape = max(1, len(self._coder.columns)), rows.stop - rows.start + 64
         codes = np.empty(shape, self._coder.dtype)
-        self._coder.encode(table, plan, rows, codes, 0)
+        if self._coder.columns:
+            self._coder.encode(table, plan, rows, codes, 0)
         return codes
 
     def _add_trees(self, codes: Array, first: int, last: int, scores: Array, rows: slice) -> None:
@@ -101,6 +116,11 @@ def _goes_right(codes: Array, code: int, turn: int, last_left: int) -> bool:
 
 
 @inline
+def _has_level(levels: int, code: int) -> bool:
+    return np.uint32(levels >> (code & 31)) & 1 != 0
+
+
+@inline
 def _sweep(trees: _Trees, root: int, end: int, codes: Array, first: int, places: Array) -> None:
     """Move all rows down a tree together, visiting each node once."""
     narrow = places.dtype.type
@@ -111,7 +131,11 @@ def _sweep(trees: _Trees, root: int, end: int, codes: Array, first: int, places:
             own, here = codes[trees.feature[node], first:], narrow(node - root)
             left, right = narrow(trees.left[node]), narrow(trees.left[node] + 1)
             turn, last_left = trees.turn[node], trees.last_left[node]
-            for row in range(len(places)):
+            levels = trees.left_levels[node]
+            for row in range(len(places) if levels else 0):
+                child, place = left if _has_level(levels, own[row]) else right, places[row]
+                places[row] = child if place == here else place
+            for row in range(0 if levels else len(places)):
                 child = right if _goes_right(codes, own[row], turn, last_left) else left
                 place = places[row]
                 places[row] = child if place == here else place
@@ -128,8 +152,10 @@ def _walk(trees: _Trees, root: int, codes: Array, first: int, places: Array) -> 
         for row in range(len(places)):
             node = np.uint64(root + places[row])
             left, code = trees.left[node], codes[trees.feature[node], np.uint64(first + row)]
-            child = left + _goes_right(codes, code, trees.turn[node], trees.last_left[node])
-            places[row] += (child - places[row]) * (left > 0)
+            levels = trees.left_levels[node]
+            by_value = _goes_right(codes, code, trees.turn[node], trees.last_left[node])
+            right = (by_value & (levels == 0)) | ((levels != 0) & ~_has_level(levels, code))
+            places[row] += (left + right - places[row]) * (left > 0)
             moving |= left
 
 

@@ -1,7 +1,8 @@
 """The parameters that every estimator takes."""
 
+from collections.abc import Collection
 from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -94,9 +95,23 @@ class BoostingParams:
         NONE,
         AUTO,
     )
+    categorical_features: Any = param(
+        "auto",
+        "Columns of numbers to treat as unordered levels, such as integer codes: their names, "
+        "their positions or a boolean mask. Text and categorical columns always are.",
+        Kind("a list", lambda value: isinstance(value, Collection) and not isinstance(value, str)),
+        NONE,
+        words("auto", "from_dtype"),
+    )
+    warm_start: bool = param(
+        False,
+        "Whether fit adds rounds to the present model, until it has n_estimators.",
+        FLAG,
+    )
     random_state: int | np.random.RandomState | None = param(
         0,
-        "Seed for sampling rows and columns. None draws a new one for each fit.",
+        "Seed for sampling rows and columns, and for ordering rows in target statistics. "
+        "None draws a new one for each fit.",
         integer(0),
         Kind("a RandomState", lambda value: isinstance(value, np.random.RandomState)),
         NONE,

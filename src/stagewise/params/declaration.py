@@ -94,6 +94,13 @@ def parameters_of(owner: type) -> dict[str, Parameter]:
     return {field.name: Parameter(field.name, field.default, **field.metadata) for field in fields}
 
 
+def check_parameters(instance: Any) -> None:
+    """Raise an error for the first of an object's parameters that has a wrong value."""
+    owner: type = type(instance)
+    for parameter in parameters_of(owner).values():
+        parameter.check(getattr(instance, parameter.name))
+
+
 def suggest(given: Any, options: Iterable[str]) -> str:
     """Return a sentence that names the option nearest to a misspelt word, if one is near."""
     nearest = difflib.get_close_matches(str(given).lower(), list(options), n=1, cutoff=0.5)

@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from stagewise.backends.cpu.backend import LocalBackend
 from stagewise.backends.records import Scales
 from stagewise.data.binned import arrange_features, bin_rows
@@ -13,8 +11,10 @@ from stagewise.data.thresholds import choose_bins
 from stagewise.data.weights import Weights
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
-from stagewise.losses import Loss
+from stagewise.losses import Loss, Sample
+from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import Forest
+from stagewise.model.prediction import starting_scores
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
 from stagewise.training.finishing import FinishedTree, assemble_forest, finish_tree
@@ -35,43 +35,39 @@ class TrainingData:
     weights: Weights
     offsets: Array | None
     """Of shape `(outputs, rows)`."""
+    intercept: Array
 
 
 class Booster:
-    """One model in training."""
+    """One model in training, which may continue an `earlier` one."""
 
     def __init__(
-        self, data: TrainingData, loss: Loss, settings: Settings, threads: Threads
+        self,
+        data: TrainingData,
+        loss: Loss,
+        settings: Settings,
+        threads: Threads,
+        earlier: FittedModel | None = None,
     ) -> None:
-        self._settings, self._method, self._weights = (
-            settings,
-            METHODS[settings.method],
-            data.weights,
-        )
+        self._settings, self._method = settings, METHODS[settings.method]
+        self._weights, self._intercept = data.weights, data.intercept
         self._least_squares = self._method.least_squares_splits or loss.has_constant_hessian
         self._l2 = settings.l2_regularization / data.weights.unit
-        self._intercept = loss.intercept(data.targets, data.weights.values, data.offsets)
         self._bins = choose_bins(data.table, data.weights, settings.max_bins, threads)
         self._features = arrange_features(self._bins)
-        binned, n_rows = (
-            bin_rows(data.table, self._bins, self._features, threads),
-            data.table.n_rows,
-        )
-        scores = np.repeat(self._intercept[:, np.newaxis], n_rows, axis=1)
-        if data.offsets is not None:
-            scores += data.offsets
-        most_nodes = 2 * most_leaves(settings, n_rows) - 1
+        binned = bin_rows(data.table, self._bins, self._features, threads)
+        self._earlier = None if earlier is None else earlier.forest
+        self._round = 0 if earlier is None else earlier.forest.n_rounds
+        if earlier is None:
+            scores = starting_scores(data.intercept, binned.n_rows, data.offsets)
+        else:
+            scores = earlier.predictor.scores(data.table, data.offsets, self._round, threads.size)
+        rows = Sample(data.targets, scores, data.weights.values)
+        most_nodes = 2 * most_leaves(settings, binned.n_rows) - 1
         self._backend = LocalBackend(
-            binned,
-            data.targets,
-            data.weights,
-            scores,
-            loss,
-            threads,
-            most_nodes,
-            settings.subsample,
+            binned, rows, data.weights, loss, threads, most_nodes, settings.subsample
         )
-        self._grower = Grower(self._features, settings, n_rows, threads, self._backend.spares)
+        self._grower = Grower(self._features, binned, settings, threads, self._backend.spares)
         self._trees: list[FinishedTree] = []
         self.losses: list[float] = []
         self._backend.differentiate()
@@ -85,19 +81,25 @@ class Booster:
             self._backend.add_tree(output, tree.values)
             self._trees.append(tree)
         self.losses.append(self._backend.differentiate())
+        self._round += 1
         if not math.isfinite(self.losses[-1]):
             raise ValueError(
-                f"The training loss overflowed in round {len(self.losses)}: boosting diverges at "
+                f"The training loss overflowed in round {self._round}: boosting diverges at "
                 f"learning_rate={self._settings.learning_rate}. Lower it."
             )
 
     def forest(self) -> Forest:
         """Return the model so far."""
         parts = self._trees, self._intercept, self._bins, self._features, self._weights.unit
-        return assemble_forest(*parts)
+        forest = assemble_forest(*parts)
+        return forest if self._earlier is None else self._earlier.followed_by(forest)
+
+    def release_rows(self) -> None:
+        """Free the memory of training, after which no round can be added."""
+        del self._backend, self._grower
 
     def _fit_tree(self, output: int) -> FinishedTree:
-        seed, round_, grower = self._settings.random_state, len(self.losses), self._grower
+        seed, round_, grower = self._settings.random_state, self._round, self._grower
         rows, count = self._backend.plant_root(
             output, self._least_squares, derive_key(seed, "rows", round_)
         )

@@ -8,12 +8,15 @@ from stagewise.backends.cpu.backend import LeafSums
 from stagewise.backends.records import GrowingTree
 from stagewise.data.binned import Features
 from stagewise.data.thresholds import ColumnBins
-from stagewise.jit import Array, kernel
+from stagewise.jit import Array, Record, inline, kernel
 from stagewise.model.forest import Forest
 
-_INTEGERS = [(name, "i4") for name in ("left", "feature", "below", "above", "last_left", "rows")]
+_INTEGERS = [
+    (name, "i4") for name in ("grown", "left", "feature", "below", "above", "last_left", "rows")
+]
 FINISHED = np.dtype(
-    [("gain", "f8"), ("weight", "f8"), *_INTEGERS, ("missing_left", "?")], align=True
+    [("gain", "f8"), ("weight", "f8"), *_INTEGERS, ("left_levels", "u4"), ("missing_left", "?")],
+    align=True,
 )
 
 
@@ -22,6 +25,7 @@ class FinishedTree(NamedTuple):
 
     nodes: Array
     values: Array
+    """In the order of growth, in which `nodes["grown"]` gives each node's place."""
 
 
 def finish_tree(
@@ -43,22 +47,43 @@ def _finish(
     sampled: bool,
     finished: FinishedTree,
 ) -> None:
-    sums, scales, weights = leaf_sums
-    for index in range(len(sums) - 1, -1, -1):  # Children come after their parents.
-        node, split, left = finished.nodes[index], tree.splits[index], tree.nodes[index].left
-        node.rows, node.left = tree.nodes[index].count, left
-        node.weight = weights[index] if len(weights) else node.rows
+    (sums, scales, weights), nodes, size = leaf_sums, finished.nodes, 1
+    for index in range(len(nodes)):  # Level by level, so the order does not depend on batches.
+        left = tree.nodes[nodes[index].grown].left
         if left:
-            node.weight = finished.nodes[left].weight + finished.nodes[left + 1].weight
+            nodes[index].left, nodes[size].grown, nodes[size + 1].grown = size, left, left + 1
+            size += 2
+    for index in range(len(nodes) - 1, -1, -1):  # Children before their parents.
+        node, grown = nodes[index], nodes[index].grown
+        node.rows = tree.nodes[grown].count
+        node.weight = weights[grown] if len(weights) else node.rows
+        if node.left:
+            left, right = nodes[node.left], nodes[node.left + 1]
+            node.weight = left.weight + right.weight
             for part in range(2):
-                sums[index, part] = sums[left, part] + sums[left + 1, part]
-            node.feature, node.gain = split.feature, split.gain * gain_unit
-            node.below, node.above, node.last_left = split.below, split.above, split.last_left
-            # Unseen missing values follow the heavier child, unless unsampled rows already led.
-            heavier = finished.nodes[left].weight >= finished.nodes[left + 1].weight
-            node.missing_left = split.missing_left if split.saw_missing or sampled else heavier
-        curvature = sums[index, 1] / scales.hessian + l2
-        finished.values[index] = -sums[index, 0] / scales.gradient / curvature if curvature else 0.0
+                sums[grown, part] = sums[left.grown, part] + sums[right.grown, part]
+            _copy_split(tree.splits[grown], node, gain_unit)
+            if not sampled:  # Otherwise unsampled rows have already followed the larger count.
+                _steer_unseen(tree.splits[grown], node, left.weight >= right.weight)
+        curvature = sums[grown, 1] / scales.hessian + l2
+        finished.values[grown] = -sums[grown, 0] / scales.gradient / curvature if curvature else 0.0
+
+
+@inline
+def _copy_split(split: Record, node: Record, gain_unit: float) -> None:
+    node.feature, node.gain = split.feature, split.gain * gain_unit
+    node.below, node.above, node.last_left = split.below, split.above, split.last_left
+    node.missing_left, node.left_levels = split.missing_left, split.left_levels
+
+
+@inline
+def _steer_unseen(split: Record, node: Record, left_is_heavier: bool) -> None:
+    """Send missing values and levels that the node never saw to its heavier child."""
+    if not split.saw_missing:
+        node.missing_left = left_is_heavier
+    if split.left_levels:
+        node.left_levels &= split.seen_levels
+        node.left_levels |= ~split.seen_levels * left_is_heavier
 
 
 def assemble_forest(
@@ -73,10 +98,9 @@ def assemble_forest(
     columns, cuts = np.full(len(nodes), -1, np.int32), np.zeros(len(nodes), np.int32)
     splits = np.flatnonzero(nodes["left"])
     columns[splits] = features.columns[nodes["feature"][splits]]
-    thresholds = [found.thresholds[:0] for found in bins]
-    by_value = splits[
-        nodes["last_left"][splits] > 0
-    ]  # The others part missing values from the rest.
+    thresholds = [found.thresholds if found.unordered else found.thresholds[:0] for found in bins]
+    # The other splits part levels, or missing values from the rest.
+    by_value = splits[(nodes["last_left"][splits] > 0) & (nodes["left_levels"][splits] == 0)]
     by_value = by_value[np.argsort(columns[by_value], kind="stable")]
     used, firsts = np.unique(columns[by_value], return_index=True)
     for column, own in zip(used, np.split(by_value, firsts)[1:], strict=True):
@@ -92,7 +116,8 @@ def assemble_forest(
         column=columns,
         cut=cuts,
         missing_left=nodes["missing_left"].copy(),
-        value=np.concatenate([tree.values for tree in trees]),
+        left_levels=nodes["left_levels"].copy(),
+        value=np.concatenate([tree.values[tree.nodes["grown"]] for tree in trees]),
         gain=nodes["gain"] * weight_unit,
         rows=nodes["rows"].copy(),
         weight=nodes["weight"] * weight_unit,

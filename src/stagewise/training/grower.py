@@ -1,29 +1,33 @@
 """Sets aside the memory in which a fit's trees grow, and runs the threads that grow them."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.backends.cpu.histograms import (
     CHUNK_ROWS,
+    PASS_GROUPS,
     SLAB_GROUPS,
     Rows,
     new_chunk,
 )
 from stagewise.backends.cpu.ranking import new_ranking
 from stagewise.backends.records import BIN_SIZE, NODE, SPLIT, GrowingTree
-from stagewise.data.binned import Features
+from stagewise.data.binned import BinnedRows, Features
 from stagewise.jit import Array, tickets
 from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
 from stagewise.training import tasks
 from stagewise.training.growth import BATCH_NODES, COUNTERS, MOST_SEARCHES, Growth, Limits
+from stagewise.training.levels import SORTED_SHAPE
 from stagewise.training.splits import SplitRules
 from stagewise.training.team import START, work
 
 _ROWS_PER_BIN_TO_KEEP = 2.5
 _BATCH_BYTES, _POOL_BYTES = 2**19, 2**28
+_LEAST_SLOTS, _PART_ROWS = 4, 2**12
 _PARALLEL_FROM_CELLS = 20_000
 
 
@@ -38,48 +42,41 @@ class Grower:
     """Grows one tree after another in the same memory."""
 
     def __init__(
-        self, features: Features, settings: Settings, n_rows: int, threads: Threads, spares: Array
+        self,
+        features: Features,
+        binned: BinnedRows,
+        settings: Settings,
+        threads: Threads,
+        spares: Array,
     ) -> None:
         self._features, self._threads = features, threads
-        starts, n_features = features.group_starts, len(features.columns)
-        n_groups, most_bins = len(starts) - 1, int(np.diff(starts).max(initial=1))
-        histogram_size = max(1, int(starts[-1])) * BIN_SIZE
-        limits = _choose_limits(settings, n_rows, n_features, most_bins, 8 * histogram_size)
-        n_slots = _count_slots(limits, n_rows, 8 * histogram_size)
-        n_nodes = 2 * limits.leaves - 1
-        usable = np.zeros((MOST_SEARCHES, n_groups * LANES), np.int8)
-        usable[:, :n_features] = 1
-        self.tree = GrowingTree(np.zeros(n_nodes, NODE), np.zeros(n_nodes, SPLIT))
+        layout = _describe(features, binned)
+        limits = _choose_limits(settings, features, binned, layout)
+        n_slots = _count_slots(limits, binned.n_rows, layout.histogram_size)
         self._slots = np.arange(n_slots, dtype=np.int64)[::-1]
-        self._growth = Growth(
-            tree=self.tree,
-            limits=limits,
-            counters=np.zeros(1, COUNTERS),
-            queue=np.zeros(limits.leaves, np.int64),
-            free_slots=self._slots.copy(),
-            batch=np.zeros(BATCH_NODES, np.int64),
-            jobs=np.zeros(MOST_SEARCHES, np.int64),
-            usable=usable,
-            candidates=np.zeros((MOST_SEARCHES, n_groups), SPLIT),
-        )
-        size = threads.size if n_rows * n_features >= _PARALLEL_FROM_CELLS else 1
+        self._growth = _new_growth(limits, features, layout.most_spans, n_slots)
+        self.tree = self._growth.tree
+        is_small = binned.n_rows * len(features.columns) < _PARALLEL_FROM_CELLS
+        size = 1 if is_small else threads.size
         self._board = tickets.new_board(size, START)
-        histograms = aligned_zeros(n_slots * histogram_size, np.float64)
+        histograms = aligned_zeros(n_slots * layout.histogram_size, np.float64)
         self._team = tasks.Team(
             size=size,
+            part_rows=layout.part_rows,
             board=self._board.copy(),
-            histograms=histograms.reshape(n_slots, histogram_size),
+            histograms=histograms.reshape(n_slots, layout.histogram_size),
             plan=np.zeros(1, tasks.PLAN),
-            turns=np.zeros((MOST_SEARCHES, n_groups), np.int64),
+            spans=layout.spans,
+            turns=np.zeros((MOST_SEARCHES, layout.most_spans), np.int64),
         )
-        own_bins = most_bins * (SLAB_GROUPS if most_bins <= 256 else 1)  # The longest span's.
         self._scratches = [
             tasks.Scratch(
-                worker,
-                new_chunk(),
-                new_ranking(most_bins),
-                aligned_zeros(own_bins * BIN_SIZE, np.float64),
-                spare,
+                worker=worker,
+                chunk=new_chunk(),
+                ranking=new_ranking(layout.most_bins),
+                histogram=aligned_zeros(layout.span_size, np.float64),
+                levels=np.zeros(SORTED_SHAPE),
+                spare=spare,
             )
             for worker, spare in enumerate(spares[:size])
         ]
@@ -102,28 +99,74 @@ class Grower:
         return int(growth.counters[0]["nodes"])
 
 
+class _Layout(NamedTuple):
+    """The sizes that follow from how the rows are binned."""
+
+    most_bins: int
+    histogram_size: int
+    spans: tuple[int, int]
+    most_spans: int
+    span_size: int
+    part_rows: int
+
+
+def _describe(features: Features, binned: BinnedRows) -> _Layout:
+    starts, stripe = features.group_starts, binned.sparse.stripe_groups
+    spans = {0: (stripe, stripe), 1: (PASS_GROUPS, SLAB_GROUPS)}.get(binned.width, (1, 1))
+    span_bins = int(np.diff([*starts[:: spans[1]], starts[-1]]).max())
+    # A sparse row adds little, so it takes more of them to outweigh a pass over the histogram.
+    per_entry = starts[-1] * LANES * binned.n_rows // (len(binned.sparse.codes) or math.inf)
+    return _Layout(
+        most_bins=int(np.diff(starts).max(initial=1)),
+        histogram_size=max(1, int(starts[-1])) * BIN_SIZE,
+        spans=spans,
+        most_spans=math.ceil((len(starts) - 1) / spans[0]),
+        span_size=span_bins * BIN_SIZE,
+        part_rows=max(_PART_ROWS, int(per_entry)),
+    )
+
+
 def _choose_limits(
-    settings: Settings, n_rows: int, n_features: int, most_bins: int, histogram_bytes: int
+    settings: Settings, features: Features, binned: BinnedRows, layout: _Layout
 ) -> Limits:
+    n_rows = binned.n_rows
     leaves = most_leaves(settings, n_rows)
-    rows_to_keep = math.ceil(_ROWS_PER_BIN_TO_KEEP * most_bins)
+    # Sparse rows are always summed into a slot, which may then as well be kept.
+    rows_to_keep = math.ceil(_ROWS_PER_BIN_TO_KEEP * layout.most_bins) if binned.width else 1
     return Limits(
         depth=min(settings.max_depth or leaves, leaves),
         leaves=leaves,
         # A limit on leaves that cannot bind gives the same tree as whole levels, which are faster.
         best_first=leaves < most_leaves(settings.replace(max_leaf_nodes=None), n_rows),
-        features_per_node=settings.features_per_node(n_features),
+        features_per_node=settings.features_per_node(len(features.columns)),
         rows_to_keep=rows_to_keep,
-        rows_to_share=max(CHUNK_ROWS + 1, rows_to_keep),
-        slots_per_batch=max(2, max(_BATCH_BYTES, n_rows // 2) // histogram_bytes),
+        rows_to_share=max(CHUNK_ROWS + 1, rows_to_keep) if binned.width else 1,
+        slots_per_batch=max(2, max(_BATCH_BYTES, n_rows // 2) // (8 * layout.histogram_size)),
     )
 
 
-def _count_slots(limits: Limits, n_rows: int, histogram_bytes: int) -> int:
+def _count_slots(limits: Limits, n_rows: int, histogram_size: int) -> int:
     if n_rows < limits.rows_to_keep:
         return 0
     # Nodes that hold a slot share no rows; one more a batch may hold its parent's for a moment.
     wanted = min(n_rows // limits.rows_to_keep + BATCH_NODES, limits.leaves)
     if not limits.best_first:
         wanted = min(wanted, (limits.leaves + 1) // 2, (limits.depth - 1) * limits.slots_per_batch)
-    return 2 + min(wanted, max(2, _POOL_BYTES // histogram_bytes))
+    return 2 + min(wanted, max(_LEAST_SLOTS, _POOL_BYTES // (8 * histogram_size)))
+
+
+def _new_growth(limits: Limits, features: Features, most_spans: int, n_slots: int) -> Growth:
+    n_nodes, n_features = 2 * limits.leaves - 1, len(features.columns)
+    usable = np.zeros((MOST_SEARCHES, (len(features.group_starts) - 1) * LANES), np.int8)
+    usable[:, :n_features] = 1
+    return Growth(
+        tree=GrowingTree(np.zeros(n_nodes, NODE), np.zeros(n_nodes, SPLIT)),
+        limits=limits,
+        counters=np.zeros(1, COUNTERS),
+        queue=np.zeros(limits.leaves, np.int64),
+        free_slots=np.zeros(n_slots, np.int64),
+        batch=np.zeros(BATCH_NODES, np.int64),
+        jobs=np.zeros(MOST_SEARCHES, np.int64),
+        usable=usable,
+        candidates=np.zeros((MOST_SEARCHES, most_spans), SPLIT),
+    )

@@ -72,8 +72,6 @@ def search_group(
 
     Until `settle` is called, `best.gain` holds the separation.
     """
-    if node.count < rules.rows_to_split:
-        return False
     offered, n_bins = load(usable, group * LANES) > 0, len(histogram) // BIN_SIZE
     n_directions = 1 + (count_true(offered & (load(histogram, COUNTS) > 0.0)) > 0)
     improved = False
@@ -107,6 +105,8 @@ def settle(split: Record, node: Record, rules: SplitRules, features: Features) -
     split.gain = (split.gain - whole * rules.l2) / (node.hessian + 2 * rules.l2)
     if not split.saw_missing:
         split.missing_left = 2 * split.left_count >= node.count
+    if split.left_levels and 2 * split.left_count >= node.count:
+        split.left_levels |= ~split.seen_levels
     # Empty bins between the two sides are shared out at the midpoint.
     positions = features.positions[features.position_starts[split.feature] :]
     low, high = split.below, split.above

@@ -10,17 +10,17 @@ import numpy as np
 from stagewise.backends.cpu.histograms import CHUNK_ROWS, Chunk, Rows, add_chunk, drain, sum_slab
 from stagewise.backends.cpu.partition import gradients_vary
 from stagewise.backends.cpu.ranking import Ranking, rank_bins, sum_group
+from stagewise.backends.cpu.sparse import sum_stripe
 from stagewise.backends.records import BIN_SIZE, HESSIANS
 from stagewise.data.binned import Features
 from stagewise.jit import Array, Record, inline, routine
 from stagewise.jit.tickets import end_turn, take_turn
 from stagewise.jit.vectors import LANES
 from stagewise.training.growth import Growth
-from stagewise.training.splits import SplitRules, search_group
+from stagewise.training.levels import search_bins
+from stagewise.training.splits import SplitRules
 
 PLAN = np.dtype([("span", "i8"), ("n_spans", "i8"), ("n_parts", "i8")])
-PART_ROWS = 2**12
-"""Fewer rows than this do not repay merging their histogram into another thread's."""
 _BINS_PER_ROW_TO_RANK = 5
 
 
@@ -28,11 +28,15 @@ class Team(NamedTuple):
     """What the threads share, beside the tree and the rows."""
 
     size: int
+    part_rows: int
+    """Fewer rows than this do not repay merging their histogram into another thread's."""
     board: Array
     histograms: Array
     """One histogram a slot."""
     plan: Array
     """How the open phase cuts each job: groups of features a span, spans, and parts of its rows."""
+    spans: tuple[int, int]
+    """The shortest and the longest span that the layout of the rows allows."""
     turns: Array
     """For each job and span, the lock that a part takes to be added to it."""
 
@@ -44,6 +48,7 @@ class Scratch(NamedTuple):
     chunk: Chunk
     ranking: Ranking
     histogram: Array
+    levels: Array
     spare: Array
 
 
@@ -56,7 +61,7 @@ def sum_part(
     span, number, job = task // n_jobs // plan.n_parts, task // n_jobs % plan.n_parts, task % n_jobs
     index, group = growth.jobs[2 * job], span * plan.span
     node, starts = growth.tree.nodes[index], group_starts[group : group + plan.span + 1]
-    n_parts = min(plan.n_parts, max(1, node.count // (PART_ROWS * plan.n_spans)))
+    n_parts = min(plan.n_parts, max(1, node.count // (team.part_rows * plan.n_spans)))
     if n_parts < plan.n_parts:  # Smaller nodes take turns at the threads.
         number = (number + job) % plan.n_parts
     if number >= n_parts or node.count < growth.limits.rows_to_share:
@@ -67,8 +72,10 @@ def sum_part(
     _clear(own)
     if rows.binned.width == 1:
         sum_slab(rows, scratch.chunk, index, part, group, starts, own)
-    else:
+    elif rows.binned.width:
         sum_group(rows, scratch.chunk.rows, scratch.ranking, index, part, group, False, own)
+    else:
+        sum_stripe(rows, scratch.chunk.rows, index, part, span, starts, own)
     if n_parts > 1:
         is_first = take_turn(team.turns[job], span) == 0
         _combine(target, own, 0.0 if is_first else 1.0)
@@ -117,15 +124,16 @@ def search_span(
             sum_group(rows, chunk.rows, scratch.ranking, built, whole, group, ranked, histogram)
         if built == 0:
             _add_up_root(histogram, node)
-        best, usable = growth.candidates[place, span], growth.usable[place]
-        if search_group(histogram, group, usable, node, rules, features, best) and ranked:
-            bins = scratch.ranking.bins[best.feature % LANES]
-            best.below, best.above = bins[best.below], bins[best.above]
-        if derived >= 0:  # The sibling holds its parent's histogram until now.
-            sibling = team.histograms[nodes[derived].slot, at : at + len(histogram)]
-            _combine(sibling, histogram, -1.0)
-            best, usable = growth.candidates[place + 1, span], growth.usable[place + 1]
-            search_group(sibling, group, usable, nodes[derived], rules, features, best)
+        for search in range(place, place + 1 + (derived >= 0)):
+            searched, best = nodes[growth.jobs[search]], growth.candidates[search, span]
+            if search > place:  # The sibling holds its parent's histogram until now.
+                parent = team.histograms[searched.slot, at : at + len(histogram)]
+                _combine(parent, histogram, -1.0)
+                histogram = parent
+            usable, bins = growth.usable[search], scratch.ranking.bins[: LANES * ranked]
+            search_bins(
+                histogram, group, usable, searched, rules, features, best, bins, scratch.levels
+            )
     return node.count + CHUNK_ROWS
 
 

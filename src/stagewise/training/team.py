@@ -4,14 +4,14 @@ Each batch of nodes passes through three phases: partition its rows, sum the lar
 parts, and search the children for their own splits.
 """
 
-from stagewise.backends.cpu.histograms import PASS_GROUPS, SLAB_GROUPS, Rows
+from stagewise.backends.cpu.histograms import Rows
 from stagewise.backends.cpu.partition import split_shard
 from stagewise.data.binned import Features
 from stagewise.jit import inline, kernel, routine
 from stagewise.jit.tickets import PHASE, claim_task, finish_task, open_phase
 from stagewise.training.growth import Growth, add_job, next_batch, queue_splits
 from stagewise.training.splits import SplitRules
-from stagewise.training.tasks import PART_ROWS, Scratch, Team, search_span, sum_part
+from stagewise.training.tasks import Scratch, Team, search_span, sum_part
 
 START, _PARTITION, _SUM, _SEARCH = range(4)
 _MOST_PART_ROWS = 2**16
@@ -38,14 +38,13 @@ def work(
         elif phase == _SEARCH:
             handled += search_span(rows, growth, rules, features, team, scratch, task)
         if finish_task(team.board):
-            shards, width = rows.partition.bounds.shape[1], rows.binned.width
-            _advance(growth, rules, features, team, shards, width)
+            _advance(growth, rules, features, team, rows.partition.bounds.shape[1])
     return True
 
 
 @routine
 def _advance(
-    growth: Growth, rules: SplitRules, features: Features, team: Team, shards: int, width: int
+    growth: Growth, rules: SplitRules, features: Features, team: Team, shards: int
 ) -> None:
     """Open the phase that follows the one just finished."""
     phase, counters = team.board[PHASE], growth.counters[0]
@@ -63,20 +62,20 @@ def _advance(
     n_groups = len(features.group_starts) - 1
     if phase != _SUM and most_rows >= growth.limits.rows_to_share:
         n_parts = team.size * -(-most_rows // (team.size * _MOST_PART_ROWS))
-        n_tasks = _plan(team, counters.jobs, n_groups, width, total_rows // PART_ROWS, n_parts)
+        n_tasks = _plan(team, counters.jobs, n_groups, total_rows // team.part_rows, n_parts)
         open_phase(team.board, _SUM, n_tasks)
     else:
-        n_tasks = _plan(team, counters.jobs, n_groups, width, counters.jobs // 8, 1)
+        n_tasks = _plan(team, counters.jobs, n_groups, counters.jobs // 8, 1)
         open_phase(team.board, _SEARCH, n_tasks)
 
 
 @inline
-def _plan(team: Team, n_jobs: int, n_groups: int, width: int, pieces: int, n_parts: int) -> int:
+def _plan(team: Team, n_jobs: int, n_groups: int, pieces: int, n_parts: int) -> int:
     """Cut the features into spans, given how many `pieces` the rows offer. Count the tasks."""
     plan = team.plan[0]
     # A long span reads each row once. Short ones share the work out where it is scarce.
-    plenty = team.size == 1 or pieces * -(-n_groups // SLAB_GROUPS) >= team.size
-    plan.span = 1 if width > 1 else SLAB_GROUPS if plenty else PASS_GROUPS
+    plenty = team.size == 1 or pieces * -(-n_groups // team.spans[1]) >= team.size
+    plan.span = team.spans[1] if plenty else team.spans[0]
     plan.n_spans, plan.n_parts = -(-n_groups // plan.span), n_parts
     for job in range(n_jobs if n_parts > 1 else 0):
         for span in range(plan.n_spans):

@@ -40,16 +40,15 @@ class LocalBackend:
     def __init__(
         self,
         binned: BinnedRows,
-        targets: Array,
+        sample: Sample,
         weights: Weights,
-        scores: Array,
         loss: Loss,
         threads: Threads,
         most_nodes: int,
         subsample: float,
     ) -> None:
         self.weights, self.threads = weights, threads
-        self._binned, self._targets, self._scores = binned, targets, scores
+        self._binned, self._targets, self._scores = binned, sample.targets, sample.scores
         self._loss, self._subsample = loss, subsample
         n_rows = binned.n_rows
         self._parallel, self._all_parallel = (n_rows >= least for least in _PARALLEL_FROM_ROWS)

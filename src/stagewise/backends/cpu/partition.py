@@ -11,6 +11,7 @@ import numpy as np
 from stagewise.backends.cpu.rounding import Derivatives
 from stagewise.backends.records import GrowingTree
 from stagewise.data.binned import BinnedRows
+from stagewise.data.sparse import SparseBins
 from stagewise.jit import Array, Record, inline, kernel, routine
 from stagewise.jit.hashing import random_fraction
 from stagewise.jit.intrinsics import prefetch, read_word
@@ -65,24 +66,50 @@ def plant_shard(
     return taken
 
 
-@routine
-def find_sides(binned: BinnedRows, split: Record, rows: Array, sides: Array) -> None:
-    """Set `sides` to 1 for the rows that a split sends right, and to 0 for the others."""
-    width, mask = binned.width, (1 << 8 * binned.width) - 1
-    column = binned.by_column[split.feature * binned.n_rows * width :]
-    # Taking one from every bin wraps the missing bin, 0, around to the far right.
-    turn = 0 if split.missing_left else 1
-    last_left = split.last_left - turn
-    n_gathered = len(rows) & -16 if width == 1 else 0
+@inline
+def _read_dense(binned: BinnedRows, feature: int, rows: Array, codes: Array) -> None:
+    column = binned.by_column[feature * binned.n_rows * binned.width :]
+    n_gathered = len(rows) & -16 if binned.width == 1 else 0
     for position in range(0, n_gathered, 16):
         prefetch(rows, position + _AHEAD)
         prefetch(column, rows[position] + 4 * _AHEAD)
         prefetch(column, rows[position + 8] + 4 * _AHEAD)
-        store(sides, position, gather_bytes(column, 0, load_sixteen(rows, position)))
+        store(codes, position, gather_bytes(column, 0, load_sixteen(rows, position)))
+    mask = (1 << 8 * binned.width) - 1
     for position in range(n_gathered, len(rows)):
-        sides[position] = read_word(column, rows[position] * width) & mask
+        codes[position] = read_word(column, rows[position] * binned.width) & mask
+
+
+@inline
+def _read_sparse(entries: SparseBins, feature: int, rows: Array, codes: Array) -> None:
+    """Both lists of rows ascend, so gallop through the feature's to each of the node's."""
+    entry, end = entries.feature_starts[feature], entries.feature_starts[feature + 1]
     for position in range(len(rows)):
-        sides[position] = np.uint32(sides[position] - turn) > np.uint32(last_left)
+        row, step = rows[position], 1
+        while entry < end and entries.rows[np.uint64(entry)] < row:
+            fits = entry + step < end and entries.rows[np.uint64(entry + step)] < row
+            entry, step = (entry + step, 2 * step) if fits else (entry + 1, 1)
+        stored = entry < end and entries.rows[np.uint64(entry)] == row
+        codes[position] = entries.codes[entry] if stored else entries.zero_codes[feature]
+
+
+@routine
+def find_sides(binned: BinnedRows, split: Record, rows: Array, sides: Array) -> None:
+    """Set `sides` to 1 for the rows that a split sends right, and to 0 for the others."""
+    if binned.width:
+        _read_dense(binned, split.feature, rows, sides)
+    else:
+        _read_sparse(binned.sparse, split.feature, rows, sides)
+    if split.left_levels:
+        right_levels = ~split.left_levels
+        for position in range(len(rows)):
+            sides[position] = right_levels >> sides[position] & 1
+    else:
+        # Taking one from every bin wraps the missing bin, 0, around to the far right.
+        turn = 0 if split.missing_left else 1
+        last_left = np.uint32(split.last_left - turn)
+        for position in range(len(rows)):
+            sides[position] = np.uint32(sides[position] - turn) > last_left
 
 
 @routine

@@ -1,0 +1,188 @@
+"""Gives the columns of a text table their types, and refuses to guess where that is unclear.
+
+A column starts with every spelling open, and each batch of rows rules some out. If those that are
+left disagree about a cell, or only a few stray cells rule out the last, the user is asked.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+import polars as pl
+
+from stagewise.cli.spellings import Spelling, all_spellings, number_spelling, read_plain_numbers
+from stagewise.data.columns import Column
+
+MISSING_WORDS = (
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "<NA>",
+    "NaN",
+    "nan",
+    "NaT",
+    "NULL",
+    "null",
+    "None",
+    "\\N",
+)
+TEXT = Column("category")
+"""Asks for a column as text, before there is a model to know its levels."""
+_SAMPLE, _POINT = 200, number_spelling(".").flag
+
+
+class CellReader:
+    """Reads one file's batches. `known` has the columns whose kind a model or a flag settles."""
+
+    def __init__(
+        self,
+        known: Mapping[str, Column],
+        separator: str,
+        decimal: str | None,
+        date_format: str | None,
+        missing: Sequence[str],
+    ) -> None:
+        self._known, self._missing = known, list(missing)
+        self._spellings = all_spellings(decimal, date_format)
+        self._expects_commas = separator == ";"
+        self._open: dict[str, list[Spelling]] = {}
+
+    def read(self, batch: pl.DataFrame, lines: pl.Series) -> pl.DataFrame:
+        """Return a batch of text with its types. `lines` says where each row is in the file."""
+        columns, readings = {}, {}
+        for texts in batch:
+            name, column = texts.name, self._known.get(texts.name)
+            texts = _blank(texts.str.strip_chars(), ["", *self._missing])  # noqa: PLW2901
+            if not _is_text(column):
+                readings[name] = self._narrow(_blank(texts, MISSING_WORDS), column, lines)
+            columns[name] = texts if readings.get(name) else _read_text(texts, column, lines)
+        # A column that can only have decimal commas, or only points, speaks for the whole file.
+        marks = {found[0][0].flag for found in readings.values() if len(found) == 1}
+        marks = {flag for flag in marks if flag.startswith("--decimal")}
+        for name, found in readings.items():
+            if found:
+                columns[name] = self._choose(columns[name], found, marks, lines)
+        return pl.DataFrame(columns)
+
+    def _narrow(
+        self, texts: pl.Series, column: Column | None, lines: pl.Series
+    ) -> list[tuple[Spelling, pl.Series]]:
+        """Return the spellings that fit every cell so far, each with what it reads."""
+        kind = None if column is None else "number" if column.kind == "category" else column.kind
+        spellings = self._open.get(texts.name) or [
+            one for one in self._spellings if kind in (None, one.kind)
+        ]
+        present = texts.drop_nulls()
+        if kind is None and _looks_like_codes(present):
+            return []
+        plain = read_plain_numbers(texts) if kind in (None, "number") else texts.clear(len(texts))
+        is_plain = plain.null_count() == texts.null_count()
+        if is_plain and (plain.dtype.is_integer() or present.is_empty()):
+            return [(Spelling("number", "", read_plain_numbers), plain)]
+        if is_plain:
+            spellings = [one for one in spellings if one.flag.startswith("--decimal")] or spellings
+        sample = present.head(50 * _SAMPLE).unique(maintain_order=True).head(_SAMPLE)
+        attempts = []
+        for spelling in spellings:
+            n_failed = spelling.read(sample).null_count()
+            if is_plain and spelling.flag == _POINT:
+                attempts.append((spelling, plain))
+            elif n_failed < len(sample) and not (is_plain and n_failed and attempts):
+                attempts.append((spelling, spelling.read(texts)))
+        found = [one for one in attempts if one[1].null_count() == texts.null_count()]
+        if not found:
+            _check_strays(texts, attempts, kind, lines)
+        self._open[texts.name] = [spelling for spelling, _ in found]
+        return found
+
+    def _choose(
+        self,
+        texts: pl.Series,
+        found: list[tuple[Spelling, pl.Series]],
+        marks: set[str],
+        lines: pl.Series,
+    ) -> pl.Series:
+        if len(marks) == 1:
+            found = [one for one in found if one[0].flag in marks] or found
+        (first, values), *others = found
+        # Where nothing hints at decimal commas, 1.234 is what it seems.
+        if first.flag == _POINT and not self._expects_commas and not texts.str.contains(",").any():
+            return values
+        for other, other_values in others:
+            if (differ := values != other_values).any():
+                row = differ.arg_true()[0]
+                raise ValueError(
+                    f"Column {texts.name!r} is ambiguous: {texts[row]!r} on line {lines[row]} "
+                    f"may be {values[row]} or {other_values[row]}. "
+                    f"Pass {first.flag} or {other.flag}."
+                )
+        return values
+
+
+def _is_text(column: Column | None) -> bool:
+    if column is None or column.kind in ("number", "date", "time"):
+        return False
+    return not column.levels or any(isinstance(level, str) for level in column.levels)
+
+
+def _blank(texts: pl.Series, words: Sequence[str]) -> pl.Series:
+    return pl.select(pl.when(~texts.is_in(list(words))).then(texts).alias(texts.name)).to_series()
+
+
+def _looks_like_codes(texts: pl.Series) -> bool:
+    """Recognise postcodes and the like: digits after a zero that no number would have."""
+    fraction = r"^[+-]?\d*[.,]\d+$"
+    if texts.head(_SAMPLE).str.contains(fraction).any():
+        return False
+    padded = texts.filter(texts.str.starts_with("0")).str.contains(r"^0\d+$")
+    return bool(padded.any() and not texts.str.contains(fraction).any())
+
+
+def _read_text(texts: pl.Series, column: Column | None, lines: pl.Series) -> pl.Series:
+    if column is None or not column.levels:
+        # R writes NA for what is missing. Where blanks do that job, it is a word, such as Namibia.
+        return texts if texts.has_nulls() else _blank(texts, ["NA"])
+    levels = [level for level in column.levels if isinstance(level, str)]
+    texts = texts if "NA" in levels else _blank(texts, ["NA"])
+    texts = texts.replace({level.strip(): level for level in levels if level != level.strip()})
+    numbers = pl.Series(levels, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+    if len(numbers):
+        near = ~texts.is_in(levels) & texts.cast(pl.Float64, strict=False).is_in(numbers.implode())
+        if near.any():
+            row = near.arg_true()[0]
+            raise ValueError(
+                f"Column {texts.name!r} has {texts[row]!r} on line {lines[row]}, but the model "
+                "knows that level under another spelling. Were leading zeros dropped?"
+            )
+    return texts
+
+
+def _check_strays(
+    texts: pl.Series, attempts: list[tuple[Spelling, pl.Series]], kind: str | None, lines: pl.Series
+) -> None:
+    """Raise an error unless the column is free to be text, and is more than a few cells off."""
+    if not attempts and kind is None:
+        return
+    spelling, values = min(attempts, key=lambda one: one[1].null_count(), default=(None, None))
+    failed = texts.is_not_null() if values is None else texts.is_not_null() & values.is_null()
+    strays, fitting = texts.filter(failed), texts.filter(~failed).drop_nulls()
+    few = 4 * strays.n_unique() <= max(4, fitting.n_unique()) or 9 * len(strays) <= len(fitting)
+    if kind is not None or (few and (fitting.n_unique() > 1 or len(fitting) > len(strays))):
+        _refuse(
+            strays,
+            lines[failed.arg_true()[0]],
+            kind or (spelling.kind if spelling else ""),
+            kind is None,
+        )
+
+
+def _refuse(strays: pl.Series, line: int, kind: str, may_be_text: bool) -> NoReturn:
+    name, stray = strays.name, strays[0]
+    more = f" (and {len(strays) - 1:,} more cells are not)" if len(strays) > 1 else ""
+    fixes = [f"--missing {stray!r} if it means missing"]
+    fixes += ["--date-format if dates are spelt otherwise"] * (kind == "date")
+    fixes += [f"--categorical-features {name!r} if the column is text"] * may_be_text
+    raise ValueError(
+        f"Column {name!r} holds {kind}s, but {stray!r} on line {line} is not one{more}. "
+        f"Mend it, or pass {' or '.join(fixes)}."
+    )

@@ -1,0 +1,141 @@
+"""The kinds of column that a model remembers, and the numbers that each gives to the trees."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from stagewise.data.calendar import PARTS, calendar_parts
+from stagewise.data.values import (
+    Level,
+    Levels,
+    Numbers,
+    Times,
+    Values,
+    is_all_missing,
+    numbers_as_levels,
+)
+from stagewise.jit import Array
+
+MOST_DIRECT_LEVELS = 30
+"""With the missing and the unseen level, a split's levels then fit in 32 bits."""
+TIME_KINDS = "date", "duration", "time"
+KINDS = "number", "category", "ignored", *TIME_KINDS
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """What a model knows about one of the user's columns."""
+
+    kind: str
+    levels: tuple[Level, ...] = ()
+    zone: str | None = None
+    tables: Array | None = None
+    """For a category with many levels: a row of weights, then rows of target statistics.
+
+    Each has an entry for every level, then one for an unseen level, then one for missing values.
+    """
+
+    @property
+    def n_inputs(self) -> int:
+        if self.kind == "date":
+            return 1 + len(PARTS)
+        return 1 if self.tables is None else len(self.tables)
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether trees split its levels into sets themselves."""
+        return self.kind == "category" and self.tables is None
+
+    def has_tables_of(self, other: "Column") -> bool:
+        """Say whether both have the same statistics, up to rounding."""
+        if self.tables is None or other.tables is None or self.tables.shape != other.tables.shape:
+            return False
+        sizes = np.abs(other.tables).max(axis=1, keepdims=True)
+        return bool((np.abs(self.tables - other.tables) <= 1e-9 * sizes).all())
+
+    def inputs(self, name: Hashable, values: Values) -> list[Array]:
+        """Return the columns of numbers that stand for these values."""
+        if self.kind == "category":
+            codes = self.match_levels(name, values)
+            if self.tables is None:
+                return [np.array([*range(len(self.levels) + 1), np.nan], np.float32)[codes]]
+            return [table[codes] for table in self.tables]
+        if self.kind == "number":
+            return [_read_numbers(name, values)]
+        microseconds = self._read_times(name, values)
+        parts = calendar_parts(microseconds, self.zone) if self.kind == "date" else []
+        return [microseconds, *parts]
+
+    def match_levels(self, name: Hashable, values: Values) -> Array:
+        """Return each row's entry in the tables, matching levels by value."""
+        if isinstance(values, Times):
+            return np.full(len(_nothing(name, values, "categories")), len(self.levels) + 1)
+        found = numbers_as_levels(values.values) if isinstance(values, Numbers) else values
+        unseen, positions = len(self.levels), self._positions
+        entries = np.array([*(positions.get(level, unseen) for level in found.levels), unseen + 1])
+        for place in np.flatnonzero(entries == unseen):
+            # The number 1 and the text "1" are surely meant as one level, but "01" may not be.
+            if isinstance(level := found.levels[place], str) not in self._families:
+                now, before = ("text", "numbers") if isinstance(level, str) else ("numbers", "text")
+                raise ValueError(
+                    f"Column {name!r} holds {now}, such as {level!r}, but its levels were {before} "
+                    f"when the model was fitted, such as {self.levels[0]!r}. Convert it."
+                )
+        return entries[found.codes]
+
+    @cached_property
+    def _positions(self) -> dict[Level | None, int]:
+        return {None: len(self.levels) + 1, **{level: at for at, level in enumerate(self.levels)}}
+
+    @cached_property
+    def _families(self) -> set[bool]:
+        return {isinstance(level, str) for level in self.levels}
+
+    def _read_times(self, name: Hashable, values: Values) -> Array:
+        if not isinstance(values, Times) or values.kind != self.kind:
+            return _nothing(name, values, f"{self.kind}s")
+        # A time without a zone is the same on UTC's clocks and as an instant, but on no others.
+        if None in (self.zone, values.zone) and {self.zone, values.zone} - {None, "UTC"}:
+            raise ValueError(
+                f"Column {name!r} has {_describe_zone(values.zone)}, but had "
+                f"{_describe_zone(self.zone)} when the model was fitted. Give it the same."
+            )
+        return values.microseconds
+
+
+NUMBER, IGNORED = Column("number"), Column("ignored")
+
+
+def _describe_zone(zone: str | None) -> str:
+    return f"the time zone {zone}" if zone else "no time zone"
+
+
+def _read_numbers(name: Hashable, values: Values) -> Array:
+    if isinstance(values, Numbers):
+        return values.values
+    if isinstance(values, Levels) and not any(isinstance(level, str) for level in values.levels):
+        levels = [*values.levels, None]
+        numbers = np.ma.array(
+            [level or 0 for level in levels], mask=[one is None for one in levels]
+        )
+        return numbers[values.codes]
+    return _nothing(name, values, "numbers")
+
+
+def _nothing(name: Hashable, values: Values, expected: str) -> Array:
+    """Accept a column of the wrong type only if it is empty."""
+    match values:
+        case Numbers(array):
+            found = "numbers"
+        case Levels(array, _):
+            found = "text or categories"
+        case Times(kind, array, _):
+            found = f"{kind}s"
+    if not is_all_missing(values):
+        raise ValueError(
+            f"Column {name!r} holds {found}, but held {expected} when the model was fitted. "
+            "Convert it."
+        )
+    return np.full(len(array), np.nan)

@@ -1,0 +1,57 @@
+"""Reads a column of a pandas, Polars or Arrow frame, through Narwhals."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from stagewise.data.values import Levels, Numbers, Times, Values, as_levels, from_array
+
+
+def from_series(series: "nw.Series[Any]", categorical: bool) -> Values:
+    """Read one column. If it is `categorical`, it may mix text and numbers."""
+    kind = series.dtype
+    if kind.is_float():
+        return from_array(series.name, series.to_numpy())
+    if kind.is_integer() or kind == nw.Boolean:
+        if not series.null_count():
+            return from_array(series.name, series.to_numpy())
+        # A mask, because floats with NaN would merge neighbouring large integers.
+        filled = series.fill_null(False if kind == nw.Boolean else 0)
+        return Numbers(np.ma.array(filled.to_numpy(), mask=series.is_null().to_numpy()))
+    if kind in (nw.String, nw.Categorical, nw.Enum) and not _holds_objects(series):
+        return _factorize(series)
+    if isinstance(kind, nw.Datetime) and kind.time_zone:
+        instants = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        times = from_array(series.name, instants.to_numpy())
+        return (
+            Times("date", times.microseconds, kind.time_zone) if isinstance(times, Times) else times
+        )
+    if kind.is_nested():
+        raise ValueError(f"Column {series.name!r} has type {kind}, which cannot be used. Drop it.")
+    return from_array(series.name, series.to_numpy(), categorical)
+
+
+def _holds_objects(series: "nw.Series[Any]") -> bool:
+    """Narwhals calls a pandas column of objects text if its first values are."""
+    return series.implementation.is_pandas_like() and series.to_native().dtype == object
+
+
+def _factorize(series: "nw.Series[Any]") -> Levels:
+    """Give the levels numbers without making a Python object for each row."""
+    if series.implementation.is_pandas_like():
+        codes, distinct = series.to_native().factorize()
+        return Levels(codes, as_levels(distinct.tolist()))
+    if (
+        series.implementation.is_pyarrow()
+    ):  # Its dictionaries may hold numbers, and differ by chunk.
+        native = series.to_native()
+        native = native.cast(getattr(native.type, "value_type", native.type))
+        encoded = native.combine_chunks().dictionary_encode()
+        return Levels(
+            encoded.indices.fill_null(-1).to_numpy(), as_levels(encoded.dictionary.to_pylist())
+        )
+    text = series.cast(nw.String)
+    distinct = text.drop_nulls().unique().to_list()
+    codes = text.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int32)
+    return Levels(codes.fill_null(-1).to_numpy(), as_levels(distinct))

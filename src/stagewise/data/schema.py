@@ -1,0 +1,138 @@
+"""A model's memory of the table it was fitted on.
+
+Trees see *inputs*. The first inputs stand for the user's columns, one each and in order. Calendar
+parts and target statistics follow them.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Set
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from stagewise.data.columns import IGNORED, MOST_DIRECT_LEVELS, NUMBER, Column
+from stagewise.data.source import Source
+from stagewise.data.statistics import Evidence, choose_outputs, fit_statistics
+from stagewise.data.table import DenseTable, SparseTable, Table
+from stagewise.data.values import Levels, Numbers, Times, Values, is_all_missing, numbers_as_levels
+from stagewise.jit import Array
+
+_FEWEST_IDS = 10
+"""Beyond this many rows, a column with a new level on every row is an id."""
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The names and kinds of the user's columns."""
+
+    n_columns: int
+    names: tuple[Hashable, ...] | None
+    special: Mapping[int, Column]
+    """The columns that are not plain numbers, in order, by position."""
+
+    def column(self, position: int) -> Column:
+        """Return what is known about one column."""
+        return self.special.get(position, NUMBER)
+
+    def input_columns(self) -> Array:
+        """Return the position of the column behind each input."""
+        extra = [at for at, column in self.special.items() for _ in range(1, column.n_inputs)]
+        return np.concatenate([np.arange(self.n_columns), np.array(extra, np.intp)])
+
+    def read(self, source: Source, seen: Mapping[int, list[Array]] | None = None) -> Table:
+        """Return a table's inputs, taking those of some columns from `seen`."""
+
+        def inputs(position: int) -> list[Array]:
+            column = self.column(position)
+            if seen and seen.get(position):
+                return seen[position]
+            if column.kind == "ignored":
+                return [np.broadcast_to(np.float32(np.nan), source.n_rows)]
+            values = source.read(position, column.kind == "category")
+            return column.inputs(self.names[position] if self.names else position, values)
+
+        return self._assemble(source, inputs)
+
+    def resume(self, source: Source, rows: Array | None, evidence: Evidence) -> Table:
+        """Return the inputs with which training on these rows can go on."""
+        seen = {}
+        for position, column in self.special.items():
+            if column.tables is None:
+                continue
+            name = source.name(position)
+            again, seen[position] = _fit_tables(
+                column, name, source.read(position, True), rows, evidence
+            )
+            # Other rows might leak their targets through the old statistics.
+            if not again.has_tables_of(column):
+                raise ValueError(
+                    f"warm_start needs the same rows, targets and weights as before, because the "
+                    f"model holds target statistics for column {name!r}. Fit a new model instead."
+                )
+        return self.read(source, seen).select(rows)
+
+    def _assemble(self, source: Source, inputs: Callable[[int], list[Array]]) -> Table:
+        if sparse.issparse(source.matrix) and not self.special:
+            return SparseTable(source.matrix)
+        whole = source.matrix is not None
+        matrices = [source.matrix] if whole else []
+        places, extra = [(0, position) for position in range(self.n_columns)], []
+        for position in self.special if whole else range(self.n_columns):
+            own = inputs(position)
+            places[position] = len(matrices), 0
+            extra += [(len(matrices) + part, 0) for part in range(1, len(own))]
+            matrices += [values[:, np.newaxis] for values in own]
+        direct = {at: len(column.levels) for at, column in self.special.items() if column.is_direct}
+        return DenseTable(matrices, places + extra, direct)
+
+
+def fit_schema(
+    source: Source, categorical: Set[int], rows: Array | None, evidence: Evidence
+) -> tuple[Schema, Table]:
+    """Learn a table's schema from the given rows, and return their inputs for training."""
+    special, seen, kept = {}, {}, slice(None) if rows is None else rows
+    for position in range(source.n_columns) if source.matrix is None else sorted(categorical):
+        name, marked = source.name(position), position in categorical
+        values = source.read(position, marked)
+        column = _describe(name, values, marked, kept)
+        if column.kind == "category" and len(column.levels) > MOST_DIRECT_LEVELS:
+            column, seen[position] = _fit_tables(column, name, values, rows, evidence)
+        elif column.kind != "ignored":
+            seen[position] = column.inputs(name, values)
+        if column is not NUMBER:
+            special[position] = column
+    schema = Schema(source.n_columns, source.names, special)
+    return schema, schema.read(source, seen).select(rows)
+
+
+def _describe(name: Hashable, values: Values, categorical: bool, rows: Array | slice) -> Column:
+    if isinstance(values, Times):
+        if categorical:
+            raise ValueError(
+                f"Column {name!r} holds {values.kind}s. Make it text to use as levels."
+            )
+        return Column(values.kind, zone=values.zone)
+    if isinstance(values, Numbers) and not categorical:
+        return IGNORED if is_all_missing(values) else NUMBER
+    found = values if isinstance(values, Levels) else numbers_as_levels(values.values)
+    used = np.flatnonzero(np.bincount(found.codes[rows] + 1))
+    levels = {found.levels[code - 1] if code else None for code in used.tolist()}
+    if len(levels) < 2 or (len(levels) == len(found.codes[rows]) > _FEWEST_IDS):
+        return IGNORED
+    present = (level for level in levels if level is not None)
+    return Column("category", tuple(sorted(present, key=lambda one: (isinstance(one, str), one))))
+
+
+def _fit_tables(
+    column: Column, name: Hashable, values: Values, rows: Array | None, evidence: Evidence
+) -> tuple[Column, list[Array]]:
+    """Return a column with its statistics, and what each row may see of them."""
+    codes, size = column.match_levels(name, values), len(column.levels) + 2
+    kept = codes if rows is None else codes[rows]
+    if not (outputs := choose_outputs(kept, size, evidence)):
+        return IGNORED, []
+    tables, seen = fit_statistics(kept, size, outputs, evidence)
+    if rows is not None:  # Rows of weight zero keep their places, which are never read.
+        seen, own = np.zeros((len(tables), len(codes))), seen
+        seen[:, rows] = own
+    return Column("category", column.levels, tables=tables), list(seen)

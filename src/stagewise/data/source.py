@@ -1,0 +1,150 @@
+"""Opens a user's `X`: an array, a sparse matrix, a frame or a dict of columns."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from stagewise.data.frames import from_series
+from stagewise.data.values import Values, from_array
+from stagewise.jit import Array
+
+MAX_ROWS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table whose columns are read only when asked for."""
+
+    n_rows: int
+    n_columns: int
+    names: tuple[Hashable, ...] | None
+    read: Callable[[int, bool], Values]
+    """Takes a column's position, and whether it is known to be categorical."""
+    matrix: Any = None
+    """The whole table, if it is one array or CSR matrix of numbers."""
+
+    def __post_init__(self) -> None:
+        if not self.n_columns or not self.n_rows:
+            raise ValueError(f"X has no {'rows' if self.n_columns else 'columns'}.")
+        if self.n_rows > MAX_ROWS:
+            raise ValueError(f"X has {self.n_rows:,} rows; the limit is {MAX_ROWS:,}.")
+
+    def name(self, column: int) -> Hashable:
+        """Return what to call a column in a message."""
+        return column if self.names is None else self.names[column]
+
+
+def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
+    """Wrap `X`. Where its columns have names, `wanted` picks and orders them."""
+    if sparse.issparse(data):
+        return _open_sparse(data)
+    if isinstance(data, Mapping):
+        names = _choose_names(data.keys(), wanted)
+        return _open_columns(names, [_as_column(name, data[name]) for name in names])
+    if nw.dependencies.is_into_dataframe(data):
+        _require_unique(getattr(data, "column_names", None) or data.columns)
+        frame = nw.from_native(data, eager_only=True)
+        names = _choose_names(frame.columns, wanted)
+        return Source(
+            len(frame),
+            len(names),
+            names,
+            lambda column, categorical: from_series(frame.get_column(names[column]), categorical),
+        )
+    if hasattr(data, "collect") or hasattr(data, "compute"):
+        raise TypeError(f"X is a lazy {type(data).__name__}. Collect it into memory first.")
+    return _open_array(data)
+
+
+def _open_array(data: Any) -> Source:
+    matrix = check_array(_keep_types(data), dtype=None, ensure_all_finite=False, input_name="X")
+    if np.ma.isMaskedArray(data):
+        matrix = np.ma.array(matrix, mask=data.mask)
+
+    def read(column: int, categorical: bool) -> Values:
+        values = matrix[:, column]
+        if matrix.dtype.kind == "U" and not categorical and _all_spell_numbers(values):
+            raise ValueError(
+                f"X is an array of text, but column {column} holds only numbers. Pass a frame or "
+                "an array of objects, or list the column in categorical_features."
+            )
+        return from_array(column, values, categorical)
+
+    n_rows, n_columns = matrix.shape
+    return Source(n_rows, n_columns, None, read, matrix if matrix.dtype.kind in "biuf" else None)
+
+
+def _open_sparse(data: Any) -> Source:
+    matrix = sparse.csr_array(check_array(data, "csr", ensure_all_finite=False, input_name="X"))
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+
+    def read(column: int, categorical: bool) -> Values:
+        raise ValueError(
+            f"X is sparse, but column {column} is not one of plain numbers. Pass a frame instead."
+        )
+
+    return Source(matrix.shape[0], matrix.shape[1], None, read, matrix)
+
+
+def _open_columns(names: tuple[Hashable, ...], columns: list[Any]) -> Source:
+    if len(lengths := {len(column) for column in columns}) > 1:
+        raise ValueError(f"The columns of X differ in length: {min(lengths)} to {max(lengths)}.")
+
+    def read(column: int, categorical: bool) -> Values:
+        if isinstance(values := columns[column], nw.Series):
+            return from_series(values.alias(str(names[column])), categorical)
+        return from_array(names[column], values, categorical)
+
+    return Source(max(lengths, default=0), len(names), names, read)
+
+
+def _as_column(name: Hashable, values: Any) -> Any:
+    if nw.dependencies.is_into_series(values):
+        return nw.from_native(values, series_only=True)
+    column = np.atleast_1d(_keep_types(values))
+    if column.ndim > 1:
+        raise ValueError(f"Column {name!r} must be one-dimensional, not of shape {column.shape}.")
+    return column
+
+
+def _keep_types(values: Any) -> Array:
+    """Make an array without letting NumPy spell numbers and NaN as text when words are near."""
+    array = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+    converted = array.dtype.kind == "U" and not isinstance(values, np.ndarray)
+    return np.asarray(values, object) if converted else array
+
+
+def _all_spell_numbers(texts: Array) -> bool:
+    try:
+        texts.astype(np.float64)
+    except ValueError:
+        return False
+    return True
+
+
+def _require_unique(names: Iterable[Hashable]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"X has more than one column named {listed(repeated)}. Rename them.")
+
+
+def _choose_names(present: Iterable[Any], wanted: Sequence[Hashable] | None) -> tuple[Any, ...]:
+    if wanted is None:
+        return tuple(present)
+    available = set(present)
+    if absent := [name for name in wanted if name not in available]:
+        raise ValueError(f"X lacks columns that the model was fitted on: {listed(absent)}.")
+    return tuple(wanted)
+
+
+def listed(names: Sequence[Hashable], most: int = 10) -> str:
+    """Spell out the first few names, and count the rest."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more

@@ -1,0 +1,128 @@
+"""Turns a fitted model into JSON values and back. `docs/model-format.md` describes them."""
+
+import base64
+import math
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.columns import Column
+from stagewise.data.schema import Schema
+from stagewise.jit import Array
+from stagewise.model.fitted import FittedModel
+from stagewise.model.forest import NODE_FIELDS, Forest
+from stagewise.model.validation import require, validate
+
+_ARRAY_TYPES = "bool", "int32", "int64", "uint32", "uint64", "float64"
+
+
+def to_document(model: FittedModel) -> dict[str, Any]:
+    """Return a model as JSON values."""
+    forest, schema, classes = model.forest, model.schema, model.classes
+    return {
+        "settings": model.settings,
+        "target_name": model.target_name,
+        "needs_offset": model.needs_offset,
+        "train_loss": _pack(model.train_loss),
+        "classes": None if classes is None else _write_classes(classes),
+        "schema": {
+            "n_columns": schema.n_columns,
+            "names": write_value(schema.names),
+            "columns": [_write_column(at, column) for at, column in schema.special.items()],
+        },
+        "forest": {
+            "intercept": _pack(forest.intercept),
+            "tree_starts": _pack(forest.tree_starts),
+            "thresholds": [_pack(own) if len(own) else None for own in forest.thresholds],
+            **{name: _pack(getattr(forest, name)) for name in NODE_FIELDS},
+        },
+    }
+
+
+def from_document(document: dict[str, Any]) -> FittedModel:
+    """Rebuild a model, and check it before any kernel can read it."""
+    trees, table, classes = document["forest"], document["schema"], document["classes"]
+    nothing = np.empty(0)
+    forest = Forest(
+        intercept=_unpack(trees["intercept"], np.float64),
+        tree_starts=_unpack(trees["tree_starts"], np.int64),
+        thresholds=tuple(_unpack(own) if own else nothing for own in trees["thresholds"]),
+        **{name: _unpack(trees[name], kind) for name, kind in NODE_FIELDS.items()},
+    )
+    special = {entry["position"]: _read_column(entry) for entry in table["columns"]}
+    model = FittedModel(
+        schema=Schema(table["n_columns"], read_value(table["names"]), special),
+        forest=forest,
+        settings=dict(document["settings"]),
+        classes=None if classes is None else _read_classes(classes),
+        target_name=document["target_name"],
+        needs_offset=bool(document["needs_offset"]),
+        train_loss=_unpack(document["train_loss"], np.float64),
+    )
+    validate(model)
+    return model
+
+
+def write_value(value: Any) -> Any:
+    """Return a name, level, label or parameter as JSON that `read_value` gives back exactly."""
+    if isinstance(value, np.ndarray | np.generic) or hasattr(value, "to_list"):
+        value = np.asarray(value).tolist()
+    if isinstance(value, tuple):
+        return {"tuple": [write_value(part) for part in value]}
+    if isinstance(value, list | range | set | frozenset):
+        return [write_value(part) for part in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise TypeError(
+        f"{value!r} cannot be saved, since it is a {type(value).__name__}. Column names and class "
+        "labels must be text, numbers or booleans."
+    )
+
+
+def read_value(value: Any) -> Any:
+    """Undo `write_value`."""
+    if isinstance(value, dict):
+        return tuple(read_value(value["tuple"])) if "tuple" in value else float(value["float"])
+    return [read_value(part) for part in value] if isinstance(value, list) else value
+
+
+def _write_column(position: int, column: Column) -> dict[str, Any]:
+    return {
+        "position": position,
+        "kind": column.kind,
+        "zone": column.zone,
+        "levels": write_value(list(column.levels)),
+        "tables": None if column.tables is None else _pack(column.tables),
+    }
+
+
+def _read_column(entry: dict[str, Any]) -> Column:
+    levels = tuple(read_value(entry["levels"]))
+    tables = entry["tables"] and _unpack(entry["tables"], np.float64).reshape(-1, len(levels) + 2)
+    return Column(entry["kind"], levels, entry["zone"], tables)
+
+
+def _write_classes(classes: Array) -> dict[str, Any]:
+    kind = classes.dtype.kind
+    labels = classes.view(np.int64) if kind in "Mm" else classes
+    return {"type": "str" if kind in "UT" else classes.dtype.name, "labels": write_value(labels)}
+
+
+def _read_classes(entry: dict[str, Any]) -> Array:
+    kind = np.dtype(entry["type"])
+    require(kind.kind in "biufMmO" or entry["type"] == "str", "its classes have an unknown type")
+    return np.array(read_value(entry["labels"]), entry["type"])
+
+
+def _pack(array: Array) -> dict[str, str]:
+    little_endian = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+    return {"type": array.dtype.name, "base64": base64.b64encode(little_endian.data).decode()}
+
+
+def _unpack(entry: dict[str, str], expected: type | None = None) -> Array:
+    allowed = _ARRAY_TYPES if expected is None else [np.dtype(expected).name]
+    require(entry["type"] in allowed, f"an array has the type {entry['type']!r}")
+    stored = np.uint8 if entry["type"] == "bool" else np.dtype(entry["type"]).newbyteorder("<")
+    return np.frombuffer(base64.b64decode(entry["base64"]), stored).astype(entry["type"])

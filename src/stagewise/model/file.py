@@ -1,0 +1,51 @@
+"""The envelope of a model file: JSON with a format name, a version and a checksum."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from stagewise.files import FilePath, replacing
+
+FORMAT, VERSION = "stagewise-model", 1
+
+
+def write_file(path: FilePath, content: dict[str, Any]) -> None:
+    """Write `content` in its envelope, atomically."""
+    text = _canonical(content)
+    head = json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(text)})
+    with replacing(path) as stream:
+        stream.write(head[:-1].encode() + b',\n"content": ' + text + b"}\n")
+
+
+def read_file(path: FilePath) -> Any:
+    """Return a file's content, if it is a whole and unchanged model of a known version."""
+    with Path(path).open("rb") as stream:
+        start = stream.read(64)
+        if not start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+            raise ValueError(f"{path} is not a stagewise model: it is not a JSON object.")
+        data = start + stream.read()
+    try:
+        envelope = json.loads(data)
+        text = _canonical(envelope.get("content"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is cut short or damaged: {error}.") from error
+    if envelope.get("format") != FORMAT:
+        raise ValueError(f"{path} is JSON, but not a stagewise model.")
+    if envelope.get("version") != VERSION:
+        raise ValueError(
+            f"{path} has format version {envelope.get('version')!r}, but this stagewise reads "
+            f"version {VERSION}. Upgrade stagewise."
+        )
+    if envelope.get("checksum") != _checksum(text):
+        raise ValueError(f"{path} was edited or damaged: its checksum does not match.")
+    return envelope["content"]
+
+
+def _canonical(content: Any) -> bytes:
+    """Spell the content one way, so that line ends and indentation do not change the checksum."""
+    return json.dumps(content, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+
+
+def _checksum(text: bytes) -> str:
+    return "sha256:" + hashlib.sha256(text).hexdigest()

@@ -1,0 +1,88 @@
+"""Checks a model that came from a file. Kernels check no bounds, so they rely on this."""
+
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.calendar import find_zone
+from stagewise.data.columns import KINDS, MOST_DIRECT_LEVELS, Column
+from stagewise.data.schema import Schema
+from stagewise.model.fitted import FittedModel
+from stagewise.model.forest import NODE_FIELDS, Forest
+
+
+def require(condition: Any, failure: str) -> None:
+    """Raise an error that says what is wrong, unless all is well."""
+    if not np.all(condition):
+        raise ValueError(failure)
+
+
+def validate(model: FittedModel) -> None:
+    """Raise an error unless the model's parts are whole and fit together."""
+    schema, forest = model.schema, model.forest
+    n_inputs = schema.n_columns + sum(column.n_inputs - 1 for column in schema.special.values())
+    require(len(forest.thresholds) == n_inputs, "its thresholds do not match its columns")
+    _validate_schema(schema)
+    _validate_trees(forest)
+    _validate_splits(forest, schema)
+    require(len(model.train_loss) == forest.n_rounds, "its losses do not match its rounds")
+    if model.classes is not None:
+        require(model.classes.ndim == 1 and len(model.classes) > 1, "it has too few classes")
+
+
+def _validate_schema(schema: Schema) -> None:
+    require(type(schema.n_columns) is int and schema.n_columns > 0, "it has no columns")
+    if schema.names is not None:
+        distinct = len(set(schema.names)) == len(schema.names) == schema.n_columns
+        require(distinct, "its names do not match its columns")
+    positions = list(schema.special)
+    inside = all(type(at) is int and 0 <= at < schema.n_columns for at in positions)
+    require(inside and positions == sorted(positions), "a column is out of place")
+    for column in schema.special.values():
+        _validate_column(column)
+
+
+def _validate_column(column: Column) -> None:
+    require(column.kind in KINDS, f"a column has the unknown kind {column.kind!r}")
+    require(bool(column.levels) == (column.kind == "category"), "a column's levels are wrong")
+    require(len(set(column.levels)) == len(column.levels), "a level is listed twice")
+    if column.is_direct:
+        require(len(column.levels) <= MOST_DIRECT_LEVELS, "a column has too many levels")
+    if column.tables is not None:
+        usable = column.levels and len(column.tables) and np.isfinite(column.tables).all()
+        require(bool(usable), "a column's statistics are wrong")
+    if column.zone is not None:
+        find_zone(column.zone)
+
+
+def _validate_trees(forest: Forest) -> None:
+    starts, n_nodes = forest.tree_starts, len(forest.left)
+    require([len(getattr(forest, name)) == n_nodes for name in NODE_FIELDS], "nodes are missing")
+    require(len(starts) > 1 and starts[0] == 0 and starts[-1] == n_nodes, "trees are missing")
+    require(starts[1:] > starts[:-1], "a tree is empty")
+    require(forest.n_outputs and (len(starts) - 1) % forest.n_outputs == 0, "a round is incomplete")
+    sizes, splits = np.diff(starts), np.flatnonzero(forest.left)
+    children = np.repeat(starts[:-1], sizes)[splits] + forest.left[splits]
+    # Children come after their parent and inside its tree, so every walk ends in a leaf.
+    inside = (children > splits) & (children + 1 < np.repeat(starts[1:], sizes)[splits])
+    require(inside, "a node's children are outside its tree")
+    parents = np.bincount(np.concatenate([starts[:-1], children, children + 1]), minlength=n_nodes)
+    require(parents == 1, "a node does not have exactly one parent")
+    for numbers in forest.intercept, forest.value:
+        require(np.isfinite(numbers), "a value is not finite")
+
+
+def _validate_splits(forest: Forest, schema: Schema) -> None:
+    is_split, column = forest.left > 0, forest.column
+    require((column >= -1) & (column < len(forest.thresholds)), "a split names no column")
+    require((column >= 0) == is_split, "a split names no column")
+    counts = np.array([*map(len, forest.thresholds), 0])
+    require((forest.cut >= 0) & (forest.cut <= counts[column]), "a split names no threshold")
+    direct = np.zeros(len(counts), bool)
+    direct[[at for at, own in schema.special.items() if own.is_direct]] = True
+    require((forest.left_levels != 0) == direct[column], "a split does not suit its column")
+    by_value = is_split & (forest.left_levels == 0)
+    require((forest.cut > 0) | forest.missing_left | ~by_value, "a split sends nothing left")
+    for own in filter(len, forest.thresholds):
+        require(own.itemsize == 8 and own[0] == own[0], "a threshold is not a number")
+        require(own[1:] > own[:-1], "thresholds are out of order")

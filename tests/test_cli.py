@@ -1,0 +1,228 @@
+"""The command line, on files as people save them."""
+
+import csv
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from tables import assert_same_trees, estimator, make_mixed
+
+from stagewise import load
+from stagewise.cli.main import main
+from stagewise.params.declaration import parameters_of
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    """Run a command in an empty folder, and return its status, output and messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, *arguments):
+        try:
+            main([*command.split(), *arguments])
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capfd.readouterr()
+
+    return run
+
+
+def table():
+    X, y = make_mixed(400)
+    X["size"] = (2000 * X["size"]).round(2).mask(np.arange(400) % 9 == 0)
+    X["visit"] = X["visit"].dt.floor("D")
+    X["postcode"] = np.resize(["01234", "1234", "75001"], 400)
+    return X.assign(price=np.round(y + (X["postcode"] == "01234"), 3))
+
+
+def write(text, name="data.csv", encoding="utf-8"):
+    with open(name, "w", encoding=encoding, newline="") as file:
+        file.write(text)
+
+
+def clean(**options):
+    return table().to_csv(**{"index": False, "lineterminator": "\n", **options})
+
+
+FIT = "fit data.csv --target price --out model.json --n-estimators 8"
+SAVED_AS = {
+    "clean": clean,
+    "tabs": lambda: clean(sep="\t"),
+    "semicolons": lambda: clean(sep=";", decimal=","),
+    "quoted commas": lambda: clean(decimal=","),
+    "excel": lambda: "\ufeff" + clean(lineterminator="\r\n"),
+    "old mac": lambda: clean(lineterminator="\r"),
+    "blank rows": lambda: "\n" + clean().replace("\n", "\n\n", 3) + ",,,,,,\n\n",
+    "title": lambda: 'Shop visits,,,,,,\n"Exported, with price",,,,,,\n,,,,,,\n' + clean(),
+    "separator hint": lambda: "sep=;\n" + clean(sep=";"),
+    "R write.csv": lambda: clean(index=True, na_rep="NA", quoting=csv.QUOTE_NONNUMERIC).replace(
+        '"NA"', "NA"
+    ),
+    "R write.table": lambda: clean(index=True, index_label=False, sep="\t", na_rep="NA"),
+    "trailing commas": lambda: clean().replace("\n", ",\n"),
+    "padded": lambda: clean().replace(",", " , "),
+    "thousands": lambda: clean(float_format="{:,.3f}".format),
+    "day first": lambda: clean(date_format="%d/%m/%Y"),
+    "month first": lambda: clean(date_format="%m/%d/%y %I:%M %p"),
+    "dotted dates": lambda: clean(date_format="%d.%m.%Y %H:%M:%S"),
+    "month names": lambda: clean(date_format="%b %d, %Y"),
+    "iso times": lambda: clean(date_format="%Y-%m-%dT%H:%M:%S.000"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_file_gives_the_model_of_its_frame(form, run):
+    write(SAVED_AS[form]())
+    X = table()
+    expected = estimator().fit(X.drop(columns="price"), X["price"])
+    status, _, messages = run(FIT)
+    assert status == 0, messages
+    assert_same_trees(load("model.json"), expected)
+    status, output, messages = run("predict model.json data.csv")
+    assert status == 0, messages
+    assert_allclose(pd.read_csv(io.StringIO(output))["prediction"], expected.predict(X))
+
+
+def test_parquet_and_other_encodings(run):
+    table().to_parquet("data.parquet")
+    run(FIT.replace("csv", "parquet"))
+    expected = run("predict model.json data.parquet")[1]
+    for encoding in "cp1252", "utf-16":
+        write(clean(), encoding=encoding)
+        assert "--encoding" in run("predict model.json data.csv")[2]
+        assert run(f"predict model.json data.csv --encoding {encoding}")[1] == expected
+
+
+def test_fit_says_what_it_inferred_and_can_be_overruled(run):
+    write(table().assign(price=lambda X: (X["price"] > 0).astype(int)).to_csv(index=False))
+    _, output, messages = run(FIT + " --test-size 0.25 --drop member")
+    for said in (
+        "Task: classification",
+        "number: 'size'.",
+        "date: 'visit'",
+        "'postcode'",
+        "300 rows",
+    ):
+        assert said in messages
+    assert output.startswith("Held-out rows: 100\nHeld-out accuracy: 0.")
+    _, output, messages = run(FIT + " --task regression --numeric postcode --max-depth none")
+    assert "'member', 'postcode'" in messages
+    assert "Training RMSE" in output
+    assert load("model.json").params_["max_depth"] is None
+
+
+def test_help_lists_every_parameter(run):
+    output = run("fit --help")[1]
+    assert all(f"--{name.replace('_', '-')}" in output for name in parameters_of(type(estimator())))
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message", "fix"),
+    [
+        ("x,y\n1.5,1\n2.5,2\n?,3\n", "", "'?' on line 4", "--missing ?"),
+        ("x,y\n0,1\n1,2\n1,2\nl,3\n", "", "'l' on line 5", "--categorical-features x"),
+        ("x,y\n01/02/2024,1\n03/04/2024,2\n", "", "ambiguous", "--date-format %d/%m/%Y"),
+        ("x,y\n2024-01-02,1\n2024-01-03,1\n2024-13-45,2\n", "", "line 4", "--missing 2024-13-45"),
+        ("x;y\n1.234;1\n2.500;2\n", "", "1.234 or 1234", "--decimal ,"),
+        ('x,y\n"1,234",1\n"2,500",2\n', "", "ambiguous", "--decimal ."),
+        ("x,z,y\n1,1,1\n2,2\n", "", "Line 3", None),
+        ("x,y\n1,1\n2,2,2\n3,3\n", "", "Line 3", None),
+        ("x,x,y\n1,1,1\n", "", "more than one column named 'x'", None),
+        ("x,,y\n1,1,1\n", "", "Column 2", None),
+        ("x,y\n1,1\n2,NA\n", "", "missing in 1 rows", None),
+        ("x,Y\n1,1\n", "", "no column 'y'", None),
+        ("x,y\n", "", "no rows", None),
+        ("", "", "empty", None),
+        ("x,y\n1,1\n2,2\n", "--loss hnige", "Did you mean 'hinge'", None),
+        ("x,y\n1,1\n2,2\n", "--max-dept 2", "--max-depth", None),
+        ("x,y\n1,1\n2,2\n", "--out data.csv", "overwrite an input", None),
+        ("x,y\n1,1\n2,2\n", "--out no/model.json", "no folder", None),
+    ],
+)
+def test_a_mistake_ends_with_one_line_that_names_its_fix(text, flags, message, fix, run):
+    write(text)
+    status, output, messages = run(f"fit data.csv --target y {flags}")
+    assert (bool(status), output) == (True, "")
+    assert message in messages.splitlines()[-1]
+    assert messages.splitlines()[-1].startswith("Error: ")
+    if fix:
+        assert fix.split()[0] in messages
+        assert run(f"fit data.csv --target y {fix}")[0] == 0
+
+
+def test_predict_follows_the_model_not_the_file(run):
+    write("code,country,y\n" + "01234,NA,1.5\n1234,FR,2.5\nAB1,,4.5\n" * 20)
+    run("fit data.csv --target y --out model.json")
+    write("country,extra,code\nNA,?,01234\n")
+    assert float(run("predict model.json data.csv")[1].split()[1]) == pytest.approx(1.5, abs=0.01)
+    assert load("model.json").schema_.column(1).levels == ("FR", "NA")
+    write("country,code\nNA,001234\n")
+    assert "leading zeros" in run("predict model.json data.csv")[2]
+    write("code\n1\n")
+    assert "no column 'country'" in run("predict model.json data.csv")[2]
+
+
+def test_predict_streams_in_order_and_keeps_ids(run, monkeypatch):
+    monkeypatch.setattr("stagewise.cli.reading._BATCH_CELLS", 1)
+    X, y = make_mixed(20_000, 3)
+    model = estimator(3).fit(X, np.array(["a", "b", "c"])[y])
+    model.save("model.json")
+    X.assign(key=[f"{row:06}" for row in range(len(X))]).to_csv("data.csv", index=False)
+    assert run("predict model.json data.csv --id key --out out.csv")[:2] == (0, "")
+    found = pl.read_csv("out.csv", schema_overrides={"key": pl.String})
+    assert found.columns == ["key", "prediction", "probability_a", "probability_b", "probability_c"]
+    assert found["key"].to_list() == [f"{row:06}" for row in range(len(X))]
+    assert found["prediction"].to_list() == model.predict(X).tolist()
+    assert_allclose(found[:, 2:].to_numpy(), model.predict_proba(X))
+    with open("data.csv", "a") as file:
+        file.write("oops,a,shop 1,True,2020-01-01,x\n")
+    assert "'oops' on line 20002" in run("predict model.json data.csv --out out.csv")[2]
+    assert len(pl.read_csv("out.csv")) == len(X)
+
+
+def test_output_holds_no_formula(run):
+    write("=id,x,y\n" + '=1+1,1,@SUM(A1)\n-5,2,+cmd\n" -2+3",1,@SUM(A1)\n' * 5)
+    run("fit data.csv --target y --drop =id --out model.json")
+    rows = list(csv.reader(io.StringIO(run("predict model.json data.csv --id =id")[1])))
+    expected = [
+        ["'=id", "prediction"],
+        ["'=1+1", "'@SUM(A1)"],
+        ["-5", "'+cmd"],
+        ["' -2+3", "'@SUM(A1)"],
+    ]
+    assert [row[:2] for row in rows[:4]] == expected
+
+
+def test_weights_offsets_and_warm_starts(run):
+    X = table().assign(w=np.arange(400) % 4, base=np.arange(400) / 99)
+    write(X.to_csv(index=False))
+    command = "fit data.csv --target price --weight w --offset base --out model.json"
+    assert run(command + " --n-estimators 4 --checkpoint-every 2")[0] == 0
+    assert run(command + " --n-estimators 8 --warm-start")[0] == 0
+    expected = estimator().fit(X.iloc[:, :-3], X["price"], X["w"], offset=X["base"])
+    assert_same_trees(load("model.json"), expected)
+    assert "offset" in run("predict model.json data.csv")[2]
+    output = run("predict model.json data.csv --offset base")[1]
+    assert_allclose(np.array(output.split()[1:], float), expected.predict(X, offset=X["base"]))
+
+
+def test_a_model_fitted_on_an_array_reads_columns_by_position(run):
+    model = estimator().fit([[0, 1], [1, 0]], [0.0, 1.0])
+    model.save("model.json")
+    write("a,b\n1,0\n")
+    assert float(run("predict model.json data.csv")[1].split()[1]) == model.predict([[1, 0]])[0]
+    write("1.5,0\n1,0\n")
+    assert "header" in run("predict model.json data.csv")[2]
+
+
+def test_runs_as_a_program():
+    ended = subprocess.run(
+        [sys.executable, "-m", "stagewise", "fit", "absent.csv"], capture_output=True, check=False
+    )
+    assert (ended.returncode, ended.stdout, ended.stderr.count(b"\n")) == (2, b"", 1)
