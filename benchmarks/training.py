@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from cases import GROUPS, Case
 from libraries import ESTABLISHED, LIBRARIES
+from markdown_table import print_table
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 _loaded: dict[str, Any] = {}
@@ -70,7 +71,7 @@ def _compare(case: Case, options: argparse.Namespace) -> dict[str, Result]:
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in runs}
         for library, pool in pools.items():
             pool.submit(_load, case, library, options.seed, options.threads).result()
-        for _ in range(options.repeats * (3 if case.rows * case.columns < 10**6 else 1)):
+        for _ in range(options.repeats * (3 if case.rows * case.columns < 300_000 else 1)):
             for library, pool in pools.items():
                 runs[library].append(pool.submit(_measure, case.classes > 0).result())
     return {
@@ -96,16 +97,6 @@ def _ratios(case: Case, results: dict[str, Result]) -> dict[str, str]:
     }
 
 
-def _print_table(title: str, rows: dict[Case, dict[str, str]]) -> None:
-    header = ["Table", *next(iter(rows.values()))]
-    lines = [
-        header,
-        ["---"] * len(header),
-        *([str(case), *row.values()] for case, row in rows.items()),
-    ]
-    print(f"### {title}\n", *(f"| {' | '.join(line)} |" for line in lines), "", sep="\n")
-
-
 def main() -> None:
     """Run the chosen groups of tables."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -120,7 +111,7 @@ def main() -> None:
     for case in (case for group in options.groups for case in GROUPS[group]):
         results[case] = _compare(case, options)
         print(case, *_ratios(case, results[case]).values(), sep="  ", file=sys.stderr)
-    _print_table("Ratios", {case: _ratios(case, found) for case, found in results.items()})
+    print_table("Ratios", {case: _ratios(case, found) for case, found in results.items()})
     for title, show in (
         ("Fit, seconds", lambda result: f"{result.fit:.3g}"),
         ("Predict, milliseconds", lambda result: f"{1000 * result.predict:.0f}"),
@@ -131,7 +122,7 @@ def main() -> None:
             case: {name: show(result) for name, result in found.items()}
             for case, found in results.items()
         }
-        _print_table(title, cells)
+        print_table(title, cells)
 
 
 if __name__ == "__main__":

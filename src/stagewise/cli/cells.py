@@ -28,7 +28,8 @@ MISSING_WORDS = (
 )
 TEXT = Column("category")
 """Asks for a column as text, before there is a model to know its levels."""
-_SAMPLE, _POINT = 200, number_spelling(".").flag
+_SAMPLE = 200
+_POINT, _COMMA = number_spelling(".").flag, number_spelling(",").flag
 
 
 class CellReader:
@@ -50,15 +51,21 @@ class CellReader:
     def read(self, batch: pl.DataFrame, lines: pl.Series) -> pl.DataFrame:
         """Return a batch of text with its types. `lines` says where each row is in the file."""
         columns, readings = {}, {}
-        for texts in batch:
-            name, column = texts.name, self._known.get(texts.name)
-            texts = _blank(texts.str.strip_chars(), ["", *self._missing])  # noqa: PLW2901
+        for written in batch:
+            name, column = written.name, self._known.get(written.name)
+            # Most columns are tidy numbers, which need no more than one cast.
+            is_tidy = (
+                not self._missing and not _is_text(column) and _are_plain(written.head(_SAMPLE))
+            )
+            is_tidy = is_tidy and _are_plain(written)
+            texts = written if is_tidy else _blank(written.str.strip_chars(), ["", *self._missing])
             if not _is_text(column):
-                readings[name] = self._narrow(_blank(texts, MISSING_WORDS), column, lines)
+                values = texts if is_tidy else _blank(texts, MISSING_WORDS)
+                readings[name] = self._narrow(values, column, lines)
             columns[name] = texts if readings.get(name) else _read_text(texts, column, lines)
         # A column that can only have decimal commas, or only points, speaks for the whole file.
-        marks = {found[0][0].flag for found in readings.values() if len(found) == 1}
-        marks = {flag for flag in marks if flag.startswith("--decimal")}
+        settled = {found[0][0].flag for found in readings.values() if len(found) == 1}
+        marks = settled & {_POINT, _COMMA}
         for name, found in readings.items():
             if found:
                 columns[name] = self._choose(columns[name], found, marks, lines)
@@ -72,23 +79,21 @@ class CellReader:
         spellings = self._open.get(texts.name) or [
             one for one in self._spellings if kind in (None, one.kind)
         ]
-        present = texts.drop_nulls()
-        if kind is None and _looks_like_codes(present):
+        if kind is None and _looks_like_codes(texts.drop_nulls()):
             return []
         plain = read_plain_numbers(texts) if kind in (None, "number") else texts.clear(len(texts))
-        is_plain = plain.null_count() == texts.null_count()
-        if is_plain and (plain.dtype.is_integer() or present.is_empty()):
-            return [(Spelling("number", "", read_plain_numbers), plain)]
-        if is_plain:
-            spellings = [one for one in spellings if one.flag.startswith("--decimal")] or spellings
-        sample = present.head(50 * _SAMPLE).unique(maintain_order=True).head(_SAMPLE)
-        attempts = []
-        for spelling in spellings:
-            n_failed = spelling.read(sample).null_count()
-            if is_plain and spelling.flag == _POINT:
-                attempts.append((spelling, plain))
-            elif n_failed < len(sample) and not (is_plain and n_failed and attempts):
-                attempts.append((spelling, spelling.read(texts)))
+        if plain.null_count() > texts.null_count():
+            attempts = _attempt(texts, spellings)
+        elif plain.dtype.is_float():  # Its points may yet mark thousands.
+            others = [
+                one
+                for one in spellings
+                if one.flag == _COMMA and _all_fit(one, texts.head(_SAMPLE))
+            ]
+            attempts = [(one, plain) for one in spellings if one.flag == _POINT]
+            attempts += _attempt(texts, others)
+        else:
+            return [(Spelling("number", "", "", read_plain_numbers), plain)]
         found = [one for one in attempts if one[1].null_count() == texts.null_count()]
         if not found:
             _check_strays(texts, attempts, kind, lines)
@@ -106,7 +111,8 @@ class CellReader:
             found = [one for one in found if one[0].flag in marks] or found
         (first, values), *others = found
         # Where nothing hints at decimal commas, 1.234 is what it seems.
-        if first.flag == _POINT and not self._expects_commas and not texts.str.contains(",").any():
+        expects_points = others and first.flag == _POINT and not self._expects_commas
+        if expects_points and not texts.str.contains(",").any():
             return values
         for other, other_values in others:
             if (differ := values != other_values).any():
@@ -117,6 +123,24 @@ class CellReader:
                     f"Pass {first.flag} or {other.flag}."
                 )
         return values
+
+
+def _are_plain(texts: pl.Series) -> bool:
+    return texts.cast(pl.Float64, strict=False).fill_nan(None).null_count() == texts.null_count()
+
+
+def _all_fit(spelling: Spelling, texts: pl.Series) -> bool:
+    return spelling.read(texts).null_count() == texts.null_count()
+
+
+def _attempt(texts: pl.Series, spellings: list[Spelling]) -> list[tuple[Spelling, pl.Series]]:
+    """Read a column in each spelling that fits any of its first distinct values."""
+    if not spellings:
+        return []
+    sample = texts.drop_nulls().head(50 * _SAMPLE).unique(maintain_order=True).head(_SAMPLE)
+    hinted = {hint for hint in {one.hint for one in spellings} if sample.str.contains(hint).any()}
+    likely = [one for one in spellings if one.hint in hinted and one.read(sample).count()]
+    return [(spelling, spelling.read(texts)) for spelling in likely]
 
 
 def _is_text(column: Column | None) -> bool:

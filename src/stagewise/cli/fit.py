@@ -9,7 +9,6 @@ from typing import Any
 import click
 import numpy as np
 import polars as pl
-from sklearn import metrics
 
 from stagewise import Checkpoint, load
 from stagewise.cli.cells import TEXT
@@ -78,12 +77,12 @@ def fit(data: Path, out: Path | None, test_size: float | None, **flags: Any) -> 
     extras, start = {role: values[train] for role, values in roles.items()}, time.perf_counter()
     callbacks = [Checkpoint(out, every)] if out and every else []
     model.fit(features[train], targets[train], callbacks=callbacks, **extras)
-    _describe(model, len(train), time.perf_counter() - start)
+    _describe(model, len(targets[train]), time.perf_counter() - start)
     if out is not None:
         model.set_params(warm_start=False).save(out)
     click.echo(f"Saved to {out}." if out else "Not saved: pass --out to keep the model.", err=True)
     rows, label = (train, "Training") if test is None else (test, "Held-out")
-    click.echo(f"{label} rows: {len(rows):,}")
+    click.echo(f"{label} rows: {len(targets[rows]):,}")
     scored = {role: values[rows].to_numpy() for role, values in roles.items()}
     for name, value in _measure(model, features[rows], targets[rows].to_numpy(), **scored).items():
         click.echo(f"{label} {name}: {value:.4g}")
@@ -136,10 +135,10 @@ def _infer_task(targets: pl.Series, loss: Any) -> str:
 
 def _split(
     targets: pl.Series, test_size: float | None, by_class: bool, seed: int | None
-) -> tuple[Array, Array | None]:
+) -> tuple[Array | slice, Array | None]:
     """Hold out a share of the rows: of each class, always leaving it one row to train on."""
     if test_size is None:
-        return np.arange(len(targets)), None
+        return slice(None), None
     strata = targets.rank("dense").to_numpy() if by_class else np.zeros(len(targets))
     shuffled = np.random.default_rng(seed).permutation(len(targets))
     order = shuffled[np.argsort(strata[shuffled], kind="stable")]
@@ -170,8 +169,9 @@ def _measure(
     predictions = model.predict(rows, offset=offset)
     if hasattr(model, "classes_"):
         return {"accuracy": float(np.average(predictions == targets, weights=sample_weight))}
-    error = metrics.mean_squared_error(targets, predictions, sample_weight=sample_weight)
-    found = {"RMSE": math.sqrt(error)}
-    if len(targets) > 1:
-        found["R²"] = metrics.r2_score(targets, predictions, sample_weight=sample_weight)
-    return found
+    values = targets.astype(np.float64)  # scikit-learn's metrics take half a second to import.
+    error, spread = (
+        np.average((values - guess) ** 2, weights=sample_weight)
+        for guess in (predictions, np.average(values, weights=sample_weight))
+    )
+    return {"RMSE": math.sqrt(error), "R²": 1 - error / spread if spread else math.nan}

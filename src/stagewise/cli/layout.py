@@ -25,9 +25,9 @@ class Layout:
     """One for each cell of a row, and empty for a column that has none."""
 
 
-def tidy(name: str) -> str:
-    """Return a name without the differences that no one can see."""
-    return unicodedata.normalize("NFC", name.strip())
+def fold(name: str) -> str:
+    """Return a name without its case, and without the differences that no one can see."""
+    return unicodedata.normalize("NFC", name.strip()).casefold()
 
 
 def find_layout(path: Path, expected: Collection[str]) -> Layout:
@@ -36,10 +36,12 @@ def find_layout(path: Path, expected: Collection[str]) -> Layout:
         head = list(itertools.islice(file, _HEAD_LINES))
     if any("\0" in line for line in head):
         raise UnicodeError("it holds NUL bytes")
-    wanted, options = set(map(tidy, expected)), []
+    wanted, options = set(map(fold, expected)), []
     for separator in _SEPARATORS:
         rows = [(end, cells) for end, cells in _rows(head, separator) if any(cells)]
-        ranks = [(len(wanted.intersection(cells)), sum(map(bool, cells))) for _, cells in rows]
+        ranks = [
+            (len(wanted.intersection(map(fold, cells))), sum(map(bool, cells))) for _, cells in rows
+        ]
         if rows:
             matches, widest = max(ranks)
             at = next(at for at, rank in enumerate(ranks) if rank > (matches, widest // 2))
@@ -75,4 +77,4 @@ def require_even_rows(path: Path, layout: Layout) -> None:
 def _rows(lines: Iterator[str] | list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(2**30)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, list(map(tidy, cells))) for cells in reader)
+    return ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)

@@ -55,6 +55,10 @@ def predict(
     ):
         carried, offsets = file.find(ids), file.find(extra[len(ids) :])
         names = file.find(expected) if expected else _by_position(file, [*carried, *offsets])
+        if len(set(names)) < len(names):
+            raise ValueError(
+                f"{data.name} lacks a column whose name differs from another's by case."
+            )
         known = {name: schema.column(at) for at, name in enumerate(names)} | dict.fromkeys(
             offsets, NUMBER
         )

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from stagewise.cli.cells import CellReader
-from stagewise.cli.layout import Layout, find_layout, require_even_rows, tidy
+from stagewise.cli.layout import Layout, find_layout, fold, require_even_rows
 from stagewise.data.columns import Column
 from stagewise.data.source import listed
 from stagewise.params.declaration import suggest
@@ -56,11 +57,16 @@ class DataFile:
 
     def find(self, names: Sequence[str]) -> list[str]:
         """Return some columns' names as this file spells them, or say which it lacks."""
-        spelt = {tidy(name): name for name in self.names} | {name: name for name in self.names}
-        if absent := [name for name in names if name not in spelt and tidy(name) not in spelt]:
+        spellings, found = defaultdict(list), []
+        for own in self.names:
+            spellings[fold(own)].append(own)
+        for name in names:
+            alike = spellings[fold(name)]
+            found.append(name if name in alike else alike[0] if len(alike) == 1 else None)
+        if absent := [name for name, own in zip(names, found, strict=True) if own is None]:
             hint = suggest(absent[0], self.names) or f" Its columns are {listed(self.names)}."
             raise ValueError(f"{self._path.name} has no column {listed(absent)}.{hint}")
-        return [spelt.get(name) or spelt[tidy(name)] for name in names]
+        return [own for own in found if own is not None]
 
     def batches(
         self, names: list[str], known: Mapping[str, Column], *, whole: bool = False

@@ -24,6 +24,8 @@ class Spelling(NamedTuple):
     kind: str
     flag: str
     """The flag that chooses it over others of its kind."""
+    hint: str
+    """A pattern that all its values match, which rules it out of most columns at once."""
     read: Callable[[pl.Series], pl.Series]
 
 
@@ -92,15 +94,21 @@ def _read_times(texts: pl.Series) -> pl.Series:
 
 def number_spelling(mark: str) -> Spelling:
     """Return the spelling of numbers with a decimal point or comma."""
-    return Spelling("number", f"--decimal '{mark}'", partial(_read_numbers, mark))
+    return Spelling(
+        "number", f"--decimal '{mark}'", r"^[^A-Za-z]*\d|(?i)inf", partial(_read_numbers, mark)
+    )
 
 
 def all_spellings(decimal: str | None, date_format: str | None) -> list[Spelling]:
     """Return the spellings that the user's flags leave open."""
     formats = _DATE_FORMATS if date_format is None else {date_format: 0, _DATE_FORMATS[0]: 0}
+    hint = r"\w[-/. ]\w.*[-/. ]\d\d" if date_format is None else r"\d"
     return [
         *map(number_spelling, decimal or ".,"),
-        Spelling("number", "", _read_booleans),
-        *(Spelling("date", f"--date-format '{one}'", partial(_read_dates, one)) for one in formats),
-        Spelling("time", "", _read_times),
+        Spelling("number", "", "(?i)^(true|false)$", _read_booleans),
+        *(
+            Spelling("date", f"--date-format '{one}'", hint, partial(_read_dates, one))
+            for one in formats
+        ),
+        Spelling("time", "", r"^\d+:", _read_times),
     ]

@@ -51,7 +51,8 @@ def _factorize(series: "nw.Series[Any]") -> Levels:
         return Levels(
             encoded.indices.fill_null(-1).to_numpy(), as_levels(encoded.dictionary.to_pylist())
         )
-    text = series.cast(nw.String)
-    distinct = text.drop_nulls().unique().to_list()
-    codes = text.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int32)
-    return Levels(codes.fill_null(-1).to_numpy(), as_levels(distinct))
+    polars = nw.get_native_namespace(series)
+    own = polars.Categories.random()  # Its shared categories would hold other columns' levels.
+    encoded = series.to_native().cast(polars.String).cast(polars.Categorical(own))
+    codes = encoded.to_physical().cast(polars.Int64).fill_null(-1).to_numpy()
+    return Levels(codes, as_levels(own.to_series().to_list()))

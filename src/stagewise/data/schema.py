@@ -6,6 +6,7 @@ parts and target statistics follow them.
 
 from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -119,8 +120,9 @@ def _describe(name: Hashable, values: Values, categorical: bool, rows: Array | s
     levels = {found.levels[code - 1] if code else None for code in used.tolist()}
     if len(levels) < 2 or (len(levels) == len(found.codes[rows]) > _FEWEST_IDS):
         return IGNORED
-    present = (level for level in levels if level is not None)
-    return Column("category", tuple(sorted(present, key=lambda one: (isinstance(one, str), one))))
+    present: set[Any] = levels - {None}
+    texts = {level for level in levels if isinstance(level, str)}
+    return Column("category", (*sorted(present - texts), *sorted(texts)))
 
 
 def _fit_tables(

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stagewise.jit import Array
+from stagewise.jit import Array, kernel
 from stagewise.jit.hashing import random_fractions
 
 _BUCKETS = 64
@@ -33,14 +33,15 @@ class Evidence:
     @cached_property
     def weighted_residuals(self) -> Array:
         residuals = self.find_residuals()
-        return residuals if self.weights is None else residuals * self.weights
+        return np.ascontiguousarray(residuals if self.weights is None else residuals * self.weights)
 
     @cached_property
-    def buckets(self) -> list[Array]:
+    def buckets(self) -> tuple[Array, Array]:
+        """The rows in the order of their buckets, and where each bucket starts."""
         n_rows = self.weighted_residuals.shape[1]
         dealt = (random_fractions(self.key, n_rows) * _BUCKETS).astype(np.uint8)
-        ends = np.cumsum(np.bincount(dealt, minlength=_BUCKETS))
-        return np.split(np.argsort(dealt, kind="stable"), ends[:-1])
+        starts = np.cumsum([0, *np.bincount(dealt, minlength=_BUCKETS)])
+        return np.argsort(dealt, kind="stable"), starts
 
 
 def choose_outputs(codes: Array, size: int, evidence: Evidence) -> list[int]:
@@ -48,9 +49,12 @@ def choose_outputs(codes: Array, size: int, evidence: Evidence) -> list[int]:
 
     Levels with plenty of rows are always kept, since they may matter only beside other columns.
     """
-    totals = np.bincount(codes, evidence.weights, size)
-    scores = np.array([_agreement(codes, totals, own) for own in evidence.weighted_residuals])
+    residuals = evidence.weighted_residuals
     trusted = size <= _TRUSTED_LEVELS and len(codes) >= _TRUSTED_ROWS_PER_LEVEL * size
+    if trusted and len(residuals) <= _MOST_STATISTICS:
+        return list(range(len(residuals)))
+    totals = np.bincount(codes, evidence.weights, size)
+    scores = np.array([_agreement(codes, totals, own) for own in residuals])
     strongest = np.argsort(-scores, kind="stable")[:_MOST_STATISTICS].tolist()
     return sorted(output for output in strongest if trusted or scores[output] > _LEAST_EVIDENCE)
 
@@ -61,12 +65,9 @@ def _agreement(codes: Array, totals: Array, residuals: Array) -> float:
     By chance, their products sum to zero. The sum is taken twice: with all levels counting alike,
     and with large levels counting more.
     """
-    residuals = residuals / (np.abs(residuals).max() or 1.0)
-    squares = residuals * residuals
-    first, second, fourth = (
-        np.bincount(codes, powers, len(totals))
-        for powers in (residuals, squares, squares * squares)
-    )
+    powers = np.zeros((len(totals), 3))
+    _sum_powers(codes, residuals, 1 / max(residuals.max(), -residuals.min(), 1e-300), powers)
+    first, second, fourth = powers.T
     products, variances = first * first - second, 2 * np.maximum(second * second - fourth, 0)
     scores = [
         (emphasis * products).sum() / np.sqrt((emphasis**2 * variances).sum() or np.inf)
@@ -80,14 +81,38 @@ def fit_statistics(
 ) -> tuple[Array, Array]:
     """Return each level's weight and statistics, and what each training row may see of those."""
     tables, seen = np.zeros((1 + len(outputs), size)), np.empty((1 + len(outputs), len(codes)))
-    totals, weights = tables[0], evidence.weights
-    for rows in evidence.buckets:
-        own = codes[rows]
-        shares = totals[own] + _PRIOR_WEIGHT
-        for place, output in enumerate(outputs, 1):
-            seen[place, rows] = tables[place, own] / shares
-            np.add.at(tables[place], own, evidence.weighted_residuals[output, rows])
-        np.add.at(totals, own, 1.0 if weights is None else weights[rows])
-    tables[1:] /= totals + _PRIOR_WEIGHT
-    seen[0] = totals[codes]
+    weights = np.empty(0) if evidence.weights is None else evidence.weights
+    for place, output in enumerate(outputs, 1):
+        sums, residuals = np.zeros((size, 2)), evidence.weighted_residuals[output]
+        _walk_buckets(codes, residuals, weights, *evidence.buckets, sums, seen[place])
+        tables[0], tables[place] = sums[:, 1], sums[:, 0] / (sums[:, 1] + _PRIOR_WEIGHT)
+    np.take(tables[0], codes, out=seen[0], mode="clip")
     return tables, seen
+
+
+@kernel
+def _sum_powers(codes: Array, residuals: Array, scale: float, powers: Array) -> None:
+    for row in range(len(codes)):
+        value, own = residuals[row] * scale, powers[codes[row]]
+        own[0] += value
+        own[1] += value * value
+        own[2] += (value * value) * (value * value)
+
+
+@kernel
+def _walk_buckets(
+    codes: Array,
+    residuals: Array,
+    weights: Array,
+    order: Array,
+    starts: Array,
+    sums: Array,
+    seen: Array,
+) -> None:
+    for bucket in range(len(starts) - 1):
+        rows = order[starts[bucket] : starts[bucket + 1]]
+        for row in rows:
+            seen[row] = sums[codes[row], 0] / (sums[codes[row], 1] + _PRIOR_WEIGHT)
+        for row in rows:
+            sums[codes[row], 0] += residuals[row]
+            sums[codes[row], 1] += weights[row] if len(weights) else 1.0

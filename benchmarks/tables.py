@@ -1,0 +1,169 @@
+"""Times text columns, sparse input, the command line and loading a model, beside other libraries.
+
+The settings are those of `libraries.py`. The libraries take turns, and each figure is a median.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import xgboost
+from cases import Case
+from libraries import LIBRARIES
+from markdown_table import print_table
+from scipy import sparse
+from sklearn.metrics import log_loss, root_mean_squared_error
+
+import stagewise
+
+_PEER_SCRIPT = """
+import sys, lightgbm, pandas
+X = pandas.read_csv(sys.argv[1], engine="pyarrow")
+X = X.astype({name: "category" for name in X if X[name].dtype.kind not in "if"})
+model = lightgbm.LGBMRegressor(max_depth=6, num_leaves=64, reg_lambda=1, n_jobs=2, verbose=-1)
+model.fit(X.drop(columns="arr_delay"), X["arr_delay"]).booster_.save_model(sys.argv[2])
+"""
+
+
+def _race(jobs: dict[str, Callable[[], Any]], repeats: int) -> dict[str, tuple[float, Any]]:
+    """Return each job's median seconds and its last result."""
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    results = {}
+    for _ in range(repeats):
+        for name, job in jobs.items():
+            time.sleep(0.3)  # The last library's threads may still be spinning.
+            start = time.perf_counter()
+            results[name] = job()
+            times[name].append(time.perf_counter() - start)
+    return {name: (statistics.median(times[name]), results[name]) for name in jobs}
+
+
+def _report(title: str, raced: dict[str, tuple[float, Any]], losses: dict[str, float]) -> None:
+    ours = next(iter(raced.values()))[0]
+    rows = {
+        name: {"Seconds": f"{seconds:.3g}", "Times ours": f"{seconds / ours:.2f}×"}
+        | ({"Held-out loss": f"{losses[name]:.4g}"} if losses else {})
+        for name, (seconds, _) in raced.items()
+    }
+    print_table(title, rows)
+
+
+def _text_columns(flights: pd.DataFrame, repeats: int) -> None:
+    """Race on text. The peers' columns are made categorical beforehand, outside their time."""
+    order = np.random.default_rng(0).permutation(len(flights))
+    test, train = order[: len(order) // 4], order[len(order) // 4 :]
+    X, y = flights.drop(columns="arr_delay"), flights["arr_delay"].to_numpy()
+    text = [name for name in X if X[name].dtype.kind not in "if"]
+    coded = X.astype(dict.fromkeys(text, "category"))
+    entries = {
+        "stagewise, pandas text": ("stagewise", X, {}),
+        "stagewise, Polars text": ("stagewise", pl.from_pandas(X), {}),
+        "LightGBM": ("LightGBM", coded, {}),
+        "XGBoost": ("XGBoost", coded, {"enable_categorical": True}),
+        "CatBoost": ("CatBoost", coded, {"cat_features": text}),
+    }
+
+    def take(frame: Any, rows: Any) -> Any:
+        return frame.iloc[rows] if isinstance(frame, pd.DataFrame) else frame[rows]
+
+    def fit(library: str, frame: Any, params: dict[str, Any]) -> Any:
+        return LIBRARIES[library](False, 2).set_params(**params).fit(frame, y[train])
+
+    jobs = {
+        name: partial(fit, library, take(frame, train), params)
+        for name, (library, frame, params) in entries.items()
+    }
+    raced = _race(jobs, repeats)
+    losses = {
+        name: root_mean_squared_error(y[test], model.predict(take(entries[name][1], test)))
+        for name, (_, model) in raced.items()
+    }
+    _report(f"Flights, {len(train):,} rows", raced, losses)
+
+
+def _sparse(flags_only: bool, repeats: int) -> None:
+    random = np.random.default_rng(0)
+    X = sparse.csr_matrix(sparse.random_array((120_000, 10_000), density=0.005, rng=random))
+    X.data = np.ones(X.nnz) if flags_only else X.data
+    slopes = random.normal(size=10_000) * (random.random(10_000) < 0.05)
+    y = X @ slopes + 0.3 * random.normal(size=120_000) > 0
+    train = X[:100_000], y[:100_000]
+    jobs = {
+        name: partial(LIBRARIES[name](True, 2).fit, *train) for name in ("stagewise", "LightGBM")
+    }
+    raced = _race(jobs, repeats)
+    losses = {
+        name: log_loss(y[100_000:], model.predict_proba(X[100_000:]))
+        for name, (_, model) in raced.items()
+    }
+    _report(f"Sparse, 100,000 × 10,000 at 0.5%, {'ones' if flags_only else 'reals'}", raced, losses)
+
+
+def _loading(folder: Path, repeats: int) -> None:
+    X, y, *_ = Case(50_000, 28, classes=0).make(0)
+    ours, theirs = folder / "ours.json", folder / "theirs.json"
+    LIBRARIES["stagewise"](False, 2).set_params(n_estimators=1000).fit(X, y).save(ours)
+    LIBRARIES["XGBoost"](False, 2).set_params(n_estimators=1000).fit(X, y).save_model(theirs)
+    jobs = {
+        "stagewise": partial(stagewise.load, ours),
+        "XGBoost": partial(xgboost.Booster, model_file=theirs),
+    }
+    _report("Loading 1,000 trees from JSON", _race(jobs, 3 * repeats), {})
+
+
+def _command_line(flights: pd.DataFrame, folder: Path, repeats: int) -> None:
+    data, model = folder / "flights.csv", folder / "model"
+    flights.to_csv(data, index=False)
+    ours = ["-m", "stagewise", "fit", data, "--target", "arr_delay", "--out", model]
+    commands = {
+        "`stagewise fit`": [
+            *ours,
+            "--n-estimators",
+            "100",
+            "--min-samples-leaf",
+            "20",
+            "--n-jobs",
+            "2",
+        ],
+        "A pandas and LightGBM script": ["-c", _PEER_SCRIPT, data, model],
+    }
+    run = partial(subprocess.run, check=True, capture_output=True)
+    jobs = {name: partial(run, [sys.executable, *command]) for name, command in commands.items()}
+    _report("Flights from CSV to a saved model, in a new process", _race(jobs, repeats), {})
+
+
+def main() -> None:
+    """Run the chosen parts."""
+    parser, parts = (
+        argparse.ArgumentParser(description=__doc__),
+        ["text", "cli", "sparse", "loading"],
+    )
+    parser.add_argument("--data", type=Path, required=True, help="has tasks/flights.parquet")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    flights = pd.read_parquet(options.data / "tasks" / "flights.parquet")
+    subprocess.run([sys.executable, "-m", "stagewise", "warmup"], check=True, capture_output=True)
+    with tempfile.TemporaryDirectory() as folder:
+        if "text" in options.parts:
+            _text_columns(flights, options.repeats)
+        if "cli" in options.parts:
+            _command_line(flights, Path(folder), options.repeats)
+        for flags_only in (False, True) if "sparse" in options.parts else ():
+            _sparse(flags_only, options.repeats)
+        if "loading" in options.parts:
+            _loading(Path(folder), options.repeats)
+
+
+if __name__ == "__main__":
+    main()
