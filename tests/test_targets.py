@@ -151,6 +151,12 @@ def test_an_offset_is_a_known_part_of_the_score():
         model.predict(X)
 
 
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_targets_whose_squares_are_out_of_range_are_refused(scale):
+    with pytest.raises(ValueError, match="Rescale it"):
+        estimator().fit([[0], [1]], [0, scale])
+
+
 def test_divergence_is_an_error():
     with pytest.raises(ValueError, match="diverges at learning_rate"):
         estimator(learning_rate=50, n_estimators=500).fit(*make_table())

@@ -33,6 +33,17 @@ def test_order_and_calendar_parts_are_learnt(part):
     assert model.relative_influence() == {"when": 100}
 
 
+def test_periods_are_their_first_days():
+    months = MOMENTS.dt.to_period("M")
+    model = estimator().fit({"month": months}, SECONDS)
+    assert_same_trees(model, estimator().fit({"month": months.dt.to_timestamp()}, SECONDS))
+
+
+def test_hours_are_right_on_the_day_that_the_clocks_change():
+    night = pd.date_range("2024-03-30", periods=400, freq="10min", tz="Europe/Paris", unit="us")
+    assert_array_equal(calendar_parts(night.asi8.astype(float), "Europe/Paris")[2], night.hour)
+
+
 def test_unit_and_zone_may_differ_at_predict():
     paris = MOMENTS.dt.tz_localize("UTC").dt.tz_convert("Europe/Paris").mask(SECONDS % 50 == 0)
     X = pd.DataFrame({"when": paris})

@@ -9,8 +9,11 @@ from stagewise.jit import Array
 
 PARTS = "month", "weekday", "hour"
 _HOUR, _EPOCH = 3_600_000_000, datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_QUARTER_HOUR = _HOUR // 4
-_QUARTERS_IN_RANGE = -69_000_000, 281_500_000  # The years 2 to 9998, which Python's dates cover.
+_QUARTER_HOUR, _DAY = _HOUR // 4, 24 * _HOUR
+_INSTANTS_IN_RANGE = (
+    -719_000 * _DAY,
+    2_932_000 * _DAY,
+)  # Within the years that Python's dates cover.
 
 
 def find_zone(name: str) -> datetime.tzinfo:
@@ -42,11 +45,16 @@ def calendar_parts(microseconds: Array, zone: str | None) -> list[Array]:
 
 
 def _offsets(instants: Array, zone: datetime.tzinfo) -> Array:
-    """Look offsets up once for each quarter of an hour, since clocks change only on those."""
-    quarters, inverse = np.unique(instants // _QUARTER_HOUR, return_inverse=True)
-    quarter, microsecond = datetime.timedelta(minutes=15), datetime.timedelta(microseconds=1)
-    moments = (_EPOCH + one * quarter for one in quarters.clip(*_QUARTERS_IN_RANGE).tolist())
-    offsets = [
-        (moment.astimezone(zone).utcoffset() or 0 * quarter) // microsecond for moment in moments
-    ]
-    return np.array(offsets, np.int64)[inverse]
+    """Look offsets up by day, and by quarter of an hour on the days when the clocks change."""
+    days = instants // _DAY * _DAY
+    offsets = _look_up(days, zone)
+    changing = offsets != _look_up(days + _DAY, zone)
+    offsets[changing] = _look_up(instants[changing] // _QUARTER_HOUR * _QUARTER_HOUR, zone)
+    return offsets
+
+
+def _look_up(instants: Array, zone: datetime.tzinfo) -> Array:
+    distinct, inverse = np.unique(instants.clip(*_INSTANTS_IN_RANGE), return_inverse=True)
+    unit = datetime.timedelta(microseconds=1)
+    found = ((_EPOCH + one * unit).astimezone(zone).utcoffset() for one in distinct.tolist())
+    return np.array([offset // unit if offset else 0 for offset in found], np.int64)[inverse]

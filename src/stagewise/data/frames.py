@@ -11,6 +11,12 @@ from stagewise.data.values import Levels, Numbers, Times, Values, as_levels, fro
 def from_series(series: "nw.Series[Any]", categorical: bool) -> Values:
     """Read one column. If it is `categorical`, it may mix text and numbers."""
     kind = series.dtype
+    if kind in (nw.Int128, nw.UInt128):  # NumPy has no such integers.
+        return from_series(series.cast(nw.Float64), categorical)
+    if series.implementation.is_pandas_like() and str(series.to_native().dtype).startswith(
+        "period"
+    ):
+        return from_array(series.name, series.to_native().dt.to_timestamp().to_numpy())
     if kind.is_float():
         return from_array(series.name, series.to_numpy())
     if kind.is_integer() or kind == nw.Boolean:

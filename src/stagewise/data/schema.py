@@ -73,7 +73,9 @@ class Schema:
         return self.read(source, seen).select(rows)
 
     def _assemble(self, source: Source, inputs: Callable[[int], list[Array]]) -> Table:
-        if sparse.issparse(source.matrix) and not self.special:
+        if sparse.issparse(source.matrix):
+            for position in self.special:
+                inputs(position)  # Refuses any column that is not ignored.
             return SparseTable(source.matrix)
         whole = source.matrix is not None
         matrices = [source.matrix] if whole else []
@@ -107,6 +109,8 @@ def fit_schema(
 
 
 def _describe(name: Hashable, values: Values, categorical: bool, rows: Array | slice) -> Column:
+    if is_all_missing(values):
+        return IGNORED
     if isinstance(values, Times):
         if categorical:
             raise ValueError(
@@ -114,7 +118,7 @@ def _describe(name: Hashable, values: Values, categorical: bool, rows: Array | s
             )
         return Column(values.kind, zone=values.zone)
     if isinstance(values, Numbers) and not categorical:
-        return IGNORED if is_all_missing(values) else NUMBER
+        return NUMBER
     found = values if isinstance(values, Levels) else numbers_as_levels(values.values)
     used = np.flatnonzero(np.bincount(found.codes[rows] + 1))
     levels = {found.levels[code - 1] if code else None for code in used.tolist()}

@@ -11,7 +11,7 @@ from stagewise.jit import Array
 from stagewise.threads import blocks
 
 _LARGEST_SIZE = 1e140
-"""Sums of squares of anything larger could overflow."""
+"""Beyond this and its inverse, sums of squares could overflow or vanish."""
 MAX_CLASSES = 10_000
 
 
@@ -29,8 +29,12 @@ def as_numbers(name: str, values: Any, shape: tuple[int, ...]) -> Array:
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must hold only numbers: {error}.") from error
     _require_finite(name, array)
-    if (largest := max(-float(array.min()), float(array.max()))) > _LARGEST_SIZE:
-        raise ValueError(f"{name} reaches {largest:.3g}; the limit is {_LARGEST_SIZE}. Rescale it.")
+    largest = max(-float(array.min()), float(array.max()))
+    if largest > _LARGEST_SIZE or (name == "y" and 0 < largest < 1 / _LARGEST_SIZE):
+        raise ValueError(
+            f"The largest size in {name} is {largest:.3g}, outside the limits of "
+            f"{1 / _LARGEST_SIZE:.0e} and {_LARGEST_SIZE:.0e}. Rescale it."
+        )
     return array
 
 

@@ -52,7 +52,8 @@ def is_missing(value: Any) -> bool:
 def is_all_missing(values: Values) -> bool:
     """Say whether a column holds nothing, in which case its type says nothing either."""
     if isinstance(values, Levels):
-        return all(values.levels[code] is None for code in np.unique(values.codes) if code >= 0)
+        missing = np.array([*(level is None for level in values.levels), True])
+        return bool(missing[values.codes[0]] and missing[values.codes].all())
     numbers = values.values if isinstance(values, Numbers) else values.microseconds
     parts = numbers[:1], numbers  # The first row nearly always settles it.
     return all((np.ma.getmaskarray(part) | np.isnan(np.asarray(part))).all() for part in parts)

@@ -44,7 +44,7 @@ class GradientBoosting(BoostingParams, BaseEstimator, ABC):
         sample_weight: Any = None,
         *,
         offset: Any = None,
-        callbacks: Sequence[Callback] | None = None,
+        callbacks: Sequence[Callback] | Callback | None = None,
     ) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
 
@@ -62,14 +62,13 @@ class GradientBoosting(BoostingParams, BaseEstimator, ABC):
             Each is given a `Progress` after every round, and may return True to stop.
         """
         check_parameters(self)
+        callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         source = open_source(X) if earlier is None else self._open(X)
         read_target = partial(self._read_target, y, source.n_rows)
         fit = Fit(self, source, read_target, sample_weight, offset, earlier)
         name = getattr(y, "name", None)
-        return self._adopt(
-            self._boost(fit, name if isinstance(name, str) else None, callbacks or ())
-        )
+        return self._adopt(self._boost(fit, name if isinstance(name, str) else None, callbacks))
 
     @property
     def feature_importances_(self) -> Array:
