@@ -45,11 +45,11 @@ def test_gradients_are_proportional_to_the_slope(loss):
 @pytest.mark.parametrize("loss", SMOOTH, ids=name)
 def test_hessians_are_proportional_to_the_curvature(loss):
     targets, scores, _ = draw(loss)
-    derivatives = np.empty((*scores.shape, 2))
+    derivatives = loss.new_derivatives(len(targets))
     loss.differentiate(targets.astype(float), scores, 0, derivatives)
     nudge = 1e-6 * np.eye(loss.n_outputs)[0][:, None]
     rise = loss.evaluate(targets, scores + nudge)[1] - loss.evaluate(targets, scores - nudge)[1]
-    ratios = derivatives[0, :, 1] / (rise[0] / 2e-6)
+    ratios = (1 if loss.has_constant_hessian else derivatives[0, :, 1]) / (rise[0] / 2e-6)
     assert_allclose(ratios, 4 / 3 if name(loss) == "LogLoss-4" else 1, rtol=1e-6)
 
 

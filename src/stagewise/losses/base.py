@@ -27,6 +27,7 @@ class Loss(ABC):
     methods: ClassVar[tuple[str, ...]] = ("newton", "friedman", "line_search")
     """The methods that can minimise it; the first is its default."""
     has_constant_hessian: ClassVar[bool] = False
+    """Whether every hessian is one, in which case none is stored."""
     has_probabilities: ClassVar[bool] = False
 
     def __init__(self, n_classes: int = 0) -> None:
@@ -37,7 +38,8 @@ class Loss(ABC):
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
         """Return the losses of the rows from `start` on, one for each float64 target.
 
-        Their unweighted gradients and hessians go to `derivatives[output, row]`, as pairs.
+        Each row's unweighted gradient goes to `derivatives[output, row]`, followed by its hessian
+        unless that is constant.
         """
 
     @abstractmethod
@@ -78,8 +80,12 @@ class Loss(ABC):
         """Turn scores of shape `(outputs, rows)` into probabilities of shape `(rows, classes)`."""
         raise TypeError(f"{type(self).__name__} gives no probabilities.")
 
+    def new_derivatives(self, n_rows: int) -> Array:
+        """Return room for `differentiate` to write to."""
+        return np.empty((self.n_outputs, n_rows, 1 if self.has_constant_hessian else 2))
+
     def evaluate(self, targets: Array, scores: Array) -> tuple[Array, Array]:
         """Return each row's loss, and the gradients in the shape of `scores`."""
-        derivatives = np.empty((*scores.shape, 2))
+        derivatives = self.new_derivatives(scores.shape[1])
         targets, scores = targets.astype(np.float64), np.ascontiguousarray(scores)
         return self.differentiate(targets, scores, 0, derivatives), derivatives[..., 0]

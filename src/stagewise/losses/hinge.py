@@ -21,7 +21,6 @@ class Hinge(MeanStartLoss):
             signs = self.output_targets(targets, output)
             shortfalls = 1.0 - signs * scores[output, rows]
             derivatives[output, rows, 0] = -signs * (shortfalls > _TOLERANCE)
-            derivatives[output, rows, 1] = 1.0
             losses += np.maximum(shortfalls, 0.0)
         return losses
 

@@ -33,7 +33,7 @@ class SquaredError(MeanStartLoss):
         losses = np.zeros(len(targets))
         for output in range(self.n_outputs):
             values = self.output_targets(targets, output)
-            _differentiate(values, scores[output, start:], derivatives[output, start:], losses)
+            _differentiate(values, scores[output, start:], derivatives[output, start:, 0], losses)
         return losses
 
     def best_step(self, sample: Sample, output: int, direction: Array) -> float:
@@ -44,9 +44,7 @@ class SquaredError(MeanStartLoss):
 
 
 @kernel
-def _differentiate(targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-    pairs = derivatives.flat
+def _differentiate(targets: Array, scores: Array, gradients: Array, losses: Array) -> None:
     for row in range(len(targets)):
-        gradient = scores[row] - targets[row]
-        pairs[2 * row], pairs[2 * row + 1] = gradient, 1.0
+        gradients[row] = gradient = scores[row] - targets[row]
         losses[row] += gradient * gradient

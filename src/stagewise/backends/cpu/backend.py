@@ -65,8 +65,9 @@ class LocalBackend:
             (threads.size, SIDES_ROWS + (self._shards[0][1].stop | 15) + 1), np.uint32
         )
         self._row_weights = np.empty(0) if weights.values is None else weights.values
-        self._derivatives = np.empty((loss.n_outputs, n_rows, 2))
-        self._pairs = self._derivatives.reshape(loss.n_outputs, -1)
+        self._derivatives = loss.new_derivatives(n_rows)
+        self._values = self._derivatives.reshape(loss.n_outputs, -1)
+        self._paired = not loss.has_constant_hessian
 
     def differentiate(self) -> float:
         """Compute the derivatives at the present scores, and return the mean loss."""
@@ -75,7 +76,7 @@ class LocalBackend:
         def differentiate(rows: slice, worker: int) -> float:
             targets = np.array(self._targets[rows], np.float64)
             losses = self._loss.differentiate(targets, self._scores, rows.start, self._derivatives)
-            find_largest(self._pairs.view(np.int64), rows.start, rows.stop, largest[worker])
+            find_largest(self._values, self._paired, rows.start, rows.stop, largest[worker])
             if len(self._row_weights):
                 losses *= self._row_weights[rows]
             return float(losses.sum())
@@ -86,18 +87,17 @@ class LocalBackend:
 
     def plant_root(self, output: int, least_squares: bool, key: int) -> tuple[Rows, int]:
         """Sample the rows for one output's tree. Return them, ready to sum, and their count."""
-        pairs = self._pairs[output]
         self._rounding = rounding = Rounding(self._largest[output], self.weights, least_squares)
 
         def plant(item: tuple[int, slice], worker: int) -> tuple[int, ...]:
             shard, rows = item
-            own = pairs[2 * rows.start : 2 * rows.stop]
+            own = self._derivatives[output, rows]
             count = plant_shard(self._partition, shard, rows.start, rows.stop, key, self._subsample)
             return *rounding.take_census(own, self._row_weights[rows]), count
 
         found = self.threads.map(plant, self._shards, self._all_parallel)
         *self._census, count = map(sum, zip(*found, strict=True))
-        derivatives = Derivatives(pairs, self._row_weights, *rounding.for_histograms(self._census))
+        derivatives = self._describe(output, *rounding.for_histograms(self._census))
         return Rows(self._binned, self._partition, derivatives), count
 
     def sum_leaves(
@@ -105,7 +105,7 @@ class LocalBackend:
     ) -> LeafSums:
         """Find every row's leaf among the tree's first `size` nodes, and sum each leaf's rows."""
         scales = self._rounding.for_leaves(self._census, least_squares)
-        derivatives = Derivatives(self._pairs[output], self._row_weights, scales, 0)
+        derivatives = self._describe(output, scales, 0)
         sums = np.zeros((self.threads.size, 2 * size, 2), np.int64)
         weights = np.zeros((self.threads.size, 2 * size if len(self._row_weights) else 0), np.int64)
         binned, partition = self._binned, self._partition
@@ -141,3 +141,6 @@ class LocalBackend:
             leaves.add_leaves(labels[item[1]], values, scores[item[1]])
 
         self.threads.map(add, self._shards, self._all_parallel)
+
+    def _describe(self, output: int, scales: Scales, shift: int) -> Derivatives:
+        return Derivatives(self._values[output], self._paired, self._row_weights, scales, shift)

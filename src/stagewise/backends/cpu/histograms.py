@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.backends.cpu.partition import Partition, gather_rows
-from stagewise.backends.cpu.rounding import COUNT_BITS, Derivatives, rounded
+from stagewise.backends.cpu.rounding import COUNT_BITS, Derivatives, fetch_row, rounded
 from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
 from stagewise.data.binned import SLAB_FEATURES, BinnedRows
 from stagewise.jit import Array, inline, routine
@@ -62,7 +62,7 @@ class Chunk(NamedTuple):
 
     rows: Array
     bins: Array
-    pairs: Array
+    values: Array
     weights: Array
     packed: Array
     cells: Array
@@ -73,7 +73,7 @@ def new_chunk() -> Chunk:
     return Chunk(
         rows=np.zeros(CHUNK_ROWS + STEP_ROWS, np.uint32),
         bins=aligned_zeros(_MOST_PASSES * _PASS_BYTES, np.uint8),
-        pairs=aligned_zeros(2 * STEP_ROWS, np.float64),
+        values=aligned_zeros(2 * STEP_ROWS, np.float64),
         weights=aligned_zeros(STEP_ROWS, np.float64),
         packed=aligned_zeros(2 * STEP_ROWS, np.int64),
         cells=aligned_zeros(2 * SLAB_GROUPS * GROUP_CELLS, np.int64),
@@ -85,7 +85,10 @@ def _copy_step(derivatives: Derivatives, slab: Slab, chunk: Chunk, first: int, s
     """Copy a step's derivatives, and its bins pass by pass, to where they are adjacent."""
     rows, bins, stride = chunk.rows[first:], slab.bins, slab.stride
     for position in range(size):
-        store(chunk.pairs, 2 * position, load_pair(derivatives.pairs, 2 * rows[position]))
+        if derivatives.paired:
+            store(chunk.values, 2 * position, load_pair(derivatives.values, 2 * rows[position]))
+        else:
+            chunk.values[position] = derivatives.values[rows[position]]
         codes = load_sixteen(bins, rows[position] * stride)
         store(chunk.bins, position * _PASS_FEATURES, codes)
     for place in range(1, -(-slab.width // _PASS_FEATURES)):
@@ -100,9 +103,8 @@ def _copy_step(derivatives: Derivatives, slab: Slab, chunk: Chunk, first: int, s
 def _pack(derivatives: Derivatives, chunk: Chunk, size: int) -> None:
     """Round and pack the derivatives that were copied."""
     packed, shift = chunk.packed, derivatives.gradient_shift
-    copied = Derivatives(
-        chunk.pairs, chunk.weights[: len(derivatives.weights)], derivatives.scales, shift
-    )
+    weights = chunk.weights[: len(derivatives.weights)]
+    copied = Derivatives(chunk.values, derivatives.paired, weights, derivatives.scales, shift)
     if shift:
         for position in range(size):
             gradient, hessian = rounded(copied, position)
@@ -154,9 +156,7 @@ def _add_pass(
             prefetch(slab.bins, later * slab.stride)
             prefetch(slab.bins, later * slab.stride + slab.width - 1)
         if width <= _PASS_FEATURES:
-            prefetch(derivatives.pairs, 2 * later)
-            if len(derivatives.weights):
-                prefetch(derivatives.weights, later)
+            fetch_row(derivatives, later)
         if narrow:
             _add_sixteen(cells, low, high, width, chunk.packed[position])
         else:

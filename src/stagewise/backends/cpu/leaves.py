@@ -10,7 +10,7 @@ from stagewise.backends.cpu.partition import SIDES_ROWS, Partition, find_sides
 from stagewise.backends.cpu.rounding import Derivatives, rounded
 from stagewise.backends.records import GrowingTree
 from stagewise.data.binned import BinnedRows
-from stagewise.jit import Array, kernel
+from stagewise.jit import Array, inline, kernel
 from stagewise.jit.intrinsics import read_long
 from stagewise.jit.vectors import add_at, load_pair
 
@@ -48,6 +48,15 @@ def label_rows(
         order[np.uint64(start + position)] = labels[position]
 
 
+@inline
+def _round_step(derivatives: Derivatives, paired: bool, first: int, size: int, out: Array) -> None:
+    values, weights = derivatives.values[first << paired :], derivatives.weights[first:]
+    own = Derivatives(values, paired, weights, derivatives.scales, 0)
+    for place in range(size):
+        gradient, hessian = rounded(own, place)
+        out[2 * place], out[2 * place + 1] = int(gradient), int(hessian)
+
+
 @kernel
 def sum_leaves(
     derivatives: Derivatives,
@@ -61,9 +70,10 @@ def sum_leaves(
     """Add some rows' gradients and hessians to `sums[label]`, and their weights to `weights`."""
     for first in range(start, stop, _STEP_ROWS):
         size, own = min(_STEP_ROWS, stop - first), labels[first:]
-        for place in range(size):
-            gradient, hessian = rounded(derivatives, first + place)
-            spare[2 * place], spare[2 * place + 1] = int(gradient), int(hessian)
+        if derivatives.paired:  # With a constant layout, each copy of the loop vectorises.
+            _round_step(derivatives, True, first, size, spare)
+        else:
+            _round_step(derivatives, False, first, size, spare)
         # Labels read two at a time wait half as often for the last write's address.
         for place in range(0, size - 1, 2):
             both = read_long(own, place)

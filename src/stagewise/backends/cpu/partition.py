@@ -171,7 +171,7 @@ def gradients_vary(partition: Partition, derivatives: Derivatives, node: int) ->
     bounds, previous = partition.bounds[node], np.nan
     for shard in range(len(bounds)):
         for position in range(bounds[shard, 0, 0], bounds[shard, 0, 1]):
-            gradient = derivatives.pairs[2 * partition.order[position]]
+            gradient = derivatives.values[partition.order[position] << derivatives.paired]
             if abs(gradient - previous) > 0.0:
                 return True
             previous = gradient

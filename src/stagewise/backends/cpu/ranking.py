@@ -10,7 +10,7 @@ import numpy as np
 
 from stagewise.backends.cpu.histograms import CHUNK_ROWS, Part, Rows
 from stagewise.backends.cpu.partition import gather_rows
-from stagewise.backends.cpu.rounding import rounded
+from stagewise.backends.cpu.rounding import fetch_row, rounded
 from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import lowest_bit, prefetch, read_word
@@ -106,7 +106,7 @@ def sum_group(
         size = min(CHUNK_ROWS, part[1] - first)
         gather_rows(rows.partition, node, first, first + size, buffer)
         for position in range(size):  # All reads come first, so that their cache misses overlap.
-            prefetch(rows.derivatives.pairs, 2 * buffer[position])
+            fetch_row(rows.derivatives, buffer[position])
             prefetch(bins, buffer[position + _AHEAD] * stride)
             for lane in range(n_lanes):
                 code = read_word(bins, buffer[position] * stride + lane * binned.width) & mask

@@ -20,7 +20,7 @@ import numpy as np
 from stagewise.backends.records import Scales
 from stagewise.data.weights import Weights
 from stagewise.jit import Array, inline, kernel
-from stagewise.jit.intrinsics import nearest
+from stagewise.jit.intrinsics import bits_of, nearest, prefetch
 
 COUNT_BITS = 12
 """A packed cell holds up to 4,095 rows, so each of its fields has this many spare bits."""
@@ -34,8 +34,9 @@ _SMALLEST_SIZE = 1e-270
 class Derivatives(NamedTuple):
     """One output's derivatives, and how to round and pack them."""
 
-    pairs: Array
-    """Gradient and hessian of each row in turn."""
+    values: Array
+    """Each row's gradient, followed by its hessian if they are `paired`."""
+    paired: bool
     weights: Array
     """Empty where every row weighs one."""
     scales: Scales
@@ -44,13 +45,28 @@ class Derivatives(NamedTuple):
 
 
 @inline
+def read_row(values: Array, paired: bool, row: int) -> tuple[float, float]:
+    """Return a row's gradient and hessian."""
+    if paired:
+        return values[np.uint64(2 * row)], values[np.uint64(2 * row + 1)]
+    return values[np.uint64(row)], 1.0
+
+
+@inline
+def fetch_row(derivatives: Derivatives, row: int) -> None:
+    """Start fetching what `rounded` will read."""
+    prefetch(derivatives.values, row << derivatives.paired)
+    if len(derivatives.weights):
+        prefetch(derivatives.weights, row)
+
+
+@inline
 def rounded(derivatives: Derivatives, row: int) -> tuple[float, float]:
     """Return a row's weighted gradient and hessian as whole numbers."""
-    scales, pairs = derivatives.scales, derivatives.pairs
-    gradient = nearest(pairs[np.uint64(2 * row)] * scales.gradient)
-    hessian = scales.hessian
-    if not scales.least_squares:
-        hessian = nearest(pairs[np.uint64(2 * row + 1)] * hessian)
+    scales = derivatives.scales
+    gradient, hessian = read_row(derivatives.values, derivatives.paired, row)
+    gradient = nearest(gradient * scales.gradient)
+    hessian = scales.hessian if scales.least_squares else nearest(hessian * scales.hessian)
     if len(derivatives.weights):
         weight = derivatives.weights[np.uint64(row)]
         return nearest(gradient * weight), nearest(hessian * weight)
@@ -58,18 +74,18 @@ def rounded(derivatives: Derivatives, row: int) -> tuple[float, float]:
 
 
 @kernel
-def find_largest(bits: Array, start: int, stop: int, largest: Array) -> None:
+def find_largest(values: Array, paired: bool, start: int, stop: int, largest: Array) -> None:
     """Raise `largest[output]` to the sizes of that output's derivatives in some rows.
 
-    Both arrays are float64 viewed as int64: sizes order as their bits do, NaN above all.
+    It holds float64 viewed as int64: sizes order as their bits do, and integers vectorise.
     """
-    for output in range(len(bits)):
-        pairs = bits[output, 2 * start : 2 * stop]
-        gradient, hessian = largest[output, 0], largest[output, 1]
-        for row in range(stop - start):
-            gradient = max(gradient, pairs[2 * row] & (2**63 - 1))
-            hessian = max(hessian, pairs[2 * row + 1] & (2**63 - 1))
-        largest[output, 0], largest[output, 1] = gradient, hessian
+    for output in range(len(values)):
+        own, gradients, hessians = values[output], largest[output, 0], largest[output, 1]
+        for row in range(start, stop):
+            gradient, hessian = read_row(own, paired, row)
+            gradients = max(gradients, bits_of(abs(gradient)))
+            hessians = max(hessians, bits_of(abs(hessian)))
+        largest[output, 0], largest[output, 1] = gradients, hessians
 
 
 class Rounding:
@@ -80,12 +96,20 @@ class Rounding:
         self._weights, self._least_squares = weights, least_squares
         self._coarse_bits = _COARSE_BITS[least_squares]
 
-    def take_census(self, pairs: Array, weights: Array) -> tuple[int, int, int]:
+    def take_census(self, values: Array, weights: Array) -> tuple[int, int, int]:
         """Return, for some rows, bounds on their summed sizes and the weight poorly resolved."""
         units = [2.0**_CENSUS_BITS / size for size in self._largest]
         floors = [2.0 ** (_CENSUS_BITS + _RESOLVED_BITS - bits) for bits in self._coarse_bits]
         hessian_floor = 0.0 if self._least_squares else floors[1]
-        return _census(pairs, weights, units[0], units[1], floors[0], hessian_floor)
+        return _census(
+            values.ravel(),
+            values.shape[1] == 2,
+            weights,
+            units[0],
+            units[1],
+            floors[0],
+            hessian_floor,
+        )
 
     def for_histograms(self, census: list[int]) -> tuple[Scales, int]:
         """Return the scales for finding splits, and the `gradient_shift` that goes with them."""
@@ -116,7 +140,8 @@ class Rounding:
 
 @kernel
 def _census(
-    pairs: Array,
+    values: Array,
+    paired: bool,
     weights: Array,
     gradient_unit: float,
     hessian_unit: float,
@@ -124,9 +149,10 @@ def _census(
     hessian_floor: float,
 ) -> tuple[int, int, int]:
     gradients = hessians = unresolved = 0
-    for row in range(len(pairs) // 2):
+    for row in range(len(values) >> paired):
         weight = weights[row] if len(weights) else 1.0
-        gradient, hessian = abs(pairs[2 * row]) * gradient_unit, pairs[2 * row + 1] * hessian_unit
+        gradient, hessian = read_row(values, paired, row)
+        gradient, hessian = abs(gradient) * gradient_unit, hessian * hessian_unit
         gradients += int(np.ceil(np.ceil(gradient) * weight))
         hessians += int(np.ceil(np.ceil(hessian) * weight))
         poor = ((gradient > 0) & (gradient < gradient_floor)) | (hessian < hessian_floor)

@@ -4,7 +4,7 @@ import numpy as np
 
 from stagewise.backends.cpu.histograms import CHUNK_ROWS, Part, Rows
 from stagewise.backends.cpu.partition import gather_rows
-from stagewise.backends.cpu.rounding import rounded
+from stagewise.backends.cpu.rounding import fetch_row, rounded
 from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
 from stagewise.jit import Array, routine
 from stagewise.jit.intrinsics import prefetch
@@ -27,7 +27,7 @@ def sum_stripe(
         for position in range(size):
             row, later = buffer[position], buffer[min(position + _AHEAD, size - 1)]
             prefetch(places, row_starts[later])
-            prefetch(rows.derivatives.pairs, 2 * later)
+            fetch_row(rows.derivatives, later)
             gradient, hessian = rounded(rows.derivatives, row)
             gradients, hessians = gradients + gradient, hessians + hessian
             for entry in range(row_starts[row], row_starts[row + 1]):
