@@ -34,6 +34,13 @@ def test_runs_where_nothing_can_be_written(tmp_path):
     assert run("-c", _SMALL_KERNEL, NUMBA_CACHE_DIR=str(tmp_path / "file")).stdout == "4.0\n"
 
 
+def test_runs_without_a_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    homeless = "import os; os.environ.clear(); os.getuid = lambda: 54321"
+    assert run("-c", homeless + _SMALL_KERNEL).stdout == "4.0\n"
+    assert not list(tmp_path.iterdir())
+
+
 def test_after_warmup_nothing_compiles():
     assert "ready" in run("-m", "stagewise", "warmup").stdout
     code = """

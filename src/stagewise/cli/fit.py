@@ -69,8 +69,11 @@ def fit(data: Path, out: Path | None, test_size: float | None, **flags: Any) -> 
         raise ValueError("--checkpoint-every and --warm-start need --out, the model's file.")
     features, roles = _read(data, flags)
     params, targets = read_flags(flags), roles.pop("y")
-    task = task or _infer_task(targets, params.get("loss"))
-    model = load(out) if out and params.get("warm_start") else ESTIMATORS[task]()
+    if out and params.get("warm_start"):
+        model = load(out)
+    else:
+        model = ESTIMATORS[task or _infer_task(targets, params.get("loss"))]()
+    task = model._task
     check_parameters(model.set_params(**params))
     click.echo(f"Task: {task} of {targets.name!r} (--task overrules this).", err=True)
     train, test = _split(targets, test_size, task == "classification", model.random_state)

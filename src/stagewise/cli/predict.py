@@ -71,7 +71,8 @@ def predict(
                 *map(written.get_column, dict.fromkeys(carried)),
                 *_predict(model, rows, options),
             ]
-            _as_text_only(columns).write_csv(stream, include_header=not number, separator=separator)
+            text = _as_text_only(columns).write_csv(include_header=not number, separator=separator)
+            stream.write(text.encode())
 
 
 predict.params.extend(text_flags())

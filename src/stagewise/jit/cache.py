@@ -27,8 +27,9 @@ def _source_digest() -> str:
 @functools.cache
 def cache_folder() -> Path:
     """Return the folder that holds this version's compiled kernels."""
-    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
-    if root.startswith("~"):  # There is no home folder, so nothing is kept.
+    try:
+        root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
+    except RuntimeError:  # There is no home folder, so nothing is kept.
         root = os.devnull
     return Path(root, "stagewise", _source_digest())
 
