@@ -85,6 +85,17 @@ def test_a_row_never_sees_its_own_target():
     assert model.train_loss_[-1] > 1  # With its own target, a row's noise would be fitted.
 
 
+def test_weights_that_follow_the_class_do_not_give_it_away():
+    random = np.random.default_rng(0)
+    codes = random.integers(6000, size=12_000)
+    y = random.random(12_000) < np.where(codes % 2, 0.6, 0.1)
+    weights = np.where(y, 7.0, 1.0)
+    model = estimator(2, n_estimators=60).fit({"level": codes.astype(str)}, y, weights)
+    # Even knowing every level's true rate leaves a weighted log loss of 0.42.
+    assert model.relative_influence()["level"] == 100
+    assert model.train_loss_[-1] > 0.42
+
+
 @pytest.mark.parametrize("column", ["colour", "shop"])
 def test_an_unseen_level_is_neutral_however_it_is_spelt(column):
     X, y = make_mixed()

@@ -47,7 +47,7 @@ def test_gbm_on_pima():
     ).fit(train[expected["features"]], train["Outcome"])
     for n_trees in 21, 200:
         found = model.predict_proba(test, n_trees=n_trees)[:, 1]
-        assert_allclose(found, expected[f"test_{n_trees}"]["probabilities"], atol=1e-10)
+        assert_allclose(found, expected[f"test_{n_trees}"]["probabilities"], rtol=0, atol=1e-10)
     assert_allclose(2 * model.train_loss_, expected["train_deviance"], atol=1e-10)
     assert model.relative_influence() == pytest.approx(expected["relative_influence"], abs=1e-8)
     assert model.relative_influence(21) == pytest.approx(

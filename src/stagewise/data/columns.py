@@ -32,7 +32,7 @@ class Column:
     levels: tuple[Level, ...] = ()
     zone: str | None = None
     tables: Array | None = None
-    """For a category with many levels: a row of weights, then rows of target statistics.
+    """For a category with many levels: a row of counts, then rows of target statistics.
 
     Each has an entry for every level, then one for an unseen level, then one for missing values.
     """

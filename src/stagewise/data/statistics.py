@@ -79,13 +79,15 @@ def _agreement(codes: Array, totals: Array, residuals: Array) -> float:
 def fit_statistics(
     codes: Array, size: int, outputs: list[int], evidence: Evidence
 ) -> tuple[Array, Array]:
-    """Return each level's weight and statistics, and what each training row may see of those."""
+    """Return each level's count and statistics, and what each training row may see of those."""
     tables, seen = np.zeros((1 + len(outputs), size)), np.empty((1 + len(outputs), len(codes)))
     weights = np.empty(0) if evidence.weights is None else evidence.weights
     for place, output in enumerate(outputs, 1):
         sums, residuals = np.zeros((size, 2)), evidence.weighted_residuals[output]
         _walk_buckets(codes, residuals, weights, *evidence.buckets, sums, seen[place])
-        tables[0], tables[place] = sums[:, 1], sums[:, 0] / (sums[:, 1] + _PRIOR_WEIGHT)
+        tables[place] = sums[:, 0] / (sums[:, 1] + _PRIOR_WEIGHT)
+    # Rows, not weight: a row's weight often follows its class, and would give that away.
+    tables[0] = np.bincount(codes, minlength=size)
     np.take(tables[0], codes, out=seen[0], mode="clip")
     return tables, seen
 
