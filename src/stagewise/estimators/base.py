@@ -128,8 +128,11 @@ class GradientBoosting(BoostingParams, BaseEstimator, ABC):
 
             for number in range(done + 1, total + 1):
                 booster.add_round()
-                bar.set_postfix_str(f"loss {booster.losses[-1]:.5g}", refresh=False)
-                bar.update()
+                if not bar.disable:
+                    bar.set_postfix_str(f"loss {booster.losses[-1]:.5g}", refresh=False)
+                    bar.update()
+                if not callbacks:
+                    continue
                 progress = Progress(number, total, booster.losses[-1], snapshot)
                 answers = [callback(progress) for callback in callbacks]
                 if any(isinstance(answer, bool | np.bool_) and answer for answer in answers):

@@ -99,16 +99,19 @@ class Booster:
         del self._backend, self._grower
 
     def _fit_tree(self, output: int) -> FinishedTree:
-        seed, round_, grower = self._settings.random_state, self._round, self._grower
-        rows, count = self._backend.plant_root(
-            output, self._least_squares, derive_key(seed, "rows", round_)
+        settings, grower, seed = self._settings, self._grower, self._settings.random_state
+        # Deriving a key costs a small table a noticeable share of each round.
+        row_key = derive_key(seed, "rows", self._round) if settings.subsample < 1 else 0
+        column_key = (
+            derive_key(seed, "columns", self._round, output) if settings.max_features else 0
         )
+        rows, count = self._backend.plant_root(output, self._least_squares, row_key)
         scales = rows.derivatives.scales
         gain_unit = scales.hessian / scales.gradient / scales.gradient
         rules = self._split_rules(scales)
-        size = grower.grow(rows, count, rules, derive_key(seed, "columns", round_, output))
+        size = grower.grow(rows, count, rules, column_key)
         sums = self._backend.sum_leaves(output, grower.tree, size, self._method.line_search)
-        return finish_tree(grower.tree, sums, self._l2, gain_unit, self._settings.subsample < 1)
+        return finish_tree(grower.tree, sums, self._l2, gain_unit, settings.subsample < 1)
 
     def _split_rules(self, scales: Scales) -> SplitRules:
         settings = self._settings

@@ -28,7 +28,7 @@ from stagewise.training.team import START, work
 _ROWS_PER_BIN_TO_KEEP = 2.5
 _BATCH_BYTES, _POOL_BYTES = 2**19, 2**28
 _LEAST_SLOTS, _PART_ROWS = 4, 2**12
-_PARALLEL_FROM_CELLS = 20_000
+_PARALLEL_FROM_CELLS = 50_000
 
 
 def most_leaves(settings: Settings, n_rows: int) -> int:

@@ -19,6 +19,7 @@ from stagewise.threads import Threads, blocks
 _LOSS_ROWS = 2**15
 """Fixed, so that the loss is added up in the same order on any number of threads."""
 _SHARD_ROWS = 2**16
+_SHARED_FROM_ROWS = 4096
 _MOST_BOUNDS = 2**22
 _PARALLEL_FROM_ROWS = 50_000, 200_000
 """From where waking threads pays: for passes that compute, and for those that only read."""
@@ -54,7 +55,8 @@ class LocalBackend:
         self._parallel, self._all_parallel = (n_rows >= least for least in _PARALLEL_FROM_ROWS)
         # Cache-sized shards, in even shares, unless a huge tree's bounds would outweigh the rows.
         n_shards = min(math.ceil(n_rows / _SHARD_ROWS), _MOST_BOUNDS // most_nodes)
-        n_shards = max(1, math.ceil(n_shards / threads.size)) * threads.size
+        n_sharing = threads.size if n_rows >= _SHARED_FROM_ROWS else 1
+        n_shards = max(1, math.ceil(n_shards / n_sharing)) * n_sharing
         self._shards = list(enumerate(blocks(n_rows, math.ceil(n_rows / n_shards))))
         self._loss_blocks = blocks(n_rows, _LOSS_ROWS)
         self._partition = Partition(
@@ -123,7 +125,10 @@ class LocalBackend:
             )
 
         self.threads.map(add_up, self._shards, self._parallel)
-        return LeafSums(sums[:, ::2].sum(0), scales, weights[:, ::2].sum(0) / leaves.WEIGHT_SCALE)
+        by_leaf = (
+            weights[:, ::2].sum(0) / leaves.WEIGHT_SCALE if weights.size else self._row_weights
+        )
+        return LeafSums(sums[:, ::2].sum(0), scales, by_leaf)
 
     def search_step(self, output: int, values: Array) -> float:
         """Return the multiple of these leaf values that minimises the sampled rows' loss."""
