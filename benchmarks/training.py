@@ -2,6 +2,7 @@
 
 Each library gets a process of its own for each table. The libraries take turns, so that a slow
 spell of the machine falls on all of them, and each figure is the median of its repeats.
+CatBoost keeps memory between fits, so its memory figure holds only with `--repeats 1`.
 """
 
 import argparse
