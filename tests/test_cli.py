@@ -132,6 +132,7 @@ def test_help_lists_every_parameter(run):
         ("x,y\n2024-01-02,1\n2024-01-03,1\n2024-13-45,2\n", "", "line 4", "--missing 2024-13-45"),
         ("x;y\n1.234;1\n2.500;2\n", "", "1.234 or 1234", "--decimal ,"),
         ('x,y\n"1,234",1\n"2,500",2\n', "", "ambiguous", "--decimal ."),
+        ("x;y\n1;1\n2.5;2\n3.5;3\n", "--decimal ,", "'2.5' on line 3", None),
         ("x,z,y\n1,1,1\n2,2\n", "", "Line 3", None),
         ("x,y\n1,1\n2,2,2\n3,3\n", "", "Line 3", None),
         ("x,x,y\n1,1,1\n", "", "more than one column named 'x'", None),

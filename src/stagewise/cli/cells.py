@@ -85,13 +85,13 @@ class CellReader:
         if plain.null_count() > texts.null_count():
             attempts = _attempt(texts, spellings)
         elif plain.dtype.is_float():  # Its points may yet mark thousands.
-            others = [
-                one
-                for one in spellings
-                if one.flag == _COMMA and _all_fit(one, texts.head(_SAMPLE))
-            ]
+            kind, head = "number", texts.head(_SAMPLE)
             attempts = [(one, plain) for one in spellings if one.flag == _POINT]
-            attempts += _attempt(texts, others)
+            commas = [one for one in spellings if one.flag == _COMMA]
+            # Without points to fall back on, a failed attempt is needed to name the stray cell.
+            attempts += _attempt(
+                texts, [one for one in commas if not attempts or _all_fit(one, head)]
+            )
         else:
             return [(Spelling("number", "", "", read_plain_numbers), plain)]
         found = [one for one in attempts if one[1].null_count() == texts.null_count()]
