@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from stagewise.data.frames import from_series
-from stagewise.data.values import Values, from_array
+from stagewise.data.values import Values, from_array, keep_types
 from stagewise.jit import Array
 
 MAX_ROWS = 2**31 - 1
@@ -63,7 +63,7 @@ def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
 
 
 def _open_array(data: Any) -> Source:
-    matrix = check_array(_keep_types(data), dtype=None, ensure_all_finite=False, input_name="X")
+    matrix = check_array(keep_types(data), dtype=None, ensure_all_finite=False, input_name="X")
     if np.ma.isMaskedArray(data):
         matrix = np.ma.array(matrix, mask=data.mask)
 
@@ -109,17 +109,10 @@ def _open_columns(names: tuple[Hashable, ...], columns: list[Any]) -> Source:
 def _as_column(name: Hashable, values: Any) -> Any:
     if nw.dependencies.is_into_series(values):
         return nw.from_native(values, series_only=True)
-    column = np.atleast_1d(_keep_types(values))
+    column = np.atleast_1d(keep_types(values))
     if column.ndim > 1:
         raise ValueError(f"Column {name!r} must be one-dimensional, not of shape {column.shape}.")
     return column
-
-
-def _keep_types(values: Any) -> Array:
-    """Make an array without letting NumPy spell numbers and NaN as text when words are near."""
-    array = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
-    converted = array.dtype.kind == "U" and not isinstance(values, np.ndarray)
-    return np.asarray(values, object) if converted else array
 
 
 def _all_spell_numbers(texts: Array) -> bool:

@@ -6,7 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import column_or_1d
 
-from stagewise.data.values import is_missing
+from stagewise.data.values import is_missing, keep_types
 from stagewise.jit import Array
 from stagewise.threads import blocks
 
@@ -107,11 +107,7 @@ def _to_array(name: str, values: Any) -> Array:
         return series.to_numpy()
     if np.ma.isMaskedArray(values):
         _refuse_missing(name, np.count_nonzero(np.ma.getmaskarray(values)))
-    array = np.asarray(values)
-    if array.dtype.kind == "U" and not isinstance(values, np.ndarray):
-        array = np.asarray(
-            values, object
-        )  # NumPy would turn a NaN among words into the word "nan".
+    array = np.asarray(keep_types(values))
     if array.dtype == object:
         _refuse_missing(name, sum(map(is_missing, array.flat)))
     return array

@@ -82,6 +82,13 @@ def numbers_as_levels(numbers: Array) -> Levels:
     return Levels(np.where(np.ma.getmaskarray(numbers), -1, codes), as_levels(distinct.tolist()))
 
 
+def keep_types(values: Any) -> Array:
+    """Make an array without letting NumPy spell numbers and NaN as text when words are near."""
+    array = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+    converted = array.dtype.kind == "U" and not isinstance(values, np.ndarray)
+    return np.asarray(values, object) if converted else array
+
+
 def from_array(name: Hashable, column: Array, categorical: bool = False) -> Values:
     """Read a one-dimensional array of any type."""
     kind = column.dtype.kind

@@ -169,18 +169,19 @@ def where(call: Call) -> Any:
     return call.builder.select(call.values[0], chosen, call.values[2])
 
 
-@operation(lambda mask: types.int64)
-def mask_bits(call: Call) -> Any:
+def _mask_bits(call: Call) -> Any:
     """Return a mask as a number, with a bit for each lane."""
     bits = call.builder.bitcast(call.values[0], ir.IntType(call.types[0].width))
     return call.builder.zext(bits, INT64)
 
 
+mask_bits = operation(lambda mask: types.int64)(_mask_bits)
+
+
 @operation(lambda mask: types.int64)
 def count_true(call: Call) -> Any:
     """Count the lanes in which a mask holds."""
-    bits = call.builder.bitcast(call.values[0], ir.IntType(call.types[0].width))
-    return call.builder.ctpop(call.builder.zext(bits, INT64))
+    return call.builder.ctpop(_mask_bits(call))
 
 
 @operation(lambda integers: _VectorType(types.float64, LANES))
