@@ -38,10 +38,17 @@ class Column:
     """
 
     @property
+    def parts(self) -> tuple[str, ...]:
+        """What each of its inputs is. The values themselves need no word."""
+        if self.tables is None:
+            return ("", *PARTS) if self.kind == "date" else ("",)
+        numbers = [f" {number}" for number in range(1, len(self.tables))]
+        suffixes = numbers if len(numbers) > 1 else [""] * len(numbers)
+        return "rows of level", *(f"target mean{suffix}" for suffix in suffixes)
+
+    @property
     def n_inputs(self) -> int:
-        if self.kind == "date":
-            return 1 + len(PARTS)
-        return 1 if self.tables is None else len(self.tables)
+        return len(self.parts)
 
     @property
     def is_direct(self) -> bool:

@@ -6,6 +6,7 @@ parts and target statistics follow them.
 
 from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,11 @@ class Schema:
     special: Mapping[int, Column]
     """The columns that are not plain numbers, in order, by position."""
 
+    @cached_property
+    def labels(self) -> tuple[Hashable, ...]:
+        """The columns' names, or `x0`, `x1` and so on for an array."""
+        return self.names or tuple(f"x{position}" for position in range(self.n_columns))
+
     def column(self, position: int) -> Column:
         """Return what is known about one column."""
         return self.special.get(position, NUMBER)
@@ -39,6 +45,18 @@ class Schema:
         """Return the position of the column behind each input."""
         extra = [at for at, column in self.special.items() for _ in range(1, column.n_inputs)]
         return np.concatenate([np.arange(self.n_columns), np.array(extra, np.intp)])
+
+    def input_names(self) -> list[str]:
+        """Return what to call each input, such as `visit (hour)`."""
+        names = [str(name) for name in self.labels]
+        for position, column in self.special.items():
+            first, *others = (self._name_part(position, part) for part in column.parts)
+            names[position] = first
+            names += others
+        return names
+
+    def _name_part(self, position: int, part: str) -> str:
+        return f"{self.labels[position]} ({part})" if part else str(self.labels[position])
 
     def read(self, source: Source, seen: Mapping[int, list[Array]] | None = None) -> Table:
         """Return a table's inputs, taking those of some columns from `seen`."""

@@ -56,9 +56,13 @@ class Forest:
     def n_rounds(self) -> int:
         return (len(self.tree_starts) - 1) // self.n_outputs
 
+    def count_trees(self, n_rounds: int) -> int:
+        """Return how many trees the first rounds have."""
+        return n_rounds * self.n_outputs
+
     def gains(self, n_rounds: int) -> Array:
         """Return each input's gain in the first rounds."""
-        nodes = slice(self.tree_starts[n_rounds * self.n_outputs])
+        nodes = slice(self.tree_starts[self.count_trees(n_rounds)])
         return np.bincount(self.column[nodes] + 1, self.gain[nodes], len(self.thresholds) + 1)[1:]
 
     def followed_by(self, later: Self) -> Self:
