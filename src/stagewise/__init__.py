@@ -1,9 +1,15 @@
 """Gradient-boosted trees: Friedman's algorithm, a line-search booster and a fast Newton booster."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from stagewise.estimators.callbacks import Checkpoint, Progress
 from stagewise.estimators.classifier import GradientBoostingClassifier
 from stagewise.estimators.loading import load
 from stagewise.estimators.regressor import GradientBoostingRegressor
+
+if TYPE_CHECKING:
+    from stagewise import plot as plot
 
 __version__ = "0.1.0"
 __all__ = [
@@ -13,3 +19,10 @@ __all__ = [
     "Progress",
     "load",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Import `plot` on first use, since Matplotlib is optional and slow to load."""
+    if name == "plot":
+        return importlib.import_module("stagewise.plot")
+    raise AttributeError(f"module 'stagewise' has no attribute {name!r}")

@@ -1,0 +1,73 @@
+"""What the pictures share: axes, colours, and the drawing of users' text.
+
+Text from a user goes through `stagewise.names.shorten`, and is drawn with `literal`:
+
+    names = shorten(columns)
+    ax.set_yticks(range(len(names)), names, **literal(*names))
+"""
+
+from functools import cache
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+BLUE, ORANGE, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
+COLOURS = (BLUE, ORANGE, GREEN, PINK, "#e69f00", "#56b4e9", "#000000")
+INK, GREY, FAINT = "#222222", "#767676", "#e4e4e4"
+SEQUENTIAL, DIVERGING = "Blues", "RdBu_r"
+SIZE = (6.4, 4.0)
+
+_PLACEHOLDERS = "Last Resort High-Efficiency"
+"""Matplotlib's font with a box for every script. It warns of its use unless it is asked for."""
+
+
+def open_axes(ax: Axes | None, size: tuple[float, float] = SIZE, grid: str = "") -> Axes:
+    """Style `ax`, or new axes of `size` inches, with grid lines for "x", "y" or "xy"."""
+    if ax is None:
+        from matplotlib import pyplot  # It chooses a back end, which given axes do not need.
+
+        ax = pyplot.figure(figsize=size, layout="constrained").add_subplot()
+    elif isinstance(ax.figure, FittingFigure):
+        ax.figure.set_size_inches(size)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(color=GREY)
+    ax.set_axisbelow(True)
+    for name in grid:
+        getattr(ax, f"{name}axis").grid(True, color=FAINT, linewidth=0.8)
+    return ax
+
+
+class FittingFigure(Figure):
+    """A figure outside pyplot, which takes the size that the picture drawn on it asks for."""
+
+
+def literal(*texts: str) -> dict[str, Any]:
+    """Return the properties that draw `texts` as they are: never as TeX, and in any script."""
+    usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    lacking = {letter for letter in "".join(texts) if not usual.get_char_index(ord(letter))}
+    others = _families_with(frozenset(lacking - {"\n"}))
+    families = [*mpl.rcParams["font.family"], *others]
+    return {"parse_math": False, "usetex": False, "fontfamily": families}
+
+
+@cache
+def _families_with(letters: frozenset[str]) -> tuple[str, ...]:
+    """Return installed font families that between them have all the letters."""
+    families, lacking = [], set(letters)
+    for font in sorted(font_manager.fontManager.ttflist, key=_preference):
+        if lacking and (font.style, font.weight) == ("normal", 400):
+            face = FT2Font(font.fname)
+            if found := {letter for letter in lacking if face.get_char_index(ord(letter))}:
+                families.append(font.name)
+                lacking -= found
+    return tuple(families)
+
+
+def _preference(font: font_manager.FontEntry) -> tuple[bool, bool, str]:
+    return font.name == _PLACEHOLDERS, "Sans" not in font.name, font.name
