@@ -7,6 +7,7 @@ from stagewise.estimators.callbacks import Checkpoint, Progress
 from stagewise.estimators.classifier import GradientBoostingClassifier
 from stagewise.estimators.loading import load
 from stagewise.estimators.regressor import GradientBoostingRegressor
+from stagewise.evaluation.confusion import confusion_report
 
 if TYPE_CHECKING:
     from stagewise import plot as plot
@@ -17,6 +18,7 @@ __all__ = [
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
     "Progress",
+    "confusion_report",
     "load",
 ]
 

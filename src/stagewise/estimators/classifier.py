@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from stagewise.data.targets import as_labels, encode_labels
 from stagewise.estimators.base import GradientBoosting
 from stagewise.estimators.fitting import Target
+from stagewise.evaluation.classification import ClassifierEvaluation, Predictions
 from stagewise.jit import Array
 from stagewise.losses import CLASSIFICATION_LOSSES
 from stagewise.params.declaration import declares_parameters, param, words
@@ -73,13 +74,35 @@ class GradientBoostingClassifier(ClassifierMixin, GradientBoosting):
         stages = self._staged_scores(X, n_trees, offset)
         return map(self._loss.probabilities, stages)
 
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        n_trees: int | None = None,
+        offset: Any = None,
+        positive: Any = None,
+    ) -> ClassifierEvaluation:
+        """Measure the model on some rows: all of `confusion_report`, log loss, AUC and Brier score.
+
+        The result prints as tables, and holds each number as an attribute.
+        """
+        scores = self._scores(X, n_trees, offset)
+        probabilities = self._loss.probabilities(scores) if self._loss.has_probabilities else None
+        said = Predictions(self.classes_, _choose(scores), scores, probabilities)
+        return ClassifierEvaluation(said, y, sample_weight, positive)
+
     def _read_target(self, y: Any, n_rows: int, rows: Array | slice) -> Target:
         classes, codes = encode_labels(as_labels(y, n_rows)[rows])
         return Target(codes, self.loss, CLASSIFICATION_LOSSES[self.loss](len(classes)), classes)
 
     def _choose_classes(self, scores: Array) -> Array:
-        chosen = (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
-        return self.classes_[chosen]
+        return self.classes_[_choose(scores)]
+
+
+def _choose(scores: Array) -> Array:
+    return (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
 
 
 def _by_row(scores: Array) -> Array:

@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin
 from stagewise.data.targets import as_numbers
 from stagewise.estimators.base import GradientBoosting
 from stagewise.estimators.fitting import Target
+from stagewise.evaluation.regression import RegressorEvaluation
 from stagewise.jit import Array
 from stagewise.losses import REGRESSION_LOSSES
 from stagewise.params.declaration import declares_parameters, param, words
@@ -34,6 +35,22 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
     ) -> Iterator[Array]:
         """Yield what `predict` gives after each round."""
         return (scores[0] for scores in self._staged_scores(X, n_trees, offset))
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        n_trees: int | None = None,
+        offset: Any = None,
+    ) -> RegressorEvaluation:
+        """Measure the model on some rows: RMSE, MAE and R².
+
+        The result prints as a table, and holds each number as an attribute.
+        """
+        predictions = self.predict(X, n_trees=n_trees, offset=offset)
+        return RegressorEvaluation(predictions, y, sample_weight)
 
     def _read_target(self, y: Any, n_rows: int, rows: Array | slice) -> Target:
         return Target(

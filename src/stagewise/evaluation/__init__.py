@@ -1,1 +1,1 @@
-"""Measures of how well predictions match the truth."""
+"""Measures predictions against the truth, and prints the result."""

@@ -1,0 +1,125 @@
+"""Measures a classifier: its confusion report, and how good its scores and probabilities are."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from stagewise.data.source import listed
+from stagewise.data.targets import as_labels
+from stagewise.evaluation.confusion import ConfusionReport
+from stagewise.evaluation.inputs import encode_together, read_weights
+from stagewise.evaluation.printing import Section, count_rows
+from stagewise.jit import Array
+
+_MEASURES = {"accuracy": "Accuracy", "log_loss": "Log loss", "auc": "AUC", "brier": "Brier score"}
+
+
+class Predictions(NamedTuple):
+    """What a classifier says about some rows."""
+
+    classes: Array
+    chosen: Array
+    """Each row's predicted position in `classes`."""
+    scores: Array
+    """Raw scores, of shape `(outputs, rows)`."""
+    probabilities: Array | None
+    """Of shape `(rows, classes)`, where the loss gives them."""
+
+
+class ClassifierEvaluation(ConfusionReport):
+    """A confusion report with `log_loss`, `auc` and `brier`.
+
+    `baseline` maps those and `accuracy` to their values for a forecast with no skill: one that
+    gives every row the classes' shares among the rows measured.
+    """
+
+    def __init__(self, said: Predictions, y: Any, sample_weight: Any, positive: Any) -> None:
+        weights, rows = read_weights(sample_weight, len(said.chosen))
+        labels = as_labels(y, len(said.chosen))[rows]
+        classes, (known, actual) = encode_together({"the model": said.classes, "y": labels})
+        super().__init__(classes, actual, known[said.chosen[rows]], weights, positive)
+        own_position = np.full(len(classes), -1)
+        own_position[known] = np.arange(len(known))
+        self.unseen_classes = [classes[at] for at in np.flatnonzero(own_position < 0)]
+        truth, shares = own_position[actual], self.by_class["prevalence"]
+        probabilities = None if said.probabilities is None else said.probabilities[rows]
+        # One score ranks two classes, and unlike a probability it never saturates into ties.
+        if probabilities is None or len(known) == 2:
+            self.auc = _mean_auc(truth, said.scores[:, rows], weights)
+        else:
+            self.auc = _mean_auc(truth, probabilities.T, weights)
+        self.log_loss = self.brier = math.nan
+        # Two classes' errors are equal, and by custom only one is counted.
+        brier_scale = 0.5 if len(known) == 2 else 1.0
+        if probabilities is not None:
+            self.log_loss, squares = _probability_errors(truth, probabilities, weights)
+            self.brier = brier_scale * squares
+        self.baseline = {
+            "accuracy": self.no_information_rate,
+            "log_loss": float(special.entr(shares).sum()),
+            "auc": math.nan if math.isnan(self.auc) else 0.5,
+            "brier": brier_scale * float(shares @ (1 - shares)),
+        }
+
+    @property
+    def headline(self) -> dict[str, float]:
+        """The figures to quote first, by their names in a sentence."""
+        return {"accuracy": self.accuracy}
+
+    def sections(self) -> list[Section]:
+        notes = ["No skill gives every row the classes' shares among these rows."]
+        if math.isnan(self.log_loss):
+            notes.append("Log loss and Brier score need probabilities, which this loss lacks.")
+        if self.unseen_classes:
+            notes.append(
+                f"The model never saw {listed(self.unseen_classes)}, so those rows count as "
+                "mistakes, with a probability of zero."
+            )
+        rows = [(text, getattr(self, key), self.baseline[key]) for key, text in _MEASURES.items()]
+        title = f"Classification of {count_rows(self.n_rows, self.is_weighted)}"
+        return [Section(title, ["", "Model", "No skill"], rows, notes), *super().sections()]
+
+    def to_dict(self) -> dict[str, Any]:
+        names = (*_MEASURES, "baseline", "unseen_classes")
+        return {**super().to_dict(), **{name: getattr(self, name) for name in names}}
+
+
+def _probability_errors(
+    truth: Array, probabilities: Array, weights: Array | None
+) -> tuple[float, float]:
+    """Return the mean log loss and sum of squared errors. A `truth` of -1 is an unseen class.
+
+    scikit-learn's versions refuse unseen classes, and clip the probabilities.
+    """
+    given = np.where(truth < 0, 0.0, probabilities[np.arange(len(truth)), truth])
+    losses = np.where(truth < 0, np.inf, -np.log(np.maximum(given, np.finfo(float).tiny)))
+    squares = np.einsum("ij,ij->i", probabilities, probabilities) - given**2 + (1 - given) ** 2
+    return float(np.average(losses, weights=weights)), float(np.average(squares, weights=weights))
+
+
+def _mean_auc(truth: Array, rankings: Array, weights: Array | None) -> float:
+    """Average the AUC of each class against the rest, over the classes where it is defined."""
+    amounts = np.ones(len(truth)) if weights is None else weights / weights.max()
+    areas = []
+    for code, ranking in enumerate(rankings, start=1 if len(rankings) == 1 else 0):
+        members = truth == code
+        if members.any() and not members.all():
+            areas.append(_auc(members, ranking, amounts))
+    return float(np.mean(areas)) if areas else math.nan
+
+
+def _auc(members: Array, ranking: Array, weights: Array) -> float:
+    """Return the chance that a member outranks another row, with ties as half.
+
+    Only the members are sorted. `roc_auc_score` sorts every row again for each class, which is too
+    slow for thousands of them.
+    """
+    order = np.argsort(ranking[members])
+    ranked, others = ranking[members][order], ranking[~members]
+    below = np.concatenate([[0.0], np.cumsum(weights[members][order])])
+    beaten = (
+        below[ranked.searchsorted(others, "left")] + below[ranked.searchsorted(others, "right")]
+    )
+    return 1 - float(np.average(beaten, weights=weights[~members]) / (2 * below[-1]))

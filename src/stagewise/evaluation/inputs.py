@@ -1,0 +1,49 @@
+"""Reads the weights and labels that predictions are measured against."""
+
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.source import listed
+from stagewise.data.targets import as_numbers
+from stagewise.data.weights import prepare_weights
+from stagewise.jit import Array
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> tuple[Array | None, Array | slice]:
+    """Return the positive weights, at their given scale, and the rows that they belong to."""
+    if sample_weight is None:
+        return None, slice(None)
+    weights = as_numbers("sample_weight", sample_weight, (n_rows,)).astype(np.float64)
+    kept = prepare_weights(weights, n_rows)[1]
+    rows = slice(None) if kept is None else kept
+    return weights[rows], rows
+
+
+def encode_together(labels: dict[str, Array]) -> tuple[list[Any], list[Array]]:
+    """Return the sorted classes of some named arrays, and each array as positions among them.
+
+    Equal labels, such as 1, 1.0 and True, are one class, spelt as in the first array that has it.
+    """
+    parts = [_factorize(values) for values in labels.values()]
+    try:
+        classes = sorted(dict.fromkeys(label for distinct, _ in parts for label in distinct))
+    except TypeError as error:
+        found = (
+            f"{name} has {listed(part[0], 3)}" for name, part in zip(labels, parts, strict=True)
+        )
+        raise ValueError(
+            f"The labels are of different types: {'; '.join(found)}. Convert them to one type."
+        ) from error
+    position = {label: at for at, label in enumerate(classes)}
+    return classes, [np.array([position[one] for one in own])[codes] for own, codes in parts]
+
+
+def _factorize(labels: Array) -> tuple[list[Any], Array]:
+    if labels.dtype != object:
+        distinct, codes = np.unique(labels, return_inverse=True)
+        # As Python values, times in nanoseconds would become integers.
+        return list(distinct) if distinct.dtype.kind in "mM" else distinct.tolist(), codes
+    seen: dict[Any, int] = {}
+    codes = np.array([seen.setdefault(label, len(seen)) for label in labels])
+    return [label.item() if isinstance(label, np.generic) else label for label in seen], codes

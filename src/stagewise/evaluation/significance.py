@@ -1,0 +1,40 @@
+"""The interval and the tests of a confusion table. `scipy.stats` is slow to load, so it waits."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+
+def exact_interval(hits: int, trials: int) -> tuple[float, float]:
+    """Return Clopper and Pearson's 95% interval for a rate."""
+    from scipy import stats
+
+    low, high = stats.binomtest(hits, trials).proportion_ci(0.95, "exact")
+    return float(low), float(high)
+
+
+def p_value_above(hits: int, trials: int, rate: float) -> float:
+    """Return the chance of at least so many hits at the given rate."""
+    from scipy import stats
+
+    return float(stats.binomtest(hits, trials, rate, "greater").pvalue)
+
+
+def mcnemar_p_value(table: Any) -> float:
+    """Test whether a sparse table is symmetric, as R's `mcnemar.test` does.
+
+    Two classes get a continuity correction, and more get Bowker's test. A pair of classes that is
+    never confused either way contributes 0/0, which leaves the result undefined.
+    """
+    from scipy import stats
+
+    n_pairs = math.comb(table.shape[0], 2)
+    pairs = sparse.triu(table + table.T, k=1, format="coo")
+    if not n_pairs or pairs.nnz < n_pairs:
+        return math.nan
+    gaps = np.abs(2.0 * table[pairs.row, pairs.col] - pairs.data)
+    if n_pairs == 1:
+        gaps = np.maximum(gaps - 1, 0)
+    return float(stats.chi2.sf((gaps**2 / pairs.data).sum(), n_pairs))
