@@ -112,7 +112,7 @@ def test_other_line_ends_and_layouts_load(saved):
         (lambda text: '{"learner": 1}', "not a stagewise model"),
         (lambda text: '{"a":' * 100_000, "damaged"),
         (lambda text: text.replace('"shop 1"', '"shop X"'), "checksum"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3.*Upgrade"),
     ],
 )
 def test_damaged_files_are_refused(damage, message, saved):
@@ -137,7 +137,7 @@ def test_damaged_files_are_refused(damage, message, saved):
     ],
 )
 def test_broken_trees_are_refused_even_with_a_right_checksum(field, index, value, saved):
-    content = read_file(saved)
+    content = read_file(saved)[0]
     entry = content["forest"][field]
     array = np.frombuffer(base64.b64decode(entry["base64"]), entry["type"]).copy()
     array[index] = value
@@ -158,10 +158,10 @@ def test_no_wrong_field_gets_past_loading(saved):
                 yield from places(value[key], (*trail, key))
 
     original = saved.read_bytes()
-    for *trail, last in list(places(read_file(saved))):
+    for *trail, last in list(places(read_file(saved)[0])):
         for nonsense in None, -7, "":
             saved.write_bytes(original)
-            holder = content = read_file(saved)
+            holder = content = read_file(saved)[0]
             for key in trail:
                 holder = holder[key]
             holder[last] = nonsense

@@ -9,6 +9,8 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
@@ -38,15 +40,18 @@ def blocks(total: int, size: int) -> list[slice]:
 class Threads:
     """A team of `size` threads: the calling one is worker 0, and the others start when needed."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, stopped: threading.Event | None = None) -> None:
+        self.size, self._stopped = size, stopped or threading.Event()
+        self._owns_stopping = stopped is None
         self._helpers: list[tuple[threading.Thread, SimpleQueue[Any]]] = []
         self._outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, *exception: object) -> None:
+        if kind is not None and self._owns_stopping:
+            self._stopped.set()
         for _, inbox in self._helpers:
             inbox.put(None)
         for thread, _ in self._helpers:
@@ -67,10 +72,33 @@ class Threads:
             stop()
             raise
 
+    def share(
+        self, job: Callable[[Item, "Threads"], Result], items: Sequence[Item]
+    ) -> list[Result]:
+        """Return `job(item, team)` for each of some long jobs, which run side by side.
+
+        A thread a job wastes least. The jobs that are left over divide all the threads.
+        """
+
+        def run(item: Item, worker: int, size: int) -> Result:
+            with self.team(size) as team:
+                return job(item, team)
+
+        n_left = len(items) % self.size
+        first, last = items[: len(items) - n_left], items[len(items) - n_left :]
+        results = self.map(partial(run, size=1), first)
+        return results + self.map(partial(run, size=self.size // (n_left or 1)), last)
+
+    def team(self, size: int) -> "Threads":
+        """Return a team for a job that runs on one of these threads, and stops when they do."""
+        return Threads(size, self._stopped)
+
     def map(
         self, job: Callable[[Item, int], Result], items: Sequence[Item], parallel: bool = True
     ) -> list[Result]:
         """Return `job(item, worker)` for each item, in order."""
+        if self._stopped.is_set():
+            raise CancelledError
         if not parallel or self.size == 1 or len(items) < 2:
             return [job(item, 0) for item in items]
         results: list[Any] = [None] * len(items)

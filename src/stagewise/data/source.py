@@ -1,8 +1,9 @@
 """Opens a user's `X`: an array, a sparse matrix, a frame or a dict of columns."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -34,6 +35,10 @@ class Source:
             raise ValueError(f"X has no {'rows' if self.n_columns else 'columns'}.")
         if self.n_rows > MAX_ROWS:
             raise ValueError(f"X has {self.n_rows:,} rows; the limit is {MAX_ROWS:,}.")
+
+    def read_once(self) -> "Source":
+        """Return a source that keeps each column it has read, for use by several folds."""
+        return replace(self, read=functools.cache(self.read))
 
     def name(self, column: int) -> Hashable:
         """Return what to call a column in a message."""

@@ -64,6 +64,23 @@ def midpoints(low: Array, high: Array) -> Array:
         return np.where(middle > low, middle, np.nextafter(low, np.inf))
 
 
+def add_bins(bins: list[ColumnBins], table: Table) -> list[ColumnBins]:
+    """Give another table's values exact bins too, so that no split falls inside one of them."""
+    if all(own.values is None for own in bins):
+        return bins
+    read = _column_reader(table, None, None)
+
+    def widen(column: int, own: ColumnBins) -> ColumnBins:
+        if own.values is None or not own.varies:
+            return own
+        with np.errstate(invalid="ignore"):
+            more = _sort_present(*read(column))[0].astype(own.values.dtype)
+        values = np.union1d(own.values, more)
+        return ColumnBins(midpoints(values[:-1], values[1:]), True, values)
+
+    return [widen(column, own) for column, own in enumerate(bins)]
+
+
 def choose_bins(
     table: Table, weights: Weights, max_bins: int | None, threads: Threads
 ) -> list[ColumnBins]:

@@ -23,23 +23,33 @@ class Weights:
     """Whether rows stand for a few copies of themselves, and are treated exactly like copies."""
 
 
-def prepare_weights(weights: Array | None, n_rows: int) -> tuple[Weights, Array | None]:
-    """Return the weights to train with, and the rows they belong to if any row is left out."""
-    if weights is None:
-        return Weights(None, n_rows), None
+def find_weighted_rows(weights: Array) -> Array | None:
+    """Return the rows of positive weight, unless that is all of them."""
     if negative := np.count_nonzero(weights < 0):
         raise ValueError(f"sample_weight has {negative:,} negative values. Weights must be >= 0.")
     if not weights.any():
-        raise ValueError(f"All {n_rows:,} sample weights are zero. At least one must be positive.")
-    rows = None if weights.all() else np.flatnonzero(weights)
-    values = np.require(weights if rows is None else weights[rows], np.float64, ["C", "W", "A"])
+        raise ValueError(f"All {len(weights):,} sample weights are zero. One must be positive.")
+    return None if weights.all() else np.flatnonzero(weights)
+
+
+def scale_weights(weights: Array | None, n_rows: int) -> Weights:
+    """Put positive weights in the form to train with."""
+    if weights is None:
+        return Weights(None, n_rows)
+    values = np.require(weights, np.float64, ["C", "W", "A"])
     largest = float(values.max())
     if values.min() == largest <= 1:
-        return Weights(None, len(values)), rows
+        return Weights(None, len(values))
     if largest <= _LARGEST_COUNT and np.array_equal(values, np.rint(values)):
-        return Weights(values, float(values.sum())), rows
+        return Weights(values, float(values.sum()))
     values = values / largest
     mean = math.fsum(values) / len(values)
     values /= mean
     # Weights that average below one would drown in the L2 penalty, so they count as averaging one.
-    return Weights(values, len(values), max(1.0, mean * largest), are_counts=False), rows
+    return Weights(values, len(values), max(1.0, mean * largest), are_counts=False)
+
+
+def prepare_weights(weights: Array, n_rows: int) -> tuple[Weights, Array | None]:
+    """Return the weights to train with, and the rows they belong to if any row is left out."""
+    rows = find_weighted_rows(weights)
+    return scale_weights(weights if rows is None else weights[rows], n_rows), rows

@@ -1,23 +1,33 @@
 """What the estimators share: `fit`."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
-import numpy as np
-
 from stagewise.data.source import open_source
-from stagewise.estimators.callbacks import Callback, Progress
-from stagewise.estimators.fitting import Fit, Target
+from stagewise.estimators.arguments import (
+    Target,
+    find_categorical,
+    read_examples,
+    read_folds,
+    read_validation,
+)
+from stagewise.estimators.callbacks import Callback
+from stagewise.estimators.fitting import Request, fit_single
 from stagewise.estimators.inspecting import InspectableEstimator
-from stagewise.estimators.progress import progress_bar
+from stagewise.estimators.summary import Summary, summarise
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 from stagewise.params.declaration import check_parameters
+from stagewise.params.settings import Settings, resolve
 from stagewise.threads import Threads, usable_threads
-from stagewise.training.boosting import Booster
+from stagewise.training.examples import Examples
+
+_PATIENCE_TIMES_RATE, _LEAST_PATIENCE = 5, 10
 
 
 class GradientBoosting(InspectableEstimator, ABC):
@@ -30,6 +40,11 @@ class GradientBoosting(InspectableEstimator, ABC):
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
         callbacks: Sequence[Callback] | Callback | None = None,
     ) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
@@ -44,46 +59,102 @@ class GradientBoosting(InspectableEstimator, ABC):
             Non-negative weights. Rows of weight zero are left out.
         offset : array of shape (rows,), or (rows, classes) for more than two classes, optional
             A known part of each row's raw score. Prediction then needs one too.
+        groups : array of shape (rows,), optional
+            Rows with the same value, such as one patient's visits, stay in one fold.
+        X_val, y_val, sample_weight_val, offset_val : optional
+            A validation set. Its loss chooses the best round, and ends the fit once it has not
+            improved for `n_iter_no_change` rounds.
         callbacks : list of functions, optional
             Each is given a `Progress` after every round, and may return True to stop.
         """
         check_parameters(self)
-        callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         source = open_source(X) if earlier is None else self._open(X)
+        source = source if self.cv is None else source.read_once()
         read_target = partial(self._read_target, y, source.n_rows)
-        fit = Fit(self, source, read_target, sample_weight, offset, earlier)
-        name = getattr(y, "name", None)
-        return self._adopt(self._boost(fit, name if isinstance(name, str) else None, callbacks))
+        examples, target = read_examples(source, read_target, sample_weight, offset)
+        names = source.names if earlier is None else earlier.schema.names
+        given = X_val, y_val, sample_weight_val, offset_val
+        validation = read_validation(*given, examples, target, names)
+        self._require_effect(groups, validation)
+        settings = self._resolve(examples, target, earlier)
+        by_class, seed = target.classes is not None, settings.random_state
+        request = Request(
+            examples=examples,
+            target=target,
+            target_name=name if isinstance(name := getattr(y, "name", None), str) else None,
+            categorical=find_categorical(self.categorical_features, source),
+            settings=settings,
+            folds=[]
+            if self.cv is None
+            else read_folds(self.cv, X, y, groups, examples, by_class, seed),
+            validation=validation,
+            patience=self._choose_patience(settings),
+            earlier=earlier,
+            callbacks=[callbacks] if callable(callbacks) else list(callbacks or ()),
+            verbose=self.verbose,
+            as_estimator=lambda model: copy.copy(self)._adopt(model),
+        )
+        with Threads(usable_threads(self.n_jobs)) as threads:
+            return self._adopt(fit_single(request, threads))
+
+    def summary(self) -> Summary:
+        """Describe the model in a few lines: its loss, rounds, best round and predictors."""
+        self._count_rounds(None)
+        return summarise(self._model)
 
     @abstractmethod
     def _read_target(self, y: Any, n_rows: int, rows: Array | slice) -> Target:
         """Check all of `y`, and keep the given rows of it."""
 
-    def _boost(
-        self, fit: Fit, target_name: str | None, callbacks: Sequence[Callback]
-    ) -> FittedModel:
-        done = 0 if fit.earlier is None else fit.earlier.forest.n_rounds
-        total = fit.settings.n_estimators
-        if fit.earlier is not None and done == total:
-            return fit.earlier
-        bar = progress_bar(total - done, self.verbose)
-        with bar, Threads(usable_threads(self.n_jobs)) as threads:
-            booster = Booster(fit.data, fit.target.loss, fit.settings, threads, fit.earlier)
+    def _require_effect(self, groups: Any, validation: Examples | None) -> None:
+        if groups is not None and self.cv is None:
+            raise ValueError("groups has no effect without folds. Set cv, or leave groups out.")
+        if isinstance(self.n_iter_no_change, Integral) and validation is None:
+            raise ValueError(
+                "n_iter_no_change has no effect without a validation set. Pass X_val and y_val to "
+                'fit, or leave it at "auto".'
+            )
 
-            def snapshot() -> GradientBoosting:
-                return copy.copy(self)._adopt(fit.model(booster, target_name))
+    def _resolve(self, examples: Examples, target: Target, earlier: FittedModel | None) -> Settings:
+        n_columns, methods = examples.source.n_columns, target.loss.methods
+        if isinstance(self.max_features, Integral) and int(self.max_features) > n_columns:
+            raise ValueError(
+                f"max_features is {self.max_features}, but X has only {n_columns} columns."
+            )
+        if self.method not in ("auto", *methods):
+            usable = " or ".join(map(repr, methods))
+            raise ValueError(
+                f"loss={target.loss_name!r} needs method={usable}, not {self.method!r}."
+            )
+        method = methods[0] if self.method == "auto" else self.method
+        settings = resolve(self, method, len(examples))
+        if earlier is None:
+            return settings
+        _require_same_task(earlier, settings, target, examples.offsets is not None)
+        if isinstance(self.random_state, Integral):
+            return settings
+        return settings.replace(random_state=earlier.settings["random_state"])
 
-            for number in range(done + 1, total + 1):
-                booster.add_round()
-                if not bar.disable:
-                    bar.set_postfix_str(f"loss {booster.losses[-1]:.5g}", refresh=False)
-                    bar.update()
-                if not callbacks:
-                    continue
-                progress = Progress(number, total, booster.losses[-1], snapshot)
-                answers = [callback(progress) for callback in callbacks]
-                if any(isinstance(answer, bool | np.bool_) and answer for answer in answers):
-                    break
-        booster.release_rows()
-        return fit.model(booster, target_name)
+    def _choose_patience(self, settings: Settings) -> int | None:
+        if isinstance(self.n_iter_no_change, str):
+            return max(_LEAST_PATIENCE, math.ceil(_PATIENCE_TIMES_RATE / settings.learning_rate))
+        return None if self.n_iter_no_change is None else int(self.n_iter_no_change)
+
+
+def _require_same_task(
+    earlier: FittedModel, settings: Settings, target: Target, has_offset: bool
+) -> None:
+    if settings.n_estimators < earlier.forest.n_rounds:
+        raise ValueError(
+            f"With warm_start, n_estimators counts all rounds, so it must be at least the "
+            f"{earlier.forest.n_rounds} already fitted, not {settings.n_estimators}."
+        )
+    classes = [None if own is None else own.tolist() for own in (earlier.classes, target.classes)]
+    for subject, before, now in (
+        ("loss", earlier.settings["loss"], target.loss_name),
+        ("classes", *classes),
+        ("use of an offset", earlier.needs_offset, has_offset),
+    ):
+        if before != now:
+            raise ValueError(f"warm_start needs the same {subject}: {before!r}, not {now!r}.")

@@ -2,9 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from stagewise.files import FilePath
 
@@ -16,13 +18,21 @@ class Progress:
     round: int
     """The rounds fitted so far, counting those before a warm start."""
     n_rounds: int
+    """The rounds asked for, or this one if early stopping ends the fit here."""
     train_loss: float
+    validation_loss: float | None
     snapshot: Callable[[], Any]
     """Returns a fitted copy of the estimator. It is good only during the call."""
 
 
 Callback = Callable[[Progress], bool | None]
 """Called after each round. Returning True ends the fit there."""
+
+
+def wants_to_stop(callbacks: Sequence[Callback], progress: Progress) -> bool:
+    """Call every callback, and say whether any asked to end the fit."""
+    answers = [callback(progress) for callback in callbacks]
+    return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
 
 class Checkpoint:

@@ -20,6 +20,7 @@ from stagewise.model.file import write_file
 from stagewise.model.fitted import FittedModel
 from stagewise.params.boosting import BoostingParams
 from stagewise.params.declaration import check_parameters, require_known
+from stagewise.params.splitters import describe_folds
 
 
 class FittedEstimator(BoostingParams, BaseEstimator):
@@ -29,6 +30,23 @@ class FittedEstimator(BoostingParams, BaseEstimator):
     _task: ClassVar[str]
     _losses: ClassVar[dict[str, type[Loss]]]
 
+    @property
+    def oof_prediction_(self) -> Array | None:
+        """Each training row's prediction by the folds that held it out, or NaN if none did.
+
+        A classifier gives probabilities, or raw scores where its loss has none.
+        """
+        self._count_rounds(None)
+        if (kept := self._model.out_of_fold) is None:
+            return None
+        if self._loss.has_probabilities:
+            values = self._loss.probabilities(kept.scores)
+        else:
+            values = kept.scores[0] if len(kept.scores) == 1 else kept.scores.T
+        predictions = np.full((kept.n_rows, *values.shape[1:]), np.nan)
+        predictions[kept.rows] = values
+        return predictions
+
     def save(self, path: FilePath) -> None:
         """Write the whole estimator to a JSON file, atomically. `stagewise.load` reads it."""
         self._count_rounds(None)
@@ -36,6 +54,8 @@ class FittedEstimator(BoostingParams, BaseEstimator):
         params = self.get_params(deep=False)
         if isinstance(self.random_state, np.random.RandomState):
             params["random_state"] = self.params_["random_state"]
+        if not isinstance(self.cv, Integral | None):
+            params["cv"] = describe_folds(self.cv)
         written = {name: write_value(value) for name, value in params.items()}
         write_file(path, {"task": self._task, "params": written, **to_document(self._model)})
 
@@ -57,7 +77,8 @@ class FittedEstimator(BoostingParams, BaseEstimator):
         """Become a fitted model."""
         self._model, self.schema_, self.forest_ = model, model.schema, model.forest
         self.params_, self.train_loss_ = dict(model.settings), model.train_loss
-        self.n_estimators_ = self.best_iteration_ = model.forest.n_rounds
+        self.cv_loss_, self.validation_loss_ = model.cv_loss, model.validation_loss
+        self.n_estimators_, self.best_iteration_ = model.forest.n_rounds, model.best_round
         self.n_features_in_, names = model.schema.n_columns, model.schema.names
         self.__dict__.pop("feature_names_in_", None)
         if names and all(isinstance(name, str) for name in names):

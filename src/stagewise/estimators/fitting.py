@@ -1,147 +1,118 @@
-"""One call of `fit`: from the user's arguments to the rows to boost, and on to a model."""
+"""Fits one model for a given number of rounds, and finds which of them is best."""
 
 import dataclasses
-from collections.abc import Callable, Hashable
-from numbers import Integral
+import math
+from collections.abc import Callable, Sequence, Set
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from stagewise.data.schema import Schema, fit_schema
-from stagewise.data.source import Source
-from stagewise.data.statistics import Evidence
-from stagewise.data.table import Table
-from stagewise.data.targets import as_numbers, as_offsets
-from stagewise.data.weights import prepare_weights
-from stagewise.jit import Array
-from stagewise.jit.hashing import derive_key
-from stagewise.losses import Loss
+from stagewise.estimators.arguments import Target as Target
+from stagewise.estimators.callbacks import Callback, Progress, wants_to_stop
+from stagewise.estimators.progress import progress_bar
 from stagewise.model.fitted import FittedModel
-from stagewise.model.prediction import starting_scores
-from stagewise.params.boosting import BoostingParams
-from stagewise.params.declaration import suggest
-from stagewise.params.settings import resolve
-from stagewise.training.boosting import Booster, TrainingData
+from stagewise.params.settings import Settings
+from stagewise.threads import Threads
+from stagewise.training.boosting import Booster, HeldOut
+from stagewise.training.cross_validation import CrossValidation
+from stagewise.training.examples import Examples, TrainingData, prepare
+from stagewise.training.folds import Fold
 
 
 @dataclasses.dataclass(frozen=True)
-class Target:
-    """A checked `y`, and the loss that will be fitted to it."""
+class Request:
+    """One call of `fit`, checked."""
 
-    values: Array
-    loss_name: str
-    loss: Loss
-    classes: Array | None = None
+    examples: Examples
+    target: Target
+    target_name: str | None
+    categorical: Set[int]
+    settings: Settings
+    folds: list[Fold]
+    validation: Examples | None
+    patience: int | None
+    earlier: FittedModel | None
+    """The model that a warm start continues."""
+    callbacks: Sequence[Callback]
+    verbose: Any
+    as_estimator: Callable[[FittedModel], Any]
 
 
-class Fit:
-    """The checked inputs of a fit, which may continue an `earlier` model."""
+def fit_single(request: Request, threads: Threads) -> FittedModel:
+    """Cross-validate if there are folds, then boost on all the examples."""
+    examples, settings, loss = request.examples, request.settings, request.target.loss
+    earlier, validation, total = request.earlier, request.validation, settings.n_estimators
+    done = 0 if earlier is None else earlier.forest.n_rounds
+    if earlier is not None and done == total and not request.folds and validation is None:
+        return earlier
+    data = _prepare(request)
+    held_out = None if validation is None else HeldOut(validation, validation.read(data.schema))
+    with progress_bar(total * (1 + len(request.folds)) - done, request.verbose) as bar:
+        booster, crossed = Booster(data, loss, settings, threads, held_out, earlier), None
+        if request.folds:
+            _require_same_start(request, booster)
+            parts = examples, request.folds, loss, request.categorical, settings
+            crossed = CrossValidation(*parts, threads, partial(bar.count_round, None))
 
-    def __init__(
-        self,
-        params: BoostingParams,
-        source: Source,
-        read_target: Callable[[Array | slice], Target],
-        sample_weight: Any,
-        offset: Any,
-        earlier: FittedModel | None,
-    ) -> None:
-        if (
-            isinstance(params.max_features, Integral)
-            and int(params.max_features) > source.n_columns
-        ):
-            raise ValueError(
-                f"max_features is {params.max_features}, but X has only {source.n_columns} columns."
-            )
-        if sample_weight is not None:
-            sample_weight = as_numbers("sample_weight", sample_weight, (source.n_rows,))
-        weights, selection = prepare_weights(sample_weight, source.n_rows)
-        rows = slice(None) if selection is None else selection
-        self.target, self.earlier = read_target(rows), earlier
-        loss, targets = self.target.loss, self.target.values
-        offsets = as_offsets(offset, source.n_rows, loss.n_outputs)
-        offsets = None if offsets is None else offsets[:, rows]
-        self.settings = resolve(params, _choose_method(params, self.target), len(targets))
-        if earlier is None:
-            intercept = loss.intercept(targets, weights.values, offsets)
-        else:
-            self._require_same_task(earlier, offsets is not None)
-            intercept = earlier.forest.intercept
-            if not isinstance(params.random_state, Integral):
-                self.settings = self.settings.replace(random_state=earlier.settings["random_state"])
-        evidence = Evidence(
-            lambda: -loss.evaluate(targets, starting_scores(intercept, len(targets), offsets))[1],
-            weights.values,
-            derive_key(self.settings.random_state, "levels"),
+        def snapshot() -> Any:
+            return request.as_estimator(_assemble(request, data, booster, crossed))
+
+        while booster.n_rounds < total and not booster.has_stalled(request.patience):
+            booster.add_round()
+            held_out_loss = booster.held_out_losses[-1] if held_out else None
+            bar.count_round(booster.losses[-1], held_out_loss)
+            if request.callbacks:
+                last = booster.n_rounds if booster.has_stalled(request.patience) else total
+                losses = booster.losses[-1], held_out_loss
+                if wants_to_stop(
+                    request.callbacks, Progress(booster.n_rounds, last, *losses, snapshot)
+                ):
+                    break
+    booster.release_rows()
+    return _assemble(request, data, booster, crossed)
+
+
+def _prepare(request: Request) -> TrainingData:
+    examples, loss, seed = request.examples, request.target.loss, request.settings.random_state
+    if request.earlier is None:
+        return prepare(examples, loss, request.categorical, seed)
+    schema, intercept = request.earlier.schema, request.earlier.forest.intercept
+    evidence = examples.evidence(loss, intercept, seed)
+    table = schema.resume(examples.source, examples.rows, evidence)
+    return TrainingData(examples, schema, table, intercept)
+
+
+def _require_same_start(request: Request, booster: Booster) -> None:
+    """Folds start from nothing, so they speak for a continued model only if nothing changed."""
+    if (earlier := request.earlier) is None:
+        return
+    settings = dataclasses.asdict(request.settings)
+    changed = {name for name, value in settings.items() if earlier.settings[name] != value}
+    if changed - {"n_estimators"} or not math.isclose(booster.first_loss, earlier.train_loss[-1]):
+        raise ValueError(
+            "warm_start with cv needs the same rows and parameters as before, apart from "
+            "n_estimators. Set cv=None, or fit a new model."
         )
-        categorical = _find_categorical(params.categorical_features, source)
-        self._schema, table = self._read(source, categorical, selection, evidence)
-        self.data = TrainingData(table, targets, weights, offsets, intercept)
-
-    def model(self, booster: Booster, target_name: str | None) -> FittedModel:
-        """Return the model as far as it has been boosted."""
-        earlier_losses = np.empty(0) if self.earlier is None else self.earlier.train_loss
-        return FittedModel(
-            schema=self._schema,
-            forest=booster.forest(),
-            settings={"loss": self.target.loss_name, **dataclasses.asdict(self.settings)},
-            classes=self.target.classes,
-            target_name=target_name,
-            needs_offset=self.data.offsets is not None,
-            train_loss=np.concatenate([earlier_losses, booster.losses]),
-        )
-
-    def _require_same_task(self, earlier: FittedModel, has_offset: bool) -> None:
-        if self.settings.n_estimators < earlier.forest.n_rounds:
-            raise ValueError(
-                f"With warm_start, n_estimators counts all rounds, so it must be at least the "
-                f"{earlier.forest.n_rounds} already fitted, not {self.settings.n_estimators}."
-            )
-        classes = [
-            None if own is None else own.tolist() for own in (earlier.classes, self.target.classes)
-        ]
-        for subject, before, now in (
-            ("loss", earlier.settings["loss"], self.target.loss_name),
-            ("classes", *classes),
-            ("use of an offset", earlier.needs_offset, has_offset),
-        ):
-            if before != now:
-                raise ValueError(f"warm_start needs the same {subject}: {before!r}, not {now!r}.")
-
-    def _read(
-        self, source: Source, categorical: set[int], rows: Array | None, evidence: Evidence
-    ) -> tuple[Schema, Table]:
-        if self.earlier is None:
-            return fit_schema(source, categorical, rows, evidence)
-        return self.earlier.schema, self.earlier.schema.resume(source, rows, evidence)
 
 
-def _choose_method(params: BoostingParams, target: Target) -> str:
-    methods = target.loss.methods
-    if params.method not in ("auto", *methods):
-        usable = " or ".join(map(repr, methods))
-        raise ValueError(f"loss={target.loss_name!r} needs method={usable}, not {params.method!r}.")
-    return methods[0] if params.method == "auto" else params.method
-
-
-def _find_categorical(given: Any, source: Source) -> set[int]:
-    """Return the positions of the columns given by name, by position or as a mask."""
-    if given is None or isinstance(given, str):
-        return set()
-    entries = list(given)
-    if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
-        if len(entries) != source.n_columns:
-            raise ValueError(
-                f"categorical_features is a mask of {len(entries)} columns, "
-                f"but X has {source.n_columns}."
-            )
-        return set(np.flatnonzero(entries).tolist())
-    positions: dict[Hashable, int] = {name: at for at, name in enumerate(source.names or ())}
-    positions |= {at: at for at in range(source.n_columns) if at not in positions}
-    for entry in entries:
-        if entry not in positions:
-            hint = suggest(entry, [name for name in positions if isinstance(name, str)])
-            raise ValueError(
-                f"categorical_features names {entry!r}, which is not a column of X.{hint}"
-            )
-    return {positions[entry] for entry in entries}
+def _assemble(
+    request: Request, data: TrainingData, booster: Booster, crossed: CrossValidation | None
+) -> FittedModel:
+    """Return the model as far as it has been boosted."""
+    cv_loss = None if crossed is None else crossed.losses[: booster.n_rounds]
+    best = booster.best_round if cv_loss is None else int(cv_loss.argmin()) + 1
+    return FittedModel(
+        schema=data.schema,
+        forest=booster.forest(),
+        settings={"loss": request.target.loss_name, **dataclasses.asdict(request.settings)}
+        | ({} if request.validation is None else {"n_iter_no_change": request.patience}),
+        classes=request.target.classes,
+        target_name=request.target_name,
+        needs_offset=request.examples.offsets is not None,
+        best_round=best,
+        train_loss=np.array(booster.losses),
+        cv_loss=cv_loss,
+        validation_loss=None if request.validation is None else np.array(booster.held_out_losses),
+        out_of_fold=None if crossed is None else crossed.predict(best),
+    )

@@ -5,10 +5,11 @@ from typing import Any
 from stagewise.estimators.classifier import GradientBoostingClassifier
 from stagewise.estimators.regressor import GradientBoostingRegressor
 from stagewise.files import FilePath
-from stagewise.model.document import from_document, read_value
+from stagewise.model.document import from_document, read_value, upgrade
 from stagewise.model.file import read_file
 from stagewise.model.validation import require
 from stagewise.params.declaration import check_parameters
+from stagewise.params.splitters import UnsavedFolds
 
 ESTIMATORS: dict[str, Any] = {
     kind._task: kind for kind in (GradientBoostingClassifier, GradientBoostingRegressor)
@@ -23,9 +24,12 @@ def load(path: FilePath) -> Any:
     ValueError
         If the file is cut short, edited, from a newer version, or not a model.
     """
-    content = read_file(path)
+    content, version = read_file(path)
     try:
+        content = upgrade(content, version)
         params = {name: read_value(value) for name, value in content["params"].items()}
+        if isinstance(params.get("cv"), str):
+            params["cv"] = UnsavedFolds(params["cv"])
         estimator, model = ESTIMATORS[content["task"]](**params), from_document(content)
         check_parameters(estimator)
         estimator._adopt(model)

@@ -1,6 +1,7 @@
 """The progress bar of a fit."""
 
 import sys
+import threading
 from typing import Any
 
 from tqdm import tqdm
@@ -12,6 +13,19 @@ class ProgressBar(tqdm):  # type: ignore[type-arg]
     """A bar over the rounds. Unlike tqdm's own, it leaves no thread behind."""
 
     monitor_interval = 0
+
+    def __init__(self, **options: Any) -> None:
+        self._counting = threading.Lock()  # Folds count their rounds from several threads.
+        super().__init__(**options)
+
+    def count_round(self, train_loss: float | None, held_out_loss: float | None) -> None:
+        """Count a round, and show its losses."""
+        if not self.disable:
+            losses = {"loss": train_loss, "held-out loss": held_out_loss}
+            shown = [f"{name} {loss:.5g}" for name, loss in losses.items() if loss is not None]
+            with self._counting:
+                self.set_postfix_str(", ".join(shown), refresh=False)
+                self.update()
 
 
 def progress_bar(n_rounds: int, verbose: Any) -> ProgressBar:

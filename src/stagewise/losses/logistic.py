@@ -22,7 +22,9 @@ class LogLoss(Loss):
         return losses
 
     def plain_intercept(self, targets: Array, weights: Array | None) -> Array:
-        logs = np.log(np.bincount(targets, weights, self.n_classes))
+        totals = np.bincount(targets, weights, self.n_classes)
+        # A fold may lack a rare class, which then counts as half a row.
+        logs = np.log(np.where(totals > 0, totals, totals.sum() / len(targets) / 2))
         return np.diff(logs) if self.n_outputs == 1 else logs - logs.mean()
 
     def probabilities(self, scores: Array) -> Array:

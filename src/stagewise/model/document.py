@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.data.columns import Column
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
-from stagewise.model.fitted import FittedModel
+from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.model.forest import NODE_FIELDS, Forest
 from stagewise.model.validation import require, validate
 
@@ -23,7 +23,9 @@ def to_document(model: FittedModel) -> dict[str, Any]:
         "settings": model.settings,
         "target_name": model.target_name,
         "needs_offset": model.needs_offset,
-        "train_loss": _pack(model.train_loss),
+        "best_round": model.best_round,
+        **{name: None if own is None else _pack(own) for name, own in model.curves().items()},
+        "out_of_fold": model.out_of_fold and _write_out_of_fold(model.out_of_fold),
         "classes": None if classes is None else _write_classes(classes),
         "schema": {
             "n_columns": schema.n_columns,
@@ -37,6 +39,14 @@ def to_document(model: FittedModel) -> dict[str, Any]:
             **{name: _pack(getattr(forest, name)) for name in NODE_FIELDS},
         },
     }
+
+
+def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
+    """Return a document of any earlier version in the present one."""
+    if version < 2:
+        absent = dict.fromkeys(["cv_loss", "validation_loss", "out_of_fold"])
+        document = {**document, **absent, "best_round": len(_unpack(document["train_loss"]))}
+    return document
 
 
 def from_document(document: dict[str, Any]) -> FittedModel:
@@ -57,7 +67,12 @@ def from_document(document: dict[str, Any]) -> FittedModel:
         classes=None if classes is None else _read_classes(classes),
         target_name=document["target_name"],
         needs_offset=bool(document["needs_offset"]),
+        best_round=document["best_round"],
         train_loss=_unpack(document["train_loss"], np.float64),
+        cv_loss=document["cv_loss"] and _unpack(document["cv_loss"], np.float64),
+        validation_loss=document["validation_loss"]
+        and _unpack(document["validation_loss"], np.float64),
+        out_of_fold=document["out_of_fold"] and _read_out_of_fold(document["out_of_fold"]),
     )
     validate(model)
     return model
@@ -102,6 +117,16 @@ def _read_column(entry: dict[str, Any]) -> Column:
     levels = tuple(read_value(entry["levels"]))
     tables = entry["tables"] and _unpack(entry["tables"], np.float64).reshape(-1, len(levels) + 2)
     return Column(entry["kind"], levels, entry["zone"], tables)
+
+
+def _write_out_of_fold(kept: OutOfFold) -> dict[str, Any]:
+    rows = _pack(kept.rows.astype(np.int32))
+    return {"n_rows": kept.n_rows, "rows": rows, "scores": _pack(kept.scores)}
+
+
+def _read_out_of_fold(entry: dict[str, Any]) -> OutOfFold:
+    rows, scores = _unpack(entry["rows"], np.int32), _unpack(entry["scores"], np.float64)
+    return OutOfFold(entry["n_rows"], rows, scores.reshape(-1, len(rows)))
 
 
 def _write_classes(classes: Array) -> dict[str, Any]:

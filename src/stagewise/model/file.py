@@ -7,7 +7,7 @@ from typing import Any
 
 from stagewise.files import FilePath, replacing
 
-FORMAT, VERSION = "stagewise-model", 1
+FORMAT, VERSION = "stagewise-model", 2
 
 
 def write_file(path: FilePath, content: dict[str, Any]) -> None:
@@ -18,8 +18,8 @@ def write_file(path: FilePath, content: dict[str, Any]) -> None:
         stream.write(head[:-1].encode() + b',\n"content": ' + text + b"}\n")
 
 
-def read_file(path: FilePath) -> Any:
-    """Return a file's content, if it is a whole and unchanged model of a known version."""
+def read_file(path: FilePath) -> tuple[Any, int]:
+    """Return a file's content and version, if it is a whole and unchanged model."""
     with Path(path).open("rb") as stream:
         start = stream.read(64)
         if not start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
@@ -32,14 +32,14 @@ def read_file(path: FilePath) -> Any:
         raise ValueError(f"{path} is cut short or damaged: {error}.") from error
     if envelope.get("format") != FORMAT:
         raise ValueError(f"{path} is JSON, but not a stagewise model.")
-    if envelope.get("version") != VERSION:
+    if envelope.get("version") not in range(1, VERSION + 1):
         raise ValueError(
             f"{path} has format version {envelope.get('version')!r}, but this stagewise reads "
-            f"version {VERSION}. Upgrade stagewise."
+            f"versions up to {VERSION}. Upgrade stagewise."
         )
     if envelope.get("checksum") != _checksum(text):
         raise ValueError(f"{path} was edited or damaged: its checksum does not match.")
-    return envelope["content"]
+    return envelope["content"], envelope["version"]
 
 
 def _canonical(content: Any) -> bytes:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,16 @@ from stagewise.data.schema import Schema
 from stagewise.jit import Array
 from stagewise.model.forest import Forest
 from stagewise.model.prediction import Predictor
+
+
+class OutOfFold(NamedTuple):
+    """The raw scores of training rows, from models that did not train on them."""
+
+    n_rows: int
+    """The rows of the table, of which only `rows` were held out."""
+    rows: Array
+    scores: Array
+    """Of shape `(outputs, len(rows))`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +33,20 @@ class FittedModel:
     classes: Array | None
     target_name: str | None
     needs_offset: bool
+    best_round: int
+    """The rounds that prediction uses unless it is told otherwise."""
     train_loss: Array
+    cv_loss: Array | None
+    validation_loss: Array | None
+    out_of_fold: OutOfFold | None
 
     @cached_property
     def predictor(self) -> Predictor:
         return Predictor(self.forest)
+
+    def curves(self) -> dict[str, Array | None]:
+        """Return the losses after each round, by name."""
+        return {name: getattr(self, name) for name in ("train_loss", "cv_loss", "validation_loss")}
 
     def gain_shares(self, n_rounds: int) -> Array:
         """Return each of the user's columns' share of the gain, or zeros if there is none."""

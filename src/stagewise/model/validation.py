@@ -7,6 +7,7 @@ import numpy as np
 from stagewise.data.calendar import find_zone
 from stagewise.data.columns import KINDS, MOST_DIRECT_LEVELS, Column
 from stagewise.data.schema import Schema
+from stagewise.data.source import MAX_ROWS
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import NODE_FIELDS, Forest
 
@@ -25,7 +26,16 @@ def validate(model: FittedModel) -> None:
     _validate_schema(schema)
     _validate_trees(forest)
     _validate_splits(forest, schema)
-    require(len(model.train_loss) == forest.n_rounds, "its losses do not match its rounds")
+    for curve in model.curves().values():
+        require(
+            curve is None or len(curve) == forest.n_rounds, "its losses do not match its rounds"
+        )
+    best = model.best_round
+    require(type(best) is int and 0 < best <= forest.n_rounds, "its best round is not one of them")
+    if model.out_of_fold is not None:
+        n_rows, rows, scores = model.out_of_fold
+        fits = type(n_rows) is int and n_rows <= MAX_ROWS and len(scores) == forest.n_outputs
+        require(fits & (rows >= 0) & (rows < n_rows), "its out-of-fold scores are out of place")
     if model.classes is not None:
         require(model.classes.ndim == 1 and len(model.classes) > 1, "it has too few classes")
 

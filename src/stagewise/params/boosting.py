@@ -1,6 +1,6 @@
 """The parameters that every estimator takes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sized
 from numbers import Integral
 from typing import Any, Literal
 
@@ -21,6 +21,14 @@ from stagewise.params.declaration import (
 
 Auto = Literal["auto"]
 _MOST_THREADS = 4096
+
+
+def _is_object_with(value: Any, method: str) -> bool:
+    return hasattr(value, method) and not isinstance(value, str | bytes | type)
+
+
+def _holds_folds(value: Any) -> bool:
+    return _is_object_with(value, "__iter__") and not (isinstance(value, Sized) and not len(value))
 
 
 @declares_parameters
@@ -92,6 +100,23 @@ class BoostingParams:
         "Most bins in a column, beside one for missing values. Up to 255 is fastest. None tries "
         "every distinct value.",
         integer(2),
+        NONE,
+        AUTO,
+    )
+    cv: Any = param(
+        None,
+        "Folds that choose the best round by held-out loss. A count deals the rows at random, "
+        "with classes in proportion and groups whole.",
+        integer(2),
+        Kind("a scikit-learn splitter", lambda value: _is_object_with(value, "split")),
+        Kind("(train, test) pairs of row positions", _holds_folds),
+        NONE,
+    )
+    n_iter_no_change: int | Auto | None = param(
+        "auto",
+        'Rounds without a lower loss on X_val after which the fit ends. "auto" is 5 divided by '
+        "the learning rate, and at least 10. None never ends it early.",
+        integer(1),
         NONE,
         AUTO,
     )

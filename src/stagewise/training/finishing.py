@@ -62,9 +62,9 @@ def _finish(
             node.weight = left.weight + right.weight
             for part in range(2):
                 sums[grown, part] = sums[left.grown, part] + sums[right.grown, part]
-            _copy_split(tree.splits[grown], node, gain_unit)
             if not sampled:  # Otherwise unsampled rows have already followed the larger count.
-                _steer_unseen(tree.splits[grown], node, left.weight >= right.weight)
+                _steer_unseen(tree.splits[grown], left.weight >= right.weight)
+            _copy_split(tree.splits[grown], node, gain_unit)
         curvature = sums[grown, 1] / scales.hessian + l2
         finished.values[grown] = -sums[grown, 0] / scales.gradient / curvature if curvature else 0.0
 
@@ -77,13 +77,13 @@ def _copy_split(split: Record, node: Record, gain_unit: float) -> None:
 
 
 @inline
-def _steer_unseen(split: Record, node: Record, left_is_heavier: bool) -> None:
+def _steer_unseen(split: Record, left_is_heavier: bool) -> None:
     """Send missing values and levels that the node never saw to its heavier child."""
     if not split.saw_missing:
-        node.missing_left = left_is_heavier
+        split.missing_left = left_is_heavier
     if split.left_levels:
-        node.left_levels &= split.seen_levels
-        node.left_levels |= ~split.seen_levels * left_is_heavier
+        split.left_levels &= split.seen_levels
+        split.left_levels |= ~split.seen_levels * left_is_heavier
 
 
 def assemble_forest(

@@ -49,7 +49,7 @@ class LocalBackend:
         subsample: float,
     ) -> None:
         self.weights, self.threads = weights, threads
-        self._binned, self._targets, self._scores = binned, sample.targets, sample.scores
+        self.binned, self._targets, self._scores = binned, sample.targets, sample.scores
         self._loss, self._subsample = loss, subsample
         n_rows = binned.n_rows
         self._parallel, self._all_parallel = (n_rows >= least for least in _PARALLEL_FROM_ROWS)
@@ -100,7 +100,7 @@ class LocalBackend:
         found = self.threads.map(plant, self._shards, self._all_parallel)
         *self._census, count = map(sum, zip(*found, strict=True))
         derivatives = self._describe(output, *rounding.for_histograms(self._census))
-        return Rows(self._binned, self._partition, derivatives), count
+        return Rows(self.binned, self._partition, derivatives), count
 
     def sum_leaves(
         self, output: int, tree: GrowingTree, size: int, least_squares: bool
@@ -110,7 +110,7 @@ class LocalBackend:
         derivatives = self._describe(output, scales, 0)
         sums = np.zeros((self.threads.size, 2 * size, 2), np.int64)
         weights = np.zeros((self.threads.size, 2 * size if len(self._row_weights) else 0), np.int64)
-        binned, partition = self._binned, self._partition
+        binned, partition = self.binned, self._partition
 
         def add_up(item: tuple[int, slice], worker: int) -> None:
             shard, rows = item[0], (item[1].start, item[1].stop)
@@ -129,6 +129,18 @@ class LocalBackend:
             weights[:, ::2].sum(0) / leaves.WEIGHT_SCALE if weights.size else self._row_weights
         )
         return LeafSums(sums[:, ::2].sum(0), scales, by_leaf)
+
+    def find_leaves(self, tree: GrowingTree, size: int) -> None:
+        """Find every row's leaf in a tree that was grown on other rows."""
+        where = self.binned, self._partition, tree, size
+
+        def follow(item: tuple[int, slice], worker: int) -> None:
+            shard, rows = item[0], (item[1].start, item[1].stop)
+            plant_shard(self._partition, shard, *rows, 0, 1.0)
+            leaves.split_rows(*where, shard, self.spares[worker])
+            leaves.label_rows(*where, shard, *rows, self.spares[worker])
+
+        self.threads.map(follow, self._shards, self._parallel)
 
     def search_step(self, output: int, values: Array) -> float:
         """Return the multiple of these leaf values that minimises the sampled rows' loss."""

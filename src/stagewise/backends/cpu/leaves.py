@@ -6,7 +6,7 @@ label: twice its leaf, plus one if the row was not sampled.
 
 import numpy as np
 
-from stagewise.backends.cpu.partition import SIDES_ROWS, Partition, find_sides
+from stagewise.backends.cpu.partition import SIDES_ROWS, Partition, find_sides, split_shard
 from stagewise.backends.cpu.rounding import Derivatives, rounded
 from stagewise.backends.records import GrowingTree
 from stagewise.data.binned import BinnedRows
@@ -46,6 +46,16 @@ def label_rows(
                     labels[np.uint64(rows[position] - start)] = label + side_step * sides[position]
     for position in range(stop - start):
         order[np.uint64(start + position)] = labels[position]
+
+
+@kernel
+def split_rows(
+    binned: BinnedRows, partition: Partition, tree: GrowingTree, size: int, shard: int, spare: Array
+) -> None:
+    """Partition one shard's rows as if a tree of `size` nodes had been grown on them."""
+    for node in range(size):
+        if tree.nodes[node].left and tree.nodes[tree.nodes[node].left].has_rows:
+            split_shard(binned, partition, tree, node, shard, spare)
 
 
 @inline

@@ -1,0 +1,35 @@
+"""A fitted model in a few sentences."""
+
+import numpy as np
+
+from stagewise.data.source import listed
+from stagewise.model.fitted import FittedModel
+
+
+class Summary(str):
+    """Text that a prompt or a notebook shows as lines, without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def summarise(model: FittedModel) -> Summary:
+    """Say what was fitted, which round is best, and how many predictors mattered."""
+    settings, best = model.settings, model.best_round
+    lines = [f"Gradient boosting with loss {settings['loss']} and method {settings['method']}."]
+    if model.classes is not None:
+        lines.append(f"Classes: {listed(model.classes.tolist())}.")
+    lines.append(f"Rounds fitted: {model.forest.n_rounds:,}.")
+    if model.cv_loss is not None or model.validation_loss is not None:
+        judge = "the validation set" if model.cv_loss is None else "cross-validation"
+        lines.append(f"Best round by {judge}: {best:,}, which predictions use.")
+    curves = {
+        "training": model.train_loss,
+        "cross-validation": model.cv_loss,
+        "validation": model.validation_loss,
+    }
+    losses = [f"{name} {own[best - 1]:.4g}" for name, own in curves.items() if own is not None]
+    lines.append(f"Loss at round {best:,}: {', '.join(losses)}.")
+    n_used = np.count_nonzero(model.gain_shares(best))
+    lines.append(f"Predictors with influence: {n_used:,} of {model.schema.n_columns:,}.")
+    return Summary("\n".join(lines))

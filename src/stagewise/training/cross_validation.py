@@ -1,0 +1,73 @@
+"""Cross-validation of one model, as R's gbm does it."""
+
+from collections.abc import Callable, Set
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.data.schema import Schema
+from stagewise.jit import Array
+from stagewise.losses import Loss
+from stagewise.model.fitted import OutOfFold
+from stagewise.model.forest import Forest
+from stagewise.model.prediction import Predictor
+from stagewise.params.settings import Settings
+from stagewise.threads import Threads
+from stagewise.training.boosting import Booster, HeldOut
+from stagewise.training.examples import Examples, prepare
+from stagewise.training.folds import Fold
+
+
+class _FittedFold(NamedTuple):
+    schema: Schema
+    forest: Forest
+    losses: list[float]
+    weight: float
+
+
+class CrossValidation:
+    """A model for each fold, which is just what a fit to that fold's training rows gives."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        folds: list[Fold],
+        loss: Loss,
+        categorical: Set[int],
+        settings: Settings,
+        threads: Threads,
+        after_round: Callable[[float], None],
+    ) -> None:
+        def fit(fold: Fold, team: Threads) -> _FittedFold:
+            data = prepare(examples.take(fold.train), loss, categorical, settings.random_state)
+            test = examples.take(fold.test)
+            booster = Booster(data, loss, settings, team, HeldOut(test, test.read(data.schema)))
+            for _ in range(settings.n_estimators):
+                booster.add_round()
+                after_round(booster.held_out_losses[-1])
+            losses = booster.held_out_losses
+            return _FittedFold(data.schema, booster.forest(), losses, test.total_weight)
+
+        self._examples, self._folds, self._n_threads = examples, folds, threads.size
+        self._fitted = threads.share(fit, folds)
+        weights = [fitted.weight for fitted in self._fitted]
+        self.losses: Array = np.average([fitted.losses for fitted in self._fitted], 0, weights)
+
+    def predict(self, n_rounds: int) -> OutOfFold:
+        """Score each fold's held-out rows after some rounds."""
+        scores = []
+        for fold, fitted in zip(self._folds, self._fitted, strict=True):
+            test = self._examples.take(fold.test)
+            rows = test.read(fitted.schema), test.offsets, n_rounds
+            scores.append(Predictor(fitted.forest).scores(*rows, self._n_threads))
+        return pool_scores(self._examples, self._folds, scores)
+
+
+def pool_scores(examples: Examples, folds: list[Fold], scores: list[Array]) -> OutOfFold:
+    """Gather the folds' held-out scores by row. A row that was held out twice gets their mean."""
+    positions = np.concatenate([fold.test for fold in folds])
+    counts = np.bincount(positions)
+    held = np.flatnonzero(counts)
+    means = [np.bincount(positions, own)[held] / counts[held] for own in np.hstack(scores)]
+    rows = held if examples.rows is None else examples.rows[held]
+    return OutOfFold(examples.source.n_rows, rows, np.array(means))

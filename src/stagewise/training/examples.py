@@ -1,0 +1,92 @@
+"""Labelled rows, and what must be learnt from them before the first tree."""
+
+from collections.abc import Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from stagewise.data.schema import Schema, fit_schema
+from stagewise.data.source import Source
+from stagewise.data.statistics import Evidence
+from stagewise.data.table import Table
+from stagewise.data.weights import Weights, scale_weights
+from stagewise.jit import Array
+from stagewise.jit.hashing import derive_key
+from stagewise.losses import Loss
+from stagewise.model.prediction import starting_scores
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some of a source's rows, each with a checked target and a positive weight."""
+
+    source: Source
+    rows: Array | None
+    """Their places in the source, where they are not all of it."""
+    targets: Array
+    given_weights: Array | None
+    offsets: Array | None
+    """Of shape `(outputs, rows)`."""
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @cached_property
+    def weights(self) -> Weights:
+        return scale_weights(self.given_weights, len(self))
+
+    @property
+    def total_weight(self) -> float:
+        return len(self) if self.given_weights is None else float(self.given_weights.sum())
+
+    def take(self, positions: Array) -> Self:
+        """Return some of these examples."""
+        return replace(
+            self,
+            rows=positions if self.rows is None else self.rows[positions],
+            targets=self.targets[positions],
+            given_weights=None if self.given_weights is None else self.given_weights[positions],
+            offsets=None if self.offsets is None else self.offsets.take(positions, axis=1),
+        )
+
+    def find_intercept(self, loss: Loss) -> Array:
+        """Return each output's score before the first tree."""
+        return loss.intercept(self.targets, self.weights.values, self.offsets)
+
+    def evidence(self, loss: Loss, intercept: Array, seed: int) -> Evidence:
+        """Return what these rows say about the target, for the statistics of categories."""
+
+        def find_residuals() -> Array:
+            scores = starting_scores(intercept, len(self), self.offsets)
+            return -loss.evaluate(self.targets, scores)[1]
+
+        return Evidence(find_residuals, self.weights.values, derive_key(seed, "levels"))
+
+    def mean_loss(self, loss: Loss, scores: Array) -> float:
+        """Return the weighted mean loss of scores in the shape `(outputs, rows)`."""
+        losses = loss.evaluate(self.targets, scores)[0]
+        return float(np.average(losses, weights=self.weights.values))
+
+    def read(self, schema: Schema) -> Table:
+        """Return the inputs that a model with this schema predicts from."""
+        return schema.read(self.source).select(self.rows)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Examples, as the inputs of a model that is about to be fitted to them."""
+
+    examples: Examples
+    schema: Schema
+    table: Table
+    intercept: Array
+
+
+def prepare(examples: Examples, loss: Loss, categorical: Set[int], seed: int) -> TrainingData:
+    """Learn a schema and an intercept from these examples alone."""
+    intercept = examples.find_intercept(loss)
+    evidence = examples.evidence(loss, intercept, seed)
+    schema, table = fit_schema(examples.source, categorical, examples.rows, evidence)
+    return TrainingData(examples, schema, table, intercept)

@@ -1,0 +1,97 @@
+"""Divides examples into folds: by dealing them out, or as the user's splitter says."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stagewise.jit import Array
+from stagewise.jit.hashing import derive_key, random_fractions
+from stagewise.training.examples import Examples
+
+
+class Fold(NamedTuple):
+    """Positions among the examples."""
+
+    train: Array
+    test: Array
+
+
+def count_units(examples: Examples, groups: Array | None) -> int:
+    """Return how many rows or groups there are to deal."""
+    return len(examples) if groups is None else int(np.count_nonzero(np.bincount(groups)))
+
+
+def deal_folds(
+    examples: Examples, n_folds: int, by_class: bool, groups: Array | None, seed: int
+) -> list[Fold]:
+    """Shuffle the rows, or whole groups, into folds with alike sizes and shares of each class."""
+    units = np.arange(len(examples)) if groups is None else groups
+    sizes = np.bincount(units)
+    strata = np.zeros(len(sizes), np.intp)
+    if by_class:  # A group counts for its rarest class, which most needs spreading.
+        rarity = np.argsort(np.argsort(-np.bincount(examples.targets), kind="stable"))
+        np.maximum.at(strata, units, rarity[examples.targets])
+    order = np.argsort(random_fractions(derive_key(seed, "folds"), len(sizes)))
+    order = order[np.lexsort((-sizes[order], strata[order]))]
+    order = order[sizes[order] > 0]
+    turns = np.arange(len(order)) % n_folds
+    if groups is not None:  # There and back, so that no fold always takes the larger group.
+        turns = np.where(np.arange(len(order)) // n_folds % 2, n_folds - 1 - turns, turns)
+    dealt = np.empty(len(sizes), np.intp)
+    dealt[order] = turns
+    numbers = dealt[units]
+    return [
+        Fold(np.flatnonzero(numbers != number), np.flatnonzero(numbers == number))
+        for number in range(n_folds)
+    ]
+
+
+def check_folds(pairs: Iterable[Any], examples: Examples, groups: Array | None) -> list[Fold]:
+    """Turn the user's `(train, test)` rows into folds, leaving out the rows of weight zero."""
+    n_rows, folds = examples.source.n_rows, []
+    positions = np.full(n_rows, -1)
+    positions[slice(None) if examples.rows is None else examples.rows] = np.arange(len(examples))
+    for number, pair in enumerate(pairs, 1):
+        if not hasattr(pair, "__len__") or len(pair) != 2:
+            raise ValueError(
+                "cv must be a count, a splitter or a list of (train, test) row positions, but "
+                f"its entry {number} is not such a pair."
+            )
+        train, test = (positions[_as_positions(side, n_rows, number)] for side in pair)
+        fold = Fold(train[train >= 0], test[test >= 0])
+        _require_apart(fold, len(examples), groups, number)
+        folds.append(fold)
+    if not folds:
+        raise ValueError("cv gave no folds. A generator is spent after one fit: pass a list.")
+    return folds
+
+
+def _as_positions(side: Any, n_rows: int, number: int) -> Array:
+    rows = np.asarray(side)
+    if rows.dtype == bool and rows.shape == (n_rows,):
+        return np.flatnonzero(rows)
+    whole = rows.ndim == 1 and (rows.dtype.kind in "iu" or not len(rows))
+    if not whole or (rows < 0).any() or (rows >= n_rows).any():
+        raise ValueError(
+            f"Fold {number} of cv must hold row positions from 0 to {n_rows - 1:,}, or a boolean "
+            "for each row. A frame's index labels are not positions."
+        )
+    return rows.astype(np.intp)
+
+
+def _require_apart(fold: Fold, n_examples: int, groups: Array | None, number: int) -> None:
+    if not len(fold.train) or not len(fold.test):
+        side = "held-out" if len(fold.train) else "training"
+        raise ValueError(f"Fold {number} of cv has no {side} rows of positive weight.")
+    if shared := _count_shared(fold, np.arange(n_examples)):
+        raise ValueError(f"Fold {number} of cv both trains on and holds out {shared:,} rows.")
+    if groups is not None and (shared := _count_shared(fold, groups)):
+        raise ValueError(
+            f"Fold {number} of cv holds out {shared:,} rows whose groups it also trains on. Give "
+            "cv a count or a splitter that keeps groups whole, such as GroupKFold."
+        )
+
+
+def _count_shared(fold: Fold, units: Array) -> int:
+    return int(np.isin(units[fold.test], units[fold.train], kind="table").sum())
