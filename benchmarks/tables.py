@@ -4,12 +4,9 @@ The settings are those of `libraries.py`. The libraries take turns, and each fig
 """
 
 import argparse
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +17,7 @@ import polars as pl
 import xgboost
 from cases import Case
 from libraries import LIBRARIES
-from markdown_table import print_table
+from racing import race, report
 from scipy import sparse
 from sklearn.metrics import log_loss, root_mean_squared_error
 
@@ -33,29 +30,6 @@ X = X.astype({name: "category" for name in X if X[name].dtype.kind not in "if"})
 model = lightgbm.LGBMRegressor(max_depth=6, num_leaves=64, reg_lambda=1, n_jobs=2, verbose=-1)
 model.fit(X.drop(columns="arr_delay"), X["arr_delay"]).booster_.save_model(sys.argv[2])
 """
-
-
-def _race(jobs: dict[str, Callable[[], Any]], repeats: int) -> dict[str, tuple[float, Any]]:
-    """Return each job's median seconds and its last result."""
-    times: dict[str, list[float]] = {name: [] for name in jobs}
-    results = {}
-    for _ in range(repeats):
-        for name, job in jobs.items():
-            time.sleep(0.3)  # The last library's threads may still be spinning.
-            start = time.perf_counter()
-            results[name] = job()
-            times[name].append(time.perf_counter() - start)
-    return {name: (statistics.median(times[name]), results[name]) for name in jobs}
-
-
-def _report(title: str, raced: dict[str, tuple[float, Any]], losses: dict[str, float]) -> None:
-    ours = next(iter(raced.values()))[0]
-    rows = {
-        name: {"Seconds": f"{seconds:.3g}", "Times ours": f"{seconds / ours:.2f}×"}
-        | ({"Held-out loss": f"{losses[name]:.4g}"} if losses else {})
-        for name, (seconds, _) in raced.items()
-    }
-    print_table(title, rows)
 
 
 def _text_columns(flights: pd.DataFrame, repeats: int) -> None:
@@ -83,12 +57,12 @@ def _text_columns(flights: pd.DataFrame, repeats: int) -> None:
         name: partial(fit, library, take(frame, train), params)
         for name, (library, frame, params) in entries.items()
     }
-    raced = _race(jobs, repeats)
+    raced = race(jobs, repeats)
     losses = {
         name: root_mean_squared_error(y[test], model.predict(take(entries[name][1], test)))
         for name, (_, model) in raced.items()
     }
-    _report(f"Flights, {len(train):,} rows", raced, losses)
+    report(f"Flights, {len(train):,} rows", raced, losses)
 
 
 def _sparse(flags_only: bool, repeats: int) -> None:
@@ -101,12 +75,12 @@ def _sparse(flags_only: bool, repeats: int) -> None:
     jobs = {
         name: partial(LIBRARIES[name](True, 2).fit, *train) for name in ("stagewise", "LightGBM")
     }
-    raced = _race(jobs, repeats)
+    raced = race(jobs, repeats)
     losses = {
         name: log_loss(y[100_000:], model.predict_proba(X[100_000:]))
         for name, (_, model) in raced.items()
     }
-    _report(f"Sparse, 100,000 × 10,000 at 0.5%, {'ones' if flags_only else 'reals'}", raced, losses)
+    report(f"Sparse, 100,000 × 10,000 at 0.5%, {'ones' if flags_only else 'reals'}", raced, losses)
 
 
 def _loading(folder: Path, repeats: int) -> None:
@@ -118,7 +92,7 @@ def _loading(folder: Path, repeats: int) -> None:
         "stagewise": partial(stagewise.load, ours),
         "XGBoost": partial(xgboost.Booster, model_file=theirs),
     }
-    _report("Loading 1,000 trees from JSON", _race(jobs, 3 * repeats), {})
+    report("Loading 1,000 trees from JSON", race(jobs, 3 * repeats), {})
 
 
 def _command_line(flights: pd.DataFrame, folder: Path, repeats: int) -> None:
@@ -139,7 +113,7 @@ def _command_line(flights: pd.DataFrame, folder: Path, repeats: int) -> None:
     }
     run = partial(subprocess.run, check=True, capture_output=True)
     jobs = {name: partial(run, [sys.executable, *command]) for name, command in commands.items()}
-    _report("Flights from CSV to a saved model, in a new process", _race(jobs, repeats), {})
+    report("Flights from CSV to a saved model, in a new process", race(jobs, repeats), {})
 
 
 def main() -> None:
