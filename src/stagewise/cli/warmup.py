@@ -25,9 +25,11 @@ def warmup() -> None:
     # Kernels differ by loss, by the input's precision, and by whether bins fit in a byte.
     for precision, n_classes in (np.float32, 2), (np.float64, 3):
         rows, labels = np.arange(300, dtype=precision)[:, np.newaxis], np.arange(300)
-        GradientBoostingClassifier(n_estimators=1).fit(rows, labels % n_classes).predict(rows)
+        binned = GradientBoostingClassifier(n_estimators=1).fit(rows, labels % n_classes)
         exact = GradientBoostingRegressor(method="friedman", n_estimators=1, max_depth=None)
-        exact.fit(rows, labels).predict(rows)
+        for model in binned, exact.fit(rows, labels):
+            model.predict(rows)
+            model.partial_dependence(rows, 0)
     texts = {"text": np.arange(4000).astype(str).astype("U2")}
     GradientBoostingRegressor(n_estimators=1).fit(texts, texts["text"].astype(float)).predict(texts)
     GradientBoostingRegressor(n_estimators=1).fit(sparse.eye_array(30), labels[:30])

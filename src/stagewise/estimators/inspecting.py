@@ -1,11 +1,22 @@
 """The methods that show what a fitted model has learnt."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stagewise.data.table import Table
+from stagewise.data.targets import as_numbers
+from stagewise.data.weights import prepare_weights
 from stagewise.estimators.fitted import FittedEstimator
+from stagewise.inspection.dependence import PartialDependence, choose_grids, partial_dependence
+from stagewise.inspection.interactions import interaction_strength
+from stagewise.inspection.study import Study, find_columns, require_choice
+from stagewise.inspection.trees import read_tree, tree_table, tree_text
 from stagewise.jit import Array
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class InspectableEstimator(FittedEstimator):
@@ -23,3 +34,100 @@ class InspectableEstimator(FittedEstimator):
         shares = self._model.gain_shares(n_rounds)
         names, ranked = self.schema_.labels, np.argsort(-shares, kind="stable")
         return {names[column]: 100 * float(shares[column]) for column in ranked}
+
+    def partial_dependence(
+        self,
+        X: Any,
+        features: Any,
+        *,
+        grid: Any = None,
+        grid_resolution: int = 100,
+        percentiles: tuple[float, float] = (0.0, 1.0),
+        scale: str = "raw",
+        n_trees: int | None = None,
+        sample_weight: Any = None,
+        offset: Any = None,
+    ) -> PartialDependence:
+        """Average the predictions for all rows of `X`, with one column or two set to given values.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or dict of columns
+            The rows to average over.
+        features : name or position, or a pair of them
+            The columns to set.
+        grid : list of values, or for two columns a pair of lists, optional
+            By default a column's own values in `X`, and last a missing value if it has any.
+        grid_resolution : int
+            Numbers and times with more distinct values than this get that many quantiles instead.
+        percentiles : pair of shares
+            The first and the last of those quantiles.
+        scale : "raw" or "probability"
+            What is averaged. With two classes, both are about the second.
+        n_trees, offset
+            As in `predict`.
+        sample_weight : array of shape (rows,), optional
+            Weights for the average.
+
+        Returns
+        -------
+        grid : array, or a pair of arrays
+        values : array
+            An axis for each column, and a last one if there are several outputs.
+        """
+        table, offsets, n_rounds = self._read_rows(X, n_trees, offset)
+        study = self._study(X, n_rounds, sample_weight, table)
+        columns, link = find_columns(self.schema_, features), self._find_link(scale)
+        grids = choose_grids(study, columns, grid, grid_resolution, percentiles)
+        return partial_dependence(study, columns, grids, offsets, link)
+
+    def interaction_strength(
+        self,
+        X: Any,
+        features: Any,
+        *,
+        n_trees: int | None = None,
+        sample_weight: Any = None,
+        max_rows: int | None = 20_000,
+    ) -> float | Array:
+        """Return Friedman's H among some columns, or between one column and all the others.
+
+        It is 0 where their effects on the raw score add up, and near 1 where they have none apart.
+        With several outputs there is one for each. If `X` has more than `max_rows` rows, a fixed
+        random sample of that size stands in for it.
+        """
+        study = self._study(X, self._count_rounds(n_trees), sample_weight)
+        strengths = interaction_strength(study, find_columns(self.schema_, features), max_rows)
+        return strengths if len(strengths) > 1 else float(strengths[0])
+
+    def tree_text(self, index: int = 0, *, max_depth: int | None = None) -> str:
+        """Return a tree as indented rules. Trees count from 0, through each round's classes."""
+        self._count_rounds(None)
+        return tree_text(read_tree(self._model, index), max_depth)
+
+    def tree_table(self, index: int = 0) -> "pl.DataFrame":
+        """Return a tree as a Polars frame: each node's rule, rows, weight, value and split."""
+        self._count_rounds(None)
+        return tree_table(read_tree(self._model, index))
+
+    def _study(
+        self, X: Any, n_rounds: int, sample_weight: Any, table: Table | None = None
+    ) -> Study:
+        source, weights = self._open(X), None
+        if sample_weight is not None:
+            weights = as_numbers("sample_weight", sample_weight, (source.n_rows,))
+            prepare_weights(weights, source.n_rows)  # Refuses what a fit would.
+            weights = weights.astype(np.float64)
+        table = self.schema_.read(source) if table is None else table
+        return Study(self._model, n_rounds, source, table, weights, self.n_jobs)
+
+    def _find_link(self, scale: str) -> Callable[[Array], Array] | None:
+        require_choice("scale", scale, ("raw", "probability"))
+        loss = self._loss
+        if scale == "raw":
+            return None
+        if not loss.has_probabilities:
+            raise ValueError(
+                f"loss={self.params_['loss']!r} gives no probabilities. Use scale='raw'."
+            )
+        return lambda scores: loss.probabilities(scores)[:, -loss.n_outputs :]

@@ -1,0 +1,113 @@
+"""The values at which a column's partial dependence is found."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stagewise.data.source import open_source
+from stagewise.data.table import SparseTable
+from stagewise.data.values import Levels, Numbers, Times, Values, keep_types, numbers_as_levels
+from stagewise.inspection.study import Study
+from stagewise.inspection.times import restore_times
+from stagewise.jit import Array
+
+_LARGEST_EXACT_INTEGER = 2**53
+
+
+class Grid(NamedTuple):
+    """The same values twice: as the user sees them, and as the schema reads them."""
+
+    shown: Array
+    values: Values
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How a column's rows, or their weights, are spread over its values."""
+
+    kind: str
+    distinct: Array
+    """Ascending numbers or microseconds, or levels."""
+    weights: Array
+    missing: float
+    zone: str | None = None
+
+    def quantiles(self, shares: Array) -> Array:
+        """Return the column's own values at which these shares of the weight are reached."""
+        reached = np.cumsum(self.weights)
+        places = np.searchsorted(reached, shares * reached[-1])
+        return self.distinct[np.minimum(places, len(reached) - 1)]
+
+    def grid(self, resolution: int, percentiles: tuple[float, float]) -> Grid:
+        """Return all the values or evenly spaced quantiles, and then missing if any row is."""
+        if self.kind == "category" or len(self.distinct) <= resolution:
+            return self.grid_of(self.distinct)
+        return self.grid_of(np.unique(self.quantiles(np.linspace(*percentiles, resolution))))
+
+    def grid_of(self, chosen: Array) -> Grid:
+        """Return some of the distinct values, and then missing if any row is."""
+        if self.kind == "category":
+            levels = [*chosen, None] if self.missing else list(chosen)
+            return Grid(np.array(levels, object), Levels(np.arange(len(levels)), levels))
+        if self.kind != "number":
+            times = np.append(chosen, np.nan) if self.missing else chosen
+            shown = restore_times(self.kind, times, self.zone)
+            return Grid(shown, Times(self.kind, times, self.zone))
+        if not self.missing:
+            return Grid(chosen, Numbers(chosen))
+        padded = np.concatenate([chosen, np.zeros(1, chosen.dtype)])
+        numbers = np.ma.array(padded, mask=np.arange(len(padded)) == len(chosen))
+        huge = chosen.dtype.kind in "iu" and max(map(abs, padded.tolist())) > _LARGEST_EXACT_INTEGER
+        if huge or chosen.dtype.kind == "b":
+            return Grid(np.array([*chosen.tolist(), None], object), Numbers(numbers))
+        return Grid(np.append(chosen, np.nan), Numbers(numbers))
+
+
+def read_spread(study: Study, position: int) -> Spread:
+    """Count one column's values in the rows that have weight."""
+    column = study.model.schema.column(position)
+    if column.kind == "number" or isinstance(study.table, SparseTable):
+        return _count("number", study.table.column(position, slice(None)), study.weights)
+    if column.kind not in ("category", "ignored"):
+        return _count(column.kind, study.table.column(position), study.weights, column.zone)
+    values = study.source.read(position, True)
+    if isinstance(values, Times):
+        return _count(values.kind, values.microseconds, study.weights, values.zone)
+    if isinstance(values, Numbers) and column.kind == "ignored":
+        return _count("number", values.values, study.weights)
+    levels = values if isinstance(values, Levels) else numbers_as_levels(values.values)
+    return _count_levels(levels, study.weights)
+
+
+def read_grid(study: Study, position: int, given: Any) -> Grid:
+    """Read the user's own values for a column."""
+    name, column = study.model.schema.labels[position], study.model.schema.column(position)
+    shown = keep_types(given)
+    if shown.ndim != 1 or not len(shown):
+        raise ValueError(f"The grid for column {name!r} must be a list of one or more values.")
+    is_level = column.kind in ("category", "ignored")
+    return Grid(shown, open_source({name: given}).read(0, is_level))
+
+
+def _count(kind: str, column: Array, weights: Array | None, zone: str | None = None) -> Spread:
+    values = np.ascontiguousarray(column)
+    missing = np.ma.getmaskarray(column) | np.isnan(values)
+    if weights is None:
+        distinct, counts = np.unique(values[~missing], return_counts=True)
+        return Spread(kind, distinct, counts, int(np.count_nonzero(missing)), zone)
+    kept = ~missing & (weights > 0)
+    distinct, places = np.unique(values[kept], return_inverse=True)
+    return Spread(kind, distinct, np.bincount(places, weights[kept]), weights[missing].sum(), zone)
+
+
+def _count_levels(values: Levels, weights: Array | None) -> Spread:
+    totals: dict[Any, float] = {}
+    sums = np.bincount(values.codes + 1, weights, len(values.levels) + 1).tolist()
+    for level, weight in zip([None, *values.levels], sums, strict=True):
+        if weight:
+            totals[level] = totals.get(level, 0) + weight
+    missing = totals.pop(None, 0)
+    levels = sorted(totals, key=lambda level: (isinstance(level, str), level))
+    counts = np.array([totals[level] for level in levels], np.float64)
+    return Spread("category", np.array(levels, object), counts, missing)

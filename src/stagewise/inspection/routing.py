@@ -1,0 +1,151 @@
+"""Kernels that send sets of rows down a tree, obeying only the splits on some features.
+
+At any other split, all of a node's rows go both ways.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.inspection.bitsets import (
+    WORD_ROWS,
+    add_to_rows,
+    count_rows,
+    rows_above,
+    rows_among,
+    sum_rows,
+)
+from stagewise.inspection.coded import Trees
+from stagewise.jit import Array, inline, kernel, routine
+
+_MOST_WORDS, _MOST_WORDS_IN_ALL = 64, 2**20
+_NO_ROWS = -1
+
+
+class Room(NamedTuple):
+    """One thread's working space, with an entry for each node of the largest tree."""
+
+    sets: Array
+    """The rows at a node, a bit each."""
+    holders: Array
+    """The node whose set this one shares: itself, or an ancestor above splits that were ignored."""
+    amounts: Array
+
+
+def new_room(most_nodes: int) -> Room:
+    """Return working space for trees of up to this size."""
+    n_words = min(max(_MOST_WORDS_IN_ALL // most_nodes, 1), _MOST_WORDS)
+    sets = np.empty((most_nodes, n_words), np.int64)
+    return Room(sets, np.empty(most_nodes, np.int64), np.empty(most_nodes))
+
+
+@inline
+def _start(room: Room, n_rows: int) -> int:
+    """Put as many rows as fit at the root, and return how many words they take."""
+    n_words = min(room.sets.shape[1], -(-n_rows // WORD_ROWS))
+    for word in range(n_words):
+        rest = n_rows - word * WORD_ROWS
+        room.sets[0, word] = -1 if rest >= WORD_ROWS else (1 << rest) - 1
+    room.holders[0] = 0
+    return n_words
+
+
+@inline
+def _split(trees: Trees, node: int, codes: Array, rows: Array, left: Array, right: Array) -> None:
+    turn, last_left, levels = trees.turn[node], trees.last_left[node], trees.left_levels[node]
+    for word in range(len(rows) if levels else 0):
+        own, among = rows[word], rows_among(codes, word * WORD_ROWS, levels)
+        left[word], right[word] = own & among, own & ~among
+    for word in range(0 if levels else len(rows)):
+        own, above = rows[word], rows_above(codes, word * WORD_ROWS, turn, last_left)
+        left[word], right[word] = own & ~above, own & above
+
+
+@inline
+def _is_empty(rows: Array) -> bool:
+    word = 0
+    while word < len(rows) and not rows[word]:
+        word += 1
+    return word == len(rows)
+
+
+@routine
+def _route(
+    trees: Trees, tree: int, obeyed: Array, codes: Array, first: int, n_words: int, room: Room
+) -> None:
+    root, sets, holders = trees.starts[tree], room.sets, room.holders
+    for node in range(root, trees.starts[tree + 1]):
+        left, holder = trees.left[node], holders[node - root]
+        if not left:
+            continue
+        if holder == _NO_ROWS or not obeyed[trees.feature[node]]:
+            holders[left] = holders[left + 1] = holder
+            continue
+        own = codes[trees.feature[node], first:]
+        _split(trees, node, own, sets[holder, :n_words], sets[left], sets[left + 1])
+        for child in range(left, left + 2):
+            holders[child] = _NO_ROWS if _is_empty(sets[child, :n_words]) else child
+
+
+@inline
+def _weigh(rows: Array, weights: Array, first: int) -> int:
+    total = 0
+    for word in range(0 if len(weights) else len(rows)):
+        total += count_rows(rows[word])
+    for word in range(len(rows) if len(weights) else 0):
+        if rows[word]:
+            total += sum_rows(weights, first + word * WORD_ROWS, rows[word])
+    return total
+
+
+@kernel
+def weigh_leaves(
+    trees: Trees,
+    n_trees: int,
+    obeyed: Array,
+    codes: Array,
+    n_rows: int,
+    weights: Array,
+    room: Room,
+    totals: Array,
+) -> None:
+    """Add to each leaf's total the whole `weights` of its rows, or their count if that is empty."""
+    for first in range(0, n_rows, room.sets.shape[1] * WORD_ROWS):
+        n_words = _start(room, n_rows - first)
+        for tree in range(n_trees):
+            _route(trees, tree, obeyed, codes, first, n_words, room)
+            root = trees.starts[tree]
+            for node in range(root, trees.starts[tree + 1]):
+                holder = room.holders[node - root]
+                if not trees.left[node] and holder != _NO_ROWS:
+                    totals[node] += _weigh(room.sets[holder, :n_words], weights, first)
+
+
+@kernel
+def spread_leaves(
+    trees: Trees,
+    n_trees: int,
+    obeyed: Array,
+    codes: Array,
+    points: tuple[int, int],
+    effects: Array,
+    room: Room,
+    sums: Array,
+) -> None:
+    """Add each leaf's effect to `sums[output, point]` for a range of points that may reach it."""
+    for first in range(points[0], points[1], room.sets.shape[1] * WORD_ROWS):
+        n_words = _start(room, points[1] - first)
+        for tree in range(n_trees):
+            _route(trees, tree, obeyed, codes, first, n_words, room)
+            root, own = trees.starts[tree], sums[tree % len(sums), first:]
+            size = trees.starts[tree + 1] - root
+            for node in range(size):  # Leaves that share a set are added to its points together.
+                room.amounts[node] = 0.0
+                if not trees.left[root + node] and room.holders[node] != _NO_ROWS:
+                    room.amounts[room.holders[node]] += effects[root + node]
+            for node in range(size):
+                for word in range(n_words if room.amounts[node] else 0):
+                    if room.sets[node, word]:
+                        add_to_rows(
+                            own, word * WORD_ROWS, room.sets[node, word], room.amounts[node]
+                        )

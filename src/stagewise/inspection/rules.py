@@ -1,0 +1,122 @@
+"""A split as two rules, in the user's names, levels and dates."""
+
+import datetime
+import decimal
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.data.columns import TIME_KINDS, Column
+from stagewise.inspection.times import restore_times
+from stagewise.model.fitted import FittedModel
+
+_MONTHS = "January February March April May June July August September October November December"
+_WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+_CALENDAR = {
+    "month": dict(enumerate(_MONTHS.split(), 1)),
+    "weekday": dict(enumerate(_WEEKDAYS.split())),
+    "hour": {},
+}
+_BRIEF_DIGITS = 6
+
+
+class Rule(NamedTuple):
+    """What the rows on one side of a split have in common."""
+
+    name: str
+    relation: str
+    """A comparison, `in`, `is` or `is not`."""
+    operands: tuple[str, ...]
+    also: tuple[str, ...] = ()
+    """`missing` and `unseen`, where such values come this way too."""
+
+    def __str__(self) -> str:
+        joined = ", ".join(self.operands)
+        operand = f"{{{joined}}}" if self.relation == "in" else joined
+        return " or ".join([f"{self.name} {self.relation} {operand}", *self.also])
+
+
+class RuleWriter:
+    """Words a model's splits. Thresholds are exact unless `brief`, when long ones end in `…`."""
+
+    def __init__(self, model: FittedModel, brief: bool = False) -> None:
+        schema, self._forest, self._brief = model.schema, model.forest, brief
+        self._names = schema.input_names()
+        parts = {position: iter(column.parts) for position, column in schema.special.items()}
+        self._inputs = [
+            (schema.column(position), next(parts[position]) if position in parts else "")
+            for position in schema.input_columns().tolist()
+        ]
+
+    def threshold(self, node: int) -> float | int | None:
+        """Return the number below which an input goes left, if the split has one."""
+        number, cut = self._forest.column[node], self._forest.cut[node]
+        if not cut or self._inputs[number][0].is_direct:
+            return None
+        return self._forest.thresholds[number][cut - 1].item()
+
+    def rules(self, node: int) -> tuple[Rule, Rule]:
+        """Return the rules of a split's left and right children."""
+        number, missing_left = self._forest.column[node], self._forest.missing_left[node]
+        name, (column, part) = self._names[number], self._inputs[number]
+        if column.is_direct:
+            bits = int(self._forest.left_levels[node]) or 1
+            return _level_rule(name, column, bits), _level_rule(name, column, ~bits)
+        if (threshold := self.threshold(node)) is None:
+            return Rule(name, "is", ("missing",)), Rule(name, "is not", ("missing",))
+        text, inclusive = self._spell(threshold, column, part)
+        return (
+            Rule(name, "<=" if inclusive else "<", (text,), ("missing",) if missing_left else ()),
+            Rule(name, ">" if inclusive else ">=", (text,), () if missing_left else ("missing",)),
+        )
+
+    def _spell(self, threshold: float, column: Column, part: str) -> tuple[str, bool]:
+        """Return a bound, and whether that value itself goes left."""
+        if part in _CALENDAR:
+            return _CALENDAR[part].get(math.ceil(threshold), str(math.ceil(threshold))), False
+        if column.kind in TIME_KINDS:
+            return _spell_time(column, math.ceil(threshold)), False
+        if isinstance(threshold, int):
+            return str(threshold), False
+        return _spell_briefly(threshold) if self._brief else _spell_exactly(threshold)
+
+
+def _level_rule(name: str, column: Column, bits: int) -> Rule:
+    levels = tuple(repr(level) for at, level in enumerate(column.levels, 1) if bits >> at & 1)
+    others = ("missing", 0), ("unseen", len(column.levels) + 1)
+    also = tuple(word for word, at in others if bits >> at & 1)
+    return Rule(name, "in", levels, also) if levels else Rule(name, "is", also[:1], also[1:])
+
+
+def _spell_number(number: float) -> str:
+    return repr(number).removesuffix(".0")
+
+
+def _spell_exactly(threshold: float) -> tuple[str, bool]:
+    """Say `<= 0.3` for `< 0.30000000000000004`, which is the same rule."""
+    own, below = _spell_number(threshold), _spell_number(math.nextafter(threshold, -math.inf))
+    return (below, True) if len(below) + 2 < len(own) else (own, False)
+
+
+def _spell_briefly(threshold: float) -> tuple[str, bool]:
+    text, inclusive = _spell_exactly(threshold)
+    if len(text) <= _BRIEF_DIGITS + 6:
+        return text, inclusive
+    # A midpoint of two short decimals is often a step or two from a short decimal itself.
+    near = float(f"{threshold:.14g}")
+    if len(_spell_number(near)) <= _BRIEF_DIGITS + 6:
+        return _spell_number(near), near < threshold
+    whole_digits = len(str(int(abs(threshold)))) if abs(threshold) < 1e15 else 0
+    context = decimal.Context(max(_BRIEF_DIGITS - 1, whole_digits + 1), decimal.ROUND_DOWN)
+    digits, letter, exponent = f"{context.create_decimal(text):g}".partition("e")
+    return f"{digits}…{letter}{exponent}", inclusive
+
+
+def _spell_time(column: Column, microseconds: int) -> str:
+    if column.kind == "duration":
+        return "-" * (microseconds < 0) + str(datetime.timedelta(microseconds=abs(microseconds)))
+    time = restore_times(column.kind, np.array([float(microseconds)]), column.zone)[0]
+    if isinstance(time, np.datetime64):
+        return str(time).replace("T", " ").removesuffix(".000000").removesuffix(" 00:00:00")
+    return str(time)

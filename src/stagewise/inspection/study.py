@@ -1,0 +1,77 @@
+"""A model, and the rows over which it is examined."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.schema import Schema
+from stagewise.data.source import Source
+from stagewise.data.table import Table
+from stagewise.jit import Array
+from stagewise.model.fitted import FittedModel
+from stagewise.params.declaration import suggest
+
+
+@dataclass(frozen=True)
+class Study:
+    """Checked rows, and the rounds of a model to apply to them."""
+
+    model: FittedModel
+    n_rounds: int
+    source: Source
+    table: Table
+    weights: Array | None
+    n_jobs: int | None
+
+    @property
+    def n_trees(self) -> int:
+        return self.model.forest.count_trees(self.n_rounds)
+
+
+def find_columns(schema: Schema, features: Any) -> list[int]:
+    """Return the positions of one column or several, each given by name or by position."""
+    positions: dict[Hashable, int] = {name: at for at, name in enumerate(schema.labels)}
+    is_one = (
+        isinstance(features, str)
+        or not isinstance(features, Iterable)
+        or (isinstance(features, tuple) and features in positions)
+    )
+    found = [_find_column(entry, positions) for entry in ([features] if is_one else features)]
+    if not found:
+        raise ValueError("features is empty. Give a column's name or position.")
+    for position in found:
+        if found.count(position) > 1:
+            raise ValueError(f"features names column {schema.labels[position]!r} twice.")
+    return found
+
+
+def _find_column(entry: Any, positions: dict[Hashable, int]) -> int:
+    if isinstance(entry, Hashable) and not isinstance(entry, bool | np.bool_):
+        if entry in positions:
+            return positions[entry]
+        if isinstance(entry, Integral) and 0 <= int(entry) < len(positions):
+            return int(entry)
+    names = {name.lower(): name for name in positions if isinstance(name, str)}
+    hint = suggest(entry, names)
+    for lowered, name in names.items():
+        hint = hint.replace(repr(lowered), repr(name))
+    raise ValueError(
+        f"features names {entry!r}, which is neither a column of the model nor a position from 0 "
+        f"to {len(positions) - 1}.{hint}"
+    )
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    """Refuse anything but a large enough integer."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
+
+
+def require_choice(name: str, value: Any, options: Sequence[str]) -> None:
+    """Refuse anything but one of some words."""
+    if not isinstance(value, str) or value not in options:
+        words = " or ".join(map(repr, options))
+        raise ValueError(f"{name} must be {words}, not {value!r}.{suggest(value, options)}")

@@ -1,0 +1,162 @@
+"""One tree of a model, as a list of nodes, as text and as a table."""
+
+import bisect
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from stagewise.inspection.rules import Rule, RuleWriter
+from stagewise.inspection.study import require_count
+from stagewise.model.fitted import FittedModel
+from stagewise.names import one_line
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Node(NamedTuple):
+    """A node, with the rule that leads to it from its parent, and its own split if it has one."""
+
+    number: int
+    parent: int | None
+    depth: int
+    rule: Rule | None
+    rows: int
+    weight: float
+    value: float
+    left: int | None = None
+    """The right child is the next node."""
+    column: str | None = None
+    threshold: float | None = None
+    missing_left: bool | None = None
+    gain: float | None = None
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A tree's nodes in level order, and its place in the model."""
+
+    index: int
+    round_number: int
+    label: Any
+    """The class that it scores, where each has trees of its own."""
+    nodes: list[Node]
+
+    @property
+    def title(self) -> str:
+        label = "" if self.label is None else f", class {self.label!r}"
+        return f"Tree {self.index} (round {self.round_number}{label})"
+
+    @property
+    def is_weighted(self) -> bool:
+        return any(node.weight != node.rows for node in self.nodes)
+
+    def depth_first(self, max_depth: int | None) -> list[Node]:
+        """Return the nodes down to some depth, each before its left and then its right subtree."""
+        if max_depth is not None:
+            require_count("max_depth", max_depth, 0)
+        ordered, waiting = [], [self.nodes[0]]
+        while waiting:
+            ordered.append(node := waiting.pop())
+            if node.left and node.depth != max_depth:
+                waiting += self.nodes[node.left + 1], self.nodes[node.left]
+        return ordered
+
+    def count_leaves(self) -> list[int]:
+        """Return how many leaves lie at or below each node."""
+        counts = [1] * len(self.nodes)
+        for node in reversed(self.nodes):
+            if node.left:
+                counts[node.number] = counts[node.left] + counts[node.left + 1]
+        return counts
+
+
+def read_tree(model: FittedModel, index: Any, brief: bool = False) -> Tree:
+    """Describe one tree, counted from 0 or back from -1."""
+    forest = model.forest
+    n_trees = forest.count_trees(forest.n_rounds)
+    is_whole = isinstance(index, Integral) and not isinstance(index, bool)
+    if not is_whole or not -n_trees <= index < n_trees:
+        raise ValueError(
+            f"index must be an integer from 0 to {n_trees - 1}, one for each tree, not {index!r}."
+        )
+    index = int(index) % n_trees
+    label = None
+    if model.classes is not None and forest.n_outputs > 1:
+        label = model.classes.tolist()[index % forest.n_outputs]
+    round_number = bisect.bisect(range(forest.n_rounds + 1), index, key=forest.count_trees)
+    return Tree(index, round_number, label, _read_nodes(model, index, RuleWriter(model, brief)))
+
+
+def _read_nodes(model: FittedModel, index: int, writer: RuleWriter) -> list[Node]:
+    forest, nodes = model.forest, []
+    root, end = forest.tree_starts[index : index + 2].tolist()
+    origins: dict[int, tuple[int | None, int, Rule | None]] = {0: (None, 0, None)}
+    for number, at in enumerate(range(root, end)):
+        sizes = int(forest.rows[at]), float(forest.weight[at]), float(forest.value[at])
+        node = Node(number, *origins.pop(number), *sizes)
+        if left := int(forest.left[at]):
+            rules = writer.rules(at)
+            for child, rule in enumerate(rules, left):
+                origins[child] = number, node.depth + 1, rule
+            node = node._replace(
+                left=left,
+                column=rules[0].name,
+                threshold=writer.threshold(at),
+                missing_left=bool(forest.missing_left[at]),
+                gain=float(forest.gain[at]),
+            )
+        nodes.append(node)
+    return nodes
+
+
+def tree_text(tree: Tree, max_depth: int | None) -> str:
+    """Return a line for each node, indented under its parent's."""
+    lines, indents = [tree.title], {0: ""}
+    leaves, is_weighted = tree.count_leaves(), tree.is_weighted
+    for node in tree.depth_first(max_depth):
+        facts = [f"rows {node.rows:,}", *([f"weight {node.weight:.6g}"] if is_weighted else [])]
+        facts += [
+            f"value {node.value:.6g}",
+            "leaf" if node.gain is None else f"gain {node.gain:.6g}",
+        ]
+        if node.left and node.depth == max_depth:
+            facts.append(f"{leaves[node.number]:,} leaves not shown")
+        start = "all rows"
+        if node.parent is not None:
+            is_left, indent = tree.nodes[node.parent].left == node.number, indents[node.parent]
+            start = f"{indent}{'|--' if is_left else '`--'} {node.rule}"
+            indents[node.number] = indent + ("|   " if is_left else "    ")
+        lines.append(f"{start}  [{', '.join(facts)}]")
+    return "\n".join(map(one_line, lines))
+
+
+def tree_table(tree: Tree) -> "pl.DataFrame":
+    """Return a row for each node, in level order."""
+    import polars as pl  # Slow to import, and training never needs it.
+
+    nodes = tree.nodes
+    columns: dict[str, tuple[list[Any], Any]] = {
+        "node": ([node.number for node in nodes], pl.Int64),
+        "parent": ([node.parent for node in nodes], pl.Int64),
+        "depth": ([node.depth for node in nodes], pl.Int64),
+        "rule": ([str(node.rule or "all rows") for node in nodes], pl.String),
+        "rows": ([node.rows for node in nodes], pl.Int64),
+        "weight": ([node.weight for node in nodes], pl.Float64),
+        "value": ([node.value for node in nodes], pl.Float64),
+        "gain": ([node.gain for node in nodes], pl.Float64),
+        "column": ([node.column for node in nodes], pl.String),
+        "threshold": ([_as_float(node.threshold) for node in nodes], pl.Float64),
+        "missing_left": ([node.missing_left for node in nodes], pl.Boolean),
+        "left": ([node.left for node in nodes], pl.Int64),
+        "right": ([node.left and node.left + 1 for node in nodes], pl.Int64),
+    }
+    table = pl.DataFrame([pl.Series(name, *column) for name, column in columns.items()])
+    if tree.label is None:
+        return table
+    return table.insert_column(0, pl.Series("class", [tree.label] * len(nodes)))
+
+
+def _as_float(threshold: float | None) -> float | None:
+    """Leave out an integer that a float would round. The children's rules give it exactly."""
+    return None if threshold is None or float(threshold) != threshold else float(threshold)
