@@ -1,0 +1,124 @@
+"""Pictures of partial dependence."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from stagewise.data.source import listed
+from stagewise.estimators.inspecting import InspectableEstimator
+from stagewise.inspection.dependence import choose_grids
+from stagewise.inspection.grids import Grid, Spread, read_spread
+from stagewise.inspection.study import find_columns
+from stagewise.jit import Array
+from stagewise.names import shorten
+from stagewise.plot.canvas import COLOURS
+from stagewise.plot.dependence_marks import draw_curves, draw_dots, draw_map
+from stagewise.plot.rulers import Ruler, has_levels, level_ruler, line_ruler
+
+_MOST_LEVELS, _MOST_CLASSES = 24, 40
+
+
+def partial_dependence(
+    model: InspectableEstimator,
+    X: Any,
+    features: Any,
+    *,
+    ax: Axes | None = None,
+    target: Hashable | None = None,
+    grid: Any = None,
+    grid_resolution: int | None = None,
+    percentiles: tuple[float, float] = (0.01, 0.99),
+    scale: str = "raw",
+    n_trees: int | None = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+) -> Axes:
+    """Draw the partial dependence on one column or two, with the spread of the rows of `X`.
+
+    Among more than two classes, `target` picks one. Without it one column shows them all, and two
+    show the class that varies most. The grid has 100 points for one column and 40 each for two, or
+    a column's 24 commonest levels. Other arguments are those of `model.partial_dependence`.
+    """
+    study = model._study(X, model._count_rounds(n_trees), sample_weight)
+    columns = find_columns(model.schema_, features)
+    if grid_resolution is None:
+        grid_resolution = 100 if len(columns) == 1 else 40
+    grids = choose_grids(study, columns, grid, grid_resolution, percentiles)
+    spreads = [read_spread(study, column) for column in columns]
+    given = [grid] * len(columns) if grid is None or len(columns) == 1 else grid
+    for at, spread in enumerate(spreads):
+        if given[at] is None and has_levels(spread):
+            commonest = np.argsort(-spread.weights, kind="stable")[:_MOST_LEVELS]
+            grids[at] = spread.grid_of(spread.distinct[np.sort(commonest)])
+    shown = [own.shown for own in grids]
+    options = {"scale": scale, "n_trees": n_trees, "sample_weight": sample_weight, "offset": offset}
+    values = model.partial_dependence(
+        X, columns, grid=shown if len(shown) > 1 else shown[0], **options
+    ).values.reshape(*map(len, shown), -1)
+    values, classes = _choose_classes(model, values, target)
+    names = shorten([model.schema_.labels[column] for column in columns], 36)
+    title = _describe_values(model, scale, classes)
+    if len(columns) == 2:
+        across, up = map(_ruler, names, spreads, grids)
+        return draw_map(ax, across, up, values[..., 0], title)
+    return _draw_one_way(ax, names[0], spreads[0], grids[0], values, classes, title)
+
+
+def _draw_one_way(
+    ax: Axes | None,
+    name: str,
+    spread: Spread,
+    grid: Grid,
+    values: Array,
+    classes: list[str],
+    title: str,
+) -> Axes:
+    if len(classes) > len(COLOURS):
+        rows = np.arange(len(classes))
+        kind = "Class" if len(rows) < _MOST_CLASSES else f"The {len(rows)} classes that vary most"
+        up = Ruler(kind, rows, rows.astype(float), list(enumerate(classes)))
+        # Classes differ in level far more than a column moves them.
+        centred, title = values - values.mean(axis=0), f"{title},\nless the class's average"
+        return draw_map(ax, _ruler(name, spread, grid), up, centred, title, is_signed=True)
+    if not has_levels(spread):
+        return draw_curves(ax, line_ruler(name, spread, grid), values, classes, title)
+    order = np.argsort(-values[:, 0], kind="stable") if len(classes) < 2 else np.arange(len(values))
+    return draw_dots(ax, level_ruler(name, spread, grid, order, 26), values, classes, title)
+
+
+def _ruler(name: str, spread: Spread, grid: Grid) -> Ruler:
+    if has_levels(spread):
+        return level_ruler(name, spread, grid, np.arange(len(grid.shown)), 20)
+    return line_ruler(name, spread, grid)
+
+
+def _choose_classes(
+    model: InspectableEstimator, values: Array, target: Hashable | None
+) -> tuple[Array, list[str]]:
+    """Return the outputs to draw, and the names of their classes."""
+    classes = [] if model._model.classes is None else model._model.classes.tolist()
+    labels = classes[-values.shape[-1] :]
+    if target is not None and target not in labels:
+        choice = f"The model scores {listed(labels)}." if labels else "The model has no classes."
+        raise ValueError(f"target={target!r} cannot be drawn. {choice}")
+    if not labels:
+        return values, []
+    variation = values.reshape(-1, len(labels)).std(axis=0)
+    strongest = np.argsort(-variation, kind="stable")[: _MOST_CLASSES if values.ndim == 2 else 1]
+    chosen = sorted(strongest) if target is None else [labels.index(target)]
+    return values[..., chosen], shorten([labels[output] for output in chosen], 24)
+
+
+def _describe_values(model: InspectableEstimator, scale: str, classes: list[str]) -> str:
+    name = model._model.target_name
+    if not classes:
+        return f"Mean predicted {shorten([name], 28)[0]}" if name else "Mean prediction"
+    is_odds = model.params_["loss"] == "log_loss" and model.forest_.n_outputs == 1
+    what = "probability" if scale == "probability" else "log-odds" if is_odds else "score"
+    if len(classes) > 1:
+        return f"Mean {what}"
+    subject = f"{shorten([name], 16)[0]} = " if name else "class "
+    space = " " if len(subject + classes[0]) < 20 else "\n"
+    return f"Mean {what}{space}of {subject}{classes[0]}"
