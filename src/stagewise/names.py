@@ -1,8 +1,9 @@
 """Makes users' names for columns, levels and classes fit to show."""
 
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import takewhile
 
 _DIRECTION_MARKS = frozenset(map(chr, [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]))
 
@@ -10,11 +11,15 @@ _DIRECTION_MARKS = frozenset(map(chr, [*range(0x202A, 0x202F), *range(0x2066, 0x
 def shorten(names: Iterable[object], width: int = 32) -> list[str]:
     """Return each name on one line of about `width` letters. Different names stay different."""
     whole = [one_line(name) for name in names]
-    distinct = list(dict.fromkeys(whole))
-    short = [_cut(name, width) for name in distinct]
-    counts, seen = Counter(short), Counter[str]()
-    chosen = {}
-    for name, label in zip(distinct, short, strict=True):
+    alike = defaultdict(list)
+    chosen: dict[str, str] = {}
+    for name in sorted(set(whole)):
+        alike[_cut(name, width)].append(name)
+    for label, group in alike.items():
+        labels = [label] if len(group) == 1 else _show_differences(group, width)
+        chosen.update(zip(group, labels, strict=True))
+    counts, seen = Counter(chosen.values()), Counter[str]()
+    for name, label in chosen.items():
         seen[label] += 1
         chosen[name] = label if counts[label] == 1 else f"{label} ({seen[label]})"
     return [chosen[name] for name in whole]
@@ -44,3 +49,11 @@ def _cut(name: str, width: int) -> str:
         return name
     kept = max(2, (width - 1) * len(name) // span)
     return f"{name[: kept - kept // 2]}…{name[-(kept // 2) :]}"
+
+
+def _show_differences(names: list[str], width: int) -> list[str]:
+    """Keep the start of names that have the same ends, and the stretch where they part."""
+    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    start = max(0, len(list(shared)) - width // 3)
+    head = min(start, width // 3)
+    return [f"{name[:head]}{'…' * (head < start)}{name[start:][: width // 2]}…" for name in names]

@@ -69,7 +69,7 @@ class ClassifierEvaluation(ConfusionReport):
         return {"accuracy": self.accuracy}
 
     def sections(self) -> list[Section]:
-        notes = ["No skill gives every row the classes' shares among these rows."]
+        notes = ["The no-skill forecast gives every row the classes' shares among these rows."]
         if math.isnan(self.log_loss):
             notes.append("Log loss and Brier score need probabilities, which this loss lacks.")
         if self.unseen_classes:

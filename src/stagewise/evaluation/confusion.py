@@ -79,6 +79,10 @@ class ConfusionReport(Report):
         """
         return self.sparse_table.toarray()
 
+    def commonest(self, count: int) -> Array:
+        """Return the positions, in order, of at most `count` classes with the most true rows."""
+        return np.sort(np.argsort(-self.by_class["prevalence"], kind="stable")[:count])
+
     def sections(self) -> list[Section]:
         return confusion_sections(self)
 

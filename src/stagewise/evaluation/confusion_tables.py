@@ -39,7 +39,8 @@ _KEY = (
     "PPV and NPV are the predictive values, and PPV is precision; Prev. is prevalence; Det. is "
     "detection; Bal. acc. is balanced accuracy."
 )
-_MOST_COLUMNS, _MOST_ROWS, _MOST_MISTAKES, _LINE = 12, 40, 10, 80
+_MOST_COLUMNS, _MOST_ROWS, _MOST_MISTAKES = 12, 40, 10
+_LINE, _LONGEST_NAME = 80, 48
 
 
 def confusion_sections(report: "ConfusionReport") -> list[Section]:
@@ -51,7 +52,7 @@ def confusion_sections(report: "ConfusionReport") -> list[Section]:
 
 def _table(report: "ConfusionReport") -> Section:
 
-    names = shorten(report.classes, 24)
+    names = shorten(report.classes, _LONGEST_NAME)
     headings = names
     if sum(len(name) + 2 for name in names) + max(map(len, names)) > _LINE:
         # The names would not fit side by side, so the columns go by number.
@@ -65,14 +66,14 @@ def _table(report: "ConfusionReport") -> Section:
 
 
 def _mistakes(report: "ConfusionReport") -> Section:
-    cells, names = report.sparse_table.tocoo(), shorten(report.classes)
+    cells, names = report.sparse_table.tocoo(), shorten(report.classes, _LONGEST_NAME)
     wrong = np.flatnonzero(cells.row != cells.col)
     worst = wrong[np.argsort(-cells.data[wrong], kind="stable")[:_MOST_MISTAKES]]
     return Section(
         f"Commonest mistakes in {count_rows(report.n_rows, report.is_weighted)}",
         ["Prediction", "Reference", "Weight" if report.is_weighted else "Rows"],
         [[names[cells.row[at]], names[cells.col[at]], cells.data[at].item()] for at in worst],
-        [f"The table of {len(names):,} classes is too wide to print. It is the attribute `table`."],
+        [f"The whole table, of {len(names):,} classes, is too wide to print."],
     )
 
 
@@ -82,7 +83,7 @@ def _overall(report: "ConfusionReport") -> Section:
         ("Accuracy", report.accuracy),
         ("95% interval", low if np.isnan(low) else f"{spell(low)} to {spell(high)}"),
         ("No-information rate", report.no_information_rate),
-        ("P-value [accuracy > NIR]", report.accuracy_p_value),
+        ("P-value, acc. > NIR", report.accuracy_p_value),
         ("Kappa", report.kappa),
         ("McNemar's p-value", report.mcnemar_p_value),
     ]
@@ -100,8 +101,8 @@ def _positive_class(report: "ConfusionReport") -> Section:
 
 
 def _every_class(report: "ConfusionReport") -> Section:
-    names, notes = shorten(report.classes, 24), [_KEY]
-    shown = np.sort(np.argsort(-report.by_class["prevalence"], kind="stable")[:_MOST_ROWS])
+    names, notes = shorten(report.classes, _LONGEST_NAME), [_KEY]
+    shown = report.commonest(_MOST_ROWS)
     if len(shown) < len(names):
         notes.append(f"These are the {len(shown)} commonest of {len(names):,} classes.")
     rows = [[names[at], *(report.by_class[name][at] for name in _NARROW_HEADINGS)] for at in shown]

@@ -6,7 +6,7 @@ import numpy as np
 
 from stagewise.data.source import listed
 from stagewise.data.targets import as_numbers
-from stagewise.data.weights import prepare_weights
+from stagewise.data.weights import find_weighted_rows
 from stagewise.jit import Array
 
 
@@ -15,7 +15,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> tuple[Array | None, Array |
     if sample_weight is None:
         return None, slice(None)
     weights = as_numbers("sample_weight", sample_weight, (n_rows,)).astype(np.float64)
-    kept = prepare_weights(weights, n_rows)[1]
+    kept = find_weighted_rows(weights)
     rows = slice(None) if kept is None else kept
     return weights[rows], rows
 

@@ -51,7 +51,7 @@ class RegressorEvaluation(Report):
     def sections(self) -> list[Section]:
         rows = [(text, getattr(self, key), self.baseline[key]) for key, text in _MEASURES.items()]
         title = f"Regression on {count_rows(self.n_rows, self.is_weighted)}"
-        note = "No skill predicts these rows' mean, or for MAE their median."
+        note = "The no-skill forecast is these rows' mean, or for MAE their median."
         return [Section(title, ["", "Model", "No skill"], rows, [note])]
 
     def to_dict(self) -> dict[str, Any]:

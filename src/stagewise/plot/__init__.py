@@ -7,3 +7,12 @@ except ModuleNotFoundError as error:
         'Pictures need Matplotlib. In the stagewise checkout, run: pip install ".[plot]"',
         name=error.name,
     ) from error
+
+from stagewise.plot.dependence import partial_dependence
+from stagewise.plot.importance import influence
+from stagewise.plot.learning import learning_curve
+from stagewise.plot.matrix import confusion
+from stagewise.plot.reliability import calibration
+from stagewise.plot.trees import tree
+
+__all__ = ["calibration", "confusion", "influence", "learning_curve", "partial_dependence", "tree"]

@@ -61,7 +61,7 @@ def _families_with(letters: frozenset[str]) -> tuple[str, ...]:
     """Return installed font families that between them have all the letters."""
     families, lacking = [], set(letters)
     for font in sorted(font_manager.fontManager.ttflist, key=_preference):
-        if lacking and (font.style, font.weight) == ("normal", 400):
+        if lacking and font.style == "normal" and font.weight in (400, 500):
             face = FT2Font(font.fname)
             if found := {letter for letter in lacking if face.get_char_index(ord(letter))}:
                 families.append(font.name)
@@ -69,5 +69,5 @@ def _families_with(letters: frozenset[str]) -> tuple[str, ...]:
     return tuple(families)
 
 
-def _preference(font: font_manager.FontEntry) -> tuple[bool, bool, str]:
-    return font.name == _PLACEHOLDERS, "Sans" not in font.name, font.name
+def _preference(font: font_manager.FontEntry) -> tuple[bool, bool, bool, str]:
+    return font.name == _PLACEHOLDERS, font.weight != 400, "Sans" not in font.name, font.name
