@@ -4,16 +4,19 @@ import csv
 import io
 import subprocess
 import sys
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from tables import assert_same_trees, estimator, make_mixed
+from tables import assert_same_trees, estimator, make_mixed, make_table
 
 from stagewise import load
 from stagewise.cli.main import main
+from stagewise.cli.splitting import split_rows
 from stagewise.params.declaration import parameters_of
 
 
@@ -123,6 +126,92 @@ def test_help_lists_every_parameter(run):
     assert all(f"--{name.replace('_', '-')}" in output for name in parameters_of(type(estimator())))
 
 
+def test_the_whole_workflow_in_one_command(run):
+    write(table().assign(price=lambda X: X["price"] > 0).to_csv(index=False))
+    status, output, messages = run(FIT + " --cv 3 --test-size 0.2 --report report.html")
+    assert status == 0, messages
+    for said in (
+        "Held-out rows: 80\n",
+        load("model.json").summary(),
+        "Kappa",
+        "Positive class: True",
+    ):
+        assert said in output
+    assert "Classification of 80 rows" in Path("report.html").read_text(encoding="utf-8")
+    assert run("report model.json data.csv --out report.html")[:2] == (0, "")
+    assert "Classification of 400 rows" in Path("report.html").read_text(encoding="utf-8")
+    assert "overwrite an input" in run("report model.json data.csv --out model.json")[2]
+
+
+def test_a_missing_extra_is_named_before_fitting(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    monkeypatch.delitem(sys.modules, "stagewise.plot", raising=False)
+    write(clean())
+    status, _, messages = run(FIT + " --report report.html")
+    assert (status, messages.count("\n")) == (1, 1)
+    assert 'pip install ".[plot]"' in messages
+    assert run(FIT)[0] == run("evaluate model.json data.csv")[0] == 0
+
+
+def test_a_split_keeps_classes_in_proportion_and_groups_whole():
+    targets = pl.Series(np.repeat(["a", "b", "c"], [300, 100, 1]))
+    train, test = split_rows(targets, None, 0.2, True, 0)
+    assert Counter(targets[test]) == {"a": 60, "b": 20}
+    assert sorted([*train, *test]) == list(range(401))
+    groups = pl.Series(np.arange(401) // 4)
+    train, test = split_rows(targets, groups, 0.2, True, 0)
+    assert Counter(targets[test]) == {"a": 60, "b": 20}
+    assert not set(groups[train]) & set(groups[test])
+
+
+def test_groups_reach_the_folds_and_are_no_predictor(run):
+    write(clean())
+    assert run(FIT + " --groups shop --cv 3")[0] == 0
+    X = table()
+    expected = estimator(cv=3).fit(X.drop(columns=["price", "shop"]), X["price"], groups=X["shop"])
+    assert_allclose(load("model.json").cv_loss_, expected.cv_loss_)
+    assert run(FIT + " --groups shop --test-size 0.3")[0] == 0
+    assert "'colour' is missing" in run(FIT + " --groups colour --cv 3")[2]
+
+
+@pytest.mark.parametrize(
+    ("classes", "spelt"),
+    [
+        ((0, 1), ("0.0", "1.0")),
+        ((0, 1), ("FALSE", "TRUE")),
+        ((False, True), ("0", "1")),
+        (("1", "2"), ("1.0", "2")),
+        (("01", "1"), ("01", "1")),
+        (("False", "True"), ("FALSE", "true")),
+        (("NA", "yes"), ("NA", " Yes ")),
+    ],
+)
+def test_evaluate_matches_labels_however_they_are_spelt(classes, spelt, run):
+    X, y = make_mixed(200, 2)
+    labels = pd.Series(np.array(classes)[y], name="y")
+    model = estimator(2, max_depth=2).fit(X, labels)
+    model.save("model.json")
+    X["y"] = np.array(spelt)[y]
+    X.to_csv("data.csv", index=False)
+    X.to_parquet("data.parquet")
+    for name in "data.csv", "data.parquet":
+        assert run(f"evaluate model.json {name}")[1] == f"{model.evaluate(X, labels)}\n"
+    output = run("evaluate model.json data.csv --positive", spelt[0])[1]
+    assert f"Positive class: {classes[0]}" in output
+
+
+def test_evaluate_takes_weights_offsets_and_rounds(run):
+    X, y = make_table(100, 2)
+    weights, offset = np.arange(100) % 3, np.arange(100) / 50
+    model = estimator().fit(X, y, offset=offset)
+    model.save("model.json")
+    pl.DataFrame({"y": y, "a": X[:, 0], "w": weights, "b": X[:, 1], "o": offset}).write_csv("d.csv")
+    assert "--target" in run("evaluate model.json d.csv")[2]
+    assert "by position" in run("evaluate model.json d.csv --target y")[2]
+    output = run("evaluate model.json d.csv --target y --weight w --offset o --n-trees 3")[1]
+    assert output == f"{model.evaluate(X, y, weights, n_trees=3, offset=offset)}\n"
+
+
 @pytest.mark.parametrize(
     ("text", "flags", "message", "fix"),
     [
@@ -145,6 +234,10 @@ def test_help_lists_every_parameter(run):
         ("x,y\n1,1\n2,2\n", "--max-dept 2", "--max-depth", None),
         ("x,y\n1,1\n2,2\n", "--out data.csv", "overwrite an input", None),
         ("x,y\n1,1\n2,2\n", "--out no/model.json", "no folder", None),
+        ("x,y\n1,1\n2,2\n", "--report data.csv", "overwrite an input", None),
+        ("x,y\n1,1\n2,2\n", "--report no/report.html", "no folder", None),
+        ("x,y\n1,1\n2,2\n", "--report same --out ./same", "its own file", None),
+        ("x,y\n1,1\n2,2\n", "--groups y --cv 2", "cannot also be", None),
     ],
 )
 def test_a_mistake_ends_with_one_line_that_names_its_fix(text, flags, message, fix, run):

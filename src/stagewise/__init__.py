@@ -8,6 +8,7 @@ from stagewise.estimators.classifier import GradientBoostingClassifier
 from stagewise.estimators.loading import load
 from stagewise.estimators.regressor import GradientBoostingRegressor
 from stagewise.evaluation.confusion import confusion_report
+from stagewise.report.page import write_report
 
 if TYPE_CHECKING:
     from stagewise import plot as plot
@@ -20,6 +21,7 @@ __all__ = [
     "Progress",
     "confusion_report",
     "load",
+    "write_report",
 ]
 
 

@@ -3,6 +3,7 @@
 import ast
 import codecs
 import contextlib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,11 @@ from stagewise.params.declaration import parameters_of
 
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+
+def column_flag(flag: str, text: str, **options: Any) -> click.Option:
+    """Return a flag that names a column."""
+    return click.Option([flag], metavar="COLUMN", help=text, **options)
 
 
 def text_flags() -> list[click.Option]:
@@ -68,10 +74,15 @@ def read_flags(given: dict[str, Any]) -> dict[str, Any]:
 
 def require_other_file(out: Path | None, *inputs: Path) -> None:
     """Refuse, before any work, an output that cannot be written or would destroy an input."""
-    if out is not None and not out.resolve().parent.is_dir():
+    if out is None or (out.exists() and not out.is_file()):
+        return
+    folder = out.resolve().parent
+    if not folder.is_dir():
         raise ValueError(f"Cannot write {out}: there is no folder {out.parent}.")
-    if out is not None and out.is_file() and any(map(out.samefile, inputs)):
-        raise ValueError(f"--out {out} would overwrite an input. Choose another name.")
+    if not os.access(folder, os.W_OK):
+        raise ValueError(f"Cannot write {out}: the folder {folder} is read-only.")
+    if out.is_file() and any(map(out.samefile, inputs)):
+        raise ValueError(f"Writing {out} would overwrite an input. Choose another name.")
 
 
 def _read_value(value: Any) -> Any:

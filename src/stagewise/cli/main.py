@@ -5,13 +5,15 @@ import sys
 import click
 
 from stagewise import __version__
+from stagewise.cli.evaluate import evaluate, report
 from stagewise.cli.fit import fit
 from stagewise.cli.predict import predict
 from stagewise.cli.warmup import warmup
 
 
 @click.group(
-    commands=[fit, predict, warmup], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[fit, predict, evaluate, report, warmup],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="stagewise")
 def commands() -> None:
@@ -27,7 +29,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(error.exit_code)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
-    except (ValueError, TypeError, OSError) as error:
+    except (ValueError, TypeError, OSError, ModuleNotFoundError) as error:
         _fail(str(error), 1)
     except click.Abort:
         _fail("interrupted.", 130)

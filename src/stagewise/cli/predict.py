@@ -11,8 +11,8 @@ import polars as pl
 
 from stagewise import load
 from stagewise.cli.flags import INPUT_FILE, OUTPUT_FILE, require_other_file, text_flags
-from stagewise.cli.reading import DataFile, TextOptions, open_data
-from stagewise.cli.spellings import read_plain_numbers
+from stagewise.cli.matching import Predictors, expected_names
+from stagewise.cli.reading import TextOptions, open_data
 from stagewise.data.columns import NUMBER
 from stagewise.files import replacing
 
@@ -48,28 +48,18 @@ def predict(
         )
     model, separator = load(model_file), "\t" if out and out.suffix.lower() == ".tsv" else ","
     schema, extra = model.schema_, [*ids, *([] if offset is None else [offset])]
-    expected = [str(name) for name in schema.names or ()]
     with (
-        open_data(data, expected + extra, TextOptions(**text_options)) as file,
+        open_data(data, expected_names(schema) + extra, TextOptions(**text_options)) as file,
         _output(out) as stream,
     ):
         carried, offsets = file.find(ids), file.find(extra[len(ids) :])
-        names = file.find(expected) if expected else _by_position(file, [*carried, *offsets])
-        if len(set(names)) < len(names):
-            raise ValueError(
-                f"{data.name} lacks a column whose name differs from another's by case."
-            )
-        known = {name: schema.column(at) for at, name in enumerate(names)} | dict.fromkeys(
-            offsets, NUMBER
-        )
+        predictors = Predictors(schema, file, [*carried, *offsets])
+        known = predictors.known | dict.fromkeys(offsets, NUMBER)
         for number, (typed, written) in enumerate(file.batches(list(known), known)):
-            rows = {
-                key: typed[name] for key, name in zip(schema.names or names, names, strict=True)
-            }
             options = {"n_trees": n_trees, "offset": typed[offsets[0]] if offsets else None}
             columns = [
                 *map(written.get_column, dict.fromkeys(carried)),
-                *_predict(model, rows, options),
+                *_predict(model, predictors.select(typed), options),
             ]
             text = _as_text_only(columns).write_csv(include_header=not number, separator=separator)
             stream.write(text.encode())
@@ -82,14 +72,6 @@ predict.params.extend(text_flags())
 def _output(path: Path | None) -> Iterator[BinaryIO]:
     with contextlib.nullcontext(sys.stdout.buffer) if path is None else replacing(path) as stream:
         yield stream
-
-
-def _by_position(file: DataFile, others: list[str]) -> list[str]:
-    """Return the predictors of a model that was fitted on an array, and so knows no names."""
-    numbered = file.names == [str(position) for position in range(len(file.names))]
-    if not numbered and not read_plain_numbers(pl.Series(file.names)).has_nulls():
-        raise ValueError("The first row holds numbers, but must be a header. Add one above it.")
-    return [name for name in file.names if name not in others]
 
 
 def _predict(model: Any, rows: dict[Any, pl.Series], options: dict[str, Any]) -> list[pl.Series]:

@@ -1,1 +1,1 @@
-"""One HTML page about a fitted model."""
+"""One self-contained HTML page about a fitted model."""

@@ -1,0 +1,35 @@
+"""Chooses the rows that `--test-size` holds out."""
+
+import numpy as np
+import polars as pl
+
+from stagewise.jit import Array
+
+
+def split_rows(
+    targets: pl.Series, groups: pl.Series | None, share: float, by_class: bool, seed: int | None
+) -> tuple[Array, Array]:
+    """Return the rows to train on and to hold out: a share of each class's rows, or groups.
+
+    Unlike scikit-learn's splitters, this accepts a class of one row, which it keeps for training.
+    """
+    units = np.arange(len(targets)) if groups is None else _number(groups)
+    strata = np.zeros(units.max() + 1, np.intp)
+    if by_class:  # A group goes with the rarest class in it.
+        classes = _number(targets)
+        rarest_first = np.argsort(np.bincount(classes)[classes], kind="stable")
+        strata = classes[rarest_first[np.unique(units[rarest_first], return_index=True)[1]]]
+    shuffled = np.random.default_rng(seed).permutation(len(strata))
+    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    held = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
+    _, firsts, members = np.unique(strata[order], return_index=True, return_inverse=True)
+    held[firsts[np.bincount(members, ~held) == 0]] = False
+    if not held.any():
+        kind = "rows" if groups is None else "groups"
+        raise ValueError(f"--test-size {share} holds out none of the {len(order):,} {kind}.")
+    is_held = np.isin(units, order[held])
+    return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+
+
+def _number(values: pl.Series) -> Array:
+    return values.rank("dense").to_numpy().astype(np.intp) - 1

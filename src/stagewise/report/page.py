@@ -1,0 +1,104 @@
+"""Puts the page together. Each text is escaped where it becomes HTML."""
+
+from html import escape
+from importlib import resources
+from typing import Any
+
+import stagewise
+from stagewise.evaluation.printing import Section
+from stagewise.files import FilePath, replacing
+from stagewise.names import one_line
+
+_PAGE = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<title>{title}</title>
+<style>
+{style}</style>
+</head>
+<body>
+<h1>{title}</h1>
+<ul>{summary}</ul>
+{parts}
+<footer>Written by stagewise {version}.</footer>
+</body>
+</html>
+"""
+_MOST_COLUMNS = 1000
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def write_report(
+    model: Any,
+    X: Any,
+    y: Any,
+    path: FilePath,
+    *,
+    sample_weight: Any = None,
+    offset: Any = None,
+    title: str | None = None,
+    note: str | None = None,
+) -> None:
+    """Write one HTML page with a model's summary, evaluation, pictures and parameters.
+
+    Parameters
+    ----------
+    model : a fitted estimator
+    X, y, sample_weight, offset
+        As for `evaluate`. Rows that the model was fitted on will flatter it.
+    path : path
+        The file to write. An earlier one is replaced only once the page is complete.
+    title : str, optional
+        The heading. By default it names the target.
+    note : str, optional
+        A line for the summary, such as where the rows came from.
+    """
+    from stagewise.report import pictures  # Matplotlib is optional, and slow to load.
+
+    options = {"sample_weight": sample_weight, "offset": offset}
+    with replacing(path) as stream:
+        evaluation = model.evaluate(X, y, **options)
+        parts = {
+            "Evaluation": [section.to_html() for section in evaluation.sections()],
+            "Predictions": pictures.of_predictions(model, X, y, evaluation, options),
+            "Learning and influence": [*pictures.of_fit(model), _columns(model)],
+            "Partial dependence": pictures.of_dependence(model, X, y, options),
+            "First tree": pictures.of_tree(model),
+            "Parameters": [_parameters(model).to_html()],
+        }
+        target = model._model.target_name
+        heading = title or ("Model report" if target is None else f"Model of {target}")
+        lines = [*model.summary().split("\n"), *([note] if note else [])]
+        stream.write(_render(heading, lines, parts).encode())
+
+
+def _columns(model: Any) -> str:
+    """List the columns under their whole names, which the pictures may have shortened."""
+    ranked = [(str(name), share) for name, share in model.relative_influence().items()]
+    title = f"Columns: {min(len(ranked), _MOST_COLUMNS):,} of {len(ranked):,}"
+    table = Section(title, ["Name", "Influence (%)"], ranked[:_MOST_COLUMNS])
+    return f"<details><summary>Influence as a table</summary>{table.to_html()}</details>"
+
+
+def _parameters(model: Any) -> Section:
+    rows = [(name, str(value)) for name, value in model.params_.items()]
+    return Section("As fitted", (), rows, ['Each "auto" is shown as the value that it became.'])
+
+
+def _part(heading: str, panels: list[str]) -> str:
+    opening = f'<div class="panels" id="{heading.lower().replace(" ", "-")}">'
+    return "\n".join([f"<h2>{heading}</h2>", opening, *panels, "</div>"])
+
+
+def _render(title: str, summary: list[str], parts: dict[str, list[str]]) -> str:
+    return _PAGE.format(
+        policy=_POLICY,
+        title=escape(one_line(title)),
+        style=resources.files("stagewise.report").joinpath("page.css").read_text("utf-8"),
+        summary="".join(f"<li>{escape(one_line(line))}</li>" for line in summary),
+        parts="\n".join(_part(heading, panels) for heading, panels in parts.items() if panels),
+        version=stagewise.__version__,
+    )

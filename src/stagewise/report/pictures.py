@@ -1,0 +1,94 @@
+"""Chooses the page's pictures, and draws them without pyplot."""
+
+import base64
+import io
+from collections.abc import Callable, Mapping
+from html import escape
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from sklearn.base import is_regressor
+from sklearn.utils import _safe_indexing
+
+from stagewise import plot
+from stagewise.evaluation.confusion import ConfusionReport
+from stagewise.evaluation.inputs import read_weights
+from stagewise.evaluation.printing import Report
+from stagewise.jit import Array
+from stagewise.names import one_line
+from stagewise.plot.canvas import FittingFigure
+
+_MOST_COLUMNS, _MOST_ROWS = 6, 10_000
+_PIXELS_AN_INCH = 80
+# Text stays text, so the reader's browser supplies the fonts for every script.
+_SVG_SETTINGS: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "stagewise"}
+
+
+def of_predictions(
+    model: Any, X: Any, y: Any, evaluation: Report, options: dict[str, Any]
+) -> list[str]:
+    """Return the confusion table and the calibration curve, where the model has them."""
+    pictures = []
+    if isinstance(evaluation, ConfusionReport):
+        caption = "Confusion table. The diagonal holds the right answers."
+        pictures.append(_draw(caption, plot.confusion, evaluation))
+    if is_regressor(model) or hasattr(model, "predict_proba"):
+        caption = "Calibration. Each joined point is the mean of a group of similar predictions."
+        pictures.append(_draw(caption, plot.calibration, model, X, y, **options))
+    return pictures
+
+
+def of_fit(model: Any) -> list[str]:
+    """Return the learning curve and the columns' influence."""
+    return [
+        _draw("Learning curve: the loss after each round.", plot.learning_curve, model),
+        _draw("Influence: each column's share of the gain of all splits.", plot.influence, model),
+    ]
+
+
+def of_dependence(model: Any, X: Any, y: Any, options: dict[str, Any]) -> list[str]:
+    """Return the partial dependence on each of the most influential columns."""
+    rows = np.arange(len(y))[read_weights(options["sample_weight"], len(y))[1]]
+    sample = ""
+    if len(rows) > _MOST_ROWS:
+        sample = f" Averaged over a random {_MOST_ROWS:,} of the {len(rows):,} rows."
+        rows = np.sort(np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False))
+        X, options = _take(X, rows), _take(options, rows)
+    ranked = list(model.relative_influence().items())[:_MOST_COLUMNS]
+    return [
+        _draw(
+            f"{name}: {share:.1f}% of the influence.{sample}",
+            plot.partial_dependence,
+            *(model, X, [name]),
+            **options,
+        )
+        for name, share in ranked
+        if share
+    ]
+
+
+def of_tree(model: Any) -> list[str]:
+    """Return the first tree."""
+    return [_draw("The first of the trees whose values add up to the score.", plot.tree, model)]
+
+
+def _take(values: Any, rows: Array) -> Any:
+    if isinstance(values, Mapping):
+        return {name: _take(column, rows) for name, column in values.items()}
+    if values is None:
+        return None
+    return _safe_indexing(values.tocsr() if hasattr(values, "tocsr") else values, rows)
+
+
+def _draw(caption: str, picture: Callable[..., Axes], *arguments: Any, **options: Any) -> str:
+    """Return a captioned picture. Inside an `img`, SVG can run no script and load no file."""
+    figure, drawing = FittingFigure(layout="constrained"), io.BytesIO()
+    picture(*arguments, **options, ax=figure.add_subplot())
+    with mpl.rc_context(_SVG_SETTINGS):
+        figure.savefig(drawing, format="svg", metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"
+    text, width = escape(one_line(caption)), round(_PIXELS_AN_INCH * figure.get_figwidth())
+    image = f'<img alt="{text}" width="{width}" src="{source}">'
+    return f"<figure>{image}<figcaption>{text}</figcaption></figure>"
