@@ -106,6 +106,7 @@ def test_any_name_draws_without_a_warning(name):
 
 
 def test_a_picture_that_cannot_be_drawn_says_why():
+    figures = pyplot.get_fignums()
     X, y = make_table(n_classes=2)
     with pytest.raises(ValueError, match="needs probabilities"):
         plot.calibration(estimator(2, loss="hinge").fit(X, y), X, y)
@@ -115,4 +116,4 @@ def test_a_picture_that_cannot_be_drawn_says_why():
         plot.influence(estimator().fit(X, y), top=0)
     with pytest.raises(NotFittedError):
         plot.learning_curve(estimator())
-    assert not pyplot.get_fignums()
+    assert pyplot.get_fignums() == figures

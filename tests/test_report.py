@@ -38,7 +38,7 @@ def test_the_page_is_whole_and_names_are_only_text(tmp_path):
     names = ["<script>alert(1)</script>", '" onload="x', "$年齢$ {0} &amp;"]
     X, y = make_table(n_columns=3, n_classes=3)
     X, y = pd.DataFrame(X, columns=names), pd.Series(np.array(names)[y], name="</title><a href=x>")
-    model = estimator(3, cv=2).fit(X, y)
+    model, figures = estimator(3, cv=2).fit(X, y), pyplot.get_fignums()
     write_report(model, X, y, tmp_path / "page.html", note="<iframe>\0")
     page = Page(tmp_path / "page.html")
     assert not page.tags & {"script", "a", "iframe", "link"}
@@ -48,7 +48,7 @@ def test_the_page_is_whole_and_names_are_only_text(tmp_path):
         assert said in page.text
     assert len(page.pictures) == 8
     assert all(name in page.pictures[0] for name in names)
-    assert not pyplot.get_fignums()
+    assert pyplot.get_fignums() == figures
 
 
 @pytest.mark.parametrize(
