@@ -132,6 +132,17 @@ def test_many_rows_deep_trees_and_threads(scale):
     )
 
 
+def test_a_long_columns_grid_keeps_its_rare_values():
+    X, y = make_table(30_000)
+    X[7, :2], X[8, :2], X[9, 1] = np.nan, 99, 0.5
+    model = estimator().fit(X, y)
+    grid = model.partial_dependence(X, 0).grid
+    assert_array_equal(grid[[0, -2, -1]], [np.nanmin(X[:, 0]), 99, np.nan])
+    ranks = np.searchsorted(np.sort(X[:, 0]), grid[:-1]) / len(X)
+    assert_allclose(ranks, np.linspace(0, 1, 100), atol=0.03)
+    assert_array_equal(model.partial_dependence(X, 1).grid, np.unique(X[:, 1]))
+
+
 def test_a_large_grid():
     X, y = make_table(20_000, n_columns=2)
     model = estimator(method="friedman", max_depth=12).fit(X[:, [0, 0]] + [0, 1] * y[:, None], y)

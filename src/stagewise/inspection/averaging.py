@@ -14,7 +14,7 @@ from stagewise.inspection.routing import new_room, spread_leaves, weigh_leaves
 from stagewise.jit import Array
 from stagewise.threads import Threads, blocks, usable_threads
 
-_BLOCK_ROWS, _BLOCK_STEPS, _PARALLEL_FROM_STEPS = 2**13, 2**31, 2**24
+_BLOCK_ROWS, _BLOCK_STEPS, _PARALLEL_FROM_STEPS = 2**14, 2**31, 2**26
 _BLOCK_BYTES = 2**24
 _TOTAL_WEIGHT = 2**62
 
@@ -23,11 +23,12 @@ def average_trees(coded: CodedStudy, features: Array, points: Array, n_points: i
     """Return means of shape `(points, outputs)`, given the points' codes in the marked features."""
     study, trees = coded.study, coded.trees
     n_nodes = int(trees.starts[study.n_trees])
-    steps = max(study.table.n_rows, n_points) * (n_nodes + WORD_ROWS * coded.n_features)
+    most_rows = max(study.table.n_rows, n_points)
+    steps = most_rows * (n_nodes + WORD_ROWS * coded.n_features)
     most_nodes = int(np.diff(trees.starts).max())
     sums = np.zeros((study.model.forest.n_outputs, n_points + WORD_ROWS))
     with Threads(1 if steps < _PARALLEL_FROM_STEPS else usable_threads(study.n_jobs)) as threads:
-        rooms = [new_room(most_nodes) for _ in range(threads.size)]
+        rooms = [new_room(most_nodes, most_rows) for _ in range(threads.size)]
         weights, total = _whole_weights(study.weights, study.table.n_rows)
         totals, others = np.zeros((threads.size, n_nodes), np.int64), ~features
 
@@ -36,21 +37,22 @@ def average_trees(coded: CodedStudy, features: Array, points: Array, n_points: i
             own, room = weights[rows.start :], rooms[worker]
             weigh_leaves(trees, study.n_trees, others, codes, n_rows, own, room, totals[worker])
 
-        threads.map(weigh, _blocks(study.table.n_rows, n_nodes, coded.n_features))
+        threads.map(weigh, _blocks(study.table.n_rows, n_nodes, coded.n_features, threads.size))
         effects = totals.sum(axis=0) / total * trees.value[:n_nodes]
 
         def spread(part: slice, worker: int) -> None:
             ends, room = (part.start, part.stop), rooms[worker]
             spread_leaves(trees, study.n_trees, features, points, ends, effects, room, sums)
 
-        threads.map(spread, _blocks(n_points, n_nodes, 1))
+        threads.map(spread, _blocks(n_points, n_nodes, 1, threads.size))
     return sums[:, :n_points].T
 
 
-def _blocks(n_rows: int, n_nodes: int, n_features: int) -> list[slice]:
+def _blocks(n_rows: int, n_nodes: int, n_features: int, n_threads: int) -> list[slice]:
     """Cut rows at whole words, in blocks that are brief enough for Ctrl-C to be heard."""
     size = min(_BLOCK_ROWS, _BLOCK_STEPS // (n_nodes + 1), _BLOCK_BYTES // n_features)
-    return blocks(n_rows, max(size // WORD_ROWS, 1) * WORD_ROWS)
+    n_blocks = -(-n_rows // (max(size, 1) * n_threads)) * n_threads
+    return blocks(n_rows, -(-n_rows // (n_blocks * WORD_ROWS)) * WORD_ROWS)
 
 
 def _whole_weights(weights: Array | None, n_rows: int) -> tuple[Array, int]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from stagewise.inspection.averaging import average_trees
 from stagewise.inspection.coded import CodedStudy
-from stagewise.inspection.grids import Grid, read_grid, read_spread
+from stagewise.inspection.grids import Grid, default_grid, read_grid
 from stagewise.inspection.study import Study, require_count
 from stagewise.inspection.substitution import TreeSubset, average_predictions, trees_using
 from stagewise.jit import Array
@@ -40,7 +40,7 @@ def choose_grids(
     if not isinstance(lists, Sequence | np.ndarray) or len(lists) != len(columns):
         raise ValueError("For two columns, grid must be a pair: a list of values or None for each.")
     return [
-        read_spread(study, column).grid(resolution, percentiles)
+        default_grid(study, column, resolution, percentiles)
         if own is None
         else read_grid(study, column, own)
         for column, own in zip(columns, lists, strict=True)

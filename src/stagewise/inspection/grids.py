@@ -1,18 +1,21 @@
 """The values at which a column's partial dependence is found."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stagewise.data.source import open_source
 from stagewise.data.table import SparseTable
+from stagewise.data.thresholds import _sort_present
 from stagewise.data.values import Levels, Numbers, Times, Values, keep_types, numbers_as_levels
 from stagewise.inspection.study import Study
 from stagewise.inspection.times import restore_times
 from stagewise.jit import Array
 
 _LARGEST_EXACT_INTEGER = 2**53
+_SAMPLE_ROWS, _SAMPLE_ROWS_PER_POINT = 2**12, 40
 
 
 class Grid(NamedTuple):
@@ -27,21 +30,40 @@ class Spread:
     """How a column's rows, or their weights, are spread over its values."""
 
     kind: str
-    distinct: Array
-    """Ascending numbers or microseconds, or levels."""
-    weights: Array
+    ordered: Array
+    """Ascending numbers or microseconds, or levels. Any may be repeated."""
+    masses: Array | None
+    """The weight of each of those, unless all weigh one."""
     missing: float
     zone: str | None = None
 
+    @property
+    def distinct(self) -> Array:
+        return self.ordered[self._is_first]
+
+    @property
+    def weights(self) -> Array:
+        """The weight of each distinct value."""
+        return np.bincount(np.cumsum(self._is_first) - 1, self.masses)
+
+    @cached_property
+    def _is_first(self) -> Array:
+        is_first = np.ones(len(self.ordered), np.bool_)
+        is_first[1:] = self.ordered[1:] != self.ordered[:-1]
+        return is_first
+
     def quantiles(self, shares: Array) -> Array:
         """Return the column's own values at which these shares of the weight are reached."""
-        reached = np.cumsum(self.weights)
-        places = np.searchsorted(reached, shares * reached[-1])
-        return self.distinct[np.minimum(places, len(reached) - 1)]
+        if self.masses is None:
+            places = np.ceil(shares * len(self.ordered)).astype(np.intp) - 1
+        else:
+            reached = np.cumsum(self.masses)
+            places = np.searchsorted(reached, shares * reached[-1])
+        return self.ordered.take(places, mode="clip")
 
     def grid(self, resolution: int, percentiles: tuple[float, float]) -> Grid:
         """Return all the values or evenly spaced quantiles, and then missing if any row is."""
-        if self.kind == "category" or len(self.distinct) <= resolution:
+        if self.kind == "category" or np.count_nonzero(self._is_first) <= resolution:
             return self.grid_of(self.distinct)
         return self.grid_of(np.unique(self.quantiles(np.linspace(*percentiles, resolution))))
 
@@ -80,6 +102,31 @@ def read_spread(study: Study, position: int) -> Spread:
     return _count_levels(levels, study.weights)
 
 
+def default_grid(
+    study: Study, position: int, resolution: int, percentiles: tuple[float, float]
+) -> Grid:
+    """Return a column's grid, sparing a long column of many numbers the sort of all its rows."""
+    size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_POINT * resolution)
+    is_number = study.model.schema.column(position).kind == "number"
+    if is_number and study.weights is None and study.table.n_rows > 2 * size:
+        sample = _sample(study.table.column(position, slice(None)), size)
+        if len(sample.distinct) > resolution:
+            return sample.grid(resolution, percentiles)
+    return read_spread(study, position).grid(resolution, percentiles)
+
+
+def _sample(column: Array, size: int) -> Spread:
+    """Draw the same rows each time, and add the two extremes."""
+    values, missing = np.ascontiguousarray(column), np.ma.getmaskarray(column)
+    missing = missing | np.isnan(values)
+    if missing.all():
+        return Spread("number", values[:0], None, size)
+    present = values[~missing] if missing.any() else values
+    rows = np.random.default_rng(0).integers(len(present), size=size)
+    ordered = np.sort(present[np.append(rows, [present.argmin(), present.argmax()])])
+    return Spread("number", ordered, None, size * (len(values) / len(present) - 1))
+
+
 def read_grid(study: Study, position: int, given: Any) -> Grid:
     """Read the user's own values for a column."""
     name, column = study.model.schema.labels[position], study.model.schema.column(position)
@@ -91,14 +138,13 @@ def read_grid(study: Study, position: int, given: Any) -> Grid:
 
 
 def _count(kind: str, column: Array, weights: Array | None, zone: str | None = None) -> Spread:
-    values = np.ascontiguousarray(column)
-    missing = np.ma.getmaskarray(column) | np.isnan(values)
+    if weights is not None:
+        column, weights = column[weights > 0], weights[weights > 0]
+    ordered, masses = _sort_present(column, weights)
     if weights is None:
-        distinct, counts = np.unique(values[~missing], return_counts=True)
-        return Spread(kind, distinct, counts, int(np.count_nonzero(missing)), zone)
-    kept = ~missing & (weights > 0)
-    distinct, places = np.unique(values[kept], return_inverse=True)
-    return Spread(kind, distinct, np.bincount(places, weights[kept]), weights[missing].sum(), zone)
+        return Spread(kind, ordered, None, len(column) - len(ordered), zone)
+    missing = np.ma.getmaskarray(column) | np.isnan(np.asarray(column))
+    return Spread(kind, ordered, masses, weights[missing].sum(), zone)
 
 
 def _count_levels(values: Levels, weights: Array | None) -> Spread:

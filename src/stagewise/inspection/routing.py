@@ -18,7 +18,7 @@ from stagewise.inspection.bitsets import (
 from stagewise.inspection.coded import Trees
 from stagewise.jit import Array, inline, kernel, routine
 
-_MOST_WORDS, _MOST_WORDS_IN_ALL = 64, 2**20
+_MOST_WORDS, _MOST_WORDS_IN_ALL = 256, 2**20
 _NO_ROWS = -1
 
 
@@ -32,9 +32,9 @@ class Room(NamedTuple):
     amounts: Array
 
 
-def new_room(most_nodes: int) -> Room:
-    """Return working space for trees of up to this size."""
-    n_words = min(max(_MOST_WORDS_IN_ALL // most_nodes, 1), _MOST_WORDS)
+def new_room(most_nodes: int, n_rows: int) -> Room:
+    """Return working space for trees of up to this size, and up to this many rows at once."""
+    n_words = min(max(_MOST_WORDS_IN_ALL // most_nodes, 1), _MOST_WORDS, -(-n_rows // WORD_ROWS))
     sets = np.empty((most_nodes, n_words), np.int64)
     return Room(sets, np.empty(most_nodes, np.int64), np.empty(most_nodes))
 
@@ -54,10 +54,11 @@ def _start(room: Room, n_rows: int) -> int:
 def _split(trees: Trees, node: int, codes: Array, rows: Array, left: Array, right: Array) -> None:
     turn, last_left, levels = trees.turn[node], trees.last_left[node], trees.left_levels[node]
     for word in range(len(rows) if levels else 0):
-        own, among = rows[word], rows_among(codes, word * WORD_ROWS, levels)
-        left[word], right[word] = own & among, own & ~among
+        right[word] = ~rows_among(codes, word * WORD_ROWS, levels)
     for word in range(0 if levels else len(rows)):
-        own, above = rows[word], rows_above(codes, word * WORD_ROWS, turn, last_left)
+        right[word] = rows_above(codes, word * WORD_ROWS, turn, last_left)
+    for word in range(len(rows)):  # Apart from the comparisons, this takes several words at once.
+        own, above = rows[word], right[word]
         left[word], right[word] = own & ~above, own & above
 
 
