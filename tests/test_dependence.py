@@ -113,6 +113,14 @@ def test_weights_offsets_and_rounds(n_classes, scale, n_trees):
         model.partial_dependence(X, 0)
 
 
+def test_the_best_round_is_the_default():
+    X, y = make_table()
+    model = estimator(learning_rate=1, cv=3).fit(X, y)
+    assert (best := model.best_iteration_) < 8
+    check(model, X, [0], grid_resolution=3)
+    assert model.interaction_strength(X, 0) == model.interaction_strength(X, 0, n_trees=best)
+
+
 def test_whole_weights_are_repeated_rows():
     X, y = make_table()
     model, weights = estimator().fit(X, y), np.arange(len(y)) % 3
