@@ -1,4 +1,7 @@
-"""The methods that show what a fitted model has learnt."""
+"""The methods that show what a fitted model has learnt.
+
+Each imports its part of `inspection` when called, so that fitting and predicting never wait for it.
+"""
 
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
@@ -9,14 +12,16 @@ from stagewise.data.table import Table
 from stagewise.data.targets import as_numbers
 from stagewise.data.weights import prepare_weights
 from stagewise.estimators.fitted import FittedEstimator
-from stagewise.inspection.dependence import PartialDependence, choose_grids, partial_dependence
-from stagewise.inspection.interactions import interaction_strength
-from stagewise.inspection.study import Study, find_columns, require_choice
-from stagewise.inspection.trees import read_tree, tree_table, tree_text
 from stagewise.jit import Array
+from stagewise.params.declaration import suggest
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from stagewise.inspection.dependence import PartialDependence
+    from stagewise.inspection.study import Study
+
+_SCALES = "raw", "probability"
 
 
 class InspectableEstimator(FittedEstimator):
@@ -47,7 +52,7 @@ class InspectableEstimator(FittedEstimator):
         n_trees: int | None = None,
         sample_weight: Any = None,
         offset: Any = None,
-    ) -> PartialDependence:
+    ) -> "PartialDependence":
         """Average the predictions for all rows of `X`, with one column or two set to given values.
 
         Parameters
@@ -75,9 +80,11 @@ class InspectableEstimator(FittedEstimator):
         values : array
             An axis for each column, and a last one if there are several outputs.
         """
+        from stagewise.inspection.dependence import choose_grids, partial_dependence
+
         table, offsets, n_rounds = self._read_rows(X, n_trees, offset)
         study = self._study(X, n_rounds, sample_weight, table)
-        columns, link = find_columns(self.schema_, features), self._find_link(scale)
+        columns, link = study.find_columns(features), self._find_link(scale)
         grids = choose_grids(study, columns, grid, grid_resolution, percentiles)
         return partial_dependence(study, columns, grids, offsets, link)
 
@@ -96,33 +103,42 @@ class InspectableEstimator(FittedEstimator):
         With several outputs there is one for each. If `X` has more than `max_rows` rows, a fixed
         random sample of that size stands in for it.
         """
+        from stagewise.inspection.interactions import interaction_strength
+
         study = self._study(X, self._count_rounds(n_trees), sample_weight)
-        strengths = interaction_strength(study, find_columns(self.schema_, features), max_rows)
+        strengths = interaction_strength(study, study.find_columns(features), max_rows)
         return strengths if len(strengths) > 1 else float(strengths[0])
 
     def tree_text(self, index: int = 0, *, max_depth: int | None = None) -> str:
         """Return a tree as indented rules. Trees count from 0, through each round's classes."""
+        from stagewise.inspection.trees import read_tree, tree_text
+
         self._count_rounds(None)
         return tree_text(read_tree(self._model, index), max_depth)
 
     def tree_table(self, index: int = 0) -> "pl.DataFrame":
         """Return a tree as a Polars frame: each node's rule, rows, weight, value and split."""
+        from stagewise.inspection.trees import read_tree, tree_table
+
         self._count_rounds(None)
         return tree_table(read_tree(self._model, index))
 
     def _study(
         self, X: Any, n_rounds: int, sample_weight: Any, table: Table | None = None
-    ) -> Study:
-        source, weights = self._open(X), None
+    ) -> "Study":
+        from stagewise.inspection.study import Study
+
+        table, weights = self.schema_.read(self._open(X)) if table is None else table, None
         if sample_weight is not None:
-            weights = as_numbers("sample_weight", sample_weight, (source.n_rows,))
-            prepare_weights(weights, source.n_rows)  # Refuses what a fit would.
+            weights = as_numbers("sample_weight", sample_weight, (table.n_rows,))
+            prepare_weights(weights, table.n_rows)  # Refuses what a fit would.
             weights = weights.astype(np.float64)
-        table = self.schema_.read(source) if table is None else table
-        return Study(self._model, n_rounds, source, table, weights, self.n_jobs)
+        return Study(self._model, n_rounds, lambda: self._open(X), table, weights, self.n_jobs)
 
     def _find_link(self, scale: str) -> Callable[[Array], Array] | None:
-        require_choice("scale", scale, ("raw", "probability"))
+        if scale not in _SCALES:
+            hint = suggest(scale, _SCALES)
+            raise ValueError(f"scale must be 'raw' or 'probability', not {scale!r}.{hint}")
         loss = self._loss
         if scale == "raw":
             return None

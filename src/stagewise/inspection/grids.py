@@ -93,7 +93,7 @@ def read_spread(study: Study, position: int) -> Spread:
         return _count("number", study.table.column(position, slice(None)), study.weights)
     if column.kind not in ("category", "ignored"):
         return _count(column.kind, study.table.column(position), study.weights, column.zone)
-    values = study.source.read(position, True)
+    values = study.open_source().read(position, True)
     if isinstance(values, Times):
         return _count(values.kind, values.microseconds, study.weights, values.zone)
     if isinstance(values, Numbers) and column.kind == "ignored":

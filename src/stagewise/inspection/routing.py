@@ -29,6 +29,7 @@ class Room(NamedTuple):
     """The rows at a node, a bit each."""
     holders: Array
     """The node whose set this one shares: itself, or an ancestor above splits that were ignored."""
+    counts: Array
     amounts: Array
 
 
@@ -36,7 +37,9 @@ def new_room(most_nodes: int, n_rows: int) -> Room:
     """Return working space for trees of up to this size, and up to this many rows at once."""
     n_words = min(max(_MOST_WORDS_IN_ALL // most_nodes, 1), _MOST_WORDS, -(-n_rows // WORD_ROWS))
     sets = np.empty((most_nodes, n_words), np.int64)
-    return Room(sets, np.empty(most_nodes, np.int64), np.empty(most_nodes))
+    return Room(
+        sets, np.empty(most_nodes, np.int64), np.empty(most_nodes, np.int64), np.empty(most_nodes)
+    )
 
 
 @inline
@@ -46,28 +49,24 @@ def _start(room: Room, n_rows: int) -> int:
     for word in range(n_words):
         rest = n_rows - word * WORD_ROWS
         room.sets[0, word] = -1 if rest >= WORD_ROWS else (1 << rest) - 1
-    room.holders[0] = 0
+    room.holders[0], room.counts[0] = 0, min(n_rows, n_words * WORD_ROWS)
     return n_words
 
 
 @inline
-def _split(trees: Trees, node: int, codes: Array, rows: Array, left: Array, right: Array) -> None:
+def _split(trees: Trees, node: int, codes: Array, rows: Array, left: Array, right: Array) -> int:
+    """Part a set of rows, and count those that go right."""
     turn, last_left, levels = trees.turn[node], trees.last_left[node], trees.left_levels[node]
     for word in range(len(rows) if levels else 0):
         right[word] = ~rows_among(codes, word * WORD_ROWS, levels)
     for word in range(0 if levels else len(rows)):
         right[word] = rows_above(codes, word * WORD_ROWS, turn, last_left)
+    count = 0
     for word in range(len(rows)):  # Apart from the comparisons, this takes several words at once.
         own, above = rows[word], right[word]
         left[word], right[word] = own & ~above, own & above
-
-
-@inline
-def _is_empty(rows: Array) -> bool:
-    word = 0
-    while word < len(rows) and not rows[word]:
-        word += 1
-    return word == len(rows)
+        count += count_rows(own & above)
+    return count
 
 
 @routine
@@ -83,17 +82,16 @@ def _route(
             holders[left] = holders[left + 1] = holder
             continue
         own = codes[trees.feature[node], first:]
-        _split(trees, node, own, sets[holder, :n_words], sets[left], sets[left + 1])
+        count = _split(trees, node, own, sets[holder, :n_words], sets[left], sets[left + 1])
+        room.counts[left], room.counts[left + 1] = room.counts[holder] - count, count
         for child in range(left, left + 2):
-            holders[child] = _NO_ROWS if _is_empty(sets[child, :n_words]) else child
+            holders[child] = child if room.counts[child] else _NO_ROWS
 
 
 @inline
 def _weigh(rows: Array, weights: Array, first: int) -> int:
     total = 0
-    for word in range(0 if len(weights) else len(rows)):
-        total += count_rows(rows[word])
-    for word in range(len(rows) if len(weights) else 0):
+    for word in range(len(rows)):
         if rows[word]:
             total += sum_rows(weights, first + word * WORD_ROWS, rows[word])
     return total
@@ -118,8 +116,12 @@ def weigh_leaves(
             root = trees.starts[tree]
             for node in range(root, trees.starts[tree + 1]):
                 holder = room.holders[node - root]
-                if not trees.left[node] and holder != _NO_ROWS:
+                if trees.left[node] or holder == _NO_ROWS:
+                    continue
+                if len(weights):
                     totals[node] += _weigh(room.sets[holder, :n_words], weights, first)
+                else:
+                    totals[node] += room.counts[holder]
 
 
 @kernel

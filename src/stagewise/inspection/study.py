@@ -1,13 +1,12 @@
 """A model, and the rows over which it is examined."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from stagewise.data.schema import Schema
 from stagewise.data.source import Source
 from stagewise.data.table import Table
 from stagewise.jit import Array
@@ -21,7 +20,8 @@ class Study:
 
     model: FittedModel
     n_rounds: int
-    source: Source
+    open_source: Callable[[], Source]
+    """Opens the user's own table again, for the levels that `table` holds only as numbers."""
     table: Table
     weights: Array | None
     n_jobs: int | None
@@ -30,22 +30,22 @@ class Study:
     def n_trees(self) -> int:
         return self.model.forest.count_trees(self.n_rounds)
 
-
-def find_columns(schema: Schema, features: Any) -> list[int]:
-    """Return the positions of one column or several, each given by name or by position."""
-    positions: dict[Hashable, int] = {name: at for at, name in enumerate(schema.labels)}
-    is_one = (
-        isinstance(features, str)
-        or not isinstance(features, Iterable)
-        or (isinstance(features, tuple) and features in positions)
-    )
-    found = [_find_column(entry, positions) for entry in ([features] if is_one else features)]
-    if not found:
-        raise ValueError("features is empty. Give a column's name or position.")
-    for position in found:
-        if found.count(position) > 1:
-            raise ValueError(f"features names column {schema.labels[position]!r} twice.")
-    return found
+    def find_columns(self, features: Any) -> list[int]:
+        """Return the positions of one column or several, each given by name or by position."""
+        labels = self.model.schema.labels
+        positions: dict[Hashable, int] = {name: at for at, name in enumerate(labels)}
+        is_one = (
+            isinstance(features, str)
+            or not isinstance(features, Iterable)
+            or (isinstance(features, tuple) and features in positions)
+        )
+        found = [_find_column(entry, positions) for entry in ([features] if is_one else features)]
+        if not found:
+            raise ValueError("features is empty. Give a column's name or position.")
+        for position in found:
+            if found.count(position) > 1:
+                raise ValueError(f"features names column {labels[position]!r} twice.")
+        return found
 
 
 def _find_column(entry: Any, positions: dict[Hashable, int]) -> int:
@@ -68,10 +68,3 @@ def require_count(name: str, value: Any, least: int) -> None:
     """Refuse anything but a large enough integer."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
-
-
-def require_choice(name: str, value: Any, options: Sequence[str]) -> None:
-    """Refuse anything but one of some words."""
-    if not isinstance(value, str) or value not in options:
-        words = " or ".join(map(repr, options))
-        raise ValueError(f"{name} must be {words}, not {value!r}.{suggest(value, options)}")

@@ -10,7 +10,6 @@ from stagewise.data.source import listed
 from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.inspection.dependence import choose_grids
 from stagewise.inspection.grids import Grid, Spread, read_spread
-from stagewise.inspection.study import find_columns
 from stagewise.jit import Array
 from stagewise.names import shorten
 from stagewise.plot.canvas import COLOURS
@@ -42,7 +41,7 @@ def partial_dependence(
     a column's 24 commonest levels. Other arguments are those of `model.partial_dependence`.
     """
     study = model._study(X, model._count_rounds(n_trees), sample_weight)
-    columns = find_columns(model.schema_, features)
+    columns = study.find_columns(features)
     if grid_resolution is None:
         grid_resolution = 100 if len(columns) == 1 else 40
     grids = choose_grids(study, columns, grid, grid_resolution, percentiles)
