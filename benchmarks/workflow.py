@@ -35,7 +35,9 @@ def _lightgbm_folds(rows: Any, targets: Any) -> float:
 
 def _xgboost_folds(rows: Any, targets: Any) -> float:
     settings = {"objective": "binary:logistic", "eta": 0.1, "max_bin": 255, "nthread": _THREADS}
-    found = xgboost.cv(settings, xgboost.DMatrix(rows, targets), _ROUNDS, _FOLDS, stratified=True)
+    found = xgboost.cv(
+        settings, xgboost.DMatrix(rows, targets), _ROUNDS, nfold=_FOLDS, stratified=True
+    )
     return found["test-logloss-mean"].min()
 
 

@@ -37,3 +37,12 @@ def routine(function: Function, merged: bool = False) -> Function:
 def inline(function: Function) -> Function:
     """Compile a routine that is always merged into its caller."""
     return routine(function, merged=True)
+
+
+def specialise(function: Function, *arguments: Any) -> Function:
+    """Return a kernel's code for arguments of just these types, which it then takes on trust.
+
+    Finding the types of large tuples anew can take longer than the call itself.
+    """
+    dispatcher: Any = function
+    return dispatcher.compile(tuple(map(dispatcher.typeof_pyval, arguments)))

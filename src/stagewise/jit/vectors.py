@@ -189,5 +189,6 @@ def to_floats(call: Call) -> Any:
     """Convert integers below 2**51 in size, exactly and without AVX-512's instruction for it."""
     floats = ir.VectorType(FLOAT64, LANES)
     anchor = floats([ANCHOR] * LANES)
-    shifted = call.builder.add(call.values[0], call.builder.bitcast(anchor, call.values[0].type))
+    integers = call.builder.sext(call.values[0], ir.VectorType(INT64, LANES))
+    shifted = call.builder.add(integers, call.builder.bitcast(anchor, integers.type))
     return call.builder.fsub(call.builder.bitcast(shifted, floats), anchor)

@@ -34,6 +34,8 @@ def to_document(model: FittedModel) -> dict[str, Any]:
         },
         "forest": {
             "intercept": _pack(forest.intercept),
+            "round_starts": _pack(forest.round_starts),
+            "shares_trees": forest.shares_trees,
             "tree_starts": _pack(forest.tree_starts),
             "thresholds": [_pack(own) if len(own) else None for own in forest.thresholds],
             **{name: _pack(getattr(forest, name)) for name in NODE_FIELDS},
@@ -45,7 +47,10 @@ def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
     """Return a document of any earlier version in the present one."""
     if version < 2:
         absent = dict.fromkeys(["cv_loss", "validation_loss", "out_of_fold"])
-        document = {**document, **absent, "best_round": len(_unpack(document["train_loss"]))}
+        trees, n_rounds = document["forest"], len(_unpack(document["train_loss"]))
+        rounds = np.arange(n_rounds + 1, dtype=np.int64) * len(_unpack(trees["intercept"]))
+        forest = {**trees, "round_starts": _pack(rounds), "shares_trees": False}
+        document = {**document, **absent, "best_round": n_rounds, "forest": forest}
     return document
 
 
@@ -53,11 +58,16 @@ def from_document(document: dict[str, Any]) -> FittedModel:
     """Rebuild a model, and check it before any kernel can read it."""
     trees, table, classes = document["forest"], document["schema"], document["classes"]
     nothing = np.empty(0)
+    intercept = _unpack(trees["intercept"], np.float64)
+    nodes = {name: _unpack(trees[name], kind) for name, kind in NODE_FIELDS.items()}
+    if trees["shares_trees"]:
+        nodes["value"] = nodes["value"].reshape(-1, len(intercept))
     forest = Forest(
-        intercept=_unpack(trees["intercept"], np.float64),
+        intercept=intercept,
+        round_starts=_unpack(trees["round_starts"], np.int64),
         tree_starts=_unpack(trees["tree_starts"], np.int64),
         thresholds=tuple(_unpack(own) if own else nothing for own in trees["thresholds"]),
-        **{name: _unpack(trees[name], kind) for name, kind in NODE_FIELDS.items()},
+        **nodes,
     )
     special = {entry["position"]: _read_column(entry) for entry in table["columns"]}
     model = FittedModel(

@@ -22,7 +22,7 @@ NODE_FIELDS = {
 
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """All the trees of a model. Tree `t` belongs to round `t // outputs` and output `t % outputs`.
+    """All the trees of a model. Tree `t` serves output `t % outputs`, unless trees serve them all.
 
     From `left` on, each array has one entry a node.
     """
@@ -31,6 +31,8 @@ class Forest:
     """Each output's score before the first tree."""
     thresholds: tuple[Array, ...]
     """For each input, the values at which it is split, ascending."""
+    round_starts: Array
+    """Each round's first tree, and then the number of trees."""
     tree_starts: Array
     """Each tree's first node, its root, and then the number of nodes."""
     left: Array
@@ -43,7 +45,10 @@ class Forest:
     left_levels: Array
     """Where not 0, it replaces `cut`: level `k` goes left if bit `k + 1` is set."""
     value: Array
-    """What a leaf adds to the score, or what a split node would add if it were a leaf."""
+    """What a leaf adds to the score, or what a split node would add if it were a leaf.
+
+    Where every tree serves all the outputs, it has a second axis for them.
+    """
     gain: Array
     rows: Array
     weight: Array
@@ -54,11 +59,16 @@ class Forest:
 
     @property
     def n_rounds(self) -> int:
-        return (len(self.tree_starts) - 1) // self.n_outputs
+        return len(self.round_starts) - 1
+
+    @property
+    def shares_trees(self) -> bool:
+        """Whether every tree serves all the outputs."""
+        return self.value.ndim == 2
 
     def count_trees(self, n_rounds: int) -> int:
         """Return how many trees the first rounds have."""
-        return n_rounds * self.n_outputs
+        return int(self.round_starts[n_rounds])
 
     def gains(self, n_rounds: int) -> Array:
         """Return each input's gain in the first rounds."""
@@ -73,7 +83,8 @@ class Forest:
         }
         nodes["cut"] = np.concatenate([self._cuts_among(thresholds), later._cuts_among(thresholds)])
         starts = np.concatenate([self.tree_starts, self.tree_starts[-1] + later.tree_starts[1:]])
-        return type(self)(self.intercept, thresholds, starts, **nodes)
+        rounds = np.concatenate([self.round_starts, self.round_starts[-1] + later.round_starts[1:]])
+        return type(self)(self.intercept, thresholds, rounds, starts, **nodes)
 
     def _cuts_among(self, thresholds: tuple[Array, ...]) -> Array:
         pairs = zip(thresholds, self.thresholds, strict=True)

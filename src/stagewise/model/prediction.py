@@ -4,6 +4,7 @@ A block of rows is first coded against the thresholds that the model uses. A sma
 applied to the whole block, one vector comparison a node; a large one is walked a level at a time.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from stagewise.data.coding import Coder, Plan
 from stagewise.data.table import DenseTable, Table
 from stagewise.jit import Array, inline, kernel
+from stagewise.jit.vectors import LANES, load, store
 from stagewise.model.forest import Forest
 from stagewise.threads import Threads, blocks, usable_threads
 
@@ -53,9 +55,12 @@ class Predictor:
         feature = np.searchsorted(used, forest.column).astype(np.uint32)
         last_left = (forest.cut - turn).astype(self._coder.dtype)
         # Copies, because arrays that were unpickled read-only would need kernels of their own.
-        starts, left, value = forest.tree_starts.copy(), forest.left.copy(), forest.value.copy()
-        left_levels = forest.left_levels.copy()
-        self._trees = _Trees(starts, left, feature, turn, last_left, left_levels, value)
+        starts, left, levels = forest.tree_starts.copy(), forest.left.copy(), forest.left_levels.copy()
+        value = forest.value.reshape(len(left), -1)
+        padding = -value.shape[1] % LANES if forest.shares_trees else 0
+        value = np.pad(value, [(0, 0), (0, padding)])
+        self._trees = _Trees(starts, left, feature, turn, last_left, levels, value)
+        self._round_starts = forest.round_starts.tolist()
 
     def scores(
         self, table: Table, offsets: Array | None, n_rounds: int, n_jobs: int | None
@@ -63,7 +68,7 @@ class Predictor:
         """Return the raw scores after some rounds, in the shape `(outputs, rows)`."""
         scores, n_trees = (
             starting_scores(self._intercept, table.n_rows, offsets),
-            n_rounds * len(self._intercept),
+            self._round_starts[n_rounds],
         )
         plan = self._coder.plan(table)
 
@@ -81,14 +86,14 @@ class Predictor:
             starting_scores(self._intercept, table.n_rows, offsets),
             self._coder.plan(table),
         )
-        n_outputs, parts = len(scores), self._blocks(table, plan, 1, 1)
+        parts = self._blocks(table, plan, 1, 1)
         # A sparse table's codes are dense, and may be too many to keep between rounds.
         keeps = isinstance(table, DenseTable) or len(parts) <= _MOST_SPARSE_BLOCKS_KEPT
         kept = [self._encode(table, plan, rows) if keeps else None for rows in parts]
-        for first in range(0, n_rounds * n_outputs, n_outputs):
+        for first, last in itertools.pairwise(self._round_starts[: n_rounds + 1]):
             for rows, codes in zip(parts, kept, strict=True):
                 own = self._encode(table, plan, rows) if codes is None else codes
-                self._add_trees(own, first, first + n_outputs, scores, rows)
+                self._add_trees(own, first, last, scores, rows)
             yield scores.copy()
 
     def _blocks(self, table: Table, plan: Plan, n_trees: int, n_threads: int) -> list[slice]:
@@ -107,7 +112,8 @@ class Predictor:
 
     def _add_trees(self, codes: Array, first: int, last: int, scores: Array, rows: slice) -> None:
         places = np.empty(_TILE_ROWS, codes.dtype), np.empty(_TILE_ROWS, np.uint32)
-        _add_trees(self._trees, first, last, codes, scores, rows.start, rows.stop, *places)
+        sums = np.empty((_TILE_ROWS, self._trees.value.shape[1]))
+        _add_trees(self._trees, first, last, codes, scores, rows.start, rows.stop, *places, sums)
 
 
 @inline
@@ -170,18 +176,36 @@ def _add_trees(
     stop: int,
     near: Array,
     far: Array,
+    sums: Array,
 ) -> None:
     for first in range(0, stop - start, _TILE_ROWS):
         size = min(_TILE_ROWS, stop - start - first)
+        tile, shared = scores[:, start + first : start + first + size], sums.shape[1] > 1
+        for output in range(len(scores) if shared else 0):
+            for row in range(size):
+                sums[row, output] = tile[output, row]
         for tree in range(first_tree, last_tree):
             root, end = trees.starts[tree], trees.starts[tree + 1]
             own, values = scores[tree % len(scores), start + first :], trees.value[root:]
             if end - root <= _MOST_NODES_TO_SWEEP and size >= _FEWEST_ROWS_TO_SWEEP:
                 # Whole vectors: the spare columns of `codes` absorb the excess.
                 _sweep(trees, root, end, codes, first, near[: -(-size // 64) * 64])
-                for row in range(size):
-                    own[row] += values[near[row]]
+                _add_leaves(near[:size], values, own, sums)
             else:
                 _walk(trees, root, codes, first, far[:size])
-                for row in range(size):
-                    own[row] += values[far[row]]
+                _add_leaves(far[:size], values, own, sums)
+        for output in range(len(scores) if shared else 0):
+            for row in range(size):
+                tile[output, row] = sums[row, output]
+
+
+@inline
+def _add_leaves(places: Array, values: Array, scores: Array, sums: Array) -> None:
+    """Add each row's leaf to its score, or to its row of `sums` if leaves hold several values."""
+    width, flat = sums.shape[1], values.flat
+    for row in range(len(places) if width == 1 else 0):
+        scores[row] += flat[places[row]]
+    for part in range(0, width if width > 1 else 0, LANES):
+        for row in range(len(places)):
+            at = row * width + part
+            store(sums, at, load(sums, at) + load(values, places[row] * width + part))

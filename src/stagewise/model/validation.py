@@ -70,7 +70,10 @@ def _validate_trees(forest: Forest) -> None:
     require([len(getattr(forest, name)) == n_nodes for name in NODE_FIELDS], "nodes are missing")
     require(len(starts) > 1 and starts[0] == 0 and starts[-1] == n_nodes, "trees are missing")
     require(starts[1:] > starts[:-1], "a tree is empty")
-    require(forest.n_outputs and (len(starts) - 1) % forest.n_outputs == 0, "a round is incomplete")
+    rounds, multiple = forest.round_starts, 1 if forest.shares_trees else forest.n_outputs
+    require(len(rounds) > 1 and rounds[0] == 0 and rounds[-1] == len(starts) - 1, "rounds are missing")
+    require(forest.n_outputs > forest.shares_trees, "it has too few outputs")
+    require((rounds[1:] > rounds[:-1]) & (rounds[1:] % multiple == 0), "a round is incomplete")
     sizes, splits = np.diff(starts), np.flatnonzero(forest.left)
     children = np.repeat(starts[:-1], sizes)[splits] + forest.left[splits]
     # Children come after their parent and inside its tree, so every walk ends in a leaf.

@@ -1,13 +1,14 @@
 """The boosting loop."""
 
 import math
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
-from stagewise.backends.cpu.backend import LocalBackend
-from stagewise.backends.records import Scales
+from stagewise.backends.cpu.backend import ScoredRows, TrainingRows
 from stagewise.data.binned import arrange_features, bin_rows
 from stagewise.data.table import Table
-from stagewise.data.thresholds import add_bins, choose_bins
+from stagewise.data.thresholds import ColumnBins, add_bins, choose_bins
+from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
 from stagewise.losses import Loss, Sample
 from stagewise.model.fitted import FittedModel
@@ -16,13 +17,24 @@ from stagewise.model.prediction import starting_scores
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
 from stagewise.training.examples import Examples, TrainingData
-from stagewise.training.finishing import FinishedTree, assemble_forest, finish_tree
-from stagewise.training.grower import Grower, most_leaves
+from stagewise.training.finishing import FinishedTree, assemble_forest, new_finishing
+from stagewise.training.grower import Grower, count_workers, most_leaves
 from stagewise.training.methods import METHODS
-from stagewise.training.splits import SplitRules
+from stagewise.training.splits import LEAST_CURVATURE, SplitRules
+from stagewise.training.team import Order
 
-_LEAST_CURVATURE = 1e-3
-"""A Newton step over less curvature than this is not to be trusted, so no leaf is made for one."""
+MIX: Any = None
+
+
+class TreeStyle(NamedTuple):
+    """Ways of growing trees that only the automatic recipe uses."""
+
+    random_cuts: bool = False
+    shares_trees: bool = False
+    """Whether one tree a round serves all the outputs, with a value for each in every leaf."""
+
+
+PLAIN_TREES = TreeStyle()
 
 
 class HeldOut(NamedTuple):
@@ -43,37 +55,43 @@ class Booster:
         threads: Threads,
         held_out: HeldOut | None = None,
         earlier: FittedModel | None = None,
+        style: TreeStyle = PLAIN_TREES,
+        bins: list[ColumnBins] | None = None,
     ) -> None:
-        self._settings, self._method = settings, METHODS[settings.method]
+        self._settings, self._method, self._style = settings, METHODS[settings.method], style
         self._weights, self._intercept = data.examples.weights, data.intercept
-        self._least_squares = self._method.least_squares_splits or loss.has_constant_hessian
-        self._l2 = settings.l2_regularization / self._weights.unit
         self._earlier = None if earlier is None else earlier.forest
         self._trees: list[FinishedTree] = []
         self.losses: list[float] = [] if earlier is None else earlier.train_loss.tolist()
         self.held_out_losses: list[float] = []
         self.best_round = self.n_rounds
-        bins = choose_bins(data.table, self._weights, settings.max_bins, threads)
+        bins = bins or choose_bins(data.table, self._weights, settings.max_bins, threads)
         self._bins = bins if held_out is None else add_bins(bins, held_out.table)
-        self._features = arrange_features(self._bins)
+        self._features = features = arrange_features(self._bins)
         most_nodes = 2 * most_leaves(settings, len(data.examples)) - 1
 
-        def hold(examples: Examples, table: Table, subsample: float) -> LocalBackend:
-            binned = bin_rows(table, self._bins, self._features, threads)
+        def describe(examples: Examples, table: Table) -> Any:
             if earlier is None:
                 scores = starting_scores(data.intercept, len(examples), examples.offsets)
             else:
                 start = table, examples.offsets, self.n_rounds, threads.size
                 scores = earlier.predictor.scores(*start)
-            rows = Sample(examples.targets, scores, examples.weights.values)
-            return LocalBackend(
-                binned, rows, examples.weights, loss, threads, most_nodes, subsample
-            )
+            binned = bin_rows(table, self._bins, features, threads)
+            sample = Sample(examples.targets, scores, examples.weights.values)
+            return binned, sample, examples.weights, loss, threads, most_nodes
 
-        self._backend = backend = hold(data.examples, data.table, settings.subsample)
-        self._held_out = None if held_out is None else hold(*held_out, 1.0)
-        self._grower = Grower(self._features, backend.binned, settings, threads, backend.spares)
-        self.first_loss = backend.differentiate()
+        line_search, shared = self._method.line_search, style.shares_trees
+        least_squares = self._method.least_squares_splits or loss.has_constant_hessian
+        fitting = settings.subsample, (least_squares, line_search), shared
+        self._rows = TrainingRows(*describe(data.examples, data.table), *fitting)
+        self._held_out = None if held_out is None else ScoredRows(*describe(*held_out))
+        n_workers = count_workers(features, len(data.examples), threads)
+        shape = n_workers, loss.n_outputs if shared else 1, most_nodes
+        finishing = new_finishing(settings, self._weights, line_search, shape)
+        rules = self._split_rules(least_squares)
+        parts = features, self._rows, self._held_out, settings, rules, finishing, threads
+        self._grower = Grower(*parts)
+        self.first_loss = self._differentiate()
         if earlier is not None and held_out is not None:
             examples, table = held_out
             for scores in earlier.predictor.staged_scores(table, examples.offsets, self.n_rounds):
@@ -89,16 +107,19 @@ class Booster:
 
     def add_round(self) -> None:
         """Fit one tree for each output to the present derivatives, and add it to the model."""
-        for output in range(len(self._intercept)):
-            tree = self._fit_tree(output)
-            step = self._backend.search_step(output, tree.values) if self._method.line_search else 1
-            tree.values[:] *= step * self._settings.learning_rate
-            self._backend.add_tree(output, tree.values)
-            if self._held_out is not None:
-                self._held_out.find_leaves(self._grower.tree, len(tree.values))
-                self._held_out.add_tree(output, tree.values)
-            self._trees.append(tree)
-        self.losses.append(self._backend.differentiate())
+        n_outputs, seed, number = len(self._intercept), self._settings.random_state, self.n_rounds
+        # Deriving a key costs a small table a noticeable share of each round.
+        row_key = derive_key(seed, "rows", number) if self._settings.subsample < 1 else 0
+        draws = self._settings.max_features or self._style.random_cuts
+        for output in range(1 if self._style.shares_trees else n_outputs):
+            column_key = derive_key(seed, "columns", number, output) if draws else 0
+            source = n_outputs if self._style.shares_trees else output
+            step = partial(self._find_step, output) if self._method.line_search else None
+            self._trees.append(
+                self._grower.fit_tree(Order(source, output, row_key, column_key), step)
+            )
+        self.losses.append(math.nan)
+        self.losses[-1] = self._differentiate()
         if not math.isfinite(self.losses[-1]):
             raise ValueError(
                 f"The training loss overflowed in round {self.n_rounds}: boosting diverges at "
@@ -107,7 +128,7 @@ class Booster:
         if self._held_out is None:
             self.best_round = self.n_rounds
         else:
-            self._note_held_out(self._held_out.differentiate())
+            self._note_held_out(self._held_out.mean_loss())
 
     def forest(self) -> Forest:
         """Return the model so far."""
@@ -119,7 +140,7 @@ class Booster:
 
     def release_rows(self) -> None:
         """Free the memory of training, after which no round can be added."""
-        del self._backend, self._held_out, self._grower
+        del self._rows, self._held_out, self._grower
 
     def _note_held_out(self, loss: float) -> None:
         losses = self.held_out_losses
@@ -127,31 +148,23 @@ class Booster:
         if len(losses) == 1 or loss < losses[self.best_round - 1]:
             self.best_round = len(losses)
 
-    def _fit_tree(self, output: int) -> FinishedTree:
-        settings, grower, seed = self._settings, self._grower, self._settings.random_state
-        # Deriving a key costs a small table a noticeable share of each round.
-        row_key = derive_key(seed, "rows", self.n_rounds) if settings.subsample < 1 else 0
-        column_key = (
-            derive_key(seed, "columns", self.n_rounds, output) if settings.max_features else 0
-        )
-        rows, count = self._backend.plant_root(output, self._least_squares, row_key)
-        scales = rows.derivatives.scales
-        gain_unit = scales.hessian / scales.gradient / scales.gradient
-        rules = self._split_rules(scales)
-        size = grower.grow(rows, count, rules, column_key)
-        sums = self._backend.sum_leaves(output, grower.tree, size, self._method.line_search)
-        return finish_tree(grower.tree, sums, self._l2, gain_unit, settings.subsample < 1)
+    def _differentiate(self) -> float:
+        if not self._style.shares_trees:
+            return self._rows.differentiate(None)
+        key = derive_key(self._settings.random_state, "mixture", self.n_rounds)
+        return self._rows.differentiate(MIX(key, len(self._intercept), self))
 
-    def _split_rules(self, scales: Scales) -> SplitRules:
+    def _find_step(self, output: int, values: Array) -> float:
+        return self._rows.search_step(output, values) * self._settings.learning_rate
+
+    def _split_rules(self, least_squares: bool) -> SplitRules:
         settings = self._settings
-        least_gain = settings.min_impurity_decrease * self._weights.total * settings.subsample
         return SplitRules(
-            l2=min(self._l2 * scales.hessian, 1e100),
+            l2=settings.l2_regularization / self._weights.unit,
             rows_to_split=max(settings.min_samples_split, 2 * settings.min_samples_leaf),
             least_rows=float(settings.min_samples_leaf),
-            least_hessian=max(
-                1.0, 0 if scales.least_squares else _LEAST_CURVATURE * scales.hessian
-            ),
-            least_gain=least_gain * scales.gradient / scales.hessian * scales.gradient,
+            least_hessian=0.0 if least_squares else LEAST_CURVATURE,
+            least_gain=settings.min_impurity_decrease * self._weights.total * settings.subsample,
             splits_without_gain=self._method.line_search,
+            random_cuts=self._style.random_cuts,
         )

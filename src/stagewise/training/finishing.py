@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu.backend import LeafSums
-from stagewise.backends.records import GrowingTree
+from stagewise.backends.cpu.leaves import WEIGHT_SCALE
+from stagewise.backends.records import GrowingTree, Scales
 from stagewise.data.binned import Features
 from stagewise.data.thresholds import ColumnBins
-from stagewise.jit import Array, Record, inline, kernel
+from stagewise.data.weights import Weights
+from stagewise.jit import Array, Record, inline, routine
 from stagewise.model.forest import Forest
+from stagewise.params.settings import Settings
+from stagewise.training.splits import LEAST_CURVATURE
 
 _INTEGERS = [
     (name, "i4") for name in ("grown", "left", "feature", "below", "above", "last_left", "rows")
@@ -20,53 +23,95 @@ FINISHED = np.dtype(
 )
 
 
-class FinishedTree(NamedTuple):
-    """A tree whose values are known, but whose splits still name bins."""
+class Finishing(NamedTuple):
+    """How a grown tree gets its values, and the room in which it does."""
 
     nodes: Array
     values: Array
-    """In the order of growth, in which `nodes["grown"]` gives each node's place."""
+    """For each output, in the order of growth, in which `nodes["grown"]` gives a node's place."""
+    sums: Array
+    """Every thread's `Tally.sums`."""
+    weights: Array
+    """Every thread's `Tally.weights`, which are empty where every row weighs one."""
+    l2: float
+    least_curvature: float
+    shrinkage: float
+    sampled: bool
+    awaits_step: bool
+    """Whether a line search is to scale the values before they are added to the scores."""
 
 
+def new_finishing(
+    settings: Settings, weights: Weights, line_search: bool, shape: tuple[int, int, int]
+) -> Finishing:
+    """Allocate room for a `shape` of so many threads, outputs a tree, and nodes."""
+    n_workers, width, most_nodes = shape
+    return Finishing(
+        nodes=np.zeros(most_nodes, FINISHED),
+        values=np.zeros((width, most_nodes)),
+        sums=np.zeros((n_workers, width, 2 * most_nodes, 2), np.int64),
+        weights=np.zeros((n_workers, 0 if weights.values is None else 2 * most_nodes), np.int64),
+        l2=settings.l2_regularization / weights.unit,
+        # Splits see only the mixture's curvature, so one output's own may be next to none.
+        least_curvature=LEAST_CURVATURE if width > 1 else 0.0,
+        shrinkage=1.0 if line_search else settings.learning_rate,
+        sampled=settings.subsample < 1,
+        awaits_step=line_search,
+    )
+
+
+class FinishedTree(NamedTuple):
+    """A copy of a tree whose values are known, but whose splits still name bins."""
+
+    nodes: bytes
+    values: Array
+
+
+@routine
 def finish_tree(
-    tree: GrowingTree, leaf_sums: LeafSums, l2: float, gain_unit: float, sampled: bool
-) -> FinishedTree:
-    """Give every node its Newton step `-G / (H + l2)`, its weight and its split's gain."""
-    size = len(leaf_sums.sums)
-    finished = FinishedTree(np.zeros(size, FINISHED), np.zeros(size))
-    _finish(tree, leaf_sums, l2, gain_unit, sampled, finished)
-    return finished
-
-
-@kernel
-def _finish(
-    tree: GrowingTree,
-    leaf_sums: LeafSums,
-    l2: float,
-    gain_unit: float,
-    sampled: bool,
-    finished: FinishedTree,
+    tree: GrowingTree, size: int, finishing: Finishing, of_splits: Scales, of_leaves: Scales
 ) -> None:
-    (sums, scales, weights), nodes, size = leaf_sums, finished.nodes, 1
-    for index in range(len(nodes)):  # Level by level, so the order does not depend on batches.
+    """Give every node its shrunken Newton step `-G / (H + l2)`, its weight and its split's gain."""
+    nodes, sums, weights, listed = finishing.nodes, finishing.sums, finishing.weights, 1
+    gain_unit = of_splits.hessian / of_splits.gradient / of_splits.gradient
+    nodes[0].grown = 0
+    for index in range(size):  # Level by level, so the order does not depend on batches.
         left = tree.nodes[nodes[index].grown].left
+        nodes[index].left = listed if left else 0
         if left:
-            nodes[index].left, nodes[size].grown, nodes[size + 1].grown = size, left, left + 1
-            size += 2
-    for index in range(len(nodes) - 1, -1, -1):  # Children before their parents.
+            nodes[listed].grown, nodes[listed + 1].grown = left, left + 1
+            listed += 2
+    for index in range(size - 1, -1, -1):  # Children before their parents.
         node, grown = nodes[index], nodes[index].grown
-        node.rows = tree.nodes[grown].count
-        node.weight = weights[grown] if len(weights) else node.rows
+        node.rows, total = tree.nodes[grown].count, 0
+        for worker in range(len(weights) if weights.size else 0):
+            total += weights[worker, 2 * grown]
+            weights[worker, 2 * grown] = weights[worker, 2 * grown + 1] = 0
+        node.weight = total / WEIGHT_SCALE if weights.size else node.rows
+        node.gain, node.missing_left, node.left_levels = 0.0, False, 0
         if node.left:
             left, right = nodes[node.left], nodes[node.left + 1]
             node.weight = left.weight + right.weight
-            for part in range(2):
-                sums[grown, part] = sums[left.grown, part] + sums[right.grown, part]
-            if not sampled:  # Otherwise unsampled rows have already followed the larger count.
+            # With sampling, the unsampled rows have already followed the larger count.
+            if not finishing.sampled:
                 _steer_unseen(tree.splits[grown], left.weight >= right.weight)
             _copy_split(tree.splits[grown], node, gain_unit)
-        curvature = sums[grown, 1] / scales.hessian + l2
-        finished.values[grown] = -sums[grown, 0] / scales.gradient / curvature if curvature else 0.0
+    for output in range(len(finishing.values)):
+        own = sums[0, output]
+        for grown in range(size - 1, -1, -1):
+            left = tree.nodes[grown].left
+            for part in range(2):
+                for worker in range(1, len(sums)):
+                    own[2 * grown, part] += sums[worker, output, 2 * grown, part]
+                if left:
+                    own[2 * grown, part] = own[2 * left, part] + own[2 * left + 2, part]
+            gradient, hessian = own[2 * grown, 0], own[2 * grown, 1]
+            curvature = max(hessian / of_leaves.hessian + finishing.l2, finishing.least_curvature)
+            step = -gradient / of_leaves.gradient / curvature if curvature else 0.0
+            finishing.values[output, grown] = step * finishing.shrinkage
+        for worker in range(len(sums)):
+            for label in range(2 * size):
+                sums[worker, output, label, 0] = sums[worker, output, label, 1] = 0
 
 
 @inline
@@ -94,7 +139,7 @@ def assemble_forest(
     weight_unit: float,
 ) -> Forest:
     """Join the trees, and restate their splits as the user's columns and thresholds."""
-    nodes = np.frombuffer(b"".join(tree.nodes.data for tree in trees), FINISHED)
+    nodes = np.frombuffer(b"".join(tree.nodes for tree in trees), FINISHED)
     columns, cuts = np.full(len(nodes), -1, np.int32), np.zeros(len(nodes), np.int32)
     splits = np.flatnonzero(nodes["left"])
     columns[splits] = features.columns[nodes["feature"][splits]]
@@ -108,16 +153,22 @@ def assemble_forest(
         values = bins[column].split_thresholds(*sides)
         thresholds[column], ranks = np.unique(values, return_inverse=True)
         cuts[own] = ranks + 1
+    sizes = [tree.values.shape[1] for tree in trees]
+    starts = np.cumsum([0, *sizes], dtype=np.int64)
+    places = nodes["grown"] + np.repeat(starts[:-1], sizes)
+    values = np.hstack([tree.values for tree in trees]).T[places]
+    per_round = len(intercept) // values.shape[1]
     return Forest(
         intercept=intercept,
         thresholds=tuple(thresholds),
-        tree_starts=np.cumsum([0, *(len(tree.nodes) for tree in trees)], dtype=np.int64),
+        round_starts=np.arange(0, len(trees) + 1, per_round, dtype=np.int64),
+        tree_starts=starts,
         left=nodes["left"].copy(),
         column=columns,
         cut=cuts,
         missing_left=nodes["missing_left"].copy(),
         left_levels=nodes["left_levels"].copy(),
-        value=np.concatenate([tree.values[tree.nodes["grown"]] for tree in trees]),
+        value=values.ravel() if values.shape[1] == 1 else values,
         gain=nodes["gain"] * weight_unit,
         rows=nodes["rows"].copy(),
         weight=nodes["weight"] * weight_unit,

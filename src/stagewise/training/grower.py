@@ -1,29 +1,28 @@
 """Sets aside the memory in which a fit's trees grow, and runs the threads that grow them."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu.histograms import (
-    CHUNK_ROWS,
-    PASS_GROUPS,
-    SLAB_GROUPS,
-    Rows,
-    new_chunk,
-)
+from stagewise.backends.cpu.backend import ScoredRows, TrainingRows
+from stagewise.backends.cpu.histograms import CHUNK_ROWS, PASS_GROUPS, SLAB_GROUPS, new_chunk
+from stagewise.backends.cpu.leaves import STEP_ROWS, Tally
+from stagewise.backends.cpu.partition import SIDES_ROWS
 from stagewise.backends.cpu.ranking import new_ranking
 from stagewise.backends.records import BIN_SIZE, NODE, SPLIT, GrowingTree
 from stagewise.data.binned import BinnedRows, Features
-from stagewise.jit import Array, tickets
+from stagewise.jit import Array, specialise, tickets
 from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
 from stagewise.training import tasks
+from stagewise.training.finishing import FinishedTree, Finishing
 from stagewise.training.growth import BATCH_NODES, COUNTERS, MOST_SEARCHES, Growth, Limits
 from stagewise.training.levels import SORTED_SHAPE
 from stagewise.training.splits import SplitRules
-from stagewise.training.team import START, work
+from stagewise.training.team import START, VALUED, Order, work
 
 _ROWS_PER_BIN_TO_KEEP = 2.5
 _BATCH_BYTES, _POOL_BYTES = 2**19, 2**28
@@ -39,64 +38,59 @@ def most_leaves(settings: Settings, n_rows: int) -> int:
 
 
 class Grower:
-    """Grows one tree after another in the same memory."""
+    """Fits one tree after another in the same memory, and adds each to the rows' scores."""
 
     def __init__(
         self,
         features: Features,
-        binned: BinnedRows,
+        rows: TrainingRows,
+        held_out: ScoredRows | None,
         settings: Settings,
+        rules: SplitRules,
+        finishing: Finishing,
         threads: Threads,
-        spares: Array,
     ) -> None:
-        self._features, self._threads = features, threads
+        local, binned = rows.shards, rows.shards.binned
+        others = local._replace(starts=local.starts[:1]) if held_out is None else held_out.shards
         layout = _describe(features, binned)
-        limits = _choose_limits(settings, features, binned, layout)
+        limits = _choose_limits(settings, rules.random_cuts, features, binned, layout)
         n_slots = _count_slots(limits, binned.n_rows, layout.histogram_size)
-        self._slots = np.arange(n_slots, dtype=np.int64)[::-1]
-        self._growth = _new_growth(limits, features, layout.most_spans, n_slots)
-        self.tree = self._growth.tree
-        is_small = binned.n_rows * len(features.columns) < _PARALLEL_FROM_CELLS
-        size = 1 if is_small else threads.size
-        self._board = tickets.new_board(size, START)
-        histograms = aligned_zeros(n_slots * layout.histogram_size, np.float64)
-        self._team = tasks.Team(
-            size=size,
-            part_rows=layout.part_rows,
-            board=self._board.copy(),
-            histograms=histograms.reshape(n_slots, layout.histogram_size),
-            plan=np.zeros(1, tasks.PLAN),
-            spans=layout.spans,
-            turns=np.zeros((MOST_SEARCHES, layout.most_spans), np.int64),
-        )
-        self._scratches = [
-            tasks.Scratch(
-                worker=worker,
-                chunk=new_chunk(),
-                ranking=new_ranking(layout.most_bins),
-                histogram=aligned_zeros(layout.span_size, np.float64),
-                levels=np.zeros(SORTED_SHAPE),
-                spare=spare,
-            )
-            for worker, spare in enumerate(spares[:size])
+        growth = _new_growth(limits, features, layout.most_spans, n_slots)
+        size = len(finishing.sums)
+        self._team = team = _new_team(size, layout, n_slots)
+        self._threads, self._finishing, self._n_nodes = threads, finishing, growth.counters["nodes"]
+        self._boards = {phase: tickets.new_board(size, phase) for phase in (START, VALUED)}
+        spare_size = SIDES_ROWS + (max(np.diff(local.starts)[0], others.starts[:2][-1]) | 15) + 1
+        shared = local, others, rows.gradients, growth, rules, features, finishing, team
+        self._arguments = [
+            (*shared, _new_scratch(worker, layout, spare_size, finishing)) for worker in range(size)
         ]
+        self._work = specialise(work, Order(0, 0, 0, 0), *self._arguments[0])
 
-    def grow(self, rows: Rows, count: int, rules: SplitRules, key: int) -> int:
-        """Grow `self.tree` from a root of `count` rows, and return its number of nodes."""
-        growth, team = self._growth, self._team
-        self.tree.nodes[0] = (0.0, 0.0, count, key, 0, 0, -1, True, False)
-        if count < rules.rows_to_split or not len(self._features.columns):
-            return 1
-        growth.counters[0] = (1, 0, len(self._slots), 0, 0)
-        growth.free_slots[:] = self._slots
-        team.board[:] = self._board
+    def fit_tree(self, order: Order, find_step: Callable[[Array], float] | None) -> FinishedTree:
+        """Grow a tree and add it to the scores, scaled by `find_step` of its values if given."""
+        self._run(order, START)
+        size = self._n_nodes[0]
+        values = self._finishing.values[:, :size]
+        if find_step is not None:
+            values *= find_step(values[0])
+            self._run(order, VALUED)
+        return FinishedTree(self._finishing.nodes[:size].data.tobytes(), values.copy())
+
+    def _run(self, order: Order, phase: int) -> None:
+        board = self._team.board
+        board[:] = self._boards[phase]
 
         def take_part(worker: int) -> None:
-            while work(rows, growth, rules, self._features, team, self._scratches[worker]):
+            while self._work(order, *self._arguments[worker]):
                 pass
 
-        self._threads.run(take_part, lambda: tickets.abandon(team.board), team.size)
-        return int(growth.counters[0]["nodes"])
+        self._threads.run(take_part, lambda: tickets.abandon(board), self._team.size)
+
+
+def count_workers(features: Features, n_rows: int, threads: Threads) -> int:
+    """Return how many threads a tree on these rows can keep busy."""
+    return 1 if n_rows * len(features.columns) < _PARALLEL_FROM_CELLS else threads.size
 
 
 class _Layout(NamedTuple):
@@ -127,7 +121,7 @@ def _describe(features: Features, binned: BinnedRows) -> _Layout:
 
 
 def _choose_limits(
-    settings: Settings, features: Features, binned: BinnedRows, layout: _Layout
+    settings: Settings, random_cuts: bool, features: Features, binned: BinnedRows, layout: _Layout
 ) -> Limits:
     n_rows = binned.n_rows
     leaves = most_leaves(settings, n_rows)
@@ -139,6 +133,7 @@ def _choose_limits(
         # A limit on leaves that cannot bind gives the same tree as whole levels, which are faster.
         best_first=leaves < most_leaves(settings.replace(max_leaf_nodes=None), n_rows),
         features_per_node=settings.features_per_node(len(features.columns)),
+        random_cuts=random_cuts,
         rows_to_keep=rows_to_keep,
         rows_to_share=max(CHUNK_ROWS + 1, rows_to_keep) if binned.width else 1,
         slots_per_batch=max(2, max(_BATCH_BYTES, n_rows // 2) // (8 * layout.histogram_size)),
@@ -169,4 +164,32 @@ def _new_growth(limits: Limits, features: Features, most_spans: int, n_slots: in
         jobs=np.zeros(MOST_SEARCHES, np.int64),
         usable=usable,
         candidates=np.zeros((MOST_SEARCHES, most_spans), SPLIT),
+    )
+
+
+def _new_team(size: int, layout: _Layout, n_slots: int) -> tasks.Team:
+    histograms = aligned_zeros(n_slots * layout.histogram_size, np.float64)
+    return tasks.Team(
+        size=size,
+        part_rows=layout.part_rows,
+        board=tickets.new_board(size, START),
+        histograms=histograms.reshape(n_slots, layout.histogram_size),
+        plan=np.zeros(1, tasks.PLAN),
+        spans=layout.spans,
+        turns=np.zeros((MOST_SEARCHES, layout.most_spans), np.int64),
+    )
+
+
+def _new_scratch(
+    worker: int, layout: _Layout, spare_size: int, finishing: Finishing
+) -> tasks.Scratch:
+    pairs = np.zeros(2 * STEP_ROWS, np.int64)
+    return tasks.Scratch(
+        worker=worker,
+        chunk=new_chunk(),
+        ranking=new_ranking(layout.most_bins),
+        histogram=aligned_zeros(layout.span_size, np.float64),
+        levels=np.zeros(SORTED_SHAPE),
+        spare=np.empty(spare_size, np.uint32),
+        tally=Tally(finishing.sums[worker], finishing.weights[worker], pairs),
     )

@@ -13,7 +13,7 @@ from stagewise.backends.records import GrowingTree
 from stagewise.data.binned import Features
 from stagewise.jit import Array, Record, inline, routine
 from stagewise.jit.hashing import random_bits, random_fraction
-from stagewise.training.splits import SplitRules, outranks, settle
+from stagewise.training.splits import CUT_PLACES, SplitRules, outranks, settle
 
 BATCH_NODES = 64
 MOST_SEARCHES = 4 * BATCH_NODES
@@ -29,6 +29,7 @@ class Limits(NamedTuple):
     leaves: int
     best_first: bool
     features_per_node: int
+    random_cuts: bool
     rows_to_keep: int
     """From this size on, subtraction repays the cost of keeping a node's histogram."""
     rows_to_share: int
@@ -50,7 +51,7 @@ class Growth(NamedTuple):
     jobs: Array
     """Pairs of nodes to search: one summed from its rows, and its sibling by subtraction or -1."""
     usable: Array
-    """For each place in `jobs`, the features that its node may split on."""
+    """For each place in `jobs` and feature, 0 if its node may not use it, or else a random cut."""
     candidates: Array
     """For each place in `jobs`, the best split that each task found."""
 
@@ -112,10 +113,24 @@ def add_job(growth: Growth, built: int, derived: int, n_features: int) -> None:
     counters.jobs += 1
     for search in range(place, place + 1 + (derived >= 0)):
         wanted, key = limits.features_per_node, nodes[growth.jobs[search]].key
-        for feature in range(n_features if wanted < n_features else 0):  # Selection sampling.
-            taken = random_fraction(key, feature) * (n_features - feature) < wanted
-            growth.usable[search, feature] = taken
+        for feature in range(n_features if wanted < n_features or limits.random_cuts else 0):
+            taken = random_fraction(key, feature) * (n_features - feature) < wanted  # Selection.
+            growth.usable[search, feature] = taken * (1 + random_bits(key, feature) % CUT_PLACES)
             wanted -= taken
+
+
+@inline
+def plant_root(growth: Growth, count: int, key: int, n_features: int, rules: SplitRules) -> None:
+    """Begin a new tree, and ask for a search of its root if that has rows enough."""
+    counters, root = growth.counters[0], growth.tree.nodes[0]
+    counters.nodes, counters.queued, counters.batch, counters.jobs = 1, 0, 0, 0
+    counters.free = len(growth.free_slots)
+    for place in range(counters.free):
+        growth.free_slots[place] = counters.free - 1 - place
+    root.gradient, root.hessian, root.count, root.key = 0.0, 0.0, count, key
+    root.left, root.depth, root.slot, root.has_rows, root.varies = 0, 0, -1, True, False
+    if count >= rules.rows_to_split and n_features:
+        add_job(growth, 0, -1, n_features)
 
 
 @inline

@@ -9,16 +9,20 @@ it cancels nothing large, and it is exactly zero where both sides have the same 
 
 from typing import NamedTuple
 
-from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
+from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS, Scales
 from stagewise.data.binned import Features
 from stagewise.jit import Array, Record, inline, routine
-from stagewise.jit.vectors import LANES, Vector, count_true, lane, load, repeat, where
+from stagewise.jit.vectors import LANES, Vector, count_true, lane, load, repeat, to_floats, where
 
+LEAST_CURVATURE = 1e-3
+"""A Newton step over less curvature than this is not to be trusted, so no leaf is made for one."""
+CUT_PLACES = 127
+"""A random cut aims at one of this many evenly spaced shares of a node's rows."""
 _ROUNDING_NOISE = 1e-20
 
 
 class SplitRules(NamedTuple):
-    """What a split must satisfy, in the units of one tree's histograms."""
+    """What a split must satisfy, in the user's units or in those of one tree's histograms."""
 
     l2: float
     rows_to_split: int
@@ -27,23 +31,58 @@ class SplitRules(NamedTuple):
     least_gain: float
     splits_without_gain: bool
     """Whether a node whose gradients vary is split even for no gain, as in scikit-learn."""
+    random_cuts: bool
+    """Whether each feature offers one split at random, and not its best."""
 
 
 @inline
-def _scan(histogram: Array, first: int, n_bins: int, node: Record, rules: SplitRules) -> Vector:
+def scale_rules(rules: SplitRules, scales: Scales) -> SplitRules:
+    """Restate the rules in the units of a tree's histograms."""
+    return SplitRules(
+        min(rules.l2 * scales.hessian, 1e100),
+        rules.rows_to_split,
+        rules.least_rows,
+        max(1.0, rules.least_hessian * scales.hessian),
+        rules.least_gain * scales.gradient / scales.hessian * scales.gradient,
+        rules.splits_without_gain,
+        rules.random_cuts,
+    )
+
+
+@inline
+def _aim(histogram: Array, first: int, aims: Vector, least: Vector, most: Vector) -> Vector:
+    """Return the count of rows on the left, within bounds, that is nearest to each aim."""
+    count, nearest, best = repeat(0.0), repeat(-1.0), repeat(1e300)
+    for index in range(first, len(histogram) // BIN_SIZE - 1):
+        count = count + load(histogram, index * BIN_SIZE + COUNTS)
+        miss = (count - aims) * (count - aims)
+        better = (count >= least) & (count <= most) & (best > miss)
+        nearest, best = where(better, count, nearest), where(better, miss, best)
+    return nearest
+
+
+@inline
+def _scan(histogram: Array, first: int, cuts: Vector, node: Record, rules: SplitRules) -> Vector:
     """Return each feature's best separation, or -1, and its bin. Bins before `first` go right."""
     gradient = hessian = count = best_bin = repeat(0.0)
     best = repeat(-1.0)
     total_gradient, total_hessian = node.gradient, node.hessian
-    most_rows, most_hessian = node.count - rules.least_rows, total_hessian - rules.least_hessian
-    for index in range(first, n_bins - 1):
+    least_rows, most_rows = repeat(rules.least_rows), repeat(node.count - rules.least_rows)
+    if rules.random_cuts:
+        aims = to_floats(cuts) * (node.count / (CUT_PLACES + 1))
+        # Missing values alone on the right would mirror a split that the first direction offers.
+        short_of_all = node.count - 1.0 - load(histogram, COUNTS) * float(first)
+        most_rows = where(most_rows > short_of_all, short_of_all, most_rows)
+        least_rows = most_rows = _aim(histogram, first, aims, least_rows, most_rows)
+    most_hessian = total_hessian - rules.least_hessian
+    for index in range(first, len(histogram) // BIN_SIZE - 1):
         gradient = gradient + load(histogram, index * BIN_SIZE)
         hessian = hessian + load(histogram, index * BIN_SIZE + HESSIANS)
         count = count + load(histogram, index * BIN_SIZE + COUNTS)
         left, right = hessian + rules.l2, total_hessian - hessian + rules.l2
         difference = gradient * right - (total_gradient - gradient) * left
         separation = difference * difference / (left * right)
-        allowed = (count >= rules.least_rows) & (count <= most_rows)
+        allowed = (count >= least_rows) & (count <= most_rows)
         allowed = allowed & (hessian >= rules.least_hessian) & (hessian <= most_hessian)
         better = allowed & (separation > best)
         best, best_bin = where(better, separation, best), where(better, index, best_bin)
@@ -72,11 +111,12 @@ def search_group(
 
     Until `settle` is called, `best.gain` holds the separation.
     """
-    offered, n_bins = load(usable, group * LANES) > 0, len(histogram) // BIN_SIZE
+    cuts, n_bins = load(usable, group * LANES), len(histogram) // BIN_SIZE
+    offered = cuts > 0
     n_directions = 1 + (count_true(offered & (load(histogram, COUNTS) > 0.0)) > 0)
     improved = False
     for first in range(n_directions if count_true(offered) else 0):
-        separations, bins = _scan(histogram, first, n_bins, node, rules)
+        separations, bins = _scan(histogram, first, cuts, node, rules)
         for index in range(LANES):
             feature, separation = group * LANES + index, lane(separations, index)
             if usable[feature] and outranks(separation, feature, best, features):

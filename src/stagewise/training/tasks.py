@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.backends.cpu.histograms import CHUNK_ROWS, Chunk, Rows, add_chunk, drain, sum_slab
+from stagewise.backends.cpu.leaves import Tally
 from stagewise.backends.cpu.partition import gradients_vary
 from stagewise.backends.cpu.ranking import Ranking, rank_bins, sum_group
 from stagewise.backends.cpu.sparse import sum_stripe
@@ -50,6 +51,7 @@ class Scratch(NamedTuple):
     histogram: Array
     levels: Array
     spare: Array
+    tally: Tally
 
 
 @inline

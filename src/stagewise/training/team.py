@@ -1,60 +1,112 @@
-"""The compiled loop in which a team of threads grows one tree on local rows.
+"""The compiled loop in which a team of threads fits one tree to local rows, and adds it to them.
 
-Each batch of nodes passes through three phases: partition its rows, sum the large children in
-parts, and search the children for their own splits.
+The rows are planted in the root. Each batch of nodes then passes through three phases: partition
+its rows, sum the large children in parts, and search the children for their own splits. Last, the
+leaves are summed, and their values are added to the scores.
 """
 
-from stagewise.backends.cpu.histograms import Rows
+from typing import NamedTuple
+
+from stagewise.backends.cpu import shards
 from stagewise.backends.cpu.partition import split_shard
+from stagewise.backends.cpu.rounding import choose_scales, read_scales
+from stagewise.backends.cpu.shards import Gradients, Shards
 from stagewise.data.binned import Features
 from stagewise.jit import inline, kernel, routine
 from stagewise.jit.tickets import PHASE, claim_task, finish_task, open_phase
-from stagewise.training.growth import Growth, add_job, next_batch, queue_splits
-from stagewise.training.splits import SplitRules
+from stagewise.training.finishing import Finishing, finish_tree
+from stagewise.training.growth import Growth, next_batch, plant_root, queue_splits
+from stagewise.training.splits import SplitRules, scale_rules
 from stagewise.training.tasks import Scratch, Team, search_span, sum_part
 
-START, _PARTITION, _SUM, _SEARCH = range(4)
+START, VALUED, _PLANT, _PARTITION, _SUM, _SEARCH, _LEAVES, _ADD = range(8)
 _MOST_PART_ROWS = 2**16
 _ROWS_BEFORE_PAUSE = 2**21
 
 
+class Order(NamedTuple):
+    """What sets one tree apart from the others of a fit."""
+
+    source: int
+    """The derivatives that it is split by."""
+    output: int
+    """The first output that it adds to."""
+    row_key: int
+    column_key: int
+
+
 @kernel
 def work(
-    rows: Rows, growth: Growth, rules: SplitRules, features: Features, team: Team, scratch: Scratch
+    order: Order,
+    local: Shards,
+    held_out: Shards,
+    gradients: Gradients,
+    growth: Growth,
+    rules: SplitRules,
+    features: Features,
+    finishing: Finishing,
+    team: Team,
+    scratch: Scratch,
 ) -> bool:
     """Run tasks. Return False when the tree is done, or True to let Python look for Ctrl-C."""
-    handled = 0
+    handled, n_shards = 0, len(local.starts) - 1
     while handled < _ROWS_BEFORE_PAUSE:
         task = claim_task(team.board, scratch.worker)
         if task < 0:
             return False
-        phase = team.board[PHASE]
-        if phase == _PARTITION:
+        phase, size = team.board[PHASE], growth.counters[0].nodes
+        rows = shards.rounded_rows(local, gradients, order.source)
+        scaled = scale_rules(rules, rows.derivatives.scales)
+        if phase == _PLANT:
+            shards.plant(local, gradients, order.source, order.row_key, task)
+        elif phase == _PARTITION:
             for place in range(growth.counters[0].batch):
                 node = growth.batch[place]
                 split_shard(rows.binned, rows.partition, growth.tree, node, task, scratch.spare)
         elif phase == _SUM:
             handled += sum_part(rows, growth, features.group_starts, team, scratch, task)
         elif phase == _SEARCH:
-            handled += search_span(rows, growth, rules, features, team, scratch, task)
-        if finish_task(team.board):
-            _advance(growth, rules, features, team, rows.partition.bounds.shape[1])
+            handled += search_span(rows, growth, scaled, features, team, scratch, task)
+        elif phase == _LEAVES:
+            shards.label(local, growth.tree, size, task, scratch.spare)
+            shards.sum_shard(local, gradients, order.output, task, scratch.tally)
+            handled += local.starts[1] * len(finishing.values)
+        elif phase == _ADD:
+            own, shard = (local, task) if task < n_shards else (held_out, task - n_shards)
+            if task >= n_shards:
+                shards.follow(own, growth.tree, size, shard, scratch.spare)
+            labels = own.partition.order
+            shards.add_tree(own.starts, labels, own.scores, order.output, finishing.values, shard)
+        if not finish_task(team.board):
+            continue
+        if phase == START:
+            open_phase(team.board, _PLANT, n_shards)
+        elif phase in (_LEAVES, VALUED, _ADD):
+            if phase == _LEAVES:
+                scales = rows.derivatives.scales, read_scales(gradients.rounding, True)[0]
+                finish_tree(growth.tree, size, finishing, *scales)
+            waits = phase == _ADD or (phase == _LEAVES and finishing.awaits_step)
+            open_phase(team.board, _ADD, 0 if waits else n_shards + len(held_out.starts) - 1)
+        else:
+            if phase == _PLANT:
+                count = choose_scales(gradients.rounding, order.source, order.output)
+                plant_root(growth, count, order.column_key, len(features.columns), rules)
+            _advance(growth, scaled, features, team, n_shards)
     return True
 
 
 @routine
 def _advance(
-    growth: Growth, rules: SplitRules, features: Features, team: Team, shards: int
+    growth: Growth, rules: SplitRules, features: Features, team: Team, n_shards: int
 ) -> None:
-    """Open the phase that follows the one just finished."""
+    """Open the next phase of growth, or the leaves' if the tree is grown."""
     phase, counters = team.board[PHASE], growth.counters[0]
     if phase == _SEARCH:
         queue_splits(growth, team.plan[0].n_spans, rules, features)
         next_batch(growth, len(features.columns), rules.rows_to_split)
-        open_phase(team.board, _PARTITION, shards if counters.batch else 0)
+    if phase == _SEARCH or not counters.jobs:
+        open_phase(team.board, _PARTITION if counters.jobs else _LEAVES, n_shards)
         return
-    if phase == START:
-        add_job(growth, 0, -1, len(features.columns))
     most_rows = total_rows = 0
     for job in range(counters.jobs):
         count = growth.tree.nodes[growth.jobs[2 * job]].count

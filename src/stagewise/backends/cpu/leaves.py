@@ -4,22 +4,33 @@ Once a tree is grown, a shard's row order is of no more use, so its place is tak
 label: twice its leaf, plus one if the row was not sampled.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from stagewise.backends.cpu.partition import SIDES_ROWS, Partition, find_sides, split_shard
+from stagewise.backends.cpu.partition import SIDES_ROWS, Partition, find_sides
 from stagewise.backends.cpu.rounding import Derivatives, rounded
 from stagewise.backends.records import GrowingTree
 from stagewise.data.binned import BinnedRows
-from stagewise.jit import Array, inline, kernel
+from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import read_long
 from stagewise.jit.vectors import add_at, load_pair
 
 WEIGHT_SCALE = 2.0**22
-_STEP_ROWS = SIDES_ROWS // 4
-"""As many pairs of int64 as fit at the head of a spare shard."""
+STEP_ROWS = 256
 
 
-@kernel
+class Tally(NamedTuple):
+    """One thread's sums by label, which are all zeros between trees."""
+
+    sums: Array
+    """For each of a tree's outputs, pairs of gradient and hessian."""
+    weights: Array
+    pairs: Array
+    """Room for the rounded derivatives of a step's rows."""
+
+
+@inline
 def label_rows(
     binned: BinnedRows,
     partition: Partition,
@@ -48,16 +59,6 @@ def label_rows(
         order[np.uint64(start + position)] = labels[position]
 
 
-@kernel
-def split_rows(
-    binned: BinnedRows, partition: Partition, tree: GrowingTree, size: int, shard: int, spare: Array
-) -> None:
-    """Partition one shard's rows as if a tree of `size` nodes had been grown on them."""
-    for node in range(size):
-        if tree.nodes[node].left and tree.nodes[tree.nodes[node].left].has_rows:
-            split_shard(binned, partition, tree, node, shard, spare)
-
-
 @inline
 def _round_step(derivatives: Derivatives, paired: bool, first: int, size: int, out: Array) -> None:
     values, weights = derivatives.values[first << paired :], derivatives.weights[first:]
@@ -67,7 +68,7 @@ def _round_step(derivatives: Derivatives, paired: bool, first: int, size: int, o
         out[2 * place], out[2 * place + 1] = int(gradient), int(hessian)
 
 
-@kernel
+@routine
 def sum_leaves(
     derivatives: Derivatives,
     labels: Array,
@@ -75,11 +76,10 @@ def sum_leaves(
     stop: int,
     spare: Array,
     sums: Array,
-    weights: Array,
 ) -> None:
-    """Add some rows' gradients and hessians to `sums[label]`, and their weights to `weights`."""
-    for first in range(start, stop, _STEP_ROWS):
-        size, own = min(_STEP_ROWS, stop - first), labels[first:]
+    """Add some rows' gradients and hessians to `sums[label]`."""
+    for first in range(start, stop, STEP_ROWS):
+        size, own = min(STEP_ROWS, stop - first), labels[first:]
         if derivatives.paired:  # With a constant layout, each copy of the loop vectorises.
             _round_step(derivatives, True, first, size, spare)
         else:
@@ -91,11 +91,16 @@ def sum_leaves(
             add_at(sums, both >> 32, load_pair(spare, 2 * place + 2))
         if size % 2:
             add_at(sums, own[size - 1], load_pair(spare, 2 * size - 2))
-    for row in range(start, min(stop, len(derivatives.weights))):
-        weights[labels[row]] += int(derivatives.weights[row] * WEIGHT_SCALE + 0.5)
 
 
-@kernel
+@inline
+def weigh_leaves(weights: Array, labels: Array, totals: Array) -> None:
+    """Add any rows' weights to `totals[label]`."""
+    for row in range(len(weights)):
+        totals[labels[row]] += int(weights[row] * WEIGHT_SCALE + 0.5)
+
+
+@inline
 def add_leaves(labels: Array, values: Array, scores: Array) -> None:
     """Add to each row's score the value of its leaf."""
     for row in range(len(labels)):

@@ -12,7 +12,7 @@ from stagewise.backends.cpu.rounding import Derivatives
 from stagewise.backends.records import GrowingTree
 from stagewise.data.binned import BinnedRows
 from stagewise.data.sparse import SparseBins
-from stagewise.jit import Array, Record, inline, kernel, routine
+from stagewise.jit import Array, Record, inline, routine
 from stagewise.jit.hashing import random_fraction
 from stagewise.jit.intrinsics import prefetch, read_word
 from stagewise.jit.vectors import (
@@ -42,7 +42,7 @@ class Partition(NamedTuple):
     """`bounds[node, shard, segment]` is a start and a stop in `order`."""
 
 
-@kernel
+@routine
 def plant_shard(
     partition: Partition, shard: int, start: int, stop: int, key: int, share: float
 ) -> int:

@@ -19,16 +19,17 @@ import numpy as np
 
 from stagewise.backends.records import Scales
 from stagewise.data.weights import Weights
-from stagewise.jit import Array, inline, kernel
-from stagewise.jit.intrinsics import bits_of, nearest, prefetch
+from stagewise.jit import Array, inline, kernel, routine
+from stagewise.jit.intrinsics import atomic_add, bits_of, nearest, prefetch
 
 COUNT_BITS = 12
 """A packed cell holds up to 4,095 rows, so each of its fields has this many spare bits."""
 _FINE_BITS, _LEAF_BITS, _CENSUS_BITS = 50, 61, 20
-_COARSE_BITS = {False: (14, 13), True: (27, 0)}
+_COARSE_BITS = (14, 13), (27, 0)
 _COARSE_FROM_ROWS = 2**16
 _RESOLVED_BITS = 5
 _SMALLEST_SIZE = 1e-270
+_UNRESOLVED, SAMPLED = 2, 3
 
 
 class Derivatives(NamedTuple):
@@ -88,66 +89,60 @@ def find_largest(values: Array, paired: bool, start: int, stop: int, largest: Ar
         largest[output, 0], largest[output, 1] = gradients, hessians
 
 
-class Rounding:
-    """Chooses one tree's scales, from the largest derivatives and a census of the rest."""
+class Rounding(NamedTuple):
+    """What decides each tree's scales: the largest derivatives, and a census of the rest."""
 
-    def __init__(self, largest: list[float], weights: Weights, least_squares: bool) -> None:
-        self._largest = [max(size, _SMALLEST_SIZE) for size in largest]
-        self._weights, self._least_squares = weights, least_squares
-        self._coarse_bits = _COARSE_BITS[least_squares]
-
-    def take_census(self, values: Array, weights: Array) -> tuple[int, int, int]:
-        """Return, for some rows, bounds on their summed sizes and the weight poorly resolved."""
-        units = [2.0**_CENSUS_BITS / size for size in self._largest]
-        floors = [2.0 ** (_CENSUS_BITS + _RESOLVED_BITS - bits) for bits in self._coarse_bits]
-        hessian_floor = 0.0 if self._least_squares else floors[1]
-        return _census(
-            values.ravel(),
-            values.shape[1] == 2,
-            weights,
-            units[0],
-            units[1],
-            floors[0],
-            hessian_floor,
-        )
-
-    def for_histograms(self, census: list[int]) -> tuple[Scales, int]:
-        """Return the scales for finding splits, and the `gradient_shift` that goes with them."""
-        fine = self._bits(census, _FINE_BITS, self._least_squares)
-        weights = self._weights
-        plenty = weights.are_counts and weights.total >= _COARSE_FROM_ROWS
-        if not plenty or census[2] > weights.total / 4:
-            return self._scales(fine, self._least_squares), 0
-        coarse = list(map(min, self._coarse_bits, fine))
-        # Counted rows round as their copies would, but their sums need the larger cells.
-        shift = 2 * COUNT_BITS + self._coarse_bits[1] if weights.values is None else 0
-        return self._scales(coarse, self._least_squares), shift
-
-    def for_leaves(self, census: list[int], least_squares: bool) -> Scales:
-        """Return the scales for the sums that give leaf values."""
-        return self._scales(self._bits(census, _LEAF_BITS, least_squares), least_squares)
-
-    def _bits(self, census: list[int], total_bits: int, least_squares: bool) -> list[int]:
-        """Return the most bits the largest derivatives can have while any sum fits `total_bits`."""
-        ones = math.ceil(self._weights.total) << _CENSUS_BITS
-        masses = census[0], ones if least_squares else census[1]
-        return [total_bits + _CENSUS_BITS - mass.bit_length() for mass in masses]
-
-    def _scales(self, bits: list[int], least_squares: bool) -> Scales:
-        hessian = 1.0 if least_squares else self._largest[1]
-        return Scales(2.0 ** bits[0] / self._largest[0], 2.0 ** bits[1] / hessian, least_squares)
+    largest: Array
+    """By thread and source, the largest gradient and hessian that it met."""
+    census: Array
+    """Bounds on the summed sizes of both, the weight that is poorly resolved, and the rows sampled."""
+    chosen: Array
+    """Both scales and the `gradient_shift`: for finding splits, and for the leaves' sums."""
+    total_weight: float
+    are_counts: bool
+    is_weighted: bool
+    least_squares: tuple[bool, bool]
+    """For splits, and for leaves."""
 
 
-@kernel
-def _census(
-    values: Array,
-    paired: bool,
-    weights: Array,
-    gradient_unit: float,
-    hessian_unit: float,
-    gradient_floor: float,
-    hessian_floor: float,
-) -> tuple[int, int, int]:
+def new_rounding(largest: Array, weights: Weights, for_splits: bool, for_leaves: bool) -> Rounding:
+    """Allocate the state, given whether splits and leaves are those of least squares."""
+    about_weights = float(weights.total), weights.are_counts, weights.values is not None
+    state = largest, np.zeros(4, np.int64), np.ones((2, 3))
+    return Rounding(*state, *about_weights, (for_splits, for_leaves))
+
+
+@inline
+def read_scales(rounding: Rounding, for_leaves: bool) -> tuple[Scales, int]:
+    """Return the present tree's scales, and the `gradient_shift` that goes with them."""
+    own = rounding.chosen[int(for_leaves)]
+    return Scales(own[0], own[1], rounding.least_squares[int(for_leaves)]), int(own[2])
+
+
+@routine
+def _size(largest: Array, first: int, last: int, part: int) -> float:
+    size = _SMALLEST_SIZE
+    for worker in range(len(largest)):
+        for source in range(first, last):
+            size = max(size, largest[worker, source, part])
+    return size
+
+
+@inline
+def _coarse_bits(least_squares: bool, part: int) -> int:
+    return _COARSE_BITS[int(least_squares)][part]
+
+
+@routine
+def take_census(
+    rounding: Rounding, source: int, values: Array, paired: bool, weights: Array
+) -> None:
+    """Add some rows to the census."""
+    least_squares, top = rounding.least_squares[0], 1 << _CENSUS_BITS
+    gradient_unit = top / _size(rounding.largest, source, source + 1, 0)
+    hessian_unit = top / _size(rounding.largest, source, source + 1, 1)
+    gradient_floor = (top << _RESOLVED_BITS) / (1 << _coarse_bits(least_squares, 0))
+    hessian_floor = 0.0 if least_squares else float(top << _RESOLVED_BITS >> _coarse_bits(False, 1))
     gradients = hessians = unresolved = 0
     for row in range(len(values) >> paired):
         weight = weights[row] if len(weights) else 1.0
@@ -157,4 +152,33 @@ def _census(
         hessians += int(np.ceil(np.ceil(hessian) * weight))
         poor = ((gradient > 0) & (gradient < gradient_floor)) | (hessian < hessian_floor)
         unresolved += int(weight) * poor
-    return gradients, hessians, unresolved
+    atomic_add(rounding.census, 0, gradients)
+    atomic_add(rounding.census, 1, hessians)
+    atomic_add(rounding.census, _UNRESOLVED, unresolved)
+
+
+@routine
+def choose_scales(rounding: Rounding, source: int, output: int) -> int:
+    """Set a tree's scales from its census, clear that, and return the count of sampled rows."""
+    census, total = rounding.census, rounding.total_weight
+    plenty = rounding.are_counts and total >= _COARSE_FROM_ROWS
+    coarse = plenty and census[_UNRESOLVED] <= total / 4
+    for use in range(2):
+        # The leaves of a mixture's tree sum every output, of which no census was taken.
+        mixed = use == 1 and source != output
+        for part in range(2):
+            is_one = part == 1 and rounding.least_squares[use]
+            mass = math.ceil(total) << _CENSUS_BITS if is_one or mixed else census[part]
+            bits = (_LEAF_BITS if use else _FINE_BITS) + _CENSUS_BITS
+            while mass:  # As many bits for the largest as leave room for any sum.
+                mass, bits = mass >> 1, bits - 1
+            if coarse and not use:
+                bits = min(bits, _coarse_bits(rounding.least_squares[0], part))
+            size = _size(rounding.largest, output if mixed else source, source + 1 - mixed, part)
+            rounding.chosen[use, part] = math.ldexp(1.0, bits) / (1.0 if is_one else size)
+    # Counted rows round as their copies would, but their sums need the larger cells.
+    shift = 2 * COUNT_BITS + _coarse_bits(rounding.least_squares[0], 1)
+    rounding.chosen[0, 2] = shift if coarse and not rounding.is_weighted else 0
+    count = census[SAMPLED]
+    census[0] = census[1] = census[_UNRESOLVED] = census[SAMPLED] = 0
+    return count

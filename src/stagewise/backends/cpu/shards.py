@@ -1,0 +1,98 @@
+"""The rows of a fit in shards, and what happens to each shard before and after a tree grows."""
+
+from typing import NamedTuple
+
+from stagewise.backends.cpu import leaves
+from stagewise.backends.cpu.histograms import Rows
+from stagewise.backends.cpu.partition import Partition, plant_shard, split_shard
+from stagewise.backends.cpu.rounding import (
+    SAMPLED,
+    Derivatives,
+    Rounding,
+    read_scales,
+    take_census,
+)
+from stagewise.backends.records import GrowingTree
+from stagewise.data.binned import BinnedRows
+from stagewise.jit import Array, inline, routine
+from stagewise.jit.intrinsics import atomic_add
+
+
+class Shards(NamedTuple):
+    """Rows, as far as trees are applied to them."""
+
+    binned: BinnedRows
+    partition: Partition
+    starts: Array
+    """Each shard's first row, and then the number of rows."""
+    scores: Array
+
+
+class Gradients(NamedTuple):
+    """What trees are fitted to."""
+
+    values: Array
+    """`Derivatives.values` for each output, and then for their mixture if there is one."""
+    paired: bool
+    weights: Array
+    subsample: float
+    rounding: Rounding
+
+
+@inline
+def rounded_rows(shards: Shards, gradients: Gradients, source: int) -> Rows:
+    """Return the rows with the derivatives that the present tree is split by."""
+    scales, shift = read_scales(gradients.rounding, False)
+    own = Derivatives(gradients.values[source], gradients.paired, gradients.weights, scales, shift)
+    return Rows(shards.binned, shards.partition, own)
+
+
+@inline
+def plant(shards: Shards, gradients: Gradients, source: int, key: int, shard: int) -> None:
+    """Sample a shard's rows into the root, and add them to the census."""
+    start, stop, paired = shards.starts[shard], shards.starts[shard + 1], gradients.paired
+    count = plant_shard(shards.partition, shard, start, stop, key, gradients.subsample)
+    atomic_add(gradients.rounding.census, SAMPLED, count)
+    values = gradients.values[source, start << paired : stop << paired]
+    take_census(gradients.rounding, source, values, paired, gradients.weights[start:stop])
+
+
+@routine
+def label(shards: Shards, tree: GrowingTree, size: int, shard: int, spare: Array) -> None:
+    """Replace the order of a shard's partitioned rows by each row's leaf."""
+    start, stop = shards.starts[shard], shards.starts[shard + 1]
+    leaves.label_rows(shards.binned, shards.partition, tree, size, shard, start, stop, spare)
+
+
+@inline
+def follow(shards: Shards, tree: GrowingTree, size: int, shard: int, spare: Array) -> None:
+    """Label a shard's rows with their leaves in a tree that was grown on other rows."""
+    plant_shard(shards.partition, shard, shards.starts[shard], shards.starts[shard + 1], 0, 1.0)
+    for node in range(size):
+        if tree.nodes[node].left and tree.nodes[tree.nodes[node].left].has_rows:
+            split_shard(shards.binned, shards.partition, tree, node, shard, spare)
+    label(shards, tree, size, shard, spare)
+
+
+@inline
+def sum_shard(
+    shards: Shards, gradients: Gradients, first: int, shard: int, tally: leaves.Tally
+) -> None:
+    """Add a labelled shard's rows to their leaves' sums, for the outputs from `first` on."""
+    start, stop = shards.starts[shard], shards.starts[shard + 1]
+    labels, scales = shards.partition.order, read_scales(gradients.rounding, True)[0]
+    for place in range(len(tally.sums)):
+        values = gradients.values[first + place]
+        own = Derivatives(values, gradients.paired, gradients.weights, scales, 0)
+        leaves.sum_leaves(own, labels, start, stop, tally.pairs, tally.sums[place])
+    leaves.weigh_leaves(gradients.weights[start:stop], labels[start:stop], tally.weights)
+
+
+@routine
+def add_tree(
+    starts: Array, labels: Array, scores: Array, first: int, values: Array, shard: int
+) -> None:
+    """Add its leaf's values to each score of a labelled shard, for the outputs from `first` on."""
+    rows = slice(starts[shard], starts[shard + 1])
+    for place in range(len(values)):
+        leaves.add_leaves(labels[rows], values[place], scores[first + place, rows])
