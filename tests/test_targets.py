@@ -133,7 +133,7 @@ def test_labels_come_back_as_given(holder, labels, loss):
 def test_the_smallest_tables_fit(method):
     X = np.arange(5.0)[:, None]
     for n_classes, y in (0, X[:, 0]), (2, [0, 0, 0, 0, 1]), (3, [0, 0, 1, 1, 2]):
-        model = estimator(n_classes, method=method, n_estimators="auto").fit(X, y)
+        model = estimator(n_classes, method=method, n_estimators=100).fit(X, y)
         assert model.score(X, y) > 0.95
     assert estimator(method=method).fit([[1.0]], [3.0]).predict([[2.0]]) == 3
     assert np.isfinite(estimator(method=method, subsample=0.01).fit(X, X[:, 0]).predict(X)).all()

@@ -89,6 +89,11 @@ class Threads:
         results = self.map(partial(run, size=1), first)
         return results + self.map(partial(run, size=self.size // (n_left or 1)), last)
 
+    def heed_stop(self) -> None:
+        """End this job if the call that it serves has failed or was interrupted."""
+        if self._stopped.is_set():
+            raise CancelledError
+
     def team(self, size: int) -> "Threads":
         """Return a team for a job that runs on one of these threads, and stops when they do."""
         return Threads(size, self._stopped)
@@ -97,8 +102,7 @@ class Threads:
         self, job: Callable[[Item, int], Result], items: Sequence[Item], parallel: bool = True
     ) -> list[Result]:
         """Return `job(item, worker)` for each item, in order."""
-        if self._stopped.is_set():
-            raise CancelledError
+        self.heed_stop()
         if not parallel or self.size == 1 or len(items) < 2:
             return [job(item, 0) for item in items]
         results: list[Any] = [None] * len(items)

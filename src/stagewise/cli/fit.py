@@ -47,7 +47,7 @@ _ROW_NOTES = {
         column_flag("--weight", "A column of sample weights."),
         column_flag("--offset", "A column that is a known part of the raw score."),
         column_flag(
-            "--groups", "Keep rows that share its value together, in --test-size and --cv."
+            "--groups", "Keep rows that share its value together, in --test-size and in folds."
         ),
     ]
 )
@@ -131,7 +131,7 @@ def _hold_out(columns: dict[str, Any], share: float, model: Any) -> list[dict[st
     """Return the columns' rows to train on, and their rows to test on."""
     by_class = model._task == "classification"
     sides = split_rows(columns["y"], columns.get("groups"), share, by_class, model.random_state)
-    if model.cv is None:  # The groups have done their job, and a fit without folds refuses them.
+    if not model._makes_folds():  # The groups have done their job, and the fit would refuse them.
         columns = {role: values for role, values in columns.items() if role != "groups"}
     return [{role: values[rows] for role, values in columns.items()} for rows in sides]
 

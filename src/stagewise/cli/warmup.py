@@ -33,4 +33,5 @@ def warmup() -> None:
     texts = {"text": np.arange(4000).astype(str).astype("U2")}
     GradientBoostingRegressor(n_estimators=1).fit(texts, texts["text"].astype(float)).predict(texts)
     GradientBoostingRegressor(n_estimators=1).fit(sparse.eye_array(30), labels[:30])
+    GradientBoostingClassifier().fit(rows[:30], labels[:30] % 3)
     click.echo(f"Kernels are ready in {folder} ({time.perf_counter() - start:.1f} s).")

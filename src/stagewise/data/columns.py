@@ -42,9 +42,7 @@ class Column:
         """What each of its inputs is. The values themselves need no word."""
         if self.tables is None:
             return ("", *PARTS) if self.kind == "date" else ("",)
-        numbers = [f" {number}" for number in range(1, len(self.tables))]
-        suffixes = numbers if len(numbers) > 1 else [""] * len(numbers)
-        return "rows of level", *(f"target mean{suffix}" for suffix in suffixes)
+        return name_statistics(len(self.tables))
 
     @property
     def n_inputs(self) -> int:
@@ -74,6 +72,11 @@ class Column:
         microseconds = self._read_times(name, values)
         parts = calendar_parts(microseconds, self.zone) if self.kind == "date" else []
         return [microseconds, *parts]
+
+    def as_floats(self, name: Hashable, values: Values) -> Array:
+        """Return what derived inputs see: numbers, or each row's entry in the tables."""
+        own = self.match_levels(name, values) if self.levels else _read_numbers(name, values)
+        return np.ma.filled(own.astype(np.float64), np.nan)
 
     def match_levels(self, name: Hashable, values: Values) -> Array:
         """Return each row's entry in the tables, matching levels by value."""
@@ -113,6 +116,12 @@ class Column:
 
 
 NUMBER, IGNORED = Column("number"), Column("ignored")
+
+
+def name_statistics(n_tables: int) -> tuple[str, ...]:
+    """Return what to call a row of counts and the rows of target statistics after it."""
+    suffixes = [f" {number}" for number in range(1, n_tables)] if n_tables > 2 else [""]
+    return "rows of level", *(f"target mean{suffix}" for suffix in suffixes)
 
 
 def _describe_zone(zone: str | None) -> str:

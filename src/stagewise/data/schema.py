@@ -1,18 +1,19 @@
 """A model's memory of the table it was fitted on.
 
 Trees see *inputs*. The first inputs stand for the user's columns, one each and in order. Calendar
-parts and target statistics follow them.
+parts and target statistics follow them, and last come any derived inputs.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from stagewise.data.columns import IGNORED, MOST_DIRECT_LEVELS, NUMBER, Column
+from stagewise.data.derived import Derived, Read
 from stagewise.data.source import Source
 from stagewise.data.statistics import Evidence, choose_outputs, fit_statistics
 from stagewise.data.table import DenseTable, SparseTable, Table
@@ -31,8 +32,9 @@ class Schema:
     names: tuple[Hashable, ...] | None
     special: Mapping[int, Column]
     """The columns that are not plain numbers, in order, by position."""
+    derived: tuple[Derived, ...] = ()
 
-    @cached_property
+    @functools.cached_property
     def labels(self) -> tuple[Hashable, ...]:
         """The columns' names, or `x0`, `x1` and so on for an array."""
         return self.names or tuple(f"x{position}" for position in range(self.n_columns))
@@ -42,7 +44,7 @@ class Schema:
         return self.special.get(position, NUMBER)
 
     def input_columns(self) -> Array:
-        """Return the position of the column behind each input."""
+        """Return the position of the column behind each input, short of the derived ones."""
         extra = [at for at, column in self.special.items() for _ in range(1, column.n_inputs)]
         return np.concatenate([np.arange(self.n_columns), np.array(extra, np.intp)])
 
@@ -53,7 +55,33 @@ class Schema:
             first, *others = (self._name_part(position, part) for part in column.parts)
             names[position] = first
             names += others
+        for derived in self.derived:
+            names += derived.names([str(self.labels[position]) for position in derived.columns])
         return names
+
+    def credit_columns(self, amounts: Array) -> Array:
+        """Pass an amount for each input on to the columns that it comes from."""
+        first = len(owners := self.input_columns())
+        totals = np.bincount(owners, amounts[:first])
+        for derived in self.derived:
+            totals[derived.columns] += (
+                derived.shares * amounts[first : first + derived.n_inputs].sum()
+            )
+            first += derived.n_inputs
+        return totals
+
+    def reader(self, source: Source) -> Read:
+        """Return a function that reads each of a table's columns once, as derived inputs see it."""
+
+        @functools.cache
+        def read(position: int) -> Array:
+            column = self.column(position)
+            if sparse.issparse(source.matrix):
+                return source.matrix[:, [position]].toarray().ravel().astype(np.float64)
+            values = source.read(position, column.kind == "category")
+            return column.as_floats(self.names[position] if self.names else position, values)
+
+        return lambda position: read(int(position))
 
     def _name_part(self, position: int, part: str) -> str:
         return f"{self.labels[position]} ({part})" if part else str(self.labels[position])
@@ -70,7 +98,12 @@ class Schema:
             values = source.read(position, column.kind == "category")
             return column.inputs(self.names[position] if self.names else position, values)
 
-        return self._assemble(source, inputs)
+        if not self.derived:
+            return self._assemble(source, inputs)
+        source = source.read_once()
+        table, read = self._assemble(source, inputs), self.reader(source)
+        more = [values for derived in self.derived for values in derived.inputs(read)]
+        return table.with_columns(dict(enumerate(more, table.n_columns)))
 
     def resume(self, source: Source, rows: Array | None, evidence: Evidence) -> Table:
         """Return the inputs with which training on these rows can go on."""

@@ -10,13 +10,13 @@ from functools import cached_property
 
 import numpy as np
 
-from stagewise.jit import Array, kernel
+from stagewise.jit import Array, kernel, routine
 from stagewise.jit.hashing import random_fractions
 
 _BUCKETS = 64
 _PRIOR_WEIGHT = 1.0
 _MOST_STATISTICS = 32
-_LEAST_EVIDENCE = 3.5
+LEAST_EVIDENCE = 3.5
 """In standard deviations above chance."""
 _TRUSTED_LEVELS, _TRUSTED_ROWS_PER_LEVEL = 255, 100
 
@@ -53,17 +53,21 @@ def choose_outputs(codes: Array, size: int, evidence: Evidence) -> list[int]:
     trusted = size <= _TRUSTED_LEVELS and len(codes) >= _TRUSTED_ROWS_PER_LEVEL * size
     if trusted and len(residuals) <= _MOST_STATISTICS:
         return list(range(len(residuals)))
-    totals = np.bincount(codes, evidence.weights, size)
-    scores = np.array([_agreement(codes, totals, own) for own in residuals])
+    scores = measure_agreement(codes, size, evidence)
     strongest = np.argsort(-scores, kind="stable")[:_MOST_STATISTICS].tolist()
-    return sorted(output for output in strongest if trusted or scores[output] > _LEAST_EVIDENCE)
+    return sorted(output for output in strongest if trusted or scores[output] > LEAST_EVIDENCE)
+
+
+def measure_agreement(codes: Array, size: int, evidence: Evidence) -> Array:
+    """Return for each output how alike the residuals within levels are, in standard deviations."""
+    totals = np.bincount(codes, evidence.weights, size)
+    return np.array([_agreement(codes, totals, own) for own in evidence.weighted_residuals])
 
 
 def _agreement(codes: Array, totals: Array, residuals: Array) -> float:
-    """Measure how alike the residuals of different rows of one level are, in standard deviations.
+    """Add up the products of residuals of different rows of a level, which is zero by chance.
 
-    By chance, their products sum to zero. The sum is taken twice: with all levels counting alike,
-    and with large levels counting more.
+    The sum is taken twice: with all levels counting alike, and with large levels counting more.
     """
     powers = np.zeros((len(totals), 3))
     _sum_powers(codes, residuals, 1 / max(residuals.max(), -residuals.min(), 1e-300), powers)
@@ -77,14 +81,18 @@ def _agreement(codes: Array, totals: Array, residuals: Array) -> float:
 
 
 def fit_statistics(
-    codes: Array, size: int, outputs: list[int], evidence: Evidence
+    codes: Array, size: int, outputs: list[int], evidence: Evidence, window: int = 0
 ) -> tuple[Array, Array]:
-    """Return each level's count and statistics, and what each training row may see of those."""
+    """Return each level's count and statistics, and what each training row may see of those.
+
+    With a `window`, the buckets form a ring, and a row sees that many before its own. It then sees
+    nearly as much as a new row will, but trees can fit the gap, so held-out rows must stop them.
+    """
     tables, seen = np.zeros((1 + len(outputs), size)), np.empty((1 + len(outputs), len(codes)))
     weights = np.empty(0) if evidence.weights is None else evidence.weights
     for place, output in enumerate(outputs, 1):
-        sums, residuals = np.zeros((size, 2)), evidence.weighted_residuals[output]
-        _walk_buckets(codes, residuals, weights, *evidence.buckets, sums, seen[place])
+        sums, residuals = np.zeros((size, 3)), evidence.weighted_residuals[output]
+        _walk_buckets(codes, residuals, weights, *evidence.buckets, window, sums, seen[place])
         tables[place] = sums[:, 0] / (sums[:, 1] + _PRIOR_WEIGHT)
     # Rows, not weight: a row's weight often follows its class, and would give that away.
     tables[0] = np.bincount(codes, minlength=size)
@@ -108,13 +116,32 @@ def _walk_buckets(
     weights: Array,
     order: Array,
     starts: Array,
+    window: int,
     sums: Array,
     seen: Array,
 ) -> None:
-    for bucket in range(len(starts) - 1):
-        rows = order[starts[bucket] : starts[bucket + 1]]
+    _add_rows(codes, residuals, weights, order[starts[_BUCKETS - window] :], 1.0, sums)
+    for bucket in range(_BUCKETS):
+        rows, oldest = order[starts[bucket] : starts[bucket + 1]], (bucket - window) % _BUCKETS
         for row in rows:
             seen[row] = sums[codes[row], 0] / (sums[codes[row], 1] + _PRIOR_WEIGHT)
-        for row in rows:
-            sums[codes[row], 0] += residuals[row]
-            sums[codes[row], 1] += weights[row] if len(weights) else 1.0
+        _add_rows(codes, residuals, weights, rows, 1.0, sums)
+        if window:
+            leaving = order[starts[oldest] : starts[oldest + 1]]
+            _add_rows(codes, residuals, weights, leaving, -1.0, sums)
+    _add_rows(
+        codes, residuals, weights, order[: starts[_BUCKETS - window] if window else 0], 1.0, sums
+    )
+
+
+@routine
+def _add_rows(
+    codes: Array, residuals: Array, weights: Array, rows: Array, sign: float, sums: Array
+) -> None:
+    for row in rows:
+        own = sums[codes[row]]
+        own[0] += sign * residuals[row]
+        own[1] += sign * (weights[row] if len(weights) else 1.0)
+        own[2] += sign
+        if not own[2]:  # What rounding leaves behind would betray the targets that have left.
+            own[0] = own[1] = 0.0

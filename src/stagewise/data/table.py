@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from stagewise.jit import Array
 
@@ -32,7 +33,22 @@ class DenseTable:
 
     def select(self, rows: Array | None) -> Self:
         """Narrow the table to some rows without copying any."""
-        return replace(self, selection=rows)
+        if rows is None:
+            return self
+        return replace(self, selection=rows if self.selection is None else self.selection[rows])
+
+    def with_columns(self, columns: Mapping[int, Array]) -> Self:
+        """Replace or append columns, each with a value for every row before any selection."""
+        matrices, places = list(self.matrices), dict(enumerate(self.places))
+        for column, values in columns.items():
+            places[column] = len(matrices), 0
+            matrices.append(values[:, np.newaxis])
+        return replace(self, matrices=matrices, places=[places[at] for at in range(len(places))])
+
+    def compacted(self) -> Self:
+        """Return a copy of only the rows in use."""
+        matrices = [self.read(matrix, slice(None)) for matrix in range(len(self.matrices))]
+        return replace(self, matrices=matrices, selection=None)
 
     def read(self, matrix: int, rows: slice | Array, columns: slice | int = slice(None)) -> Array:
         """Return part of one matrix."""
@@ -66,6 +82,22 @@ class SparseTable:
     def select(self, rows: Array | None) -> Self:
         """Narrow the table to some rows."""
         return self if rows is None else replace(self, by_row=self.by_row[rows])
+
+    def with_columns(self, columns: Mapping[int, Array]) -> Self:
+        """Replace or append columns."""
+        if not columns:
+            return self
+        joined = sparse.hstack(
+            [self.by_row, sparse.csr_array(np.array([*columns.values()]).T)], "csr"
+        )
+        places = dict(enumerate(range(self.n_columns)))
+        places |= {column: at for at, column in enumerate(columns, self.n_columns)}
+        chosen = joined[:, [places[at] for at in range(len(places))]]
+        return replace(self, by_row=chosen.sorted_indices())
+
+    def compacted(self) -> Self:
+        """Return itself, since it holds only the rows in use."""
+        return self
 
     def entries(self, column: int) -> tuple[Array, Array]:
         """Return the rows and values that one column stores."""

@@ -36,6 +36,13 @@ class ColumnBins:
     def count(self) -> int:
         return len(self.thresholds) + 2
 
+    def coarsened(self, max_bins: int | None) -> "ColumnBins":
+        """Merge neighbouring bins of numbers until there are at most so many."""
+        if max_bins is None or self.unordered or len(self.thresholds) < max_bins:
+            return self
+        kept = np.arange(1, max_bins) * (len(self.thresholds) + 1) // max_bins - 1
+        return ColumnBins(self.thresholds[kept], self.varies)
+
     def positions(self) -> Array:
         """Place each bin on a line, on which a split goes midway between the bins it parts."""
         if self.values is None:
@@ -74,7 +81,7 @@ def add_bins(bins: list[ColumnBins], table: Table) -> list[ColumnBins]:
         if own.values is None or not own.varies:
             return own
         with np.errstate(invalid="ignore"):
-            more = _sort_present(*read(column))[0].astype(own.values.dtype)
+            more = sort_present(*read(column))[0].astype(own.values.dtype)
         values = np.union1d(own.values, more)
         return ColumnBins(midpoints(values[:-1], values[1:]), True, values)
 
@@ -147,7 +154,7 @@ def _sample_rows(n_rows: int, weights: Weights, max_bins: int) -> Array | None:
 def _cut_column(
     column: Array, weights: Array | None, max_bins: int | None, sampled: bool
 ) -> ColumnBins:
-    ordered, weights = _sort_present(column, weights)
+    ordered, weights = sort_present(column, weights)
     firsts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1  # Where each next value begins.
     varies = len(firsts) > 0 or 0 < len(ordered) < len(column)
     if max_bins is not None and len(firsts) >= max_bins:
@@ -168,7 +175,8 @@ def _cut_column(
     return ColumnBins(thresholds, varies)
 
 
-def _sort_present(column: Array, weights: Array | None) -> tuple[Array, Array | None]:
+def sort_present(column: Array, weights: Array | None) -> tuple[Array, Array | None]:
+    """Return the values that are not missing in ascending order, with any weights."""
     if np.ma.isMaskedArray(column):
         present = ~np.ma.getmaskarray(column)
         column, weights = np.asarray(column)[present], None if weights is None else weights[present]

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from stagewise.data.targets import as_numbers
 from stagewise.jit import Array
 
 _LARGEST_COUNT = 256
@@ -23,13 +25,17 @@ class Weights:
     """Whether rows stand for a few copies of themselves, and are treated exactly like copies."""
 
 
-def find_weighted_rows(weights: Array) -> Array | None:
-    """Return the rows of positive weight, unless that is all of them."""
+def read_weights(given: Any, n_rows: int) -> tuple[Array | None, Array | slice]:
+    """Return any positive weights, at their given scale, and the rows that they belong to."""
+    if given is None:
+        return None, slice(None)
+    weights = np.asarray(as_numbers("sample_weight", given, (n_rows,)), np.float64)
     if negative := np.count_nonzero(weights < 0):
         raise ValueError(f"sample_weight has {negative:,} negative values. Weights must be >= 0.")
     if not weights.any():
-        raise ValueError(f"All {len(weights):,} sample weights are zero. One must be positive.")
-    return None if weights.all() else np.flatnonzero(weights)
+        raise ValueError(f"All {n_rows:,} sample weights are zero. At least one must be positive.")
+    rows = slice(None) if weights.all() else np.flatnonzero(weights)
+    return weights[rows], rows
 
 
 def scale_weights(weights: Array | None, n_rows: int) -> Weights:
@@ -47,9 +53,3 @@ def scale_weights(weights: Array | None, n_rows: int) -> Weights:
     values /= mean
     # Weights that average below one would drown in the L2 penalty, so they count as averaging one.
     return Weights(values, len(values), max(1.0, mean * largest), are_counts=False)
-
-
-def prepare_weights(weights: Array, n_rows: int) -> tuple[Weights, Array | None]:
-    """Return the weights to train with, and the rows they belong to if any row is left out."""
-    rows = find_weighted_rows(weights)
-    return scale_weights(weights if rows is None else weights[rows], n_rows), rows

@@ -10,7 +10,7 @@ import numpy as np
 from stagewise.data.source import Source, listed, open_source
 from stagewise.data.targets import as_labels, as_numbers, as_offsets
 from stagewise.data.values import Levels, Numbers, numbers_as_levels
-from stagewise.data.weights import find_weighted_rows
+from stagewise.data.weights import read_weights
 from stagewise.jit import Array
 from stagewise.losses import Loss
 from stagewise.params.declaration import suggest
@@ -32,14 +32,11 @@ def read_examples(
     source: Source, read_target: Callable[[Array | slice], Target], weights: Any, offset: Any
 ) -> tuple[Examples, Target]:
     """Check the arguments that have a value for each row, and keep the rows that have weight."""
-    if weights is not None:
-        weights = as_numbers("sample_weight", weights, (source.n_rows,))
-    rows = None if weights is None else find_weighted_rows(weights)
-    kept = slice(None) if rows is None else rows
+    weights, kept = read_weights(weights, source.n_rows)
+    rows = None if isinstance(kept, slice) else kept
     target = read_target(kept)
     offsets = as_offsets(offset, source.n_rows, target.loss.n_outputs)
     offsets = None if offsets is None else np.ascontiguousarray(offsets[:, kept])
-    weights = None if weights is None else weights[kept]
     return Examples(source, rows, target.values, weights, offsets), target
 
 
@@ -108,10 +105,17 @@ def read_groups(groups: Any, examples: Examples) -> Array | None:
 
 
 def read_folds(
-    cv: Any, X: Any, y: Any, groups: Any, examples: Examples, by_class: bool, seed: int
+    cv: Any,
+    given: tuple[Any, Any, Any],
+    examples: Examples,
+    numbers: Array | None,
+    by_class: bool,
+    seed: int,
 ) -> list[Fold]:
-    """Return the folds that `cv` asks for."""
-    numbers = read_groups(groups, examples)
+    """Return the folds that `cv` asks for, given the user's `X`, `y` and groups."""
+    X, y, groups = given
+    if cv is None:
+        return []
     if isinstance(cv, Integral):
         if int(cv) > (n_units := count_units(examples, numbers)):
             units = "rows" if groups is None else "groups"

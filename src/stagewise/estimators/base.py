@@ -1,33 +1,34 @@
 """What the estimators share: `fit`."""
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
+from stagewise.clock import Deadline
 from stagewise.data.source import open_source
 from stagewise.estimators.arguments import (
     Target,
     find_categorical,
     read_examples,
     read_folds,
+    read_groups,
     read_validation,
 )
+from stagewise.estimators.automatic import fit_automatically
 from stagewise.estimators.callbacks import Callback
-from stagewise.estimators.fitting import Request, fit_single
+from stagewise.estimators.fitting import fit_single
 from stagewise.estimators.inspecting import InspectableEstimator
+from stagewise.estimators.request import Request
 from stagewise.estimators.summary import Summary, summarise
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 from stagewise.params.declaration import check_parameters
-from stagewise.params.settings import Settings, resolve
+from stagewise.params.settings import Settings, is_automatic, resolve
 from stagewise.threads import Threads, usable_threads
 from stagewise.training.examples import Examples
-
-_PATIENCE_TIMES_RATE, _LEAST_PATIENCE = 5, 10
 
 
 class GradientBoosting(InspectableEstimator, ABC):
@@ -68,35 +69,40 @@ class GradientBoosting(InspectableEstimator, ABC):
             Each is given a `Progress` after every round, and may return True to stop.
         """
         check_parameters(self)
+        deadline = Deadline.after(self.time_limit)
+        automatic = self._is_automatic()
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         source = open_source(X) if earlier is None else self._open(X)
-        source = source if self.cv is None else source.read_once()
+        source = source if self.cv is None and not automatic else source.read_once()
         read_target = partial(self._read_target, y, source.n_rows)
         examples, target = read_examples(source, read_target, sample_weight, offset)
         names = source.names if earlier is None else earlier.schema.names
         given = X_val, y_val, sample_weight_val, offset_val
         validation = read_validation(*given, examples, target, names)
-        self._require_effect(groups, validation)
+        self._require_effect(automatic, groups, validation)
+        _require_continuable(earlier, automatic)
         settings = self._resolve(examples, target, earlier)
         by_class, seed = target.classes is not None, settings.random_state
+        numbers = read_groups(groups, examples)
         request = Request(
             examples=examples,
             target=target,
             target_name=name if isinstance(name := getattr(y, "name", None), str) else None,
             categorical=find_categorical(self.categorical_features, source),
             settings=settings,
-            folds=[]
-            if self.cv is None
-            else read_folds(self.cv, X, y, groups, examples, by_class, seed),
+            given={name for name, value in self.get_params().items() if not is_automatic(value)},
+            groups=numbers,
+            folds=read_folds(self.cv, (X, y, groups), examples, numbers, by_class, seed),
             validation=validation,
-            patience=self._choose_patience(settings),
+            patience=int(wait) if isinstance(wait := self.n_iter_no_change, Integral) else wait,
+            deadline=deadline,
             earlier=earlier,
             callbacks=[callbacks] if callable(callbacks) else list(callbacks or ()),
             verbose=self.verbose,
             as_estimator=lambda model: copy.copy(self)._adopt(model),
         )
         with Threads(usable_threads(self.n_jobs)) as threads:
-            return self._adopt(fit_single(request, threads))
+            return self._adopt((fit_automatically if automatic else fit_single)(request, threads))
 
     def summary(self) -> Summary:
         """Describe the model in a few lines: its loss, rounds, best round and predictors."""
@@ -107,10 +113,18 @@ class GradientBoosting(InspectableEstimator, ABC):
     def _read_target(self, y: Any, n_rows: int, rows: Array | slice) -> Target:
         """Check all of `y`, and keep the given rows of it."""
 
-    def _require_effect(self, groups: Any, validation: Examples | None) -> None:
-        if groups is not None and self.cv is None:
+    def _is_automatic(self) -> bool:
+        """Say whether `fit` follows the recipe. The textbook methods have textbook defaults."""
+        method = self._losses[self.loss].methods[0] if self.method == "auto" else self.method
+        return is_automatic(self.n_estimators) and method == "newton"
+
+    def _makes_folds(self, has_validation: bool = False) -> bool:
+        return self.cv is not None or (self._is_automatic() and not has_validation)
+
+    def _require_effect(self, automatic: bool, groups: Any, validation: Examples | None) -> None:
+        if groups is not None and not self._makes_folds(validation is not None):
             raise ValueError("groups has no effect without folds. Set cv, or leave groups out.")
-        if isinstance(self.n_iter_no_change, Integral) and validation is None:
+        if isinstance(self.n_iter_no_change, Integral) and validation is None and not automatic:
             raise ValueError(
                 "n_iter_no_change has no effect without a validation set. Pass X_val and y_val to "
                 'fit, or leave it at "auto".'
@@ -136,10 +150,13 @@ class GradientBoosting(InspectableEstimator, ABC):
             return settings
         return settings.replace(random_state=earlier.settings["random_state"])
 
-    def _choose_patience(self, settings: Settings) -> int | None:
-        if isinstance(self.n_iter_no_change, str):
-            return max(_LEAST_PATIENCE, math.ceil(_PATIENCE_TIMES_RATE / settings.learning_rate))
-        return None if self.n_iter_no_change is None else int(self.n_iter_no_change)
+
+def _require_continuable(earlier: FittedModel | None, automatic: bool) -> None:
+    if earlier is not None and (automatic or "styles" in earlier.settings):
+        raise ValueError(
+            "warm_start adds rounds to a single model, so both fits need a number for "
+            'n_estimators, not "auto". Set warm_start=False to fit a new model.'
+        )
 
 
 def _require_same_task(

@@ -17,8 +17,8 @@ class Progress:
 
     round: int
     """The rounds fitted so far, counting those before a warm start."""
-    n_rounds: int
-    """The rounds asked for, or this one if early stopping ends the fit here."""
+    n_rounds: int | None
+    """The rounds asked for, if any were. In the last call it equals `round`."""
     train_loss: float
     validation_loss: float | None
     snapshot: Callable[[], Any]
@@ -54,13 +54,15 @@ class Checkpoint:
         if every is not None and every < 1:
             raise ValueError(f"every must be at least 1, not {every}.")
         self.path, self.every, self._saved_at = path, every, -math.inf
+        self._round = 0
 
     def __call__(self, progress: Progress) -> None:
         """Save the model if that is due."""
         if self.every is None:
             due = time.monotonic() - self._saved_at >= self._SECONDS
         else:
-            due = progress.round % self.every == 0
+            due = progress.round // self.every != self._round // self.every
+        self._round = progress.round
         if due or progress.round == progress.n_rounds:
             progress.snapshot().save(self.path)
             self._saved_at = time.monotonic()

@@ -8,8 +8,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from stagewise.data.targets import as_labels, encode_labels
+from stagewise.estimators.arguments import Target
 from stagewise.estimators.base import GradientBoosting
-from stagewise.estimators.fitting import Target
 from stagewise.evaluation.classification import ClassifierEvaluation, Predictions
 from stagewise.jit import Array
 from stagewise.losses import CLASSIFICATION_LOSSES

@@ -2,41 +2,23 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence, Set
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from stagewise.clock import Deadline
 from stagewise.estimators.arguments import Target as Target
-from stagewise.estimators.callbacks import Callback, Progress, wants_to_stop
+from stagewise.estimators.callbacks import Progress, wants_to_stop
 from stagewise.estimators.progress import progress_bar
+from stagewise.estimators.request import Request
 from stagewise.model.fitted import FittedModel
-from stagewise.params.settings import Settings
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, HeldOut
 from stagewise.training.cross_validation import CrossValidation
-from stagewise.training.examples import Examples, TrainingData, prepare
-from stagewise.training.folds import Fold
+from stagewise.training.examples import TrainingData, prepare
 
-
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """One call of `fit`, checked."""
-
-    examples: Examples
-    target: Target
-    target_name: str | None
-    categorical: Set[int]
-    settings: Settings
-    folds: list[Fold]
-    validation: Examples | None
-    patience: int | None
-    earlier: FittedModel | None
-    """The model that a warm start continues."""
-    callbacks: Sequence[Callback]
-    verbose: Any
-    as_estimator: Callable[[FittedModel], Any]
+_PATIENCE_TIMES_RATE, _LEAST_PATIENCE = 5, 10
 
 
 def fit_single(request: Request, threads: Threads) -> FittedModel:
@@ -46,31 +28,38 @@ def fit_single(request: Request, threads: Threads) -> FittedModel:
     done = 0 if earlier is None else earlier.forest.n_rounds
     if earlier is not None and done == total and not request.folds and validation is None:
         return earlier
-    data = _prepare(request)
+    data, patience = _prepare(request), _choose_patience(request)
     held_out = None if validation is None else HeldOut(validation, validation.read(data.schema))
     with progress_bar(total * (1 + len(request.folds)) - done, request.verbose) as bar:
         booster, crossed = Booster(data, loss, settings, threads, held_out, earlier), None
         if request.folds:
             _require_same_start(request, booster)
-            parts = examples, request.folds, loss, request.categorical, settings
-            crossed = CrossValidation(*parts, threads, partial(bar.count_round, None))
+            parts = examples, request.folds, loss, request.categorical, settings, threads
+            deadline = request.deadline if earlier is None else Deadline()
+            crossed = CrossValidation(*parts, deadline, partial(bar.count_rounds, 1, None))
+            total = len(crossed.losses)
 
         def snapshot() -> Any:
             return request.as_estimator(_assemble(request, data, booster, crossed))
 
-        while booster.n_rounds < total and not booster.has_stalled(request.patience):
+        is_over = booster.n_rounds >= total or booster.has_stalled(patience)
+        while not is_over:
             booster.add_round()
-            held_out_loss = booster.held_out_losses[-1] if held_out else None
-            bar.count_round(booster.losses[-1], held_out_loss)
+            number, is_late = booster.n_rounds, request.deadline.has_passed
+            is_over = number == total or booster.has_stalled(patience) or is_late
+            losses = booster.losses[-1], booster.held_out_losses[-1] if held_out else None
+            bar.count_rounds(1, *losses)
             if request.callbacks:
-                last = booster.n_rounds if booster.has_stalled(request.patience) else total
-                losses = booster.losses[-1], held_out_loss
-                if wants_to_stop(
-                    request.callbacks, Progress(booster.n_rounds, last, *losses, snapshot)
-                ):
-                    break
+                progress = Progress(number, number if is_over else total, *losses, snapshot)
+                is_over |= wants_to_stop(request.callbacks, progress)
     booster.release_rows()
     return _assemble(request, data, booster, crossed)
+
+
+def _choose_patience(request: Request) -> int | None:
+    if not isinstance(request.patience, str):
+        return request.patience
+    return max(_LEAST_PATIENCE, math.ceil(_PATIENCE_TIMES_RATE / request.settings.learning_rate))
 
 
 def _prepare(request: Request) -> TrainingData:
@@ -100,19 +89,19 @@ def _assemble(
     request: Request, data: TrainingData, booster: Booster, crossed: CrossValidation | None
 ) -> FittedModel:
     """Return the model as far as it has been boosted."""
-    cv_loss = None if crossed is None else crossed.losses[: booster.n_rounds]
-    best = booster.best_round if cv_loss is None else int(cv_loss.argmin()) + 1
-    return FittedModel(
-        schema=data.schema,
-        forest=booster.forest(),
-        settings={"loss": request.target.loss_name, **dataclasses.asdict(request.settings)}
-        | ({} if request.validation is None else {"n_iter_no_change": request.patience}),
-        classes=request.target.classes,
-        target_name=request.target_name,
-        needs_offset=request.examples.offsets is not None,
-        best_round=best,
-        train_loss=np.array(booster.losses),
-        cv_loss=cv_loss,
-        validation_loss=None if request.validation is None else np.array(booster.held_out_losses),
-        out_of_fold=None if crossed is None else crossed.predict(best),
+    settings = dataclasses.asdict(request.settings)
+    if request.validation is not None:
+        settings["n_iter_no_change"] = _choose_patience(request)
+    if request.deadline != Deadline():
+        is_short = booster.n_rounds < request.settings.n_estimators
+        has_run_out = request.deadline.has_passed or (
+            crossed and len(crossed.losses) == booster.n_rounds
+        )
+        settings["cut_short"] = bool(is_short and has_run_out)
+    curves = (
+        np.array(booster.losses),
+        None if crossed is None else crossed.losses[: booster.n_rounds],
+        None if request.validation is None else np.array(booster.held_out_losses),
     )
+    predict = None if crossed is None else crossed.predict
+    return request.to_model(data.schema, booster.forest(), settings, curves, predict)

@@ -4,13 +4,13 @@ Each imports its part of `inspection` when called, so that fitting and predictin
 """
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stagewise.data.table import Table
-from stagewise.data.targets import as_numbers
-from stagewise.data.weights import prepare_weights
+from stagewise.data.weights import read_weights
 from stagewise.estimators.fitted import FittedEstimator
 from stagewise.jit import Array
 from stagewise.params.declaration import suggest
@@ -52,6 +52,7 @@ class InspectableEstimator(FittedEstimator):
         n_trees: int | None = None,
         sample_weight: Any = None,
         offset: Any = None,
+        max_rows: int | str | None = "auto",
     ) -> "PartialDependence":
         """Average the predictions for all rows of `X`, with one column or two set to given values.
 
@@ -73,6 +74,9 @@ class InspectableEstimator(FittedEstimator):
             As in `predict`.
         sample_weight : array of shape (rows,), optional
             Weights for the average.
+        max_rows : int, None or "auto"
+            Beyond this many rows, a fixed random sample stands in. "auto" takes all rows, unless
+            each must be predicted at each point and that would take more than a few seconds.
 
         Returns
         -------
@@ -86,7 +90,7 @@ class InspectableEstimator(FittedEstimator):
         study = self._study(X, n_rounds, sample_weight, table)
         columns, link = study.find_columns(features), self._find_link(scale)
         grids = choose_grids(study, columns, grid, grid_resolution, percentiles)
-        return partial_dependence(study, columns, grids, offsets, link)
+        return partial_dependence(replace(study, offsets=offsets), columns, grids, link, max_rows)
 
     def interaction_strength(
         self,
@@ -95,13 +99,13 @@ class InspectableEstimator(FittedEstimator):
         *,
         n_trees: int | None = None,
         sample_weight: Any = None,
-        max_rows: int | None = 20_000,
+        max_rows: int | str | None = "auto",
     ) -> float | Array:
         """Return Friedman's H among some columns, or between one column and all the others.
 
         It is 0 where their effects on the raw score add up, and near 1 where they have none apart.
         With several outputs there is one for each. If `X` has more than `max_rows` rows, a fixed
-        random sample of that size stands in for it.
+        random sample of that size stands in for it. "auto" is 20,000, or fewer with derived inputs.
         """
         from stagewise.inspection.interactions import interaction_strength
 
@@ -128,11 +132,11 @@ class InspectableEstimator(FittedEstimator):
     ) -> "Study":
         from stagewise.inspection.study import Study
 
-        table, weights = self.schema_.read(self._open(X)) if table is None else table, None
-        if sample_weight is not None:
-            weights = as_numbers("sample_weight", sample_weight, (table.n_rows,))
-            prepare_weights(weights, table.n_rows)  # Refuses what a fit would.
-            weights = weights.astype(np.float64)
+        table = self.schema_.read(self._open(X)) if table is None else table
+        positive, rows = read_weights(sample_weight, table.n_rows)
+        weights = None if positive is None else np.zeros(table.n_rows)
+        if weights is not None:
+            weights[rows] = positive
         return Study(self._model, n_rounds, lambda: self._open(X), table, weights, self.n_jobs)
 
     def _find_link(self, scale: str) -> Callable[[Array], Array] | None:

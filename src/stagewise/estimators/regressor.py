@@ -6,8 +6,8 @@ from typing import Any
 from sklearn.base import RegressorMixin
 
 from stagewise.data.targets import as_numbers
+from stagewise.estimators.arguments import Target
 from stagewise.estimators.base import GradientBoosting
-from stagewise.estimators.fitting import Target
 from stagewise.evaluation.regression import RegressorEvaluation
 from stagewise.jit import Array
 from stagewise.losses import REGRESSION_LOSSES

@@ -1,5 +1,7 @@
 """A fitted model in a few sentences."""
 
+from typing import Any
+
 import numpy as np
 
 from stagewise.data.source import listed
@@ -19,6 +21,10 @@ def summarise(model: FittedModel) -> Summary:
     lines = [f"Gradient boosting with loss {settings['loss']} and method {settings['method']}."]
     if model.classes is not None:
         lines.append(f"Classes: {listed(model.classes.tolist())}.")
+    if "styles" in settings:
+        lines += _describe_recipe(settings, model.forest.count_trees(best))
+    if settings.get("cut_short"):
+        lines.append("The time limit cut the fit short.")
     lines.append(f"Rounds fitted: {model.forest.n_rounds:,}.")
     if model.cv_loss is not None or model.validation_loss is not None:
         judge = "the validation set" if model.cv_loss is None else "cross-validation"
@@ -33,3 +39,17 @@ def summarise(model: FittedModel) -> Summary:
     n_used = np.count_nonzero(model.gain_shares(best))
     lines.append(f"Predictors with influence: {n_used:,} of {model.schema.n_columns:,}.")
     return Summary("\n".join(lines))
+
+
+def _describe_recipe(settings: dict[str, Any], n_trees: int) -> list[str]:
+    n_folds = settings["cv"]
+    judge = {None: "the validation set", 1: "one fold"}.get(n_folds, f"{n_folds} folds")
+    lines = [f"Automatic blend of {n_trees:,} trees, chosen on {judge}."]
+    lines += [
+        f"Style {own['style']}: weight {own['weight']:.2f}, {settings['members_per_style']:,} × "
+        f"{own['n_estimators']:,} rounds at rate {own['learning_rate']:.3g}."
+        for own in settings["styles"]
+    ]
+    if derived := settings["derived_inputs"]:
+        lines.append(f"Derived inputs: {listed(derived, 3)}.")
+    return lines

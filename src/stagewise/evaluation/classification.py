@@ -8,8 +8,9 @@ from scipy import special
 
 from stagewise.data.source import listed
 from stagewise.data.targets import as_labels
+from stagewise.data.weights import read_weights
 from stagewise.evaluation.confusion import ConfusionReport
-from stagewise.evaluation.inputs import encode_together, read_weights
+from stagewise.evaluation.inputs import encode_together
 from stagewise.evaluation.printing import Section, count_rows
 from stagewise.jit import Array
 

@@ -9,9 +9,10 @@ from scipy import sparse
 
 from stagewise.data.source import listed
 from stagewise.data.targets import as_labels
+from stagewise.data.weights import read_weights
 from stagewise.evaluation import significance
 from stagewise.evaluation.confusion_tables import CLASS_STATISTICS, confusion_sections
-from stagewise.evaluation.inputs import encode_together, read_weights
+from stagewise.evaluation.inputs import encode_together
 from stagewise.evaluation.printing import Report, Section
 from stagewise.jit import Array
 

@@ -1,23 +1,11 @@
-"""Reads the weights and labels that predictions are measured against."""
+"""Reads the labels that predictions are measured against."""
 
 from typing import Any
 
 import numpy as np
 
 from stagewise.data.source import listed
-from stagewise.data.targets import as_numbers
-from stagewise.data.weights import find_weighted_rows
 from stagewise.jit import Array
-
-
-def read_weights(sample_weight: Any, n_rows: int) -> tuple[Array | None, Array | slice]:
-    """Return the positive weights, at their given scale, and the rows that they belong to."""
-    if sample_weight is None:
-        return None, slice(None)
-    weights = as_numbers("sample_weight", sample_weight, (n_rows,)).astype(np.float64)
-    kept = find_weighted_rows(weights)
-    rows = slice(None) if kept is None else kept
-    return weights[rows], rows
 
 
 def encode_together(labels: dict[str, Array]) -> tuple[list[Any], list[Array]]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.targets import as_numbers
-from stagewise.evaluation.inputs import read_weights
+from stagewise.data.weights import read_weights
 from stagewise.evaluation.printing import Report, Section, count_rows
 from stagewise.jit import Array
 

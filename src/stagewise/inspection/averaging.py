@@ -21,12 +21,12 @@ _TOTAL_WEIGHT = 2**62
 
 def average_trees(coded: CodedStudy, features: Array, points: Array, n_points: int) -> Array:
     """Return means of shape `(points, outputs)`, given the points' codes in the marked features."""
-    study, trees = coded.study, coded.trees
+    study, trees, forest = coded.study, coded.trees, coded.study.model.forest
     n_nodes = int(trees.starts[study.n_trees])
     most_rows = max(study.table.n_rows, n_points)
     steps = most_rows * (n_nodes + WORD_ROWS * coded.n_features)
     most_nodes = int(np.diff(trees.starts).max())
-    sums = np.zeros((study.model.forest.n_outputs, n_points + WORD_ROWS))
+    sums = np.zeros((forest.n_outputs, n_points + WORD_ROWS))
     with Threads(1 if steps < _PARALLEL_FROM_STEPS else usable_threads(study.n_jobs)) as threads:
         rooms = [new_room(most_nodes, most_rows) for _ in range(threads.size)]
         weights, total = _whole_weights(study.weights, study.table.n_rows)
@@ -38,11 +38,13 @@ def average_trees(coded: CodedStudy, features: Array, points: Array, n_points: i
             weigh_leaves(trees, study.n_trees, others, codes, n_rows, own, room, totals[worker])
 
         threads.map(weigh, _blocks(study.table.n_rows, n_nodes, coded.n_features, threads.size))
-        effects = totals.sum(axis=0) / total * trees.value[:n_nodes]
+        values = forest.value[:n_nodes].reshape(n_nodes, -1) if n_nodes else np.zeros((0, 1))
+        effects = np.ascontiguousarray(totals.sum(axis=0) / total * values.T)
 
         def spread(part: slice, worker: int) -> None:
             ends, room = (part.start, part.stop), rooms[worker]
-            spread_leaves(trees, study.n_trees, features, points, ends, effects, room, sums)
+            for own, outputs in zip(effects, np.split(sums, len(effects)), strict=True):
+                spread_leaves(trees, study.n_trees, features, points, ends, own, room, outputs)
 
         threads.map(spread, _blocks(n_points, n_nodes, 1, threads.size))
     return sums[:, :n_points].T

@@ -1,54 +1,57 @@
-"""A model's trees and rows in the coded form that prediction uses.
-
-A *feature* is an input that some tree splits. Codes are laid out as `(features, rows)`.
-"""
+"""A model's trees and rows in the coded form that prediction uses."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from stagewise.data.derived import Derived
 from stagewise.inspection.study import Study
 from stagewise.jit import Array
 
-Trees = Any
-"""The predictor's named tuple of arrays."""
-
 
 class CodedStudy:
-    """The one place where inspection reaches into the predictor."""
+    """Relates the user's columns to the predictor's features."""
 
     def __init__(self, study: Study) -> None:
-        self.study, self._predictor = study, study.model.predictor
-        self.trees: Trees = self._predictor._trees
-        self._coder = self._predictor._coder
+        self.study, self.predictor = study, study.model.predictor
+        self.trees, self._coder = self.predictor.trees, self.predictor.coder
         self._plan = self._coder.plan(study.table)
         self._input_columns = study.model.schema.input_columns()
-        self.n_features = max(1, len(self._coder.columns))
+        self._features = {own: feature for feature, own in enumerate(self._coder.columns)}
+        self.n_features = max(1, len(self._features))
 
     def features_of(self, columns: Sequence[int]) -> Array:
-        """Mark the features that come from some of the user's columns."""
-        chosen = np.zeros(self.study.model.schema.n_columns, np.bool_)
-        chosen[columns] = True
+        """Mark the features that some of the user's columns give by themselves."""
         marks = np.zeros(self.n_features, np.bool_)
-        marks[: len(self._coder.columns)] = chosen[self._input_columns[self._coder.columns]]
+        inputs = np.flatnonzero(np.isin(self._input_columns, columns)).tolist()
+        marks[[self._features[own] for own in inputs if own in self._features]] = True
         return marks
 
+    def derived_from(self, columns: Sequence[int]) -> list[tuple[Derived, dict[int, int]]]:
+        """Return what is derived from any of some columns, with the features among its inputs."""
+        found, first = [], len(self._input_columns)
+        for derived in self.study.model.schema.derived:
+            parts = (part for part in range(derived.n_inputs) if first + part in self._features)
+            features = {part: self._features[first + part] for part in parts}
+            if features and np.isin(derived.columns, columns).any():
+                found.append((derived, features))
+            first += derived.n_inputs
+        return found
+
     def encode_rows(self, rows: slice) -> Array:
-        """Return the codes of some rows, followed by 64 spare columns."""
-        return self._predictor._encode(self.study.table, self._plan, rows)
+        """Return the codes of some rows, followed by spare columns."""
+        return self.predictor.encode(self.study.table, self._plan, rows)
+
+    def encode_feature(self, feature: int, values: Array) -> Array:
+        """Return the codes of one feature's values."""
+        codes = self._coder.encode_entries(np.full(len(values), feature), np.asarray(values))
+        return np.where(values.mask, 0, codes) if isinstance(values, np.ma.MaskedArray) else codes
 
     def encode_column(self, column: int, inputs: list[Array]) -> dict[int, Array]:
         """Return the codes of a column's inputs, for those that are features."""
-        features = {own: feature for feature, own in enumerate(self._coder.columns)}
-        found, numbers = {}, np.flatnonzero(self._input_columns == column).tolist()
-        for number, values in zip(numbers, inputs, strict=True):
-            if number in features:
-                same = np.full(len(values), features[number])
-                codes = self._coder.encode_entries(same, np.asarray(values))
-                found[features[number]] = np.where(np.ma.getmaskarray(values), 0, codes)
-        return found
-
-    def new_codes(self, n_rows: int) -> Array:
-        """Return room for the codes of some rows, with the same spare columns."""
-        return np.zeros((self.n_features, n_rows + 64), self._coder.dtype)
+        numbers = np.flatnonzero(self._input_columns == column).tolist()
+        return {
+            self._features[number]: self.encode_feature(self._features[number], values)
+            for number, values in zip(numbers, inputs, strict=True)
+            if number in self._features
+        }

@@ -1,7 +1,7 @@
 """Partial dependence: the mean prediction over a table's rows, with columns set to given values."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +10,11 @@ from stagewise.inspection.averaging import average_trees
 from stagewise.inspection.coded import CodedStudy
 from stagewise.inspection.grids import Grid, default_grid, read_grid
 from stagewise.inspection.study import Study, require_count
-from stagewise.inspection.substitution import TreeSubset, average_predictions, trees_using
+from stagewise.inspection.substitution import AFFORDABLE_STEPS, Link, Points, average_predictions
 from stagewise.jit import Array
-from stagewise.model.prediction import starting_scores
+from stagewise.params.settings import is_automatic
 
-_MOST_POINTS = 2**22
+_MOST_POINTS, _FEWEST_ROWS = 2**22, 500
 
 
 class PartialDependence(NamedTuple):
@@ -48,11 +48,7 @@ def choose_grids(
 
 
 def partial_dependence(
-    study: Study,
-    columns: list[int],
-    grids: list[Grid],
-    offsets: Array | None,
-    link: Callable[[Array], Array] | None,
+    study: Study, columns: list[int], grids: list[Grid], link: Link | None, max_rows: Any
 ) -> PartialDependence:
     """Average the raw scores, or what `link` makes of them, at each combination of the grids."""
     sizes = [len(grid.shown) for grid in grids]
@@ -63,18 +59,20 @@ def partial_dependence(
         )
     coded = CodedStudy(study)
     axes = [_encode_axis(coded, *pair) for pair in zip(columns, grids, strict=True)]
-    shape = tuple(axis.size for axis in axes)
-    n_points, features = math.prod(shape), coded.features_of(columns)
-    points = coded.new_codes(n_points)
-    for axis, places in zip(axes, np.indices(shape), strict=True):
-        for feature, codes in axis.codes.items():
-            points[feature, :n_points] = codes[places.ravel()]
-    if link is None:
-        start = study.model.forest.intercept
-        start = start if offsets is None else start + np.average(offsets, 1, study.weights)
-        means = start + average_trees(coded, features, points, n_points)
-    else:
-        means = _average_linked(coded, features, points[features, :n_points], offsets, link)
+    shape = tuple(len(axis.kept) for axis in axes)
+    n_points, places = math.prod(shape), np.indices(shape).reshape(len(shape), -1)
+    codes, floats = coded.predictor.new_codes(n_points), {}
+    for column, axis, own in zip(columns, axes, places, strict=True):
+        floats[column] = axis.floats[axis.kept[own]]
+        for feature, found in axis.codes.items():
+            codes[feature, :n_points] = found[axis.kept[own]]
+    if is_automatic(max_rows):
+        is_costly = link is not None or coded.derived_from(columns)
+        affordable = max(_FEWEST_ROWS, AFFORDABLE_STEPS // (n_points * study.n_trees or 1))
+        max_rows = affordable if is_costly else None
+    if max_rows is not None:
+        coded = CodedStudy(study.sampled(max_rows))
+    means = average(coded, Points(columns, n_points, codes, floats.__getitem__), link)
     values = means.reshape(*shape, -1)[np.ix_(*(axis.places for axis in axes))]
     shown = tuple(grid.shown for grid in grids)
     return PartialDependence(
@@ -82,41 +80,35 @@ def partial_dependence(
     )
 
 
+def average(coded: CodedStudy, points: Points, link: Link | None = None) -> Array:
+    """Return the mean at each point in the shape `(points, outputs)`, by the quickest exact way."""
+    study = coded.study
+    if link is not None or coded.derived_from(points.columns):
+        return average_predictions(coded, points, link or np.transpose)
+    start = study.model.forest.intercept
+    start = start if study.offsets is None else start + np.average(study.offsets, 1, study.weights)
+    return start + average_trees(
+        coded, coded.features_of(points.columns), points.codes, points.size
+    )
+
+
 class _Axis(NamedTuple):
-    """A grid's codes, with neighbours that no tree tells apart taken once."""
+    """A grid as the trees see it. Of neighbours that none tells apart, one is kept."""
 
     codes: dict[int, Array]
-    size: int
+    floats: Array
+    kept: Array
     places: Array
 
 
 def _encode_axis(coded: CodedStudy, position: int, grid: Grid) -> _Axis:
-    schema, codes = coded.study.model.schema, {}
-    column = schema.column(position)
+    schema, codes, floats = coded.study.model.schema, {}, np.zeros(len(grid.shown))
+    column, name = schema.column(position), schema.labels[position]
     if column.kind != "ignored":
-        codes = coded.encode_column(position, column.inputs(schema.labels[position], grid.values))
+        codes = coded.encode_column(position, column.inputs(name, grid.values))
+    if coded.derived_from([position]):
+        floats = column.as_floats(name, grid.values)
     is_new = np.arange(len(grid.shown)) == 0
-    for own in codes.values():
+    for own in *codes.values(), floats:
         is_new[1:] |= own[1:] != own[:-1]
-    kept = {feature: own[is_new] for feature, own in codes.items()}
-    return _Axis(kept, int(is_new.sum()), np.cumsum(is_new) - 1)
-
-
-def _average_linked(
-    coded: CodedStudy,
-    features: Array,
-    points: Array,
-    offsets: Array | None,
-    link: Callable[[Array], Array],
-) -> Array:
-    uses, intercept = trees_using(coded, features), coded.study.model.forest.intercept
-    fixed, moving = TreeSubset(coded, ~uses), TreeSubset(coded, uses)
-
-    def start(rows: slice, codes: Array) -> Array:
-        own = None if offsets is None else offsets[:, rows]
-        return fixed.added_to(starting_scores(intercept, rows.stop - rows.start, own), codes)
-
-    def put_in(point: int, rows: slice, codes: Array) -> None:
-        codes[features] = points[:, point, np.newaxis]
-
-    return average_predictions(coded, moving, start, put_in, points.shape[1], link)
+    return _Axis(codes, floats, np.flatnonzero(is_new), np.cumsum(is_new) - 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from stagewise.data.source import open_source
 from stagewise.data.table import SparseTable
-from stagewise.data.thresholds import _sort_present
+from stagewise.data.thresholds import sort_present
 from stagewise.data.values import Levels, Numbers, Times, Values, keep_types, numbers_as_levels
 from stagewise.inspection.study import Study
 from stagewise.inspection.times import restore_times
@@ -140,7 +140,7 @@ def read_grid(study: Study, position: int, given: Any) -> Grid:
 def _count(kind: str, column: Array, weights: Array | None, zone: str | None = None) -> Spread:
     if weights is not None:
         column, weights = column[weights > 0], weights[weights > 0]
-    ordered, masses = _sort_present(column, weights)
+    ordered, masses = sort_present(column, weights)
     if weights is None:
         return Spread(kind, ordered, None, len(column) - len(ordered), zone)
     missing = np.ma.getmaskarray(column) | np.isnan(np.asarray(column))

@@ -15,8 +15,8 @@ from stagewise.inspection.bitsets import (
     rows_among,
     sum_rows,
 )
-from stagewise.inspection.coded import Trees
 from stagewise.jit import Array, inline, kernel, routine
+from stagewise.model.traversal import Trees
 
 _MOST_WORDS, _MOST_WORDS_IN_ALL = 256, 2**20
 _NO_ROWS = -1

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.columns import TIME_KINDS, Column
+from stagewise.data.columns import NUMBER, TIME_KINDS, Column
 from stagewise.inspection.times import restore_times
 from stagewise.model.fitted import FittedModel
 
@@ -48,6 +48,7 @@ class RuleWriter:
             (schema.column(position), next(parts[position]) if position in parts else "")
             for position in schema.input_columns().tolist()
         ]
+        self._inputs += [(NUMBER, "")] * (len(self._names) - len(self._inputs))
 
     def threshold(self, node: int) -> float | int | None:
         """Return the number below which an input goes left, if the split has one."""

@@ -1,12 +1,14 @@
 """A model, and the rows over which it is examined."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from stagewise.data.derived import Read
 from stagewise.data.source import Source
 from stagewise.data.table import Table
 from stagewise.jit import Array
@@ -25,6 +27,31 @@ class Study:
     table: Table
     weights: Array | None
     n_jobs: int | None
+    offsets: Array | None = None
+    rows: Array | None = None
+    """The rows of the user's table, where `table` is a sample of them."""
+
+    @cached_property
+    def read(self) -> Read:
+        """Gives a column of these rows as derived inputs see it."""
+        read, rows = self.model.schema.reader(self.open_source()), self.rows
+        return read if rows is None else cache(lambda column: read(column)[rows])
+
+    def sampled(self, max_rows: int | None) -> "Study":
+        """Keep the rows that have weight, or a fixed random choice of them."""
+        weights, offsets = self.weights, self.offsets
+        rows = np.arange(self.table.n_rows) if weights is None else np.flatnonzero(weights)
+        if max_rows is not None:
+            require_count("max_rows", max_rows, 2)
+            if len(rows) > max_rows:
+                rows = np.sort(np.random.default_rng(0).choice(rows, max_rows, replace=False))
+        return replace(
+            self,
+            table=self.table.select(rows),
+            weights=None if weights is None else weights[rows],
+            offsets=None if offsets is None else offsets[:, rows],
+            rows=rows,
+        )
 
     @property
     def n_trees(self) -> int:

@@ -1,85 +1,88 @@
 """Means over a table's rows by plain prediction at each point.
 
-This costs rows times points. It serves where a mean does not part into leaves' shares, as on the
-scale of probabilities.
+This costs rows times points. It serves where a mean does not part into leaves' shares: on the
+scale of probabilities, and where a derived input mixes a point's values with a row's.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from stagewise.data.derived import Read
 from stagewise.inspection.coded import CodedStudy
 from stagewise.jit import Array
-from stagewise.model.prediction import _TILE_ROWS, _add_trees
+from stagewise.model.prediction import starting_scores
+from stagewise.model.traversal import add_trees, new_room
 from stagewise.threads import Threads, blocks, usable_threads
 
-_BLOCK_STEPS, _BLOCK_BYTES, _MOST_BLOCK_ROWS = 2**24, 2**22, 2**13
+AFFORDABLE_STEPS = 2**32
+"""Rows times points times trees: a few seconds' work."""
+_BLOCK_STEPS, _BLOCK_BYTES, _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 2**24, 2**22, 512, 2**13
 _PARALLEL_FROM_STEPS = 2**17
-_NODE_FIELDS = "left", "feature", "turn", "last_left", "left_levels", "value"
+
+Link = Callable[[Array], Array]
+"""Turns scores of shape `(outputs, rows)` into what is averaged, of shape `(rows, outputs)`."""
 
 
-class TreeSubset:
-    """Some of a model's trees, given as a mark for each of the study's."""
+@dataclass(frozen=True)
+class Points:
+    """Values for some of the user's columns."""
 
-    def __init__(self, coded: CodedStudy, chosen: Array) -> None:
-        trees, n_outputs = coded.trees, coded.study.model.forest.n_outputs
-        sizes = np.diff(trees.starts[: len(chosen) + 1])
-        self.n_trees, self._by_output = int(chosen.sum()), []
-        for output in range(n_outputs):
-            own = chosen & (np.arange(len(chosen)) % n_outputs == output)
-            nodes = np.flatnonzero(np.repeat(own, sizes))
-            fields = {name: getattr(trees, name)[nodes] for name in _NODE_FIELDS}
-            starts = np.cumsum([0, *sizes[own]], dtype=np.int64)
-            self._by_output.append(trees._replace(starts=starts, **fields))
-
-    def added_to(self, scores: Array, codes: Array) -> Array:
-        """Return scores of shape `(outputs, rows)`, plus these trees' values for the coded rows."""
-        sums, n_rows = scores.copy(), scores.shape[1]
-        places = np.empty(_TILE_ROWS, codes.dtype), np.empty(_TILE_ROWS, np.uint32)
-        for output, trees in enumerate(self._by_output):
-            own = sums[output : output + 1]
-            _add_trees(trees, 0, len(trees.starts) - 1, codes, own, 0, n_rows, *places)
-        return sums
+    columns: Sequence[int]
+    size: int
+    codes: Array
+    """Laid out as those of rows. Only the columns' own features count."""
+    read: Read
 
 
-def trees_using(coded: CodedStudy, features: Array) -> Array:
-    """Mark the study's trees that split any of the marked features."""
-    trees = coded.trees
-    splits = np.flatnonzero((trees.left > 0) & features[trees.feature])
-    return np.diff(np.searchsorted(splits, trees.starts[: coded.study.n_trees + 1])) > 0
-
-
-def average_predictions(
-    coded: CodedStudy,
-    moving: TreeSubset,
-    start: Callable[[slice, Array], Array],
-    put_in: Callable[[int, slice, Array], None],
-    n_points: int,
-    link: Callable[[Array], Array],
-) -> Array:
-    """Return the mean of `link(scores)` at each point, in the shape `(points, outputs)`.
-
-    `start(rows, codes)` gives the part of some rows' scores that no point changes, and the `moving`
-    trees give the rest, once `put_in(point, rows, codes)` has written a point into the codes.
-    `link` turns `(outputs, rows)` into `(rows, outputs)`.
-    """
-    study, n_rows = coded.study, coded.study.table.n_rows
+def average_predictions(coded: CodedStudy, points: Points, link: Link) -> Array:
+    """Return the mean of `link(scores)` at each point, in the shape `(points, outputs)`."""
+    study, n_rows, trees = coded.study, coded.study.table.n_rows, coded.trees
+    own, derived = coded.features_of(points.columns), coded.derived_from(points.columns)
+    moved = own.copy()
+    moved[[feature for _, features in derived for feature in features.values()]] = True
+    fixed, moving = _part_trees(coded, moved)
     shares = np.ones(n_rows) if study.weights is None else study.weights
-    shares = shares / shares.sum()
-    size = min(_BLOCK_STEPS // (moving.n_trees + 1), _BLOCK_BYTES // coded.n_features)
-    size = max(min(size, _MOST_BLOCK_ROWS), _TILE_ROWS)
+    shares, columns = shares / shares.sum(), set(points.columns)
+    size = min(_BLOCK_STEPS // (len(moving) + 1), _BLOCK_BYTES // coded.n_features)
+    size = max(min(size, _MOST_BLOCK_ROWS), _LEAST_BLOCK_ROWS)
     # Threads would only queue for the interpreter if each point took a few microseconds.
-    is_small = min(size, n_rows) * moving.n_trees < _PARALLEL_FROM_STEPS
+    is_small = min(size, n_rows) * len(moving) < _PARALLEL_FROM_STEPS
 
     def add_up(rows: slice, threads: Threads) -> Array:
-        first = coded.encode_rows(rows)
-        fixed, copies = start(rows, first), [first.copy() for _ in range(threads.size)]
+        first, length = coded.encode_rows(rows), rows.stop - rows.start
+        offsets = None if study.offsets is None else study.offsets[:, rows]
+        start = starting_scores(study.model.forest.intercept, length, offsets)
+        rooms = [(first.copy(), new_room(trees)) for _ in range(threads.size)]
+        add_trees(trees, fixed, first, start, 0, length, rooms[0][1])
 
         def predict(point: int, worker: int) -> Array:
-            put_in(point, rows, copies[worker])
-            return np.einsum("r,ro->o", shares[rows], link(moving.added_to(fixed, copies[worker])))
+            def read(column: int) -> Array:
+                return (
+                    points.read(column)[[point]] if column in columns else study.read(column)[rows]
+                )
 
-        return np.array(threads.map(predict, range(n_points)))
+            (codes, room), scores = rooms[worker], start.copy()
+            codes[own] = points.codes[own, point, np.newaxis]
+            for source, features in derived:
+                inputs = source.inputs(read)
+                for part, feature in features.items():
+                    codes[feature, :length] = coded.encode_feature(feature, inputs[part])
+            add_trees(trees, moving, codes, scores, 0, length, room)
+            return np.einsum("r,ro->o", shares[rows], link(scores))
+
+        return np.array(threads.map(predict, range(points.size)))
 
     with Threads(1 if is_small else usable_threads(study.n_jobs)) as threads:
         return sum((add_up(rows, threads) for rows in blocks(n_rows, size)), np.zeros(1))
+
+
+def _part_trees(coded: CodedStudy, moved: Array) -> tuple[Array, Array]:
+    """Return the trees that split none of the marked features, and the others."""
+    trees, forest, n_trees = coded.trees, coded.study.model.forest, coded.study.n_trees
+    splits = trees.splits[moved[trees.feature[trees.splits]]]
+    uses = np.diff(np.searchsorted(splits, trees.starts[: n_trees + 1])) > 0
+    step = 1 if forest.shares_trees else forest.n_outputs  # Prediction takes whole sets of trees.
+    uses = np.repeat(uses.reshape(-1, step).any(axis=1), step)
+    return np.flatnonzero(~uses), np.flatnonzero(uses)

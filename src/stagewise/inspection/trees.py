@@ -74,7 +74,9 @@ class Tree:
 def read_tree(model: FittedModel, index: Any, brief: bool = False) -> Tree:
     """Describe one tree, counted from 0 or back from -1."""
     forest = model.forest
-    n_trees = forest.count_trees(forest.n_rounds)
+    # A tree that all the classes share is shown as one for each, with that class's values.
+    width = forest.n_outputs if forest.shares_trees else 1
+    n_trees = forest.count_trees(forest.n_rounds) * width
     is_whole = isinstance(index, Integral) and not isinstance(index, bool)
     if not is_whole or not -n_trees <= index < n_trees:
         raise ValueError(
@@ -84,16 +86,18 @@ def read_tree(model: FittedModel, index: Any, brief: bool = False) -> Tree:
     label = None
     if model.classes is not None and forest.n_outputs > 1:
         label = model.classes.tolist()[index % forest.n_outputs]
-    round_number = bisect.bisect(range(forest.n_rounds + 1), index, key=forest.count_trees)
-    return Tree(index, round_number, label, _read_nodes(model, index, RuleWriter(model, brief)))
+    round_number = bisect.bisect(forest.round_starts, index // width)
+    nodes = _read_nodes(model, index // width, index % width, RuleWriter(model, brief))
+    return Tree(index, round_number, label, nodes)
 
 
-def _read_nodes(model: FittedModel, index: int, writer: RuleWriter) -> list[Node]:
+def _read_nodes(model: FittedModel, index: int, place: int, writer: RuleWriter) -> list[Node]:
     forest, nodes = model.forest, []
+    values = forest.value.reshape(len(forest.left), -1)[:, place]
     root, end = forest.tree_starts[index : index + 2].tolist()
     origins: dict[int, tuple[int | None, int, Rule | None]] = {0: (None, 0, None)}
     for number, at in enumerate(range(root, end)):
-        sizes = int(forest.rows[at]), float(forest.weight[at]), float(forest.value[at])
+        sizes = int(forest.rows[at]), float(forest.weight[at]), float(values[at])
         node = Node(number, *origins.pop(number), *sizes)
         if left := int(forest.left[at]):
             rules = writer.rules(at)

@@ -39,10 +39,10 @@ def inline(function: Function) -> Function:
     return routine(function, merged=True)
 
 
-def specialise(function: Function, *arguments: Any) -> Function:
-    """Return a kernel's code for arguments of just these types, which it then takes on trust.
+def bypass_dispatch(function: Function) -> Function:
+    """Return the only compiled form of a kernel, for arguments like those it was just called with.
 
-    Finding the types of large tuples anew can take longer than the call itself.
+    Checking the types of large tuples anew can take longer than the call itself.
     """
-    dispatcher: Any = function
-    return dispatcher.compile(tuple(map(dispatcher.typeof_pyval, arguments)))
+    forms = list(cast("Any", function).overloads.values())
+    return forms[0].entry_point if len(forms) == 1 else function

@@ -5,9 +5,11 @@ its callers, and once more for each constant passed to it. A routine needs none 
 """
 
 import gc
-from typing import Any
+import time
+from typing import Any, ClassVar
 
 from numba.core import codegen, compiler, registry, types
+from numba.core.compiler_lock import global_compiler_lock
 
 
 class _LinkOnlyLibrary(codegen.JITCodeLibrary):
@@ -50,12 +52,16 @@ class Routine(registry.CPUDispatcher):
 class Kernel(registry.CPUDispatcher):
     """A function for Python callers."""
 
+    seconds_compiling: ClassVar[float] = 0.0
+
     def compile(self, signature: Any) -> Any:
         # The compiler makes millions of objects, and each collection would visit them all.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return super().compile(signature)
-        finally:
-            if collecting:
-                gc.enable()
+        with global_compiler_lock:
+            collecting, start = gc.isenabled(), time.monotonic()
+            gc.disable()
+            try:
+                return super().compile(signature)
+            finally:
+                Kernel.seconds_compiling += time.monotonic() - start
+                if collecting:
+                    gc.enable()

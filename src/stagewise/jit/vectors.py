@@ -18,6 +18,8 @@ from stagewise.jit import Array
 from stagewise.jit.intrinsics import ANCHOR, FLOAT64, INT32, INT64, Call, operation
 
 LANES = 8
+TILE_ROWS = 256
+"""The lanes of a vector of codes, which as bytes leave even AVX2 half of its registers."""
 
 Vector = Any
 """The annotation for a value that is a vector inside a kernel."""
@@ -76,9 +78,12 @@ def _define_operator(function: Any, on_floats: str, on_integers: str = "") -> No
         call, vector = Call(context, builder, signature, values), vector_among(signature.args)
         left, right = _as_vector(call, 0, vector), _as_vector(call, 1, vector)
         floats = isinstance(vector.element, types.Float)
+        unsigned = isinstance(vector.element, types.Integer) and not vector.element.signed
         if compares:
-            return (builder.fcmp_ordered if floats else builder.icmp_signed)(on_floats, left, right)
-        return getattr(builder, on_floats if floats else on_integers)(left, right)
+            on_whole = builder.icmp_unsigned if unsigned else builder.icmp_signed
+            return (builder.fcmp_ordered if floats else on_whole)(on_floats, left, right)
+        name = "lshr" if unsigned and on_integers == "ashr" else on_integers
+        return getattr(builder, on_floats if floats else name)(left, right)
 
 
 _define_operator(operator.add, "fadd", "add")
@@ -87,6 +92,7 @@ _define_operator(operator.mul, "fmul", "mul")
 _define_operator(operator.truediv, "fdiv")
 _define_operator(operator.and_, "undefined", "and_")
 _define_operator(operator.rshift, "undefined", "ashr")
+_define_operator(operator.eq, "==")
 _define_operator(operator.gt, ">")
 _define_operator(operator.ge, ">=")
 _define_operator(operator.le, "<=")
@@ -98,6 +104,7 @@ def _load(call: Call) -> Any:
 
 load = operation(lambda array, index: _VectorType(array.dtype, LANES))(_load)
 load_pair = operation(lambda array, index: _VectorType(array.dtype, 2))(_load)
+load_tile = operation(lambda array, index: _VectorType(array.dtype, TILE_ROWS))(_load)
 load_sixteen = operation(lambda array, index: _VectorType(array.dtype, 16))(_load)
 
 

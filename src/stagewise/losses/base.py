@@ -29,6 +29,8 @@ class Loss(ABC):
     has_constant_hessian: ClassVar[bool] = False
     """Whether every hessian is one, in which case none is stored."""
     has_probabilities: ClassVar[bool] = False
+    gradient_scale: ClassVar[float] = 1.0
+    """What the gradients must be multiplied by to be the loss's own."""
 
     def __init__(self, n_classes: int = 0) -> None:
         self.n_classes = n_classes

@@ -59,18 +59,20 @@ def _softmax(
         for row in range(n_rows):
             highest[row] = own[row] if own[row] > highest[row] else highest[row]
     for output in range(n_classes):
-        own = scores[output, start:]
+        own, pairs = scores[output, start:], derivatives[output, start:].flat
         for row in range(n_rows):
-            total[row] += exp_of_negative(own[row] - highest[row])
+            odds = exp_of_negative(own[row] - highest[row])
+            pairs[2 * row] = pairs[2 * row + 1] = odds
+            total[row] += odds
     for row in range(n_rows):
-        highest[row] += log_of_positive(total[row])
+        losses[row], total[row] = log_of_positive(total[row]), 1.0 / total[row]
     for row in range(n_rows):
-        losses[row] = highest[row] - scores[int(targets[row]), start + row]
+        losses[row] += highest[row] - scores[int(targets[row]), start + row]
     # Friedman's factor: K scores have only K - 1 degrees of freedom, so each takes a shorter step.
     stiffness = n_classes / (n_classes - 1)
     for output in range(n_classes):
-        own, pairs = scores[output, start:], derivatives[output, start:].flat
+        pairs = derivatives[output, start:].flat
         for row in range(n_rows):
-            probability = exp_of_negative(own[row] - highest[row])
+            probability = pairs[2 * row] * total[row]
             pairs[2 * row] = probability - (1.0 if targets[row] == output else 0.0)
             pairs[2 * row + 1] = stiffness * probability * (1.0 - probability)

@@ -29,6 +29,8 @@ class MeanStartLoss(Loss):
 class SquaredError(MeanStartLoss):
     """`(y - score)**2`. The derivatives are those of half of it, so a gradient is a residual."""
 
+    gradient_scale = 2.0
+
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
         losses = np.zeros(len(targets))
         for output in range(self.n_outputs):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.columns import Column
+from stagewise.data.derived import DERIVED_KINDS, Derived
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel, OutOfFold
@@ -31,6 +32,7 @@ def to_document(model: FittedModel) -> dict[str, Any]:
             "n_columns": schema.n_columns,
             "names": write_value(schema.names),
             "columns": [_write_column(at, column) for at, column in schema.special.items()],
+            "derived": [_write_derived(derived) for derived in schema.derived],
         },
         "forest": {
             "intercept": _pack(forest.intercept),
@@ -50,7 +52,14 @@ def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
         trees, n_rounds = document["forest"], len(_unpack(document["train_loss"]))
         rounds = np.arange(n_rounds + 1, dtype=np.int64) * len(_unpack(trees["intercept"]))
         forest = {**trees, "round_starts": _pack(rounds), "shares_trees": False}
-        document = {**document, **absent, "best_round": n_rounds, "forest": forest}
+        schema = {**document["schema"], "derived": []}
+        document = {
+            **document,
+            **absent,
+            "best_round": n_rounds,
+            "forest": forest,
+            "schema": schema,
+        }
     return document
 
 
@@ -70,8 +79,9 @@ def from_document(document: dict[str, Any]) -> FittedModel:
         **nodes,
     )
     special = {entry["position"]: _read_column(entry) for entry in table["columns"]}
+    derived = tuple(map(_read_derived, table["derived"]))
     model = FittedModel(
-        schema=Schema(table["n_columns"], read_value(table["names"]), special),
+        schema=Schema(table["n_columns"], read_value(table["names"]), special, derived),
         forest=forest,
         settings=dict(document["settings"]),
         classes=None if classes is None else _read_classes(classes),
@@ -127,6 +137,18 @@ def _read_column(entry: dict[str, Any]) -> Column:
     levels = tuple(read_value(entry["levels"]))
     tables = entry["tables"] and _unpack(entry["tables"], np.float64).reshape(-1, len(levels) + 2)
     return Column(entry["kind"], levels, entry["zone"], tables)
+
+
+def _write_derived(derived: Derived) -> dict[str, Any]:
+    return {"kind": derived.kind, **{name: _pack(own) for name, own in vars(derived).items()}}
+
+
+def _read_derived(entry: dict[str, Any]) -> Derived:
+    names = entry.keys() - {"kind", "columns"}
+    arrays = {name: _unpack(entry[name], np.float64) for name in names}
+    if "tables" in arrays:
+        arrays["tables"] = arrays["tables"].reshape(-1, len(arrays["keys"]) + 1)
+    return DERIVED_KINDS[entry["kind"]](_unpack(entry["columns"], np.int64), **arrays)
 
 
 def _write_out_of_fold(kept: OutOfFold) -> dict[str, Any]:

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple, Self
 
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
@@ -44,13 +42,18 @@ class FittedModel:
     def predictor(self) -> Predictor:
         return Predictor(self.forest)
 
+    def using(self, predictor: Predictor) -> Self:
+        """Keep a predictor that was already made for this forest."""
+        vars(self)["predictor"] = predictor
+        return self
+
     def curves(self) -> dict[str, Array | None]:
         """Return the losses after each round, by name."""
         return {name: getattr(self, name) for name in ("train_loss", "cv_loss", "validation_loss")}
 
     def gain_shares(self, n_rounds: int) -> Array:
         """Return each of the user's columns' share of the gain, or zeros if there is none."""
-        gains = np.bincount(self.schema.input_columns(), self.forest.gains(n_rounds))
+        gains = self.schema.credit_columns(self.forest.gains(n_rounds))
         return gains / (gains.sum() or 1.0)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Boosted trees as plain arrays."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -74,31 +73,3 @@ class Forest:
         """Return each input's gain in the first rounds."""
         nodes = slice(self.tree_starts[self.count_trees(n_rounds)])
         return np.bincount(self.column[nodes] + 1, self.gain[nodes], len(self.thresholds) + 1)[1:]
-
-    def followed_by(self, later: Self) -> Self:
-        """Return a forest of these rounds and then `later`'s, with this one's intercept."""
-        thresholds = tuple(map(_unite, self.thresholds, later.thresholds))
-        nodes = {
-            name: np.concatenate([vars(self)[name], vars(later)[name]]) for name in NODE_FIELDS
-        }
-        nodes["cut"] = np.concatenate([self._cuts_among(thresholds), later._cuts_among(thresholds)])
-        starts = np.concatenate([self.tree_starts, self.tree_starts[-1] + later.tree_starts[1:]])
-        rounds = np.concatenate([self.round_starts, self.round_starts[-1] + later.round_starts[1:]])
-        return type(self)(self.intercept, thresholds, rounds, starts, **nodes)
-
-    def _cuts_among(self, thresholds: tuple[Array, ...]) -> Array:
-        pairs = zip(thresholds, self.thresholds, strict=True)
-        moved = [np.concatenate([[0], np.searchsorted(more, own) + 1]) for more, own in pairs]
-        starts = np.cumsum([0, *map(len, moved)])
-        return np.concatenate(moved)[starts[self.column.clip(0)] + self.cut].astype(np.int32)
-
-
-def _unite(first: Array, second: Array) -> Array:
-    if not len(first) or not len(second):
-        return first if len(first) else second
-    if first.dtype != second.dtype:
-        raise ValueError(
-            "warm_start needs each column on the same scale as before, but one holds integers "
-            "beyond 2**52 in only one of the two fits."
-        )
-    return np.union1d(first, second)

@@ -6,6 +6,7 @@ import numpy as np
 
 from stagewise.data.calendar import find_zone
 from stagewise.data.columns import KINDS, MOST_DIRECT_LEVELS, Column
+from stagewise.data.derived import Derived, Lookup, Sum
 from stagewise.data.schema import Schema
 from stagewise.data.source import MAX_ROWS
 from stagewise.model.fitted import FittedModel
@@ -22,6 +23,7 @@ def validate(model: FittedModel) -> None:
     """Raise an error unless the model's parts are whole and fit together."""
     schema, forest = model.schema, model.forest
     n_inputs = schema.n_columns + sum(column.n_inputs - 1 for column in schema.special.values())
+    n_inputs += sum(derived.n_inputs for derived in schema.derived)
     require(len(forest.thresholds) == n_inputs, "its thresholds do not match its columns")
     _validate_schema(schema)
     _validate_trees(forest)
@@ -50,6 +52,24 @@ def _validate_schema(schema: Schema) -> None:
     require(inside and positions == sorted(positions), "a column is out of place")
     for column in schema.special.values():
         _validate_column(column)
+    for derived in schema.derived:
+        _validate_derived(derived, schema)
+
+
+def _validate_derived(derived: Derived, schema: Schema) -> None:
+    columns = derived.columns.tolist()
+    require(
+        columns and all(0 <= at < schema.n_columns for at in columns), "an input lacks a column"
+    )
+    kinds, sizes = {schema.column(at).kind for at in columns}, {len(columns), len(derived.shares)}
+    if isinstance(derived, Sum):
+        fits = kinds == {"number"} and sizes == {len(derived.weights), len(derived.fills)}
+    elif isinstance(derived, Lookup):
+        fits = (kinds, sizes) in (({"number"}, {1}), ({"category"}, {2}))
+        fits = fits and len(derived.keys) > 0 and len(derived.tables) > 1
+    else:
+        fits = kinds == {"number"} and sizes == {2}
+    require(fits and len(sizes) == 1, "a derived input does not suit its columns")
 
 
 def _validate_column(column: Column) -> None:
@@ -71,7 +91,9 @@ def _validate_trees(forest: Forest) -> None:
     require(len(starts) > 1 and starts[0] == 0 and starts[-1] == n_nodes, "trees are missing")
     require(starts[1:] > starts[:-1], "a tree is empty")
     rounds, multiple = forest.round_starts, 1 if forest.shares_trees else forest.n_outputs
-    require(len(rounds) > 1 and rounds[0] == 0 and rounds[-1] == len(starts) - 1, "rounds are missing")
+    require(
+        len(rounds) > 1 and rounds[0] == 0 and rounds[-1] == len(starts) - 1, "rounds are missing"
+    )
     require(forest.n_outputs > forest.shares_trees, "it has too few outputs")
     require((rounds[1:] > rounds[:-1]) & (rounds[1:] % multiple == 0), "a round is incomplete")
     sizes, splits = np.diff(starts), np.flatnonzero(forest.left)

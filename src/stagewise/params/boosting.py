@@ -120,6 +120,13 @@ class BoostingParams:
         NONE,
         AUTO,
     )
+    time_limit: float | None = param(
+        None,
+        "Seconds after which the fit ends with the best model so far. Compiling kernels on first "
+        "use does not count.",
+        number(allow_zero=False),
+        NONE,
+    )
     categorical_features: Any = param(
         "auto",
         "Columns of numbers to treat as unordered levels, such as integer codes: their names, "

@@ -58,6 +58,11 @@ class Settings:
         return min(wanted or n_features, n_features)
 
 
+def is_automatic(value: Any) -> bool:
+    """Say whether a parameter was left for the fit to choose."""
+    return isinstance(value, str) and value == "auto"
+
+
 def resolve(params: BoostingParams, method: str, n_rows: int) -> Settings:
     """Fill in what is automatic, and turn shares of the rows into counts."""
     values = {field.name: getattr(params, field.name) for field in dataclasses.fields(Settings)}
@@ -65,7 +70,7 @@ def resolve(params: BoostingParams, method: str, n_rows: int) -> Settings:
     if isinstance(params.max_leaf_nodes, Integral):
         automatic["max_depth"] = None
     for name, value in values.items():
-        if isinstance(value, str) and value == "auto":
+        if is_automatic(value):
             values[name] = automatic[name]
         elif isinstance(value, np.generic):
             values[name] = value.item()

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from sklearn.base import is_classifier
 
 from stagewise.data.targets import as_labels, as_numbers
-from stagewise.evaluation.inputs import encode_together, read_weights
+from stagewise.data.weights import read_weights
+from stagewise.evaluation.inputs import encode_together
 from stagewise.inspection.study import require_count
 from stagewise.jit import Array
 from stagewise.names import shorten

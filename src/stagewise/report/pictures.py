@@ -13,14 +13,14 @@ from sklearn.base import is_regressor
 from sklearn.utils import _safe_indexing
 
 from stagewise import plot
+from stagewise.data.weights import read_weights
 from stagewise.evaluation.confusion import ConfusionReport
-from stagewise.evaluation.inputs import read_weights
 from stagewise.evaluation.printing import Report
 from stagewise.jit import Array
 from stagewise.names import one_line
 from stagewise.plot.canvas import FittingFigure
 
-_MOST_COLUMNS, _MOST_ROWS = 6, 10_000
+_MOST_COLUMNS, _MOST_ROWS = 6, 2_000
 _PIXELS_AN_INCH = 80
 # Text stays text, so the reader's browser supplies the fonts for every script.
 _SVG_SETTINGS: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "stagewise"}

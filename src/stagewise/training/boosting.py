@@ -4,26 +4,28 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from stagewise.backends.cpu.backend import ScoredRows, TrainingRows
 from stagewise.data.binned import arrange_features, bin_rows
 from stagewise.data.table import Table
 from stagewise.data.thresholds import ColumnBins, add_bins, choose_bins
 from stagewise.jit import Array
-from stagewise.jit.hashing import derive_key
+from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.losses import Loss, Sample
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import Forest
+from stagewise.model.merging import chain_forests
 from stagewise.model.prediction import starting_scores
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
+from stagewise.training.curves import loss_curve
 from stagewise.training.examples import Examples, TrainingData
 from stagewise.training.finishing import FinishedTree, assemble_forest, new_finishing
 from stagewise.training.grower import Grower, count_workers, most_leaves
 from stagewise.training.methods import METHODS
 from stagewise.training.splits import LEAST_CURVATURE, SplitRules
 from stagewise.training.team import Order
-
-MIX: Any = None
 
 
 class TreeStyle(NamedTuple):
@@ -70,7 +72,7 @@ class Booster:
         self._features = features = arrange_features(self._bins)
         most_nodes = 2 * most_leaves(settings, len(data.examples)) - 1
 
-        def describe(examples: Examples, table: Table) -> Any:
+        def describe(examples: Examples, table: Table) -> tuple[Any, Any, Any, Any, Any, Any]:
             if earlier is None:
                 scores = starting_scores(data.intercept, len(examples), examples.offsets)
             else:
@@ -93,19 +95,31 @@ class Booster:
         self._grower = Grower(*parts)
         self.first_loss = self._differentiate()
         if earlier is not None and held_out is not None:
-            examples, table = held_out
-            for scores in earlier.predictor.staged_scores(table, examples.offsets, self.n_rounds):
-                self._note_held_out(examples.mean_loss(loss, scores))
+            for earlier_loss in loss_curve(earlier.predictor, *held_out, loss, threads).tolist():
+                self._note_held_out(earlier_loss)
 
     @property
     def n_rounds(self) -> int:
         return len(self.losses)
+
+    @property
+    def held_out_scores(self) -> Array:
+        assert self._held_out is not None
+        return self._held_out.shards.scores
 
     def has_stalled(self, patience: int | None) -> bool:
         """Say whether so many rounds have passed since the lowest held-out loss."""
         return patience is not None and self.n_rounds - self.best_round >= patience
 
     def add_round(self) -> None:
+        """Add a round's trees, and find whether it is the best so far."""
+        self.add_trees()
+        if self._held_out is None:
+            self.best_round = self.n_rounds
+        else:
+            self._note_held_out(self._held_out.mean_loss())
+
+    def add_trees(self) -> None:
         """Fit one tree for each output to the present derivatives, and add it to the model."""
         n_outputs, seed, number = len(self._intercept), self._settings.random_state, self.n_rounds
         # Deriving a key costs a small table a noticeable share of each round.
@@ -125,18 +139,15 @@ class Booster:
                 f"The training loss overflowed in round {self.n_rounds}: boosting diverges at "
                 f"learning_rate={self._settings.learning_rate}. Lower it."
             )
-        if self._held_out is None:
-            self.best_round = self.n_rounds
-        else:
-            self._note_held_out(self._held_out.mean_loss())
 
-    def forest(self) -> Forest:
-        """Return the model so far."""
+    def forest(self, n_rounds: int | None = None) -> Forest:
+        """Return the model so far, or the first rounds of one that continues no other."""
         if self._earlier is not None and not self._trees:
             return self._earlier
-        parts = self._trees, self._intercept, self._bins, self._features, self._weights.unit
+        trees = self._trees[: n_rounds and n_rounds * len(self._trees) // self.n_rounds]
+        parts = trees, self._intercept, self._bins, self._features, self._weights.unit
         forest = assemble_forest(*parts)
-        return forest if self._earlier is None else self._earlier.followed_by(forest)
+        return forest if self._earlier is None else chain_forests([self._earlier, forest])
 
     def release_rows(self) -> None:
         """Free the memory of training, after which no round can be added."""
@@ -152,7 +163,9 @@ class Booster:
         if not self._style.shares_trees:
             return self._rows.differentiate(None)
         key = derive_key(self._settings.random_state, "mixture", self.n_rounds)
-        return self._rows.differentiate(MIX(key, len(self._intercept), self))
+        # Half of the outputs against the rest, so that in time trees tell any two apart.
+        draws = random_fractions(key, len(self._intercept))
+        return self._rows.differentiate(np.where(draws.argsort() < len(draws) // 2, 1.0, -1.0))
 
     def _find_step(self, output: int, values: Array) -> float:
         return self._rows.search_step(output, values) * self._settings.learning_rate

@@ -1,10 +1,12 @@
 """Cross-validation of one model, as R's gbm does it."""
 
+import math
 from collections.abc import Callable, Set
 from typing import NamedTuple
 
 import numpy as np
 
+from stagewise.clock import Deadline
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
 from stagewise.losses import Loss
@@ -36,13 +38,20 @@ class CrossValidation:
         categorical: Set[int],
         settings: Settings,
         threads: Threads,
+        deadline: Deadline,
         after_round: Callable[[float], None],
     ) -> None:
+        # The folds go in waves, and the model on all the rows needs as long as one more.
+        allowance = deadline.seconds_left / (math.ceil(len(folds) / threads.size) + 1)
+
         def fit(fold: Fold, team: Threads) -> _FittedFold:
+            own_deadline = Deadline.after(allowance)
             data = prepare(examples.take(fold.train), loss, categorical, settings.random_state)
             test = examples.take(fold.test)
             booster = Booster(data, loss, settings, team, HeldOut(test, test.read(data.schema)))
-            for _ in range(settings.n_estimators):
+            while booster.n_rounds < settings.n_estimators and not (
+                booster.n_rounds and own_deadline.has_passed
+            ):
                 booster.add_round()
                 after_round(booster.held_out_losses[-1])
             losses = booster.held_out_losses
@@ -51,7 +60,8 @@ class CrossValidation:
         self._examples, self._folds, self._n_threads = examples, folds, threads.size
         self._fitted = threads.share(fit, folds)
         weights = [fitted.weight for fitted in self._fitted]
-        self.losses: Array = np.average([fitted.losses for fitted in self._fitted], 0, weights)
+        curves = zip(*(fitted.losses for fitted in self._fitted), strict=False)
+        self.losses: Array = np.average(list(curves), 1, weights)
 
     def predict(self, n_rounds: int) -> OutOfFold:
         """Score each fold's held-out rows after some rounds."""
@@ -69,5 +79,4 @@ def pool_scores(examples: Examples, folds: list[Fold], scores: list[Array]) -> O
     counts = np.bincount(positions)
     held = np.flatnonzero(counts)
     means = [np.bincount(positions, own)[held] / counts[held] for own in np.hstack(scores)]
-    rows = held if examples.rows is None else examples.rows[held]
-    return OutOfFold(examples.source.n_rows, rows, np.array(means))
+    return OutOfFold(examples.source.n_rows, examples.source_rows[held], np.array(means))

@@ -13,7 +13,7 @@ from stagewise.data.statistics import Evidence
 from stagewise.data.table import Table
 from stagewise.data.weights import Weights, scale_weights
 from stagewise.jit import Array
-from stagewise.jit.hashing import derive_key
+from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.losses import Loss
 from stagewise.model.prediction import starting_scores
 
@@ -41,6 +41,10 @@ class Examples:
     def total_weight(self) -> float:
         return len(self) if self.given_weights is None else float(self.given_weights.sum())
 
+    @property
+    def source_rows(self) -> Array:
+        return np.arange(len(self)) if self.rows is None else self.rows
+
     def take(self, positions: Array) -> Self:
         """Return some of these examples."""
         return replace(
@@ -64,11 +68,6 @@ class Examples:
 
         return Evidence(find_residuals, self.weights.values, derive_key(seed, "levels"))
 
-    def mean_loss(self, loss: Loss, scores: Array) -> float:
-        """Return the weighted mean loss of scores in the shape `(outputs, rows)`."""
-        losses = loss.evaluate(self.targets, scores)[0]
-        return float(np.average(losses, weights=self.weights.values))
-
     def read(self, schema: Schema) -> Table:
         """Return the inputs that a model with this schema predicts from."""
         return schema.read(self.source).select(self.rows)
@@ -82,6 +81,17 @@ class TrainingData:
     schema: Schema
     table: Table
     intercept: Array
+
+    def take(self, positions: Array) -> Self:
+        """Return some of the rows, with what was learnt from them all."""
+        return replace(
+            self, examples=self.examples.take(positions), table=self.table.select(positions)
+        )
+
+
+def sample_rows(n_rows: int, most: int, key: int) -> Array:
+    """Return all of so many rows, or about `most` of them at random, in order."""
+    return np.flatnonzero(random_fractions(key, n_rows) * n_rows < most)
 
 
 def prepare(examples: Examples, loss: Loss, categorical: Set[int], seed: int) -> TrainingData:

@@ -13,7 +13,7 @@ from stagewise.backends.cpu.partition import SIDES_ROWS
 from stagewise.backends.cpu.ranking import new_ranking
 from stagewise.backends.records import BIN_SIZE, NODE, SPLIT, GrowingTree
 from stagewise.data.binned import BinnedRows, Features
-from stagewise.jit import Array, specialise, tickets
+from stagewise.jit import Array, bypass_dispatch, tickets
 from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
@@ -65,7 +65,9 @@ class Grower:
         self._arguments = [
             (*shared, _new_scratch(worker, layout, spare_size, finishing)) for worker in range(size)
         ]
-        self._work = specialise(work, Order(0, 0, 0, 0), *self._arguments[0])
+        tickets.abandon(team.board)  # With no task to take, a call only loads the kernel.
+        work(Order(0, 0, 0, 0), *self._arguments[0])
+        self._work = bypass_dispatch(work)
 
     def fit_tree(self, order: Order, find_step: Callable[[Array], float] | None) -> FinishedTree:
         """Grow a tree and add it to the scores, scaled by `find_step` of its values if given."""

@@ -58,7 +58,7 @@ def work(
         rows = shards.rounded_rows(local, gradients, order.source)
         scaled = scale_rules(rules, rows.derivatives.scales)
         if phase == _PLANT:
-            shards.plant(local, gradients, order.source, order.row_key, task)
+            shards.plant(local, gradients, order.source, order.row_key, task, scratch.spare)
         elif phase == _PARTITION:
             for place in range(growth.counters[0].batch):
                 node = growth.batch[place]

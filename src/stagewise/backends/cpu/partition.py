@@ -44,19 +44,21 @@ class Partition(NamedTuple):
 
 @routine
 def plant_shard(
-    partition: Partition, shard: int, start: int, stop: int, key: int, share: float
+    partition: Partition, shard: int, start: int, stop: int, key: int, share: float, spare: Array
 ) -> int:
     """Put a shard's rows in the root, sample a `share` of them, and return how many that took."""
     order, bounds = partition.order[start:stop], partition.bounds[0, shard]
     taken = stop - start
     if share < 1.0:
+        for position in range(taken):  # By itself, this loop vectorises.
+            spare[position] = random_fraction(key, start + position) < share
         taken = 0
-        for row in range(start, stop):
-            taken += random_fraction(key, row) < share
+        for position in range(stop - start):
+            taken += spare[position]
         inside, outside = 0, taken
-        for row in range(start, stop):
-            chosen = random_fraction(key, row) < share
-            order[np.uint64(inside if chosen else outside)] = row
+        for position in range(stop - start):
+            chosen = spare[position]
+            order[np.uint64(inside if chosen else outside)] = start + position
             inside, outside = inside + chosen, outside + 1 - chosen
         bounds[1, 0], bounds[1, 1] = start + taken, stop
     else:

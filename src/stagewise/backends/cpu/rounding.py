@@ -95,7 +95,7 @@ class Rounding(NamedTuple):
     largest: Array
     """By thread and source, the largest gradient and hessian that it met."""
     census: Array
-    """Bounds on the summed sizes of both, the weight that is poorly resolved, and the rows sampled."""
+    """Bounds on both summed sizes, the weight that is poorly resolved, and the rows sampled."""
     chosen: Array
     """Both scales and the `gradient_shift`: for finding splits, and for the leaves' sums."""
     total_weight: float

@@ -48,10 +48,12 @@ def rounded_rows(shards: Shards, gradients: Gradients, source: int) -> Rows:
 
 
 @inline
-def plant(shards: Shards, gradients: Gradients, source: int, key: int, shard: int) -> None:
+def plant(
+    shards: Shards, gradients: Gradients, source: int, key: int, shard: int, spare: Array
+) -> None:
     """Sample a shard's rows into the root, and add them to the census."""
     start, stop, paired = shards.starts[shard], shards.starts[shard + 1], gradients.paired
-    count = plant_shard(shards.partition, shard, start, stop, key, gradients.subsample)
+    count = plant_shard(shards.partition, shard, start, stop, key, gradients.subsample, spare)
     atomic_add(gradients.rounding.census, SAMPLED, count)
     values = gradients.values[source, start << paired : stop << paired]
     take_census(gradients.rounding, source, values, paired, gradients.weights[start:stop])
@@ -67,7 +69,8 @@ def label(shards: Shards, tree: GrowingTree, size: int, shard: int, spare: Array
 @inline
 def follow(shards: Shards, tree: GrowingTree, size: int, shard: int, spare: Array) -> None:
     """Label a shard's rows with their leaves in a tree that was grown on other rows."""
-    plant_shard(shards.partition, shard, shards.starts[shard], shards.starts[shard + 1], 0, 1.0)
+    start, stop = shards.starts[shard], shards.starts[shard + 1]
+    plant_shard(shards.partition, shard, start, stop, 0, 1.0, spare)
     for node in range(size):
         if tree.nodes[node].left and tree.nodes[tree.nodes[node].left].has_rows:
             split_shard(shards.binned, shards.partition, tree, node, shard, spare)

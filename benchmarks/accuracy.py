@@ -1,0 +1,170 @@
+"""Compares accuracy and time at default settings, and prints Markdown tables.
+
+The data folder has an `index.json` that gives each table's `file`, `task` and `target`. The other
+libraries are told which columns are text, and get them converted outside their time.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from cases import Case
+from markdown_table import print_table
+from racing import race
+from sklearn.metrics import log_loss, root_mean_squared_error
+from suite import Split, list_tables, make_splits
+
+_ESTIMATORS = {
+    "stagewise": ("stagewise", "GradientBoosting"),
+    "CatBoost": ("catboost", "CatBoost"),
+    "chimeraboost": ("chimeraboost", "ChimeraBoost"),
+    "LightGBM": ("lightgbm", "LGBM"),
+    "XGBoost": ("xgboost", "XGB"),
+}
+
+
+class Result(NamedTuple):
+    """One library's figures on one table."""
+
+    loss: float
+    fit: float
+    predict: float
+
+
+def _make_model(library: str, classify: bool, text: list[str], threads: int) -> Any:
+    module, prefix = _ESTIMATORS[library]
+    options = {
+        "stagewise": {"n_jobs": threads, "verbose": False},
+        "CatBoost": {"thread_count": threads, "cat_features": text}
+        | {"verbose": False, "allow_writing_files": False},
+        "chimeraboost": {"thread_count": threads, "cat_features": text or None},
+        "LightGBM": {"n_jobs": threads, "verbose": -1},
+        "XGBoost": {"n_jobs": threads, "enable_categorical": True},
+    }[library]
+    kind = getattr(import_module(module), prefix + ("Classifier" if classify else "Regressor"))
+    return kind(**options)
+
+
+def _convert(library: str, split: Split, text: list[str]) -> list[pd.DataFrame]:
+    tables = [split.rows, split.test_rows]
+    if library == "stagewise":
+        return tables
+    if library in ("CatBoost", "chimeraboost"):
+        return [
+            own.astype(dict.fromkeys(text, object)).fillna(dict.fromkeys(text, ""))
+            for own in tables
+        ]
+    levels = {name: pd.CategoricalDtype(split.rows[name].dropna().unique()) for name in text}
+    known = [
+        own.assign(
+            **{name: own[name].where(own[name].isin(levels[name].categories)) for name in text}
+        )
+        for own in tables
+    ]
+    return [own.astype(levels) for own in known]
+
+
+def _measure(library: str, split: Split, threads: int) -> Result:
+    text = [name for name, kind in split.rows.dtypes.items() if kind.kind not in "biuf"]
+    model = _make_model(library, split.classify, text, threads)
+    rows, test_rows = _convert(library, split, text)
+    targets, test_targets = split.targets, split.test_targets
+    if split.classify:
+        classes, targets = np.unique(targets, return_inverse=True)
+    start = time.perf_counter()
+    model.fit(rows, targets)
+    fit = time.perf_counter() - start
+    predict = model.predict_proba if split.classify else model.predict
+    [(seconds, predictions)] = race({library: lambda: predict(test_rows)}, 3).values()
+    if not split.classify:
+        return Result(root_mean_squared_error(test_targets, predictions), fit, seconds)
+    shares = predictions / predictions.sum(axis=1, keepdims=True, dtype=np.float64)
+    return Result(log_loss(test_targets, shares, labels=classes), fit, seconds)
+
+
+def _compare(splits: list[Split], options: argparse.Namespace) -> dict[str, Result]:
+    runs = [[_measure(name, one, options.threads) for name in options.libraries] for one in splits]
+    means = np.mean(runs, axis=0).tolist()
+    return {name: Result(*own) for name, own in zip(options.libraries, means, strict=True)}
+
+
+def _synthetic(case: Case, seed: int) -> Split:
+    rows, targets, _, test_rows, test_targets = case.make(seed)
+    tables = [pd.DataFrame(own).add_prefix("x") for own in (rows, test_rows)]
+    return Split(tables[0], targets, tables[1], test_targets, case.classes > 0)
+
+
+def _warm_up(options: argparse.Namespace) -> None:
+    """Fit small tables of each task, so that no library is timed compiling its code."""
+    for n_classes in 0, 2, 3:
+        split = _synthetic(Case(1200, 5, n_classes), 0)
+        for own in split.rows, split.test_rows:
+            own["text"] = (own["x0"] * 12).round().astype(str)
+        _compare([split], options)
+
+
+def _describe(results: dict[str, Result]) -> dict[str, str]:
+    ours, theirs = results["stagewise"], results["CatBoost"]
+    ratios = {name: f"{own.loss / theirs.loss:.3f}" for name, own in results.items()}
+    del ratios["CatBoost"]
+    return {
+        "CatBoost's loss": f"{theirs.loss:.5g}",
+        **ratios,
+        "Our fit, s": f"{ours.fit:.1f}",
+        "CatBoost's fit, s": f"{theirs.fit:.1f}",
+        "Our prediction, ms": f"{1000 * ours.predict:.1f}",
+        "CatBoost's prediction, ms": f"{1000 * theirs.predict:.1f}",
+    }
+
+
+def _summarise(library: str, results: list[dict[str, Result]]) -> dict[str, str]:
+    own, ours, theirs = (
+        np.array([found[name] for found in results]) for name in (library, "stagewise", "CatBoost")
+    )
+    losses, fits, predictions = (own / theirs).T
+    return {
+        "Median loss": f"{np.median(losses):.3f}",
+        "Worst loss": f"{losses.max():.3f}",
+        "Wins over CatBoost": f"{(losses < 1).sum()} of {len(losses)}",
+        "Wins over stagewise": f"{(own[:, 0] < ours[:, 0]).sum()} of {len(losses)}",
+        "Fit time": f"{statistics.geometric_mean(fits):.2f}",
+        "Worst fit time": f"{fits.max():.2f}",
+        "Prediction time": f"{statistics.geometric_mean(predictions):.2f}",
+    }
+
+
+def main() -> None:
+    """Run the suite, and then any long synthetic tables."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="The folder with index.json and suite/.")
+    parser.add_argument("--long", type=int, nargs="*", default=[], help="Rows of synthetic tables.")
+    parser.add_argument("--libraries", nargs="+", choices=_ESTIMATORS, default=list(_ESTIMATORS))
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=0, help="The first of the splits' seeds.")
+    options = parser.parse_args()
+    options.libraries = list(dict.fromkeys(["stagewise", "CatBoost", *options.libraries]))
+    _warm_up(options)
+    results = {}
+    for name, entry in list_tables(options.data).items() if options.data else ():
+        results[name] = _compare(list(make_splits(options.data, entry, options.seed)), options)
+        print(name, *_describe(results[name]).values(), sep="  ", file=sys.stderr)
+    if results:
+        print_table(
+            "Loss as a ratio to CatBoost's", {name: _describe(own) for name, own in results.items()}
+        )
+        summaries = {name: _summarise(name, list(results.values())) for name in options.libraries}
+        print_table("Ratios to CatBoost; times are geometric means", summaries)
+    cases = [Case(n_rows, 28, n_classes) for n_rows in options.long for n_classes in (2, 0)]
+    if cases:
+        found = {case: _compare([_synthetic(case, options.seed)], options) for case in cases}
+        print_table("Long tables", {case: _describe(own) for case, own in found.items()})
+
+
+if __name__ == "__main__":
+    main()

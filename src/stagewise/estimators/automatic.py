@@ -1,0 +1,127 @@
+"""Fits by the automatic recipe."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stagewise.clock import Deadline
+from stagewise.estimators.callbacks import Progress, wants_to_stop
+from stagewise.estimators.progress import progress_bar
+from stagewise.estimators.request import Request
+from stagewise.jit import Array
+from stagewise.model.fitted import FittedModel, OutOfFold
+from stagewise.model.prediction import Predictor
+from stagewise.recipe.effort import count_folds
+from stagewise.recipe.ensemble import Blend, Brief, Ensemble
+from stagewise.threads import Threads
+from stagewise.training.cross_validation import pool_scores
+from stagewise.training.curves import loss_curve
+from stagewise.training.examples import Examples, prepare
+from stagewise.training.folds import Fold, count_units, deal_folds
+
+_MOST_REPEATS = 3
+
+
+def fit_automatically(request: Request, threads: Threads) -> FittedModel:
+    """Race the recipe's styles, and return their blend as one model."""
+    examples, loss, judges = request.examples, request.target.loss, _choose_judges(request)
+    trained = np.zeros(len(examples), bool)
+    for fold in request.folds:
+        trained[fold.train] = True
+    # Folds in time order never train on the latest rows, which the model must not go without.
+    refits = bool(request.folds) and not trained.all()
+    brief = Brief(
+        request.settings, request.given, request.patience, judges, refits, request.deadline
+    )
+    with progress_bar(None, request.verbose) as bar:
+        data = prepare(examples, loss, request.categorical, request.settings.random_state)
+        ensemble = Ensemble(data, loss, brief, threads)
+        race, bar.total = ensemble.race, ensemble.race.budget
+
+        def snapshot() -> Any:
+            return request.as_estimator(_assemble(request, ensemble, judges, False, threads))
+
+        for n_rounds in ensemble.run():
+            leader = min(race.runners, key=lambda runner: runner.best_loss)
+            train_loss = float(np.mean([booster.losses[-1] for booster in leader.boosters]))
+            bar.count_rounds(
+                min(race.spent, race.budget) - int(bar.n), train_loss, leader.best_loss
+            )
+            progress = Progress(n_rounds, None, train_loss, leader.best_loss, snapshot)
+            if wants_to_stop(request.callbacks, progress):
+                return _assemble(request, ensemble, judges, refits, threads)
+        for runner in race.runners:
+            runner.stop()
+        model = _assemble(request, ensemble, judges, refits, threads)
+        bar.total = bar.n
+    last = model.forest.n_rounds, model.forest.n_rounds, model.train_loss[-1], leader.best_loss
+    wants_to_stop(request.callbacks, Progress(*last, lambda: request.as_estimator(model)))
+    return model
+
+
+def _choose_judges(request: Request) -> Sequence[Fold | Examples]:
+    examples, groups = request.examples, request.groups
+    if request.folds:
+        return request.folds
+    n_units = count_units(examples, groups)
+    n_dealt, n_fitted = count_folds(len(examples), n_units)
+    if request.validation is not None:
+        return [request.validation] * min(n_fitted, _MOST_REPEATS)
+    if n_units < 2:
+        raise ValueError(
+            f'n_estimators="auto" must hold out rows, but there is only 1 '
+            f"{'sample' if groups is None else 'group'}. Give n_estimators a number."
+        )
+    by_class, seed = request.target.classes is not None, request.settings.random_state
+    return deal_folds(examples, n_dealt, by_class, groups, seed)[:n_fitted]
+
+
+def _assemble(
+    request: Request,
+    ensemble: Ensemble,
+    judges: Sequence[Fold | Examples],
+    refits: bool,
+    threads: Threads,
+) -> FittedModel:
+    blend, schema, loss = ensemble.blend(refits), ensemble.inputs.schema, request.target.loss
+    folds, predictor = [one for one in judges if isinstance(one, Fold)], Predictor(blend.forest)
+    judged = (
+        list(zip(map(Predictor, blend.by_trial), ensemble.held_out, strict=True)) if folds else []
+    )
+
+    def trace(examples: Examples) -> Array:
+        return loss_curve(predictor, examples, examples.read(schema), loss, threads)
+
+    def predict_out_of_fold(n_rounds: int) -> OutOfFold:
+        scores = [
+            own.scores(held.table, held.examples.offsets, n_rounds, threads.size)
+            for own, held in judged
+        ]
+        return pool_scores(request.examples, folds, scores)
+
+    crossed = threads.share(lambda entry, team: loss_curve(entry[0], *entry[1], loss, team), judged)
+    weights = [held.examples.total_weight for _, held in judged]
+    curves = (
+        trace(request.examples),
+        np.average(crossed, 0, weights) if folds else None,
+        None if request.validation is None else trace(request.validation),
+    )
+    settings = _describe(request, blend, len(folds), 1 if refits else len(judges))
+    if request.deadline != Deadline():
+        settings["cut_short"] = ensemble.is_cut_short
+    settings["derived_inputs"] = schema.input_names()[len(schema.input_columns()) :]
+    out_of_fold = predict_out_of_fold if folds else None
+    return request.to_model(schema, blend.forest, settings, curves, out_of_fold).using(predictor)
+
+
+def _describe(request: Request, blend: Blend, n_folds: int, n_members: int) -> dict[str, Any]:
+    leading = {
+        name: value for name, value in blend.styles[0].items() if name not in ("style", "weight")
+    }
+    return leading | {
+        "n_estimators": blend.forest.n_rounds,
+        "cv": n_folds or None,
+        "styles": blend.styles,
+        "members_per_style": n_members,
+    }

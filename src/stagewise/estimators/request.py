@@ -1,0 +1,67 @@
+"""One call of `fit`, checked."""
+
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stagewise.clock import Deadline
+from stagewise.data.schema import Schema
+from stagewise.estimators.arguments import Target
+from stagewise.estimators.callbacks import Callback
+from stagewise.jit import Array
+from stagewise.model.fitted import FittedModel, OutOfFold
+from stagewise.model.forest import Forest
+from stagewise.params.settings import Settings
+from stagewise.training.examples import Examples
+from stagewise.training.folds import Fold
+
+
+@dataclass(frozen=True)
+class Request:
+    """One call of `fit`, checked."""
+
+    examples: Examples
+    target: Target
+    target_name: str | None
+    categorical: Set[int]
+    settings: Settings
+    given: Set[str]
+    """The parameters that were not left automatic."""
+    groups: Array | None
+    folds: list[Fold]
+    """Those that `cv` asks for."""
+    validation: Examples | None
+    patience: int | str | None
+    deadline: Deadline
+    earlier: FittedModel | None
+    """The model that a warm start continues."""
+    callbacks: Sequence[Callback]
+    verbose: Any
+    as_estimator: Callable[[FittedModel], Any]
+
+    def to_model(
+        self,
+        schema: Schema,
+        forest: Forest,
+        settings: dict[str, Any],
+        curves: tuple[Array, Array | None, Array | None],
+        predict_out_of_fold: Callable[[int], OutOfFold] | None,
+    ) -> FittedModel:
+        """Return a model, given its training, cross-validation and validation losses."""
+        judged = curves[2] if curves[1] is None else curves[1]
+        best = forest.n_rounds if judged is None else int(np.nanargmin(judged)) + 1
+        return FittedModel(
+            schema=schema,
+            forest=forest,
+            settings={"loss": self.target.loss_name, **settings},
+            classes=self.target.classes,
+            target_name=self.target_name,
+            needs_offset=self.examples.offsets is not None,
+            best_round=best,
+            train_loss=curves[0],
+            cv_loss=curves[1],
+            validation_loss=curves[2],
+            out_of_fold=None if predict_out_of_fold is None else predict_out_of_fold(best),
+        )

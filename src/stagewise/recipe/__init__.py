@@ -1,0 +1,1 @@
+"""The automatic recipe behind `n_estimators="auto"`. `docs/automatic.md` explains it."""

@@ -1,0 +1,161 @@
+"""Proposes derived inputs, from the columns that a scout found to matter."""
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from stagewise.data.derived import (
+    MOST_PAIRED_LEVELS,
+    Derived,
+    Lookup,
+    Ratio,
+    Read,
+    Sum,
+    find_keys,
+    read_keys,
+)
+from stagewise.data.statistics import LEAST_EVIDENCE, Evidence, fit_statistics, measure_agreement
+from stagewise.jit import Array
+from stagewise.recipe.trials import Inputs, Learner, learn_statistics
+from stagewise.training.examples import sample_rows
+
+_COLUMNS_TO_PAIR, _COLUMNS_TO_COMBINE, _COLUMNS_IN_SCORE = 8, 10, 40
+_MOST_LOOKUP_INPUTS, _MOST_SCORES = 60, 32
+_FEWEST_VALUES, _FEWEST_VALUES_TO_LOOK_UP, _ROWS_PER_VALUE = 9, 32, 50
+_SAMPLE_ROWS = 10_000
+_PENALTY = 1.0
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The columns' gains, and the evidence of all the examples before any tree."""
+
+    inputs: Inputs
+    gains: Array
+    evidence: Evidence
+
+    def oblique(self) -> list[Derived]:
+        """Return sums, differences and ratios of pairs of the leading numeric columns."""
+        varied = (one for one in self._numbers if self._count_values(one) >= _FEWEST_VALUES)
+        found: list[Derived] = []
+        for pair in itertools.combinations(itertools.islice(varied, _COLUMNS_TO_COMBINE), 2):
+            first, second = map(self._sample, pair)
+            # Four digits, so that a rule reads exactly as it is printed.
+            scale = float(f"{first.std() / second.std():.4g}")
+            means = np.array([first.mean(), second.mean()])
+            found += [Sum(*self._own(*pair), np.array([1, w]), means) for w in (scale, -scale)]
+            if min(first.min(), second.min()) >= 0:
+                found.append(Ratio(*self._own(*pair)))
+        return found
+
+    def linear(self) -> list[tuple[Derived, Learner]]:
+        """Return a ridge regression's score for each output, from the leading numeric columns."""
+        columns = self._numbers[:_COLUMNS_IN_SCORE]
+        if len(columns) < 2 or self.inputs.loss.n_outputs > _MOST_SCORES:
+            return []
+        means = np.array([self._sample(column).mean() for column in columns])
+        spreads = np.array([self._sample(column).std() for column in columns])
+        blank = Sum(*self._own(*columns), np.zeros(len(columns)), means)
+        regression = _Regression(blank, spreads, self._read)
+        scores = regression.fit(self.inputs.examples.source_rows, self.evidence)
+        return [(score, partial(regression.learn, output)) for output, score in enumerate(scores)]
+
+    def lookups(self, rows: Array, left: Evidence, pairs: bool) -> list[tuple[Derived, Learner]]:
+        """Return statistics for the keys whose `rows` agree in what a scout `left` unexplained.
+
+        A key is a pair of two categories' levels, or a value that a numeric column often repeats.
+        """
+        special, most = self.inputs.schema.special, len(rows) / _ROWS_PER_VALUE
+        categories = [
+            column
+            for column in self._ranked
+            if column in special and 0 < len(special[column].levels) <= MOST_PAIRED_LEVELS
+        ]
+        groups = [*itertools.combinations(categories[: _COLUMNS_TO_PAIR * pairs], 2)] + [
+            (column,)
+            for column in self._numbers[: 2 * _COLUMNS_TO_PAIR]
+            if _FEWEST_VALUES_TO_LOOK_UP <= self._count_values(column) <= most
+        ]
+        judged = [(self._judge(group, rows, left), group) for group in groups]
+        found, room = [], _MOST_LOOKUP_INPUTS
+        for scores, group in sorted(judged, key=lambda entry: -entry[0].max()):
+            outputs = np.flatnonzero(scores > LEAST_EVIDENCE).tolist()
+            if 0 < len(outputs) < room:
+                found.append(self._look_up(group, outputs))
+                room -= 1 + len(outputs)
+        return found
+
+    @cached_property
+    def _read(self) -> Read:
+        return self.inputs.schema.reader(self.inputs.examples.source)
+
+    @cached_property
+    def _ranked(self) -> list[int]:
+        return np.argsort(-self.gains, kind="stable")[: np.count_nonzero(self.gains)].tolist()
+
+    @cached_property
+    def _numbers(self) -> list[int]:
+        """The leading numeric columns whose sums can neither overflow nor vanish."""
+        plain = (one for one in self._ranked if one not in self.inputs.schema.special)
+        with np.errstate(all="ignore"):
+            return [
+                column
+                for column in itertools.islice(plain, _COLUMNS_IN_SCORE)
+                if len(own := self._sample(column)) and 1e-100 < own.std() < 1e100
+            ]
+
+    @cached_property
+    def _sampled_rows(self) -> Array:
+        rows = self.inputs.examples.source_rows
+        return rows[sample_rows(len(rows), _SAMPLE_ROWS, 0)]
+
+    def _sample(self, column: int) -> Array:
+        values = self._read(column)[self._sampled_rows]
+        return values[~np.isnan(values)]
+
+    def _count_values(self, column: int) -> int:
+        return len(np.unique(self._sample(column)))
+
+    def _own(self, *columns: int) -> tuple[Array, Array]:
+        """Return some columns, and credit for each in proportion to its gain when alone."""
+        positions = np.array(columns, np.int64)
+        return positions, self.gains[positions] / self.gains[positions].sum()
+
+    def _judge(self, group: tuple[int, ...], rows: Array, left: Evidence) -> Array:
+        # A scout's statistics push the residuals of a level apart, which would hide their pairs'.
+        if all(self.inputs.schema.column(column).tables is not None for column in group):
+            rows, left = self.inputs.examples.source_rows, self.evidence
+        keys, codes = np.unique(read_keys(np.array(group), self._read)[rows], return_inverse=True)
+        return measure_agreement(codes, len(keys), left)
+
+    def _look_up(self, group: tuple[int, ...], outputs: list[int]) -> tuple[Derived, Learner]:
+        rows, keys = self.inputs.examples.source_rows, read_keys(np.array(group), self._read)
+        known = np.unique(keys[rows])
+        codes = find_keys(known := known[~np.isnan(known)], keys)
+        tables = fit_statistics(codes[rows], len(known) + 1, outputs, self.evidence)[0]
+        lookup = Lookup(*self._own(*group), known, tables)
+        return lookup, partial(learn_statistics, codes, tables[0], outputs)
+
+
+@dataclass(frozen=True)
+class _Regression:
+    blank: Sum
+    spreads: Array
+    read: Read
+
+    def fit(self, rows: Array, evidence: Evidence) -> list[Sum]:
+        chosen = sample_rows(len(rows), _SAMPLE_ROWS, 0)
+        values = np.array([self.read(column)[rows[chosen]] for column in self.blank.columns])
+        standard = (values - self.blank.fills[:, np.newaxis]) / self.spreads[:, np.newaxis]
+        standard = np.nan_to_num(standard).clip(-1e3, 1e3)
+        weighted = standard if evidence.weights is None else standard * evidence.weights[chosen]
+        # Unlike BLAS, einsum adds in the same order however many threads the machine has.
+        products = np.einsum("ir,jr->ij", weighted, standard) + _PENALTY * np.eye(len(standard))
+        moments = np.einsum("ir,or->io", standard, evidence.weighted_residuals[:, chosen])
+        weights = np.linalg.solve(products, moments).T / self.spreads
+        return [replace(self.blank, weights=own) for own in weights]
+
+    def learn(self, output: int, rows: Array, evidence: Evidence) -> list[Array]:
+        return self.fit(rows, evidence)[output].inputs(self.read)

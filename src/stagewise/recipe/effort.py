@@ -1,0 +1,59 @@
+"""How much work a table gets, from its shape."""
+
+import math
+from dataclasses import dataclass
+
+from stagewise.recipe.styles import STYLES, Style, is_tiny
+
+_FOLDS, _FOLDS_OF_LONG_TABLES, _MOST_ROWS_FOR_ALL_FOLDS = 5, 10, 60_000
+_MOST_HELD_OUT = 50_000
+_MOST_TREES, _FEWEST_TREES, _CELLS_FOR_MOST_TREES = 6000, 2000, 300_000
+_MOST_CELLS_FOR_ALL_STYLES = 25_000_000
+_ROUNDS_WANTED, _LEADERS_SHARE = 200, 0.5
+_SLOWEST, _FASTEST = 0.025, 0.3
+_MOST_ROUNDS = 10_000
+
+
+def count_folds(n_rows: int, n_units: int) -> tuple[int, int]:
+    """Return how many folds to deal the rows or groups into, and how many of those to fit."""
+    if n_rows <= _MOST_ROWS_FOR_ALL_FOLDS:
+        return min(_FOLDS, n_units), _FOLDS
+    n_fitted = math.ceil(_FOLDS * _MOST_ROWS_FOR_ALL_FOLDS / n_rows)
+    return min(max(_FOLDS_OF_LONG_TABLES, n_rows // _MOST_HELD_OUT), n_units), n_fitted
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The styles to race, their learning rate, and the most rounds that all may take together."""
+
+    styles: tuple[Style, ...]
+    rate: float
+    rounds: int
+    is_rushed: bool
+    """Whether a time limit took some of those rounds away."""
+
+
+def plan_effort(
+    shape: tuple[int, int], n_folds: int, distance: float, rate: float | None, affordable: float
+) -> Effort:
+    """Plan for a table of so many rows and inputs.
+
+    `distance` is the learning rate times the rounds that a model needs, `rate` is any that the user
+    gave, and `affordable` is how many trees there is time for.
+    """
+    # A tree costs something for each bin and each row, however few there are of the other.
+    cells = (shape[0] + 3000) * (shape[1] + 10)
+    trees = _MOST_TREES * min(1.0, _CELLS_FOR_MOST_TREES / cells) ** 0.3
+    # More folds than usual are the user's wish, and must not starve each of rounds.
+    wanted = max(trees, _FEWEST_TREES) / min(n_folds, _FOLDS)
+    rounds = min(wanted, affordable / n_folds)
+    styles = tuple(style for style in STYLES if not (style.random_cuts and is_tiny(shape[0])))
+    if cells * n_folds > _MOST_CELLS_FOR_ALL_STYLES:
+        styles = styles[:2]
+    styles = styles[: max(1, int(rounds / 50))]
+    if rate is None:
+        rate = distance / min(_LEADERS_SHARE * rounds, max(_ROUNDS_WANTED, 10 * distance))
+        rate = min(max(rate, _SLOWEST), _FASTEST)
+    else:
+        rounds = max(rounds, 2 * min(2 * distance / rate, _MOST_ROUNDS))
+    return Effort(styles, rate, math.ceil(rounds), rounds < wanted)

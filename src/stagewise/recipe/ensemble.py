@@ -1,0 +1,197 @@
+"""The recipe from start to finish: scout, derive inputs, race the styles, and add up the trees."""
+
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stagewise.clock import Deadline
+from stagewise.data.thresholds import ColumnBins, choose_bins
+from stagewise.jit.hashing import derive_key
+from stagewise.losses import Loss
+from stagewise.model.forest import Forest
+from stagewise.model.merging import add_forests
+from stagewise.model.prediction import starting_scores
+from stagewise.params.settings import Settings
+from stagewise.recipe.blending import Judge
+from stagewise.recipe.candidates import Candidates
+from stagewise.recipe.effort import plan_effort
+from stagewise.recipe.race import Race, Runner, boost_until
+from stagewise.recipe.scouting import Findings, Scout
+from stagewise.recipe.styles import Style, is_tiny
+from stagewise.recipe.trials import Trial, plain_inputs
+from stagewise.threads import Threads
+from stagewise.training.boosting import Booster, HeldOut, TreeStyle
+from stagewise.training.examples import Examples, TrainingData
+from stagewise.training.folds import Fold
+
+_MOST_OBLIQUE = 12
+_MOST_ROWS_SIDE_BY_SIDE = 100_000
+_SCOUTING_SHARE, _RACING_SHARE = 0.2, 0.8
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What the user decided."""
+
+    settings: Settings
+    given: Set[str]
+    """The parameters that were not left automatic."""
+    patience: int | str | None
+    judges: Sequence[Fold | Examples]
+    """For each member of a style, its fold or the validation set."""
+    refits: bool
+    """Whether the folds only choose, and the model is then fitted afresh on all the rows."""
+    deadline: Deadline
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The trees of the styles that earned a weight."""
+
+    forest: Forest
+    by_trial: list[Forest]
+    """The same blend, from only the members of each trial."""
+    styles: list[dict[str, Any]]
+    """Each style's settings, heaviest first."""
+
+
+class Ensemble:
+    """The members of one automatic fit."""
+
+    def __init__(self, data: TrainingData, loss: Loss, brief: Brief, threads: Threads) -> None:
+        self._brief, self._loss, self._threads, self._intercept = (
+            brief,
+            loss,
+            threads,
+            data.intercept,
+        )
+        n_rows, settings, seed = len(data.examples), brief.settings, brief.settings.random_state
+        self._side_by_side = n_rows <= _MOST_ROWS_SIDE_BY_SIDE
+        findings = self._derive_inputs(data)
+        self._deadline = brief.deadline.share(_RACING_SHARE / (1 + 0.5 * brief.refits))
+        effort = plan_effort(
+            (n_rows, data.table.n_columns),
+            len(brief.judges),
+            findings.distance,
+            settings.learning_rate if "learning_rate" in brief.given else None,
+            max(1.0, self._deadline.seconds_left / findings.seconds_per_tree),
+        )
+        self._is_rushed |= effort.is_rushed
+        self._whole = self.inputs.trial(None, seed, len(brief.judges))
+        self._bins = choose_bins(
+            self._whole.data.table, data.examples.weights, settings.max_bins, threads
+        )
+        numbered = list(enumerate(brief.judges))
+        trials = threads.map(lambda entry, _: self.inputs.trial(entry[1], seed, entry[0]), numbered)
+        self.held_out = [trial.held_out for trial in trials if trial.held_out is not None]
+        runners = [
+            self._line_up(style, style.settle(settings, brief.given, n_rows, effort.rate), trials)
+            for style in effort.styles
+            if style.oblique or style.linear or self._oblique
+        ]
+        self.race = Race(runners, _pool_judges(loss, trials, self.held_out), effort.rounds)
+
+    def run(self) -> Iterator[int]:
+        """Boost, and yield the round that each turn reaches."""
+        return self.race.run(self._threads, self._side_by_side, self._deadline)
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether a time limit has cost the model anything."""
+        return self._is_rushed or self.race.ran_out_of_time
+
+    def blend(self, refits: bool) -> Blend:
+        """Weigh the styles at their best rounds so far, and add up their members."""
+        ranked = sorted(
+            zip(self.race.weigh().tolist(), self.race.runners, strict=True),
+            key=lambda entry: -entry[0],
+        )
+        chosen = [entry for entry in ranked if entry[0]] or ranked[:1]
+        members = [
+            [(booster.forest(runner.best_round), weight) for booster in runner.boosters]
+            for weight, runner in chosen
+        ]
+        by_trial = [add_forests(own[0][0].intercept, own) for own in zip(*members, strict=True)]
+        if refits:
+            parts = self._refit(chosen)
+        else:
+            parts = [(forest, 1 / len(by_trial)) for forest in by_trial]
+        styles = [
+            {"style": runner.style.name, "weight": weight}
+            | asdict(runner.settings.replace(n_estimators=runner.best_round))
+            for weight, runner in chosen
+        ]
+        return Blend(add_forests(self._intercept, parts), by_trial, styles)
+
+    def _derive_inputs(self, data: TrainingData) -> Findings:
+        brief, settings, seed = self._brief, self._brief.settings, self._brief.settings.random_state
+        scout = Scout(settings, brief.given, self._threads, brief.deadline.share(_SCOUTING_SHARE))
+        self.inputs = inputs = plain_inputs(data, self._loss, seed)
+        judge = max(brief.judges, key=lambda own: len(own.train) if isinstance(own, Fold) else 0)
+        findings = scout.explore(inputs, trial := inputs.trial(judge, seed, 0))
+        self._oblique = self._linear = range(0)
+        self._is_rushed = scout.deadline.has_passed
+        if is_tiny(len(data.examples)) or self._is_rushed:
+            return findings
+        gains = data.schema.credit_columns(findings.gains)
+        candidates = Candidates(
+            inputs, gains, data.examples.evidence(self._loss, data.intercept, seed)
+        )
+        # Stumps are asked for to get a model without interactions.
+        combines = 1 not in (settings.max_depth, (settings.max_leaf_nodes or 0) - 1)
+        lookups = candidates.lookups(trial.data.examples.source_rows, findings.evidence, combines)
+        oblique, linear = (candidates.oblique(), candidates.linear()) if combines else ([], [])
+        if len(oblique) > _MOST_OBLIQUE:
+            ranks = np.argsort(
+                -scout.rank(inputs, trial, findings.early_scores, oblique), kind="stable"
+            )
+            oblique = [oblique[place] for place in sorted(ranks[:_MOST_OBLIQUE])]
+        self.inputs = inputs.extended([*lookups, *((one, None) for one in oblique), *linear])
+        end = self.inputs.table.n_columns
+        self._linear = range(end - len(linear), end)
+        self._oblique = range(self._linear.start - len(oblique), self._linear.start)
+        return findings
+
+    def _line_up(self, style: Style, settings: Settings, trials: list[Trial]) -> Runner:
+        boosters = self._threads.map(
+            lambda trial, _: self._enter(style, settings, trial), trials, self._side_by_side
+        )
+        return Runner(style, settings, boosters, self._brief.patience)
+
+    def _enter(self, style: Style, settings: Settings, trial: Trial) -> Booster:
+        barred = {
+            *([] if style.oblique else self._oblique),
+            *([] if style.linear else self._linear),
+        }
+        bins: list[ColumnBins] = [
+            replace(own, varies=False) if place in barred else own.coarsened(settings.max_bins)
+            for place, own in enumerate(self._bins)
+        ]
+        team = self._threads.team(1) if self._side_by_side else self._threads
+        trees = TreeStyle(style.random_cuts, shares_trees=self._loss.n_outputs > 1)
+        own = settings.replace(random_state=derive_key(trial.seed, style.name))
+        return Booster(trial.data, self._loss, own, team, trial.held_out, style=trees, bins=bins)
+
+    def _refit(self, chosen: list[tuple[float, Runner]]) -> list[tuple[Forest, float]]:
+        def refit(entry: tuple[float, Runner], worker: int) -> tuple[Forest, float]:
+            weight, runner = entry
+            booster = self._enter(runner.style, runner.settings, self._whole)
+            boost_until(runner.best_round, Deadline())(booster, worker)
+            return booster.forest(), weight
+
+        return self._threads.map(refit, chosen, self._side_by_side)
+
+
+def _pool_judges(loss: Loss, trials: list[Trial], held_out: list[HeldOut]) -> Judge:
+    tests = [own.examples for own in held_out]
+    weights = [
+        np.ones(len(own)) if own.given_weights is None else own.given_weights for own in tests
+    ]
+    starts = [
+        starting_scores(trial.data.intercept, len(test), test.offsets)
+        for trial, test in zip(trials, tests, strict=True)
+    ]
+    targets = np.concatenate([test.targets for test in tests])
+    return Judge(loss, targets, np.concatenate(weights), np.hstack(starts))

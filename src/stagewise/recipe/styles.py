@@ -1,0 +1,63 @@
+"""The styles of tree that the recipe mixes."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+from stagewise.params.settings import Settings
+
+_FEWEST_ROWS_TO_SAMPLE = 64
+_ROWS_FOR_MORE_BINS, _ROWS_FOR_MORE_LEAVES = 8_000, 50_000
+
+
+@dataclass(frozen=True)
+class Style:
+    """One way to fill in the parameters that the user left automatic."""
+
+    name: str
+    values: Mapping[str, Any]
+    oblique: bool = False
+    """Whether it may split on sums, differences and ratios of two columns."""
+    linear: bool = False
+    """Whether it may split on a linear model's score."""
+    random_cuts: bool = False
+    speed: float = 1.0
+    """Its multiple of the recipe's learning rate."""
+
+    def settle(self, settings: Settings, given: Set[str], n_rows: int, rate: float) -> Settings:
+        """Return the settings with this style's values in place of those that were not given."""
+        values = {**_COMMON, **self.values, "learning_rate": round(rate * self.speed, 4)}
+        growth = max(1.0, n_rows / _ROWS_FOR_MORE_LEAVES) ** 0.4
+        values["max_leaf_nodes"] = round(values["max_leaf_nodes"] * min(growth, 4))
+        if "max_leaf_nodes" in given:
+            del values["max_depth"]
+        if n_rows < _ROWS_FOR_MORE_BINS:
+            values.setdefault("max_bins", 128)
+        if is_tiny(n_rows):
+            values["subsample"] = 1.0
+        return settings.replace(**{name: values[name] for name in values.keys() - given})
+
+
+def is_tiny(n_rows: int) -> bool:
+    """Say whether there are too few rows to sample any, or to judge derived inputs on."""
+    return n_rows < _FEWEST_ROWS_TO_SAMPLE
+
+
+_COMMON = {
+    "max_depth": None,
+    "max_leaf_nodes": 32,
+    "min_samples_leaf": 1,
+    "l2_regularization": 0.3,
+    "subsample": 0.8,
+    "max_features": 0.6,
+}
+PLAIN = Style("plain", {})
+STYLES = (
+    Style("oblique", {}, oblique=True),
+    Style("shallow", {"max_leaf_nodes": 4}, linear=True, speed=1.5),
+    Style(
+        "random", {"max_leaf_nodes": 48, "max_bins": 64}, oblique=True, random_cuts=True, speed=1.3
+    ),
+    PLAIN,
+)
+"""In the order in which they are afforded."""

@@ -1,0 +1,104 @@
+"""The rows that each member trains on and is judged on, as inputs that leak nothing between them.
+
+All members share one schema, so that their trees add up to one model. What that schema learnt
+from the target is learnt again for each fold, from the fold's training rows alone.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from stagewise.data.derived import Derived
+from stagewise.data.schema import Schema
+from stagewise.data.statistics import Evidence, choose_outputs, fit_statistics
+from stagewise.data.table import Table
+from stagewise.jit import Array
+from stagewise.jit.hashing import derive_key
+from stagewise.losses import Loss
+from stagewise.training.boosting import HeldOut
+from stagewise.training.examples import Examples, TrainingData
+from stagewise.training.folds import Fold
+
+_BUCKETS_SEEN = 56
+
+Learner = Callable[[Array, Evidence], Sequence[Array]]
+"""Given some rows of the source and their evidence, returns inputs for all of its rows."""
+
+
+class Trial(NamedTuple):
+    """One fold's rows, ready to boost."""
+
+    data: TrainingData
+    held_out: HeldOut | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A schema, its inputs for every row of the source, and the ways to relearn some of them."""
+
+    examples: Examples
+    loss: Loss
+    schema: Schema
+    table: Table
+    learners: tuple[tuple[Sequence[int], Learner], ...]
+
+    def extended(self, additions: Sequence[tuple[Derived, Learner | None]]) -> Self:
+        """Return these inputs and some derived ones."""
+        first, learners = self.table.n_columns, list(self.learners)
+        for derived, learner in additions:
+            if learner is not None:
+                learners.append((range(first, first + derived.n_inputs), learner))
+            first += derived.n_inputs
+        derived_inputs = (*self.schema.derived, *(derived for derived, _ in additions))
+        schema = replace(self.schema, derived=derived_inputs)
+        table = schema.read(self.examples.source)
+        return replace(self, schema=schema, table=table, learners=tuple(learners))
+
+    def trial(self, judge: Fold | Examples | None, seed: int, number: int) -> Trial:
+        """Prepare a fold, or else all the examples beside any validation set."""
+        seed = derive_key(seed, "trial", number)
+        train = self.examples.take(judge.train) if isinstance(judge, Fold) else self.examples
+        intercept = train.find_intercept(self.loss)
+        evidence = train.evidence(self.loss, intercept, seed)
+        relearnt = {
+            place: values
+            for places, learn in self.learners
+            for place, values in zip(places, learn(train.source_rows, evidence), strict=True)
+        }
+        table, held_out = self.table.with_columns(relearnt), None
+        if isinstance(judge, Fold):
+            test = self.examples.take(judge.test)
+            held_out = HeldOut(test, table.select(test.rows))
+        elif judge is not None:
+            held_out = HeldOut(judge, judge.read(self.schema))
+        data = TrainingData(train, self.schema, table.select(train.rows), intercept)
+        return Trial(data, held_out, seed)
+
+
+def plain_inputs(data: TrainingData, loss: Loss, seed: int) -> Inputs:
+    """Return the inputs that the user's own columns give."""
+    examples, schema, learners = data.examples, data.schema, []
+    evidence, owners = examples.evidence(loss, data.intercept, seed), schema.input_columns()
+    read = schema.reader(examples.source)
+    for position, column in schema.special.items():
+        if column.tables is not None:
+            codes, counts = read(position).astype(np.intp), column.tables[0]
+            outputs = choose_outputs(codes[examples.source_rows], len(counts), evidence)
+            learner = partial(learn_statistics, codes, counts, outputs)
+            learners.append((np.flatnonzero(owners == position).tolist(), learner))
+    return Inputs(examples, loss, schema, schema.read(examples.source), tuple(learners))
+
+
+def learn_statistics(
+    codes: Array, counts: Array, outputs: list[int], rows: Array, evidence: Evidence
+) -> list[Array]:
+    """Return each row's count and statistics, from the given rows' targets and never its own."""
+    tables, seen = fit_statistics(codes[rows], len(counts), outputs, evidence, _BUCKETS_SEEN)
+    inputs = tables.take(codes, axis=1)
+    inputs[:, rows] = seen
+    inputs[0] = counts[codes] - 1  # A new row will not have been counted either.
+    return list(inputs)
