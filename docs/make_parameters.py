@@ -24,6 +24,7 @@ def render() -> str:
     automatic = [
         [f"`{name}`", *(f"`{values[name]}`" for values in AUTOMATIC.values())]
         for name in AUTOMATIC["newton"]
+        if name != "n_estimators"
     ]
     return (
         "<!-- Written by make_parameters.py from the declarations in the source. -->\n"
@@ -31,7 +32,9 @@ def render() -> str:
         "All are keyword-only. Each is also a flag of `stagewise fit`, such as `--max-depth 4`.\n\n"
         + _table(["Parameter", "Default", "Takes", "Meaning"], *rows)
         + '\n## What `"auto"` becomes\n\n'
-        "After a fit, `params_` holds the values that were used.\n\n"
+        "After a fit, `params_` holds the values that were used. With `newton`, these hold once "
+        "`n_estimators` is a number; otherwise [the recipe](automatic.md) chooses them. The other "
+        f"methods fit {AUTOMATIC['friedman']['n_estimators']} rounds.\n\n"
         + _table(["Parameter", *(f"`{method}`" for method in AUTOMATIC)], *automatic)
     )
 

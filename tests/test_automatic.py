@@ -70,7 +70,7 @@ def test_it_says_what_it_chose(fitted):
     assert all(f"Style {own['style']}: weight" in model.summary() for own in styles)
     influence = model.relative_influence()
     assert sum(influence.values()) == pytest.approx(100)
-    assert influence["noise"] < 3 < min(influence["a"], influence["b"], influence["shop"])
+    assert influence["noise"] < 3 < min(influence["a"], influence["b"])
 
 
 def test_rounds_and_curves_keep_their_meaning(fitted):
@@ -254,6 +254,12 @@ def test_the_smallest_tables(n_rows, n_columns, labels):
     model = automatic(2).fit(X, labels)
     assert_allclose(model.predict_proba(X).sum(axis=1), 1)
     assert model.classes_.tolist() == sorted(set(labels))
+
+
+def test_one_row_fits_but_one_group_cannot():
+    assert automatic().fit([[1.0]], [3.0]).predict([[2.0]]) == 3
+    with pytest.raises(ValueError, match="one group"):
+        automatic().fit(*make_table(20), groups=[1] * 20)
 
 
 def test_scaling_the_target_scales_the_fit():

@@ -20,6 +20,7 @@ from stagewise.data.table import DenseTable, SparseTable, Table
 from stagewise.data.values import Levels, Numbers, Times, Values, is_all_missing, numbers_as_levels
 from stagewise.jit import Array
 
+_COLUMNS_KEPT = 12
 _FEWEST_IDS = 10
 """Beyond this many rows, a column with a new level on every row is an id."""
 
@@ -71,9 +72,9 @@ class Schema:
         return totals
 
     def reader(self, source: Source) -> Read:
-        """Return a function that reads each of a table's columns once, as derived inputs see it."""
+        """Return a function that reads a table's columns as derived inputs see them."""
 
-        @functools.cache
+        @functools.lru_cache(_COLUMNS_KEPT)
         def read(position: int) -> Array:
             column = self.column(position)
             if sparse.issparse(source.matrix):

@@ -65,13 +65,13 @@ def _choose_judges(request: Request) -> Sequence[Fold | Examples]:
     if request.folds:
         return request.folds
     n_units = count_units(examples, groups)
-    n_dealt, n_fitted = count_folds(len(examples), n_units)
+    n_dealt, n_fitted = count_folds(len(examples), n_units, request.target.loss.n_outputs)
     if request.validation is not None:
         return [request.validation] * min(n_fitted, _MOST_REPEATS)
     if n_units < 2:
         raise ValueError(
-            f'n_estimators="auto" must hold out rows, but there is only 1 '
-            f"{'sample' if groups is None else 'group'}. Give n_estimators a number."
+            'n_estimators="auto" must hold out rows, but all are in one group. '
+            "Give n_estimators a number."
         )
     by_class, seed = request.target.classes is not None, request.settings.random_state
     return deal_folds(examples, n_dealt, by_class, groups, seed)[:n_fitted]
@@ -84,7 +84,7 @@ def _assemble(
     refits: bool,
     threads: Threads,
 ) -> FittedModel:
-    blend, schema, loss = ensemble.blend(refits), ensemble.inputs.schema, request.target.loss
+    blend, schema, loss = ensemble.blend(refits), ensemble.schema, request.target.loss
     folds, predictor = [one for one in judges if isinstance(one, Fold)], Predictor(blend.forest)
     judged = (
         list(zip(map(Predictor, blend.by_trial), ensemble.held_out, strict=True)) if folds else []

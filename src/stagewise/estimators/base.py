@@ -76,6 +76,7 @@ class GradientBoosting(InspectableEstimator, ABC):
         source = source if self.cv is None and not automatic else source.read_once()
         read_target = partial(self._read_target, y, source.n_rows)
         examples, target = read_examples(source, read_target, sample_weight, offset)
+        automatic &= len(examples) > 1  # One row can spare none to judge by.
         names = source.names if earlier is None else earlier.schema.names
         given = X_val, y_val, sample_weight_val, offset_val
         validation = read_validation(*given, examples, target, names)

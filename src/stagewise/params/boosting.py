@@ -44,7 +44,8 @@ class BoostingParams:
         words("auto", "newton", "friedman", "line_search"),
     )
     n_estimators: int | Auto = param(
-        "auto", "Boosting rounds. With more than two classes, a round is one tree a class.",
+        "auto", 'Boosting rounds of one model, where more than two classes take a tree each. With '
+        '"newton", "auto" blends several models whose rounds are chosen on held-out rows.',
         integer(1), AUTO,
     )  # fmt: skip
     learning_rate: float | Auto = param(
@@ -115,7 +116,8 @@ class BoostingParams:
     n_iter_no_change: int | Auto | None = param(
         "auto",
         'Rounds without a lower loss on X_val after which the fit ends. "auto" is 5 divided by '
-        "the learning rate, and at least 10. None never ends it early.",
+        "the learning rate, and at least 10. None never ends it early. The automatic recipe "
+        "applies it to its folds.",
         integer(1),
         NONE,
         AUTO,
@@ -142,8 +144,8 @@ class BoostingParams:
     )
     random_state: int | np.random.RandomState | None = param(
         0,
-        "Seed for sampling rows and columns, and for ordering rows in target statistics. "
-        "None draws a new one for each fit.",
+        "Seed for dealing folds, sampling rows and columns, and ordering rows in target "
+        "statistics. None draws a new one for each fit.",
         integer(0),
         Kind("a RandomState", lambda value: isinstance(value, np.random.RandomState)),
         NONE,

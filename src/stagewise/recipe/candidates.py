@@ -1,7 +1,7 @@
 """Proposes derived inputs, from the columns that a scout found to matter."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -30,11 +30,11 @@ _PENALTY = 1.0
 
 @dataclass(frozen=True)
 class Candidates:
-    """The columns' gains, and the evidence of all the examples before any tree."""
+    """The candidates for some inputs, whose columns have these gains."""
 
     inputs: Inputs
     gains: Array
-    evidence: Evidence
+    _samples: dict[int, Array] = field(default_factory=dict)
 
     def oblique(self) -> list[Derived]:
         """Return sums, differences and ratios of pairs of the leading numeric columns."""
@@ -59,7 +59,7 @@ class Candidates:
         spreads = np.array([self._sample(column).std() for column in columns])
         blank = Sum(*self._own(*columns), np.zeros(len(columns)), means)
         regression = _Regression(blank, spreads, self._read)
-        scores = regression.fit(self.inputs.examples.source_rows, self.evidence)
+        scores = regression.fit(self.inputs.examples.source_rows, self.inputs.evidence)
         return [(score, partial(regression.learn, output)) for output, score in enumerate(scores)]
 
     def lookups(self, rows: Array, left: Evidence, pairs: bool) -> list[tuple[Derived, Learner]]:
@@ -112,8 +112,10 @@ class Candidates:
         return rows[sample_rows(len(rows), _SAMPLE_ROWS, 0)]
 
     def _sample(self, column: int) -> Array:
-        values = self._read(column)[self._sampled_rows]
-        return values[~np.isnan(values)]
+        if column not in self._samples:
+            values = self._read(column)[self._sampled_rows]
+            self._samples[column] = values[~np.isnan(values)]
+        return self._samples[column]
 
     def _count_values(self, column: int) -> int:
         return len(np.unique(self._sample(column)))
@@ -126,15 +128,16 @@ class Candidates:
     def _judge(self, group: tuple[int, ...], rows: Array, left: Evidence) -> Array:
         # A scout's statistics push the residuals of a level apart, which would hide their pairs'.
         if all(self.inputs.schema.column(column).tables is not None for column in group):
-            rows, left = self.inputs.examples.source_rows, self.evidence
+            rows, left = self.inputs.examples.source_rows, self.inputs.evidence
         keys, codes = np.unique(read_keys(np.array(group), self._read)[rows], return_inverse=True)
         return measure_agreement(codes, len(keys), left)
 
     def _look_up(self, group: tuple[int, ...], outputs: list[int]) -> tuple[Derived, Learner]:
         rows, keys = self.inputs.examples.source_rows, read_keys(np.array(group), self._read)
         known = np.unique(keys[rows])
-        codes = find_keys(known := known[~np.isnan(known)], keys)
-        tables = fit_statistics(codes[rows], len(known) + 1, outputs, self.evidence)[0]
+        known = known[~np.isnan(known)]
+        codes = find_keys(known, keys)
+        tables = fit_statistics(codes[rows], len(known) + 1, outputs, self.inputs.evidence)[0]
         lookup = Lookup(*self._own(*group), known, tables)
         return lookup, partial(learn_statistics, codes, tables[0], outputs)
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from stagewise.recipe.styles import STYLES, Style, is_tiny
 
-_FOLDS, _FOLDS_OF_LONG_TABLES, _MOST_ROWS_FOR_ALL_FOLDS = 5, 10, 60_000
+_FOLDS, _MOST_ROWS_FOR_ALL_FOLDS, _MOST_OUTPUTS_FOR_ALL_FOLDS = 5, 60_000, 30
 _MOST_HELD_OUT = 50_000
+_MOST_TREES_TIMES_OUTPUTS = 400_000
+"""Every leaf holds a value for each class, which must not swamp the memory."""
 _MOST_TREES, _FEWEST_TREES, _CELLS_FOR_MOST_TREES = 6000, 2000, 300_000
 _MOST_CELLS_FOR_ALL_STYLES = 25_000_000
 _ROUNDS_WANTED, _LEADERS_SHARE = 200, 0.5
@@ -14,12 +16,11 @@ _SLOWEST, _FASTEST = 0.025, 0.3
 _MOST_ROUNDS = 10_000
 
 
-def count_folds(n_rows: int, n_units: int) -> tuple[int, int]:
+def count_folds(n_rows: int, n_units: int, n_outputs: int) -> tuple[int, int]:
     """Return how many folds to deal the rows or groups into, and how many of those to fit."""
-    if n_rows <= _MOST_ROWS_FOR_ALL_FOLDS:
-        return min(_FOLDS, n_units), _FOLDS
-    n_fitted = math.ceil(_FOLDS * _MOST_ROWS_FOR_ALL_FOLDS / n_rows)
-    return min(max(_FOLDS_OF_LONG_TABLES, n_rows // _MOST_HELD_OUT), n_units), n_fitted
+    share = min(1.0, _MOST_ROWS_FOR_ALL_FOLDS / n_rows, _MOST_OUTPUTS_FOR_ALL_FOLDS / n_outputs)
+    n_dealt = _FOLDS if share == 1 else max(2 * _FOLDS, n_rows // _MOST_HELD_OUT)
+    return min(n_dealt, n_units), math.ceil(_FOLDS * share)
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,13 @@ class Effort:
 
 
 def plan_effort(
-    shape: tuple[int, int], n_folds: int, distance: float, rate: float | None, affordable: float
+    shape: tuple[int, int, int],
+    n_folds: int,
+    distance: float,
+    rate: float | None,
+    affordable: float,
 ) -> Effort:
-    """Plan for a table of so many rows and inputs.
+    """Plan for a table of so many rows, inputs and outputs.
 
     `distance` is the learning rate times the rounds that a model needs, `rate` is any that the user
     gave, and `affordable` is how many trees there is time for.
@@ -44,8 +49,9 @@ def plan_effort(
     # A tree costs something for each bin and each row, however few there are of the other.
     cells = (shape[0] + 3000) * (shape[1] + 10)
     trees = _MOST_TREES * min(1.0, _CELLS_FOR_MOST_TREES / cells) ** 0.3
+    trees = min(max(trees, _FEWEST_TREES), max(_MOST_TREES_TIMES_OUTPUTS / shape[2], 100))
     # More folds than usual are the user's wish, and must not starve each of rounds.
-    wanted = max(trees, _FEWEST_TREES) / min(n_folds, _FOLDS)
+    wanted = trees / min(n_folds, _FOLDS)
     rounds = min(wanted, affordable / n_folds)
     styles = tuple(style for style in STYLES if not (style.random_cuts and is_tiny(shape[0])))
     if cells * n_folds > _MOST_CELLS_FOR_ALL_STYLES:

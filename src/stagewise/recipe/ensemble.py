@@ -15,18 +15,17 @@ from stagewise.model.merging import add_forests
 from stagewise.model.prediction import starting_scores
 from stagewise.params.settings import Settings
 from stagewise.recipe.blending import Judge
-from stagewise.recipe.candidates import Candidates
-from stagewise.recipe.effort import plan_effort
+from stagewise.recipe.deriving import Palette, derive_inputs
+from stagewise.recipe.effort import Effort, plan_effort
 from stagewise.recipe.race import Race, Runner, boost_until
-from stagewise.recipe.scouting import Findings, Scout
-from stagewise.recipe.styles import Style, is_tiny
+from stagewise.recipe.scouting import Scout
+from stagewise.recipe.styles import PLAIN, Style, is_tiny
 from stagewise.recipe.trials import Trial, plain_inputs
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, HeldOut, TreeStyle
 from stagewise.training.examples import Examples, TrainingData
 from stagewise.training.folds import Fold
 
-_MOST_OBLIQUE = 12
 _MOST_ROWS_SIDE_BY_SIDE = 100_000
 _SCOUTING_SHARE, _RACING_SHARE = 0.2, 0.8
 
@@ -61,35 +60,22 @@ class Ensemble:
     """The members of one automatic fit."""
 
     def __init__(self, data: TrainingData, loss: Loss, brief: Brief, threads: Threads) -> None:
-        self._brief, self._loss, self._threads, self._intercept = (
-            brief,
-            loss,
-            threads,
-            data.intercept,
-        )
+        self._brief, self._loss, self._threads = brief, loss, threads
         n_rows, settings, seed = len(data.examples), brief.settings, brief.settings.random_state
         self._side_by_side = n_rows <= _MOST_ROWS_SIDE_BY_SIDE
-        findings = self._derive_inputs(data)
-        self._deadline = brief.deadline.share(_RACING_SHARE / (1 + 0.5 * brief.refits))
-        effort = plan_effort(
-            (n_rows, data.table.n_columns),
-            len(brief.judges),
-            findings.distance,
-            settings.learning_rate if "learning_rate" in brief.given else None,
-            max(1.0, self._deadline.seconds_left / findings.seconds_per_tree),
-        )
-        self._is_rushed |= effort.is_rushed
-        self._whole = self.inputs.trial(None, seed, len(brief.judges))
-        self._bins = choose_bins(
-            self._whole.data.table, data.examples.weights, settings.max_bins, threads
-        )
-        numbered = list(enumerate(brief.judges))
-        trials = threads.map(lambda entry, _: self.inputs.trial(entry[1], seed, entry[0]), numbered)
+        self._palette, effort = self._plan(data)
+        inputs = self._palette.inputs
+        self.schema, self._whole = inputs.schema, inputs.trial(None, seed, len(brief.judges))
+        # The members share their bins, so that the whole model's thresholds still fit in a byte.
+        table, weights = self._whole.data.table, data.examples.weights
+        self._bins = choose_bins(table, weights, settings.max_bins, threads)
+        numbers = range(len(brief.judges))
+        trials = threads.map(lambda at, _: inputs.trial(brief.judges[at], seed, at), numbers)
         self.held_out = [trial.held_out for trial in trials if trial.held_out is not None]
         runners = [
             self._line_up(style, style.settle(settings, brief.given, n_rows, effort.rate), trials)
             for style in effort.styles
-            if style.oblique or style.linear or self._oblique
+            if style is not PLAIN or self._palette.oblique
         ]
         self.race = Race(runners, _pool_judges(loss, trials, self.held_out), effort.rounds)
 
@@ -104,10 +90,8 @@ class Ensemble:
 
     def blend(self, refits: bool) -> Blend:
         """Weigh the styles at their best rounds so far, and add up their members."""
-        ranked = sorted(
-            zip(self.race.weigh().tolist(), self.race.runners, strict=True),
-            key=lambda entry: -entry[0],
-        )
+        weighed = zip(self.race.weigh().tolist(), self.race.runners, strict=True)
+        ranked = sorted(weighed, key=lambda entry: -entry[0])
         chosen = [entry for entry in ranked if entry[0]] or ranked[:1]
         members = [
             [(booster.forest(runner.best_round), weight) for booster in runner.boosters]
@@ -123,36 +107,27 @@ class Ensemble:
             | asdict(runner.settings.replace(n_estimators=runner.best_round))
             for weight, runner in chosen
         ]
-        return Blend(add_forests(self._intercept, parts), by_trial, styles)
+        return Blend(add_forests(self._whole.data.intercept, parts), by_trial, styles)
 
-    def _derive_inputs(self, data: TrainingData) -> Findings:
-        brief, settings, seed = self._brief, self._brief.settings, self._brief.settings.random_state
+    def _plan(self, data: TrainingData) -> tuple[Palette, Effort]:
+        brief, settings = self._brief, self._brief.settings
         scout = Scout(settings, brief.given, self._threads, brief.deadline.share(_SCOUTING_SHARE))
-        self.inputs = inputs = plain_inputs(data, self._loss, seed)
+        inputs = plain_inputs(data, self._loss, settings.random_state)
         judge = max(brief.judges, key=lambda own: len(own.train) if isinstance(own, Fold) else 0)
-        findings = scout.explore(inputs, trial := inputs.trial(judge, seed, 0))
-        self._oblique = self._linear = range(0)
-        self._is_rushed = scout.deadline.has_passed
-        if is_tiny(len(data.examples)) or self._is_rushed:
-            return findings
-        gains = data.schema.credit_columns(findings.gains)
-        candidates = Candidates(
-            inputs, gains, data.examples.evidence(self._loss, data.intercept, seed)
+        trial = inputs.trial(judge, settings.random_state, 0)
+        findings, is_late = scout.explore(inputs, trial), scout.deadline.has_passed
+        is_plain = is_late or is_tiny(len(data.examples))
+        palette = Palette(inputs) if is_plain else derive_inputs(inputs, trial, scout, findings)
+        self._deadline = brief.deadline.share(_RACING_SHARE / (1 + 0.5 * brief.refits))
+        effort = plan_effort(
+            (len(data.examples), data.table.n_columns, self._loss.n_outputs),
+            len(brief.judges),
+            findings.distance,
+            settings.learning_rate if "learning_rate" in brief.given else None,
+            max(1.0, self._deadline.seconds_left / findings.seconds_per_tree),
         )
-        # Stumps are asked for to get a model without interactions.
-        combines = 1 not in (settings.max_depth, (settings.max_leaf_nodes or 0) - 1)
-        lookups = candidates.lookups(trial.data.examples.source_rows, findings.evidence, combines)
-        oblique, linear = (candidates.oblique(), candidates.linear()) if combines else ([], [])
-        if len(oblique) > _MOST_OBLIQUE:
-            ranks = np.argsort(
-                -scout.rank(inputs, trial, findings.early_scores, oblique), kind="stable"
-            )
-            oblique = [oblique[place] for place in sorted(ranks[:_MOST_OBLIQUE])]
-        self.inputs = inputs.extended([*lookups, *((one, None) for one in oblique), *linear])
-        end = self.inputs.table.n_columns
-        self._linear = range(end - len(linear), end)
-        self._oblique = range(self._linear.start - len(oblique), self._linear.start)
-        return findings
+        self._is_rushed = is_late or effort.is_rushed
+        return palette, effort
 
     def _line_up(self, style: Style, settings: Settings, trials: list[Trial]) -> Runner:
         boosters = self._threads.map(
@@ -161,10 +136,7 @@ class Ensemble:
         return Runner(style, settings, boosters, self._brief.patience)
 
     def _enter(self, style: Style, settings: Settings, trial: Trial) -> Booster:
-        barred = {
-            *([] if style.oblique else self._oblique),
-            *([] if style.linear else self._linear),
-        }
+        barred = self._palette.barred(style)
         bins: list[ColumnBins] = [
             replace(own, varies=False) if place in barred else own.coarsened(settings.max_bins)
             for place, own in enumerate(self._bins)

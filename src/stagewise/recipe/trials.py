@@ -42,6 +42,8 @@ class Inputs:
 
     examples: Examples
     loss: Loss
+    evidence: Evidence
+    """Of all the examples, before any tree."""
     schema: Schema
     table: Table
     learners: tuple[tuple[Sequence[int], Learner], ...]
@@ -90,7 +92,7 @@ def plain_inputs(data: TrainingData, loss: Loss, seed: int) -> Inputs:
             outputs = choose_outputs(codes[examples.source_rows], len(counts), evidence)
             learner = partial(learn_statistics, codes, counts, outputs)
             learners.append((np.flatnonzero(owners == position).tolist(), learner))
-    return Inputs(examples, loss, schema, schema.read(examples.source), tuple(learners))
+    return Inputs(examples, loss, evidence, schema, schema.read(examples.source), tuple(learners))
 
 
 def learn_statistics(
