@@ -96,6 +96,14 @@ def test_format_version_1_still_opens():
     assert model.get_params()["max_depth"] == 3
 
 
+def test_format_version_2_still_opens():
+    rows = pd.read_csv(SAVED / "version2.csv")
+    model = load(SAVED / "version2.json")
+    assert_allclose(model.decision_function(rows), rows[["low", "middle", "top"]], atol=1e-14)
+    assert model.cv_loss_.argmin() + 1 == model.best_iteration_
+    assert np.isfinite(model.oof_prediction_).all(axis=1).sum() == 200
+
+
 def test_other_line_ends_and_layouts_load(saved):
     expected, text = load(saved), saved.read_text()
     for variant in text, json.dumps(json.loads(text), indent=2, ensure_ascii=False):
@@ -147,9 +155,13 @@ def test_broken_trees_are_refused_even_with_a_right_checksum(field, index, value
         load(saved)
 
 
-def test_no_wrong_field_gets_past_loading(saved):
+@pytest.mark.parametrize("is_blend", [False, True])
+def test_no_wrong_field_gets_past_loading(saved, is_blend):
     """Each field in turn is replaced by nonsense: the file is refused, or the model still works."""
     X, refused = make_mixed(40)[0], 0
+    if is_blend:
+        X = pd.read_csv(SAVED / "version2.csv")
+        saved.write_bytes((SAVED / "version2.json").read_bytes())
 
     def places(value, trail=()):
         if isinstance(value, dict | list):

@@ -5,6 +5,7 @@ parts and target statistics follow them, and last come any derived inputs.
 """
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
@@ -56,8 +57,11 @@ class Schema:
             first, *others = (self._name_part(position, part) for part in column.parts)
             names[position] = first
             names += others
+        repeats: Counter[str] = Counter()
         for derived in self.derived:
-            names += derived.names([str(self.labels[position]) for position in derived.columns])
+            for name in derived.names([str(self.labels[position]) for position in derived.columns]):
+                repeats[name] += 1  # Each class has a linear score of the same columns.
+                names.append(name if repeats[name] == 1 else f"{name} ({repeats[name]})")
         return names
 
     def credit_columns(self, amounts: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from stagewise.data.coding import Coder, Plan
 from stagewise.data.table import DenseTable, Table
 from stagewise.jit import Array
-from stagewise.jit.vectors import TILE_ROWS
+from stagewise.jit.vectors import TILE_ROWS, aligned_zeros
 from stagewise.model.forest import Forest
 from stagewise.model.traversal import add_trees, new_room, prepare_trees
 from stagewise.threads import Threads, blocks, usable_threads
@@ -76,7 +76,8 @@ class Predictor:
         """Return room for the codes of some rows, which kernels may read a tile beyond."""
         # An odd count of cache lines keeps the features from falling into the same cache sets.
         width = ((n_rows + TILE_ROWS + 63) // 64 | 1) * 64
-        return np.empty((max(1, len(self.coder.columns)), width), self.coder.dtype)
+        size = max(1, len(self.coder.columns)) * width
+        return aligned_zeros(size, self.coder.dtype).reshape(-1, width)
 
     def encode(self, table: Table, plan: Plan, rows: slice) -> Array:
         """Return the codes of some rows."""

@@ -25,7 +25,7 @@ from stagewise.model.forest import Forest
 
 _MOST_SPLITS_TO_SWEEP = 255
 _FEWEST_ROWS_TO_SWEEP = 12
-_TREES_AT_ONCE = 4
+_TREES_AT_ONCE, _TREES_IN_CACHE = 4, 32
 
 
 class Trees(NamedTuple):
@@ -77,8 +77,9 @@ def prepare_trees(forest: Forest, used: Array, code_type: np.dtype) -> Trees:
 
 def new_room(trees: Trees) -> Room:
     """Allocate one thread's working memory."""
-    slots, width = np.empty((_TREES_AT_ONCE, TILE_ROWS), trees.turn.dtype), trees.values.shape[1]
-    return Room(slots, np.empty(TILE_ROWS, np.uint32), np.zeros((TILE_ROWS, width)))
+    slots = aligned_zeros(_TREES_AT_ONCE * TILE_ROWS, trees.turn.dtype).reshape(-1, TILE_ROWS)
+    sums = aligned_zeros(TILE_ROWS * trees.values.shape[1], np.float64).reshape(TILE_ROWS, -1)
+    return Room(slots, np.empty(TILE_ROWS, np.uint32), sums)
 
 
 @kernel
@@ -161,8 +162,9 @@ def _add_four(trees: Trees, chosen: Array, step: int, room: Room, size: int) -> 
     fourth = trees.values[_first_leaf(trees, chosen[3 * step]) :]
     slots, sums, width = room.slots, room.sums, room.sums.shape[1]
     for row in range(size if width == 1 else 0):
-        total = sums.flat[row] + first.flat[slots[0, row]] + second.flat[slots[1, row]]
-        sums.flat[row] = total + third.flat[slots[2, row]] + fourth.flat[slots[3, row]]
+        total = sums.flat[row] + first.flat[slots[0, row]]
+        total = total + second.flat[slots[1, row]] + third.flat[slots[2, row]]
+        sums.flat[row] = total + fourth.flat[slots[3, row]]
     for part in range(0, width if width > 1 else 0, LANES):
         for row in range(size):
             both = load(sums, row * width + part) + load(first, slots[0, row] * width + part)
@@ -208,14 +210,17 @@ def add_trees(
     `codes` begins at row `start`, and has at least a tile of spare columns.
     """
     step = len(scores) if room.sums.shape[1] == 1 else 1
-    for first in range(0, stop - start, TILE_ROWS):
-        size = min(TILE_ROWS, stop - start - first)
-        for output in range(step):
-            own = scores[output : output + len(scores) // step, start + first :]
-            for place in range(len(own)):
-                for row in range(size):
-                    room.sums[row, place] = own[place, row]
-            _add_to_tile(trees, chosen[output:], step, codes, first, size, room)
-            for place in range(len(own)):
-                for row in range(size):
-                    own[place, row] = room.sums[row, place]
+    for output in range(step):
+        own = scores[output : output + len(scores) // step]
+        # Few enough trees to stay in cache while all the rows pass through them.
+        for at in range(output, len(chosen), _TREES_IN_CACHE * step):
+            some = chosen[at : at + _TREES_IN_CACHE * step]
+            for first in range(0, stop - start, TILE_ROWS):
+                size = min(TILE_ROWS, stop - start - first)
+                for place in range(len(own)):
+                    for row in range(size):
+                        room.sums[row, place] = own[place, np.uint64(start + first + row)]
+                _add_to_tile(trees, some, step, codes, first, size, room)
+                for place in range(len(own)):
+                    for row in range(size):
+                        own[place, np.uint64(start + first + row)] = room.sums[row, place]

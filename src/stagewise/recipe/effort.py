@@ -9,10 +9,10 @@ _FOLDS, _MOST_ROWS_FOR_ALL_FOLDS, _MOST_OUTPUTS_FOR_ALL_FOLDS = 5, 60_000, 30
 _MOST_HELD_OUT = 50_000
 _MOST_TREES_TIMES_OUTPUTS = 400_000
 """Every leaf holds a value for each class, which must not swamp the memory."""
-_MOST_TREES, _FEWEST_TREES, _CELLS_FOR_MOST_TREES = 6000, 2000, 300_000
-_MOST_CELLS_FOR_ALL_STYLES = 25_000_000
+_MOST_TREES, _FEWEST_TREES, _CELLS_FOR_MOST_TREES = 5000, 2500, 300_000
+_MOST_CELLS_FOR_ALL_STYLES = 60_000_000
 _ROUNDS_WANTED, _LEADERS_SHARE = 200, 0.5
-_SLOWEST, _FASTEST = 0.025, 0.3
+_SLOWEST, _USUAL_RATE, _FASTEST = 0.03, 0.1, 0.3
 _MOST_ROUNDS = 10_000
 
 
@@ -58,7 +58,8 @@ def plan_effort(
         styles = styles[:2]
     styles = styles[: max(1, int(rounds / 50))]
     if rate is None:
-        rate = distance / min(_LEADERS_SHARE * rounds, max(_ROUNDS_WANTED, 10 * distance))
+        aim = max(_ROUNDS_WANTED, distance / _USUAL_RATE, rounds / (len(STYLES) + 1))
+        rate = distance / min(aim, _LEADERS_SHARE * rounds)
         rate = min(max(rate, _SLOWEST), _FASTEST)
     else:
         rounds = max(rounds, 2 * min(2 * distance / rate, _MOST_ROUNDS))

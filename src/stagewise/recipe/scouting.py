@@ -67,7 +67,7 @@ class Scout:
         rounds = best if booster.has_stalled(_PATIENCE) else _UNFINISHED * best
         return Findings(
             gains=forest.gains(min(max(best, _EARLY_ROUND), booster.n_rounds)),
-            distance=_RATE * rounds * scale**0.5,
+            distance=_RATE * rounds * scale**0.25,
             seconds_per_tree=seconds,
             early_scores=early,
             evidence=Evidence(lambda: residuals, examples.weights.values, 0),

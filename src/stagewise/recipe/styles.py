@@ -8,6 +8,8 @@ from stagewise.params.settings import Settings
 
 _FEWEST_ROWS_TO_SAMPLE = 64
 _ROWS_FOR_MORE_BINS, _ROWS_FOR_MORE_LEAVES = 8_000, 50_000
+_ROWS_PER_LEAF_ROW = 20_000
+"""On a long table, a leaf holds at least one in so many of its rows."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Style:
             del values["max_depth"]
         if n_rows < _ROWS_FOR_MORE_BINS:
             values.setdefault("max_bins", 128)
+        if growth > 1:
+            values["min_samples_leaf"] = n_rows // _ROWS_PER_LEAF_ROW
         if is_tiny(n_rows):
             values["subsample"] = 1.0
         return settings.replace(**{name: values[name] for name in values.keys() - given})
