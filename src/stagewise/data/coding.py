@@ -9,7 +9,7 @@ import numpy as np
 
 from stagewise.data.table import SparseTable, Table
 from stagewise.jit import Array, inline, kernel
-from stagewise.jit.intrinsics import read_like
+from stagewise.jit.intrinsics import prefetch_at, read_like
 from stagewise.jit.vectors import Vector, count_true, load_sixteen
 
 _TILE_ROWS = 128
@@ -136,6 +136,7 @@ def _encode(
             feature, column = pairs[index, 0], address + pairs[index, 1] * strides[1]
             tree = _find_tree(search, feature)
             for row in range(first, min(first + _TILE_ROWS, n_rows)):
+                prefetch_at(column + (row + _TILE_ROWS) * strides[0])
                 value = read_like(search.thresholds, column + row * strides[0])
                 code = _descend(search, tree, value, codes.itemsize > 1)
                 codes[np.uint64(feature), np.uint64(start + row)] = code

@@ -64,7 +64,16 @@ def operation(result: Callable[..., Any]) -> Callable[[Callable[[Call], Any]], C
 @operation(lambda array, index: types.void)
 def prefetch(call: Call) -> None:
     """Start fetching `array[index]` into the L2 cache, which can await more lines than L1."""
-    address = call.address(ir.IntType(8))
+    _prefetch(call, call.address(ir.IntType(8)))
+
+
+@operation(lambda address: types.void)
+def prefetch_at(call: Call) -> None:
+    """Start fetching from a raw address."""
+    _prefetch(call, call.builder.inttoptr(call.integer(0), ir.IntType(8).as_pointer()))
+
+
+def _prefetch(call: Call, address: Any) -> None:
     call.external("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(2), INT32(1))
 
 

@@ -43,7 +43,7 @@ class Trees(NamedTuple):
     """The nodes that are not leaves."""
     split_starts: Array
     values: Array
-    """The leaves' values, each tree's in the order of their slots, padded to whole vectors."""
+    """The leaves' values, each tree's in the order of their slots. Several are padded to vectors."""
 
 
 class Room(NamedTuple):
@@ -51,6 +51,8 @@ class Room(NamedTuple):
 
     slots: Array
     nodes: Array
+    leaves: Array
+    """Where the leaves begin, for each tree whose slots are waiting to be added."""
     sums: Array
 
 
@@ -66,6 +68,7 @@ def prepare_trees(forest: Forest, used: Array, code_type: np.dtype) -> Trees:
     firsts = np.repeat(split_starts[:-1] + np.arange(len(starts) - 1), np.diff(split_starts) + 1)
     values = aligned_zeros(len(own) * width, np.float64).reshape(-1, width)
     values[firsts + slot[~is_split], : own.shape[1]] = own
+    values = values if forest.shares_trees else values.ravel()
     features = np.zeros(len(forest.thresholds) + 1, np.uint32)
     features[used] = np.arange(len(used))
     turn = (is_split & ~forest.missing_left).astype(code_type)
@@ -78,8 +81,8 @@ def prepare_trees(forest: Forest, used: Array, code_type: np.dtype) -> Trees:
 def new_room(trees: Trees) -> Room:
     """Allocate one thread's working memory."""
     slots = aligned_zeros(_TREES_AT_ONCE * TILE_ROWS, trees.turn.dtype).reshape(-1, TILE_ROWS)
-    sums = aligned_zeros(TILE_ROWS * trees.values.shape[1], np.float64).reshape(TILE_ROWS, -1)
-    return Room(slots, np.empty(TILE_ROWS, np.uint32), sums)
+    sums = aligned_zeros(TILE_ROWS * trees.values[0].size, np.float64).reshape(TILE_ROWS, -1)
+    return Room(slots, np.empty(TILE_ROWS, np.uint32), np.empty(_TREES_AT_ONCE, np.uint64), sums)
 
 
 @kernel
@@ -138,39 +141,36 @@ def _walk(trees: Trees, tree: int, codes: Array, first: int, places: Array) -> N
 
 
 @inline
-def _first_leaf(trees: Trees, tree: int) -> int:
-    return trees.split_starts[tree] + tree
-
-
-@inline
-def _add_one(slots: Array, values: Array, sums: Array) -> None:
-    width = sums.shape[1]
-    for row in range(len(slots) if width == 1 else 0):
-        sums.flat[row] += values.flat[slots[row]]
-    for part in range(0, width if width > 1 else 0, LANES):
+def _add_one(values: Array, leaf: int, slots: Array, sums: Array) -> None:
+    """Add a tree, whose leaves begin at `leaf`. Numba keeps only the branch for its kind."""
+    own = values[leaf:]
+    if values.ndim == 1:
         for row in range(len(slots)):
-            at = row * width + part
-            store(sums, at, load(sums, at) + load(values, slots[row] * width + part))
+            sums.flat[row] += own[slots[row]]
+    else:
+        for part in range(0, sums.shape[1], LANES):
+            for row in range(len(slots)):
+                at = row * sums.shape[1] + part
+                store(sums, at, load(sums, at) + load(own, slots[row] * sums.shape[1] + part))
 
 
 @inline
-def _add_four(trees: Trees, chosen: Array, step: int, room: Room, size: int) -> None:
+def _add_four(values: Array, leaves: Array, slots: Array, size: int, sums: Array) -> None:
     """Add swept trees in order, reading and writing each sum just once."""
-    first = trees.values[_first_leaf(trees, chosen[0]) :]
-    second = trees.values[_first_leaf(trees, chosen[step]) :]
-    third = trees.values[_first_leaf(trees, chosen[2 * step]) :]
-    fourth = trees.values[_first_leaf(trees, chosen[3 * step]) :]
-    slots, sums, width = room.slots, room.sums, room.sums.shape[1]
-    for row in range(size if width == 1 else 0):
-        total = sums.flat[row] + first.flat[slots[0, row]]
-        total = total + second.flat[slots[1, row]] + third.flat[slots[2, row]]
-        sums.flat[row] = total + fourth.flat[slots[3, row]]
-    for part in range(0, width if width > 1 else 0, LANES):
+    if values.ndim == 1:
         for row in range(size):
-            both = load(sums, row * width + part) + load(first, slots[0, row] * width + part)
-            both = both + load(second, slots[1, row] * width + part)
-            both = both + load(third, slots[2, row] * width + part)
-            store(sums, row * width + part, both + load(fourth, slots[3, row] * width + part))
+            total = sums.flat[row]
+            for place in range(_TREES_AT_ONCE):
+                total += values[leaves[place] + np.uint64(slots[place, row])]
+            sums.flat[row] = total
+    else:
+        for part in range(0, sums.shape[1], LANES):
+            for row in range(size):
+                totals = load(sums, row * sums.shape[1] + part)
+                for place in range(_TREES_AT_ONCE):
+                    leaf = leaves[place] + np.uint64(slots[place, row])
+                    totals = totals + load(values, np.int64(leaf) * sums.shape[1] + part)
+                store(sums, row * sums.shape[1] + part, totals)
 
 
 @routine
@@ -178,27 +178,27 @@ def _add_to_tile(
     trees: Trees, chosen: Array, step: int, codes: Array, first: int, size: int, room: Room
 ) -> None:
     """Add every `step`-th of the chosen trees to the sums of a tile."""
-    at = 0
-    while at < len(chosen):
-        n_swept = 0
-        for place in range(at, min(at + _TREES_AT_ONCE * step, len(chosen)), step):
-            n_splits = trees.split_starts[chosen[place] + 1] - trees.split_starts[chosen[place]]
-            if n_splits > _MOST_SPLITS_TO_SWEEP or size < _FEWEST_ROWS_TO_SWEEP:
-                break
-            _sweep(trees, chosen[place], codes, first, room.slots[n_swept])
-            n_swept += 1
-        if n_swept == _TREES_AT_ONCE:
-            _add_four(trees, chosen[at:], step, room, size)
-        elif not n_swept:
-            _walk(trees, chosen[at], codes, first, room.nodes[:size])
-            _add_one(room.nodes[:size], trees.values[_first_leaf(trees, chosen[at]) :], room.sums)
-        for place in range(n_swept % _TREES_AT_ONCE):
-            _add_one(
-                room.slots[place, :size],
-                trees.values[_first_leaf(trees, chosen[at + place * step]) :],
-                room.sums,
-            )
-        at += max(n_swept, 1) * step
+    n_waiting, nodes = 0, room.nodes[:size]
+    for at in range(0, len(chosen), step):
+        tree = chosen[at]
+        n_splits = trees.split_starts[tree + 1] - trees.split_starts[tree]
+        sweeps = n_splits <= _MOST_SPLITS_TO_SWEEP and size >= _FEWEST_ROWS_TO_SWEEP
+        if sweeps:
+            _sweep(trees, tree, codes, first, room.slots[n_waiting])
+        room.leaves[n_waiting] = trees.split_starts[tree] + tree
+        n_waiting += 1
+        if sweeps and n_waiting == _TREES_AT_ONCE:
+            _add_four(trees.values, room.leaves, room.slots, size, room.sums)
+            n_waiting = 0
+        elif not sweeps or at + step >= len(chosen):
+            for place in range(n_waiting):
+                if sweeps or place < n_waiting - 1:
+                    for row in range(size):
+                        nodes[row] = room.slots[place, row]
+                else:
+                    _walk(trees, tree, codes, first, nodes)
+                _add_one(trees.values, room.leaves[place], nodes, room.sums)
+            n_waiting = 0
 
 
 @kernel
