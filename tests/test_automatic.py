@@ -228,6 +228,15 @@ def test_folds_in_time_order_choose_and_all_rows_are_then_fitted():
     assert automatic(cv=KFold(3), learning_rate=0.3).fit(X, y).params_["members_per_style"] == 3
 
 
+def test_a_long_table_fits_one_fold_but_never_loses_a_large_group(monkeypatch):
+    monkeypatch.setattr("stagewise.recipe.effort._MOST_ROWS_FOR_ALL_FOLDS", 50)
+    X, y = make_table(300)
+    for groups, n_held, n_trained in (None, 30, 270), (np.arange(300) // 100, 100, 300):
+        model = automatic(learning_rate=0.5, subsample=1.0).fit(X, y, groups=groups)
+        assert np.isfinite(model.oof_prediction_).sum() == n_held
+        assert model.forest_.rows[0] == n_trained
+
+
 def test_a_validation_set_is_the_judge():
     X, y = make_mixed(900, 2)
     offset, weights = np.linspace(-1, 1, 900), np.linspace(1, 2, 300)

@@ -34,7 +34,7 @@ def warmup() -> None:
     GradientBoostingRegressor(n_estimators=1).fit(texts, texts["text"].astype(float)).predict(texts)
     GradientBoostingRegressor(n_estimators=1).fit(sparse.eye_array(30), labels[:30])
     for max_bins in 255, None:  # The default model's trees hold a value for each class.
-        blend = GradientBoostingClassifier(max_bins=max_bins, max_leaf_nodes=300, time_limit=0.2)
-        blend.set_params(subsample=1.0).fit(rows, labels % 3, X_val=rows, y_val=labels % 3)
+        blend = GradientBoostingClassifier(max_bins=max_bins, max_leaf_nodes=300, learning_rate=1)
+        blend.fit(rows, labels % 3, X_val=rows, y_val=labels % 3, callbacks=lambda at: at.round > 7)
         blend.partial_dependence(rows, 0)
     click.echo(f"Kernels are ready in {folder} ({time.perf_counter() - start:.1f} s).")

@@ -20,20 +20,15 @@ from stagewise.training.curves import loss_curve
 from stagewise.training.examples import Examples, prepare
 from stagewise.training.folds import Fold, count_units, deal_folds
 
-_MOST_REPEATS = 3
+_MOST_REPEATS, _MOST_UNUSED_SHARE = 3, 0.15
 
 
 def fit_automatically(request: Request, threads: Threads) -> FittedModel:
     """Race the recipe's styles, and return their blend as one model."""
     examples, loss, judges = request.examples, request.target.loss, _choose_judges(request)
-    trained = np.zeros(len(examples), bool)
-    for fold in request.folds:
-        trained[fold.train] = True
-    # Folds in time order never train on the latest rows, which the model must not go without.
-    refits = bool(request.folds) and not trained.all()
-    brief = Brief(
-        request.settings, request.given, request.patience, judges, refits, request.deadline
-    )
+    refits = _leaves_rows_unused(request, judges)
+    given = request.settings, request.given, request.patience
+    brief = Brief(*given, judges, refits, request.deadline)
     with progress_bar(None, request.verbose) as bar:
         data = prepare(examples, loss, request.categorical, request.settings.random_state)
         ensemble = Ensemble(data, loss, brief, threads)
@@ -75,6 +70,14 @@ def _choose_judges(request: Request) -> Sequence[Fold | Examples]:
         )
     by_class, seed = request.target.classes is not None, request.settings.random_state
     return deal_folds(examples, n_dealt, by_class, groups, seed)[:n_fitted]
+
+
+def _leaves_rows_unused(request: Request, judges: Sequence[Fold | Examples]) -> bool:
+    """Say whether no member trains on rows that matter: the latest in time, or a large group."""
+    unused = np.ones(len(request.examples), bool)
+    for judge in judges:
+        unused[judge.train if isinstance(judge, Fold) else slice(None)] = False
+    return bool(unused.mean() > (0 if request.folds else _MOST_UNUSED_SHARE))
 
 
 def _assemble(
