@@ -100,7 +100,7 @@ def encode_labels(labels: Array) -> tuple[Array, Array]:
 
 def _to_array(name: str, values: Any) -> Array:
     if values is None:
-        raise ValueError(f"fit requires {name} to be passed, but the target {name} is None.")
+        raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
     if nw.dependencies.is_into_series(values):
         series = nw.from_native(values, series_only=True)
         _refuse_missing(name, series.null_count())
