@@ -43,7 +43,7 @@ class Trees(NamedTuple):
     """The nodes that are not leaves."""
     split_starts: Array
     values: Array
-    """The leaves' values, each tree's in the order of their slots. Several are padded to vectors."""
+    """The leaves' values, each tree's in the order of their slots. Rows are whole vectors."""
 
 
 class Room(NamedTuple):
