@@ -66,7 +66,7 @@ def prepare_trees(forest: Forest, used: Array, code_type: np.dtype) -> Trees:
     own = forest.value.reshape(len(left), -1)[~is_split]
     width = -(-own.shape[1] // LANES) * LANES if forest.shares_trees else 1
     firsts = np.repeat(split_starts[:-1] + np.arange(len(starts) - 1), np.diff(split_starts) + 1)
-    values = aligned_zeros(len(own) * width, np.float64).reshape(-1, width)
+    values: Array = aligned_zeros(len(own) * width, np.float64).reshape(-1, width)
     values[firsts + slot[~is_split], : own.shape[1]] = own
     values = values if forest.shares_trees else values.ravel()
     features = np.zeros(len(forest.thresholds) + 1, np.uint32)
