@@ -1,7 +1,13 @@
 """Small tables and comparisons that several test files use."""
 
+import _thread
+import contextlib
+import gc
+import threading
+
 import numpy as np
 import pandas as pd
+import pytest
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
 
@@ -57,3 +63,20 @@ def make_mixed(n_rows=3000, n_classes=0, seed=0):
     if n_classes:
         y = np.searchsorted(np.quantile(y, np.arange(1, n_classes) / n_classes), y)
     return X, y
+
+
+@contextlib.contextmanager
+def ctrl_c(seconds):
+    """Expect a Ctrl-C, which comes after some seconds, to end the block and all its threads."""
+    gc.collect()  # Python drops an interrupt that lands in the finaliser of other tests' garbage.
+    before, timer = set(threading.enumerate()), threading.Timer(seconds, _thread.interrupt_main)
+    gc.disable()
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        timer.cancel()
+        timer.join()
+        gc.enable()
+    assert set(threading.enumerate()) <= before

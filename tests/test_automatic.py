@@ -1,8 +1,5 @@
 """The automatic recipe: its gains, its promises, and that its result is an ordinary model."""
 
-import _thread
-import threading
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 from sklearn.model_selection import KFold, TimeSeriesSplit
-from tables import assert_same_trees, estimator, make_mixed, make_table, raw
+from tables import assert_same_trees, ctrl_c, estimator, make_mixed, make_table, raw
 
 import stagewise
 from stagewise import Checkpoint, load
@@ -306,12 +303,10 @@ def test_callbacks_see_turns_and_the_end(tmp_path):
 
 
 def test_ctrl_c_stops_every_member():
-    before, timer = set(threading.enumerate()), threading.Timer(0.4, _thread.interrupt_main)
-    timer.start()
-    with pytest.raises(KeyboardInterrupt):
-        automatic(learning_rate=1e-5, n_iter_no_change=None, n_jobs=3).fit(*make_table(5000))
-    timer.join()
-    assert set(threading.enumerate()) <= before
+    X, y = make_table(5000)
+    automatic().fit(X[:300], y[:300])  # An interrupt may also be lost in the compiler's callbacks.
+    with ctrl_c(0.4):
+        automatic(learning_rate=1e-5, n_iter_no_change=None, n_jobs=3).fit(X, y)
 
 
 @pytest.mark.parametrize("n_classes", [0, 3])

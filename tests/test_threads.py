@@ -1,14 +1,12 @@
 """The same results on any number of threads, in forks, side by side and after Ctrl-C."""
 
-import _thread
 import multiprocessing
 import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from numpy.testing import assert_array_equal
-from tables import assert_same_trees, estimator, make_table, raw
+from tables import assert_same_trees, ctrl_c, estimator, make_table, raw
 
 from stagewise.threads import Threads, usable_threads
 
@@ -59,17 +57,10 @@ def test_forked_child():
 
 
 def test_ctrl_c_leaves_no_thread_and_no_model():
-    expected, before = fit_and_predict(0), set(threading.enumerate())
-    X, y = make_table(45_000, 8)
-    model, timer = (
-        estimator(n_estimators=10**9, n_jobs=3),
-        threading.Timer(0.3, _thread.interrupt_main),
-    )
-    timer.start()
-    with pytest.raises(KeyboardInterrupt):
+    expected, (X, y) = fit_and_predict(0), make_table(45_000, 8)
+    model = estimator(n_estimators=10**9, n_jobs=3)
+    with ctrl_c(0.3):
         model.fit(X, y)
-    timer.join()
-    assert set(threading.enumerate()) <= before
     assert not hasattr(model, "forest_")
     assert_array_equal(fit_and_predict(0), expected)
 

@@ -1,9 +1,7 @@
 """Cross-validation and early stopping, against fits that are made by hand."""
 
-import _thread
 import json
 import pickle
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, TimeSeriesSplit
-from tables import METHODS, assert_same_trees, estimator, make_mixed, make_table, raw
+from tables import METHODS, assert_same_trees, ctrl_c, estimator, make_mixed, make_table, raw
 
 from stagewise import Checkpoint, GradientBoostingClassifier, load
 
@@ -247,12 +245,10 @@ def test_the_choice_survives_saving(cv, tmp_path):
 
 
 def test_ctrl_c_stops_every_fold():
-    before, timer = set(threading.enumerate()), threading.Timer(0.3, _thread.interrupt_main)
-    timer.start()
-    with pytest.raises(KeyboardInterrupt):
-        estimator(n_estimators=10**9, cv=4, n_jobs=3).fit(*make_table(500))
-    timer.join()
-    assert set(threading.enumerate()) <= before
+    X, y = make_table(500)
+    estimator(cv=4).fit(X, y)  # An interrupt may also be lost in the compiler's callbacks.
+    with ctrl_c(0.3):
+        estimator(n_estimators=10**9, cv=4, n_jobs=3).fit(X, y)
 
 
 def test_the_bar_shows_losses_and_is_quiet_in_a_pipe(capsys):
