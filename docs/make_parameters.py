@@ -1,8 +1,9 @@
 """Writes `parameters.md` from the parameters' declarations."""
 
+from collections import defaultdict
 from pathlib import Path
 
-from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
+from stagewise.estimators.loading import ESTIMATORS
 from stagewise.params.declaration import parameters_of
 from stagewise.params.settings import AUTOMATIC
 
@@ -16,10 +17,15 @@ def _table(*rows: list[str]) -> str:
 
 def render() -> str:
     """Return the page."""
-    for_classes, rows = parameters_of(GradientBoostingClassifier), []
-    for name, parameter in parameters_of(GradientBoostingRegressor).items():
-        variants = {" (regressor)": parameter, " (classifier)": for_classes[name]}
-        for note, one in ({"": parameter} if parameter == for_classes[name] else variants).items():
+    rows, kinds = [], list(ESTIMATORS.values())
+    for name in dict.fromkeys(name for kind in kinds for name in parameters_of(kind)):
+        variants = defaultdict(list)
+        for kind in kinds:
+            if name in parameters_of(kind):
+                short = kind.__name__.removeprefix("GradientBoosting").lower()
+                variants[parameters_of(kind)[name]].append(short)
+        for one, owners in variants.items():
+            note = f" ({', '.join(owners)})" * (len(owners) < len(kinds))
             rows.append([f"`{name}`{note}", f"`{one.default!r}`", one.accepted, one.help])
     automatic = [
         [f"`{name}`", *(f"`{values[name]}`" for values in AUTOMATIC.values())]

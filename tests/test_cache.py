@@ -6,7 +6,7 @@ import sys
 
 _SMALL_KERNEL = """
 import numpy as np
-from stagewise.losses import REGRESSION_LOSSES
+from stagewise.losses.choosing import REGRESSION_LOSSES
 print(REGRESSION_LOSSES["squared_error"]().evaluate(np.array([3.0]), np.array([[1.0]]))[0][0])
 """
 

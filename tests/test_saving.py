@@ -120,7 +120,7 @@ def test_other_line_ends_and_layouts_load(saved):
         (lambda text: '{"learner": 1}', "not a stagewise model"),
         (lambda text: '{"a":' * 100_000, "damaged"),
         (lambda text: text.replace('"shop 1"', '"shop X"'), "checksum"),
-        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3.*Upgrade"),
+        (lambda text: text.replace('"version": ', '"version": 9'), "version 9.*Upgrade"),
     ],
 )
 def test_damaged_files_are_refused(damage, message, saved):

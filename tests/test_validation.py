@@ -153,7 +153,6 @@ def test_threads_and_rows_of_no_weight_change_nothing():
         ({"cv": [([0, 1, 2], [2, 3])]}, {}, "both trains on and holds out 1"),
         ({"cv": TimeSeriesSplit(2).split(range(30))}, {"groups": np.arange(30) % 3}, "whole"),
         ({}, {"groups": np.arange(30)}, "no effect"),
-        ({"n_iter_no_change": 3}, {}, "no effect"),
         ({}, {"X_val": np.ones((2, 5))}, "both X_val and y_val"),
         ({}, {"X_val": np.ones((2, 4)), "y_val": [0, 1]}, "X_val.*4 columns"),
         ({}, {"X_val": np.ones((2, 5)), "y_val": [0, np.nan]}, "y_val.*NaN.* 1 of"),
@@ -242,6 +241,13 @@ def test_the_choice_survives_saving(cv, tmp_path):
     if cv != 3:
         with pytest.raises(ValueError, match="TimeSeriesSplit"):
             load(tmp_path / "second.json").fit(X, y)
+
+
+def test_patience_without_a_validation_set_watches_the_training_loss():
+    model = estimator(n_estimators=100, learning_rate=1, l2_regularization=0, n_iter_no_change=3)
+    with pytest.warns(UserWarning, match="watches the training loss"):
+        model.fit([[0], [0], [1], [1]], [0, 2, 4, 6])
+    assert model.n_estimators_ == 4
 
 
 def test_ctrl_c_stops_every_fold():

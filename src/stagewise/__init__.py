@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 from stagewise.estimators.callbacks import Checkpoint, Progress
 from stagewise.estimators.classifier import GradientBoostingClassifier
 from stagewise.estimators.loading import load
+from stagewise.estimators.ranker import GradientBoostingRanker
 from stagewise.estimators.regressor import GradientBoostingRegressor
+from stagewise.estimators.survival import GradientBoostingSurvival
 from stagewise.evaluation.confusion import confusion_report
+from stagewise.losses.custom import Loss
 from stagewise.report.page import write_report
 
 if TYPE_CHECKING:
@@ -17,7 +20,10 @@ __version__ = "0.1.0"
 __all__ = [
     "Checkpoint",
     "GradientBoostingClassifier",
+    "GradientBoostingRanker",
     "GradientBoostingRegressor",
+    "GradientBoostingSurvival",
+    "Loss",
     "Progress",
     "confusion_report",
     "load",

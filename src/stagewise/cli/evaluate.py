@@ -58,7 +58,7 @@ def report(model_file: Path, data: Path, out: Path, **flags: Any) -> None:
 
 def _read(model: Any, data: Path, flags: dict[str, Any]) -> dict[str, Any]:
     """Return the file's columns as the arguments of `evaluate`."""
-    roles = {"y": model._model.target_name, **take_roles(flags)}
+    roles: Any = {"y": next(iter(model._model.target_names), None), **take_roles(flags)}
     if roles["y"] is None:
         raise ValueError("The model does not record its target's name. Pass --target COLUMN.")
     classes = model.classes_.tolist() if hasattr(model, "classes_") else []

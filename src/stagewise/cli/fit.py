@@ -27,7 +27,7 @@ from stagewise.data.columns import NUMBER
 from stagewise.data.source import listed
 from stagewise.estimators.loading import ESTIMATORS
 from stagewise.evaluation.printing import spell
-from stagewise.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
+from stagewise.losses.choosing import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 from stagewise.params.declaration import check_parameters
 
 _MOST_NUMBERED_CLASSES = 10
@@ -131,7 +131,7 @@ def _hold_out(columns: dict[str, Any], share: float, model: Any) -> list[dict[st
     """Return the columns' rows to train on, and their rows to test on."""
     by_class = model._task == "classification"
     sides = split_rows(columns["y"], columns.get("groups"), share, by_class, model.random_state)
-    if not model._makes_folds():  # The groups have done their job, and the fit would refuse them.
+    if not model._uses_groups():  # The groups have done their job, and the fit would refuse them.
         columns = {role: values for role, values in columns.items() if role != "groups"}
     return [{role: values[rows] for role, values in columns.items()} for rows in sides]
 

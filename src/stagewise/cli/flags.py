@@ -47,10 +47,10 @@ def text_flags() -> list[click.Option]:
 def parameter_flags() -> list[click.Option]:
     """Return a flag for each parameter, made from its declaration."""
     for_classes, flags = parameters_of(GradientBoostingClassifier), []
-    for name, parameter in parameters_of(GradientBoostingRegressor).items():
+    for name, parameter in (for_classes | parameters_of(GradientBoostingRegressor)).items():
         texts = [
             f"{one.help} Takes {one.accepted}. [default: {one.default}]"
-            for one in (parameter, for_classes[name])
+            for one in (parameter, for_classes.get(name, parameter))
         ]
         text = texts[0] if texts[0] == texts[1] else "Regression: {} Classes: {}".format(*texts)
         is_list = any(kind.accepts([]) for kind in parameter.kinds)

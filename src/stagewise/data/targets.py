@@ -1,9 +1,12 @@
 """Checks the inputs that have one value a row: targets, weights and offsets."""
 
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 from sklearn.utils import column_or_1d
 
 from stagewise.data.values import is_missing, keep_types
@@ -12,7 +15,7 @@ from stagewise.threads import blocks
 
 _LARGEST_SIZE = 1e140
 """Beyond this and its inverse, sums of squares could overflow or vanish."""
-MAX_CLASSES = 10_000
+MAX_CLASSES, MAX_TARGETS = 10_000, 1_000
 
 
 def as_numbers(name: str, values: Any, shape: tuple[int, ...]) -> Array:
@@ -38,12 +41,39 @@ def as_numbers(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def as_offsets(offset: Any, n_rows: int, n_outputs: int) -> Array | None:
-    """Return any offsets in the shape `(outputs, rows)`."""
+def as_columns(y: Any, n_rows: int) -> Array:
+    """Return a table of targets, or a vector if there is only one column."""
+    values = _to_array("y", y)
+    if values.ndim != 2:
+        return values
+    if values.shape[1] == 1:
+        return column_or_1d(values, warn=True)
+    if not 0 < values.shape[1] <= MAX_TARGETS:
+        raise ValueError(f"y has {values.shape[1]:,} columns, but may have 1 to {MAX_TARGETS:,}.")
+    if len(values) != n_rows:
+        raise ValueError(f"y has {len(values):,} rows, but X has {n_rows:,}.")
+    return values
+
+
+def as_offsets(offset: Any, n_rows: int, n_outputs: int, may_share: bool = False) -> Array | None:
+    """Return any offsets in the shape `(outputs, rows)`. Outputs `may_share` a single vector."""
     if offset is None:
         return None
-    offsets = as_numbers("offset", offset, (n_rows,) if n_outputs == 1 else (n_rows, n_outputs))
-    return np.ascontiguousarray(offsets.reshape(n_rows, n_outputs).T, np.float64)
+    is_vector = np.ndim(offset) != 2 and (may_share or n_outputs == 1)
+    offsets = as_numbers("offset", offset, (n_rows,) if is_vector else (n_rows, n_outputs))
+    by_output = np.broadcast_to(offsets.reshape(n_rows, -1).T, (n_outputs, n_rows))
+    return np.array(by_output, np.float64, order="C")
+
+
+def as_log_exposures(exposure: Any, n_rows: int) -> Array:
+    """Return the log of each row's exposure. A single number stands for every row's."""
+    given = np.full(n_rows, exposure) if isinstance(exposure, Real) else exposure
+    exposures = as_numbers("exposure", given, (n_rows,))
+    if empty := np.count_nonzero(exposures <= 0):
+        raise ValueError(
+            f"exposure is zero or negative in {empty:,} rows, but must be positive. Drop them."
+        )
+    return np.log(exposures, dtype=np.float64)
 
 
 def as_labels(values: Any, n_rows: int) -> Array:
@@ -105,6 +135,13 @@ def _to_array(name: str, values: Any) -> Array:
         series = nw.from_native(values, series_only=True)
         _refuse_missing(name, series.null_count())
         return series.to_numpy()
+    if isinstance(values, Mapping):
+        return np.column_stack([_to_array(name, column) for column in values.values()])
+    if nw.dependencies.is_into_dataframe(values):
+        columns = nw.from_native(values, eager_only=True).iter_columns()
+        return np.column_stack([_to_array(name, column.to_native()) for column in columns])
+    if sparse.issparse(values):
+        return values.toarray()
     if np.ma.isMaskedArray(values):
         _refuse_missing(name, np.count_nonzero(np.ma.getmaskarray(values)))
     array = np.asarray(keep_types(values))
@@ -115,7 +152,7 @@ def _to_array(name: str, values: Any) -> Array:
 
 def _require_shape(name: str, array: Array, shape: tuple[int, ...]) -> None:
     if array.shape != shape:
-        each = "one value" if len(shape) == 1 else "one value a class"
+        each = "one value" if len(shape) == 1 else f"{shape[1]:,} values"
         raise ValueError(
             f"{name} has shape {array.shape}, but needs {each} for each of the {shape[0]:,} rows "
             f"of X: shape {shape}."

@@ -1,6 +1,6 @@
 """Checks the arguments of `fit`, and turns them into examples and folds."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -8,69 +8,65 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.source import Source, listed, open_source
-from stagewise.data.targets import as_labels, as_numbers, as_offsets
 from stagewise.data.values import Levels, Numbers, numbers_as_levels
-from stagewise.data.weights import read_weights
+from stagewise.estimators.target import Target
 from stagewise.jit import Array
-from stagewise.losses import Loss
 from stagewise.params.declaration import suggest
 from stagewise.training.examples import Examples
 from stagewise.training.folds import Fold, check_folds, count_units, deal_folds
 
 
 @dataclass(frozen=True)
-class Target:
-    """A checked `y`, and the loss that will be fitted to it."""
+class Given:
+    """A user's rows, not yet checked."""
 
-    values: Array
-    loss_name: str
-    loss: Loss
-    classes: Array | None = None
-
-
-def read_examples(
-    source: Source, read_target: Callable[[Array | slice], Target], weights: Any, offset: Any
-) -> tuple[Examples, Target]:
-    """Check the arguments that have a value for each row, and keep the rows that have weight."""
-    weights, kept = read_weights(weights, source.n_rows)
-    rows = None if isinstance(kept, slice) else kept
-    target = read_target(kept)
-    offsets = as_offsets(offset, source.n_rows, target.loss.n_outputs)
-    offsets = None if offsets is None else np.ascontiguousarray(offsets[:, kept])
-    return Examples(source, rows, target.values, weights, offsets), target
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    offset: Any = None
+    exposure: Any = None
+    groups: Any = None
 
 
-def read_validation(
-    X: Any, y: Any, weights: Any, offset: Any, training: Examples, target: Target, names: Any
-) -> Examples | None:
-    """Check the validation set against the training set, whose columns have these `names`."""
-    if X is None and y is None and weights is None and offset is None:
+def to_examples(
+    source: Source, given: Given, target: Target, values: Array, kept: tuple[Array | None, Any]
+) -> Examples:
+    """Check some targets against the loss, given what `read_weights` has `kept` of their rows."""
+    (weights, rows), n_targets = kept, count_targets(values)
+    if n_targets != target.n_targets:
+        raise ValueError(
+            f"y has {n_targets or 1:,} columns, but had {target.n_targets or 1:,} in training."
+        )
+    target.loss.check(values)
+    offsets = target.read_offsets(given.offset, given.exposure, source.n_rows)
+    offsets = None if offsets is None else np.ascontiguousarray(offsets[:, rows])
+    return Examples(source, None if isinstance(rows, slice) else rows, values, weights, offsets)
+
+
+def count_targets(values: Array) -> int:
+    """Return the columns of some targets, or 0 if they are a vector."""
+    return values.shape[1] if values.ndim == 2 else 0
+
+
+def open_validation(given: Given, training: Given, n_columns: int, names: Any) -> Source | None:
+    """Open any validation set, which must have the training set's arguments and columns."""
+    if all(value is None for value in vars(given).values()):
         return None
-    if X is None or y is None:
-        raise ValueError("A validation set needs both X_val and y_val.")
-    if (offset is None) != (training.offsets is None):
-        raise ValueError("With a validation set, pass both offset and offset_val, or neither.")
-
-    def read_target(rows: Array | slice) -> Target:
-        if target.classes is None:
-            values = as_numbers("y", y, (source.n_rows,))[rows]
-        else:
-            values = _match_classes(as_labels(y, source.n_rows)[rows], target.classes)
-        return Target(values, target.loss_name, target.loss, target.classes)
-
-    try:
-        source = open_source(X, names)
-        if source.n_columns != training.source.n_columns:
-            raise ValueError(
-                f"X has {source.n_columns} columns, but the training rows have "
-                f"{training.source.n_columns}."
-            )
-        return read_examples(source, read_target, weights, offset)[0]
-    except ValueError as error:
-        raise ValueError(f"In the validation set (X_val, y_val): {error}") from error
+    if given.X is None or given.y is None:
+        raise ValueError("it needs both X_val and y_val.")
+    for name in "offset", "exposure":
+        if (getattr(given, name) is None) != (getattr(training, name) is None):
+            raise ValueError(f"pass both {name} and {name}_val, or neither.")
+    source = open_source(given.X, names)
+    if source.n_columns != n_columns:
+        raise ValueError(
+            f"X has {source.n_columns} columns, but the training rows have {n_columns}."
+        )
+    return source
 
 
-def _match_classes(labels: Array, classes: Array) -> Array:
+def match_classes(labels: Array, classes: Array) -> Array:
+    """Return each label's position among the classes."""
     codes = {label: code for code, label in enumerate(classes)}
     found = np.array([codes.get(label, -1) for label in labels])
     if (unknown := labels[found < 0]).size:
@@ -81,15 +77,11 @@ def _match_classes(labels: Array, classes: Array) -> Array:
     return found
 
 
-def read_groups(groups: Any, examples: Examples) -> Array | None:
-    """Return a number for each example's group, in the order in which the groups first appear."""
-    if groups is None:
-        return None
+def read_groups(groups: Any, n_rows: int, rows: Array | slice) -> Array:
+    """Return a number for the group of some of the rows, in the order of first appearance."""
     source = open_source({"groups": groups})
-    if source.n_rows != examples.source.n_rows:
-        raise ValueError(
-            f"groups has {source.n_rows:,} values, but X has {examples.source.n_rows:,} rows."
-        )
+    if source.n_rows != n_rows:
+        raise ValueError(f"groups has {source.n_rows:,} values, but X has {n_rows:,} rows.")
     values = source.read(0, True)
     if not isinstance(values, Levels):
         values = numbers_as_levels(
@@ -97,7 +89,7 @@ def read_groups(groups: Any, examples: Examples) -> Array | None:
         )
     numbers: dict[Any, int] = {None: -1}
     merged = [numbers.setdefault(level, len(numbers)) for level in (*values.levels, None)]
-    codes = np.array(merged)[values.codes if examples.rows is None else values.codes[examples.rows]]
+    codes = np.array(merged)[values.codes[rows]]
     if missing := np.count_nonzero(codes < 0):
         raise ValueError(f"groups is missing in {missing:,} rows. Give each row a group.")
     _, firsts, codes = np.unique(codes, return_index=True, return_inverse=True)
@@ -106,21 +98,21 @@ def read_groups(groups: Any, examples: Examples) -> Array | None:
 
 def read_folds(
     cv: Any,
-    given: tuple[Any, Any, Any],
+    given: Given,
     examples: Examples,
     numbers: Array | None,
-    by_class: bool,
+    strata: Array | None,
     seed: int,
 ) -> list[Fold]:
-    """Return the folds that `cv` asks for, given the user's `X`, `y` and groups."""
-    X, y, groups = given
+    """Return the folds that `cv` asks for."""
+    X, y, groups = given.X, given.y, given.groups
     if cv is None:
         return []
     if isinstance(cv, Integral):
         if int(cv) > (n_units := count_units(examples, numbers)):
             units = "rows" if groups is None else "groups"
             raise ValueError(f"cv is {cv}, but there are only {n_units:,} {units} to hold out.")
-        return deal_folds(examples, int(cv), by_class, numbers, seed)
+        return deal_folds(examples, int(cv), strata, numbers, seed)
     # A splitter only counts the rows of X, which a dict of columns would misstate.
     rows = np.empty((examples.source.n_rows, 0)) if isinstance(X, dict) else X
     pairs = cv.split(rows, y, groups) if hasattr(cv, "split") else cv

@@ -56,11 +56,11 @@ def fit_automatically(request: Request, threads: Threads) -> FittedModel:
 
 
 def _choose_judges(request: Request) -> Sequence[Fold | Examples]:
-    examples, groups = request.examples, request.groups
+    examples, groups, loss = request.examples, request.groups, request.target.loss
     if request.folds:
         return request.folds
     n_units = count_units(examples, groups)
-    n_dealt, n_fitted = count_folds(len(examples), n_units, request.target.loss.n_outputs)
+    n_dealt, n_fitted = count_folds(len(examples), n_units, loss)
     if request.validation is not None:
         return [request.validation] * min(n_fitted, _MOST_REPEATS)
     if n_units < 2:
@@ -68,8 +68,8 @@ def _choose_judges(request: Request) -> Sequence[Fold | Examples]:
             'n_estimators="auto" must hold out rows, but all are in one group. '
             "Give n_estimators a number."
         )
-    by_class, seed = request.target.classes is not None, request.settings.random_state
-    return deal_folds(examples, n_dealt, by_class, groups, seed)[:n_fitted]
+    strata, seed = loss.strata(examples.targets), request.settings.random_state
+    return deal_folds(examples, n_dealt, strata, groups, seed)[:n_fitted]
 
 
 def _leaves_rows_unused(request: Request, judges: Sequence[Fold | Examples]) -> bool:

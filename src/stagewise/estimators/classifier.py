@@ -1,24 +1,35 @@
 """Gradient boosting for classification."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from stagewise.data.targets import as_labels, encode_labels
-from stagewise.estimators.arguments import Target
-from stagewise.estimators.base import GradientBoosting
+from stagewise.data.source import listed
+from stagewise.data.targets import as_columns, as_labels, encode_labels
+from stagewise.estimators.arguments import Given, match_classes
+from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
+from stagewise.estimators.sets import SetEstimator
+from stagewise.estimators.target import CUSTOM_LOSS, Target
 from stagewise.evaluation.classification import ClassifierEvaluation, Predictions
 from stagewise.jit import Array
-from stagewise.losses import CLASSIFICATION_LOSSES
-from stagewise.params.declaration import declares_parameters, param, words
+from stagewise.losses import BaseLoss
+from stagewise.losses.choosing import CLASSIFICATION_LOSSES, classification_loss
+from stagewise.losses.custom import Loss
+from stagewise.model.fitted import FittedModel
+from stagewise.params.declaration import NONE, declares_parameters, param, words
+from stagewise.training.examples import Examples
 
 
 def _has_probabilities(model: "GradientBoostingClassifier") -> bool:
-    name = model.params_["loss"] if model.__sklearn_is_fitted__() else model.loss
-    loss = CLASSIFICATION_LOSSES.get(str(name))
+    loss: Any
+    if model.__sklearn_is_fitted__():
+        name, loss = model.params_["loss"], model._loss
+    else:
+        name, loss = model.loss, CLASSIFICATION_LOSSES.get(str(model.loss))
     if loss is not None and not loss.has_probabilities:
         raise AttributeError(
             f"loss={name!r} gives scores, not probabilities. Use decision_function, or fit with "
@@ -28,20 +39,32 @@ def _has_probabilities(model: "GradientBoostingClassifier") -> bool:
 
 
 @declares_parameters
-class GradientBoostingClassifier(ClassifierMixin, GradientBoosting):
-    """Gradient-boosted trees that predict a class."""
+class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
+    """Gradient-boosted trees that predict a class, or which of several labels apply."""
 
-    loss: str = param(
+    loss: str | Loss = param(
         "log_loss",
-        'The loss to minimise. "hinge" and "squared_error" (also spelt "squared_loss" or "ls") fit '
-        "each class against the rest on targets of ±1, and give no probabilities.",
+        'The loss to minimise. "exponential" is AdaBoost\'s. "hinge" and "squared_error" (also '
+        'spelt "squared_loss" or "ls") give no probabilities. All but "log_loss" fit each class '
+        "against the rest on targets of ±1.",
         words(*CLASSIFICATION_LOSSES),
+        CUSTOM_LOSS,
+    )
+    class_weight: Any = param(
+        None,
+        'Multiplies the weight of each class\'s rows. "balanced" gives every class the same total.',
+        CLASS_WEIGHTS,
+        words("balanced"),
+        NONE,
     )
 
     _task, _losses = "classification", CLASSIFICATION_LOSSES
 
     def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
-        """Predict the class with the highest score, from the first `n_trees` rounds if given."""
+        """Predict the class with the highest score, from the first `n_trees` rounds if given.
+
+        With several labels, the result has a column for each.
+        """
         return self._choose_classes(self._scores(X, n_trees, offset))
 
     def decision_function(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
@@ -50,7 +73,10 @@ class GradientBoostingClassifier(ClassifierMixin, GradientBoosting):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
-        """Return each row's probability of each class, in the order of `classes_`."""
+        """Return each row's probability of each class, in the order of `classes_`.
+
+        With several labels, each column is the probability that its label applies.
+        """
         scores = self._scores(X, n_trees, offset)
         return self._loss.probabilities(scores)
 
@@ -93,12 +119,54 @@ class GradientBoostingClassifier(ClassifierMixin, GradientBoosting):
         said = Predictions(self.classes_, _choose(scores), scores, probabilities)
         return ClassifierEvaluation(said, y, sample_weight, positive)
 
-    def _read_target(self, y: Any, n_rows: int, rows: Array | slice) -> Target:
-        classes, codes = encode_labels(as_labels(y, n_rows)[rows])
-        return Target(codes, self.loss, CLASSIFICATION_LOSSES[self.loss](len(classes)), classes)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _read_target(
+        self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None
+    ) -> tuple[Array, Array]:
+        y = as_columns(given.y, n_rows)
+        labels = (
+            as_labels(y.ravel(), y.size).reshape(y.shape) if y.ndim == 2 else as_labels(y, n_rows)
+        )
+        labels = labels[rows]
+        if classes is None:
+            classes, codes = encode_labels(labels.ravel())
+        else:
+            codes = match_classes(labels.ravel(), classes)
+        if y.ndim == 2 and len(classes) > 2:
+            raise ValueError(
+                f"y has several columns, so each must say whether a label applies, as 0 and 1 do, "
+                f"but it holds {listed(classes.tolist())}. Fit a model for each column instead."
+            )
+        return codes.reshape(labels.shape), classes
+
+    def _make_loss(
+        self, loss: Any, options: Mapping[str, Any], n_classes: int, n_targets: int
+    ) -> BaseLoss:
+        return classification_loss(loss, n_classes, n_targets)
+
+    def _weigh(
+        self, examples: Examples, validation: Examples | None, target: Target
+    ) -> tuple[Examples, Examples | None]:
+        if self.class_weight is None:
+            return examples, validation
+        return weigh_classes(self.class_weight, target, examples, validation)
+
+    def _adopt(self, model: FittedModel) -> Self:
+        super()._adopt(model)
+        # As in scikit-learn, the classes of several labels are the columns of `predict_proba`.
+        self.classes_: Any = np.arange(model.n_targets) if model.n_targets else model.classes
+        return self
+
+    def _to_numbers(self, scores: Array) -> Array:
+        return self._loss.probabilities(scores) if self._loss.has_probabilities else _by_row(scores)
 
     def _choose_classes(self, scores: Array) -> Array:
-        return self.classes_[_choose(scores)]
+        classes: Any = self._model.classes
+        return classes[(scores.T > 0).astype(np.intp) if self._model.n_targets else _choose(scores)]
 
 
 def _choose(scores: Array) -> Array:

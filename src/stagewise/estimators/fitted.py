@@ -1,6 +1,7 @@
 """An estimator as the holder of a fitted model: its attributes, raw scores and file."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -11,24 +12,29 @@ from sklearn.utils import Tags
 
 from stagewise.data.source import Source, open_source
 from stagewise.data.table import Table
-from stagewise.data.targets import as_offsets
+from stagewise.data.weights import read_weights
+from stagewise.estimators.arguments import Given, to_examples
+from stagewise.estimators.target import Target
 from stagewise.files import FilePath
 from stagewise.jit import Array
-from stagewise.losses import Loss
+from stagewise.losses import BaseLoss
+from stagewise.losses.choosing import make_loss
+from stagewise.losses.custom import AbsentLoss, Loss, name_loss
 from stagewise.model.document import to_document, write_value
 from stagewise.model.file import write_file
 from stagewise.model.fitted import FittedModel
 from stagewise.params.boosting import BoostingParams
 from stagewise.params.declaration import check_parameters, require_known
 from stagewise.params.splitters import describe_folds
+from stagewise.training.examples import Examples
 
 
-class FittedEstimator(BoostingParams, BaseEstimator):
+class FittedEstimator(BoostingParams, BaseEstimator, ABC):
     """Parameters, and the model that was fitted with them."""
 
-    loss: str
+    loss: Any
     _task: ClassVar[str]
-    _losses: ClassVar[dict[str, type[Loss]]]
+    _losses: ClassVar[Mapping[str, type[BaseLoss]]]
 
     @property
     def oof_prediction_(self) -> Array | None:
@@ -39,10 +45,7 @@ class FittedEstimator(BoostingParams, BaseEstimator):
         self._count_rounds(None)
         if (kept := self._model.out_of_fold) is None:
             return None
-        if self._loss.has_probabilities:
-            values = self._loss.probabilities(kept.scores)
-        else:
-            values = kept.scores[0] if len(kept.scores) == 1 else kept.scores.T
+        values = self._to_numbers(kept.scores)
         predictions = np.full((kept.n_rows, *values.shape[1:]), np.nan)
         predictions[kept.rows] = values
         return predictions
@@ -56,7 +59,10 @@ class FittedEstimator(BoostingParams, BaseEstimator):
             params["random_state"] = self.params_["random_state"]
         if not isinstance(self.cv, Integral | None):
             params["cv"] = describe_folds(self.cv)
+        params["loss"], is_custom = name_loss(self.loss), isinstance(self.loss, Loss)
         written = {name: write_value(value) for name, value in params.items()}
+        if is_custom:
+            written["loss"] = {"custom": written["loss"]}
         write_file(path, {"task": self._task, "params": written, **to_document(self._model)})
 
     def set_params(self, **params: Any) -> Self:
@@ -73,6 +79,25 @@ class FittedEstimator(BoostingParams, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
+    @abstractmethod
+    def _read_target(
+        self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None
+    ) -> tuple[Array, Array | None]:
+        """Check all of `y`. Return some rows of it as its loss takes them, and any classes.
+
+        `classes` are those of the training rows, if these are other rows.
+        """
+
+    def _make_loss(
+        self, loss: Any, options: Mapping[str, Any], n_classes: int, n_targets: int
+    ) -> BaseLoss:
+        """Return a loss by its name, which reads its parameters from `options`."""
+        return make_loss(self._losses[loss], options)
+
+    def _to_numbers(self, scores: Array) -> Array:
+        """Turn raw scores into numeric predictions, with the rows on the first axis."""
+        return self._loss.predict(scores)[0]
+
     def _adopt(self, model: FittedModel) -> Self:
         """Become a fitted model."""
         self._model, self.schema_, self.forest_ = model, model.schema, model.forest
@@ -83,10 +108,13 @@ class FittedEstimator(BoostingParams, BaseEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if names and all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, object)
-        if model.classes is not None:
-            self.classes_ = model.classes
+        name = loss = model.settings["loss"]
+        if "link" in model.settings:  # Only a custom loss records one.
+            is_here = isinstance(self.loss, Loss) and name_loss(self.loss) == name
+            loss = self.loss if is_here else AbsentLoss(name, model.settings["link"])
         n_classes = 0 if model.classes is None else len(model.classes)
-        self._loss = self._losses[model.settings["loss"]](n_classes)
+        self._loss = self._make_loss(loss, model.settings, n_classes, model.n_targets)
+        self._target = Target(self._loss, name, model.classes, model.n_targets, model.target_names)
         return self
 
     def _count_rounds(self, n_trees: Any) -> int:
@@ -111,19 +139,44 @@ class FittedEstimator(BoostingParams, BaseEstimator):
             )
         return source
 
-    def _read_rows(self, X: Any, n_trees: Any, offset: Any) -> tuple[Table, Array | None, int]:
+    def _require_known_parts(self, offset: Any, exposure: Any) -> None:
+        for name, value, is_needed in (
+            ("offset", offset, self._model.needs_offset),
+            ("exposure", exposure, self._model.needs_exposure),
+        ):
+            if value is None and is_needed:
+                raise ValueError(
+                    f"The model was fitted with an {name}. Pass {name}= for these rows too."
+                )
+
+    def _match_examples(self, source: Source, given: Given, target: Target) -> Examples:
+        """Check labelled rows other than the training rows, and keep those that have weight."""
+        kept = read_weights(given.sample_weight, source.n_rows)
+        values, _ = self._read_target(given, source.n_rows, kept[1], target.classes)
+        return to_examples(source, given, target, values, kept)
+
+    def _read_labelled(self, given: Given, n_trees: Any) -> tuple[Examples, Array]:
+        """Return the labelled rows that have weight, and their raw scores."""
+        n_rounds = self._count_rounds(n_trees)
+        self._require_known_parts(given.offset, given.exposure)
+        examples = self._match_examples(self._open(given.X), given, self._target)
+        rows = examples.read(self.schema_), examples.offsets, n_rounds
+        return examples, self._model.predictor.scores(*rows, self.n_jobs)
+
+    def _read_rows(
+        self, X: Any, n_trees: Any, offset: Any, exposure: Any = None
+    ) -> tuple[Table, Array | None, int]:
         n_rounds = self._count_rounds(n_trees)
         table = self.schema_.read(self._open(X))
-        if offset is None and self._model.needs_offset:
-            raise ValueError(
-                "The model was fitted with an offset. Pass offset= for these rows too."
-            )
-        return table, as_offsets(offset, table.n_rows, self._loss.n_outputs), n_rounds
+        self._require_known_parts(offset, exposure)
+        return table, self._target.read_offsets(offset, exposure, table.n_rows), n_rounds
 
-    def _scores(self, X: Any, n_trees: Any, offset: Any) -> Array:
-        rows = self._read_rows(X, n_trees, offset)
+    def _scores(self, X: Any, n_trees: Any, offset: Any, exposure: Any = None) -> Array:
+        rows = self._read_rows(X, n_trees, offset, exposure)
         return self._model.predictor.scores(*rows, self.n_jobs)
 
-    def _staged_scores(self, X: Any, n_trees: Any, offset: Any) -> Iterator[Array]:
-        rows = self._read_rows(X, n_trees, offset)
+    def _staged_scores(
+        self, X: Any, n_trees: Any, offset: Any, exposure: Any = None
+    ) -> Iterator[Array]:
+        rows = self._read_rows(X, n_trees, offset, exposure)
         return self._model.predictor.staged_scores(*rows)

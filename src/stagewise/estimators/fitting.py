@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from stagewise.clock import Deadline
-from stagewise.estimators.arguments import Target as Target
 from stagewise.estimators.callbacks import Progress, wants_to_stop
 from stagewise.estimators.progress import progress_bar
 from stagewise.estimators.request import Request
@@ -59,6 +58,8 @@ def fit_single(request: Request, threads: Threads) -> FittedModel:
 def _choose_patience(request: Request) -> int | None:
     if not isinstance(request.patience, str):
         return request.patience
+    if request.validation is None:
+        return None
     return max(_LEAST_PATIENCE, math.ceil(_PATIENCE_TIMES_RATE / request.settings.learning_rate))
 
 
@@ -77,7 +78,7 @@ def _require_same_start(request: Request, booster: Booster) -> None:
     if (earlier := request.earlier) is None:
         return
     settings = dataclasses.asdict(request.settings)
-    changed = {name for name, value in settings.items() if earlier.settings[name] != value}
+    changed = {name for name, value in settings.items() if earlier.settings.get(name) != value}
     if changed - {"n_estimators"} or not math.isclose(booster.first_loss, earlier.train_loss[-1]):
         raise ValueError(
             "warm_start with cv needs the same rows and parameters as before, apart from "

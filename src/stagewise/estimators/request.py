@@ -8,8 +8,8 @@ import numpy as np
 
 from stagewise.clock import Deadline
 from stagewise.data.schema import Schema
-from stagewise.estimators.arguments import Target
 from stagewise.estimators.callbacks import Callback
+from stagewise.estimators.target import Target
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.model.forest import Forest
@@ -24,7 +24,8 @@ class Request:
 
     examples: Examples
     target: Target
-    target_name: str | None
+    has_offset: bool
+    has_exposure: bool
     categorical: Set[int]
     settings: Settings
     given: Set[str]
@@ -55,10 +56,12 @@ class Request:
         return FittedModel(
             schema=schema,
             forest=forest,
-            settings={"loss": self.target.loss_name, **settings},
+            settings=self.target.settings() | settings,
             classes=self.target.classes,
-            target_name=self.target_name,
-            needs_offset=self.examples.offsets is not None,
+            n_targets=self.target.n_targets,
+            target_names=self.target.names,
+            needs_offset=self.has_offset,
+            needs_exposure=self.has_exposure,
             best_round=best,
             train_loss=curves[0],
             cv_loss=curves[1],

@@ -1,93 +1,172 @@
 """What every loss provides."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import optimize
 
 from stagewise.jit import Array
+from stagewise.threads import Threads
 
 _LARGEST_MOVE = 40.0
+
+Visit = Callable[[slice, int], None]
+"""Is told of some rows whose derivatives are ready, and of the worker that calls it."""
 
 
 class Sample(NamedTuple):
     """Rows as a loss sees them."""
 
     targets: Array
-    """Numbers, or class codes from 0."""
+    """Numbers, or class codes from 0. A row that has several is a row of this array."""
     scores: Array
     """Raw scores, of shape `(outputs, rows)`."""
     weights: Array | None
 
 
-class Loss(ABC):
-    """A loss of raw scores. It owns its derivatives, starting value, line search and link."""
+class Leaves(NamedTuple):
+    """A grown tree. Apart from `labels`, each array has an entry for every node."""
 
-    methods: ClassVar[tuple[str, ...]] = ("newton", "friedman", "line_search")
-    """The methods that can minimise it; the first is its default."""
-    has_constant_hessian: ClassVar[bool] = False
-    """Whether every hessian is one, in which case none is stored."""
-    has_probabilities: ClassVar[bool] = False
-    gradient_scale: ClassVar[float] = 1.0
-    """What the gradients must be multiplied by to be the loss's own."""
+    labels: Array
+    """For each row, twice its leaf, plus one if it was not sampled."""
+    counts: Array
+    """The sampled rows of a leaf, or 0 for a split node."""
+    steps: Array
+    """The Newton steps, with their penalty."""
+    kept: Array
+    """The share of an unpenalised value that the L2 penalty leaves."""
 
-    def __init__(self, n_classes: int = 0) -> None:
-        self.n_classes = n_classes
-        self.n_outputs = n_classes if n_classes > 2 else 1
+
+class Objective(ABC):
+    """A loss on one set of rows, with whatever can be worked out before their scores are known."""
+
+    def __init__(self, loss: "BaseLoss", targets: Array, weights: Array | None) -> None:
+        self.loss, self.targets, self.weights = loss, targets, weights
+        self.total_weight = float(len(targets) if weights is None else weights.sum())
 
     @abstractmethod
-    def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
-        """Return the losses of the rows from `start` on, one for each float64 target.
+    def differentiate(
+        self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
+    ) -> float:
+        """Return the mean loss, which must not depend on the number of threads.
 
-        Each row's unweighted gradient goes to `derivatives[output, row]`, followed by its hessian
-        unless that is constant.
+        Each row's gradient goes to `derivatives[output, row]`, followed by its hessian unless that
+        is constant. Both are yet to be multiplied by its weight. Every row is then visited once.
         """
 
-    @abstractmethod
-    def plain_intercept(self, targets: Array, weights: Array | None) -> Array:
-        """Return each output's starting score for rows without offsets."""
+    def mean_loss(self, scores: Array, threads: Threads) -> float:
+        """Return the mean loss alone."""
+        return self.differentiate(scores, self.loss.new_derivatives(len(self.targets)), threads)
 
+    def evaluate(self, scores: Array) -> tuple[float, Array]:
+        """Return the mean loss, and the gradients in the shape of `scores`."""
+        derivatives = self.loss.new_derivatives(len(self.targets))
+        loss = self.differentiate(np.ascontiguousarray(scores), derivatives, Threads(1))
+        return loss, derivatives[..., 0]
+
+
+class BaseLoss(ABC):
+    """A loss of raw scores. It owns its domain, derivatives, starting value, leaves and link.
+
+    A loss that reads parameters of the estimator is a dataclass, with a field for each.
+    """
+
+    methods: tuple[str, ...] = ("newton", "friedman", "line_search")
+    """The methods that can minimise it; the first is its default."""
+    link = "identity"
+    """The function that turns a prediction into a raw score."""
+    n_outputs = 1
+    has_constant_hessian = False
+    """Whether every hessian is one, in which case none is stored."""
+    has_own_leaves = False
+    """Whether `fit_leaves` replaces the Newton steps."""
+    has_probabilities = False
+    is_rowwise = False
+    """Whether a row's loss depends on no other row."""
+    shares_trees = False
+    """Whether the recipe may serve all the outputs with one tree a round."""
+    gradient_scale = 1.0
+    """What the gradients must be multiplied by to be the loss's own, or 0 if they never are."""
+
+    @classmethod
+    def parameters(cls) -> list[str]:
+        """Return the names of the estimator's parameters that belong to it."""
+        return [field.name for field in fields(cls)] if is_dataclass(cls) else []
+
+    @abstractmethod
+    def bind(self, targets: Array, weights: Array | None) -> Objective:
+        """Return this loss on some rows."""
+
+    @abstractmethod
     def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
         """Return each output's starting score: the constant that minimises the loss."""
-        start = self.plain_intercept(targets, weights)
-        if offsets is None:
-            return start
 
-        def objective(constant: Array) -> tuple[float, Array]:
-            losses, gradients = self.evaluate(targets, offsets + constant[:, np.newaxis])
-            return np.average(losses, weights=weights), np.average(gradients, 1, weights)
+    def check(self, targets: Array) -> None:  # noqa: B027 - most losses take any target
+        """Raise an error if any targets are outside the loss's domain."""
 
-        start = start - np.average(offsets, 1, weights)
-        options = {"ftol": 0.0, "gtol": 1e-12}
-        found = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
-        return np.asarray(found.x)
+    def settled(self, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
+        """Return this loss with its automatic parameters chosen, once for a whole fit."""
+        return self
+
+    def rescaled(self, targets: Array, weights: Array | None) -> Self:
+        """Return this loss with derivatives in a unit that suits one model's training rows."""
+        return self
+
+    def options(self) -> dict[str, Any]:
+        """Return its parameters, from which it can be made again."""
+        return {name: getattr(self, name) for name in self.parameters()}
+
+    def automatic(self, in_recipe: bool) -> dict[str, Any]:
+        """Return what `"auto"` means for this loss, where that differs from the usual."""
+        return {}
+
+    def strata(self, targets: Array) -> Array | None:
+        """Return a small whole number for each row, if folds should have alike shares of those."""
+        return None
+
+    def units(self, targets: Array) -> Array | None:
+        """Return a whole number for each row, if those that share one must stay together."""
+        return None
+
+    def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
+        """Return for each node that is a leaf the value that minimises its sampled rows' loss."""
+        return leaves.steps
 
     def best_step(self, sample: Sample, output: int, direction: Array) -> float:
         """Return the smallest step `>= 0` along `direction` that minimises the loss."""
         weighted = direction if sample.weights is None else direction * sample.weights
-        scores = sample.scores.copy()
+        objective, scores = self.bind(sample.targets, sample.weights), sample.scores.copy()
 
         def slope(step: float) -> float:
             scores[output] = sample.scores[output] + step * direction
-            return float((self.evaluate(sample.targets, scores)[1][output] * weighted).sum())
+            return float((objective.evaluate(scores)[1][output] * weighted).sum())
 
         if slope(0.0) >= 0:
             return 0.0
         # A tree that separates the classes lowers the loss forever, ever less.
-        limit = _LARGEST_MOVE / float(np.abs(direction).max())
-        return limit if slope(limit) <= 0 else float(optimize.brentq(slope, 0.0, limit))
+        limit = self.reach(sample, output) / float(np.abs(direction).max())
+        if slope(limit) <= 0:
+            return limit
+        return float(optimize.brentq(slope, 0.0, limit, xtol=1e-15 * limit, maxiter=500))
+
+    def reach(self, sample: Sample, output: int) -> float:
+        """Return how far one tree could ever need to move a score."""
+        return _LARGEST_MOVE
+
+    def predict(self, scores: Array) -> Array:
+        """Turn raw scores into predicted numbers. Both have the shape `(outputs, rows)`."""
+        if self.link != "log":
+            return scores
+        with np.errstate(over="ignore"):
+            return np.exp(scores)
 
     def probabilities(self, scores: Array) -> Array:
         """Turn scores of shape `(outputs, rows)` into probabilities of shape `(rows, classes)`."""
         raise TypeError(f"{type(self).__name__} gives no probabilities.")
 
     def new_derivatives(self, n_rows: int) -> Array:
-        """Return room for `differentiate` to write to."""
+        """Return room for `Objective.differentiate` to write to."""
         return np.empty((self.n_outputs, n_rows, 1 if self.has_constant_hessian else 2))
-
-    def evaluate(self, targets: Array, scores: Array) -> tuple[Array, Array]:
-        """Return each row's loss, and the gradients in the shape of `scores`."""
-        derivatives = self.new_derivatives(scores.shape[1])
-        targets, scores = targets.astype(np.float64), np.ascontiguousarray(scores)
-        return self.differentiate(targets, scores, 0, derivatives), derivatives[..., 0]

@@ -7,6 +7,7 @@ import numpy as np
 from stagewise.jit import Array, inline
 from stagewise.jit.intrinsics import ANCHOR, bits_of, from_bits, multiply_add
 
+SMALLEST = float(np.finfo(np.float64).tiny)
 _LN2, _LN2_REMAINDER = math.log(2), 2.3190468138462996e-17
 _ANCHOR_BITS = int(np.float64(ANCHOR).view(np.int64))
 _ROOT_HALF_BITS = int(np.sqrt(np.float64(0.5)).view(np.int64))
@@ -25,9 +26,10 @@ def _polynomial(coefficients: Array, value: float) -> float:
 
 
 @inline
-def exp_of_negative(value: float) -> float:
-    """Return `exp(value)` for `value <= 0`, never below `exp(-700)`."""
+def exp(value: float) -> float:
+    """Return `exp(value)`, kept between `exp(-700)` and `exp(700)`."""
     value = value if value > -700.0 else -700.0
+    value = value if value < 700.0 else 700.0
     anchored = value * (1 / _LN2) + ANCHOR
     halvings = ANCHOR - anchored
     rest = multiply_add(halvings, _LN2_REMAINDER, multiply_add(halvings, _LN2, value))
@@ -35,8 +37,8 @@ def exp_of_negative(value: float) -> float:
 
 
 @inline
-def log_of_positive(value: float) -> float:
-    """Return `log(value)` for a finite `value >= 1`."""
+def log(value: float) -> float:
+    """Return `log(value)` for a finite `value >= SMALLEST`."""
     doublings = (bits_of(value) - _ROOT_HALF_BITS) >> 52
     rest = from_bits(bits_of(value) - (doublings << 52))
     ratio = (rest - 1.0) / (rest + 1.0)

@@ -1,33 +1,33 @@
-"""Hinge loss, one-vs-rest on ±1."""
+"""Hinge loss, on targets of ±1."""
 
 import numpy as np
 
 from stagewise.jit import Array
 from stagewise.losses.base import Sample
-from stagewise.losses.squared import MeanStartLoss
+from stagewise.losses.rowwise import ScalarLoss
+from stagewise.losses.squared import mean_residual
 
 # A line search ends on a kink, and rounding must not decide which side of it a row is on.
 _TOLERANCE = 1e-12
 
 
-class Hinge(MeanStartLoss):
+class Hinge(ScalarLoss):
     """`max(0, 1 - y * score)`. It has no curvature, so only a line search can size its trees."""
 
     methods = ("line_search",)
+    has_constant_hessian = True
 
-    def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
-        rows, losses = slice(start, start + len(targets)), np.zeros(len(targets))
-        for output in range(self.n_outputs):
-            signs = self.output_targets(targets, output)
-            shortfalls = 1.0 - signs * scores[output, rows]
-            derivatives[output, rows, 0] = -signs * (shortfalls > _TOLERANCE)
-            losses += np.maximum(shortfalls, 0.0)
-        return losses
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        shortfalls = 1.0 - targets * scores
+        derivatives[:], losses[:] = -targets * (shortfalls > _TOLERANCE), shortfalls.clip(0.0)
+
+    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+        """Return the mean. The minimiser is ±1, where one class has no gradient to learn from."""
+        return mean_residual(targets, weights, offsets)
 
     def best_step(self, sample: Sample, output: int, direction: Array) -> float:
         """Walk the kinks of the piecewise linear loss until its slope is no longer negative."""
-        signs = self.output_targets(sample.targets, output)
-        shortfalls, speeds = 1.0 - signs * sample.scores[output], signs * direction
+        shortfalls, speeds = 1.0 - sample.targets * sample.scores[0], sample.targets * direction
         pulls = speeds if sample.weights is None else speeds * sample.weights
         inside = shortfalls > _TOLERANCE
         descent = pulls[inside].sum() - _TOLERANCE * np.abs(pulls).sum()

@@ -1,17 +1,22 @@
 """Log loss: logistic for two classes, softmax for more."""
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from stagewise.jit import Array, kernel
-from stagewise.losses.base import Loss
-from stagewise.losses.elementary import exp_of_negative, log_of_positive
+from stagewise.losses.elementary import exp, log
+from stagewise.losses.rowwise import RowLoss
 
 
-class LogLoss(Loss):
+class LogLoss(RowLoss):
     """Minus the log of the probability given to the true class."""
 
+    link = "logit"
     has_probabilities = True
+
+    def __init__(self, n_classes: int) -> None:
+        self.n_classes, self.shares_trees = n_classes, n_classes > 2
+        self.n_outputs = n_classes if n_classes > 2 else 1
 
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
         losses = np.empty(len(targets))
@@ -21,30 +26,60 @@ class LogLoss(Loss):
             _softmax(targets, scores, start, derivatives, losses, np.empty((2, len(targets))))
         return losses
 
-    def plain_intercept(self, targets: Array, weights: Array | None) -> Array:
-        totals = np.bincount(targets, weights, self.n_classes)
-        # A fold may lack a rare class, which then counts as half a row.
-        logs = np.log(np.where(totals > 0, totals, totals.sum() / len(targets) / 2))
-        return np.diff(logs) if self.n_outputs == 1 else logs - logs.mean()
+    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+        logs = class_logs(targets, weights, self.n_classes)
+        start = np.diff(logs) if self.n_outputs == 1 else logs - logs.mean()
+        if offsets is None:
+            return start
+        return minimise_intercept(self, targets, weights, offsets, start)
+
+    def strata(self, targets: Array) -> Array:
+        return targets
 
     def probabilities(self, scores: Array) -> Array:
-        if self.n_outputs == 1:
-            return np.column_stack([special.expit(-scores[0]), special.expit(scores[0])])
-        return np.ascontiguousarray(special.softmax(scores, axis=0).T)
+        return logistic_probabilities(scores)
+
+
+def class_logs(targets: Array, weights: Array | None, n_classes: int) -> Array:
+    """Return the log of each class's weight. A fold may lack one, which counts as half a row."""
+    totals = np.bincount(targets, weights, n_classes)
+    return np.log(np.where(totals > 0, totals, totals.sum() / len(targets) / 2))
+
+
+def logistic_probabilities(scores: Array) -> Array:
+    """Turn log-odds, or several classes' scores, into a row of probabilities for each row."""
+    if len(scores) == 1:
+        return np.column_stack([special.expit(-scores[0]), special.expit(scores[0])])
+    return np.ascontiguousarray(special.softmax(scores, axis=0).T)
+
+
+def minimise_intercept(
+    loss: RowLoss, targets: Array, weights: Array | None, offsets: Array | None, guess: Array
+) -> Array:
+    """Search for the classes' best constant scores, from a `guess` that ignores any offsets."""
+    base = np.zeros((len(guess), len(targets))) if offsets is None else offsets
+
+    def objective(constant: Array) -> tuple[float, Array]:
+        losses, gradients = loss.evaluate(targets, base + constant[:, np.newaxis])
+        return np.average(losses, weights=weights), np.average(gradients, 1, weights)
+
+    start, options = guess - np.average(base, 1, weights), {"ftol": 0.0, "gtol": 1e-12}
+    found = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
+    return np.asarray(found.x)
 
 
 @kernel
 def _logistic(targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
     pairs = derivatives.flat
     for row in range(len(targets)):
-        losses[row] = exp_of_negative(-abs(scores[row]))
+        losses[row] = exp(-abs(scores[row]))
     for row in range(len(targets)):  # Two short loops overlap their rows better than a long one.
         sign = 2.0 * targets[row] - 1.0
         margin, odds = sign * scores[row], losses[row]  # The less likely class's, so none cancel.
         likelier = 1.0 / (1.0 + odds)
         pairs[2 * row] = -sign * (likelier if margin < 0.0 else odds * likelier)
         pairs[2 * row + 1] = odds * likelier * likelier
-        losses[row] = log_of_positive(1.0 + odds) - (margin if margin < 0.0 else 0.0)
+        losses[row] = log(1.0 + odds) - (margin if margin < 0.0 else 0.0)
 
 
 @kernel
@@ -61,11 +96,11 @@ def _softmax(
     for output in range(n_classes):
         own, pairs = scores[output, start:], derivatives[output, start:].flat
         for row in range(n_rows):
-            odds = exp_of_negative(own[row] - highest[row])
+            odds = exp(own[row] - highest[row])
             pairs[2 * row] = pairs[2 * row + 1] = odds
             total[row] += odds
     for row in range(n_rows):
-        losses[row], total[row] = log_of_positive(total[row]), 1.0 / total[row]
+        losses[row], total[row] = log(total[row]), 1.0 / total[row]
     for row in range(n_rows):
         losses[row] += highest[row] - scores[int(targets[row]), start + row]
     # Friedman's factor: K scores have only K - 1 degrees of freedom, so each takes a shorter step.

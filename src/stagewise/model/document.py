@@ -2,6 +2,7 @@
 
 import base64
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,11 @@ def to_document(model: FittedModel) -> dict[str, Any]:
     forest, schema, classes = model.forest, model.schema, model.classes
     return {
         "settings": model.settings,
-        "target_name": model.target_name,
+        "n_targets": model.n_targets,
+        "target_names": list(model.target_names),
         "needs_offset": model.needs_offset,
+        "needs_exposure": model.needs_exposure,
+        "learnt": {name: _pack(own) for name, own in model.learnt.items()},
         "best_round": model.best_round,
         **{name: None if own is None else _pack(own) for name, own in model.curves().items()},
         "out_of_fold": model.out_of_fold and _write_out_of_fold(model.out_of_fold),
@@ -60,6 +64,10 @@ def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
             "forest": forest,
             "schema": schema,
         }
+    if version < 3:
+        names = [document["target_name"]] if document["target_name"] else []
+        added = {"n_targets": 0, "target_names": names, "needs_exposure": False, "learnt": {}}
+        document = {**document, **added}
     return document
 
 
@@ -85,7 +93,10 @@ def from_document(document: dict[str, Any]) -> FittedModel:
         forest=forest,
         settings=dict(document["settings"]),
         classes=None if classes is None else _read_classes(classes),
-        target_name=document["target_name"],
+        n_targets=document["n_targets"],
+        target_names=tuple(document["target_names"]),
+        needs_exposure=bool(document["needs_exposure"]),
+        learnt={name: _unpack(own, np.float64) for name, own in document["learnt"].items()},
         needs_offset=bool(document["needs_offset"]),
         best_round=document["best_round"],
         train_loss=_unpack(document["train_loss"], np.float64),
@@ -104,6 +115,8 @@ def write_value(value: Any) -> Any:
         value = np.asarray(value).tolist()
     if isinstance(value, tuple):
         return {"tuple": [write_value(part) for part in value]}
+    if isinstance(value, Mapping):
+        return {"dict": [[write_value(key), write_value(part)] for key, part in value.items()]}
     if isinstance(value, list | range | set | frozenset):
         return [write_value(part) for part in value]
     if isinstance(value, float) and not math.isfinite(value):
@@ -118,6 +131,8 @@ def write_value(value: Any) -> Any:
 
 def read_value(value: Any) -> Any:
     """Undo `write_value`."""
+    if isinstance(value, dict) and "dict" in value:
+        return dict(read_value(value["dict"]))
     if isinstance(value, dict):
         return tuple(read_value(value["tuple"])) if "tuple" in value else float(value["float"])
     return [read_value(part) for part in value] if isinstance(value, list) else value

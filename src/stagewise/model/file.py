@@ -7,7 +7,7 @@ from typing import Any
 
 from stagewise.files import FilePath, replacing
 
-FORMAT, VERSION = "stagewise-model", 2
+FORMAT, VERSION = "stagewise-model", 3
 
 
 def write_file(path: FilePath, content: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """All that a fit leaves behind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -29,14 +29,19 @@ class FittedModel:
     settings: dict[str, Any]
     """The loss's name, and the values that the parameters came to."""
     classes: Array | None
-    target_name: str | None
+    n_targets: int
+    """The columns of the targets, or 0 where they were a vector."""
+    target_names: tuple[str, ...]
     needs_offset: bool
+    needs_exposure: bool
     best_round: int
     """The rounds that prediction uses unless it is told otherwise."""
     train_loss: Array
     cv_loss: Array | None
     validation_loss: Array | None
     out_of_fold: OutOfFold | None
+    learnt: dict[str, Array] = field(default_factory=dict)
+    """Vectors that its task needs beside the trees, such as a baseline hazard."""
 
     @cached_property
     def predictor(self) -> Predictor:

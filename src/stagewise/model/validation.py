@@ -9,6 +9,7 @@ from stagewise.data.columns import KINDS, MOST_DIRECT_LEVELS, Column
 from stagewise.data.derived import Derived, Lookup, Sum
 from stagewise.data.schema import Schema
 from stagewise.data.source import MAX_ROWS
+from stagewise.data.targets import MAX_TARGETS
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import NODE_FIELDS, Forest
 
@@ -38,6 +39,9 @@ def validate(model: FittedModel) -> None:
         n_rows, rows, scores = model.out_of_fold
         fits = type(n_rows) is int and n_rows <= MAX_ROWS and len(scores) == forest.n_outputs
         require(fits & (rows >= 0) & (rows < n_rows), "its out-of-fold scores are out of place")
+    names, n_targets = model.target_names, model.n_targets
+    fits = type(n_targets) is int and 0 <= n_targets <= MAX_TARGETS
+    require(fits and all(isinstance(name, str) for name in names), "its targets are wrong")
     if model.classes is not None:
         require(model.classes.ndim == 1 and len(model.classes) > 1, "it has too few classes")
 

@@ -117,7 +117,7 @@ class BoostingParams:
         "auto",
         'Rounds without a lower loss on X_val after which the fit ends. "auto" is 5 divided by '
         "the learning rate, and at least 10. None never ends it early. The automatic recipe "
-        "applies it to its folds.",
+        "applies it to its folds. With neither, a number watches the training loss.",
         integer(1),
         NONE,
         AUTO,

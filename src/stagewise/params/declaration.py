@@ -48,6 +48,14 @@ def words(*options: str) -> Kind:
     return Kind(description, lambda value: isinstance(value, str) and value in options, options)
 
 
+def between(least: float, most: float) -> Kind:
+    """Accept numbers strictly between two bounds."""
+    return Kind(
+        f"a number between {least} and {most}",
+        lambda value: _is(value, Real) and least < value < most,
+    )
+
+
 def _is(value: Any, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from sklearn.utils import check_random_state
 
 from stagewise.params.boosting import BoostingParams
 
+_FEWEST_LEAVES = 20
 _COMMON = {
     "n_estimators": 100,
     "learning_rate": 0.1,
@@ -63,10 +65,13 @@ def is_automatic(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def resolve(params: BoostingParams, method: str, n_rows: int) -> Settings:
-    """Fill in what is automatic, and turn shares of the rows into counts."""
+def resolve(
+    params: BoostingParams, method: str, n_rows: int, for_loss: Mapping[str, Any]
+) -> Settings:
+    """Fill in what is automatic, as the loss asks, and turn shares of the rows into counts."""
     values = {field.name: getattr(params, field.name) for field in dataclasses.fields(Settings)}
-    automatic = {**AUTOMATIC[method], "method": method}
+    automatic = {**AUTOMATIC[method], **for_loss, "method": method}
+    automatic["min_samples_leaf"] = min(automatic["min_samples_leaf"], 1 + n_rows // _FEWEST_LEAVES)
     if isinstance(params.max_leaf_nodes, Integral):
         automatic["max_depth"] = None
     for name, value in values.items():

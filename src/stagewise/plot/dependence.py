@@ -111,7 +111,7 @@ def _choose_classes(
 
 
 def _describe_values(model: InspectableEstimator, scale: str, classes: list[str]) -> str:
-    name = model._model.target_name
+    name = ", ".join(model._model.target_names) or None
     if not classes:
         return f"Mean predicted {shorten([name], 28)[0]}" if name else "Mean prediction"
     is_odds = model.params_["loss"] == "log_loss" and model.forest_.n_outputs == 1

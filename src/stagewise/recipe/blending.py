@@ -5,7 +5,8 @@ from scipy import optimize
 
 from stagewise.data.weights import scale_weights
 from stagewise.jit import Array
-from stagewise.losses import Loss
+from stagewise.losses import BaseLoss
+from stagewise.training.examples import Examples
 
 _HEAVIEST, _LEAST_SHARE = 1.5, 0.08
 _PULL = 1.0
@@ -15,14 +16,29 @@ _PULL = 1.0
 class Judge:
     """The held-out rows of all the folds, end to end."""
 
-    def __init__(self, loss: Loss, targets: Array, weights: Array, starts: Array) -> None:
-        self._loss, self._targets, self._starts = loss, targets, starts
-        self._shares = weights / weights.sum()
-        self.n_rows = scale_weights(weights, len(weights)).total
+    def __init__(self, loss: BaseLoss, tests: list[Examples], starts: Array) -> None:
+        self._loss, self._starts = loss, starts
+        weights = np.concatenate(
+            [np.ones(len(own)) if own.given_weights is None else own.given_weights for own in tests]
+        )
+        scaled, targets = scale_weights(weights, len(weights)), [own.targets for own in tests]
+        self._shares, self.n_rows = weights / weights.sum(), scaled.total
+        # Rows that are judged against each other must have been scored by the same model.
+        if loss.is_rowwise:
+            self._objectives = [loss.bind(np.concatenate(targets), scaled.values)]
+        else:
+            self._objectives = [loss.bind(own.targets, own.weights.values) for own in tests]
+        self._cuts = np.cumsum([len(own.targets) for own in self._objectives])[:-1]
+        self._parts = [float(own.sum()) for own in np.split(self._shares, self._cuts)]
 
     def mean_loss(self, scores: Array) -> float:
         """Return the loss of some scores."""
-        return float((self._loss.evaluate(self._targets, scores)[0] * self._shares).sum())
+        return self._evaluate(scores)[0]
+
+    def _evaluate(self, scores: Array) -> tuple[float, Array]:
+        pairs = zip(self._objectives, np.split(scores, self._cuts, axis=1), strict=True)
+        losses, gradients = zip(*(objective.evaluate(own) for objective, own in pairs), strict=True)
+        return float(np.multiply(losses, self._parts).sum()), np.hstack(gradients)
 
     def weigh(self, scores: list[Array]) -> Array:
         """Return a weight for each style's trees, given the scores that each comes to alone.
@@ -41,17 +57,17 @@ class Judge:
 
     def _fit(self, moves: Array) -> Array:
         even = np.full(len(moves), 1 / len(moves))
-        unit = self.mean_loss(self._starts + moves.mean(axis=0))
-        if not unit:
+        unit = abs(self.mean_loss(self._starts + moves.mean(axis=0)))
+        if not unit or not self._loss.gradient_scale:
             return even
         pull = _PULL / self.n_rows
 
         def objective(weights: Array) -> tuple[float, Array]:
             scores = self._starts + np.einsum("s,sor->or", weights, moves)
-            losses, gradients = self._loss.evaluate(self._targets, scores)
+            loss, gradients = self._evaluate(scores)
             slopes = np.einsum("sor,or->s", moves, gradients * self._shares)
             return (
-                (losses * self._shares).sum() / unit + pull * ((weights - even) ** 2).sum(),
+                loss / unit + pull * ((weights - even) ** 2).sum(),
                 slopes * self._loss.gradient_scale / unit + 2 * pull * (weights - even),
             )
 

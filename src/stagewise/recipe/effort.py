@@ -3,9 +3,12 @@
 import math
 from dataclasses import dataclass
 
+from stagewise.losses import BaseLoss
 from stagewise.recipe.styles import STYLES, Style, is_tiny
 
 _FOLDS, _MOST_ROWS_FOR_ALL_FOLDS, _MOST_OUTPUTS_FOR_ALL_FOLDS = 5, 60_000, 30
+_MOST_TREES_A_ROUND, _FEWEST_ROUNDS = 5, 600
+"""Beyond so many outputs with trees of their own, folds and rounds give way."""
 _MOST_HELD_OUT = 50_000
 _MOST_TREES_TIMES_OUTPUTS = 400_000
 """Every leaf holds a value for each class, which must not swamp the memory."""
@@ -16,9 +19,10 @@ _SLOWEST, _USUAL_RATE, _FASTEST = 0.03, 0.1, 0.3
 _MOST_ROUNDS = 10_000
 
 
-def count_folds(n_rows: int, n_units: int, n_outputs: int) -> tuple[int, int]:
+def count_folds(n_rows: int, n_units: int, loss: BaseLoss) -> tuple[int, int]:
     """Return how many folds to deal the rows or groups into, and how many of those to fit."""
-    share = min(1.0, _MOST_ROWS_FOR_ALL_FOLDS / n_rows, _MOST_OUTPUTS_FOR_ALL_FOLDS / n_outputs)
+    most_outputs = _MOST_OUTPUTS_FOR_ALL_FOLDS if loss.shares_trees else _MOST_TREES_A_ROUND
+    share = min(1.0, _MOST_ROWS_FOR_ALL_FOLDS / n_rows, most_outputs / loss.n_outputs)
     n_dealt = _FOLDS if share == 1 else max(2 * _FOLDS, n_rows // _MOST_HELD_OUT)
     return min(n_dealt, n_units), math.ceil(_FOLDS * share)
 
@@ -35,21 +39,24 @@ class Effort:
 
 
 def plan_effort(
-    shape: tuple[int, int, int],
+    shape: tuple[int, int],
+    loss: BaseLoss,
     n_folds: int,
     distance: float,
     rate: float | None,
     affordable: float,
 ) -> Effort:
-    """Plan for a table of so many rows, inputs and outputs.
+    """Plan for a table of so many rows and inputs.
 
     `distance` is the learning rate times the rounds that a model needs, `rate` is any that the user
-    gave, and `affordable` is how many trees there is time for.
+    gave, and `affordable` is how many rounds there is time for.
     """
     # A tree costs something for each bin and each row, however few there are of the other.
     cells = (shape[0] + 3000) * (shape[1] + 10)
     trees = _MOST_TREES * min(1.0, _CELLS_FOR_MOST_TREES / cells) ** 0.3
-    trees = min(max(trees, _FEWEST_TREES), max(_MOST_TREES_TIMES_OUTPUTS / shape[2], 100))
+    trees = min(max(trees, _FEWEST_TREES), max(_MOST_TREES_TIMES_OUTPUTS / loss.n_outputs, 100))
+    if not loss.shares_trees:
+        trees = min(trees, max(trees * _MOST_TREES_A_ROUND / loss.n_outputs, _FEWEST_ROUNDS))
     # More folds than usual are the user's wish, and must not starve each of rounds.
     wanted = trees / min(n_folds, _FOLDS)
     rounds = min(wanted, affordable / n_folds)

@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.clock import Deadline
 from stagewise.data.thresholds import ColumnBins, choose_bins
 from stagewise.jit.hashing import derive_key
-from stagewise.losses import Loss
+from stagewise.losses import BaseLoss
 from stagewise.model.forest import Forest
 from stagewise.model.merging import add_forests
 from stagewise.model.prediction import starting_scores
@@ -59,7 +59,7 @@ class Blend:
 class Ensemble:
     """The members of one automatic fit."""
 
-    def __init__(self, data: TrainingData, loss: Loss, brief: Brief, threads: Threads) -> None:
+    def __init__(self, data: TrainingData, loss: BaseLoss, brief: Brief, threads: Threads) -> None:
         self._brief, self._loss, self._threads = brief, loss, threads
         n_rows, settings, seed = len(data.examples), brief.settings, brief.settings.random_state
         self._side_by_side = n_rows <= _MOST_ROWS_SIDE_BY_SIDE
@@ -120,7 +120,8 @@ class Ensemble:
         palette = Palette(inputs) if is_plain else derive_inputs(inputs, trial, scout, findings)
         self._deadline = brief.deadline.share(_RACING_SHARE / (1 + 0.5 * brief.refits))
         effort = plan_effort(
-            (len(data.examples), data.table.n_columns, self._loss.n_outputs),
+            (len(data.examples), data.table.n_columns),
+            self._loss,
             len(brief.judges),
             findings.distance,
             settings.learning_rate if "learning_rate" in brief.given else None,
@@ -142,7 +143,7 @@ class Ensemble:
             for place, own in enumerate(self._bins)
         ]
         team = self._threads.team(1) if self._side_by_side else self._threads
-        trees = TreeStyle(style.random_cuts, shares_trees=self._loss.n_outputs > 1)
+        trees = TreeStyle(style.random_cuts, shares_trees=self._loss.shares_trees)
         own = settings.replace(random_state=derive_key(trial.seed, style.name))
         return Booster(trial.data, self._loss, own, team, trial.held_out, style=trees, bins=bins)
 
@@ -156,14 +157,10 @@ class Ensemble:
         return self._threads.map(refit, chosen, self._side_by_side)
 
 
-def _pool_judges(loss: Loss, trials: list[Trial], held_out: list[HeldOut]) -> Judge:
+def _pool_judges(loss: BaseLoss, trials: list[Trial], held_out: list[HeldOut]) -> Judge:
     tests = [own.examples for own in held_out]
-    weights = [
-        np.ones(len(own)) if own.given_weights is None else own.given_weights for own in tests
-    ]
     starts = [
         starting_scores(trial.data.intercept, len(test), test.offsets)
         for trial, test in zip(trials, tests, strict=True)
     ]
-    targets = np.concatenate([test.targets for test in tests])
-    return Judge(loss, targets, np.concatenate(weights), np.hstack(starts))
+    return Judge(loss, tests, np.hstack(starts))

@@ -48,7 +48,7 @@ class Runner:
         if all(booster.n_rounds == self.n_rounds for booster in self.boosters):
             scores = np.hstack([booster.held_out_scores for booster in self.boosters])
             loss = judge.mean_loss(scores)
-            if loss < self.improved_loss * (1 - _LEAST_IMPROVEMENT / math.sqrt(judge.n_rows)):
+            if loss + abs(loss) * _LEAST_IMPROVEMENT / math.sqrt(judge.n_rows) < self.improved_loss:
                 self.improved_round, self.improved_loss = self.n_rounds, loss
             if loss < self.best_loss or not self.best_round:
                 self.best_round, self.best_loss, self.best_scores = self.n_rounds, loss, scores

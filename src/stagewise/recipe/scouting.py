@@ -10,14 +10,14 @@ from stagewise.clock import Deadline, now
 from stagewise.data.derived import Derived
 from stagewise.data.statistics import Evidence
 from stagewise.jit import Array
-from stagewise.losses import Loss
+from stagewise.losses import BaseLoss
 from stagewise.model.prediction import Predictor
 from stagewise.params.settings import Settings
 from stagewise.recipe.styles import PLAIN
 from stagewise.recipe.trials import Inputs, Trial
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, HeldOut, TreeStyle
-from stagewise.training.examples import TrainingData, sample_rows
+from stagewise.training.examples import TrainingData
 
 _RATE, _MOST_ROUNDS, _PATIENCE, _BINS = 0.3, 100, 12, 64
 _EARLY_ROUND, _ROUNDS_TO_RANK = 10, 25
@@ -54,16 +54,15 @@ class Scout:
     def explore(self, inputs: Inputs, trial: Trial) -> Findings:
         """Boost until the held-out loss stalls."""
         examples, start = trial.data.examples, now()
-        held_out = trial.held_out and _sample_held_out(trial.held_out)
-        booster = self._boost(
-            inputs.loss, _sample(trial.data, _MOST_ROWS), held_out, _MOST_ROUNDS, 255
-        )
+        held_out = trial.held_out and _sample_held_out(trial.held_out, inputs.loss)
+        data = trial.data.take(examples.sample(inputs.loss, _MOST_ROWS))
+        booster = self._boost(inputs.loss, data, held_out, _MOST_ROUNDS, 255)
         scale = max(1.0, len(examples) / _MOST_ROWS)
         seconds = (now() - start) / booster.n_rounds * scale
         forest, best = booster.forest(), booster.best_round
         predict = partial(Predictor(forest).scores, trial.data.table, examples.offsets)
         scores, early = (predict(n, self.threads.size) for n in (best, min(best, _EARLY_ROUND)))
-        residuals = -inputs.loss.evaluate(examples.targets, scores)[1]
+        residuals = examples.residuals(inputs.loss, scores)
         rounds = best if booster.has_stalled(_PATIENCE) else _UNFINISHED * best
         return Findings(
             gains=forest.gains(min(max(best, _EARLY_ROUND), booster.n_rounds)),
@@ -77,21 +76,26 @@ class Scout:
         """Return each candidate's gain in a few more trees, which go on from the scores `start`."""
         examples = replace(trial.data.examples, offsets=start)
         data = replace(trial.data, examples=examples, intercept=np.zeros(len(start)))
-        data, read = _sample(data, _MOST_ROWS // 2), inputs.schema.reader(examples.source)
-        rows = data.examples.source_rows
+        data = data.take(examples.sample(inputs.loss, _MOST_ROWS // 2))
+        rows, read = data.examples.source_rows, inputs.schema.reader(examples.source)
         more = [one.inputs(lambda column: read(column)[rows])[0] for one in candidates]
         table = data.table.compacted().with_columns(dict(enumerate(more, data.table.n_columns)))
         booster = self._boost(inputs.loss, replace(data, table=table), None, _ROUNDS_TO_RANK, _BINS)
         return booster.forest().gains(booster.n_rounds)[-len(candidates) :]
 
     def _boost(
-        self, loss: Loss, data: TrainingData, held_out: HeldOut | None, n_rounds: int, max_bins: int
+        self,
+        loss: BaseLoss,
+        data: TrainingData,
+        held_out: HeldOut | None,
+        n_rounds: int,
+        max_bins: int,
     ) -> Booster:
         settings = PLAIN.settle(self.settings, self.given, len(data.examples), _RATE)
         settings = settings.replace(learning_rate=_RATE, max_bins=max_bins)
         if "l2_regularization" not in self.given:  # Long steps overshoot in nearly pure leaves.
             settings = settings.replace(l2_regularization=2.0)
-        style = TreeStyle(shares_trees=loss.n_outputs > 1)
+        style = TreeStyle(shares_trees=loss.shares_trees)
         booster = Booster(data, loss, settings, self.threads, held_out, style=style)
         booster.add_round()
         while booster.n_rounds < n_rounds and not (
@@ -101,10 +105,6 @@ class Scout:
         return booster
 
 
-def _sample(data: TrainingData, most_rows: int) -> TrainingData:
-    return data.take(sample_rows(len(data.examples), most_rows, 0))
-
-
-def _sample_held_out(held_out: HeldOut) -> HeldOut:
-    rows = sample_rows(len(held_out.examples), _MOST_ROWS // 4, 0)
+def _sample_held_out(held_out: HeldOut, loss: BaseLoss) -> HeldOut:
+    rows = held_out.examples.sample(loss, _MOST_ROWS // 4)
     return HeldOut(held_out.examples.take(rows), held_out.table.select(rows))

@@ -17,7 +17,7 @@ from stagewise.data.statistics import Evidence, choose_outputs, fit_statistics
 from stagewise.data.table import Table
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
-from stagewise.losses import Loss
+from stagewise.losses import BaseLoss
 from stagewise.training.boosting import HeldOut
 from stagewise.training.examples import Examples, TrainingData
 from stagewise.training.folds import Fold
@@ -41,7 +41,7 @@ class Inputs:
     """A schema, its inputs for every row of the source, and the ways to relearn some of them."""
 
     examples: Examples
-    loss: Loss
+    loss: BaseLoss
     evidence: Evidence
     """Of all the examples, before any tree."""
     schema: Schema
@@ -81,7 +81,7 @@ class Inputs:
         return Trial(data, held_out, seed)
 
 
-def plain_inputs(data: TrainingData, loss: Loss, seed: int) -> Inputs:
+def plain_inputs(data: TrainingData, loss: BaseLoss, seed: int) -> Inputs:
     """Return the inputs that the user's own columns give."""
     examples, schema, learners = data.examples, data.schema, []
     evidence, owners = examples.evidence(loss, data.intercept, seed), schema.input_columns()

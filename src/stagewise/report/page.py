@@ -69,7 +69,7 @@ def write_report(
             "First tree": pictures.of_tree(model),
             "Parameters": [_parameters(model).to_html()],
         }
-        target = model._model.target_name
+        target = ", ".join(model._model.target_names) or None
         heading = title or ("Model report" if target is None else f"Model of {target}")
         lines = [*model.summary().split("\n"), *([note] if note else [])]
         stream.write(_render(heading, lines, parts).encode())

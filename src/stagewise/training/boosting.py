@@ -1,8 +1,7 @@
 """The boosting loop."""
 
 import math
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from stagewise.data.table import Table
 from stagewise.data.thresholds import ColumnBins, add_bins, choose_bins
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, random_fractions
-from stagewise.losses import Loss, Sample
+from stagewise.losses import BaseLoss, Sample
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import Forest
 from stagewise.model.merging import chain_forests
@@ -26,6 +25,7 @@ from stagewise.training.grower import Grower, count_workers, most_leaves
 from stagewise.training.methods import METHODS
 from stagewise.training.splits import LEAST_CURVATURE, SplitRules
 from stagewise.training.team import Order
+from stagewise.training.valuing import Valuer
 
 
 class TreeStyle(NamedTuple):
@@ -52,7 +52,7 @@ class Booster:
     def __init__(
         self,
         data: TrainingData,
-        loss: Loss,
+        loss: BaseLoss,
         settings: Settings,
         threads: Threads,
         held_out: HeldOut | None = None,
@@ -72,7 +72,7 @@ class Booster:
         self._features = features = arrange_features(self._bins)
         most_nodes = 2 * most_leaves(settings, len(data.examples)) - 1
 
-        def describe(examples: Examples, table: Table) -> tuple[Any, Any, Any, Any, Any, Any]:
+        def hold(examples: Examples, table: Table, loss: BaseLoss, n_segments: int) -> ScoredRows:
             if earlier is None:
                 scores = starting_scores(data.intercept, len(examples), examples.offsets)
             else:
@@ -80,17 +80,21 @@ class Booster:
                 scores = earlier.predictor.scores(*start)
             binned = bin_rows(table, self._bins, features, threads)
             sample = Sample(examples.targets, scores, examples.weights.values)
-            return binned, sample, examples.weights, loss, threads, most_nodes
+            return ScoredRows(binned, sample, loss, threads, most_nodes, n_segments)
 
         line_search, shared = self._method.line_search, style.shares_trees
         least_squares = self._method.least_squares_splits or loss.has_constant_hessian
-        fitting = settings.subsample, (least_squares, line_search), shared
-        self._rows = TrainingRows(*describe(data.examples, data.table), *fitting)
-        self._held_out = None if held_out is None else ScoredRows(*describe(*held_out))
+        rescaled = loss.rescaled(data.examples.targets, self._weights.values)
+        rows = hold(data.examples, data.table, rescaled, 1 + (settings.subsample < 1))
+        fitting = self._weights, settings.subsample, (least_squares, line_search), shared
+        self._rows = TrainingRows(rows, *fitting)
+        self._held_out = None if held_out is None else hold(*held_out, loss, 1)
+        rules, self._valuer = self._split_rules(least_squares), None
+        if line_search or loss.has_own_leaves:
+            self._valuer = Valuer(self._rows, settings.learning_rate, rules.l2, line_search)
         n_workers = count_workers(features, len(data.examples), threads)
         shape = n_workers, loss.n_outputs if shared else 1, most_nodes
-        finishing = new_finishing(settings, self._weights, line_search, shape)
-        rules = self._split_rules(least_squares)
+        finishing = new_finishing(settings, self._weights, self._valuer is not None, shape)
         parts = features, self._rows, self._held_out, settings, rules, finishing, threads
         self._grower = Grower(*parts)
         self.first_loss = self._differentiate()
@@ -108,16 +112,16 @@ class Booster:
         return self._held_out.shards.scores
 
     def has_stalled(self, patience: int | None) -> bool:
-        """Say whether so many rounds have passed since the lowest held-out loss."""
+        """Say whether so many rounds have passed since the lowest held-out, or else training, loss."""
         return patience is not None and self.n_rounds - self.best_round >= patience
 
     def add_round(self) -> None:
         """Add a round's trees, and find whether it is the best so far."""
         self.add_trees()
-        if self._held_out is None:
-            self.best_round = self.n_rounds
-        else:
+        if self._held_out is not None:
             self._note_held_out(self._held_out.mean_loss())
+        elif not self.best_round or self.losses[-1] < self.losses[self.best_round - 1]:
+            self.best_round = self.n_rounds
 
     def add_trees(self) -> None:
         """Fit one tree for each output to the present derivatives, and add it to the model."""
@@ -128,10 +132,8 @@ class Booster:
         for output in range(1 if self._style.shares_trees else n_outputs):
             column_key = derive_key(seed, "columns", number, output) if draws else 0
             source = n_outputs if self._style.shares_trees else output
-            step = partial(self._find_step, output) if self._method.line_search else None
-            self._trees.append(
-                self._grower.fit_tree(Order(source, output, row_key, column_key), step)
-            )
+            order = Order(source, output, row_key, column_key)
+            self._trees.append(self._grower.fit_tree(order, self._valuer))
         self.losses.append(math.nan)
         self.losses[-1] = self._differentiate()
         if not math.isfinite(self.losses[-1]):
@@ -151,7 +153,7 @@ class Booster:
 
     def release_rows(self) -> None:
         """Free the memory of training, after which no round can be added."""
-        del self._rows, self._held_out, self._grower
+        del self._rows, self._held_out, self._grower, self._valuer
 
     def _note_held_out(self, loss: float) -> None:
         losses = self.held_out_losses
@@ -166,9 +168,6 @@ class Booster:
         # Half of the outputs against the rest, so that in time trees tell any two apart.
         draws = random_fractions(key, len(self._intercept))
         return self._rows.differentiate(np.where(draws.argsort() < len(draws) // 2, 1.0, -1.0))
-
-    def _find_step(self, output: int, values: Array) -> float:
-        return self._rows.search_step(output, values) * self._settings.learning_rate
 
     def _split_rules(self, least_squares: bool) -> SplitRules:
         settings = self._settings

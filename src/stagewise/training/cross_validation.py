@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.clock import Deadline
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
-from stagewise.losses import Loss
+from stagewise.losses import BaseLoss
 from stagewise.model.fitted import OutOfFold
 from stagewise.model.forest import Forest
 from stagewise.model.prediction import Predictor
@@ -34,7 +34,7 @@ class CrossValidation:
         self,
         examples: Examples,
         folds: list[Fold],
-        loss: Loss,
+        loss: BaseLoss,
         categorical: Set[int],
         settings: Settings,
         threads: Threads,

@@ -14,7 +14,7 @@ from stagewise.data.table import Table
 from stagewise.data.weights import Weights, scale_weights
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, random_fractions
-from stagewise.losses import Loss
+from stagewise.losses import BaseLoss
 from stagewise.model.prediction import starting_scores
 
 
@@ -55,16 +55,28 @@ class Examples:
             offsets=None if self.offsets is None else self.offsets.take(positions, axis=1),
         )
 
-    def find_intercept(self, loss: Loss) -> Array:
+    def find_intercept(self, loss: BaseLoss) -> Array:
         """Return each output's score before the first tree."""
         return loss.intercept(self.targets, self.weights.values, self.offsets)
 
-    def evidence(self, loss: Loss, intercept: Array, seed: int) -> Evidence:
+    def residuals(self, loss: BaseLoss, scores: Array) -> Array:
+        """Return the pseudo-residuals, in the shape of `scores`."""
+        return -loss.bind(self.targets, self.weights.values).evaluate(scores)[1]
+
+    def sample(self, loss: BaseLoss, most: int) -> Array:
+        """Return the positions of about so many examples, keeping the loss's units whole."""
+        units = loss.units(self.targets)
+        if units is None:
+            return sample_rows(len(self), most, 0)
+        draws = random_fractions(0, units.max() + 1)[units]
+        return np.flatnonzero((draws * len(self) < most) | (draws == draws.min()))
+
+    def evidence(self, loss: BaseLoss, intercept: Array, seed: int) -> Evidence:
         """Return what these rows say about the target, for the statistics of categories."""
 
         def find_residuals() -> Array:
             scores = starting_scores(intercept, len(self), self.offsets)
-            return -loss.evaluate(self.targets, scores)[1]
+            return self.residuals(loss, scores)
 
         return Evidence(find_residuals, self.weights.values, derive_key(seed, "levels"))
 
@@ -94,7 +106,7 @@ def sample_rows(n_rows: int, most: int, key: int) -> Array:
     return np.flatnonzero(random_fractions(key, n_rows) * n_rows < most)
 
 
-def prepare(examples: Examples, loss: Loss, categorical: Set[int], seed: int) -> TrainingData:
+def prepare(examples: Examples, loss: BaseLoss, categorical: Set[int], seed: int) -> TrainingData:
     """Learn a schema and an intercept from these examples alone."""
     intercept = examples.find_intercept(loss)
     evidence = examples.evidence(loss, intercept, seed)

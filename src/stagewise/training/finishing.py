@@ -37,12 +37,12 @@ class Finishing(NamedTuple):
     least_curvature: float
     shrinkage: float
     sampled: bool
-    awaits_step: bool
-    """Whether a line search is to scale the values before they are added to the scores."""
+    awaits_values: bool
+    """Whether the values are to be replaced before they are added to the scores."""
 
 
 def new_finishing(
-    settings: Settings, weights: Weights, line_search: bool, shape: tuple[int, int, int]
+    settings: Settings, weights: Weights, awaits_values: bool, shape: tuple[int, int, int]
 ) -> Finishing:
     """Allocate room for a `shape` of so many threads, outputs a tree, and nodes."""
     n_workers, width, most_nodes = shape
@@ -54,9 +54,9 @@ def new_finishing(
         l2=settings.l2_regularization / weights.unit,
         # Splits see only the mixture's curvature, so one output's own may be next to none.
         least_curvature=LEAST_CURVATURE if width > 1 else 0.0,
-        shrinkage=1.0 if line_search else settings.learning_rate,
+        shrinkage=1.0 if awaits_values else settings.learning_rate,
         sampled=settings.subsample < 1,
-        awaits_step=line_search,
+        awaits_values=awaits_values,
     )
 
 

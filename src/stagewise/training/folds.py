@@ -23,15 +23,15 @@ def count_units(examples: Examples, groups: Array | None) -> int:
 
 
 def deal_folds(
-    examples: Examples, n_folds: int, by_class: bool, groups: Array | None, seed: int
+    examples: Examples, n_folds: int, classes: Array | None, groups: Array | None, seed: int
 ) -> list[Fold]:
     """Shuffle the rows, or whole groups, into folds with alike sizes and shares of each class."""
     units = np.arange(len(examples)) if groups is None else groups
     sizes = np.bincount(units)
     strata = np.zeros(len(sizes), np.intp)
-    if by_class:  # A group counts for its rarest class, which most needs spreading.
-        rarity = np.argsort(np.argsort(-np.bincount(examples.targets), kind="stable"))
-        np.maximum.at(strata, units, rarity[examples.targets])
+    if classes is not None:  # A group counts for its rarest class, which most needs spreading.
+        rarity = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
+        np.maximum.at(strata, units, rarity[classes])
     order = np.argsort(random_fractions(derive_key(seed, "folds"), len(sizes)))
     order = order[np.lexsort((-sizes[order], strata[order]))]
     order = order[sizes[order] > 0]

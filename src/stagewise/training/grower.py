@@ -1,7 +1,6 @@
 """Sets aside the memory in which a fit's trees grow, and runs the threads that grow them."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from stagewise.backends.cpu.partition import SIDES_ROWS
 from stagewise.backends.cpu.ranking import new_ranking
 from stagewise.backends.records import BIN_SIZE, NODE, SPLIT, GrowingTree
 from stagewise.data.binned import BinnedRows, Features
-from stagewise.jit import Array, bypass_dispatch, tickets
+from stagewise.jit import bypass_dispatch, tickets
 from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
@@ -23,6 +22,7 @@ from stagewise.training.growth import BATCH_NODES, COUNTERS, MOST_SEARCHES, Grow
 from stagewise.training.levels import SORTED_SHAPE
 from stagewise.training.splits import SplitRules
 from stagewise.training.team import START, VALUED, Order, work
+from stagewise.training.valuing import Valuer
 
 _ROWS_PER_BIN_TO_KEEP = 2.5
 _BATCH_BYTES, _POOL_BYTES = 2**19, 2**28
@@ -69,15 +69,15 @@ class Grower:
         work(Order(0, 0, 0, 0), *self._arguments[0])
         self._work = bypass_dispatch(work)
 
-    def fit_tree(self, order: Order, find_step: Callable[[Array], float] | None) -> FinishedTree:
-        """Grow a tree and add it to the scores, scaled by `find_step` of its values if given."""
+    def fit_tree(self, order: Order, valuer: Valuer | None) -> FinishedTree:
+        """Grow a tree, let any `valuer` replace its Newton steps, and add it to the scores."""
         self._run(order, START)
         size = self._n_nodes[0]
-        values = self._finishing.values[:, :size]
-        if find_step is not None:
-            values *= find_step(values[0])
+        nodes, values = self._finishing.nodes[:size], self._finishing.values[:, :size]
+        if valuer is not None:
+            valuer.revalue(order.output, nodes, values)
             self._run(order, VALUED)
-        return FinishedTree(self._finishing.nodes[:size].data.tobytes(), values.copy())
+        return FinishedTree(nodes.data.tobytes(), values.copy())
 
     def _run(self, order: Order, phase: int) -> None:
         board = self._team.board

@@ -85,7 +85,7 @@ def work(
             if phase == _LEAVES:
                 scales = rows.derivatives.scales, read_scales(gradients.rounding, True)[0]
                 finish_tree(growth.tree, size, finishing, *scales)
-            waits = phase == _ADD or (phase == _LEAVES and finishing.awaits_step)
+            waits = phase == _ADD or (phase == _LEAVES and finishing.awaits_values)
             open_phase(team.board, _ADD, 0 if waits else n_shards + len(held_out.starts) - 1)
         else:
             if phase == _PLANT:

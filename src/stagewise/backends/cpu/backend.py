@@ -11,15 +11,12 @@ from stagewise.backends.cpu.shards import Gradients, Shards
 from stagewise.data.binned import BinnedRows
 from stagewise.data.weights import Weights
 from stagewise.jit import Array
-from stagewise.losses import Loss, Sample
-from stagewise.threads import Threads, blocks
+from stagewise.losses import BaseLoss, Leaves, Sample
+from stagewise.threads import Threads
 
-_LOSS_ROWS = 2**15
-"""Fixed, so that the loss is added up in the same order on any number of threads."""
 _SHARD_ROWS = 2**16
 _SHARED_FROM_ROWS = 4096
 _MOST_BOUNDS = 2**22
-_PARALLEL_FROM_SCORES = 50_000
 
 
 class ScoredRows:
@@ -29,14 +26,13 @@ class ScoredRows:
         self,
         binned: BinnedRows,
         sample: Sample,
-        weights: Weights,
-        loss: Loss,
+        loss: BaseLoss,
         threads: Threads,
         most_nodes: int,
         n_segments: int = 1,
     ) -> None:
-        self._sample, self._weights, self._loss, self._threads = sample, weights, loss, threads
-        n_rows = binned.n_rows
+        self.sample, self.threads, n_rows = sample, threads, binned.n_rows
+        self.objective = loss.bind(sample.targets, sample.weights)
         # Cache-sized shards, in even shares, unless a huge tree's bounds would outweigh the rows.
         n_shards = min(math.ceil(n_rows / _SHARD_ROWS), _MOST_BOUNDS // most_nodes)
         n_sharing = threads.size if n_rows >= _SHARED_FROM_ROWS else 1
@@ -45,47 +41,30 @@ class ScoredRows:
         bounds = np.empty((most_nodes, len(starts) - 1, n_segments, 2), np.int32)
         partition = Partition(np.empty(n_rows, np.uint32), bounds)
         self.shards = Shards(binned, partition, starts, sample.scores)
-        self._blocks = blocks(n_rows, _LOSS_ROWS)
-        self._parallel = sample.scores.size >= _PARALLEL_FROM_SCORES
-        self._derivatives = loss.new_derivatives(n_rows)
 
     def mean_loss(self) -> float:
         """Return the mean loss at the present scores."""
-        return (
-            sum(self._threads.map(self._visit, self._blocks, self._parallel)) / self._weights.total
-        )
-
-    def _visit(self, rows: slice, worker: int) -> float:
-        targets, scores, weights = self._sample
-        own = np.array(targets[rows], np.float64)
-        losses = self._loss.differentiate(own, scores, rows.start, self._derivatives)
-        if weights is not None:
-            losses *= weights[rows]
-        return float(losses.sum())
+        return self.objective.mean_loss(self.sample.scores, self.threads)
 
 
-class TrainingRows(ScoredRows):
+class TrainingRows:
     """Rows that trees are also fitted to."""
 
     def __init__(
         self,
-        binned: BinnedRows,
-        sample: Sample,
+        rows: ScoredRows,
         weights: Weights,
-        loss: Loss,
-        threads: Threads,
-        most_nodes: int,
         subsample: float,
         least_squares: tuple[bool, bool],
         mixes: bool,
     ) -> None:
-        super().__init__(binned, sample, weights, loss, threads, most_nodes, 1 + (subsample < 1))
-        n_sources = loss.n_outputs + mixes
-        self._derivatives = np.empty((n_sources, *self._derivatives.shape[1:]))
-        self._largest = np.zeros((threads.size, n_sources, 2), np.int64)
+        self._rows, self._loss, self.shards = rows, rows.objective.loss, rows.shards
+        n_sources, paired = self._loss.n_outputs + mixes, not self._loss.has_constant_hessian
+        self._derivatives = np.empty((n_sources, self.shards.binned.n_rows, 1 + paired))
+        self._largest = np.zeros((rows.threads.size, n_sources, 2), np.int64)
         self.gradients = Gradients(
             values=self._derivatives.reshape(n_sources, -1),
-            paired=not loss.has_constant_hessian,
+            paired=paired,
             weights=np.empty(0) if weights.values is None else weights.values,
             subsample=subsample,
             rounding=new_rounding(self._largest.view(np.float64), weights, *least_squares),
@@ -93,20 +72,24 @@ class TrainingRows(ScoredRows):
 
     def differentiate(self, mixture: Array | None) -> float:
         """Compute the derivatives, and any mixture of them, and return the mean loss."""
+        (values, paired, *_), own = self.gradients, self._rows
+
+        def visit(rows: slice, worker: int) -> None:
+            if mixture is not None:
+                mix_outputs(values, paired, mixture, rows.start, rows.stop)
+            find_largest(values, paired, rows.start, rows.stop, self._largest[worker])
+
         self._largest.fill(0)
-        self._mixture = mixture
-        return self.mean_loss()
+        return own.objective.differentiate(own.sample.scores, self._derivatives, own.threads, visit)
 
     def search_step(self, output: int, values: Array) -> float:
         """Return the multiple of these leaf values that minimises the sampled rows' loss."""
-        labels, (targets, scores, weights) = self.shards.partition.order, self._sample
+        labels, (targets, scores, weights) = self.shards.partition.order, self._rows.sample
         rows = np.flatnonzero(labels & 1 == 0) if self.gradients.subsample < 1 else slice(None)
         sample = Sample(targets[rows], scores[:, rows], None if weights is None else weights[rows])
         return self._loss.best_step(sample, output, values[labels[rows] >> 1])
 
-    def _visit(self, rows: slice, worker: int) -> float:
-        total, (values, paired, *_) = super()._visit(rows, worker), self.gradients
-        if self._mixture is not None:
-            mix_outputs(values, paired, self._mixture, rows.start, rows.stop)
-        find_largest(values, paired, rows.start, rows.stop, self._largest[worker])
-        return total
+    def fit_leaves(self, output: int, counts: Array, steps: Array, kept: Array) -> Array:
+        """Return the loss's own values for the leaves of the tree that the rows are labelled by."""
+        leaves = Leaves(self.shards.partition.order, counts, steps, kept)
+        return self._loss.fit_leaves(self._rows.sample, output, leaves)

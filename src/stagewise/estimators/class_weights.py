@@ -1,0 +1,53 @@
+"""Weighs rows by their class."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.source import listed
+from stagewise.estimators.target import Target
+from stagewise.jit import Array
+from stagewise.params.declaration import Kind, number, suggest
+from stagewise.training.examples import Examples
+
+CLASS_WEIGHTS = Kind(
+    "a dict from classes to numbers > 0",
+    lambda value: (
+        isinstance(value, Mapping) and all(map(number(allow_zero=False).accepts, value.values()))
+    ),
+)
+
+
+def weigh_classes(
+    class_weight: Any, target: Target, examples: Examples, validation: Examples | None
+) -> tuple[Examples, Examples | None]:
+    """Return both sets, with each row's weight multiplied by its class's."""
+    if target.n_targets or target.classes is None:
+        raise ValueError(
+            "class_weight needs one class a row, but y has several labels. Use sample_weight."
+        )
+    if isinstance(class_weight, Mapping):
+        factors = _look_up(class_weight, target.classes.tolist())
+    else:
+        totals = np.bincount(examples.targets, examples.given_weights)
+        factors = totals.mean() / totals
+
+    def weigh(own: Examples) -> Examples:
+        given = 1.0 if own.given_weights is None else own.given_weights
+        return replace(own, given_weights=factors[own.targets] * given)
+
+    return weigh(examples), None if validation is None else weigh(validation)
+
+
+def _look_up(weights: Mapping[Any, float], classes: list[Any]) -> Array:
+    # As in scikit-learn, spare entries are fine once every class has one: a fold may lack a class.
+    known = set(classes)
+    unknown = [label for label in weights if label not in known]
+    if unknown and not known <= weights.keys():
+        hint = suggest(unknown[0], map(str, classes))
+        raise ValueError(
+            f"class_weight names {unknown[0]!r}, but the classes are {listed(classes)}.{hint}"
+        )
+    return np.array([weights.get(label, 1.0) for label in classes], np.float64)

@@ -1,0 +1,7 @@
+"""Conformal prediction sets."""
+
+from stagewise.estimators.base import GradientBoosting
+
+
+class SetEstimator(GradientBoosting):
+    """An estimator that predicts sets."""

@@ -1,0 +1,56 @@
+"""What a model predicts, and by which loss."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from stagewise.data.targets import as_log_exposures, as_offsets
+from stagewise.jit import Array
+from stagewise.losses import BaseLoss
+from stagewise.losses.custom import Loss
+from stagewise.params.declaration import Kind
+
+CUSTOM_LOSS = Kind("an instance of a stagewise.Loss", lambda value: isinstance(value, Loss))
+
+
+@dataclass(frozen=True)
+class Target:
+    """The form of `y`, and the loss that is fitted to it."""
+
+    loss: BaseLoss
+    loss_name: str
+    classes: Array | None
+    n_targets: int
+    """The columns of the targets, or 0 where they are a vector."""
+    names: tuple[str, ...]
+    """Those of `y` or of its columns, if it had any."""
+
+    def settings(self) -> dict[str, Any]:
+        """Return the loss's name and parameters."""
+        return {"loss": self.loss_name, **self.loss.options()}
+
+    def read_offsets(self, offset: Any, exposure: Any, n_rows: int) -> Array | None:
+        """Return the known part of each raw score, if any, in the shape `(outputs, rows)`."""
+        # The same offset for every class would cancel out.
+        may_share = self.classes is None or self.n_targets > 0
+        offsets = as_offsets(offset, n_rows, self.loss.n_outputs, may_share)
+        if exposure is None:
+            return offsets
+        if self.loss.link != "log":
+            raise ValueError(
+                f"exposure multiplies a mean, so it needs a loss with a log link, such as "
+                f"'poisson', not {self.loss_name!r}. Use offset or sample_weight instead."
+            )
+        logs = np.tile(as_log_exposures(exposure, n_rows), (self.loss.n_outputs, 1))
+        return logs if offsets is None else offsets + logs
+
+
+def name_targets(y: Any) -> tuple[str, ...]:
+    """Return the name of a series or the names of a frame's columns, if they are text."""
+    if isinstance(y, dict) or nw.dependencies.is_into_dataframe(y):
+        names = tuple(y if isinstance(y, dict) else nw.from_native(y).columns)
+    else:
+        names = (getattr(y, "name", None),)
+    return names if all(isinstance(name, str) and name for name in names) else ()

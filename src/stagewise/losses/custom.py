@@ -1,0 +1,199 @@
+"""Losses that users write."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from stagewise.jit import Array
+from stagewise.losses.base import Leaves, Sample
+from stagewise.losses.logistic import class_logs, logistic_probabilities, minimise_intercept
+from stagewise.losses.rowwise import RowLoss
+
+_LINKS = {False: ("identity", "log"), True: ("logit", "identity")}
+"""Those of a regressor and of a classifier. The first is the default."""
+_LEAF_HALVINGS, _INTERCEPT_HALVINGS, _LARGEST_LOG = 24, 70, 19.0
+
+
+class Loss(ABC):
+    """The base of your own loss. Define `value` and `gradient`, and pass an instance as `loss=`.
+
+    The methods get the targets `y` and the raw scores `raw` of some rows, as float64 arrays of
+    shape `(rows,)`, and must not change them. A classifier's `y` holds positions in `classes_`,
+    and with more than two classes its `raw` has a column for each. Weights are applied for you.
+    Several threads may call the methods at once.
+
+    Attributes
+    ----------
+    link : "identity", "log" or "logit"
+        How a raw score relates to the prediction. A regressor's is "identity" unless it is "log",
+        which also lets it take `exposure`. A classifier's is "logit", or its softmax for more than
+        two classes, unless it is "identity", which gives no probabilities.
+    """
+
+    link: str | None = None
+
+    @abstractmethod
+    def value(self, y: Array, raw: Array) -> Array:
+        """Return each row's loss."""
+
+    @abstractmethod
+    def gradient(self, y: Array, raw: Array) -> Array:
+        """Return the derivative of each row's loss by each of its raw scores."""
+
+    def hessian(self, y: Array, raw: Array) -> Array:
+        """Return the second derivatives, for Newton steps.
+
+        Without this method, each leaf is searched for the value that minimises the loss, which
+        suits a loss with kinks or straight parts, but is slower.
+        """
+        raise NotImplementedError
+
+    def inverse_link(self, raw: Array) -> Array:
+        """Return predictions or probabilities, if `link` does not say how to find them.
+
+        A classifier's are those of the second of two classes, or else of every class.
+        """
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class AbsentLoss(Loss):
+    """Stands in for the loss of a saved model, whose code a file cannot hold."""
+
+    def __init__(self, name: str, link: str | None) -> None:
+        self.name, self.link = name, link
+
+    def value(self, y: Array, raw: Array) -> Array:
+        raise self.refusal("Fitting")
+
+    def gradient(self, y: Array, raw: Array) -> Array:
+        raise self.refusal("Fitting")
+
+    def refusal(self, action: str) -> ValueError:
+        """Return the error for something that needs the loss itself."""
+        return ValueError(
+            f"{action} needs the custom loss {self.name}, which a model file cannot hold. Pass it "
+            f"in: stagewise.load(path, loss={self.name}(...))."
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.name}, not loaded>"
+
+
+def name_loss(loss: str | Loss) -> str:
+    """Return what a model calls its loss."""
+    if isinstance(loss, str):
+        return loss
+    return loss.name if isinstance(loss, AbsentLoss) else type(loss).__name__
+
+
+def _defines(loss: Loss, method: str) -> bool:
+    return getattr(type(loss), method) is not getattr(Loss, method)
+
+
+class Custom(RowLoss):
+    """A user's loss, for numbers or for so many classes."""
+
+    def __init__(self, loss: Loss, n_classes: int = 0) -> None:
+        self.source, self.n_classes, links = loss, n_classes, _LINKS[n_classes > 0]
+        self.link, self.n_outputs = loss.link or links[0], n_classes if n_classes > 2 else 1
+        if self.link not in links:
+            raise ValueError(
+                f"The link of {name_loss(loss)} must be {links[0]!r} or {links[1]!r} in a "
+                f"{'classifier' if n_classes else 'regressor'}, not {self.link!r}."
+            )
+        self._has_own_link = _defines(loss, "inverse_link")
+        self.has_constant_hessian = self.has_own_leaves = not _defines(loss, "hessian")
+        self.has_probabilities = n_classes > 0 and (self.link == "logit" or self._has_own_link)
+        self.shares_trees = self.n_outputs > 1 and not self.has_own_leaves
+
+    def options(self) -> dict[str, Any]:
+        return {"link": self.link, "own_link": self._has_own_link}
+
+    def automatic(self, in_recipe: bool) -> dict[str, Any]:
+        return {"l2_regularization": 0.0} if self.has_own_leaves else {}
+
+    def strata(self, targets: Array) -> Array | None:
+        return targets if self.n_classes else None
+
+    def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
+        rows = slice(start, start + len(targets))
+        derivatives[:, rows, 0] = self._call("gradient", targets, scores[:, rows])
+        if not self.has_constant_hessian:  # Negative curvature would send a Newton step uphill.
+            derivatives[:, rows, 1] = np.abs(self._call("hessian", targets, scores[:, rows]))
+        return self._call("value", targets, scores[:, rows]).copy()
+
+    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+        start = np.zeros(self.n_outputs)
+        if self.n_outputs > 1:
+            if self.link == "logit":
+                start = (logs := class_logs(targets, weights, self.n_classes)) - logs.mean()
+            return minimise_intercept(self, targets, weights, offsets, start)
+        mean = np.average(targets.astype(np.float64), weights=weights)
+        if not self.n_classes and not self._has_own_link:
+            start += mean if self.link == "identity" else np.log(mean) if mean > 0 else 0.0
+        scores = np.zeros((1, len(targets))) if offsets is None else offsets
+        start -= np.average(scores, 1, weights)
+        sample, nodes = Sample(targets, scores + start, weights), np.zeros(len(targets), np.intp)
+        return start + self._search(sample, 0, nodes, 1, _INTERCEPT_HALVINGS)
+
+    def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
+        sampled = leaves.labels & 1 == 0
+        weights = sampled * (1.0 if sample.weights is None else sample.weights)
+        own, nodes = sample._replace(weights=weights), (leaves.labels >> 1).astype(np.intp)
+        return self._search(own, output, nodes, len(leaves.steps), _LEAF_HALVINGS) * leaves.kept
+
+    def reach(self, sample: Sample, output: int) -> float:
+        if self.n_classes or self.link != "identity" or self._has_own_link:
+            return _LARGEST_LOG
+        return float(np.abs(sample.targets - sample.scores[0]).max())
+
+    def predict(self, scores: Array) -> Array:
+        if self._has_own_link:
+            return np.atleast_2d(self._call("inverse_link", None, scores))
+        return super().predict(scores)
+
+    def probabilities(self, scores: Array) -> Array:
+        if not self._has_own_link:
+            return logistic_probabilities(scores)
+        own = self._call("inverse_link", None, scores)
+        return own.T if self.n_outputs > 1 else np.column_stack([1 - own, own])
+
+    def _search(
+        self, sample: Sample, output: int, nodes: Array, n_nodes: int, halvings: int
+    ) -> Array:
+        """Bisect for the shortest move of each node at which its rows' loss stops falling."""
+        targets, scores = sample.targets.astype(np.float64), sample.scores.copy()
+
+        def slopes(moves: Array) -> Array:
+            scores[output] = sample.scores[output] + moves[nodes]
+            gradients = np.atleast_2d(self._call("gradient", targets, scores))[output]
+            weighted = gradients if sample.weights is None else gradients * sample.weights
+            return np.bincount(nodes, weighted, n_nodes)
+
+        moves = np.zeros(n_nodes)
+        strides = -np.sign(slopes(moves)) * self.reach(sample, output)
+        for _ in range(halvings):
+            strides /= 2
+            moves += strides * (slopes(moves + strides) * np.sign(strides) < 0)
+        return moves + strides
+
+    def _call(self, method: str, targets: Array | None, scores: Array) -> Array:
+        """Return a method's checked result, with any outputs on its first axis."""
+        raw = scores.T if self.n_outputs > 1 else scores[0]
+        raw.flags.writeable = False
+        given = [raw] if targets is None else [targets, raw]
+        found = np.asarray(getattr(self.source, method)(*given), np.float64)
+        name = f"{name_loss(self.source)}.{method}"
+        shape = raw.shape[:1] if method == "value" else raw.shape
+        if found.shape != shape:
+            raise ValueError(f"{name} must return an array of shape {shape}, not {found.shape}.")
+        if wrong := found.size - np.count_nonzero(np.isfinite(found)):
+            raise ValueError(
+                f"{name} returned {wrong:,} values that are NaN or infinite, for raw scores from "
+                f"{raw.min():.4g} to {raw.max():.4g}."
+            )
+        return found.T

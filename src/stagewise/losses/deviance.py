@@ -1,0 +1,134 @@
+"""The deviances of positive quantities: Poisson, gamma, and Tweedie's between them.
+
+The score is the log of the mean `m`. With a variance of `m**p`, the gradient is
+`m**(1 - p) * (m - y)`, and the hessian is taken at its expectation, `m**(2 - p)`. A leaf's loss is
+then least at exactly `log(1 - G / H)`, to which the Newton step `-G / H` is only a first guess.
+"""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from stagewise.jit import Array, kernel
+from stagewise.losses.base import Leaves, Sample
+from stagewise.losses.elementary import SMALLEST, exp, log
+from stagewise.losses.rowwise import ScalarLoss
+
+_LOWEST_LEAF = -19.0
+"""What rows that are all zero get, as in gbm, since their loss falls forever."""
+
+
+class _Deviance(ScalarLoss):
+    link = "log"
+    has_own_leaves = True
+    gradient_scale = 2.0
+    _scale = 1.0
+
+    @property
+    def power(self) -> float:
+        raise NotImplementedError
+
+    def check(self, targets: Array) -> None:
+        name, takes_zero = type(self).__name__.lower(), self.power < 2
+        if outside := np.count_nonzero(targets < 0 if takes_zero else targets <= 0):
+            raise ValueError(
+                f"loss={name!r} needs y {'>=' if takes_zero else '>'} 0, but y has {outside:,} "
+                f"values that are not, such as {targets.min():g}."
+            )
+
+    def settled(self, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
+        if not targets.any():
+            raise ValueError(f"All {len(targets):,} values of y are zero, so its log has no mean.")
+        return self
+
+    def rescaled(self, targets: Array, weights: Array | None) -> Self:
+        """Count curvature in typical positive targets, so the penalty is the same in any unit."""
+        positive = float(np.average(targets > 0, weights=weights))
+        typical = np.average(targets.astype(np.float64), weights=weights) / (positive or 1)
+        scaled = copy.copy(self)
+        scaled._scale = float(typical or 1) ** (self.power - 2)
+        return scaled
+
+    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+        if not targets.any():  # A fold may lack the few positive rows.
+            return np.array([_LOWEST_LEAF])
+        if offsets is None:
+            return np.log([np.average(targets.astype(np.float64), weights=weights)])
+        shares = np.ones(len(targets)) if weights is None else weights
+        observed = special.logsumexp((1 - self.power) * offsets[0], b=shares * targets)
+        return np.array([observed - special.logsumexp((2 - self.power) * offsets[0], b=shares)])
+
+    def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
+        return np.log1p(np.maximum(leaves.steps, math.expm1(_LOWEST_LEAF)))
+
+
+class Poisson(_Deviance):
+    """For counts."""
+
+    power = 1.0
+
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        _poisson(targets, scores, self._scale, derivatives, losses)
+
+
+class Gamma(_Deviance):
+    """For positive amounts whose spread grows in step with their mean."""
+
+    power = 2.0
+    has_constant_hessian = True
+
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        _gamma(targets, scores, derivatives, losses)
+
+
+@dataclass
+class Tweedie(_Deviance):
+    """For amounts that are often zero."""
+
+    tweedie_power: float = 1.5
+
+    @property
+    def power(self) -> float:
+        return float(self.tweedie_power)
+
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        _tweedie(targets, scores, self.power, self._scale, derivatives, losses)
+
+
+@kernel
+def _poisson(targets: Array, scores: Array, scale: float, pairs: Array, losses: Array) -> None:
+    for row in range(len(targets)):
+        losses[row] = targets[row] * (log(targets[row] + SMALLEST) - scores[row])
+    for row in range(len(targets)):
+        mean = exp(scores[row])
+        pairs[2 * row], pairs[2 * row + 1] = scale * (mean - targets[row]), scale * mean
+        losses[row] = 2.0 * (losses[row] + (mean - targets[row]))
+
+
+@kernel
+def _gamma(targets: Array, scores: Array, gradients: Array, losses: Array) -> None:
+    for row in range(len(targets)):
+        losses[row] = scores[row] - log(targets[row] + SMALLEST)
+    for row in range(len(targets)):
+        gradients[row] = 1.0 - targets[row] * exp(-scores[row])
+        losses[row] = 2.0 * (losses[row] - gradients[row])
+
+
+@kernel
+def _tweedie(
+    targets: Array, scores: Array, power: float, scale: float, pairs: Array, losses: Array
+) -> None:
+    low, high = 1.0 - power, 2.0 - power
+    over_low, over_high = 2.0 / low, 2.0 / high
+    for row in range(len(targets)):
+        losses[row] = log(targets[row] + SMALLEST)
+    for row in range(len(targets)):
+        losses[row] = exp(high * losses[row]) * (over_low / high if targets[row] else 0.0)
+    for row in range(len(targets)):
+        observed, expected = targets[row] * exp(low * scores[row]), exp(high * scores[row])
+        pairs[2 * row], pairs[2 * row + 1] = scale * (expected - observed), scale * expected
+        losses[row] += expected * over_high - observed * over_low

@@ -1,0 +1,136 @@
+"""Losses that grow only linearly with a large error: absolute, quantile and Huber's.
+
+They have too little curvature for a Newton step. Trees fit their gradients by least squares, and
+each leaf then takes the value that minimises its rows' loss.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from stagewise.jit import Array, kernel
+from stagewise.losses.base import Leaves, Sample
+from stagewise.losses.rowwise import ScalarLoss
+from stagewise.losses.selection import (
+    Groups,
+    group_residuals,
+    huber_centres,
+    one_group,
+    quantiles,
+)
+
+_ROWS_BEYOND_A_LEAF = 4
+
+
+class _RobustLoss(ScalarLoss):
+    has_constant_hessian = has_own_leaves = True
+
+    def centres(self, groups: Groups) -> Array:
+        """Return the value that minimises each group's loss."""
+        raise NotImplementedError
+
+    def automatic(self, in_recipe: bool) -> dict[str, Any]:
+        return {"l2_regularization": 0.0}
+
+    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+        return self.centres(one_group(_without(targets, offsets), weights))
+
+    def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
+        return self.centres(group_residuals(sample, leaves)) * leaves.kept
+
+    def reach(self, sample: Sample, output: int) -> float:
+        return 1e3 * float(np.abs(sample.targets - sample.scores[0]).max())
+
+
+class _Pinball(_RobustLoss):
+    @property
+    def level(self) -> float:
+        raise NotImplementedError
+
+    def automatic(self, in_recipe: bool) -> dict[str, Any]:
+        # The quantile of a leaf with no row beyond it falls short.
+        rows = math.ceil(_ROWS_BEYOND_A_LEAF / min(self.level, 1 - self.level))
+        return super().automatic(in_recipe) | ({"min_samples_leaf": rows} if in_recipe else {})
+
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        _pinball(targets, scores, self.level, self.gradient_scale, derivatives, losses)
+
+    def centres(self, groups: Groups) -> Array:
+        return quantiles(groups, self.level)
+
+    def best_step(self, sample: Sample, output: int, direction: Array) -> float:
+        """Take a weighted quantile of the steps at which each row's residual changes sign."""
+        moving = np.flatnonzero(direction)
+        if not len(moving):
+            return 0.0
+        speeds = direction[moving]
+        pulls = np.abs(speeds) * (1.0 if sample.weights is None else sample.weights[moving])
+        level = np.average(np.where(speeds > 0, self.level, 1 - self.level), weights=pulls)
+        kinks = (sample.targets - sample.scores[0])[moving] / speeds
+        return max(0.0, float(quantiles(one_group(kinks, pulls), level)[0]))
+
+
+class AbsoluteError(_Pinball):
+    """`abs(y - score)`, which is least at the median. It is twice that quantile's loss."""
+
+    level = 0.5
+    gradient_scale = 2.0
+
+
+@dataclass
+class Quantile(_Pinball):
+    """The pinball loss, which is least where a share `quantile` of the targets is below."""
+
+    quantile: float = 0.5
+
+    @property
+    def level(self) -> float:
+        return float(self.quantile)
+
+
+@dataclass
+class Huber(_RobustLoss):
+    """Half of the squared error up to `huber_delta`, and a straight line from there."""
+
+    huber_delta: Any = "auto"
+
+    def settled(self, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
+        if self.huber_delta != "auto":
+            return replace(self, huber_delta=float(self.huber_delta))
+        values = _without(targets, offsets)
+        deviations = np.abs(values - quantiles(one_group(values, weights), 0.5))
+        # Rows at the median say nothing of the scale, and may be most of them.
+        apart = np.flatnonzero(deviations)
+        group = one_group(deviations[apart], None if weights is None else weights[apart])
+        return replace(self, huber_delta=float(quantiles(group, 0.5)[0]) or 1.0)
+
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        _huber(targets, scores, float(self.huber_delta), derivatives, losses)
+
+    def centres(self, groups: Groups) -> Array:
+        return huber_centres(groups, self.huber_delta)
+
+
+def _without(targets: Array, offsets: Array | None) -> Array:
+    return targets if offsets is None else targets - offsets[0]
+
+
+@kernel
+def _pinball(
+    targets: Array, scores: Array, level: float, scale: float, gradients: Array, losses: Array
+) -> None:
+    for row in range(len(targets)):
+        excess = scores[row] - targets[row]
+        gradients[row] = (1.0 - level) * (excess > 0.0) - level * (excess < 0.0)
+        losses[row] = scale * gradients[row] * excess
+
+
+@kernel
+def _huber(targets: Array, scores: Array, delta: float, gradients: Array, losses: Array) -> None:
+    for row in range(len(targets)):
+        excess = scores[row] - targets[row]
+        capped = excess if excess < delta else delta
+        gradients[row] = capped = capped if capped > -delta else -delta
+        losses[row] = capped * (excess - capped / 2)

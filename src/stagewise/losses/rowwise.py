@@ -1,0 +1,83 @@
+"""Losses that are a mean over rows, each of which stands alone."""
+
+from abc import abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from stagewise.jit import Array
+from stagewise.losses.base import BaseLoss, Objective, Visit
+from stagewise.threads import Threads, blocks
+
+_BLOCK_ROWS = 2**15
+"""Fixed, so that the loss is added up in the same order on any number of threads."""
+_PARALLEL_FROM_SCORES = 50_000
+
+
+class RowLoss(BaseLoss):
+    """A loss that each row has by itself."""
+
+    is_rowwise = True
+
+    @abstractmethod
+    def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
+        """Return the losses of the rows from `start` on, whose float64 targets are given.
+
+        Their derivatives go to their places in `derivatives`.
+        """
+
+    def bind(self, targets: Array, weights: Array | None) -> Objective:
+        return _RowObjective(self, targets, weights)
+
+    def evaluate(self, targets: Array, scores: Array) -> tuple[Array, Array]:
+        """Return each row's loss, and the gradients in the shape of `scores`."""
+        derivatives, scores = self.new_derivatives(len(targets)), np.ascontiguousarray(scores)
+        return self.differentiate(_as_floats(targets), scores, 0, derivatives), derivatives[..., 0]
+
+
+class ScalarLoss(RowLoss):
+    """A loss of one target and one score."""
+
+    @abstractmethod
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        """Write each row's loss, and its gradient followed by any hessian. All arrays are flat."""
+
+    def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
+        rows, losses = slice(start, start + len(targets)), np.empty(len(targets))
+        self.fill(targets, scores[0, rows], derivatives[0, rows].ravel(), losses)
+        return losses
+
+
+class _RowObjective(Objective):
+    loss: RowLoss
+
+    def differentiate(
+        self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
+    ) -> float:
+        def add_up(rows: slice, worker: int) -> float:
+            targets = _as_floats(self.targets[rows])
+            losses = self.loss.differentiate(targets, scores, rows.start, derivatives)
+            if visit is not None:
+                visit(rows, worker)
+            if self.weights is not None:
+                losses *= self.weights[rows]
+            return float(losses.sum())
+
+        parallel = scores.size >= _PARALLEL_FROM_SCORES
+        return sum(threads.map(add_up, self._blocks, parallel)) / self.total_weight
+
+    def mean_loss(self, scores: Array, threads: Threads) -> float:
+        return self.differentiate(scores, self._spare, threads)
+
+    @cached_property
+    def _blocks(self) -> list[slice]:
+        return blocks(len(self.targets), _BLOCK_ROWS)
+
+    @cached_property
+    def _spare(self) -> Array:
+        return self.loss.new_derivatives(len(self.targets))
+
+
+def _as_floats(targets: Array) -> Array:
+    """Copy targets so that kernels meet one type, in which each column is contiguous."""
+    return np.array(targets, np.float64, order="F")

@@ -1,0 +1,148 @@
+"""Finds quantiles and Huber's centre of each leaf's residuals, in time linear in their number."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.jit import Array, inline, kernel
+from stagewise.losses.base import Leaves, Sample
+
+_TOLERANCE = 1e-12
+_MOST_STEPS = 200
+
+
+class Groups(NamedTuple):
+    """Values and any weights, ordered by group. Finding their quantiles uses them up."""
+
+    values: Array
+    weights: Array
+    starts: Array
+
+
+def group_residuals(sample: Sample, leaves: Leaves) -> Groups:
+    """Return one output's residuals of the sampled rows, with a group for each node."""
+    starts = np.zeros(len(leaves.counts) + 1, np.int64)
+    np.cumsum(leaves.counts, out=starts[1:])
+    weights = np.empty(0) if sample.weights is None else sample.weights
+    # Rows that were not sampled all go to one spare place at the end.
+    places = np.full(2 * len(leaves.counts), starts[-1], np.uint64)
+    places[::2] = starts[:-1]
+    groups = Groups(np.empty(starts[-1] + 1), np.empty(len(weights) and starts[-1] + 1), starts)
+    _scatter(sample.targets - sample.scores[0], leaves.labels, places.copy(), groups.values)
+    _scatter(weights, leaves.labels, places, groups.weights)
+    return groups
+
+
+def one_group(values: Array, weights: Array | None) -> Groups:
+    """Return a copy of some values as a single group."""
+    own = np.empty(0) if weights is None else np.array(weights, np.float64)
+    return Groups(np.array(values, np.float64), own, np.array([0, len(values)], np.int64))
+
+
+def quantiles(groups: Groups, level: float) -> Array:
+    """Return each group's quantile: the middle of the values that minimise its pinball loss."""
+    found = np.zeros(len(groups.starts) - 1)
+    _find_quantiles(groups, float(level), found)
+    return found
+
+
+def huber_centres(groups: Groups, delta: float) -> Array:
+    """Return for each group a value that minimises its Huber loss."""
+    found = np.zeros(len(groups.starts) - 1)
+    _find_centres(groups, float(delta), found)
+    return found
+
+
+@kernel
+def _scatter(values: Array, labels: Array, places: Array, out: Array) -> None:
+    for row in range(len(values)):
+        label = labels[row]
+        out[places[label]] = values[row]
+        places[label] += np.uint64(~label & 1)
+
+
+@kernel
+def _find_quantiles(groups: Groups, level: float, found: Array) -> None:
+    for group in range(len(found)):
+        start, stop = groups.starts[group], groups.starts[group + 1]
+        if start < stop:
+            found[group] = _select(groups.values[start:stop], groups.weights[start:stop], level)
+
+
+@inline
+def _weigh(values: Array, weights: Array, pivot: float) -> tuple[float, float]:
+    """Return the weight of the values below the pivot, and of those that do not pass it."""
+    if len(weights):
+        below = reached = 0.0
+        for place in range(len(values)):
+            below += weights[place] * (values[place] < pivot)
+            reached += weights[place] * (values[place] <= pivot)
+        return below, reached
+    n_below = n_reached = 0
+    for place in range(len(values)):
+        n_below += values[place] < pivot
+        n_reached += values[place] <= pivot
+    return float(n_below), float(n_reached)
+
+
+@inline
+def _keep(values: Array, weights: Array, pivot: float, side: float) -> int:
+    """Move the values on one side of the pivot to the front, and count them."""
+    kept = 0
+    for place in range(len(values)):
+        values[np.uint64(kept)] = value = values[place]
+        if len(weights):
+            weights[np.uint64(kept)] = weights[place]
+        kept += side * value > side * pivot
+    return kept
+
+
+@inline
+def _select(values: Array, weights: Array, level: float) -> float:
+    total = _weigh(values, weights, np.inf)[1]
+    wanted, slack, size = level * total, _TOLERANCE * total * min(level, 1 - level), len(values)
+    pivot, next_up = 0.0, np.inf
+    while size:
+        own, masses = values[:size], weights[:size]
+        first, second, third = own[size // 5], own[size // 2], own[size * 5 // 7]
+        pivot = max(min(first, second), min(max(first, second), third))
+        below, reached = _weigh(own, masses, pivot)
+        if below >= wanted - slack:
+            size, next_up = _keep(own, masses, pivot, -1.0), pivot
+        elif reached < wanted - slack:
+            size, wanted = _keep(own, masses, pivot, 1.0), wanted - reached
+        elif reached > wanted + slack:
+            break
+        else:
+            for value in own:
+                next_up = min(next_up, value if value > pivot else np.inf)
+            return pivot / 2 + next_up / 2 if next_up < np.inf else pivot
+    return pivot
+
+
+@kernel
+def _find_centres(groups: Groups, delta: float, found: Array) -> None:
+    """Solve `sum(clip(value - centre, -delta, delta)) = 0` by Newton steps within a bracket."""
+    for group in range(len(found)):
+        start, stop = groups.starts[group], groups.starts[group + 1]
+        values, weights = groups.values[start:stop], groups.weights[start:stop]
+        low, high, centre, stride = -np.inf, np.inf, 0.0, delta
+        for _ in range(_MOST_STEPS if start < stop else 0):
+            pull = inside = total = 0.0
+            for place in range(len(values)):
+                weight, residual = weights[place] if len(weights) else 1.0, values[place] - centre
+                pull += weight * min(max(residual, -delta), delta)
+                inside += weight * (abs(residual) < delta)
+                total += weight
+            if abs(pull) <= _TOLERANCE * delta * total:
+                break
+            low, high = (centre, high) if pull > 0 else (low, centre)
+            if inside:
+                centre += pull / inside
+            else:  # No value is near, so look ever further.
+                centre, stride = centre + np.sign(pull) * stride, 16 * stride
+            if not low < centre < high:
+                centre = low / 2 + high / 2 if high - low < np.inf else centre
+                if not low < centre < high:
+                    break
+        found[group] = centre

@@ -1,0 +1,142 @@
+"""Losses of several outputs, each of which has a one-output loss and trees of its own."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from stagewise.jit import Array
+from stagewise.losses.base import Leaves, Sample
+from stagewise.losses.rowwise import RowLoss
+
+
+class Stack(RowLoss):
+    """The mean of one loss for each column of the targets."""
+
+    def __init__(self, parts: Sequence[RowLoss]) -> None:
+        self.parts, self.n_outputs, first = parts, len(parts), parts[0]
+        self.methods, self.link, self.has_own_leaves = (
+            first.methods,
+            first.link,
+            first.has_own_leaves,
+        )
+        self.has_constant_hessian = first.has_constant_hessian
+        self.has_probabilities = first.has_probabilities
+        self.gradient_scale = first.gradient_scale * self._share
+
+    @property
+    def _share(self) -> float:
+        return 1 / self.n_outputs
+
+    def own_targets(self, targets: Array, output: int) -> Array:
+        """Return what one output is fitted to."""
+        return targets[:, output]
+
+    def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
+        losses = np.zeros(len(targets))
+        for output, part in enumerate(self.parts):
+            own, values = slice(output, output + 1), self.own_targets(targets, output)
+            losses += part.differentiate(values, scores[own], start, derivatives[own])
+        return losses * self._share
+
+    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+        return np.concatenate(self._each(lambda part: part.intercept, targets, weights, offsets))
+
+    def check(self, targets: Array) -> None:
+        self.parts[0].check(targets)
+
+    def settled(self, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
+        return self._of(self._each(lambda part: part.settled, targets, weights, offsets))
+
+    def rescaled(self, targets: Array, weights: Array | None) -> Self:
+        parts = enumerate(self.parts)
+        return self._of([own.rescaled(self.own_targets(targets, at), weights) for at, own in parts])
+
+    def options(self) -> dict[str, Any]:
+        """Give one value where the outputs agree on it, and otherwise a list."""
+        own = [part.options() for part in self.parts]
+        columns = {name: [values[name] for values in own] for name in own[0]}
+        return {name: one[0] if len(set(one)) == 1 else one for name, one in columns.items()}
+
+    def automatic(self, in_recipe: bool) -> dict[str, Any]:
+        own = [part.automatic(in_recipe) for part in self.parts]
+        return {name: max(values[name] for values in own) for name in own[0]}
+
+    def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
+        return self.parts[output].fit_leaves(self._own_sample(sample, output), 0, leaves)
+
+    def best_step(self, sample: Sample, output: int, direction: Array) -> float:
+        return self.parts[output].best_step(self._own_sample(sample, output), 0, direction)
+
+    def predict(self, scores: Array) -> Array:
+        return np.vstack([part.predict(scores[[at]]) for at, part in enumerate(self.parts)])
+
+    def probabilities(self, scores: Array) -> Array:
+        """Return each output's probability of its second class."""
+        parts = enumerate(self.parts)
+        return np.column_stack([part.probabilities(scores[[at]])[:, 1] for at, part in parts])
+
+    def _of(self, parts: Sequence[RowLoss]) -> Self:
+        other = copy.copy(self)
+        other.parts = parts
+        return other
+
+    def _own_sample(self, sample: Sample, output: int) -> Sample:
+        scores = sample.scores[output : output + 1]
+        return Sample(self.own_targets(sample.targets, output), scores, sample.weights)
+
+    def _each(
+        self,
+        method: Callable[[RowLoss], Callable[[Array, Array | None, Array | None], Any]],
+        targets: Array,
+        weights: Array | None,
+        offsets: Array | None,
+    ) -> list[Any]:
+        return [
+            method(part)(
+                self.own_targets(targets, at), weights, None if offsets is None else offsets[[at]]
+            )
+            for at, part in enumerate(self.parts)
+        ]
+
+
+class Quantiles(Stack):
+    """Several quantiles of one target.
+
+    Each row's predictions are its raw scores, sorted. They then never cross, their loss is no
+    higher, and they rise with any column that all the scores rise with.
+    """
+
+    def own_targets(self, targets: Array, output: int) -> Array:
+        return targets
+
+    def options(self) -> dict[str, Any]:
+        return {"quantile": [part.options()["quantile"] for part in self.parts]}
+
+    def predict(self, scores: Array) -> Array:
+        return np.sort(scores, axis=0)[np.argsort(np.argsort(self.options()["quantile"]))]
+
+
+class OneVsRest(Stack):
+    """The sum of a loss for each class against the rest, on targets of ±1. Two classes need one."""
+
+    def __init__(self, part: RowLoss, n_classes: int) -> None:
+        super().__init__([part] * (n_classes if n_classes > 2 else 1))
+        self.shares_trees = n_classes > 2
+
+    @property
+    def _share(self) -> float:
+        return 1.0
+
+    def own_targets(self, targets: Array, output: int) -> Array:
+        return (targets == (output if self.n_outputs > 1 else 1)) * 2.0 - 1.0
+
+    def strata(self, targets: Array) -> Array:
+        return targets
+
+    def probabilities(self, scores: Array) -> Array:
+        if self.n_outputs == 1:
+            return self.parts[0].probabilities(scores)
+        apart = super().probabilities(scores) + np.finfo(np.float64).tiny
+        return apart / apart.sum(axis=1, keepdims=True)
