@@ -56,15 +56,47 @@ def test_gbm_on_pima():
     assert next(iter(model.relative_influence())) == "Glucose"
 
 
+def fit_as_gbm(name, kind, **params):
+    """Return one of gbm's runs, its table, and our fit with the same settings."""
+    run = json.loads((FOLDER / "gbm_runs.json").read_text())[name]
+    table = pd.read_csv(FOLDER / run["file"])
+    table = table[table["split"] == "train"] if run["rows"] else table
+    known = (
+        {"exposure": table["Holders"], "sample_weight": table["weight"]} if run["offset"] else {}
+    )
+    limits = {"max_leaf_nodes": 4, "min_samples_leaf": run["n.minobsinnode"]}
+    model = kind(method="friedman", n_estimators=20, **limits, **params)
+    return run, table, model.fit(table[run["features"]], table[run["target"]], **known)
+
+
 def test_gbm_least_squares():
-    run = json.loads((FOLDER / "gbm_runs.json").read_text())["gaussian"]
-    boston = pd.read_csv(FOLDER / run["file"])
-    model = GradientBoostingRegressor(
-        method="friedman", n_estimators=20, max_leaf_nodes=4, min_samples_leaf=10
-    ).fit(boston[run["features"]], boston[run["target"]])
-    assert_allclose(model.predict(boston), run["fitted"], atol=1e-9)
+    run, table, model = fit_as_gbm("gaussian", GradientBoostingRegressor)
+    assert_allclose(model.predict(table), run["fitted"], atol=1e-9)
     assert_allclose(model.train_loss_, run["train_error"], atol=1e-9)
     assert model.forest_.gain.sum() == pytest.approx(sum(run["relative_influence_raw"].values()))
+
+
+def test_gbm_poisson():
+    run, table, model = fit_as_gbm("poisson", GradientBoostingRegressor, loss="poisson")
+    assert_allclose(np.log(model.predict(table, exposure=1)), run["fitted"], rtol=0, atol=1e-9)
+    # gbm's deviance lacks a constant.
+    assert_allclose(np.diff(model.train_loss_), np.diff(run["train_error"]), atol=1e-9)
+
+
+def test_gbm_adaboost():
+    run, table, model = fit_as_gbm("adaboost", GradientBoostingClassifier, loss="exponential")
+    assert_allclose(model.decision_function(table), run["fitted"], rtol=0, atol=1e-9)
+    assert_allclose(model.train_loss_, run["train_error"], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [("laplace", {"loss": "absolute_error"}), ("quantile", {"loss": "quantile", "quantile": 0.75})],
+)
+def test_gbm_with_tied_gains(name, params):
+    run, _, model = fit_as_gbm(name, GradientBoostingRegressor, **params)
+    assert model.forest_.intercept == pytest.approx(run["init"])
+    assert model.train_loss_[-1] < 1.02 * run["train_error"][-1]
 
 
 @pytest.mark.parametrize("name", LINE_SEARCH)

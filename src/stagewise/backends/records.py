@@ -17,6 +17,8 @@ NODE = np.dtype(
     [
         ("gradient", "f8"),
         ("hessian", "f8"),
+        ("lowest", "f8"),  # The bounds on its Newton step that monotone splits above it have set.
+        ("highest", "f8"),
         ("count", "i8"),
         ("key", "i8"),  # Seeds its sample of features.
         ("left", "i4"),  # 0 for a leaf. The right child is the next node.
@@ -33,6 +35,7 @@ SPLIT = np.dtype(
         ("gain", "f8"),
         ("left_gradient", "f8"),
         ("left_hessian", "f8"),
+        ("middle", "f8"),  # The bound between the two sides of a monotone split.
         ("left_count", "i8"),
         ("feature", "i4"),
         ("below", "i4"),  # The highest bin on the left that holds rows.
@@ -45,6 +48,7 @@ SPLIT = np.dtype(
         ("seen_levels", "u4"),  # A bit for each level's bin that holds rows.
         ("missing_left", "?"),
         ("saw_missing", "?"),
+        ("direction", "i1"),  # 1 or -1 if the right side must be the higher or the lower.
     ],
     align=True,
 )

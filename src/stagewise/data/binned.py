@@ -29,6 +29,10 @@ class Features(NamedTuple):
     position_starts: Array
     unordered: Array
     """Whether each feature's bins are levels."""
+    directions: Array = np.zeros(0)
+    """For each feature, 1 or -1 if the scores must rise or fall with it. Empty if none must."""
+    groups: Array = np.zeros((0, 0), np.int64)
+    """Rows of words, one a feature, with a bit for each interaction group that it is in."""
 
 
 class BinnedRows(NamedTuple):

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from stagewise.data.columns import IGNORED, MOST_DIRECT_LEVELS, NUMBER, Column
 from stagewise.data.derived import Derived, Read
-from stagewise.data.source import Source
+from stagewise.data.source import Source, label_columns
 from stagewise.data.statistics import Evidence, choose_outputs, fit_statistics
 from stagewise.data.table import DenseTable, SparseTable, Table
 from stagewise.data.values import Levels, Numbers, Times, Values, is_all_missing, numbers_as_levels
@@ -39,7 +39,7 @@ class Schema:
     @functools.cached_property
     def labels(self) -> tuple[Hashable, ...]:
         """The columns' names, or `x0`, `x1` and so on for an array."""
-        return self.names or tuple(f"x{position}" for position in range(self.n_columns))
+        return label_columns(self.names, self.n_columns)
 
     def column(self, position: int) -> Column:
         """Return what is known about one column."""

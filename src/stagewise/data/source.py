@@ -14,6 +14,7 @@ from sklearn.utils import check_array
 from stagewise.data.frames import from_series
 from stagewise.data.values import Values, from_array, keep_types
 from stagewise.jit import Array
+from stagewise.params.declaration import suggest
 
 MAX_ROWS = 2**31 - 1
 
@@ -40,9 +41,37 @@ class Source:
         """Return a source that keeps each column it has read, for use by several folds."""
         return replace(self, read=functools.cache(self.read))
 
+    @property
+    def labels(self) -> tuple[Hashable, ...]:
+        return label_columns(self.names, self.n_columns)
+
     def name(self, column: int) -> Hashable:
         """Return what to call a column in a message."""
         return column if self.names is None else self.names[column]
+
+
+def label_columns(names: tuple[Hashable, ...] | None, n_columns: int) -> tuple[Hashable, ...]:
+    """Return the columns' names, or `x0`, `x1` and so on for an array."""
+    return names or tuple(f"x{position}" for position in range(n_columns))
+
+
+def find_columns(argument: str, entries: Iterable[Any], labels: Sequence[Hashable]) -> list[int]:
+    """Return the positions of the columns that an argument gives by name or by position."""
+    positions: dict[Hashable, int] = {at: at for at in range(len(labels))}
+    positions |= {name: at for at, name in enumerate(labels)}
+    found: dict[int, None] = {}
+    for entry in entries:
+        is_key = isinstance(entry, Hashable) and not isinstance(entry, bool | np.bool_)
+        if not is_key or entry not in positions:
+            hint = suggest(entry, (one for one in labels if isinstance(one, str)))
+            raise ValueError(
+                f"{argument} names {entry!r}, which is neither a column of X nor a position from 0 "
+                f"to {len(labels) - 1}.{hint}"
+            )
+        if positions[entry] in found:
+            raise ValueError(f"{argument} names column {labels[positions[entry]]!r} twice.")
+        found[positions[entry]] = None
+    return list(found)
 
 
 def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:

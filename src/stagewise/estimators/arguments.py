@@ -1,17 +1,15 @@
 """Checks the arguments of `fit`, and turns them into examples and folds."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from stagewise.data.source import Source, listed, open_source
+from stagewise.data.source import Source, find_columns, listed, open_source
 from stagewise.data.values import Levels, Numbers, numbers_as_levels
 from stagewise.estimators.target import Target
 from stagewise.jit import Array
-from stagewise.params.declaration import suggest
 from stagewise.training.examples import Examples
 from stagewise.training.folds import Fold, check_folds, count_units, deal_folds
 
@@ -131,12 +129,4 @@ def find_categorical(given: Any, source: Source) -> set[int]:
                 f"but X has {source.n_columns}."
             )
         return set(np.flatnonzero(entries).tolist())
-    positions: dict[Hashable, int] = {name: at for at, name in enumerate(source.names or ())}
-    positions |= {at: at for at in range(source.n_columns) if at not in positions}
-    for entry in entries:
-        if entry not in positions:
-            hint = suggest(entry, [name for name in positions if isinstance(name, str)])
-            raise ValueError(
-                f"categorical_features names {entry!r}, which is not a column of X.{hint}"
-            )
-    return {positions[entry] for entry in entries}
+    return set(find_columns("categorical_features", dict.fromkeys(entries), source.labels))

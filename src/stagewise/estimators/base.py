@@ -23,6 +23,7 @@ from stagewise.estimators.arguments import (
 )
 from stagewise.estimators.automatic import fit_automatically
 from stagewise.estimators.callbacks import Callback
+from stagewise.estimators.constraints import read_interactions, read_monotonic
 from stagewise.estimators.fitting import fit_single
 from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.estimators.request import Request
@@ -220,7 +221,10 @@ class GradientBoosting(InspectableEstimator):
                 f"loss={target.loss_name!r} needs method={usable}, not {self.method!r}."
             )
         method = methods[0] if self.method == "auto" else self.method
-        settings = resolve(self, method, len(examples), for_loss)
+        settings = resolve(self, method, len(examples), for_loss).replace(
+            monotonic_cst=read_monotonic(self.monotonic_cst, examples.source, target),
+            interaction_cst=read_interactions(self.interaction_cst, examples.source),
+        )
         if earlier is None or isinstance(self.random_state, Integral):
             return settings
         return settings.replace(random_state=earlier.settings["random_state"])

@@ -27,6 +27,8 @@ def require_same_task(
     classes = [None if own is None else own.tolist() for own in (earlier.classes, target.classes)]
     for subject, before, now in (
         *((name, earlier.settings.get(name), value) for name, value in target.settings().items()),
+        ("monotonic_cst", earlier.settings.get("monotonic_cst"), settings.monotonic_cst),
+        ("interaction_cst", earlier.settings.get("interaction_cst"), settings.interaction_cst),
         ("classes", *classes),
         ("number of targets", earlier.n_targets or 1, target.n_targets or 1),
         ("use of an offset", earlier.needs_offset, given.offset is not None),

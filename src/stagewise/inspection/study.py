@@ -1,6 +1,6 @@
 """A model, and the rows over which it is examined."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from numbers import Integral
@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.derived import Read
-from stagewise.data.source import Source
+from stagewise.data.source import Source, find_columns
 from stagewise.data.table import Table
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
-from stagewise.params.declaration import suggest
 
 
 @dataclass(frozen=True)
@@ -60,35 +59,14 @@ class Study:
     def find_columns(self, features: Any) -> list[int]:
         """Return the positions of one column or several, each given by name or by position."""
         labels = self.model.schema.labels
-        positions: dict[Hashable, int] = {name: at for at, name in enumerate(labels)}
         is_one = (
             isinstance(features, str)
             or not isinstance(features, Iterable)
-            or (isinstance(features, tuple) and features in positions)
+            or (isinstance(features, tuple) and features in labels)
         )
-        found = [_find_column(entry, positions) for entry in ([features] if is_one else features)]
-        if not found:
+        if not (found := find_columns("features", [features] if is_one else features, labels)):
             raise ValueError("features is empty. Give a column's name or position.")
-        for position in found:
-            if found.count(position) > 1:
-                raise ValueError(f"features names column {labels[position]!r} twice.")
         return found
-
-
-def _find_column(entry: Any, positions: dict[Hashable, int]) -> int:
-    if isinstance(entry, Hashable) and not isinstance(entry, bool | np.bool_):
-        if entry in positions:
-            return positions[entry]
-        if isinstance(entry, Integral) and 0 <= int(entry) < len(positions):
-            return int(entry)
-    names = {name.lower(): name for name in positions if isinstance(name, str)}
-    hint = suggest(entry, names)
-    for lowered, name in names.items():
-        hint = hint.replace(repr(lowered), repr(name))
-    raise ValueError(
-        f"features names {entry!r}, which is neither a column of the model nor a position from 0 "
-        f"to {len(positions) - 1}.{hint}"
-    )
 
 
 def require_count(name: str, value: Any, least: int) -> None:

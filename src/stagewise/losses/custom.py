@@ -12,7 +12,8 @@ from stagewise.losses.rowwise import RowLoss
 
 _LINKS = {False: ("identity", "log"), True: ("logit", "identity")}
 """Those of a regressor and of a classifier. The first is the default."""
-_LEAF_HALVINGS, _INTERCEPT_HALVINGS, _LARGEST_LOG = 24, 70, 19.0
+_LEAF_HALVINGS, _INTERCEPT_HALVINGS, _LARGEST_LOG = 20, 60, 19.0
+_MOST_WIDENINGS = 40
 
 
 class Loss(ABC):
@@ -121,9 +122,10 @@ class Custom(RowLoss):
 
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
         rows = slice(start, start + len(targets))
-        derivatives[:, rows, 0] = self._call("gradient", targets, scores[:, rows])
+        own = derivatives[: self.n_outputs, rows]
+        own[..., 0] = self._call("gradient", targets, scores[:, rows])
         if not self.has_constant_hessian:  # Negative curvature would send a Newton step uphill.
-            derivatives[:, rows, 1] = np.abs(self._call("hessian", targets, scores[:, rows]))
+            own[..., 1] = np.abs(self._call("hessian", targets, scores[:, rows]))
         return self._call("value", targets, scores[:, rows]).copy()
 
     def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
@@ -146,10 +148,12 @@ class Custom(RowLoss):
         own, nodes = sample._replace(weights=weights), (leaves.labels >> 1).astype(np.intp)
         return self._search(own, output, nodes, len(leaves.steps), _LEAF_HALVINGS) * leaves.kept
 
-    def reach(self, sample: Sample, output: int) -> float:
-        if self.n_classes or self.link != "identity" or self._has_own_link:
-            return _LARGEST_LOG
-        return float(np.abs(sample.targets - sample.scores[0]).max())
+    def best_step(self, sample: Sample, output: int, direction: Array) -> float:
+        if not (size := float(np.abs(direction).max(initial=0))):
+            return 0.0
+        nodes = np.zeros(len(direction), np.intp)
+        move = self._search(sample, output, nodes, 1, _INTERCEPT_HALVINGS, direction / size)
+        return max(0.0, float(move[0]) / size)
 
     def predict(self, scores: Array) -> Array:
         if self._has_own_link:
@@ -163,22 +167,37 @@ class Custom(RowLoss):
         return own.T if self.n_outputs > 1 else np.column_stack([1 - own, own])
 
     def _search(
-        self, sample: Sample, output: int, nodes: Array, n_nodes: int, halvings: int
+        self,
+        sample: Sample,
+        output: int,
+        nodes: Array,
+        n_nodes: int,
+        halvings: int,
+        speeds: Array | float = 1.0,
     ) -> Array:
-        """Bisect for the shortest move of each node at which its rows' loss stops falling."""
+        """Find for all nodes at once the shortest move after which their loss stops falling."""
         targets, scores = sample.targets.astype(np.float64), sample.scores.copy()
+        pulls = speeds * (1.0 if sample.weights is None else sample.weights)
 
         def slopes(moves: Array) -> Array:
-            scores[output] = sample.scores[output] + moves[nodes]
+            scores[output] = sample.scores[output] + moves[nodes] * speeds
             gradients = np.atleast_2d(self._call("gradient", targets, scores))[output]
-            weighted = gradients if sample.weights is None else gradients * sample.weights
-            return np.bincount(nodes, weighted, n_nodes)
+            return np.bincount(nodes, gradients * pulls, n_nodes)
 
-        moves = np.zeros(n_nodes)
-        strides = -np.sign(slopes(moves)) * self.reach(sample, output)
+        moves, scale = np.zeros(n_nodes), 1.0
+        ways, is_log = -np.sign(slopes(moves)), self.n_classes or self.link == "log"
+        if not is_log and not self._has_own_link:
+            errors = np.abs(targets - sample.scores[0])
+            scale = float(np.median(errors) or errors.mean())
+        # Rows that are all of one class, or all zero, lower such a loss forever.
+        strides = ways * (_LARGEST_LOG if is_log else scale)
+        for _ in range(0 if is_log else _MOST_WIDENINGS):
+            if not (is_short := slopes(strides) * ways < 0).any():
+                break
+            strides[is_short] *= 4
         for _ in range(halvings):
             strides /= 2
-            moves += strides * (slopes(moves + strides) * np.sign(strides) < 0)
+            moves += strides * (slopes(moves + strides) * ways < 0)
         return moves + strides
 
     def _call(self, method: str, targets: Array | None, scores: Array) -> Array:

@@ -1,6 +1,6 @@
 """The parameters that every estimator takes."""
 
-from collections.abc import Collection, Sized
+from collections.abc import Collection, Mapping, Sized
 from numbers import Integral
 from typing import Any, Literal
 
@@ -25,6 +25,10 @@ _MOST_THREADS = 4096
 
 def _is_object_with(value: Any, method: str) -> bool:
     return hasattr(value, method) and not isinstance(value, str | bytes | type)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping)
 
 
 def _holds_folds(value: Any) -> bool:
@@ -133,9 +137,25 @@ class BoostingParams:
         "auto",
         "Columns of numbers to treat as unordered levels, such as integer codes: their names, "
         "their positions or a boolean mask. Text and categorical columns always are.",
-        Kind("a list", lambda value: isinstance(value, Collection) and not isinstance(value, str)),
+        Kind("a list", _is_list),
         NONE,
         words("auto", "from_dtype"),
+    )
+    monotonic_cst: Any = param(
+        None,
+        "Columns that the prediction may only rise with (1) or fall with (-1), while all others "
+        "stay the same.",
+        Kind("a dict by name or position", lambda value: isinstance(value, Mapping)),
+        Kind("a list with an entry for each column", _is_list),
+        NONE,
+    )
+    interaction_cst: Any = param(
+        None,
+        "Groups of columns that may act together: each path through a tree stays within one. "
+        "Columns that no group names form one more.",
+        Kind("a list of lists of names or positions", _is_list),
+        words("pairwise", "no_interactions"),
+        NONE,
     )
     warm_start: bool = param(
         False,

@@ -111,8 +111,9 @@ def check_parameters(instance: Any) -> None:
 
 def suggest(given: Any, options: Iterable[str]) -> str:
     """Return a sentence that names the option nearest to a misspelt word, if one is near."""
-    nearest = difflib.get_close_matches(str(given).lower(), list(options), n=1, cutoff=0.5)
-    return f" Did you mean {nearest[0]!r}?" if nearest and isinstance(given, str) else ""
+    spelt = {option.lower(): option for option in options}
+    nearest = difflib.get_close_matches(str(given).lower(), spelt, n=1, cutoff=0.5)
+    return f" Did you mean {spelt[nearest[0]]!r}?" if nearest and isinstance(given, str) else ""
 
 
 def require_known(owner: type, names: Iterable[str], error: type[Exception]) -> None:

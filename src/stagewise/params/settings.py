@@ -45,6 +45,10 @@ class Settings:
     max_features: int | float | str | None
     max_bins: int | None
     random_state: int
+    monotonic_cst: list[int] | None = None
+    """Each column's direction."""
+    interaction_cst: list[list[int]] | str | None = None
+    """Groups of column positions, or a word that stands for some."""
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some values changed."""
@@ -70,6 +74,7 @@ def resolve(
 ) -> Settings:
     """Fill in what is automatic, as the loss asks, and turn shares of the rows into counts."""
     values = {field.name: getattr(params, field.name) for field in dataclasses.fields(Settings)}
+    values |= {"monotonic_cst": None, "interaction_cst": None}  # Those need the columns.
     automatic = {**AUTOMATIC[method], **for_loss, "method": method}
     automatic["min_samples_leaf"] = min(automatic["min_samples_leaf"], 1 + n_rows // _FEWEST_LEAVES)
     if isinstance(params.max_leaf_nodes, Integral):

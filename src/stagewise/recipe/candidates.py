@@ -1,6 +1,7 @@
 """Proposes derived inputs, from the columns that a scout found to matter."""
 
 import itertools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -34,13 +35,15 @@ class Candidates:
 
     inputs: Inputs
     gains: Array
+    admits: Callable[[Iterable[int]], bool]
+    """Says whether the constraints let an input be made from some columns."""
     _samples: dict[int, Array] = field(default_factory=dict)
 
     def oblique(self) -> list[Derived]:
         """Return sums, differences and ratios of pairs of the leading numeric columns."""
         varied = (one for one in self._numbers if self._count_values(one) >= _FEWEST_VALUES)
         found: list[Derived] = []
-        for pair in itertools.combinations(itertools.islice(varied, _COLUMNS_TO_COMBINE), 2):
+        for pair in self._pairs(itertools.islice(varied, _COLUMNS_TO_COMBINE)):
             first, second = map(self._sample, pair)
             # Four digits, so that a rule reads exactly as it is printed.
             scale = float(f"{first.std() / second.std():.4g}")
@@ -53,7 +56,11 @@ class Candidates:
     def linear(self) -> list[tuple[Derived, Learner]]:
         """Return a ridge regression's score for each output, from the leading numeric columns."""
         columns = self._numbers[:_COLUMNS_IN_SCORE]
-        if len(columns) < 2 or self.inputs.loss.n_outputs > _MOST_SCORES:
+        if (
+            len(columns) < 2
+            or self.inputs.loss.n_outputs > _MOST_SCORES
+            or not self.admits(columns)
+        ):
             return []
         means = np.array([self._sample(column).mean() for column in columns])
         spreads = np.array([self._sample(column).std() for column in columns])
@@ -73,7 +80,7 @@ class Candidates:
             for column in self._ranked
             if column in special and 0 < len(special[column].levels) <= MOST_PAIRED_LEVELS
         ]
-        groups = [*itertools.combinations(categories[: _COLUMNS_TO_PAIR * pairs], 2)] + [
+        groups = self._pairs(categories[: _COLUMNS_TO_PAIR * pairs]) + [
             (column,)
             for column in self._numbers[: 2 * _COLUMNS_TO_PAIR]
             if _FEWEST_VALUES_TO_LOOK_UP <= self._count_values(column) <= most
@@ -93,7 +100,8 @@ class Candidates:
 
     @cached_property
     def _ranked(self) -> list[int]:
-        return np.argsort(-self.gains, kind="stable")[: np.count_nonzero(self.gains)].tolist()
+        ranked = np.argsort(-self.gains, kind="stable")[: np.count_nonzero(self.gains)].tolist()
+        return [column for column in ranked if self.admits([column])]
 
     @cached_property
     def _numbers(self) -> list[int]:
@@ -110,6 +118,9 @@ class Candidates:
     def _sampled_rows(self) -> Array:
         rows = self.inputs.examples.source_rows
         return rows[sample_rows(len(rows), _SAMPLE_ROWS, 0)]
+
+    def _pairs(self, columns: Iterable[int]) -> list[tuple[int, ...]]:
+        return [pair for pair in itertools.combinations(columns, 2) if self.admits(pair)]
 
     def _sample(self, column: int) -> Array:
         if column not in self._samples:

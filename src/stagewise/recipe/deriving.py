@@ -8,6 +8,7 @@ from stagewise.recipe.candidates import Candidates
 from stagewise.recipe.scouting import Findings, Scout
 from stagewise.recipe.styles import Style
 from stagewise.recipe.trials import Inputs, Trial
+from stagewise.training.constraints import Constraints
 
 _MOST_OBLIQUE = 12
 
@@ -27,7 +28,8 @@ class Palette:
 
 def derive_inputs(inputs: Inputs, trial: Trial, scout: Scout, findings: Findings) -> Palette:
     """Add the candidates that promise most, going by what a scout found on one trial."""
-    candidates = Candidates(inputs, inputs.schema.credit_columns(findings.gains))
+    gains = inputs.schema.credit_columns(findings.gains)
+    candidates = Candidates(inputs, gains, Constraints(inputs.schema, scout.settings).admits)
     # Stumps are asked for to get a model without interactions.
     combines = scout.settings.max_depth != 1 and scout.settings.max_leaf_nodes != 2
     lookups = candidates.lookups(trial.data.examples.source_rows, findings.evidence, combines)

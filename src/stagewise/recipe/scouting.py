@@ -80,7 +80,9 @@ class Scout:
         rows, read = data.examples.source_rows, inputs.schema.reader(examples.source)
         more = [one.inputs(lambda column: read(column)[rows])[0] for one in candidates]
         table = data.table.compacted().with_columns(dict(enumerate(more, data.table.n_columns)))
-        booster = self._boost(inputs.loss, replace(data, table=table), None, _ROUNDS_TO_RANK, _BINS)
+        schema = replace(data.schema, derived=tuple(candidates))
+        data = replace(data, schema=schema, table=table)
+        booster = self._boost(inputs.loss, data, None, _ROUNDS_TO_RANK, _BINS)
         return booster.forest().gains(booster.n_rounds)[-len(candidates) :]
 
     def _boost(

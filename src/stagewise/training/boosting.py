@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.backends.cpu.backend import ScoredRows, TrainingRows
-from stagewise.data.binned import arrange_features, bin_rows
+from stagewise.data.binned import bin_rows
 from stagewise.data.table import Table
 from stagewise.data.thresholds import ColumnBins, add_bins, choose_bins
 from stagewise.jit import Array
@@ -18,6 +18,7 @@ from stagewise.model.merging import chain_forests
 from stagewise.model.prediction import starting_scores
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
+from stagewise.training.constraints import Constraints
 from stagewise.training.curves import loss_curve
 from stagewise.training.examples import Examples, TrainingData
 from stagewise.training.finishing import FinishedTree, assemble_forest, new_finishing
@@ -69,7 +70,7 @@ class Booster:
         self.best_round = self.n_rounds
         bins = bins or choose_bins(data.table, self._weights, settings.max_bins, threads)
         self._bins = bins if held_out is None else add_bins(bins, held_out.table)
-        self._features = features = arrange_features(self._bins)
+        self._features = features = Constraints(data.schema, settings).arrange(self._bins)
         most_nodes = 2 * most_leaves(settings, len(data.examples)) - 1
 
         def hold(examples: Examples, table: Table, loss: BaseLoss, n_segments: int) -> ScoredRows:
@@ -90,8 +91,10 @@ class Booster:
         self._rows = TrainingRows(rows, *fitting)
         self._held_out = None if held_out is None else hold(*held_out, loss, 1)
         rules, self._valuer = self._split_rules(least_squares), None
-        if line_search or loss.has_own_leaves:
-            self._valuer = Valuer(self._rows, settings.learning_rate, rules.l2, line_search)
+        refits = loss.has_own_leaves and not line_search
+        if line_search or refits or len(features.directions):
+            valuing = settings.learning_rate, rules.l2, features.directions, refits, line_search
+            self._valuer = Valuer(self._rows, *valuing)
         n_workers = count_workers(features, len(data.examples), threads)
         shape = n_workers, loss.n_outputs if shared else 1, most_nodes
         finishing = new_finishing(settings, self._weights, self._valuer is not None, shape)
@@ -112,7 +115,7 @@ class Booster:
         return self._held_out.shards.scores
 
     def has_stalled(self, patience: int | None) -> bool:
-        """Say whether so many rounds have passed since the lowest held-out, or else training, loss."""
+        """Say whether so many rounds have passed since the best."""
         return patience is not None and self.n_rounds - self.best_round >= patience
 
     def add_round(self) -> None:

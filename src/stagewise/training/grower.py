@@ -75,7 +75,7 @@ class Grower:
         size = self._n_nodes[0]
         nodes, values = self._finishing.nodes[:size], self._finishing.values[:, :size]
         if valuer is not None:
-            valuer.revalue(order.output, nodes, values)
+            valuer.revalue(order.output, nodes, values[0])
             self._run(order, VALUED)
         return FinishedTree(nodes.data.tobytes(), values.copy())
 
@@ -165,6 +165,8 @@ def _new_growth(limits: Limits, features: Features, most_spans: int, n_slots: in
         batch=np.zeros(BATCH_NODES, np.int64),
         jobs=np.zeros(MOST_SEARCHES, np.int64),
         usable=usable,
+        groups=features.groups,
+        open_groups=np.empty((n_nodes, len(features.groups)), np.int64),
         candidates=np.zeros((MOST_SEARCHES, most_spans), SPLIT),
     )
 

@@ -52,6 +52,10 @@ class Growth(NamedTuple):
     """Pairs of nodes to search: one summed from its rows, and its sibling by subtraction or -1."""
     usable: Array
     """For each place in `jobs` and feature, 0 if its node may not use it, or else a random cut."""
+    groups: Array
+    """`Features.groups`."""
+    open_groups: Array
+    """For each node, the interaction groups that hold every feature on the path to it."""
     candidates: Array
     """For each place in `jobs`, the best split that each task found."""
 
@@ -101,6 +105,19 @@ def _worth_keeping(limits: Limits, node: Record) -> bool:
     return node.count >= limits.rows_to_keep and node.depth + 1 < limits.depth
 
 
+@inline
+def _mark_open(groups: Array, open_groups: Array, usable: Array) -> int:
+    """Mark the features that are in a group that is still open, and count them."""
+    count = 0
+    for feature in range(len(usable)):
+        usable[feature] = 0
+    for word in range(len(groups)):
+        for feature in range(len(usable) if open_groups[word] else 0):
+            is_new = (groups[word, feature] & open_groups[word] != 0) & (usable[feature] == 0)
+            usable[feature], count = usable[feature] + is_new, count + is_new
+    return count
+
+
 @routine
 def add_job(growth: Growth, built: int, derived: int, n_features: int) -> None:
     """Ask for a node's histogram, and for a search of it and of the sibling derived from it."""
@@ -112,11 +129,16 @@ def add_job(growth: Growth, built: int, derived: int, n_features: int) -> None:
     growth.jobs[place], growth.jobs[place + 1] = built, derived
     counters.jobs += 1
     for search in range(place, place + 1 + (derived >= 0)):
-        wanted, key = limits.features_per_node, nodes[growth.jobs[search]].key
-        for feature in range(n_features if wanted < n_features or limits.random_cuts else 0):
-            taken = random_fraction(key, feature) * (n_features - feature) < wanted  # Selection.
-            growth.usable[search, feature] = taken * (1 + random_bits(key, feature) % CUT_PLACES)
-            wanted -= taken
+        usable, index = growth.usable[search, :n_features], growth.jobs[search]
+        wanted, offered, key = limits.features_per_node, n_features, nodes[index].key
+        if len(growth.groups):
+            offered = _mark_open(growth.groups, growth.open_groups[index], usable)
+            wanted = -(-wanted * offered // n_features)
+        for feature in range(n_features if wanted < offered or limits.random_cuts else 0):
+            is_open = usable[feature] > 0 or not len(growth.groups)
+            taken = is_open & (random_fraction(key, feature) * offered < wanted)  # Selection.
+            usable[feature] = taken * (1 + random_bits(key, feature) % CUT_PLACES)
+            wanted, offered = wanted - taken, offered - is_open
 
 
 @inline
@@ -129,6 +151,9 @@ def plant_root(growth: Growth, count: int, key: int, n_features: int, rules: Spl
         growth.free_slots[place] = counters.free - 1 - place
     root.gradient, root.hessian, root.count, root.key = 0.0, 0.0, count, key
     root.left, root.depth, root.slot, root.has_rows, root.varies = 0, 0, -1, True, False
+    root.lowest, root.highest = -np.inf, np.inf
+    for word in range(len(growth.groups)):
+        growth.open_groups[0, word] = -1
     if count >= rules.rows_to_split and n_features:
         add_job(growth, 0, -1, n_features)
 
@@ -156,16 +181,21 @@ def queue_splits(growth: Growth, n_candidates: int, rules: SplitRules, features:
 
 
 @inline
-def _make_children(tree: GrowingTree, index: int, left: int) -> None:
-    parent, split = tree.nodes[index], tree.splits[index]
+def _make_children(growth: Growth, index: int, left: int) -> None:
+    parent, split = growth.tree.nodes[index], growth.tree.splits[index]
     parent.left = left
     for side in range(2):
-        child = tree.nodes[left + side]
+        child, order = growth.tree.nodes[left + side], split.direction * (2 * side - 1)
         child.gradient = parent.gradient - split.left_gradient if side else split.left_gradient
         child.hessian = parent.hessian - split.left_hessian if side else split.left_hessian
         child.count = parent.count - split.left_count if side else split.left_count
         child.key, child.depth = random_bits(parent.key, -1 - side), parent.depth + 1
         child.left, child.slot, child.has_rows = 0, -1, False
+        child.lowest = split.middle if order > 0 else parent.lowest
+        child.highest = split.middle if order < 0 else parent.highest
+        for word in range(len(growth.groups)):
+            still_open = growth.open_groups[index, word] & growth.groups[word, split.feature]
+            growth.open_groups[left + side, word] = still_open
 
 
 @inline
@@ -180,7 +210,7 @@ def next_batch(growth: Growth, n_features: int, rows_to_split: int) -> None:
         if counters.batch and counters.free < least_free:
             break
         index, left = _pop(growth), counters.nodes
-        _make_children(growth.tree, index, left)
+        _make_children(growth, index, left)
         counters.nodes += 2
         smaller = left + (nodes[left + 1].count < nodes[left].count)
         parent, larger = nodes[index], 2 * left + 1 - smaller

@@ -5,6 +5,9 @@ With `a = H_left + l2` and `b = H_right + l2`, a split's gain is
 splits, and `G_left**2 / a + G_right**2 / b = (G**2 + (G_left * b - G_right * a)**2 / (a * b)) /
 (a + b)`, the search need only maximise the last fraction, the *separation*. Unlike the usual form
 it cancels nothing large, and it is exactly zero where both sides have the same mean.
+
+Under monotone constraints, a step that is held at a distance `d` from `-G / (H + l2)` by its node's
+bounds gains `(H + l2) * d**2` less.
 """
 
 from typing import NamedTuple
@@ -62,7 +65,22 @@ def _aim(histogram: Array, first: int, aims: Vector, least: Vector, most: Vector
 
 
 @inline
-def _scan(histogram: Array, first: int, cuts: Vector, node: Record, rules: SplitRules) -> Vector:
+def _bounded_step(gradient: float, hessian: float, node: Record) -> float:
+    return min(max(-gradient / hessian, node.lowest), node.highest)
+
+
+@inline
+def _bounded_steps(gradient: Vector, hessian: Vector, node: Record) -> tuple[Vector, Vector]:
+    """Return Newton steps within a node's bounds, and the gain that those cost."""
+    free = (0.0 - gradient) / hessian
+    steps = where(free >= node.highest, node.highest, where(free <= node.lowest, node.lowest, free))
+    return steps, hessian * (steps - free) * (steps - free)
+
+
+@inline
+def _scan(
+    histogram: Array, first: int, cuts: Vector, node: Record, rules: SplitRules, directions: Array
+) -> Vector:
     """Return each feature's best separation, or -1, and its bin. Bins before `first` go right."""
     gradient = hessian = count = best_bin = repeat(0.0)
     best = repeat(-1.0)
@@ -74,7 +92,10 @@ def _scan(histogram: Array, first: int, cuts: Vector, node: Record, rules: Split
         short_of_all = node.count - 1.0 - load(histogram, COUNTS) * float(first)
         most_rows = where(most_rows > short_of_all, short_of_all, most_rows)
         least_rows = most_rows = _aim(histogram, first, aims, least_rows, most_rows)
-    most_hessian = total_hessian - rules.least_hessian
+    most_hessian, whole_cost = total_hessian - rules.least_hessian, repeat(0.0)
+    if len(directions):
+        whole = repeat(total_gradient), repeat(total_hessian + rules.l2)
+        whole_cost = _bounded_steps(whole[0], whole[1], node)[1]
     for index in range(first, len(histogram) // BIN_SIZE - 1):
         gradient = gradient + load(histogram, index * BIN_SIZE)
         hessian = hessian + load(histogram, index * BIN_SIZE + HESSIANS)
@@ -84,6 +105,13 @@ def _scan(histogram: Array, first: int, cuts: Vector, node: Record, rules: Split
         separation = difference * difference / (left * right)
         allowed = (count >= least_rows) & (count <= most_rows)
         allowed = allowed & (hessian >= rules.least_hessian) & (hessian <= most_hessian)
+        if len(directions):
+            left_step, left_cost = _bounded_steps(gradient, left, node)
+            right_step, right_cost = _bounded_steps(total_gradient - gradient, right, node)
+            separation = separation - (left_cost + right_cost - whole_cost) * (left + right)
+            # Missing values by themselves have no place in the order.
+            rise, wanted = right_step - left_step, load(directions, 0) * min(index, 1)
+            allowed = allowed & (rise * wanted >= 0.0) & (rise * rise > 0.0)
         better = allowed & (separation > best)
         best, best_bin = where(better, separation, best), where(better, index, best_bin)
     return best, best_bin
@@ -114,9 +142,9 @@ def search_group(
     cuts, n_bins = load(usable, group * LANES), len(histogram) // BIN_SIZE
     offered = cuts > 0
     n_directions = 1 + (count_true(offered & (load(histogram, COUNTS) > 0.0)) > 0)
-    improved = False
+    improved, directions = False, features.directions[group * LANES :]
     for first in range(n_directions if count_true(offered) else 0):
-        separations, bins = _scan(histogram, first, cuts, node, rules)
+        separations, bins = _scan(histogram, first, cuts, node, rules, directions)
         for index in range(LANES):
             feature, separation = group * LANES + index, lane(separations, index)
             if usable[feature] and outranks(separation, feature, best, features):
@@ -155,5 +183,10 @@ def settle(split: Record, node: Record, rules: SplitRules, features: Features) -
         probe = (low + high) // 2
         low, high = (probe, high) if positions[probe] < middle else (low, probe)
     split.last_left = low
+    split.direction = features.directions[split.feature] if len(features.directions) and low else 0
+    if split.direction:
+        gradient, hessian = node.gradient - split.left_gradient, node.hessian - split.left_hessian
+        split.middle = _bounded_step(split.left_gradient, split.left_hessian + rules.l2, node) / 2
+        split.middle += _bounded_step(gradient, hessian + rules.l2, node) / 2
     helps = node.varies if rules.splits_without_gain else split.gain > whole * _ROUNDING_NOISE
     return helps and split.gain >= rules.least_gain

@@ -15,17 +15,24 @@ class Valuer:
     rows: TrainingRows
     learning_rate: float
     l2: float
+    directions: Array
+    """`Features.directions`."""
+    refits: bool
+    """Whether the loss has values of its own for the leaves."""
     line_search: bool
 
     def revalue(self, output: int, nodes: Array, values: Array) -> None:
         """Replace the Newton steps of some finished nodes, which are in the order of growth."""
-        if self.line_search:
-            values *= self.rows.search_step(output, values[0]) * self.learning_rate
-            return
-        counts, kept = np.empty(len(nodes), np.int64), np.empty(len(nodes))
-        _describe_leaves(nodes, self.l2, counts, kept)
-        values[0] = self.rows.fit_leaves(output, counts, values[0], kept) * self.learning_rate
-        _average_children(nodes, values[0])
+        if self.refits:
+            counts, kept = np.empty(len(nodes), np.int64), np.empty(len(nodes))
+            _describe_leaves(nodes, self.l2, counts, kept)
+            values[:] = self.rows.fit_leaves(output, counts, values, kept)
+            _average_children(nodes, values)
+        # Only scaling comes after this, so the order holds whatever the loss and the method.
+        if len(self.directions):
+            _keep_order(nodes, self.directions, values, np.empty((len(nodes), 2)))
+        step = self.rows.search_step(output, values) if self.line_search else 1.0
+        values *= step * self.learning_rate
 
 
 @kernel
@@ -43,3 +50,23 @@ def _average_children(nodes: Array, values: Array) -> None:
             left, right = nodes[node.left], nodes[node.left + 1]
             share = left.weight / node.weight if node.weight else 0.5
             values[node.grown] = share * values[left.grown] + (1 - share) * values[right.grown]
+
+
+@kernel
+def _keep_order(nodes: Array, directions: Array, values: Array, bounds: Array) -> None:
+    """Keep all values on one side of a monotone split from passing any on the other."""
+    bounds[0, 0], bounds[0, 1] = -np.inf, np.inf
+    for index in range(len(nodes)):
+        node, lowest, highest = nodes[index], bounds[index, 0], bounds[index, 1]
+        values[node.grown] = min(max(values[node.grown], lowest), highest)
+        if not node.left:
+            continue
+        for child in range(node.left, node.left + 2):
+            bounds[child, 0], bounds[child, 1] = lowest, highest
+        direction = directions[node.feature] if node.last_left else 0.0
+        if direction:
+            low, high = node.left + (direction < 0), node.left + (direction > 0)
+            below = min(max(values[nodes[low].grown], lowest), highest)
+            above = min(max(values[nodes[high].grown], lowest), highest)
+            middle = below / 2 + above / 2 if below <= above else values[node.grown]
+            bounds[low, 1] = bounds[high, 0] = min(max(middle, lowest), highest)
