@@ -1,11 +1,242 @@
 """Gradient boosting for survival."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.utils import Tags
+
+from stagewise.data.targets import as_numbers
+from stagewise.data.values import keep_types
+from stagewise.estimators.arguments import Given
 from stagewise.estimators.base import GradientBoosting
-from stagewise.params.declaration import declares_parameters
+from stagewise.estimators.request import Request
+from stagewise.evaluation.concordance import concordance
+from stagewise.evaluation.survival import SurvivalEvaluation
+from stagewise.jit import Array
+from stagewise.losses import Sample
+from stagewise.losses.aft import AcceleratedFailure
+from stagewise.losses.cox import Cox
+from stagewise.losses.noise import NOISES
+from stagewise.losses.survival import SurvivalLoss
+from stagewise.model.fitted import FittedModel
+from stagewise.model.validation import require
+from stagewise.params.declaration import AUTO, between, declares_parameters, param, words
+from stagewise.threads import Threads
+from stagewise.training.examples import Examples
+
+_LOSSES: dict[str, type[SurvivalLoss]] = {"cox": Cox, "aft": AcceleratedFailure}
+_MOST_TIMES = 100
+_FEWEST_HELD_OUT_EVENTS = 100
 
 
 @declares_parameters
 class GradientBoostingSurvival(GradientBoosting):
-    """Gradient-boosted trees that model the time to an event."""
+    """Gradient-boosted trees that model the time to an event.
 
-    _task = "survival"
+    `y` has two columns: the time, and 1 or True if the event was seen then, or 0 or False if the
+    row was censored. Durations are counted in days.
+    """
+
+    loss: str = param(
+        "cox",
+        '"cox" is proportional hazards, and predicts a relative risk. "aft" is accelerated failure '
+        "time, and predicts a median time.",
+        words(*_LOSSES),
+    )
+    aft_distribution: str = param(
+        "normal",
+        'The noise in the log of the time under loss="aft". It makes the time log-normal, '
+        'log-logistic or, for "extreme", Weibull.',
+        words(*NOISES),
+    )
+    aft_scale: float | str = param(
+        "auto",
+        'The size of that noise. "auto" estimates it along with the trees.',
+        between(1e-6, 1e6),
+        AUTO,
+    )
+
+    _task, _losses = "survival", _LOSSES
+    if TYPE_CHECKING:  # At run time, an annotation would declare a parameter.
+        _loss: SurvivalLoss
+
+    def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
+        """Predict each row, from the first `n_trees` rounds if that is given.
+
+        With `loss="cox"` it is the relative hazard, so higher means an earlier event. With
+        `loss="aft"` it is the median time to the event, so higher means later.
+        """
+        return self._to_numbers(self._scores(X, n_trees, offset))
+
+    def staged_predict(
+        self, X: Any, *, n_trees: int | None = None, offset: Any = None
+    ) -> Iterator[Array]:
+        """Yield what `predict` gives after each round."""
+        return map(self._to_numbers, self._staged_scores(X, n_trees, offset))
+
+    def decision_function(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
+        """Return raw scores: the log of the relative hazard, or the location of the log time."""
+        return self._scores(X, n_trees, offset)[0]
+
+    def staged_decision_function(
+        self, X: Any, *, n_trees: int | None = None, offset: Any = None
+    ) -> Iterator[Array]:
+        """Yield what `decision_function` gives after each round."""
+        return (scores[0].copy() for scores in self._staged_scores(X, n_trees, offset))
+
+    def predict_survival(self, X: Any, times: Any = None, *, offset: Any = None) -> Array:
+        """Return each row's chance of having no event up to each time, in the shape (rows, times).
+
+        `times` is one time or several, in any order. By default it is `times_`: the training rows'
+        event times, or 100 evenly spaced among them.
+        """
+        scores = self.decision_function(X, offset=offset)
+        grid = self.times_ if times is None else np.atleast_1d(times)
+        if grid.ndim != 1 or not len(grid):
+            raise ValueError(f"times must be a time or a list of them, but has shape {grid.shape}.")
+        grid = _read_times("times", grid, len(grid))
+        with np.errstate(over="ignore", divide="ignore"):
+            return self._loss.survival(scores, grid, self._model.learnt)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """Return Harrell's concordance: 1 for a perfect order of events, and 0.5 for chance."""
+        targets, scores, weights = self._read_sample(Given(X, y, sample_weight, offset), None)
+        return concordance(targets, self._loss.risk_sign * scores[0], weights)
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        n_trees: int | None = None,
+        offset: Any = None,
+    ) -> SurvivalEvaluation:
+        """Measure the model on some rows: concordance and the loss.
+
+        The result prints as a table, and holds each number as an attribute.
+        """
+        sample = self._read_sample(Given(X, y, sample_weight, offset), n_trees)
+        return SurvivalEvaluation(self._loss, self._model.learnt, sample, sample_weight is not None)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        tags.target_tags.single_output = False
+        return tags
+
+    def _read_sample(self, given: Given, n_trees: int | None) -> Sample:
+        examples, scores = self._read_labelled(given, n_trees)
+        return Sample(examples.targets, scores, examples.weights.values)
+
+    def _read_target(
+        self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None
+    ) -> tuple[Array, None]:
+        first, second = _split_columns(given.y)
+        times = _read_times("y's time column", first, n_rows)
+        return np.column_stack([times, _read_events(second, times)])[rows], None
+
+    def _to_numbers(self, scores: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return self._loss.forecast(scores[0], self._model.learnt)
+
+    def _complete(
+        self,
+        model: FittedModel,
+        request: Request,
+        examples: Examples,
+        validation: Examples | None,
+        threads: Threads,
+    ) -> FittedModel:
+        loss, targets = request.target.loss, examples.targets
+        assert isinstance(loss, SurvivalLoss)
+        times = np.unique(targets[targets[:, 1] > 0, 0])
+        places = np.linspace(0, len(times) - 1, min(len(times), _MOST_TIMES)).round().astype(int)
+        learnt = loss.learn(_choose_sample(model, examples, validation, threads))
+        return replace(model, learnt={"times": times[places], **learnt}).using(model.predictor)
+
+    def _adopt(self, model: FittedModel) -> Self:
+        loss, learnt = self._make_loss(model.settings["loss"], model.settings, 0, 2), model.learnt
+        assert isinstance(loss, SurvivalLoss)
+        are_finite = all(len(own) and np.isfinite(own).all() for own in learnt.values())
+        is_sound = are_finite and learnt["times"].min() >= 0 and loss.can_use(learnt)
+        require(is_sound and model.n_targets == 2, "its survival curves are malformed")
+        self.times_ = learnt["times"].copy()
+        self.scale_ = float(learnt["scale"][0]) if "scale" in learnt else None
+        return super()._adopt(model)
+
+
+def _choose_sample(
+    model: FittedModel, examples: Examples, validation: Examples | None, threads: Threads
+) -> Sample:
+    """Return the rows to learn curves from. Scores of training rows make them overconfident."""
+
+    def suffices(own: Examples) -> bool:
+        return own.targets[:, 1].sum() >= min(_FEWEST_HELD_OUT_EVENTS, examples.targets[:, 1].sum())
+
+    if (kept := model.out_of_fold) is not None:
+        held = examples.take(np.searchsorted(examples.source_rows, kept.rows))
+        if suffices(held):
+            return Sample(held.targets, kept.scores, held.weights.values)
+    own = validation if validation is not None and suffices(validation) else examples
+    rows = own.read(model.schema), own.offsets, model.best_round
+    return Sample(own.targets, model.predictor.scores(*rows, threads.size), own.weights.values)
+
+
+def _split_columns(y: Any) -> list[Any]:
+    """Return the times and the events apart, since one array could not hold both of their types."""
+    if y is None:
+        raise ValueError("This requires y to be passed, but the target y is None.")
+    if isinstance(y, Mapping):
+        columns = list(y.values())
+    elif nw.dependencies.is_into_dataframe(y):
+        columns = [own.to_numpy() for own in nw.from_native(y, eager_only=True).iter_columns()]
+    elif (array := np.asanyarray(keep_types(y))).dtype.names:
+        # scikit-survival puts a boolean event first.
+        columns = sorted((array[name] for name in array.dtype.names), key=lambda c: c.dtype == bool)
+    else:
+        columns = list(array.T) if array.ndim == 2 else [array]
+    if len(columns) != 2:
+        raise ValueError(
+            f"y must have two columns, the time and then the event, but has {len(columns):,}. "
+            'Pass, for instance, table[["time", "event"]] or np.column_stack([time, event]).'
+        )
+    return columns
+
+
+def _read_times(name: str, values: Any, n_rows: int) -> Array:
+    array, day = np.asanyarray(values), np.timedelta64(1, "D")
+    if array.dtype.kind == "M":
+        raise ValueError(f"{name} holds dates. Subtract each row's start, to give durations.")
+    if array.dtype.kind == "m":
+        values = array / day
+    elif array.dtype == object and array.ndim == 1:
+        values = [
+            own / day if isinstance(own, timedelta | np.timedelta64) else own for own in array
+        ]
+    times = as_numbers(name, values, (n_rows,)).astype(np.float64)
+    if negative := np.count_nonzero(times < 0):
+        raise ValueError(
+            f"{name} has {negative:,} negative values, such as {times.min():g}. Times must be >= 0."
+        )
+    return times
+
+
+def _read_events(values: Any, times: Array) -> Array:
+    could_be_swapped = np.isin(times, (0, 1)).all()
+    swap = "The columns look swapped: the time comes first, and then the event."
+    if could_be_swapped and np.asarray(values).dtype.kind == "m":
+        raise ValueError(f"y's event column holds durations. {swap}")
+    events = as_numbers("y's event column", values, times.shape)
+    if len(others := events[(events != 0) & (events != 1)]):
+        advice = "Compare it with the code of the event, as in status == 2."
+        raise ValueError(
+            "y's event column must be 1 or True for an event and 0 or False for a censored row, "
+            f"but has {len(others):,} other values, such as {others[0]:g}. "
+            + (swap if could_be_swapped else advice)
+        )
+    return events

@@ -1,0 +1,167 @@
+"""Cox's partial likelihood, with Breslow's rule for ties.
+
+The score is the log of a row's hazard, relative to a baseline. At each time with events, their
+weight `d` is shared among the rows still at risk, whose `weight * exp(score)` add up to `S`. A row
+thus expects `E = exp(score) * sum(d / S)` events over the times that it reached, and its gradient
+is `E - event`. Weights only ever enter sums, so a whole weight acts as repeated rows.
+
+With the baseline held still, a leaf that observes `O` events is best at `log(O / E)`. A hessian of
+`E` would make the step `O / E - 1`, which is huge for an early event. With `(2 * E + event) / 3`
+the step stays between -1.5 and 3, and a split's gain matches the deviance to third order.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from stagewise.jit import Array, kernel
+from stagewise.losses.base import Objective, Sample, Visit
+from stagewise.losses.elementary import exp, log
+from stagewise.losses.survival import (
+    BLOCK_ROWS,
+    PARALLEL_FROM_ROWS,
+    Learnt,
+    SurvivalLoss,
+    split_targets,
+)
+from stagewise.threads import Threads, blocks
+
+_WIDEST_SPAN = 300.0
+"""Scores further apart than this are added up as logs, since late risk sets could underflow."""
+
+
+class Cox(SurvivalLoss):
+    """The negative log partial likelihood."""
+
+    link = "log_hazard"
+    meaning = "the negative log partial likelihood"
+    risk_sign = 1.0
+
+    def bind(self, targets: Array, weights: Array | None) -> "_RiskSets":
+        return _RiskSets(self, targets, weights)
+
+    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+        """Start a typical row at a relative hazard of one, as every constant has the same loss."""
+        return np.zeros(1) if offsets is None else -np.average(offsets, 1, weights)
+
+    def learn(self, sample: Sample) -> Learnt:
+        sets = self.bind(sample.targets, sample.weights)
+        return {"event_times": sets.times, "log_hazard": sets.add_logs(sample.scores[0])[1][1:]}
+
+    def can_use(self, learnt: Learnt) -> bool:
+        times, logs = learnt["event_times"], learnt["log_hazard"]
+        return len(times) == len(logs) and all((np.diff(own) >= 0).all() for own in (times, logs))
+
+    def survival(self, scores: Array, times: Array, learnt: Learnt) -> Array:
+        reached = np.searchsorted(learnt["event_times"], times, "right")
+        logs = np.append(-np.inf, learnt["log_hazard"])[reached]
+        return np.exp(-np.exp(scores[:, None] + logs))
+
+    def forecast(self, scores: Array, learnt: Learnt) -> Array:
+        return np.exp(scores)
+
+    def measure(self, sample: Sample, learnt: Learnt) -> tuple[float, float]:
+        sets = self.bind(sample.targets, sample.weights)
+        return sets.evaluate(sample.scores)[0], sets.evaluate(np.zeros_like(sample.scores))[0]
+
+
+class _RiskSets(Objective):
+    """Each row knows how many event times it reached, so no round needs to reorder the rows."""
+
+    def __init__(self, loss: Cox, targets: Array, weights: Array | None) -> None:
+        super().__init__(loss, targets, weights)
+        times, self._events = split_targets(targets)
+        self._weights = np.empty(0) if weights is None else weights
+        self._observed = self._events if weights is None else self._events * weights
+        self.times = np.unique(times[self._events > 0])
+        order, self._reached = np.argsort(times), np.empty(len(times), np.uint32)
+        self._reached[order] = np.searchsorted(self.times, times[order], "right")
+        self._deaths = np.bincount(self._reached, self._observed, len(self.times) + 1)[1:]
+        self._blocks = blocks(len(times), BLOCK_ROWS)
+        self._is_parallel = len(times) >= PARALLEL_FROM_ROWS
+        self._risks = np.empty(len(times))
+        self._hazards, self._terms = np.empty(len(self.times) + 1), np.empty(len(self.times))
+
+    def differentiate(
+        self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
+    ) -> float:
+        def fill(rows: slice, worker: int) -> None:
+            own = self._risks[rows], self._reached[rows], self._events[rows]
+            _fill(*own, self._hazards, derivatives[0, rows].ravel())
+            if visit is not None:
+                visit(rows, worker)
+
+        loss = self.mean_loss(scores, threads)
+        threads.map(fill, self._blocks, self._is_parallel)
+        return loss
+
+    def mean_loss(self, scores: Array, threads: Threads) -> float:
+        """Also leave a factor for each row and for each time, whose products are the `E`."""
+        own = scores[0]
+        highest = own.max()
+        if highest - own.min() > _WIDEST_SPAN:
+            log_totals, log_hazards = self.add_logs(own - highest)
+            self._risks[:], self._hazards[:] = np.exp(own - highest + log_hazards[self._reached]), 1
+            loss = (self._deaths * log_totals).sum() - (self._observed * (own - highest)).sum()
+            return float(loss) / self.total_weight
+
+        def raise_scores(rows: slice, worker: int) -> float:
+            return _raise_scores(own[rows], highest, self._observed[rows], self._risks[rows])
+
+        observed = sum(threads.map(raise_scores, self._blocks, self._is_parallel))
+        rows = self._risks, self._weights, self._reached
+        _add_hazards(*rows, self._deaths, self._hazards, self._terms)
+        return (float(self._terms.sum()) - observed) / self.total_weight
+
+    def add_logs(self, scores: Array) -> tuple[Array, Array]:
+        """Return the logs of each `S`, and of the cumulative hazard after 0, 1... event times."""
+        logs = scores if self.weights is None else scores + np.log(self.weights)
+        order, lasts = self._latest_first
+        log_totals = np.logaddexp.accumulate(logs[order])[lasts]
+        steps = np.append(-np.inf, np.log(self._deaths) - log_totals)
+        return log_totals, np.logaddexp.accumulate(steps)
+
+    @cached_property
+    def _latest_first(self) -> tuple[Array, Array]:
+        """An order in which every risk set starts with the first row, and where each one ends."""
+        sizes = np.bincount(self._reached)[:0:-1].cumsum()[::-1]
+        return np.argsort(self._reached)[::-1], sizes - 1
+
+
+@kernel
+def _raise_scores(scores: Array, highest: float, observed: Array, risks: Array) -> float:
+    for row in range(len(scores)):
+        risks[row] = exp(scores[row] - highest)
+    total = 0.0
+    for row in range(len(scores)):
+        total += observed[row] * (scores[row] - highest)
+    return total
+
+
+@kernel
+def _add_hazards(
+    risks: Array, weights: Array, reached: Array, deaths: Array, hazards: Array, terms: Array
+) -> None:
+    """Write the cumulative hazard after 0, 1, 2... event times, and each time's `d * log(S)`."""
+    for time in range(len(hazards)):
+        hazards[time] = 0.0
+    for row in range(len(risks)):
+        hazards[reached[row]] += risks[row] * weights[row] if len(weights) else risks[row]
+    total, later = 0.0, hazards[1:]
+    for time in range(len(deaths) - 1, -1, -1):
+        total += later[time]
+        terms[time] = total
+    hazards[0] = total = 0.0
+    for time in range(len(deaths)):
+        total += deaths[time] / terms[time]
+        later[time] = total
+    for time in range(len(deaths)):
+        terms[time] = deaths[time] * log(terms[time])
+
+
+@kernel
+def _fill(risks: Array, reached: Array, events: Array, hazards: Array, pairs: Array) -> None:
+    for row in range(len(risks)):
+        expected = risks[row] * hazards[reached[row]]
+        pairs[2 * row] = expected - events[row]
+        pairs[2 * row + 1] = (2.0 * expected + events[row]) * (1 / 3)

@@ -1,0 +1,62 @@
+"""What the losses of times to an event share. A row's target is its time, then 1 for an event."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+
+from stagewise.jit import Array
+from stagewise.losses.base import BaseLoss, Sample
+
+Learnt = Mapping[str, Array]
+"""The vectors that, beside a score, decide a survival curve."""
+
+BLOCK_ROWS, PARALLEL_FROM_ROWS = 2**15, 50_000
+"""Blocks are fixed, so that a loss is added up in the same order on any number of threads."""
+
+
+class SurvivalLoss(BaseLoss):
+    """A loss of times that may be censored on the right."""
+
+    meaning: str
+    """What the loss is, in a sentence of a report."""
+    risk_sign: float
+    """What turns a score into a number that is higher where the event comes earlier."""
+
+    def settled(self, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
+        if not targets[:, 1].any():
+            raise ValueError(
+                f"y has no events: all {len(targets):,} rows that have weight are censored. Its "
+                "second column must be 1 or True where the event was seen."
+            )
+        return self
+
+    def strata(self, targets: Array) -> Array:
+        return targets[:, 1].astype(np.intp)
+
+    @abstractmethod
+    def learn(self, sample: Sample) -> Learnt:
+        """Return what the curves need, from the scores that a finished model gives some rows."""
+
+    @abstractmethod
+    def can_use(self, learnt: Learnt) -> bool:
+        """Say whether `learn` could have returned some finite vectors, none of which is empty."""
+
+    @abstractmethod
+    def survival(self, scores: Array, times: Array, learnt: Learnt) -> Array:
+        """Return, for each of a vector of scores, the chance of outlasting each time."""
+
+    @abstractmethod
+    def forecast(self, scores: Array, learnt: Learnt) -> Array:
+        """Turn a vector of scores into what `predict` returns."""
+
+    @abstractmethod
+    def measure(self, sample: Sample, learnt: Learnt) -> tuple[float, float]:
+        """Return a finished model's mean loss on some rows, and that of their best constant."""
+
+
+def split_targets(targets: Array) -> tuple[Array, Array]:
+    """Return the times and the events, as the one type of array that kernels meet."""
+    times, events = np.array(targets.T, np.float64, order="C")
+    return times, events
