@@ -11,6 +11,7 @@ from stagewise.data.columns import Column
 from stagewise.data.derived import DERIVED_KINDS, Derived
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
+from stagewise.model.calibration import Calibration, Errors, Scores, Spread
 from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.model.forest import NODE_FIELDS, Forest
 from stagewise.model.validation import require, validate
@@ -20,7 +21,7 @@ _ARRAY_TYPES = "bool", "int32", "int64", "uint32", "uint64", "float64"
 
 def to_document(model: FittedModel) -> dict[str, Any]:
     """Return a model as JSON values."""
-    forest, schema, classes = model.forest, model.schema, model.classes
+    schema, classes = model.schema, model.classes
     return {
         "settings": model.settings,
         "n_targets": model.n_targets,
@@ -38,14 +39,8 @@ def to_document(model: FittedModel) -> dict[str, Any]:
             "columns": [_write_column(at, column) for at, column in schema.special.items()],
             "derived": [_write_derived(derived) for derived in schema.derived],
         },
-        "forest": {
-            "intercept": _pack(forest.intercept),
-            "round_starts": _pack(forest.round_starts),
-            "shares_trees": forest.shares_trees,
-            "tree_starts": _pack(forest.tree_starts),
-            "thresholds": [_pack(own) if len(own) else None for own in forest.thresholds],
-            **{name: _pack(getattr(forest, name)) for name in NODE_FIELDS},
-        },
+        "forest": _write_forest(model.forest),
+        "calibration": model.calibration and _write_calibration(model.calibration),
     }
 
 
@@ -67,30 +62,18 @@ def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 3:
         names = [document["target_name"]] if document["target_name"] else []
         added = {"n_targets": 0, "target_names": names, "needs_exposure": False, "learnt": {}}
-        document = {**document, **added}
+        document = {**document, **added, "calibration": None}
     return document
 
 
 def from_document(document: dict[str, Any]) -> FittedModel:
     """Rebuild a model, and check it before any kernel can read it."""
-    trees, table, classes = document["forest"], document["schema"], document["classes"]
-    nothing = np.empty(0)
-    intercept = _unpack(trees["intercept"], np.float64)
-    nodes = {name: _unpack(trees[name], kind) for name, kind in NODE_FIELDS.items()}
-    if trees["shares_trees"]:
-        nodes["value"] = nodes["value"].reshape(-1, len(intercept))
-    forest = Forest(
-        intercept=intercept,
-        round_starts=_unpack(trees["round_starts"], np.int64),
-        tree_starts=_unpack(trees["tree_starts"], np.int64),
-        thresholds=tuple(_unpack(own) if own else nothing for own in trees["thresholds"]),
-        **nodes,
-    )
+    table, classes = document["schema"], document["classes"]
     special = {entry["position"]: _read_column(entry) for entry in table["columns"]}
     derived = tuple(map(_read_derived, table["derived"]))
     model = FittedModel(
         schema=Schema(table["n_columns"], read_value(table["names"]), special, derived),
-        forest=forest,
+        forest=_read_forest(document["forest"]),
         settings=dict(document["settings"]),
         classes=None if classes is None else _read_classes(classes),
         n_targets=document["n_targets"],
@@ -104,6 +87,7 @@ def from_document(document: dict[str, Any]) -> FittedModel:
         validation_loss=document["validation_loss"]
         and _unpack(document["validation_loss"], np.float64),
         out_of_fold=document["out_of_fold"] and _read_out_of_fold(document["out_of_fold"]),
+        calibration=_read_calibration(document["calibration"]),
     )
     validate(model)
     return model
@@ -136,6 +120,93 @@ def read_value(value: Any) -> Any:
     if isinstance(value, dict):
         return tuple(read_value(value["tuple"])) if "tuple" in value else float(value["float"])
     return [read_value(part) for part in value] if isinstance(value, list) else value
+
+
+def _write_forest(forest: Forest) -> dict[str, Any]:
+    return {
+        "intercept": _pack(forest.intercept),
+        "round_starts": _pack(forest.round_starts),
+        "shares_trees": forest.shares_trees,
+        "tree_starts": _pack(forest.tree_starts),
+        "thresholds": [_pack(own) if len(own) else None for own in forest.thresholds],
+        **{name: _pack(getattr(forest, name)) for name in NODE_FIELDS},
+    }
+
+
+def _read_forest(trees: dict[str, Any]) -> Forest:
+    nothing = np.empty(0)
+    intercept = _unpack(trees["intercept"], np.float64)
+    nodes = {name: _unpack(trees[name], kind) for name, kind in NODE_FIELDS.items()}
+    if trees["shares_trees"]:
+        nodes["value"] = nodes["value"].reshape(-1, len(intercept))
+    return Forest(
+        intercept=intercept,
+        round_starts=_unpack(trees["round_starts"], np.int64),
+        tree_starts=_unpack(trees["tree_starts"], np.int64),
+        thresholds=tuple(_unpack(own) if own else nothing for own in trees["thresholds"]),
+        **nodes,
+    )
+
+
+def _write_calibration(calibration: Calibration) -> dict[str, Any]:
+    if isinstance(calibration, Scores):
+        return {"scores": _write_scores(calibration)}
+    return {"errors": [_write_errors(errors) for errors in calibration]}
+
+
+def _read_calibration(entry: dict[str, Any] | None) -> Calibration | None:
+    if entry is None:
+        return None
+    if "scores" in entry:
+        return _read_scores(entry["scores"])
+    return tuple(map(_read_errors, entry["errors"]))
+
+
+def _write_scores(scores: Scores) -> dict[str, Any]:
+    weights = None if scores.weights is None else _pack(scores.weights)
+    return {"values": _pack(scores.values), "weights": weights}
+
+
+def _read_scores(entry: dict[str, Any]) -> Scores:
+    weights = None if entry["weights"] is None else _unpack(entry["weights"], np.float64)
+    return Scores(_unpack(entry["values"], np.float64), weights)
+
+
+def _write_errors(errors: Errors) -> dict[str, Any]:
+    return {
+        "power": errors.power,
+        "spread": errors.spread and _write_spread(errors.spread),
+        "floor": write_value(errors.floor),
+        "ceiling": write_value(errors.ceiling),
+        "is_nonnegative": errors.is_nonnegative,
+        "edges": _pack(errors.edges),
+        "bands": [_write_scores(band) for band in errors.bands],
+    }
+
+
+def _read_errors(entry: dict[str, Any]) -> Errors:
+    return Errors(
+        power=float(entry["power"]),
+        spread=None if entry["spread"] is None else _read_spread(entry["spread"]),
+        floor=float(read_value(entry["floor"])),
+        ceiling=float(read_value(entry["ceiling"])),
+        is_nonnegative=bool(entry["is_nonnegative"]),
+        edges=_unpack(entry["edges"], np.float64),
+        bands=tuple(map(_read_scores, entry["bands"])),
+    )
+
+
+def _write_spread(spread: Spread) -> dict[str, Any]:
+    return {
+        "inputs": _pack(spread.inputs),
+        "level_effects": [[place, _pack(own)] for place, own in spread.level_effects.items()],
+        "forest": _write_forest(spread.forest),
+    }
+
+
+def _read_spread(entry: dict[str, Any]) -> Spread:
+    effects = {place: _unpack(own, np.float64) for place, own in entry["level_effects"]}
+    return Spread(_unpack(entry["inputs"], np.int64), effects, _read_forest(entry["forest"]))
 
 
 def _write_column(position: int, column: Column) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """All that a fit leaves behind."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
+from stagewise.model.calibration import Calibration
 from stagewise.model.forest import Forest
 from stagewise.model.prediction import Predictor
 
@@ -42,6 +43,7 @@ class FittedModel:
     out_of_fold: OutOfFold | None
     learnt: dict[str, Array] = field(default_factory=dict)
     """Vectors that its task needs beside the trees, such as a baseline hazard."""
+    calibration: Calibration | None = None
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -51,6 +53,11 @@ class FittedModel:
         """Keep a predictor that was already made for this forest."""
         vars(self)["predictor"] = predictor
         return self
+
+    def calibrated(self, calibration: Calibration) -> Self:
+        """Return this model with another calibration."""
+        other = replace(self, calibration=calibration)
+        return other.using(self.predictor) if "predictor" in vars(self) else other
 
     def curves(self) -> dict[str, Array | None]:
         """Return the losses after each round, by name."""

@@ -10,6 +10,15 @@ from stagewise.data.derived import Derived, Lookup, Sum
 from stagewise.data.schema import Schema
 from stagewise.data.source import MAX_ROWS
 from stagewise.data.targets import MAX_TARGETS
+from stagewise.model.calibration import (
+    LEAST_WEIGHT,
+    N_HINTS,
+    Errors,
+    Scores,
+    Spread,
+    count_levels,
+    plain_schema,
+)
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import NODE_FIELDS, Forest
 
@@ -28,7 +37,7 @@ def validate(model: FittedModel) -> None:
     require(len(forest.thresholds) == n_inputs, "its thresholds do not match its columns")
     _validate_schema(schema)
     _validate_trees(forest)
-    _validate_splits(forest, schema)
+    _validate_splits(forest, [at for at, own in schema.special.items() if own.is_direct])
     for curve in model.curves().values():
         require(
             curve is None or len(curve) == forest.n_rounds, "its losses do not match its rounds"
@@ -44,6 +53,51 @@ def validate(model: FittedModel) -> None:
     require(fits and all(isinstance(name, str) for name in names), "its targets are wrong")
     if model.classes is not None:
         require(model.classes.ndim == 1 and len(model.classes) > 1, "it has too few classes")
+    _validate_calibration(model)
+
+
+def _validate_calibration(model: FittedModel) -> None:
+    calibration, failure = model.calibration, "its calibration does not suit its task"
+    if isinstance(calibration, Scores):
+        require(model.classes is not None, failure)
+        _validate_scores(calibration)
+    elif calibration is not None:
+        require(model.classes is None and len(calibration) == (model.n_targets or 1), failure)
+        for errors in calibration:
+            _validate_errors(errors, model.schema)
+
+
+def _validate_scores(scores: Scores) -> None:
+    values, weights = scores.values, scores.weights
+    require(len(values) > 0 and not np.isnan(values[0]), "its calibration lacks scores")
+    require(values[1:] >= values[:-1], "its calibration's scores are out of order")
+    if weights is not None:
+        inside = ((weights >= LEAST_WEIGHT) & (weights <= 1)).all()
+        require(inside and len(weights) == len(values), "its calibration's weights are wrong")
+
+
+def _validate_errors(errors: Errors, schema: Schema) -> None:
+    edges, bands = errors.edges, errors.bands
+    require(0 <= errors.power <= 1 and errors.floor <= errors.ceiling, "its errors' scale is wrong")
+    ascend = np.isfinite(edges).all() and (edges[1:] > edges[:-1]).all()
+    agree = len({band.weights is None for band in bands}) == 1
+    require(ascend and agree and len(bands) == len(edges) + 1, "its errors' bands are wrong")
+    for band in bands:
+        _validate_scores(band)
+    if errors.spread is not None:
+        _validate_spread(errors.spread, plain_schema(schema))
+
+
+def _validate_spread(spread: Spread, plain: Schema) -> None:
+    inputs, forest, failure = spread.inputs, spread.forest, "its spread does not match its columns"
+    require((inputs >= 0) & (inputs < len(plain.input_columns())), failure)
+    require(N_HINTS < len(forest.thresholds) == len(inputs) + N_HINTS, failure)
+    require(forest.n_outputs == 1, "its spread has several outputs")
+    direct, many = count_levels(plain, inputs)
+    for place, effects in spread.level_effects.items():
+        require(type(place) is int and many.get(place) == len(effects), failure)
+    _validate_trees(forest)
+    _validate_splits(forest, list(direct))
 
 
 def _validate_schema(schema: Schema) -> None:
@@ -111,14 +165,14 @@ def _validate_trees(forest: Forest) -> None:
         require(np.isfinite(numbers), "a value is not finite")
 
 
-def _validate_splits(forest: Forest, schema: Schema) -> None:
+def _validate_splits(forest: Forest, direct_inputs: list[int]) -> None:
     is_split, column = forest.left > 0, forest.column
     require((column >= -1) & (column < len(forest.thresholds)), "a split names no column")
     require((column >= 0) == is_split, "a split names no column")
     counts = np.array([*map(len, forest.thresholds), 0])
     require((forest.cut >= 0) & (forest.cut <= counts[column]), "a split names no threshold")
     direct = np.zeros(len(counts), bool)
-    direct[[at for at, own in schema.special.items() if own.is_direct]] = True
+    direct[direct_inputs] = True
     require((forest.left_levels != 0) == direct[column], "a split does not suit its column")
     by_value = is_split & (forest.left_levels == 0)
     require((forest.cut > 0) | forest.missing_left | ~by_value, "a split sends nothing left")

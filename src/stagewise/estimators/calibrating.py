@@ -1,0 +1,90 @@
+"""What intervals and sets share: calibration on held-out rows, during `fit` or after it."""
+
+from abc import abstractmethod
+from numbers import Real
+from typing import Any, Self
+
+from stagewise.clock import Deadline
+from stagewise.estimators.arguments import Given, read_groups
+from stagewise.estimators.base import GradientBoosting
+from stagewise.estimators.request import Request
+from stagewise.losses import BaseLoss
+from stagewise.model.calibration import Calibration
+from stagewise.model.fitted import FittedModel
+from stagewise.threads import Threads, usable_threads
+from stagewise.training.examples import Examples
+from stagewise.uncertainty.held_out import HeldOutRows
+
+
+class CalibratedEstimator(GradientBoosting):
+    """An estimator that learns from held-out rows how wrong it tends to be."""
+
+    def calibrate(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Size `predict_interval` or `predict_set` by rows that the model was not fitted on.
+
+        This replaces any earlier calibration, and leaves all other predictions as they were. A fit
+        with the default `n_estimators`, with `cv` or with `X_val` has calibrated itself already.
+        The arguments mean what they do in `fit`.
+        """
+        examples, scores = self._read_labelled(Given(X, y, sample_weight, offset, exposure), None)
+        n_rows = examples.source.n_rows
+        numbers = None if groups is None else read_groups(groups, n_rows, examples.source_rows)
+        rows = HeldOutRows.from_scores(examples, scores, numbers)
+        with Threads(usable_threads(self.n_jobs)) as threads:
+            found = self._learn_errors(self._model, self._loss, rows, False, threads, Deadline())
+        self._model = self._model.calibrated(found)
+        return self
+
+    @abstractmethod
+    def _learn_errors(
+        self,
+        model: FittedModel,
+        loss: BaseLoss,
+        rows: HeldOutRows,
+        is_hurried: bool,
+        threads: Threads,
+        deadline: Deadline,
+    ) -> Calibration:
+        """Return what to keep of the held-out rows."""
+
+    def _complete(
+        self,
+        model: FittedModel,
+        request: Request,
+        examples: Examples,
+        validation: Examples | None,
+        threads: Threads,
+    ) -> FittedModel:
+        if model is request.earlier:  # A warm start that added nothing.
+            return model
+        rows = HeldOutRows.from_fit(model, examples, request.groups, validation, threads.size)
+        if rows is None:
+            return model
+        # A single model is fitted so quickly that thorough work would show in its time.
+        is_hurried, loss = not self._is_automatic(), request.target.loss
+        found = self._learn_errors(model, loss, rows, is_hurried, threads, request.deadline)
+        return model.calibrated(found)
+
+    def _read_calibration(self, coverage: Any) -> Any:
+        """Check that the model can answer for this coverage, and return its calibration."""
+        self._count_rounds(None)
+        if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
+            raise ValueError(
+                f"coverage must be a number above 0 and below 1, such as 0.9, not {coverage!r}."
+            )
+        if self._model.calibration is None:
+            raise ValueError(
+                "The model is not calibrated, since it has no record of held-out errors. Call "
+                "calibrate(X, y) with rows that it was not fitted on, or fit it with cv, with "
+                'X_val and y_val, or with n_estimators="auto".'
+            )
+        return self._model.calibration

@@ -1,0 +1,93 @@
+"""What a model keeps of its errors on held-out rows, for prediction intervals and sets."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.schema import Schema
+from stagewise.jit import Array
+from stagewise.model.forest import Forest
+from stagewise.model.prediction import Predictor
+
+N_HINTS = 3
+"""What a spread is told of each prediction: its value, its quantiles' range, and its offset."""
+LEAST_WEIGHT = 1e-150
+"""Its square is still above zero."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The conformity scores of some held-out rows, ascending."""
+
+    values: Array
+    weights: Array | None
+    """From `LEAST_WEIGHT` to one, or `None` where all are equal."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """A small forest that predicts the log of the size of a row's error."""
+
+    inputs: Array
+    """The inputs of `plain_schema` that it sees. The hints follow them."""
+    level_effects: dict[int, Array]
+    """For some places in `inputs` that hold a level's position, what the trees see of each."""
+    forest: Forest
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.forest)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "predictor"}
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """One target's held-out errors, each divided by the size that was expected of it."""
+
+    power: float
+    """The power of the prediction that the expected size is proportional to."""
+    spread: Spread | None
+    """What multiplies that, if anything was found to."""
+    floor: float
+    ceiling: float
+    """Limits at which targets pile up, or infinities. A row at one has an infinite score."""
+    is_nonnegative: bool
+    edges: Array
+    """The predictions at which each band after the first begins."""
+    bands: tuple[Scores, ...]
+
+
+Calibration = Scores | tuple[Errors, ...]
+"""A classifier's scores, or a regressor's errors for each target."""
+
+
+def plain_schema(schema: Schema) -> Schema:
+    """Return a schema whose inputs owe nothing to the targets.
+
+    It derives none, and a category's target statistics give way to the position of its level.
+    """
+    special = dict(schema.special)
+    for position, column in schema.special.items():
+        if column.tables is not None:
+            counts = column.tables[0]
+            special[position] = replace(column, tables=np.array([counts, np.arange(len(counts))]))
+    return replace(schema, special=special, derived=())
+
+
+def count_levels(plain: Schema, inputs: Array) -> tuple[dict[int, int], dict[int, int]]:
+    """Return the levels at each place in `inputs` that has any.
+
+    First come those that trees split into sets, and then those that need level effects.
+    """
+    direct, many = {}, {}
+    for place, position in enumerate(plain.input_columns()[inputs].tolist()):
+        column = plain.column(position)
+        if column.is_direct:
+            direct[place] = len(column.levels)
+        elif column.tables is not None and inputs[place] != position:
+            many[place] = column.tables.shape[1]
+    return direct, many

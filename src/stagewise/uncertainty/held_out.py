@@ -1,0 +1,62 @@
+"""The rows that calibrate a model."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from stagewise.jit import Array
+from stagewise.jit.hashing import derive_key
+from stagewise.model.calibration import LEAST_WEIGHT
+from stagewise.model.fitted import FittedModel
+from stagewise.training.examples import Examples, sample_rows
+
+_MOST_ROWS = 2**15
+"""Enough to put a 90% coverage within a fifth of a point."""
+
+
+@dataclass(frozen=True)
+class HeldOutRows:
+    """Examples, with raw scores from trees that did not train on them."""
+
+    examples: Examples
+    scores: Array
+    groups: Array | None
+
+    @classmethod
+    def from_scores(cls, examples: Examples, scores: Array, groups: Array | None) -> Self:
+        """Take enough of some rows that are already scored."""
+        kept = _choose(len(examples))
+        return cls(examples.take(kept), scores[:, kept], None if groups is None else groups[kept])
+
+    @classmethod
+    def from_fit(
+        cls,
+        model: FittedModel,
+        examples: Examples,
+        groups: Array | None,
+        validation: Examples | None,
+        n_threads: int,
+    ) -> Self | None:
+        """Take the rows that folds held out, or else those of the validation set, if any."""
+        if model.out_of_fold is not None:
+            places = np.searchsorted(examples.source_rows, model.out_of_fold.rows)
+            own_groups = None if groups is None else groups[places]
+            return cls.from_scores(examples.take(places), model.out_of_fold.scores, own_groups)
+        if validation is None:
+            return None
+        some = validation.take(_choose(len(validation)))
+        rows = some.read(model.schema), some.offsets, model.best_round
+        return cls(some, model.predictor.scores(*rows, n_threads), None)
+
+    @property
+    def weights(self) -> Array | None:
+        """The rows' weights as shares of the largest, unless all are equal."""
+        given = self.examples.given_weights
+        if given is None or given.min() == given.max():
+            return None
+        return np.maximum(given / given.max(), LEAST_WEIGHT)
+
+
+def _choose(n_rows: int) -> Array:
+    return sample_rows(n_rows, _MOST_ROWS, derive_key("calibration"))

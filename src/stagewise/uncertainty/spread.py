@@ -1,0 +1,165 @@
+"""Fits the small forest that says how large an error to expect of each row."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.clock import Deadline
+from stagewise.data.statistics import choose_outputs, fit_statistics
+from stagewise.data.table import DenseTable
+from stagewise.data.thresholds import choose_bins
+from stagewise.jit import Array
+from stagewise.losses.rowwise import ScalarLoss
+from stagewise.model.calibration import Spread, count_levels, plain_schema
+from stagewise.model.fitted import FittedModel
+from stagewise.model.forest import Forest
+from stagewise.model.merging import add_forests
+from stagewise.params.settings import Settings
+from stagewise.threads import Threads
+from stagewise.training.boosting import Booster, HeldOut
+from stagewise.training.examples import Examples, TrainingData
+from stagewise.training.folds import count_units, deal_folds
+from stagewise.uncertainty.held_out import HeldOutRows
+from stagewise.uncertainty.inputs import choose_inputs, gather, join
+from stagewise.uncertainty.ranks import count_effective
+
+_FEWEST_ROWS = 100
+_LARGEST_RATIO, _SMALLEST_SIZE, _CENTRING_STEPS = 4.0, 1e-3, 5
+_ROWS_PER_LEAF, _MOST_LEAVES, _LEAST_LEAF_ROWS, _BINS = 250, 8, 20, 32
+_SEED = 0
+
+
+class Effort(NamedTuple):
+    """How much work a spread may take."""
+
+    n_folds: int
+    most_rounds: int
+    learning_rate: float
+    patience: int
+
+
+BRIEF, THOROUGH = Effort(2, 16, 0.5, 2), Effort(3, 50, 0.25, 4)
+
+
+class _SizeLoss(ScalarLoss):
+    """The gamma loss of an error's size, whose log is the score, with a limit on any row's pull.
+
+    It is plain NumPy, since a few dozen rounds would not repay compiling a kernel.
+    """
+
+    has_constant_hessian = True
+
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        excess = targets - scores  # The targets are logs too.
+        capped = np.minimum(excess, np.log(_LARGEST_RATIO))
+        ratios = np.exp(capped)
+        np.subtract(1.0, ratios, out=derivatives)
+        np.add(scores, ratios + _LARGEST_RATIO * (excess - capped), out=losses)
+
+    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+        return np.zeros(1)  # `_relative_logs` has seen to that.
+
+
+_LOSS = _SizeLoss()
+
+
+class SpreadFitter:
+    """Fits a spread for each target of some held-out rows."""
+
+    def __init__(
+        self,
+        model: FittedModel,
+        rows: HeldOutRows,
+        effort: Effort,
+        threads: Threads,
+        deadline: Deadline,
+    ) -> None:
+        self._effort, self._threads, self._deadline = effort, threads, deadline
+        self._examples = examples = replace(rows.examples, given_weights=rows.weights, offsets=None)
+        self._has_groups, self._schema = rows.groups is not None, plain_schema(model.schema)
+        self._n_effective = count_effective(examples.given_weights, len(examples))
+        n_folds = min(effort.n_folds, count_units(examples, rows.groups))
+        self._is_idle = self._n_effective < _FEWEST_ROWS or n_folds < 2 or deadline.has_passed
+        if not self._is_idle:
+            self._folds = deal_folds(examples, n_folds, None, rows.groups, _SEED)
+            self._inputs = choose_inputs(model)
+            self._matrix = gather(examples.read(self._schema), self._inputs, slice(None))
+
+    def fit(self, sizes: Array, hints: Array) -> tuple[Spread | None, Array | float]:
+        """Return a spread, if one helps, and each row's log size by trees that did not see it."""
+        if self._is_idle or not sizes.any() or self._deadline.has_passed:
+            return None, 0.0
+        examples = replace(self._examples, targets=_relative_logs(sizes, self._examples))
+        direct, many = count_levels(self._schema, self._inputs)
+        effects, seen = self._measure_levels(examples, many)
+        forest, logs = self._boost(examples, join(self._matrix, direct, seen, hints))
+        return (None, 0.0) if forest is None else (Spread(self._inputs, effects, forest), logs)
+
+    def _measure_levels(
+        self, examples: Examples, many: dict[int, int]
+    ) -> tuple[dict[int, Array], dict[int, Array]]:
+        """Return how each level's errors differ in size, and what each row may see of that."""
+        effects: dict[int, Array] = {}
+        seen = dict.fromkeys(many, np.zeros(len(examples)))
+        if self._has_groups:  # A row would see its own group's errors, as no new row can.
+            return effects, seen
+        evidence = examples.evidence(_LOSS, np.zeros(1), _SEED)
+        for place, size in many.items():
+            codes = self._matrix[:, place].astype(np.intp)
+            if choose_outputs(codes, size, evidence):
+                (_, effects[place]), (_, seen[place]) = fit_statistics(codes, size, [0], evidence)
+        return effects, seen
+
+    def _boost(self, examples: Examples, table: DenseTable) -> tuple[Forest | None, Array]:
+        """Boost the folds in step until their pooled held-out loss stalls, and average them."""
+        effort, threads, start = self._effort, self._threads, np.zeros(1)
+        data, settings = TrainingData(examples, self._schema, table, start), self._settings()
+        bins = choose_bins(table, examples.weights, _BINS, threads)
+        tests = [HeldOut(examples.take(test), table.select(test)) for _, test in self._folds]
+        boosters = [
+            Booster(data.take(fold.train), _LOSS, settings, threads, test, bins=bins)
+            for fold, test in zip(self._folds, tests, strict=True)
+        ]
+        objective = _LOSS.bind(examples.targets, examples.weights.values)
+        logs = best_logs = np.zeros((1, len(examples)))
+        best_round, best_loss = 0, objective.mean_loss(logs, threads)
+        for number in range(1, effort.most_rounds + 1):
+            if number > best_round + effort.patience or self._deadline.has_passed:
+                break
+            logs = np.empty_like(logs)
+            for booster, fold in zip(boosters, self._folds, strict=True):
+                booster.add_trees()
+                logs[0, fold.test] = booster.held_out_scores[0]
+            if (loss := objective.mean_loss(logs, threads)) < best_loss:
+                best_round, best_loss, best_logs = number, loss, logs
+        if not best_round:
+            return None, best_logs[0]
+        members = [(booster.forest(best_round), 1 / len(boosters)) for booster in boosters]
+        return add_forests(start, members), best_logs[0]
+
+    def _settings(self) -> Settings:
+        return Settings(
+            method="newton",
+            n_estimators=self._effort.most_rounds,
+            learning_rate=self._effort.learning_rate,
+            max_depth=None,
+            max_leaf_nodes=min(2 + int(self._n_effective / _ROWS_PER_LEAF), _MOST_LEAVES),
+            min_samples_leaf=_LEAST_LEAF_ROWS,
+            min_samples_split=2,
+            min_impurity_decrease=0.0,
+            l2_regularization=float(_LEAST_LEAF_ROWS),
+            subsample=1.0,
+            max_features=None,
+            max_bins=_BINS,
+            random_state=_SEED,
+        )
+
+
+def _relative_logs(sizes: Array, examples: Examples) -> Array:
+    """Return the logs of sizes, in the unit that the loss finds best for all the rows at once."""
+    weights = examples.given_weights
+    unit = np.median(sizes[sizes > 0])
+    for _ in range(_CENTRING_STEPS):
+        unit = np.average(np.minimum(sizes, _LARGEST_RATIO * unit), weights=weights) or unit
+    return np.log(np.maximum(sizes, _SMALLEST_SIZE * unit)) - np.log(unit)
