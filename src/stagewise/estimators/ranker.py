@@ -1,11 +1,142 @@
 """Gradient boosting for ranking."""
 
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils import Tags
+
+from stagewise.data.source import Source
+from stagewise.data.targets import as_numbers
+from stagewise.data.weights import read_weights
+from stagewise.estimators.arguments import Given, read_groups
 from stagewise.estimators.base import GradientBoosting
-from stagewise.params.declaration import declares_parameters
+from stagewise.estimators.target import Target
+from stagewise.evaluation.ranking import RankerEvaluation
+from stagewise.jit import Array
+from stagewise.losses import BaseLoss
+from stagewise.losses.ndcg import NDCG
+from stagewise.losses.queries import GAINS
+from stagewise.model.fitted import FittedModel
+from stagewise.params.declaration import declares_parameters, integer, param, words
+from stagewise.training.examples import Examples
 
 
 @declares_parameters
 class GradientBoostingRanker(GradientBoosting):
-    """Gradient-boosted trees that order the rows of each query."""
+    """Gradient-boosted trees that order the rows of each query, by LambdaMART.
+
+    `y` is each row's relevance, from 0 up, and `groups` is its query. Rows may come in any order.
+    """
+
+    loss: str = param("ndcg", "The loss to minimise: one minus the mean NDCG.", words("ndcg"))
+    ndcg_cutoff: int = param(
+        10,
+        "How many of each query's top places count, in training and in the reported losses.",
+        integer(1),
+    )
+    ndcg_gain: str = param(
+        "exponential",
+        'What a row is worth: 2**y - 1, which suits grades, or with "linear" y itself, which suits '
+        "counts and amounts.",
+        words(*GAINS),
+    )
 
     _task = "ranking"
+    _losses: ClassVar[Mapping[str, type[BaseLoss]]] = {"ndcg": NDCG}
+
+    def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
+        """Score each row, from the first `n_trees` rounds if that is given.
+
+        Within a query, a higher score ranks first. Scores mean nothing across queries.
+        """
+        return self._to_numbers(self._scores(X, n_trees, offset))
+
+    def staged_predict(
+        self, X: Any, *, n_trees: int | None = None, offset: Any = None
+    ) -> Iterator[Array]:
+        """Yield what `predict` gives after each round."""
+        return map(self._to_numbers, self._staged_scores(X, n_trees, offset))
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        n_trees: int | None = None,
+        offset: Any = None,
+    ) -> RankerEvaluation:
+        """Measure the model on the queries in `groups`: their mean NDCG at several cut-offs.
+
+        The result prints as a table, and holds each number as an attribute.
+        """
+        given = Given(X, y, sample_weight, offset, groups=groups)
+        examples, scores = self._read_labelled(given, n_trees)
+        definition = self.params_["ndcg_cutoff"], self.params_["ndcg_gain"]
+        return RankerEvaluation(scores[0], examples.targets, examples.given_weights, *definition)
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, offset: Any = None
+    ) -> float:
+        """Return the mean NDCG at `ndcg_cutoff` of the queries in `groups`."""
+        report = self.evaluate(X, y, sample_weight, groups=groups, offset=offset)
+        return report.ndcg[report.cutoff]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.positive_only = True
+        return tags
+
+    def _uses_groups(self, has_validation: bool = False) -> bool:
+        return True
+
+    def _read_target(
+        self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None
+    ) -> tuple[Array, None]:
+        relevances = as_numbers("y", given.y, (n_rows,))[rows]
+        if given.groups is None:
+            raise ValueError(
+                "A ranker needs each row's query. Pass their ids as groups=, or for a validation "
+                "set as groups_val=."
+            )
+        numbers = read_groups(given.groups, n_rows, rows)
+        weights, _ = read_weights(given.sample_weight, n_rows)
+        if weights is not None and (n_uneven := _count_varied(weights, numbers)):
+            raise ValueError(
+                f"sample_weight varies within {n_uneven:,} of the queries, but a ranker weighs "
+                "whole queries. Give each row its query's weight, or 0 to leave the row out."
+            )
+        return np.column_stack([relevances, numbers]).astype(np.float64), None
+
+    def _read_training(
+        self, source: Source, given: Given, earlier: FittedModel | None
+    ) -> tuple[Examples, Target]:
+        examples, target = super()._read_training(source, given, earlier)
+        _require_order(examples, "y", "groups")
+        return examples, target
+
+    def _read_validation(
+        self, held: Given, given: Given, source: Source, target: Target, earlier: FittedModel | None
+    ) -> Examples | None:
+        examples = super()._read_validation(held, given, source, target, earlier)
+        if examples is not None:
+            _require_order(examples, "y_val", "groups_val")
+        return examples
+
+
+def _require_order(examples: Examples, y: str, groups: str) -> None:
+    relevances, numbers = examples.targets.T
+    if not _count_varied(relevances, numbers.astype(np.intp)):
+        raise ValueError(
+            f"{y} does not vary within any query, so no order is better than another. Check that "
+            f"{groups} gives the same id to all the rows of a query."
+        )
+
+
+def _count_varied(values: Array, numbers: Array) -> int:
+    """Count the queries whose rows do not all have the same value."""
+    one_of_each = np.empty(numbers.max() + 1)
+    one_of_each[numbers] = values
+    return int(np.count_nonzero(np.bincount(numbers[values != one_of_each[numbers]])))

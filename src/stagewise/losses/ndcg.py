@@ -1,0 +1,75 @@
+"""The ranking loss: one minus NDCG, lowered by LambdaMART."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from stagewise.jit import Array
+from stagewise.losses.base import BaseLoss, Objective, Visit
+from stagewise.losses.lambdas import fill_lambdas, new_pairs
+from stagewise.losses.queries import gather_queries, measure_ndcg
+from stagewise.threads import Threads
+
+_BLOCK_ROWS = 2**13
+
+
+@dataclass
+class NDCG(BaseLoss):
+    """One minus the mean NDCG of the queries. A row's targets are its relevance and its query."""
+
+    ndcg_cutoff: int
+    ndcg_gain: str
+
+    methods = ("newton",)
+    gradient_scale = 0.0
+
+    def bind(self, targets: Array, weights: Array | None) -> Objective:
+        return _QueryObjective(self, targets, weights)
+
+    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+        return np.zeros(1)  # No constant changes an order.
+
+    def check(self, targets: Array) -> None:
+        if negative := np.count_nonzero(targets[:, 0] < 0):
+            raise ValueError(
+                f"y has {negative:,} negative values, but a relevance must be >= 0. Give the rows "
+                "that are not relevant 0, and better rows more."
+            )
+
+    def units(self, targets: Array) -> Array:
+        return targets[:, 1].astype(np.intp)
+
+
+class _QueryObjective(Objective):
+    def __init__(self, loss: NDCG, targets: Array, weights: Array | None) -> None:
+        super().__init__(loss, targets, weights)
+        self._queries = gather_queries(targets, weights, loss.ndcg_cutoff, loss.ndcg_gain)
+
+    def differentiate(
+        self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
+    ) -> float:
+        queries, ndcgs = self._queries, np.empty(len(self._queries.weights))
+
+        def fill(block: tuple[int, int], worker: int) -> None:
+            fill_lambdas(queries, block, scores[0], new_pairs(queries), derivatives[0], ndcgs)
+
+        threads.map(fill, self._blocks)
+        if visit is not None:  # Only now, since a query's rows may lie anywhere.
+            visit(slice(0, len(self.targets)), 0)
+        return self._shortfall(ndcgs)
+
+    def mean_loss(self, scores: Array, threads: Threads) -> float:
+        return self._shortfall(measure_ndcg(self._queries, scores[0]))
+
+    @cached_property
+    def _blocks(self) -> list[tuple[int, int]]:
+        starts = self._queries.starts
+        cuts = np.unique(np.searchsorted(starts, [*range(0, starts[-1], _BLOCK_ROWS), starts[-1]]))
+        return list(itertools.pairwise(cuts.tolist()))
+
+    def _shortfall(self, ndcgs: Array) -> float:
+        mean = self._queries.average(ndcgs)
+        return 0.0 if math.isnan(mean) else 1.0 - mean  # A fold may have no relevant row.
