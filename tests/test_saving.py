@@ -1,6 +1,7 @@
 """Saving, loading, pickling, warm starts and checkpoints."""
 
 import base64
+import functools
 import json
 import os
 import pickle
@@ -31,6 +32,35 @@ def path(tmp_path):
 def saved(path):
     estimator(3, n_estimators=2).fit(*make_mixed(n_classes=3)).save(path)
     return path
+
+
+def follow(content, trail):
+    return functools.reduce(lambda holder, key: holder[key], trail, content)
+
+
+def change_array(entry, index, value):
+    array = np.frombuffer(base64.b64decode(entry["base64"]), entry["type"]).copy()
+    array[index] = value
+    entry["base64"] = base64.b64encode(array).decode()
+
+
+def spoil_each_field(original, path, start=()):
+    """Write the model again and again, each time with nonsense in one field below `start`."""
+
+    def places(value, trail):
+        if isinstance(value, dict | list):
+            for key in value if isinstance(value, dict) else range(min(len(value), 3)):
+                yield (*trail, key)
+                yield from places(value[key], (*trail, key))
+
+    content = read_file(original)[0]
+    for *trail, last in list(places(follow(content, start), start)):
+        holder = follow(content, trail)
+        right = holder[last]
+        for nonsense in None, -7, "":
+            holder[last] = nonsense
+            yield write_file(path, content)
+        holder[last] = right
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -104,6 +134,22 @@ def test_format_version_2_still_opens():
     assert np.isfinite(model.oof_prediction_).all(axis=1).sum() == 200
 
 
+def test_format_version_3_still_opens():
+    rows = pd.read_csv(SAVED / "version3.csv")
+    model, exposure = load(SAVED / "version3.json"), rows["exposure"]
+    assert_allclose(model.predict(rows, exposure=exposure), rows["mean"], rtol=1e-12)
+    bounds = model.predict_interval(rows, 0.8, exposure=exposure)
+    assert_allclose(bounds, rows[["low", "high"]], rtol=1e-12)
+
+
+def test_an_earlier_version_can_be_calibrated(path):
+    rows, model = pd.read_csv(SAVED / "version2.csv"), load(SAVED / "version2.json")
+    with pytest.raises(ValueError, match="not calibrated"):
+        model.predict_set(rows)
+    model.calibrate(rows, np.roll(model.predict(rows), 1)).save(path)
+    assert_array_equal(load(path).predict_set(rows, 0.8), model.predict_set(rows, 0.8))
+
+
 def test_other_line_ends_and_layouts_load(saved):
     expected, text = load(saved), saved.read_text()
     for variant in text, json.dumps(json.loads(text), indent=2, ensure_ascii=False):
@@ -146,13 +192,44 @@ def test_damaged_files_are_refused(damage, message, saved):
 )
 def test_broken_trees_are_refused_even_with_a_right_checksum(field, index, value, saved):
     content = read_file(saved)[0]
-    entry = content["forest"][field]
-    array = np.frombuffer(base64.b64decode(entry["base64"]), entry["type"]).copy()
-    array[index] = value
-    entry["base64"] = base64.b64encode(array).decode()
+    change_array(content["forest"][field], index, value)
     write_file(saved, content)
     with pytest.raises(ValueError, match="not a valid model"):
         load(saved)
+
+
+@pytest.mark.parametrize(
+    ("trail", "index", "value"),
+    [
+        (("spread", "forest", "left"), 0, 10**6),
+        (("spread", "forest", "column"), 0, 99),
+        (("spread", "forest", "cut"), 0, 10**6),
+        (("spread", "inputs"), 0, 99),
+        (("spread", "inputs"), -1, 0),
+        (("edges",), 0, np.nan),
+        (("bands", 0, "values"), 0, np.inf),
+        (("bands", 0, "values"), 3, np.nan),
+        (("bands", 0, "weights"), 0, 0),
+    ],
+)
+def test_broken_calibrations_are_refused(trail, index, value, path):
+    content = read_file(SAVED / "version3.json")[0]
+    change_array(follow(content["calibration"]["errors"][0], trail), index, value)
+    write_file(path, content)
+    with pytest.raises(ValueError, match="not a valid model"):
+        load(path)
+
+
+def test_no_wrong_field_of_a_calibration_gets_past_loading(path):
+    rows, refused = pd.read_csv(SAVED / "version3.csv"), 0
+    for _ in spoil_each_field(SAVED / "version3.json", path, ("calibration",)):
+        try:
+            model = load(path)
+        except ValueError:
+            refused += 1
+        else:
+            assert np.isfinite(model.predict_interval(rows, exposure=rows["exposure"])).all()
+    assert refused > 150
 
 
 @pytest.mark.parametrize("is_blend", [False, True])
@@ -161,27 +238,12 @@ def test_no_wrong_field_gets_past_loading(saved, is_blend):
     X, refused = make_mixed(40)[0], 0
     if is_blend:
         X = pd.read_csv(SAVED / "version2.csv")
-        saved.write_bytes((SAVED / "version2.json").read_bytes())
-
-    def places(value, trail=()):
-        if isinstance(value, dict | list):
-            for key in value if isinstance(value, dict) else range(min(len(value), 3)):
-                yield (*trail, key)
-                yield from places(value[key], (*trail, key))
-
-    original = saved.read_bytes()
-    for *trail, last in list(places(read_file(saved)[0])):
-        for nonsense in None, -7, "":
-            saved.write_bytes(original)
-            holder = content = read_file(saved)[0]
-            for key in trail:
-                holder = holder[key]
-            holder[last] = nonsense
-            write_file(saved, content)
-            try:
-                assert np.isfinite(load(saved).predict_proba(X)).all()
-            except ValueError:
-                refused += 1
+        load(SAVED / "version2.json").save(saved)
+    for _ in spoil_each_field(saved, saved):
+        try:
+            assert np.isfinite(load(saved).predict_proba(X)).all()
+        except ValueError:
+            refused += 1
     assert refused > 150
 
 
