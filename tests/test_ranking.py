@@ -73,11 +73,12 @@ def slow_derivatives(gains, scores, cutoff):
     "scores",
     [
         np.sin(np.arange(21)),
+        np.sin(np.arange(70) % 68),
         np.zeros(5),
         np.array([0, 1, 0, 2, 1, -1, 0, -2, -2, 3.0]),
         np.array([1e6, 0.5, -1e6, 0.0, 900, 0.5, -1e6 + 1, 901]),
     ],
-    ids=["distinct", "equal", "tied", "far apart"],
+    ids=["distinct", "long", "equal", "tied", "far apart"],
 )
 def test_derivatives_are_those_of_a_loop_over_pairs(scores, cutoff):
     random = np.random.default_rng(cutoff)
@@ -124,6 +125,18 @@ def test_row_order_and_query_ids_do_not_change_the_model():
     for order in np.random.default_rng(0).permutation(len(Y)), np.argsort(-Y):
         ids = pd.Series([f"query {number}" for number in GROUPS[order]])
         assert_array_equal(fit(X[order], Y[order], ids).predict(TEST_X), expected)
+
+
+@pytest.mark.parametrize("size", [30, 300])
+def test_tied_rows_in_any_order_get_the_same_bits(size):
+    random = np.random.default_rng(0)
+    relevances, order = random.integers(3, size=size), random.permutation(size)
+    scores = np.sin(random.integers(size // 3, size=size))
+    for cutoff in 4, 10, 11:
+        loss, derivatives = differentiate(relevances, scores, cutoff)
+        other_loss, others = differentiate(relevances[order], scores[order], cutoff)
+        assert other_loss == loss
+        assert_array_equal(others, derivatives[order])
 
 
 def test_a_table_sorted_by_relevance_does_not_look_perfect():

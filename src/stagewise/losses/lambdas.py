@@ -56,7 +56,7 @@ def fill_lambdas(
             _add_pairs(pairs, gains, size, queries.discounts)
         total = 0.0
         for row in range(size):
-            total += _snap(abs(pairs.gradients[row]))
+            total += abs(pairs.gradients[row])
         # A long query has far more pairs, but counts no more in the mean NDCG.
         damping = log(1.0 + total) / total if total else 1.0
         for row in range(size):
@@ -73,7 +73,7 @@ def _snap(value: Vector) -> Vector:
 @inline
 def _add_pairs(pairs: Pairs, gains: Array, size: int, discounts: Array) -> None:
     standings, n_places = pairs.standings, min(size, len(discounts))
-    store(standings.discounts, size, 1.0)  # No row is above the lanes that overhang the query.
+    store(standings.discounts, size, np.inf)  # Lanes that overhang the query are never below.
     place, reference = 0, np.inf
     while place < n_places:
         leader, n_tied = standings.leaders[place], standings.ties[place]
@@ -81,22 +81,23 @@ def _add_pairs(pairs: Pairs, gains: Array, size: int, discounts: Array) -> None:
             reference = standings.scores[leader]
             for row in range(size):
                 pairs.odds[row] = exp(min(standings.scores[row] - reference, 0.0))
-        if n_tied == 1:
-            _pair_leader(pairs, gains, size, leader)
-        else:
-            drops = 0.0
-            for above in range(min(n_tied, n_places - place)):
-                drops += discounts[place + above] * (n_tied - 1 - 2 * above)
-            # Half the mean drop between tied rows, since each such pair is met from both sides.
-            inner = drops / (n_tied * (n_tied - 1))
+        drops = 0.0
+        for above in range(min(n_tied, n_places - place)):
+            drops += discounts[place + above] * (n_tied - 1 - 2 * above)
+        # Half the mean drop between tied rows, since each such pair is met from both sides.
+        inner = drops / (n_tied * (n_tied - 1)) if n_tied > 1 else 0.0
+        if place + n_tied <= n_places:
+            for tied in range(place, place + n_tied):
+                _pair_leader(pairs, gains, size, standings.leaders[tied], inner)
+        else:  # Any number of rows may tie across the cut-off.
             for step in range(-1, 2, 2):
                 _pair_tied(pairs, gains, size, leader, inner, step)
         place += n_tied
 
 
 @inline
-def _pair_leader(pairs: Pairs, gains: Array, size: int, leader: int) -> None:
-    """Pair a row with every row that has a lower score."""
+def _pair_leader(pairs: Pairs, gains: Array, size: int, leader: int, inner: float) -> None:
+    """Pair a row with every row whose score is no higher."""
     discounts = pairs.standings.discounts
     gain, discount, odds = gains[leader], discounts[leader], pairs.odds[leader]
     zeros = pulls = bends = repeat(0.0)
@@ -105,11 +106,12 @@ def _pair_leader(pairs: Pairs, gains: Array, size: int, leader: int) -> None:
         other = load(pairs.odds, row)
         share = 1.0 / (odds + other)
         loses, wins = other * share, odds * share
-        pull = where(drop > 0.0, drop * gap * where(gap > 0.0, loses, wins), zeros)
-        bend = pull * where(gap > 0.0, wins, zeros - loses)
+        drop = where(drop == 0.0, inner, where(drop > 0.0, drop, zeros))
+        pull = drop * gap * where(gap > 0.0, loses, wins)
+        pull, bend = _snap(pull), _snap(pull * where(gap > 0.0, wins, zeros - loses))
         store(pairs.gradients, row, load(pairs.gradients, row) + pull)
         store(pairs.hessians, row, load(pairs.hessians, row) + bend)
-        pulls, bends = pulls + _snap(pull), bends + _snap(bend)
+        pulls, bends = pulls + pull, bends + bend
     pairs.gradients[leader] -= _add_lanes(pulls)
     pairs.hessians[leader] += _add_lanes(bends)
 
@@ -143,8 +145,8 @@ def _pair_tied(pairs: Pairs, gains: Array, size: int, leader: int, inner: float,
         share = 1.0 / (odds + pairs.odds[row])
         loses, wins = pairs.odds[row] * share, odds * share
         before, after = (loses, wins) if step > 0 else (wins, loses)
-        pairs.gradients[row] += step * (gaps * drop * before + is_tied * gradient)
-        pairs.hessians[row] += gaps * drop * loses * wins + is_tied * hessian
+        pairs.gradients[row] += step * _snap(gaps * drop * before + is_tied * gradient)
+        pairs.hessians[row] += _snap(gaps * drop * loses * wins + is_tied * hessian)
         n_tied += is_tied
         pulls += _snap(drop * after)
         bends += _snap(drop * loses * wins)

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.jit import Array, inline, kernel, routine
-from stagewise.jit.vectors import LANES
+from stagewise.jit.vectors import LANES, count_true, load, store
 
 GAINS = "exponential", "linear"
+_MOST_ROWS_TO_COUNT = 64
 
 
 class Queries(NamedTuple):
@@ -70,7 +71,7 @@ def gather_queries(targets: Array, weights: Array | None, cutoff: int, gain: str
 
 def new_standings(queries: Queries) -> Standings:
     """Return room for any one of the queries."""
-    places = np.empty((2, len(queries.discounts)), np.int64)
+    places = np.empty((2, queries.room), np.int64)
     return Standings(*np.zeros((2, queries.room)), *places)
 
 
@@ -95,8 +96,11 @@ def place_rows(queries: Queries, query: int, all_scores: Array, standings: Stand
     scores, discounts, leaders, ties = standings
     for row in range(size):
         scores[row] = all_scores[np.uint64(rows[row])]
-    n_places = min(size, len(leaders))
-    _find_leaders(scores, size, leaders, n_places, discounts)
+    n_places = min(size, len(queries.discounts))
+    if size <= _MOST_ROWS_TO_COUNT:
+        _count_places(scores, size, leaders, ties)
+    else:
+        _find_leaders(scores, size, leaders, n_places, discounts)
     for row in range(size):
         discounts[row] = 0.0
     place, ndcg = 0, 0.0
@@ -124,6 +128,20 @@ def place_rows(queries: Queries, query: int, all_scores: Array, standings: Stand
             ndcg += shared * gain
         place = end
     return min(ndcg, 1.0)
+
+
+@inline
+def _count_places(scores: Array, size: int, leaders: Array, taken: Array) -> None:
+    """Sort a short query by counting the scores above each, which has no branch to mispredict."""
+    store(scores, size, -np.inf)
+    for row in range(size):
+        taken[row] = 0
+    for row in range(size):
+        above = 0
+        for other in range(0, size, LANES):
+            above += count_true(load(scores, other) > scores[row])
+        leaders[np.uint64(above + taken[np.uint64(above)])] = row
+        taken[np.uint64(above)] += 1
 
 
 @inline
