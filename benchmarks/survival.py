@@ -68,7 +68,11 @@ def _catboost(loss: str, is_equal: bool, rows: Any, y: Any) -> Scorer:
     unit, name = (1.0, "Cox") if loss == "cox" else (np.exp(np.log(times).mean()), "SurvivalAft")
     bounds = np.column_stack([times / unit, np.where(y[:, 1], times / unit, -1)])
     labels = np.where(y[:, 1], times, -times) if loss == "cox" else bounds
-    model = catboost.CatBoostRegressor(loss_function=name, **settings).fit(rows, labels)
+    try:
+        model = catboost.CatBoostRegressor(loss_function=name, **settings).fit(rows, labels)
+    except catboost.CatBoostError as error:  # Its Cox fit can diverge.
+        print(f"CatBoost failed, and its figures are NaN: {error}\n")
+        return lambda new: np.full(len(new), np.nan)
     return lambda new: model.predict(new, prediction_type="RawFormulaVal") + np.log(unit)
 
 
@@ -81,7 +85,8 @@ _LIBRARIES = {
 
 
 def _concordance(loss: str, y: Any, scores: Any) -> float:
-    return concordance(y, _LOSSES[loss].risk_sign * scores, None)
+    risks = _LOSSES[loss].risk_sign * scores
+    return np.nan if np.isnan(risks).any() else concordance(y, risks, None)
 
 
 def _censor(noisy: Any, random: np.random.Generator) -> Any:
@@ -122,7 +127,8 @@ def _brier(y: Any, chances: Any) -> float:
 
 
 def _judge(loss: str, score: Any, rows: Any, y: Any, train: Any, test: Any) -> tuple[float, float]:
-    scores = np.asarray(score(rows), np.float64)
+    if np.isnan(scores := np.asarray(score(rows), np.float64)).any():
+        return np.nan, np.nan
     if hasattr(model := getattr(score, "__self__", None), "predict_survival"):
         chances = model.predict_survival(rows[test], _HORIZON_DAYS)
     else:  # The others give no curves: add Breslow's baseline, or use the scale that they assumed.

@@ -21,7 +21,7 @@ from stagewise.losses import Sample
 from stagewise.losses.aft import AcceleratedFailure
 from stagewise.losses.cox import Cox
 from stagewise.losses.noise import NOISES
-from stagewise.losses.survival import SurvivalLoss
+from stagewise.losses.survival import SurvivalLoss, draw_panel
 from stagewise.model.fitted import FittedModel
 from stagewise.model.validation import require
 from stagewise.params.declaration import AUTO, between, declares_parameters, param, words
@@ -31,6 +31,8 @@ from stagewise.training.examples import Examples
 _LOSSES: dict[str, type[SurvivalLoss]] = {"cox": Cox, "aft": AcceleratedFailure}
 _MOST_TIMES = 100
 _FEWEST_HELD_OUT_EVENTS = 100
+_MOST_SCORED = 2**13
+"""Of events, and of censored rows. Scoring all of a long table would slow its fit by half."""
 
 
 @declares_parameters
@@ -183,8 +185,13 @@ def _choose_sample(
         if suffices(held):
             return Sample(held.targets, kept.scores, held.weights.values)
     own = validation if validation is not None and suffices(validation) else examples
-    rows = own.read(model.schema), own.offsets, model.best_round
-    return Sample(own.targets, model.predictor.scores(*rows, threads.size), own.weights.values)
+    # A panel that is drawn in order of time keeps the weight at risk almost exact.
+    order, weights = np.argsort(own.targets[:, 0], kind="stable"), own.weights.values
+    weights = np.ones(len(own)) if weights is None else weights[order]
+    drawn, weights = draw_panel(own.targets[order, 1], weights, _MOST_SCORED)
+    panel = own.take(order[drawn])
+    rows = panel.read(model.schema), panel.offsets, model.best_round
+    return Sample(panel.targets, model.predictor.scores(*rows, threads.size), weights)
 
 
 def _split_columns(y: Any) -> list[Any]:

@@ -16,7 +16,6 @@ import numpy as np
 from scipy import optimize
 
 from stagewise.jit import Array, kernel
-from stagewise.jit.hashing import random_fractions
 from stagewise.losses.base import Objective, Sample, Visit
 from stagewise.losses.noise import NOISES, fill_noise
 from stagewise.losses.survival import (
@@ -24,6 +23,7 @@ from stagewise.losses.survival import (
     PARALLEL_FROM_ROWS,
     Learnt,
     SurvivalLoss,
+    draw_panel,
     split_targets,
 )
 from stagewise.threads import Threads, blocks
@@ -158,19 +158,8 @@ class _LogTimes(Objective):
     @cached_property
     def _panel(self) -> tuple[Array, Array, Array, Array]:
         """Rows that stand for all, with their log times, events and weights."""
-        drawn = [_draw(np.flatnonzero(self._events == own), self._weights) for own in (0, 1)]
-        rows, weights = map(np.concatenate, zip(*drawn, strict=True))
+        rows, weights = draw_panel(self._events, self._weights, _PANEL_ROWS)
         return rows, self.logs[rows], self._events[rows], weights
-
-
-def _draw(rows: Array, weights: Array) -> tuple[Array, Array]:
-    """Take a row from each equal stretch of weight, so that whole weights draw as copies would."""
-    ends = weights[rows].cumsum()
-    if not len(rows) or max(len(rows), ends[-1]) <= _PANEL_ROWS:
-        return rows, weights[rows]
-    stretch = ends[-1] / _PANEL_ROWS
-    marks = (np.arange(_PANEL_ROWS) + random_fractions(0, _PANEL_ROWS)) * stretch
-    return rows[np.searchsorted(ends[:-1], marks)], np.full(_PANEL_ROWS, stretch)
 
 
 @kernel

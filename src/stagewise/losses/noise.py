@@ -53,12 +53,20 @@ NOISES = {
 
 
 @inline
-def _normal(z: float, event: float) -> tuple[float, float, float]:
+def _mills(z: float) -> float:
     inverse = 1.0 / (5.0 + abs(z))
-    mills = inverse * _polynomial(_MILLS_SERIES, 10.0 * inverse - 1.0)
-    surprise = 0.5 * z * z + _LOG_ROOT_TAU
+    return inverse * _polynomial(_MILLS_SERIES, 10.0 * inverse - 1.0)
+
+
+@inline
+def _surprise(z: float) -> float:
+    return 0.5 * z * z + _LOG_ROOT_TAU
+
+
+@inline
+def _normal(z: float, event: float, mills: float, density: float) -> tuple[float, float, float]:
     # Above zero, the density is divided out of the tail, which would underflow with it.
-    density = exp(-surprise) if z < 0.0 else 1.0
+    surprise, density = _surprise(z), density if z < 0.0 else 1.0
     tail = 1.0 - density * mills if z < 0.0 else mills
     hazard, loss = density / tail, (0.0 if z < 0.0 else surprise) - log(tail)
     bend = min(max(hazard * (hazard - z), 0.0), 1.0)
@@ -86,10 +94,14 @@ def fill_noise(code: int, precision: float, residuals: Array, events: Array, ter
     """Write as `terms` the loss at each `z = precision * residual`, and its two derivatives."""
     losses, slopes, bends = terms[0], terms[1], terms[2]
     # A loop each, so that they vectorise.
-    if code == _NORMAL:
+    if code == _NORMAL:  # Short loops let the processor overlap more rows.
+        for row in range(len(events)):
+            slopes[row] = _mills(precision * residuals[row])
+        for row in range(len(events)):
+            bends[row] = exp(-_surprise(precision * residuals[row]))
         for row in range(len(events)):
             z = precision * residuals[row]
-            losses[row], slopes[row], bends[row] = _normal(z, events[row])
+            losses[row], slopes[row], bends[row] = _normal(z, events[row], slopes[row], bends[row])
     elif code == _LOGISTIC:
         for row in range(len(events)):
             z = precision * residuals[row]

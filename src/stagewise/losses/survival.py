@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from stagewise.jit import Array
+from stagewise.jit.hashing import random_fractions
 from stagewise.losses.base import BaseLoss, Sample
 
 Learnt = Mapping[str, Array]
@@ -60,3 +61,22 @@ def split_targets(targets: Array) -> tuple[Array, Array]:
     """Return the times and the events, as the one type of array that kernels meet."""
     times, events = np.array(targets.T, np.float64, order="C")
     return times, events
+
+
+def draw_panel(events: Array, weights: Array, size: int) -> tuple[Array, Array]:
+    """Return up to so many events and so many censored rows, and weights that stand for all.
+
+    Each comes from its own equal stretch of weight, so whole weights draw as copies would.
+    """
+
+    def draw(rows: Array) -> tuple[Array, Array]:
+        ends = weights[rows].cumsum()
+        if not len(rows) or max(len(rows), ends[-1]) <= size:
+            return rows, weights[rows]
+        stretch = ends[-1] / size
+        marks = (np.arange(size) + random_fractions(0, size)) * stretch
+        return rows[np.searchsorted(ends[:-1], marks)], np.full(size, stretch)
+
+    parts = draw(np.flatnonzero(events == 0)), draw(np.flatnonzero(events))
+    rows, shares = map(np.concatenate, zip(*parts, strict=True))
+    return rows, shares
