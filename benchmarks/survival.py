@@ -5,6 +5,7 @@ its scale, and keep their default of 1. LightGBM and scikit-learn offer neither 
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -71,7 +72,7 @@ def _catboost(loss: str, is_equal: bool, rows: Any, y: Any) -> Scorer:
     try:
         model = catboost.CatBoostRegressor(loss_function=name, **settings).fit(rows, labels)
     except catboost.CatBoostError as error:  # Its Cox fit can diverge.
-        print(f"CatBoost failed, and its figures are NaN: {error}\n")
+        print(f"CatBoost failed: {error}", file=sys.stderr)
         return lambda new: np.full(len(new), np.nan)
     return lambda new: model.predict(new, prediction_type="RawFormulaVal") + np.log(unit)
 
@@ -157,7 +158,9 @@ def _score(loss: str, is_equal: bool, options: argparse.Namespace) -> None:
             gaps = (own - found["stagewise"])[:, place]
             error = gaps.std(ddof=1) / np.sqrt(len(gaps))
             gap = f" ({gaps.mean():+.4f} ± {error:.4f})" * (name != "stagewise")
-            lines[name][measure] = f"{own[:, place].mean():.4f}{gap}"
+            failures = np.isnan(own[:, place]).sum()
+            figure = f"{own[:, place].mean():.4f}{gap}"
+            lines[name][measure] = f"Failed in {failures} of the folds" if failures else figure
     settings = "equal settings" if is_equal else "defaults"
     print_table(f"{loss} on flchain, {settings}, {options.folds} folds (gap ± its error)", lines)
 

@@ -51,7 +51,6 @@ class AcceleratedFailure(SurvivalLoss):
     """What stands for a time of zero, which has no log."""
     spread = 1.0
     """Of the log times, before any tree."""
-    is_rescaled = False
 
     def bind(self, targets: Array, weights: Array | None) -> "_LogTimes":
         return _LogTimes(self, targets, weights)
@@ -66,18 +65,12 @@ class AcceleratedFailure(SurvivalLoss):
         own.spread = math.sqrt(np.average(deviations**2, weights=weights)) if np.ptp(logs) else 1.0
         return own
 
-    def rescaled(self, targets: Array, weights: Array | None) -> Self:
-        """Count curvature in rows, as squared error does, so the penalty suits any scale."""
-        own = copy.copy(self)
-        own.is_rescaled = True
-        return own
-
     def take_logs(self, times: Array) -> Array:
         """Return the log of each time."""
         return np.log(np.where(times > 0, times, self.instant))
 
     def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
-        objective = self.rescaled(targets, weights).bind(targets, weights)
+        objective = self.bind(targets, weights)
         starts = np.zeros((1, len(targets))) if offsets is None else offsets
         residuals = objective.logs - starts[0]
         if not targets[:, 1].any():  # A fold may lack the few events, and its loss falls forever.
@@ -129,12 +122,14 @@ class _LogTimes(Objective):
         self._weights = np.ones(len(times)) if weights is None else weights
         self._event_weight = float((self._events * self._weights).sum())
         self._blocks = blocks(len(times), BLOCK_ROWS)
+        self._is_automatic = isinstance(loss.aft_scale, str)
 
     def differentiate(
         self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
     ) -> float:
         scale, noise = self.find_scale(scores[0]), self._noise
-        form = noise.code, noise.least_bend, scale, scale**2 if self.loss.is_rescaled else 1.0
+        # Trees that chase outliers shrink an automatic scale, so no step may be longer than it.
+        form = noise.code, 1.0 if self._is_automatic else noise.least_bend, scale
 
         def add_up(rows: slice, worker: int) -> float:
             own = self.logs[rows] - scores[0, rows], self._events[rows], self._weights[rows]
@@ -148,7 +143,7 @@ class _LogTimes(Objective):
 
     def find_scale(self, scores: Array, exactly: bool = False) -> float:
         """Return any given scale, or else the best for these scores: by default, on the panel."""
-        if not isinstance(self.loss.aft_scale, str):
+        if not self._is_automatic:
             return float(self.loss.aft_scale)
         everyone = slice(None), self.logs, self._events, self._weights
         rows, logs, events, weights = everyone if exactly else self._panel
@@ -167,15 +162,14 @@ def _fill(
     code: int,
     least_bend: float,
     scale: float,
-    unit: float,
     residuals: Array,
     events: Array,
     weights: Array,
     terms: Array,
     pairs: Array,
 ) -> float:
-    """Write the derivatives times `unit`, and return the weighted loss without `log(scale)`."""
-    total, per_slope, per_bend = 0.0, -unit / scale, unit / (scale * scale)
+    """Write the derivatives, and return the weighted loss without `log(scale)`."""
+    total, per_slope, per_bend = 0.0, -1.0 / scale, 1.0 / (scale * scale)
     for start in range(0, len(events), _CHUNK_ROWS):
         stop = start + _CHUNK_ROWS
         fill_noise(code, 1.0 / scale, residuals[start:stop], events[start:stop], terms)
