@@ -15,25 +15,8 @@ from numpy.testing import assert_allclose
 from tables import assert_same_trees, estimator, make_mixed, make_table
 
 from stagewise import load
-from stagewise.cli.main import main
 from stagewise.cli.splitting import split_rows
 from stagewise.params.declaration import parameters_of
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capfd):
-    """Run a command in an empty folder, and return its status, output and messages."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, *arguments):
-        try:
-            main([*command.split(), *arguments])
-            status = 0
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capfd.readouterr()
-
-    return run
 
 
 def table():

@@ -146,7 +146,9 @@ def test_quantiles_never_cross_and_keep_their_order(rounds):
     rows = make_table(1000, seed=1)[0]
     for stage in [*model.fit(X, SIGNAL).staged_predict(rows), model.oof_prediction_]:
         assert (np.diff(stage[:, [1, 2, 0]]) >= 0).all()
-    assert_allclose((SIGNAL[:, None] <= model.oof_prediction_).mean(axis=0), model.quantile, atol=0.1)
+    assert_allclose(
+        (SIGNAL[:, None] <= model.oof_prediction_).mean(axis=0), model.quantile, atol=0.1
+    )
     assert model.set_params(quantile=[0.5]).fit(X, SIGNAL).predict(X).shape == (len(X), 1)
 
 

@@ -11,12 +11,13 @@ from stagewise.cli.flags import (
     INPUT_FILE,
     OUTPUT_FILE,
     column_flag,
+    known_part_flags,
     require_other_file,
     text_flags,
 )
 from stagewise.cli.matching import Predictors, expected_names, match_classes
 from stagewise.cli.reading import TextOptions, open_data
-from stagewise.cli.roles import find_roles, read_roles, take_roles
+from stagewise.cli.roles import Roles
 from stagewise.data.columns import NUMBER, Column
 
 
@@ -24,9 +25,10 @@ def _labelled_rows() -> list[click.Parameter]:
     return [
         click.Argument(["model_file"], metavar="MODEL", type=INPUT_FILE),
         click.Argument(["data"], type=INPUT_FILE),
-        column_flag("--target", "The true values. By default, the column that was fitted."),
+        column_flag("--target", "The true values. By default, what was fitted.", multiple=True),
         column_flag("--weight", "A column of sample weights."),
-        column_flag("--offset", "The offsets, if the model was fitted with some."),
+        column_flag("--groups", "A ranker's queries."),
+        *known_part_flags(),
         *text_flags(),
     ]
 
@@ -42,7 +44,7 @@ def evaluate(
     if positive is not None:
         if not hasattr(model, "classes_"):
             raise ValueError("--positive names a class, but this model predicts numbers.")
-        [options["positive"]] = match_classes([positive], model.classes_.tolist())
+        [options["positive"]] = match_classes([positive], _classes(model))
     click.echo(model.evaluate(**_read(model, data, flags), **options))
 
 
@@ -58,22 +60,33 @@ def report(model_file: Path, data: Path, out: Path, **flags: Any) -> None:
 
 def _read(model: Any, data: Path, flags: dict[str, Any]) -> dict[str, Any]:
     """Return the file's columns as the arguments of `evaluate`."""
-    roles: Any = {"y": next(iter(model._model.target_names), None), **take_roles(flags)}
-    if roles["y"] is None:
+    flags["target"] = flags["target"] or model._model.target_names
+    if not flags["target"]:
         raise ValueError("The model does not record its target's name. Pass --target COLUMN.")
-    classes = model.classes_.tolist() if hasattr(model, "classes_") else []
-    expected = [*expected_names(model.schema_), *roles.values()]
-    with open_data(data, expected, TextOptions(**flags)) as file:
-        roles, kinds = find_roles(file, roles)
-        predictors = Predictors(model.schema_, file, list(roles.values()))
-        if roles["y"] in predictors.known:
-            raise ValueError(f"The target {roles['y']!r} is one of the model's predictors.")
-        known = {**predictors.known, **kinds, roles["y"]: _target_kind(classes)}
-        [(table, _)] = file.batches(list(known), known, whole=True)
-    columns: dict[str, Any] = read_roles(table, roles)
+    for flag, task in ("groups", "ranking"), ("exposure", "regression"):
+        if flags[flag] is not None and model._task != task:
+            raise ValueError(f"--{flag} is for {task}, but this model is for {model._task}.")
+    roles, classes = Roles.take(flags), _classes(model)
+    with open_data(data, expected_names(model.schema_) + roles.names, TextOptions(**flags)) as file:
+        roles = roles.found_in(file)
+        predictors = Predictors(model.schema_, file, roles.names)
+        if both := [name for name in roles.targets if name in predictors.known]:
+            raise ValueError(f"The target {both[0]!r} is one of the model's predictors.")
+        known = predictors.known | roles.kinds
+        if model._task != "survival":  # Its times may be durations, and its events booleans.
+            known |= dict.fromkeys(roles.targets, _target_kind(classes))
+        [(table, _)] = file.batches(
+            list(dict.fromkeys([*known, *roles.targets])), known, whole=True
+        )
+    columns = roles.read(table)
     if classes:
-        columns["y"] = match_classes(columns["y"].to_list(), classes)
+        labels = {name: match_classes(table[name].to_list(), classes) for name in roles.targets}
+        columns["y"] = labels if len(labels) > 1 else labels[roles.targets[0]]
     return {"X": predictors.select(table), **columns}
+
+
+def _classes(model: Any) -> list[Any]:
+    return [] if model._model.classes is None else model._model.classes.tolist()
 
 
 def _target_kind(classes: list[Any]) -> Column:

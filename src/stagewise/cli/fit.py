@@ -15,22 +15,22 @@ from stagewise.cli.flags import (
     INPUT_FILE,
     OUTPUT_FILE,
     column_flag,
-    parameter_flags,
-    read_flags,
+    known_part_flags,
     require_other_file,
     text_flags,
 )
+from stagewise.cli.matching import match_classes
+from stagewise.cli.parameters import parameter_flags, read_parameters
 from stagewise.cli.reading import TextOptions, open_data
-from stagewise.cli.roles import find_roles, read_roles, take_roles
+from stagewise.cli.roles import Roles
 from stagewise.cli.splitting import split_rows
+from stagewise.cli.tasks import MOST_NUMBERED_CLASSES, infer_task
 from stagewise.data.columns import NUMBER
 from stagewise.data.source import listed
 from stagewise.estimators.loading import ESTIMATORS
 from stagewise.evaluation.printing import spell
-from stagewise.losses.choosing import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 from stagewise.params.declaration import check_parameters
 
-_MOST_NUMBERED_CLASSES = 10
 _KIND_LABELS = {"ignored": "ignored, as ids or as empty or constant"}
 _ROW_NOTES = {
     "Training": "Measured on the training rows, which flatters the model.",
@@ -41,13 +41,14 @@ _ROW_NOTES = {
 @click.command(
     params=[
         click.Argument(["data"], type=INPUT_FILE),
-        column_flag("--target", "The column to predict.", required=True),
+        column_flag("--target", "The column to predict. Repeatable.", required=True, multiple=True),
+        column_flag("--event", "Whether each row's event happened, at the time in --target."),
         column_flag("--drop", "A column to leave out. Repeatable.", multiple=True),
         column_flag("--numeric", "Numbers, despite leading zeros. Repeatable.", multiple=True),
         column_flag("--weight", "A column of sample weights."),
-        column_flag("--offset", "A column that is a known part of the raw score."),
+        *known_part_flags(),
         column_flag(
-            "--groups", "Keep rows that share its value together, in --test-size and in folds."
+            "--groups", "A ranker's queries, or other rows to keep together in splits and folds."
         ),
     ]
 )
@@ -62,7 +63,7 @@ _ROW_NOTES = {
 @click.option(
     "--task",
     type=click.Choice(list(ESTIMATORS)),
-    help=f"By default, text or up to {_MOST_NUMBERED_CLASSES} whole numbers mean classification.",
+    help=f"By default, text or up to {MOST_NUMBERED_CLASSES} whole numbers mean classification.",
 )
 @click.option(
     "--checkpoint-every",
@@ -78,14 +79,18 @@ def fit(
     task, every = flags.pop("task"), flags.pop("checkpoint_every")
     if out is None and (every or flags["warm_start"]):
         raise ValueError("--checkpoint-every and --warm-start need --out, the model's file.")
-    columns = _read(data, flags)
-    params, targets = read_flags(flags), columns["y"]
+    if (event := flags.pop("event")) is not None:
+        if task not in (None, "survival"):
+            raise ValueError(f"--event is for survival, not {task}.")
+        task, flags["target"] = "survival", [*flags["target"], event]
+    columns, params = _read(data, flags)
+    names = listed(pl.DataFrame(columns["y"]).columns)
     if out and params.get("warm_start"):
         model = load(out)
     else:
-        model = ESTIMATORS[task or _infer_task(targets, params.get("loss"))]()
+        model = ESTIMATORS[task or infer_task(columns["y"], params)]()
     check_parameters(model.set_params(**params))
-    click.echo(f"Task: {model._task} of {targets.name!r} (--task overrules this).", err=True)
+    click.echo(f"Task: {model._task} of {names} (--task overrules this).", err=True)
     train, test = (columns, columns) if test_size is None else _hold_out(columns, test_size, model)
     start = time.perf_counter()
     model.fit(**train, callbacks=[Checkpoint(out, every)] if out and every else [])
@@ -93,7 +98,8 @@ def fit(
     if out is not None:
         model.set_params(warm_start=False).save(out)
     click.echo(f"Saved to {out}." if out else "Not saved: pass --out to keep the model.", err=True)
-    test.pop("groups", None)
+    if model._task != "ranking":
+        test.pop("groups", None)
     _show_results(model, test, "Training" if test_size is None else "Held-out", report)
 
 
@@ -110,27 +116,32 @@ def _check_outputs(data: Path, out: Path | None, report: Path | None) -> None:
         importlib.import_module("stagewise.plot")
 
 
-def _read(data: Path, flags: dict[str, Any]) -> dict[str, Any]:
-    """Take the flags about the file, and return its columns as the arguments of `fit`."""
+def _read(data: Path, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the file's columns as the arguments of `fit`, and the estimator's parameters."""
     options = TextOptions(*map(flags.pop, ("encoding", "decimal", "date_format", "missing")))
-    roles = take_roles(flags)
-    with open_data(data, [*roles.values(), *flags["drop"]], options) as file:
-        roles, kinds = find_roles(file, roles)
-        numeric, text = file.find(flags.pop("numeric")), file.find(flags["categorical_features"])
-        known = dict.fromkeys(numeric, NUMBER) | kinds | dict.fromkeys(text, TEXT)
-        unused = {*file.find(flags.pop("drop")), *roles.values()}
+    roles, dropped, numeric = Roles.take(flags), flags.pop("drop"), flags.pop("numeric")
+    with open_data(data, [*roles.names, *dropped], options) as file:
+        roles, text = roles.found_in(file), file.find(flags["categorical_features"])
+        known = dict.fromkeys(file.find(numeric), NUMBER) | roles.kinds | dict.fromkeys(text, TEXT)
+        unused = {*file.find(dropped), *roles.names}
         names = [name for name in file.names if name not in unused]
-        [(table, _)] = file.batches(
-            list(dict.fromkeys([*names, *roles.values()])), known, whole=True
-        )
+        [(table, _)] = file.batches(list(dict.fromkeys([*names, *roles.names])), known, whole=True)
     flags["categorical_features"] = tuple(name for name in text if name in names)
-    return {"X": table.select(pl.selectors.by_name(names)), **read_roles(table, roles)}
+    params = read_parameters(flags)
+    if isinstance(weights := params.get("class_weight"), dict):
+        classes = match_classes(list(weights), table[roles.targets[0]].unique().to_list())
+        params["class_weight"] = dict(zip(classes, weights.values(), strict=True))
+    return {"X": table.select(pl.selectors.by_name(names)), **roles.read(table)}, params
 
 
 def _hold_out(columns: dict[str, Any], share: float, model: Any) -> list[dict[str, Any]]:
     """Return the columns' rows to train on, and their rows to test on."""
-    by_class = model._task == "classification"
-    sides = split_rows(columns["y"], columns.get("groups"), share, by_class, model.random_state)
+    # A survival model's last target is its event, which is as well worth spreading as a class.
+    by_class, last = (
+        model._task in ("classification", "survival"),
+        pl.DataFrame(columns["y"])[:, -1],
+    )
+    sides = split_rows(last, columns.get("groups"), share, by_class, model.random_state)
     if not model._uses_groups():  # The groups have done their job, and the fit would refuse them.
         columns = {role: values for role, values in columns.items() if role != "groups"}
     return [{role: values[rows] for role, values in columns.items()} for rows in sides]
@@ -145,19 +156,6 @@ def _show_results(model: Any, rows: dict[str, Any], label: str, report: Path | N
     if report is not None:
         write_report(model, path=report, note=_ROW_NOTES[label], **rows)
         click.echo(f"Report written to {report}.", err=True)
-
-
-def _infer_task(targets: pl.Series, loss: Any) -> str:
-    if targets.dtype.is_temporal():
-        raise ValueError(
-            f"The target {targets.name!r} holds dates or times, not numbers or classes."
-        )
-    for_classes, for_numbers = str(loss) in CLASSIFICATION_LOSSES, str(loss) in REGRESSION_LOSSES
-    if not targets.dtype.is_numeric() or (for_classes and not for_numbers):
-        return "classification"
-    values = targets.unique().cast(pl.Float64)
-    few = len(values) <= min(_MOST_NUMBERED_CLASSES, max(2, len(targets) // 2))
-    return "classification" if few and (values % 1 == 0).all() and not for_numbers else "regression"
 
 
 def _describe(model: Any, n_rows: int, seconds: float) -> None:

@@ -10,10 +10,17 @@ import click
 import polars as pl
 
 from stagewise import load
-from stagewise.cli.flags import INPUT_FILE, OUTPUT_FILE, require_other_file, text_flags
+from stagewise.cli.answers import Answers
+from stagewise.cli.flags import (
+    INPUT_FILE,
+    OUTPUT_FILE,
+    known_part_flags,
+    require_other_file,
+    text_flags,
+)
 from stagewise.cli.matching import Predictors, expected_names
 from stagewise.cli.reading import TextOptions, open_data
-from stagewise.data.columns import NUMBER
+from stagewise.cli.roles import Roles
 from stagewise.files import replacing
 
 
@@ -29,16 +36,24 @@ from stagewise.files import replacing
     metavar="COLUMN",
     help="A column to carry through. Repeatable.",
 )
-@click.option("--offset", metavar="COLUMN", help="The offsets, if the model was fitted with some.")
 @click.option("--n-trees", type=int, metavar="ROUNDS", help="Use only the first rounds.")
+@click.option(
+    "--coverage",
+    "--interval",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="SHARE",
+    help="Add intervals, or sets of classes, that hold this share of the true values.",
+)
+@click.option(
+    "--time",
+    "times",
+    multiple=True,
+    type=click.FloatRange(0),
+    metavar="TIME",
+    help="Add a survival model's chance of no event up to this time. Repeatable.",
+)
 def predict(
-    model_file: Path,
-    data: Path,
-    out: Path | None,
-    ids: tuple[str, ...],
-    offset: str | None,
-    n_trees: int | None,
-    **text_options: Any,
+    model_file: Path, data: Path, out: Path | None, ids: tuple[str, ...], **flags: Any
 ) -> None:
     """Write MODEL's prediction for each row of DATA, in order, with any class probabilities."""
     require_other_file(out, model_file, data)
@@ -47,46 +62,33 @@ def predict(
             f"Predictions are written as text. Name the file .csv or .tsv, not {out.suffix}."
         )
     model, separator = load(model_file), "\t" if out and out.suffix.lower() == ".tsv" else ","
-    schema, extra = model.schema_, [*ids, *([] if offset is None else [offset])]
+    answers = Answers(model, *map(flags.pop, ("n_trees", "coverage", "times")))
+    schema, roles = model.schema_, Roles.take(flags)
     with (
-        open_data(data, expected_names(schema) + extra, TextOptions(**text_options)) as file,
+        open_data(
+            data, [*expected_names(schema), *ids, *roles.names], TextOptions(**flags)
+        ) as file,
         _output(out) as stream,
     ):
-        carried, offsets = file.find(ids), file.find(extra[len(ids) :])
-        predictors = Predictors(schema, file, [*carried, *offsets])
-        known = predictors.known | dict.fromkeys(offsets, NUMBER)
+        carried, roles = file.find(ids), roles.found_in(file)
+        predictors = Predictors(schema, file, [*carried, *roles.names])
+        known = predictors.known | roles.kinds
         for number, (typed, written) in enumerate(file.batches(list(known), known)):
-            options = {"n_trees": n_trees, "offset": typed[offsets[0]] if offsets else None}
             columns = [
                 *map(written.get_column, dict.fromkeys(carried)),
-                *_predict(model, predictors.select(typed), options),
+                *answers.columns(predictors.select(typed), roles.read(typed)),
             ]
             text = _as_text_only(columns).write_csv(include_header=not number, separator=separator)
             stream.write(text.encode())
 
 
-predict.params.extend(text_flags())
+predict.params.extend([*known_part_flags(), *text_flags()])
 
 
 @contextlib.contextmanager
 def _output(path: Path | None) -> Iterator[BinaryIO]:
     with contextlib.nullcontext(sys.stdout.buffer) if path is None else replacing(path) as stream:
         yield stream
-
-
-def _predict(model: Any, rows: dict[Any, pl.Series], options: dict[str, Any]) -> list[pl.Series]:
-    if not hasattr(model, "predict_proba"):
-        return [_as_series("prediction", model.predict(rows, **options))]
-    shares = model.predict_proba(rows, **options)
-    columns = [
-        pl.Series(f"probability_{label}", own)
-        for label, own in zip(model.classes_, shares.T, strict=True)
-    ]
-    return [_as_series("prediction", model.classes_).gather(shares.argmax(axis=1)), *columns]
-
-
-def _as_series(name: str, values: Any) -> pl.Series:
-    return pl.Series(name, values.tolist() if values.dtype.kind in "OM" else values)
 
 
 def _as_text_only(columns: list[pl.Series]) -> pl.DataFrame:

@@ -1,7 +1,7 @@
-"""The columns that are not predictors: the target, weights, offsets and groups."""
+"""The columns that are not predictors: targets, weights, offsets, exposures and groups."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import polars as pl
 
@@ -9,29 +9,60 @@ from stagewise.cli.cells import TEXT
 from stagewise.cli.reading import DataFile
 from stagewise.data.columns import NUMBER, Column
 
-_ARGUMENTS = {"target": "y", "weight": "sample_weight", "offset": "offset", "groups": "groups"}
-_KINDS = {"sample_weight": NUMBER, "offset": NUMBER, "groups": TEXT}
+_ARGUMENTS = {
+    "weight": "sample_weight",
+    "offset": "offset",
+    "exposure": "exposure",
+    "groups": "groups",
+}
 
 
-def take_roles(flags: dict[str, Any]) -> dict[str, str]:
-    """Take the flags that name such columns. Return each name by the estimator's argument."""
-    given = {role: flags.pop(flag, None) for flag, role in _ARGUMENTS.items()}
-    return {role: name for role, name in given.items() if name is not None}
+@dataclass(frozen=True)
+class Roles:
+    """The names of those columns."""
 
+    targets: list[str]
+    others: dict[str, str]
+    """By the estimator's argument."""
 
-def find_roles(file: DataFile, roles: dict[str, str]) -> tuple[dict[str, str], dict[str, Column]]:
-    """Return the roles with the file's spelling of each name, and the kinds that they settle."""
-    found = dict(zip(roles, file.find(list(roles.values())), strict=True))
-    others = {name: _KINDS[role] for role, name in found.items() if role != "y"}
-    if found["y"] in others:
-        raise ValueError(f"The target {found['y']!r} cannot also be the weight, offset or groups.")
-    return found, others
+    @classmethod
+    def take(cls, flags: dict[str, Any]) -> Self:
+        """Remove from the flags those that name such columns."""
+        given = {role: flags.pop(flag, None) for flag, role in _ARGUMENTS.items()}
+        others = {role: name for role, name in given.items() if name is not None}
+        return cls(list(flags.pop("target", ())), others)
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.targets, *self.others.values()]
 
-def read_roles(table: pl.DataFrame, roles: Mapping[str, str]) -> dict[str, pl.Series]:
-    """Return each role's column, none of which may have gaps."""
-    columns = {role: table[name] for role, name in roles.items()}
-    for column in columns.values():
-        if missing := (column.fill_nan(None) if column.dtype.is_float() else column).null_count():
-            raise ValueError(f"Column {column.name!r} is missing in {missing:,} rows. Remove them.")
-    return columns
+    @property
+    def kinds(self) -> dict[str, Column]:
+        """The kinds of column that the roles settle."""
+        return {name: TEXT if role == "groups" else NUMBER for role, name in self.others.items()}
+
+    def found_in(self, file: DataFile) -> Self:
+        """Return the roles with the file's spelling of each name."""
+        others = dict(zip(self.others, file.find(list(self.others.values())), strict=True))
+        found = type(self)(file.find(self.targets), others)
+        for name in found.targets:
+            if found.names.count(name) > 1:
+                raise ValueError(
+                    f"The target {name!r} cannot also be the weight, offset, exposure, groups or "
+                    "another target."
+                )
+        return found
+
+    def read(self, table: pl.DataFrame) -> dict[str, Any]:
+        """Return the columns as the estimator's arguments. None may have gaps."""
+        for column in map(table.get_column, self.names):
+            if missing := (
+                column.fill_nan(None) if column.dtype.is_float() else column
+            ).null_count():
+                raise ValueError(
+                    f"Column {column.name!r} is missing in {missing:,} rows. Remove them."
+                )
+        columns: dict[str, Any] = {role: table[name] for role, name in self.others.items()}
+        if targets := [table[name] for name in self.targets]:
+            columns["y"] = pl.DataFrame(targets) if len(targets) > 1 else targets[0]
+        return columns

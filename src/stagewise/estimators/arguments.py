@@ -30,20 +30,12 @@ def to_examples(
     source: Source, given: Given, target: Target, values: Array, kept: tuple[Array | None, Any]
 ) -> Examples:
     """Check some targets against the loss, given what `read_weights` has `kept` of their rows."""
-    (weights, rows), n_targets = kept, count_targets(values)
-    if n_targets != target.n_targets:
-        raise ValueError(
-            f"y has {n_targets or 1:,} columns, but had {target.n_targets or 1:,} in training."
-        )
+    weights, rows = kept
+    target.require_form(values, given.y)
     target.loss.check(values)
     offsets = target.read_offsets(given.offset, given.exposure, source.n_rows)
     offsets = None if offsets is None else np.ascontiguousarray(offsets[:, rows])
     return Examples(source, None if isinstance(rows, slice) else rows, values, weights, offsets)
-
-
-def count_targets(values: Array) -> int:
-    """Return the columns of some targets, or 0 if they are a vector."""
-    return values.shape[1] if values.ndim == 2 else 0
 
 
 def open_validation(given: Given, training: Given, n_columns: int, names: Any) -> Source | None:

@@ -14,7 +14,6 @@ from stagewise.data.source import Source, open_source
 from stagewise.data.weights import read_weights
 from stagewise.estimators.arguments import (
     Given,
-    count_targets,
     find_categorical,
     open_validation,
     read_folds,
@@ -29,7 +28,7 @@ from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.estimators.request import Request
 from stagewise.estimators.resuming import require_continuable, require_same_task
 from stagewise.estimators.summary import Summary, summarise
-from stagewise.estimators.target import Target, name_targets
+from stagewise.estimators.target import Target, count_targets, name_targets
 from stagewise.losses import BaseLoss
 from stagewise.losses.custom import name_loss
 from stagewise.model.fitted import FittedModel

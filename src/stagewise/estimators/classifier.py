@@ -14,12 +14,15 @@ from stagewise.estimators.arguments import Given, match_classes
 from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
 from stagewise.estimators.sets import SetEstimator
 from stagewise.estimators.target import CUSTOM_LOSS, Target
-from stagewise.evaluation.classification import ClassifierEvaluation, Predictions
+from stagewise.evaluation.classification import LABEL_MEASURES, ClassifierEvaluation, Predictions
+from stagewise.evaluation.several import OutputsEvaluation
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import CLASSIFICATION_LOSSES, classification_loss
 from stagewise.losses.custom import Loss
+from stagewise.losses.stacks import Stack
 from stagewise.model.fitted import FittedModel
+from stagewise.model.outputs import name_outputs
 from stagewise.params.declaration import NONE, declares_parameters, param, words
 from stagewise.training.examples import Examples
 
@@ -109,15 +112,26 @@ class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
         n_trees: int | None = None,
         offset: Any = None,
         positive: Any = None,
-    ) -> ClassifierEvaluation:
+    ) -> Any:
         """Measure the model on some rows: all of `confusion_report`, log loss, AUC and Brier score.
 
-        The result prints as tables, and holds each number as an attribute.
+        The result prints as tables, and holds each number as an attribute. With several labels
+        those are means, and `by_output` has each one's own.
         """
-        scores = self._scores(X, n_trees, offset)
-        probabilities = self._loss.probabilities(scores) if self._loss.has_probabilities else None
-        said = Predictions(self.classes_, _choose(scores), scores, probabilities)
-        return ClassifierEvaluation(said, y, sample_weight, positive)
+        scores, classes = self._scores(X, n_trees, offset), np.asarray(self._model.classes)
+
+        def measure(loss: BaseLoss, own: Array, truth: Any) -> ClassifierEvaluation:
+            probabilities = loss.probabilities(own) if loss.has_probabilities else None
+            said = Predictions(classes, _choose(own), own, probabilities)
+            return ClassifierEvaluation(said, truth, sample_weight, positive)
+
+        if not (self._model.n_targets and isinstance(self._loss, Stack)):
+            return measure(self._loss, scores, y)
+        truths, (kind, names) = as_columns(y, scores.shape[1]), name_outputs(self._model)
+        self._target.require_form(truths, y)
+        parts = enumerate(self._loss.parts)
+        each = {names[at]: measure(part, scores[[at]], truths[:, at]) for at, part in parts}
+        return OutputsEvaluation(kind, each, LABEL_MEASURES)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

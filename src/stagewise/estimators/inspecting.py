@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stagewise.data.source import listed
 from stagewise.data.table import Table
 from stagewise.data.weights import read_weights
 from stagewise.estimators.fitted import FittedEstimator
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from stagewise.inspection.dependence import PartialDependence
     from stagewise.inspection.study import Study
 
-_SCALES = "raw", "probability"
+_SCALES = "raw", "probability", "response"
 
 
 class InspectableEstimator(FittedEstimator):
@@ -52,6 +53,7 @@ class InspectableEstimator(FittedEstimator):
         n_trees: int | None = None,
         sample_weight: Any = None,
         offset: Any = None,
+        exposure: Any = None,
         max_rows: int | str | None = "auto",
     ) -> "PartialDependence":
         """Average the predictions for all rows of `X`, with one column or two set to given values.
@@ -68,9 +70,10 @@ class InspectableEstimator(FittedEstimator):
             Numbers and times with more distinct values than this get that many quantiles instead.
         percentiles : pair of shares
             The first and the last of those quantiles.
-        scale : "raw" or "probability"
-            What is averaged. With two classes, both are about the second.
-        n_trees, offset
+        scale : "raw", "probability" or "response"
+            What is averaged: raw scores, or what the link makes of them. With two classes, all
+            are about the second.
+        n_trees, offset, exposure
             As in `predict`.
         sample_weight : array of shape (rows,), optional
             Weights for the average.
@@ -86,7 +89,7 @@ class InspectableEstimator(FittedEstimator):
         """
         from stagewise.inspection.dependence import choose_grids, partial_dependence
 
-        table, offsets, n_rounds = self._read_rows(X, n_trees, offset)
+        table, offsets, n_rounds = self._read_rows(X, n_trees, offset, exposure)
         study = self._study(X, n_rounds, sample_weight, table)
         columns, link = study.find_columns(features), self._find_link(scale)
         grids = choose_grids(study, columns, grid, grid_resolution, percentiles)
@@ -142,10 +145,12 @@ class InspectableEstimator(FittedEstimator):
     def _find_link(self, scale: str) -> Callable[[Array], Array] | None:
         if scale not in _SCALES:
             hint = suggest(scale, _SCALES)
-            raise ValueError(f"scale must be 'raw' or 'probability', not {scale!r}.{hint}")
+            raise ValueError(f"scale must be one of {listed(_SCALES)}, not {scale!r}.{hint}")
         loss = self._loss
         if scale == "raw":
             return None
+        if scale == "response" and self._model.classes is None:
+            return lambda scores: loss.predict(scores).T
         if not loss.has_probabilities:
             raise ValueError(
                 f"loss={self.params_['loss']!r} gives no probabilities. Use scale='raw'."

@@ -11,12 +11,13 @@ from stagewise.data.targets import MAX_TARGETS, as_columns, as_numbers
 from stagewise.estimators.arguments import Given
 from stagewise.estimators.intervals import IntervalEstimator
 from stagewise.estimators.target import CUSTOM_LOSS
-from stagewise.evaluation.regression import RegressorEvaluation
+from stagewise.evaluation.regression import evaluate_regression
 from stagewise.jit import Array
-from stagewise.losses import BaseLoss
+from stagewise.losses import BaseLoss, Sample
 from stagewise.losses.choosing import REGRESSION_LOSSES, regression_loss
 from stagewise.losses.custom import Loss
 from stagewise.losses.stacks import Stack
+from stagewise.model.outputs import name_outputs
 from stagewise.params.declaration import (
     AUTO,
     Kind,
@@ -96,13 +97,16 @@ class GradientBoostingRegressor(RegressorMixin, IntervalEstimator):
         n_trees: int | None = None,
         offset: Any = None,
         exposure: Any = None,
-    ) -> RegressorEvaluation:
-        """Measure the model on some rows: RMSE, MAE and R².
+    ) -> Any:
+        """Measure the model on some rows: RMSE, MAE, R² and its own loss.
 
-        The result prints as a table, and holds each number as an attribute.
+        The result prints as a table, and holds each number as an attribute. With several targets
+        or quantiles those are means, and `by_output` has each one's own.
         """
-        predictions = self.predict(X, n_trees=n_trees, offset=offset, exposure=exposure)
-        return RegressorEvaluation(predictions, y, sample_weight)
+        given = Given(X, y, sample_weight, offset, exposure)
+        examples, scores = self._read_labelled(given, n_trees)
+        sample = Sample(examples.targets, scores, examples.given_weights)
+        return evaluate_regression(self._loss, sample, examples.offsets, name_outputs(self._model))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -6,6 +6,7 @@ import numpy as np
 
 from stagewise.data.source import listed
 from stagewise.model.fitted import FittedModel
+from stagewise.model.outputs import name_outputs
 
 
 class Summary(str):
@@ -19,8 +20,17 @@ def summarise(model: FittedModel) -> Summary:
     """Say what was fitted, which round is best, and how many predictors mattered."""
     settings, best = model.settings, model.best_round
     lines = [f"Gradient boosting with loss {settings['loss']} and method {settings['method']}."]
-    if model.classes is not None:
+    kind, names = name_outputs(model)
+    if model.classes is not None and not model.n_targets:
         lines.append(f"Classes: {listed(model.classes.tolist())}.")
+    elif names or "quantile" in settings:
+        lines.append(
+            f"{kind.capitalize() or 'Quantile'}s: {listed(names or [settings['quantile']])}."
+        )
+    for word, direction in ("Rises", 1), ("Falls", -1):
+        pairs = zip(model.schema.labels, settings.get("monotonic_cst") or (), strict=False)
+        if columns := [name for name, own in pairs if own == direction]:
+            lines.append(f"{word} with {listed(columns)}, by constraint.")
     if "styles" in settings:
         lines += _describe_recipe(settings, model.forest.count_trees(best))
     if settings.get("cut_short"):

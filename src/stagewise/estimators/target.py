@@ -6,6 +6,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from stagewise.data.source import listed
 from stagewise.data.targets import as_log_exposures, as_offsets
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
@@ -31,6 +32,17 @@ class Target:
         """Return the loss's name and parameters."""
         return {"loss": self.loss_name, **self.loss.options()}
 
+    def require_form(self, values: Array, y: Any) -> None:
+        """Refuse the values of a `y` that has other columns than the training rows had."""
+        if (count := count_targets(values)) != self.n_targets:
+            raise ValueError(
+                f"y has {count or 1:,} columns, but had {self.n_targets or 1:,} in training."
+            )
+        if (names := name_targets(y)) != self.names and names and set(names) == set(self.names):
+            raise ValueError(
+                f"Put the columns of y in their order in training: {listed(self.names)}."
+            )
+
     def read_offsets(self, offset: Any, exposure: Any, n_rows: int) -> Array | None:
         """Return the known part of each raw score, if any, in the shape `(outputs, rows)`."""
         # The same offset for every class would cancel out.
@@ -45,6 +57,11 @@ class Target:
             )
         logs = np.tile(as_log_exposures(exposure, n_rows), (self.loss.n_outputs, 1))
         return logs if offsets is None else offsets + logs
+
+
+def count_targets(values: Array) -> int:
+    """Return the columns of some targets, or 0 if they are a vector."""
+    return values.shape[1] if values.ndim == 2 else 0
 
 
 def name_targets(y: Any) -> tuple[str, ...]:

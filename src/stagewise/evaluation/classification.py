@@ -15,6 +15,11 @@ from stagewise.evaluation.printing import Section, count_rows
 from stagewise.jit import Array
 
 _MEASURES = {"accuracy": "Accuracy", "log_loss": "Log loss", "auc": "AUC", "brier": "Brier score"}
+LABEL_MEASURES = _MEASURES | {
+    "sensitivity": "Recall",
+    "positive_predictive_value": "Precision",
+    "f1": "F1",
+}
 
 
 class Predictions(NamedTuple):

@@ -5,54 +5,97 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.targets import as_numbers
-from stagewise.data.weights import read_weights
 from stagewise.evaluation.printing import Report, Section, count_rows
+from stagewise.evaluation.several import OutputsEvaluation
 from stagewise.jit import Array
+from stagewise.losses import BaseLoss, Sample
+from stagewise.losses.stacks import Quantiles, Stack
+from stagewise.model.outputs import Outputs
 
-_MEASURES = {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+_ERRORS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 
 
 class RegressorEvaluation(Report):
-    """`rmse`, `mae` and `r2`, which is NaN for a constant target.
+    """`rmse`, `mae`, `r2` (NaN for a constant target), the model's own `loss`, and `share_below`.
 
-    `baseline` maps each to its value for a forecast with no skill: the best constant for the rows
-    measured, which is their mean, or for `mae` their median.
+    That is the share of the targets that do not pass their predictions. `baseline` maps the others
+    to their values for a forecast with no skill: the best constant for the rows measured.
     """
 
-    def __init__(self, predictions: Array, y: Any, sample_weight: Any) -> None:
+    def __init__(self, loss: BaseLoss, sample: Sample, offsets: Array | None) -> None:
         from sklearn import metrics  # It is slow to load, and fitting has no need of it.
 
-        weights, rows = read_weights(sample_weight, len(predictions))
-        targets = as_numbers("y", y, predictions.shape)[rows].astype(np.float64)
-        self.n_rows, self.is_weighted = len(targets), weights is not None
-        weights = None if weights is None else weights / weights.max()
+        targets, predictions = sample.targets.astype(np.float64), loss.predict(sample.scores)[0]
+        self.n_rows, self.is_weighted = len(targets), sample.weights is not None
+        weights = None if sample.weights is None else sample.weights / sample.weights.max()
 
         def measure(metric: Any, guesses: Any) -> float:
             guesses = np.broadcast_to(guesses, targets.shape)
             return float(metric(targets, guesses, sample_weight=weights))
 
         varies = np.ptp(targets) > 0
-        self.rmse = measure(metrics.root_mean_squared_error, predictions[rows])
-        self.mae = measure(metrics.mean_absolute_error, predictions[rows])
-        self.r2 = measure(metrics.r2_score, predictions[rows]) if varies else math.nan
+        self.rmse = measure(metrics.root_mean_squared_error, predictions)
+        self.mae = measure(metrics.mean_absolute_error, predictions)
+        self.r2 = measure(metrics.r2_score, predictions) if varies else math.nan
+        self.share_below = float(np.average(targets <= predictions, weights=weights))
+        self.loss, best_constant = _own_losses(loss, sample._replace(weights=weights), offsets)
         median = np.quantile(targets, 0.5, weights=weights, method="inverted_cdf")
         self.baseline = {
             "rmse": measure(metrics.root_mean_squared_error, np.average(targets, weights=weights)),
             "mae": measure(metrics.mean_absolute_error, median),
             "r2": 0.0 if varies else math.nan,
+            "loss": best_constant,
         }
+        self.measures = {"loss": loss.title} if loss.title else {}
+        self._level = loss.options().get("quantile")
+        self.measures |= _ERRORS if self._level is None else {"share_below": "Share at or below"}
 
     @property
     def headline(self) -> dict[str, float]:
         """The figures to quote first, by their names in a sentence."""
-        return {"RMSE": self.rmse, "R²": self.r2}
+        return {text: getattr(self, key) for key, text in self.measures.items() if key != "mae"}
 
     def sections(self) -> list[Section]:
-        rows = [(text, getattr(self, key), self.baseline[key]) for key, text in _MEASURES.items()]
+        rows = [
+            (text, getattr(self, key), self.baseline.get(key, ""))
+            for key, text in self.measures.items()
+        ]
         title = f"Regression on {count_rows(self.n_rows, self.is_weighted)}"
-        note = "The no-skill forecast is these rows' mean, or for MAE their median."
-        return [Section(title, ["", "Model", "No skill"], rows, [note])]
+        notes = ["The no-skill forecast is these rows' mean, or for MAE their median."]
+        if self._level is not None:
+            notes = [f"A share of {self._level} should be at or below the prediction."]
+        if "loss" in self.measures:
+            notes.append("The no-skill loss is that of the best constant, with any known parts.")
+        return [Section(title, ["", "Model", "No skill"], rows, notes)]
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("n_rows", *_MEASURES, "baseline")}
+        names = "n_rows", *_ERRORS, "loss", "share_below", "baseline"
+        return {name: getattr(self, name) for name in names}
+
+
+def evaluate_regression(
+    loss: BaseLoss, sample: Sample, offsets: Array | None, outputs: Outputs
+) -> RegressorEvaluation | OutputsEvaluation:
+    """Measure the one output of a loss, or each of its several."""
+    if not isinstance(loss, Stack):
+        return RegressorEvaluation(loss, sample, offsets)
+    if isinstance(loss, Quantiles):
+        sample = sample._replace(scores=loss.predict(sample.scores))
+    each = [
+        RegressorEvaluation(
+            part, loss.own_sample(sample, at), None if offsets is None else offsets[[at]]
+        )
+        for at, part in enumerate(loss.parts)
+    ]
+    by_output = dict(zip(outputs.names, each, strict=True))
+    return OutputsEvaluation(outputs.kind, by_output, each[0].measures)
+
+
+def _own_losses(loss: BaseLoss, sample: Sample, offsets: Array | None) -> tuple[float, float]:
+    """Return the mean loss of the scores, and that of the best constant."""
+    if not loss.is_at_hand:
+        return math.nan, math.nan
+    objective, base = loss.bind(sample.targets, sample.weights), np.zeros_like(sample.scores)
+    constant = base + loss.intercept(sample.targets, sample.weights, offsets)
+    constant += 0.0 if offsets is None else offsets
+    return objective.evaluate(sample.scores)[0], objective.evaluate(constant)[0]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from stagewise.inspection.rules import Rule, RuleWriter
 from stagewise.inspection.study import require_count
 from stagewise.model.fitted import FittedModel
+from stagewise.model.outputs import name_outputs
 from stagewise.names import one_line
 
 if TYPE_CHECKING:
@@ -38,13 +39,15 @@ class Tree:
 
     index: int
     round_number: int
+    kind: str
+    """What its output is one of, where there are several."""
     label: Any
     """The class that it scores, where each has trees of its own."""
     nodes: list[Node]
 
     @property
     def title(self) -> str:
-        label = "" if self.label is None else f", class {self.label!r}"
+        label = "" if self.label is None else f", {self.kind} {self.label!r}"
         return f"Tree {self.index} (round {self.round_number}{label})"
 
     @property
@@ -83,12 +86,11 @@ def read_tree(model: FittedModel, index: Any, brief: bool = False) -> Tree:
             f"index must be an integer from 0 to {n_trees - 1}, one for each tree, not {index!r}."
         )
     index = int(index) % n_trees
-    label = None
-    if model.classes is not None and forest.n_outputs > 1:
-        label = model.classes.tolist()[index % forest.n_outputs]
+    kind, names = name_outputs(model)
+    label = names[index % forest.n_outputs] if names else None
     round_number = bisect.bisect(forest.round_starts, index // width)
     nodes = _read_nodes(model, index // width, index % width, RuleWriter(model, brief))
-    return Tree(index, round_number, label, nodes)
+    return Tree(index, round_number, kind, label, nodes)
 
 
 def _read_nodes(model: FittedModel, index: int, place: int, writer: RuleWriter) -> list[Node]:
@@ -158,7 +160,7 @@ def tree_table(tree: Tree) -> "pl.DataFrame":
     table = pl.DataFrame([pl.Series(name, *column) for name, column in columns.items()])
     if tree.label is None:
         return table
-    return table.insert_column(0, pl.Series("class", [tree.label] * len(nodes)))
+    return table.insert_column(0, pl.Series(tree.kind, [tree.label] * len(nodes)))
 
 
 def _as_float(threshold: float | None) -> float | None:

@@ -78,12 +78,16 @@ class BaseLoss(ABC):
     """The methods that can minimise it; the first is its default."""
     link = "identity"
     """The function that turns a prediction into a raw score."""
+    title = ""
+    """What an evaluation calls it, unless that shows it anyway."""
     n_outputs = 1
     has_constant_hessian = False
     """Whether every hessian is one, in which case none is stored."""
     has_own_leaves = False
     """Whether `fit_leaves` replaces the Newton steps."""
     has_probabilities = False
+    is_at_hand = True
+    """False for a custom loss that was loaded without its code."""
     is_rowwise = False
     """Whether a row's loss depends on no other row."""
     shares_trees = False

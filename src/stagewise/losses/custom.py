@@ -106,6 +106,8 @@ class Custom(RowLoss):
                 f"The link of {name_loss(loss)} must be {links[0]!r} or {links[1]!r} in a "
                 f"{'classifier' if n_classes else 'regressor'}, not {self.link!r}."
             )
+        self.is_at_hand = not isinstance(loss, AbsentLoss)
+        self.title = name_loss(loss) if self.is_at_hand else ""
         self._has_own_link = _defines(loss, "inverse_link")
         self.has_constant_hessian = self.has_own_leaves = not _defines(loss, "hessian")
         self.has_probabilities = n_classes > 0 and (self.link == "logit" or self._has_own_link)

@@ -69,7 +69,7 @@ class _Deviance(ScalarLoss):
 class Poisson(_Deviance):
     """For counts."""
 
-    power = 1.0
+    power, title = 1.0, "Poisson deviance"
 
     def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
         _poisson(targets, scores, self._scale, derivatives, losses)
@@ -78,7 +78,7 @@ class Poisson(_Deviance):
 class Gamma(_Deviance):
     """For positive amounts whose spread grows in step with their mean."""
 
-    power = 2.0
+    power, title = 2.0, "Gamma deviance"
     has_constant_hessian = True
 
     def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
@@ -90,6 +90,7 @@ class Tweedie(_Deviance):
     """For amounts that are often zero."""
 
     tweedie_power: float = 1.5
+    title = "Tweedie deviance"
 
     @property
     def power(self) -> float:

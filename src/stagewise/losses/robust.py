@@ -84,6 +84,7 @@ class Quantile(_Pinball):
     """The pinball loss, which is least where a share `quantile` of the targets is below."""
 
     quantile: float = 0.5
+    title = "Pinball loss"
 
     @property
     def level(self) -> float:
@@ -95,6 +96,7 @@ class Huber(_RobustLoss):
     """Half of the squared error up to `huber_delta`, and a straight line from there."""
 
     huber_delta: Any = "auto"
+    title = "Huber loss"
 
     def settled(self, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
         if self.huber_delta != "auto":

@@ -64,10 +64,10 @@ class Stack(RowLoss):
         return {name: max(values[name] for values in own) for name in own[0]}
 
     def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
-        return self.parts[output].fit_leaves(self._own_sample(sample, output), 0, leaves)
+        return self.parts[output].fit_leaves(self.own_sample(sample, output), 0, leaves)
 
     def best_step(self, sample: Sample, output: int, direction: Array) -> float:
-        return self.parts[output].best_step(self._own_sample(sample, output), 0, direction)
+        return self.parts[output].best_step(self.own_sample(sample, output), 0, direction)
 
     def predict(self, scores: Array) -> Array:
         return np.vstack([part.predict(scores[[at]]) for at, part in enumerate(self.parts)])
@@ -82,7 +82,8 @@ class Stack(RowLoss):
         other.parts = parts
         return other
 
-    def _own_sample(self, sample: Sample, output: int) -> Sample:
+    def own_sample(self, sample: Sample, output: int) -> Sample:
+        """Return the rows as one output's loss sees them."""
         scores = sample.scores[output : output + 1]
         return Sample(self.own_targets(sample.targets, output), scores, sample.weights)
 

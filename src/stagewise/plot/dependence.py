@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from sklearn.base import is_classifier, is_regressor
 
 from stagewise.data.source import listed
 from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.inspection.dependence import choose_grids
 from stagewise.inspection.grids import Grid, Spread, read_spread
 from stagewise.jit import Array
+from stagewise.model.outputs import name_outputs
 from stagewise.names import shorten
 from stagewise.plot.canvas import COLOURS
 from stagewise.plot.dependence_marks import draw_curves, draw_dots, draw_map
@@ -33,12 +35,13 @@ def partial_dependence(
     n_trees: int | None = None,
     sample_weight: Any = None,
     offset: Any = None,
+    exposure: Any = None,
 ) -> Axes:
     """Draw the partial dependence on one column or two, with the spread of the rows of `X`.
 
-    Among more than two classes, `target` picks one. Without it one column shows them all, and two
-    show the class that varies most. The grid has 100 points for one column and 40 each for two, or
-    a column's 24 commonest levels. Other arguments are those of `model.partial_dependence`.
+    Among several classes or other outputs, `target` picks one. Without it one column shows all, and
+    two show the one that varies most. The grid has 100 points for one column and 40 each for two,
+    or a column's 24 commonest levels. Other arguments are those of `model.partial_dependence`.
     """
     study = model._study(X, model._count_rounds(n_trees), sample_weight)
     columns = study.find_columns(features)
@@ -52,17 +55,19 @@ def partial_dependence(
             commonest = np.argsort(-spread.weights, kind="stable")[:_MOST_LEVELS]
             grids[at] = spread.grid_of(spread.distinct[np.sort(commonest)])
     shown = [own.shown for own in grids]
-    options = {"scale": scale, "n_trees": n_trees, "sample_weight": sample_weight, "offset": offset}
+    options = {"scale": scale, "n_trees": n_trees, "sample_weight": sample_weight}
+    options |= {"offset": offset, "exposure": exposure}
     values = model.partial_dependence(
         X, columns, grid=shown if len(shown) > 1 else shown[0], **options
     ).values.reshape(*map(len, shown), -1)
     values, classes = _choose_classes(model, values, target)
     names = shorten([model.schema_.labels[column] for column in columns], 36)
-    title = _describe_values(model, scale, classes)
+    kind = name_outputs(model._model).kind or "class"
+    title = _describe_values(model, scale, classes, kind)
     if len(columns) == 2:
         across, up = map(_ruler, names, spreads, grids)
         return draw_map(ax, across, up, values[..., 0], title)
-    return _draw_one_way(ax, names[0], spreads[0], grids[0], values, classes, title)
+    return _draw_one_way(ax, names[0], spreads[0], grids[0], values, classes, kind, title)
 
 
 def _draw_one_way(
@@ -72,14 +77,17 @@ def _draw_one_way(
     grid: Grid,
     values: Array,
     classes: list[str],
+    kind: str,
     title: str,
 ) -> Axes:
     if len(classes) > len(COLOURS):
         rows = np.arange(len(classes))
-        kind = "Class" if len(rows) < _MOST_CLASSES else f"The {len(rows)} classes that vary most"
-        up = Ruler(kind, rows, rows.astype(float), list(enumerate(classes)))
+        heading = kind.capitalize() + f": the {len(rows)} that vary most" * (
+            len(rows) == _MOST_CLASSES
+        )
+        up = Ruler(heading, rows, rows.astype(float), list(enumerate(classes)))
         # Classes differ in level far more than a column moves them.
-        centred, title = values - values.mean(axis=0), f"{title},\nless the class's average"
+        centred, title = values - values.mean(axis=0), f"{title},\nless the {kind}'s average"
         return draw_map(ax, _ruler(name, spread, grid), up, centred, title, is_signed=True)
     if not has_levels(spread):
         return draw_curves(ax, line_ruler(name, spread, grid), values, classes, title)
@@ -98,7 +106,7 @@ def _choose_classes(
 ) -> tuple[Array, list[str]]:
     """Return the outputs to draw, and the names of their classes."""
     classes = [] if model._model.classes is None else model._model.classes.tolist()
-    labels = classes[-values.shape[-1] :]
+    labels = name_outputs(model._model).names or classes[-1:]
     if target is not None and target not in labels:
         choice = f"The model scores {listed(labels)}." if labels else "The model has no classes."
         raise ValueError(f"target={target!r} cannot be drawn. {choice}")
@@ -110,14 +118,19 @@ def _choose_classes(
     return values[..., chosen], shorten([labels[output] for output in chosen], 24)
 
 
-def _describe_values(model: InspectableEstimator, scale: str, classes: list[str]) -> str:
-    name = ", ".join(model._model.target_names) or None
-    if not classes:
-        return f"Mean predicted {shorten([name], 28)[0]}" if name else "Mean prediction"
-    is_odds = model.params_["loss"] == "log_loss" and model.forest_.n_outputs == 1
-    what = "probability" if scale == "probability" else "log-odds" if is_odds else "score"
+def _describe_values(model: InspectableEstimator, scale: str, classes: list[str], kind: str) -> str:
+    names, link = model._model.target_names, model._loss.link
+    name = names[0] if len(names) == 1 else None
+    if not is_classifier(model):
+        if not is_regressor(model):
+            return "Mean raw score" if scale == "raw" else "Mean prediction"
+        what = f"predicted {shorten([name], 28)[0]}" if name else "prediction"
+        what = f"log of {what}" if scale == "raw" and link == "log" else what
+        return f"Mean {what}" + (f",\n{kind} {classes[0]}" if len(classes) == 1 else "")
+    is_odds = link == "logit" and (kind == "label" or model.forest_.n_outputs == 1)
+    what = "probability" if scale != "raw" else "log-odds" if is_odds else "score"
     if len(classes) > 1:
         return f"Mean {what}"
-    subject = f"{shorten([name], 16)[0]} = " if name else "class "
+    subject = f"{shorten([name], 16)[0]} = " if name else f"{kind} "
     space = " " if len(subject + classes[0]) < 20 else "\n"
     return f"Mean {what}{space}of {subject}{classes[0]}"

@@ -68,7 +68,9 @@ def _find_report(model: Any, X: Any, y: Any, options: dict[str, Any]) -> Confusi
         return model
     if not hasattr(model, "evaluate") or not is_classifier(model) or X is None or y is None:
         raise TypeError("confusion needs a classifier with X and y, or a confusion report.")
-    return model.evaluate(X, y, **options)
+    if not isinstance(report := model.evaluate(X, y, **options), ConfusionReport):
+        raise TypeError("Each label has its own table. Pass one of `evaluate(X, y).by_output`.")
+    return report
 
 
 def _spell_count(count: float) -> str:

@@ -27,7 +27,7 @@ _PAGE = """<!DOCTYPE html>
 </body>
 </html>
 """
-_MOST_COLUMNS = 1000
+_MOST_COLUMNS, _MOST_NAMED = 1000, 3
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -39,6 +39,8 @@ def write_report(
     *,
     sample_weight: Any = None,
     offset: Any = None,
+    exposure: Any = None,
+    groups: Any = None,
     title: str | None = None,
     note: str | None = None,
 ) -> None:
@@ -47,7 +49,7 @@ def write_report(
     Parameters
     ----------
     model : a fitted estimator
-    X, y, sample_weight, offset
+    X, y, sample_weight, offset, exposure, groups
         As for `evaluate`. Rows that the model was fitted on will flatter it.
     path : path
         The file to write. An earlier one is replaced only once the page is complete.
@@ -59,18 +61,20 @@ def write_report(
     from stagewise.report import pictures  # Matplotlib is optional, and slow to load.
 
     options = {"sample_weight": sample_weight, "offset": offset}
+    options |= {} if exposure is None else {"exposure": exposure}
     with replacing(path) as stream:
-        evaluation = model.evaluate(X, y, **options)
+        evaluation = model.evaluate(X, y, **options, **{} if groups is None else {"groups": groups})
         parts = {
             "Evaluation": [section.to_html() for section in evaluation.sections()],
             "Predictions": pictures.of_predictions(model, X, y, evaluation, options),
             "Learning and influence": [*pictures.of_fit(model), _columns(model)],
-            "Partial dependence": pictures.of_dependence(model, X, y, options),
+            "Partial dependence": pictures.of_dependence(model, X, options),
             "First tree": pictures.of_tree(model),
             "Parameters": [_parameters(model).to_html()],
         }
-        target = ", ".join(model._model.target_names) or None
-        heading = title or ("Model report" if target is None else f"Model of {target}")
+        targets = ", ".join(model._model.target_names[:_MOST_NAMED])
+        targets += " and others" * (len(model._model.target_names) > _MOST_NAMED)
+        heading = title or (f"Model of {targets}" if targets else "Model report")
         lines = [*model.summary().split("\n"), *([note] if note else [])]
         stream.write(_render(heading, lines, parts).encode())
 

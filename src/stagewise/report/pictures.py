@@ -17,6 +17,7 @@ from stagewise.data.weights import read_weights
 from stagewise.evaluation.confusion import ConfusionReport
 from stagewise.evaluation.printing import Report
 from stagewise.jit import Array
+from stagewise.model.outputs import name_outputs
 from stagewise.names import one_line
 from stagewise.plot.canvas import FittingFigure
 
@@ -36,7 +37,11 @@ def of_predictions(
         pictures.append(_draw(caption, plot.confusion, evaluation))
     if is_regressor(model) or hasattr(model, "predict_proba"):
         caption = "Calibration. Each joined point is the mean of a group of similar predictions."
-        pictures.append(_draw(caption, plot.calibration, model, X, y, **options))
+        if "quantile" in model.params_:
+            caption = "Calibration: the share of the rows at or below each predicted quantile."
+        kind, names = name_outputs(model._model)
+        for target in names[:_MOST_COLUMNS] if kind == "target" else [None]:
+            pictures.append(_draw(caption, plot.calibration, model, X, y, target=target, **options))
     return pictures
 
 
@@ -48,9 +53,10 @@ def of_fit(model: Any) -> list[str]:
     ]
 
 
-def of_dependence(model: Any, X: Any, y: Any, options: dict[str, Any]) -> list[str]:
+def of_dependence(model: Any, X: Any, options: dict[str, Any]) -> list[str]:
     """Return the partial dependence on each of the most influential columns."""
-    rows = np.arange(len(y))[read_weights(options["sample_weight"], len(y))[1]]
+    n_rows = model._open(X).n_rows
+    rows = np.arange(n_rows)[read_weights(options["sample_weight"], n_rows)[1]]
     sample = ""
     if len(rows) > _MOST_ROWS:
         sample = f" Averaged over a random {_MOST_ROWS:,} of the {len(rows):,} rows."
@@ -77,8 +83,8 @@ def of_tree(model: Any) -> list[str]:
 def _take(values: Any, rows: Array) -> Any:
     if isinstance(values, Mapping):
         return {name: _take(column, rows) for name, column in values.items()}
-    if values is None:
-        return None
+    if values is None or np.isscalar(values):
+        return values
     return _safe_indexing(values.tocsr() if hasattr(values, "tocsr") else values, rows)
 
 
