@@ -73,7 +73,7 @@ def test_quantiles_under_constraints(run, table):
 
 
 def test_several_targets(run, table):
-    model = fit(run, table, "--target amount --target count --cv 3 --test-size 0.2")
+    model = fit(run, table, "--target amount --target count --test-size 0.2")
     found = predict(run, "--coverage 0.9")
     assert_allclose(found[["prediction_amount", "prediction_count"]], model.predict(table))
     assert_allclose(found[["lower_count", "upper_count"]], model.predict_interval(table)[..., 1])

@@ -95,11 +95,13 @@ def fit(
     start = time.perf_counter()
     model.fit(**train, callbacks=[Checkpoint(out, every)] if out and every else [])
     _describe(model, len(train["y"]), time.perf_counter() - start)
+    if model._task != "ranking":
+        test = {role: values for role, values in test.items() if role != "groups"}
     if out is not None:
+        if test_size and hasattr(model, "calibrate") and model._model.calibration is None:
+            model.calibrate(**test)
         model.set_params(warm_start=False).save(out)
     click.echo(f"Saved to {out}." if out else "Not saved: pass --out to keep the model.", err=True)
-    if model._task != "ranking":
-        test.pop("groups", None)
     _show_results(model, test, "Training" if test_size is None else "Held-out", report)
 
 
