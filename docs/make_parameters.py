@@ -40,7 +40,8 @@ def render() -> str:
         + '\n## What `"auto"` becomes\n\n'
         "After a fit, `params_` holds the values that were used. With `newton`, these hold once "
         "`n_estimators` is a number; otherwise [the recipe](automatic.md) chooses them. The other "
-        f"methods fit {AUTOMATIC['friedman']['n_estimators']} rounds.\n\n"
+        f"methods fit {AUTOMATIC['friedman']['n_estimators']} rounds. "
+        "[Some losses](losses.md#regression) have values of their own.\n\n"
         + _table(["Parameter", *(f"`{method}`" for method in AUTOMATIC)], *automatic)
     )
 

@@ -162,7 +162,7 @@ def test_every_task_is_evaluated_and_drawn(task):
 def test_evaluations_of_several_outputs_agree_with_scikit_learn():
     X, signal = make_table(200)
     y, weights = labels(signal), np.arange(200) % 3
-    model = estimator(2, n_estimators=2, max_depth=2).fit(X, y)
+    model = estimator(2, n_estimators=20, max_depth=2).fit(X, y)
     report, options = model.evaluate(X, y, weights), {"sample_weight": weights}
     assert report.auc == pytest.approx(metrics.roc_auc_score(y, model.predict_proba(X), **options))
     assert report.f1 == pytest.approx(

@@ -43,9 +43,10 @@ def test_learns_from_a_mixed_table_and_survives_saving(task, params, tmp_path):
 @every_task
 def test_whole_weights_are_repeated_rows(task):
     copies = np.random.default_rng(0).integers(4, size=len(X))
-    weighted = task.fit(X, SIGNAL, {"sample_weight": copies}, max_depth=2, n_estimators=4)
+    limits = {"max_depth": 2, "n_estimators": 4, "min_samples_leaf": 1}
+    weighted = task.fit(X, SIGNAL, {"sample_weight": copies}, **limits)
     rows = np.repeat(np.arange(len(X)), copies)
-    repeated = task.fit(X[rows], SIGNAL[rows], max_depth=2, n_estimators=4)
+    repeated = task.fit(X[rows], SIGNAL[rows], **limits)
     assert_allclose(weighted.train_loss_, repeated.train_loss_, rtol=1e-6)
     assert_allclose(outputs(weighted, X[rows]), outputs(repeated, X[rows]), atol=1e-6)
 
@@ -153,10 +154,11 @@ def test_quantiles_never_cross_and_keep_their_order(rounds):
 
 
 @pytest.mark.parametrize("loss", ["absolute_error", "huber"])
-def test_robust_losses_shrug_off_outliers(loss):
+@pytest.mark.parametrize("rounds", [100, "auto"])
+def test_robust_losses_shrug_off_outliers(loss, rounds):
     table, y = make_table(1500)
     spoilt = y[:1000] + 1000 * (np.arange(1000) % 20 == 0)
-    model = estimator(loss=loss, n_estimators="auto").fit(table[:1000], spoilt)
+    model = estimator(loss=loss, n_estimators=rounds).fit(table[:1000], spoilt)
     assert np.mean((model.predict(table[1000:]) - y[1000:]) ** 2) < 0.5 * y.var()
 
 

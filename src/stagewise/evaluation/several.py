@@ -1,6 +1,5 @@
 """Measures a model of several targets, labels or quantiles, one at a time."""
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from stagewise.evaluation.printing import Report, Section, count_rows
 class OutputsEvaluation(Report):
     """`by_output` maps each target, label or quantile level to an evaluation of its own.
 
-    Each measure in the table is also an attribute: its mean over the outputs where it is defined.
+    Each measure in the table is also an attribute: its mean over the outputs.
     `baseline` holds the same means for a forecast with no skill.
     """
 
@@ -51,5 +50,4 @@ class OutputsEvaluation(Report):
 
 
 def _mean(values: Iterable[float]) -> float:
-    defined = [value for value in values if not math.isnan(value)]
-    return float(np.mean(defined)) if defined else math.nan
+    return float(np.mean(list(values)))

@@ -124,7 +124,7 @@ class BaseLoss(ABC):
         return {name: getattr(self, name) for name in self.parameters()}
 
     def automatic(self, in_recipe: bool) -> dict[str, Any]:
-        """Return what `"auto"` means for this loss, where that differs from the usual."""
+        """Return what `"auto"` means under the `newton` method, where this loss is unusual."""
         return {}
 
     def strata(self, targets: Array) -> Array | None:

@@ -21,7 +21,7 @@ from stagewise.losses.selection import (
     quantiles,
 )
 
-_ROWS_BEYOND_A_LEAF = 4
+_LEAST_ROWS, _ROWS_BEYOND_A_LEAF = 16, 5
 
 
 class _RobustLoss(ScalarLoss):
@@ -32,7 +32,12 @@ class _RobustLoss(ScalarLoss):
         raise NotImplementedError
 
     def automatic(self, in_recipe: bool) -> dict[str, Any]:
-        return {"l2_regularization": 0.0}
+        # Trees gather outliers, whose gradients never change, and in a small leaf they prevail.
+        return {"l2_regularization": 0.0, "min_samples_leaf": self._least_rows}
+
+    @property
+    def _least_rows(self) -> int:
+        return _LEAST_ROWS
 
     def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
         return self.centres(one_group(_without(targets, offsets), weights))
@@ -49,10 +54,10 @@ class _Pinball(_RobustLoss):
     def level(self) -> float:
         raise NotImplementedError
 
-    def automatic(self, in_recipe: bool) -> dict[str, Any]:
-        # The quantile of a leaf with no row beyond it falls short.
-        rows = math.ceil(_ROWS_BEYOND_A_LEAF / min(self.level, 1 - self.level))
-        return super().automatic(in_recipe) | ({"min_samples_leaf": rows} if in_recipe else {})
+    @property
+    def _least_rows(self) -> int:
+        """The quantile of a leaf with hardly a row beyond it falls short."""
+        return max(_LEAST_ROWS, math.ceil(_ROWS_BEYOND_A_LEAF / min(self.level, 1 - self.level)))
 
     def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
         _pinball(targets, scores, self.level, self.gradient_scale, derivatives, losses)

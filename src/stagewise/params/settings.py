@@ -75,7 +75,7 @@ def resolve(
     """Fill in what is automatic, as the loss asks, and turn shares of the rows into counts."""
     values = {field.name: getattr(params, field.name) for field in dataclasses.fields(Settings)}
     values |= {"monotonic_cst": None, "interaction_cst": None}  # Those need the columns.
-    automatic = {**AUTOMATIC[method], **for_loss, "method": method}
+    automatic = {**AUTOMATIC[method], **(for_loss if method == "newton" else {}), "method": method}
     automatic["min_samples_leaf"] = min(automatic["min_samples_leaf"], 1 + n_rows // _FEWEST_LEAVES)
     if isinstance(params.max_leaf_nodes, Integral):
         automatic["max_depth"] = None

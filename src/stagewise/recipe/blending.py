@@ -30,6 +30,7 @@ class Judge:
             self._objectives = [loss.bind(own.targets, own.weights.values) for own in tests]
         self._cuts = np.cumsum([len(own.targets) for own in self._objectives])[:-1]
         self._parts = [float(own.sum()) for own in np.split(self._shares, self._cuts)]
+        self.first_loss = self.mean_loss(starts)
 
     def mean_loss(self, scores: Array) -> float:
         """Return the loss of some scores."""

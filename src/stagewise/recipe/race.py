@@ -19,6 +19,8 @@ _LONGEST_TURN = 32
 _PATIENCE_TIMES_RATE, _PATIENCE_SHARE = 1.5, 0.3
 _LEAST_IMPROVEMENT = 0.015
 """As a share of the loss, over the root of the held-out rows. Less does not reset patience."""
+_MOST_TIMES_GAINED = 10
+"""Beyond this many times its fall so far, a loss is outliers or a constant, and does not count."""
 _HEATS = (0.25, 3), (0.45, 2), (0.7, 1)
 """Once such a share of the budget is spent, only so many styles go on: those with most weight."""
 
@@ -48,7 +50,8 @@ class Runner:
         if all(booster.n_rounds == self.n_rounds for booster in self.boosters):
             scores = np.hstack([booster.held_out_scores for booster in self.boosters])
             loss = judge.mean_loss(scores)
-            if loss + abs(loss) * _LEAST_IMPROVEMENT / math.sqrt(judge.n_rows) < self.improved_loss:
+            scale = min(abs(loss), _MOST_TIMES_GAINED * abs(judge.first_loss - loss))
+            if loss + scale * _LEAST_IMPROVEMENT / math.sqrt(judge.n_rows) < self.improved_loss:
                 self.improved_round, self.improved_loss = self.n_rounds, loss
             if loss < self.best_loss or not self.best_round:
                 self.best_round, self.best_loss, self.best_scores = self.n_rounds, loss, scores
