@@ -1,7 +1,7 @@
 """Times Cox and accelerated failure time fits beside other libraries, and scores them on flchain.
 
-Equal settings are those of `libraries.py`, with normal noise. The other libraries cannot estimate
-its scale, and keep their default of 1. LightGBM and scikit-learn offer neither loss.
+Equal settings are those of `libraries.py`, with normal noise of scale 1, since the other libraries
+cannot estimate it. LightGBM and scikit-learn offer neither loss.
 """
 
 import argparse
@@ -36,6 +36,7 @@ Scorer = Callable[[Any], Any]
 
 def _ours(loss: str, is_equal: bool, rows: Any, y: Any) -> Any:
     settings = {"n_estimators": _ROUNDS, "min_samples_leaf": 20} if is_equal else {}
+    settings |= {"aft_scale": 1.0} if is_equal and loss == "aft" else {}
     model = stagewise.GradientBoostingSurvival(loss=loss, n_jobs=_THREADS, **settings)
     return model.fit(rows, y).decision_function
 
