@@ -1,8 +1,9 @@
 """Times LambdaMART beside other libraries, and compares their NDCG on held-out queries.
 
 Equal settings are those of `libraries.py`, with pairs formed from each query's top ten places.
-CatBoost's LambdaMart has no such limit on pairs. Quality is NDCG@10 with gains of 2**y - 1, as
-scikit-learn measures it. Its standard errors are of the differences from ours, by query.
+CatBoost's LambdaMart pairs all rows, so it is timed only on the shortest queries. Quality is
+NDCG@10 with gains of 2**y - 1, as scikit-learn measures it. Its standard errors are of the
+differences from ours, by query.
 """
 
 import argparse
@@ -47,6 +48,7 @@ _LAMBDAMART = {
 
 
 def _at_equal_settings(name: str) -> Any:
+    """Return a ranker with the settings of the library's regressor, apart from the loss's."""
     settings = LIBRARIES[name](False, _THREADS).get_params()
     own = settings.keys() & {"loss", "loss_function", "objective"}
     if name == "stagewise":
@@ -91,6 +93,8 @@ def _make_queries(n_rows: int, mean_size: int, seed: int) -> tuple[Any, Any]:
 def _time(mean_size: int, options: argparse.Namespace) -> None:
     train, (test_rows, *truth) = _make_queries(options.rows, mean_size, options.seed)
     models = {name: _at_equal_settings(name) for name in options.libraries}
+    if mean_size > min(options.query_rows):
+        models.pop("CatBoost", None)
     _fit("stagewise", models["stagewise"], *train)
     jobs = {name: partial(_fit, name, model, *train) for name, model in models.items()}
     # CatBoost takes many times as long as any other, so once is enough.
@@ -133,7 +137,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--query-rows", type=int, nargs="*", default=[20, 100])
     parser.add_argument("--peers", nargs="+", choices=[*_DEFAULTS][1:], default=[*_DEFAULTS][1:])
-    parser.add_argument("--folds", type=int, default=5)
+    parser.add_argument("--folds", type=int, default=3)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
