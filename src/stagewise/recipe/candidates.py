@@ -67,7 +67,7 @@ class Candidates:
         blank = Sum(*self._own(*columns), np.zeros(len(columns)), means)
         regression = _Regression(blank, spreads, self._read)
         scores = regression.fit(self.inputs.examples.source_rows, self.inputs.evidence)
-        return [(score, partial(regression.learn, output)) for output, score in enumerate(scores)]
+        return [(score, partial(regression.learn, at, score)) for at, score in enumerate(scores)]
 
     def lookups(self, rows: Array, left: Evidence, pairs: bool) -> list[tuple[Derived, Learner]]:
         """Return statistics for the keys whose `rows` agree in what a scout `left` unexplained.
@@ -171,5 +171,7 @@ class _Regression:
         weights = np.linalg.solve(products, moments).T / self.spreads
         return [replace(self.blank, weights=own) for own in weights]
 
-    def learn(self, output: int, rows: Array, evidence: Evidence) -> list[Array]:
-        return self.fit(rows, evidence)[output].inputs(self.read)
+    def learn(self, output: int, whole: Sum, rows: Array, evidence: Evidence) -> list[Array]:
+        """Return a fold's score, level with the `whole` one that its trees will be given."""
+        own = self.fit(rows, evidence)[output]
+        return [own.inputs(self.read)[0] + ((whole.weights - own.weights) * own.fills).sum()]
