@@ -302,6 +302,16 @@ def test_callbacks_see_turns_and_the_end(tmp_path):
             model.set_params(warm_start=True, **params).fit(X, y)
 
 
+def test_the_linear_score_serves_columns_that_are_far_from_zero():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2400, 12))
+    y = X.sum(axis=1) + random.normal(size=2400)
+    near, far = (
+        loss_of(automatic().fit(rows[:400], y[:400]), rows[400:], y[400:]) for rows in (X, X + 2000)
+    )
+    assert far == pytest.approx(near, rel=0.02)
+
+
 def test_ctrl_c_stops_every_member():
     X, y = make_table(5000)
     automatic().fit(X[:300], y[:300])  # An interrupt may also be lost in the compiler's callbacks.

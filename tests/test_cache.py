@@ -45,6 +45,7 @@ def test_after_warmup_nothing_compiles():
     assert "ready" in run("-m", "stagewise", "warmup").stdout
     code = """
 import numpy as np
+import stagewise
 from stagewise import GradientBoostingClassifier
 for kind in "float32", "float64", "int64":
     X = (1000 * np.random.default_rng(0).normal(size=(900, 3))).astype(kind)
@@ -55,5 +56,13 @@ for kind in "float32", "float64", "int64":
 for max_bins in "auto", None:
     model = GradientBoostingClassifier(max_bins=max_bins, learning_rate=0.5)
     model.fit(X, np.digitize(X.sum(axis=1), [-500, 500])).partial_dependence(X[:9], 0)
+y, weights = np.arange(900) % 4 + 1, np.arange(900) // 30 + 1.5
+for loss in "absolute_error", "huber", "poisson", "gamma", "tweedie":
+    model = stagewise.GradientBoostingRegressor(loss=loss, n_estimators=3, monotonic_cst={0: -1})
+    model.fit(X, y, weights).calibrate(X, y).predict_interval(X)
+stagewise.GradientBoostingRanker(n_estimators=3).fit(X, y, weights, groups=weights)
+for loss in "cox", "aft":
+    model = stagewise.GradientBoostingSurvival(loss=loss, n_estimators=3)
+    model.fit(X, np.c_[y, y > 1], weights).score(X, np.c_[y, y > 1])
 """
     assert not run("-c", code).stderr

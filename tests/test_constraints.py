@@ -10,7 +10,12 @@ from scipy import sparse
 from tables import assert_same_trees, estimator, make_mixed, make_table
 from tasks import fits_by_method, outputs
 
-from stagewise import GradientBoostingRegressor, load
+from stagewise import (
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+    GradientBoostingSurvival,
+    load,
+)
 
 GRID = np.r_[-np.inf, np.linspace(-3, 3, 25), np.inf]
 
@@ -42,6 +47,23 @@ def test_constraints_hold_under_every_loss_and_method(task, params):
     assert model.feature_importances_[:2].sum() > 0.1
     for pair in ["a", "b"], ["a", "d"], ["c", "d"]:
         assert_allclose(model.interaction_strength(X[:50], pair), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "params", [{"method": "friedman"}, {"learning_rate": 0.5, "cv": 2}], ids=str
+)
+@pytest.mark.parametrize("loss", ["ndcg", "cox", "aft"])
+def test_constraints_hold_in_ranking_and_survival(loss, params):
+    (X, signal), rows = wavy(), np.arange(600)
+    params = params | {"monotonic_cst": {"a": 1}, "interaction_cst": "no_interactions"}
+    if loss == "ndcg":
+        model = GradientBoostingRanker(**params).fit(X, signal.clip(0, 3), groups=rows % 40)
+    else:
+        y = np.column_stack([np.exp(signal if loss == "aft" else -signal), rows % 4 > 0])
+        model = GradientBoostingSurvival(loss=loss, **params).fit(X, y)
+    rises = np.diff(sweep(model, X, "a"), axis=0)
+    assert rises.min() >= 0 < rises.max()
+    assert max(map(len, paths(model.forest_))) == 1
 
 
 def paths(forest):

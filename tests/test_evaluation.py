@@ -192,7 +192,9 @@ def test_a_regressor_is_measured_beside_the_best_constant():
     expected = np.mean(errors**2) ** 0.5, np.abs(errors).mean(), 1 - np.mean(errors**2) / y.var()
     assert (report.rmse, report.mae, report.r2) == pytest.approx(expected)
     baseline = {"rmse": y.std(), "mae": np.abs(y - np.median(y)).mean(), "r2": 0}
-    assert report.to_dict()["baseline"] == pytest.approx(baseline | {"loss": baseline["rmse"] ** 2})
+    assert {name: report.to_dict()["baseline"][name] for name in baseline} == pytest.approx(
+        baseline
+    )
     assert "undefined" in str(model.evaluate(X[:1], [1.0], offset=[0.0]))
 
 

@@ -67,12 +67,12 @@ def test_an_offset_stands_for_earlier_rounds(task):
 @every_task
 def test_cross_validation_is_a_fit_to_each_fold(task):
     y, folds = task.make_y(SIGNAL), list(KFold(2).split(X))
+    model = task.make(n_iter_no_change=None, min_samples_leaf=5)
     each = [
-        task.make(n_iter_no_change=None).fit(X[train], y[train], X_val=X[test], y_val=y[test])
-        for train, test in folds
+        clone(model).fit(X[train], y[train], X_val=X[test], y_val=y[test]) for train, test in folds
     ]
     expected = np.mean([one.validation_loss_ for one in each], axis=0)
-    assert_allclose(task.fit(X, SIGNAL, cv=folds).cv_loss_, expected)
+    assert_allclose(model.set_params(cv=folds).fit(X, y).cv_loss_, expected)
 
 
 @every_task

@@ -7,7 +7,13 @@ import click
 import numpy as np
 from scipy import sparse
 
-from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
+from stagewise import (
+    GradientBoostingClassifier,
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+    GradientBoostingSurvival,
+)
+from stagewise.jit import Array
 from stagewise.jit.cache import cache_folder
 
 
@@ -37,4 +43,20 @@ def warmup() -> None:
         blend = GradientBoostingClassifier(max_bins=max_bins, max_leaf_nodes=300, learning_rate=1)
         blend.fit(rows, labels % 3, X_val=rows, y_val=labels % 3, callbacks=lambda at: at.round > 7)
         blend.partial_dependence(rows, 0)
+    _fit_every_loss(rows, labels)
     click.echo(f"Kernels are ready in {folder} ({time.perf_counter() - start:.1f} s).")
+
+
+def _fit_every_loss(rows: Array, numbers: Array) -> None:
+    times = np.column_stack([numbers + 1, numbers % 2])
+    for kind, y, groups in (
+        (GradientBoostingRegressor, numbers + 1, None),
+        (GradientBoostingClassifier, numbers % 2, None),
+        (GradientBoostingRanker, numbers % 3, numbers // 10),
+        (GradientBoostingSurvival, times, None),
+    ):
+        for loss in kind._losses:
+            model = kind(loss=loss, n_estimators=2, cv=2, monotonic_cst=[1])
+            model.fit(rows, y, groups=groups).evaluate(
+                rows, y, **{} if groups is None else {"groups": groups}
+            )

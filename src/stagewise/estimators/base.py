@@ -88,13 +88,14 @@ class GradientBoosting(InspectableEstimator):
         source = open_source(X) if earlier is None else self._open(X)
         source = source if self.cv is None and not automatic else source.read_once()
         examples, target = self._read_training(source, given, earlier)
-        automatic &= len(examples) > 1  # One row can spare none to judge by.
+        units = target.loss.units(examples.targets) if X_val is None else None
+        # One row, or one query, can spare none to judge by.
+        automatic &= len(examples) > 1 and (units is None or bool(np.ptp(units)))
         held = Given(X_val, y_val, sample_weight_val, offset_val, exposure_val, groups_val)
         validation = self._read_validation(held, given, source, target, earlier)
         self._require_effect(automatic, given, held)
         require_continuable(earlier, automatic)
-        for_loss = target.loss.automatic(automatic)
-        settings = self._resolve(examples, target, for_loss, earlier)
+        settings = self._resolve(examples, target, earlier)
         if earlier is not None:
             require_same_task(earlier, settings, target, given)
         rows = slice(None) if examples.rows is None else examples.rows
@@ -113,7 +114,7 @@ class GradientBoosting(InspectableEstimator):
             has_exposure=exposure is not None,
             categorical=find_categorical(self.categorical_features, source),
             settings=settings,
-            given=chosen | for_loss.keys(),
+            given=chosen | target.loss.automatic().keys(),
             groups=numbers,
             folds=read_folds(self.cv, given, examples, numbers, strata, seed),
             validation=weighed_validation,
@@ -206,9 +207,7 @@ class GradientBoosting(InspectableEstimator):
                 if not np.array_equal(getattr(self, name), parameters_of(owner)[name].default):
                     raise ValueError(f"{name} has no effect unless loss={loss!r}. Set that too.")
 
-    def _resolve(
-        self, examples: Examples, target: Target, for_loss: Any, earlier: FittedModel | None
-    ) -> Settings:
+    def _resolve(self, examples: Examples, target: Target, earlier: FittedModel | None) -> Settings:
         n_columns, methods = examples.source.n_columns, target.loss.methods
         if isinstance(self.max_features, Integral) and int(self.max_features) > n_columns:
             raise ValueError(
@@ -220,7 +219,7 @@ class GradientBoosting(InspectableEstimator):
                 f"loss={target.loss_name!r} needs method={usable}, not {self.method!r}."
             )
         method = methods[0] if self.method == "auto" else self.method
-        settings = resolve(self, method, len(examples), for_loss).replace(
+        settings = resolve(self, method, len(examples), target.loss.automatic()).replace(
             monotonic_cst=read_monotonic(self.monotonic_cst, examples.source, target),
             interaction_cst=read_interactions(self.interaction_cst, examples.source),
         )

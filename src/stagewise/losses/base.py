@@ -123,7 +123,7 @@ class BaseLoss(ABC):
         """Return its parameters, from which it can be made again."""
         return {name: getattr(self, name) for name in self.parameters()}
 
-    def automatic(self, in_recipe: bool) -> dict[str, Any]:
+    def automatic(self) -> dict[str, Any]:
         """Return what `"auto"` means under the `newton` method, where this loss is unusual."""
         return {}
 

@@ -116,7 +116,7 @@ class Custom(RowLoss):
     def options(self) -> dict[str, Any]:
         return {"link": self.link, "own_link": self._has_own_link}
 
-    def automatic(self, in_recipe: bool) -> dict[str, Any]:
+    def automatic(self) -> dict[str, Any]:
         return {"l2_regularization": 0.0} if self.has_own_leaves else {}
 
     def strata(self, targets: Array) -> Array | None:

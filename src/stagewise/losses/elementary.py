@@ -16,7 +16,7 @@ _LOG_SERIES = np.array([2 / power for power in range(19, 0, -2)])
 
 
 @inline
-def _polynomial(coefficients: Array, value: float) -> float:
+def polynomial(coefficients: Array, value: float) -> float:
     """Sum an even number of terms, highest first, as two chains that can run side by side."""
     odd, even, square = coefficients[0], coefficients[1], value * value
     for term in range(2, len(coefficients), 2):
@@ -33,7 +33,7 @@ def exp(value: float) -> float:
     anchored = value * (1 / _LN2) + ANCHOR
     halvings = ANCHOR - anchored
     rest = multiply_add(halvings, _LN2_REMAINDER, multiply_add(halvings, _LN2, value))
-    return from_bits(bits_of(_polynomial(_EXP_SERIES, rest)) + (bits_of(anchored) << 52))
+    return from_bits(bits_of(polynomial(_EXP_SERIES, rest)) + (bits_of(anchored) << 52))
 
 
 @inline
@@ -43,4 +43,4 @@ def log(value: float) -> float:
     rest = from_bits(bits_of(value) - (doublings << 52))
     ratio = (rest - 1.0) / (rest + 1.0)
     whole = (from_bits(_ANCHOR_BITS + doublings) - ANCHOR) * _LN2
-    return multiply_add(ratio, _polynomial(_LOG_SERIES, ratio * ratio), whole)
+    return multiply_add(ratio, polynomial(_LOG_SERIES, ratio * ratio), whole)

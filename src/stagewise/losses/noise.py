@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from stagewise.jit import Array, inline, routine
-from stagewise.losses.elementary import _polynomial, exp, log
+from stagewise.losses.elementary import exp, log, polynomial
 
 _NORMAL, _LOGISTIC, _EXTREME = range(3)
 _LOG_ROOT_TAU = math.log(math.tau) / 2
@@ -55,7 +55,7 @@ NOISES = {
 @inline
 def _mills(z: float) -> float:
     inverse = 1.0 / (5.0 + abs(z))
-    return inverse * _polynomial(_MILLS_SERIES, 10.0 * inverse - 1.0)
+    return inverse * polynomial(_MILLS_SERIES, 10.0 * inverse - 1.0)
 
 
 @inline

@@ -31,7 +31,7 @@ class _RobustLoss(ScalarLoss):
         """Return the value that minimises each group's loss."""
         raise NotImplementedError
 
-    def automatic(self, in_recipe: bool) -> dict[str, Any]:
+    def automatic(self) -> dict[str, Any]:
         # Trees gather outliers, whose gradients never change, and in a small leaf they prevail.
         return {"l2_regularization": 0.0, "min_samples_leaf": self._least_rows}
 

@@ -59,8 +59,8 @@ class Stack(RowLoss):
         columns = {name: [values[name] for values in own] for name in own[0]}
         return {name: one[0] if len(set(one)) == 1 else one for name, one in columns.items()}
 
-    def automatic(self, in_recipe: bool) -> dict[str, Any]:
-        own = [part.automatic(in_recipe) for part in self.parts]
+    def automatic(self) -> dict[str, Any]:
+        own = [part.automatic() for part in self.parts]
         return {name: max(values[name] for values in own) for name in own[0]}
 
     def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
