@@ -141,7 +141,7 @@ def _list_tasks(n_columns: int) -> dict[str, Task]:
         ),
         "targets": Task(_names({}, {}, None, "MultiRMSE", None), lambda own, _: own, squared),
         "labels": Task(
-            _names({}, {}, None, "MultiLogloss", None),
+            {"stagewise": {}, "XGBoost": {}, "CatBoost": {"loss_function": "MultiLogloss"}},
             lambda signals, random: (signals > 0).astype(int),
             error_rate,
             classify=True,

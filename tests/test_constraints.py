@@ -49,9 +49,7 @@ def test_constraints_hold_under_every_loss_and_method(task, params):
         assert_allclose(model.interaction_strength(X[:50], pair), 0, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "params", [{"method": "friedman"}, {"learning_rate": 0.5, "cv": 2}], ids=str
-)
+@pytest.mark.parametrize("params", [{"n_estimators": 9}, {"learning_rate": 0.5, "cv": 2}], ids=str)
 @pytest.mark.parametrize("loss", ["ndcg", "cox", "aft"])
 def test_constraints_hold_in_ranking_and_survival(loss, params):
     (X, signal), rows = wavy(), np.arange(600)

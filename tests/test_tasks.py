@@ -77,7 +77,7 @@ def test_cross_validation_is_a_fit_to_each_fold(task):
 
 @every_task
 def test_threads_and_warm_starts_change_nothing(task, tmp_path):
-    table, signal = make_table(12_000)
+    table, signal = make_table(31_000, 3)
     whole = task.fit(table, signal, n_estimators=3, subsample=0.7, n_jobs=1)
     begun = task.fit(table, signal, n_estimators=1, subsample=0.7, n_jobs=3)
     resumed = reload(begun, tmp_path, loss=None if isinstance(task.loss, str) else task.loss)

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from typing import Any
 
 import click
 import numpy as np
@@ -49,14 +50,13 @@ def warmup() -> None:
 
 def _fit_every_loss(rows: Array, numbers: Array) -> None:
     times = np.column_stack([numbers + 1, numbers % 2])
-    for kind, y, groups in (
-        (GradientBoostingRegressor, numbers + 1, None),
-        (GradientBoostingClassifier, numbers % 2, None),
-        (GradientBoostingRanker, numbers % 3, numbers // 10),
-        (GradientBoostingSurvival, times, None),
-    ):
+    tasks: list[tuple[Any, Array, dict[str, Array]]] = [
+        (GradientBoostingRegressor, numbers + 1, {}),
+        (GradientBoostingClassifier, numbers % 2, {}),
+        (GradientBoostingRanker, numbers % 3, {"groups": numbers // 10}),
+        (GradientBoostingSurvival, times, {}),
+    ]
+    for kind, y, more in tasks:
         for loss in kind._losses:
             model = kind(loss=loss, n_estimators=2, cv=2, monotonic_cst=[1])
-            model.fit(rows, y, groups=groups).evaluate(
-                rows, y, **{} if groups is None else {"groups": groups}
-            )
+            model.fit(rows, y, **more).evaluate(rows, y, **more)

@@ -28,16 +28,17 @@ class Sample(NamedTuple):
 
 
 class Leaves(NamedTuple):
-    """A grown tree. Apart from `labels`, each array has an entry for every node."""
+    """A grown tree, and the means to work on its rows."""
 
     labels: Array
     """For each row, twice its leaf, plus one if it was not sampled."""
-    counts: Array
-    """The sampled rows of a leaf, or 0 for a split node."""
     steps: Array
-    """The Newton steps, with their penalty."""
+    """Each node's Newton step, with its penalty."""
     kept: Array
-    """The share of an unpenalised value that the L2 penalty leaves."""
+    """For each node, the share of an unpenalised value that the L2 penalty leaves."""
+    room: Array
+    """Two spare numbers a row."""
+    threads: Threads
 
 
 class Objective(ABC):

@@ -15,7 +15,7 @@ from stagewise.losses.base import Leaves, Sample
 from stagewise.losses.rowwise import ScalarLoss
 from stagewise.losses.selection import (
     Groups,
-    group_residuals,
+    fit_each_leaf,
     huber_centres,
     one_group,
     quantiles,
@@ -43,7 +43,7 @@ class _RobustLoss(ScalarLoss):
         return self.centres(one_group(_without(targets, offsets), weights))
 
     def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
-        return self.centres(group_residuals(sample, leaves)) * leaves.kept
+        return fit_each_leaf(sample, leaves, self.centres) * leaves.kept
 
     def reach(self, sample: Sample, output: int) -> float:
         return 1e3 * float(np.abs(sample.targets - sample.scores[0]).max())

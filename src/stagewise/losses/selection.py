@@ -1,14 +1,19 @@
 """Finds quantiles and Huber's centre of each leaf's residuals, in time linear in their number."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.jit import Array, inline, kernel
 from stagewise.losses.base import Leaves, Sample
+from stagewise.threads import blocks
 
+_PADDING = 8
+"""Keeps each thread's counters off the others' cache lines."""
 _TOLERANCE = 1e-12
 _MOST_STEPS = 200
+_PARALLEL_FROM_ROWS, _RUNS_A_THREAD = 30_000, 4
 
 
 class Groups(NamedTuple):
@@ -19,18 +24,31 @@ class Groups(NamedTuple):
     starts: Array
 
 
-def group_residuals(sample: Sample, leaves: Leaves) -> Groups:
-    """Return one output's residuals of the sampled rows, with a group for each node."""
-    starts = np.zeros(len(leaves.counts) + 1, np.int64)
-    np.cumsum(leaves.counts, out=starts[1:])
-    weights = np.empty(0) if sample.weights is None else sample.weights
-    # Rows that were not sampled all go to one spare place at the end.
-    places = np.full(2 * len(leaves.counts), starts[-1], np.uint64)
-    places[::2] = starts[:-1]
-    groups = Groups(np.empty(starts[-1] + 1), np.empty(len(weights) and starts[-1] + 1), starts)
-    _scatter(sample.targets - sample.scores[0], leaves.labels, places.copy(), groups.values)
-    _scatter(weights, leaves.labels, places, groups.weights)
-    return groups
+def fit_each_leaf(sample: Sample, leaves: Leaves, solve: Callable[[Groups], Array]) -> Array:
+    """Return what `solve` makes of each node's sampled residuals, which come in the rows' order."""
+    n_rows, n_nodes, threads = len(leaves.labels), len(leaves.steps), leaves.threads
+    n_parts = threads.size if n_rows >= _PARALLEL_FROM_ROWS else 1
+    parts = list(enumerate(blocks(n_rows, -(-n_rows // n_parts))))
+    counts = np.zeros((len(parts), n_nodes + _PADDING, 2), np.int64)
+    threads.map(lambda part, _: _count(leaves.labels[part[1]], counts[part[0]].ravel()), parts)
+    places, starts = np.empty_like(counts), np.empty(n_nodes + 1, np.int64)
+    _lay_out(counts, places, starts)
+    values, weights = leaves.room[0], leaves.room[1, : 0 if sample.weights is None else n_rows]
+
+    def gather(part: tuple[int, slice], worker: int) -> None:
+        number, rows = part
+        targets = np.require(sample.targets[rows], np.float64, ["C", "W", "A"])
+        own = (
+            targets,
+            sample.scores[0, rows],
+            weights if sample.weights is None else sample.weights[rows],
+        )
+        _scatter(leaves.labels[rows], *own, places[number].ravel(), values, weights)
+
+    threads.map(gather, parts)
+    runs = blocks(n_nodes, -(-n_nodes // (_RUNS_A_THREAD * n_parts if n_parts > 1 else 1)))
+    groups = [Groups(values, weights, starts[run.start : run.stop + 1]) for run in runs]
+    return np.concatenate(threads.map(lambda own, _: solve(own), groups))
 
 
 def one_group(values: Array, weights: Array | None) -> Groups:
@@ -54,11 +72,42 @@ def huber_centres(groups: Groups, delta: float) -> Array:
 
 
 @kernel
-def _scatter(values: Array, labels: Array, places: Array, out: Array) -> None:
-    for row in range(len(values)):
-        label = labels[row]
-        out[places[label]] = values[row]
-        places[label] += np.uint64(~label & 1)
+def _count(labels: Array, counts: Array) -> None:
+    for label in labels:
+        counts[label] += 1
+
+
+@kernel
+def _lay_out(counts: Array, places: Array, starts: Array) -> None:
+    """Find where each part's rows of each label go. Those that were not sampled go last."""
+    place = 0
+    for side in range(2):
+        for node in range(len(starts) - 1):
+            if not side:
+                starts[node] = place
+            for part in range(len(counts)):
+                places[part, node, side] = place
+                place += counts[part, node, side]
+        if not side:
+            starts[-1] = place
+
+
+@kernel
+def _scatter(
+    labels: Array,
+    targets: Array,
+    scores: Array,
+    weights: Array,
+    places: Array,
+    out_values: Array,
+    out_weights: Array,
+) -> None:
+    for row in range(len(labels)):
+        place = np.uint64(places[labels[row]])
+        places[labels[row]] += 1
+        out_values[place] = targets[row] - scores[row]
+        if len(weights):
+            out_weights[place] = weights[row]
 
 
 @kernel

@@ -24,22 +24,16 @@ class Valuer:
     def revalue(self, output: int, nodes: Array, values: Array) -> None:
         """Replace the Newton steps of some finished nodes, which are in the order of growth."""
         if self.refits:
-            counts, kept = np.empty(len(nodes), np.int64), np.empty(len(nodes))
-            _describe_leaves(nodes, self.l2, counts, kept)
-            values[:] = self.rows.fit_leaves(output, counts, values, kept)
+            kept = np.ones(len(nodes))
+            if self.l2:
+                kept[nodes["grown"]] = nodes["weight"] / (nodes["weight"] + self.l2)
+            values[:] = self.rows.fit_leaves(output, values, kept)
             _average_children(nodes, values)
         # Only scaling comes after this, so the order holds whatever the loss and the method.
         if len(self.directions):
             _keep_order(nodes, self.directions, values, np.empty((len(nodes), 2)))
         step = self.rows.search_step(output, values) if self.line_search else 1.0
         values *= step * self.learning_rate
-
-
-@kernel
-def _describe_leaves(nodes: Array, l2: float, counts: Array, kept: Array) -> None:
-    for node in nodes:
-        counts[node.grown] = 0 if node.left else node.rows
-        kept[node.grown] = node.weight / (node.weight + l2) if l2 else 1.0
 
 
 @kernel

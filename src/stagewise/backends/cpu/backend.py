@@ -62,6 +62,7 @@ class TrainingRows:
         n_sources, paired = self._loss.n_outputs + mixes, not self._loss.has_constant_hessian
         self._derivatives = np.empty((n_sources, self.shards.binned.n_rows, 1 + paired))
         self._largest = np.zeros((rows.threads.size, n_sources, 2), np.int64)
+        self._room = np.empty((2, self.shards.binned.n_rows * self._loss.has_own_leaves))
         self.gradients = Gradients(
             values=self._derivatives.reshape(n_sources, -1),
             paired=paired,
@@ -89,7 +90,7 @@ class TrainingRows:
         sample = Sample(targets[rows], scores[:, rows], None if weights is None else weights[rows])
         return self._loss.best_step(sample, output, values[labels[rows] >> 1])
 
-    def fit_leaves(self, output: int, counts: Array, steps: Array, kept: Array) -> Array:
+    def fit_leaves(self, output: int, steps: Array, kept: Array) -> Array:
         """Return the loss's own values for the leaves of the tree that the rows are labelled by."""
-        leaves = Leaves(self.shards.partition.order, counts, steps, kept)
+        leaves = Leaves(self.shards.partition.order, steps, kept, self._room, self._rows.threads)
         return self._loss.fit_leaves(self._rows.sample, output, leaves)
