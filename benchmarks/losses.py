@@ -243,7 +243,7 @@ def _score_claims(name: str, is_equal: bool, table: pd.DataFrame, train: Any, te
 
 def _score_flights(name: str, is_equal: bool, table: pd.DataFrame, train: Any, test: Any) -> float:
     rows, delays = table.drop(columns="arr_delay"), table["arr_delay"].to_numpy()
-    lists = [_LEVELS] if name in ("stagewise", "XGBoost") else [[level] for level in _LEVELS]
+    lists = [_LEVELS] if name != "LightGBM" else [[level] for level in _LEVELS]
     models = [_make(name, _quantiles(own)[name], False, is_equal) for own in lists]
     fitted = [_fit_table(name, model, rows.iloc[train], delays[train]) for model in models]
     return _pinball(

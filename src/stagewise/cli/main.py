@@ -6,13 +6,15 @@ import click
 
 from stagewise import __version__
 from stagewise.cli.evaluate import evaluate, report
+from stagewise.cli.explain import explain
+from stagewise.cli.export import export
 from stagewise.cli.fit import fit
 from stagewise.cli.predict import predict
 from stagewise.cli.warmup import warmup
 
 
 @click.group(
-    commands=[fit, predict, evaluate, report, warmup],
+    commands=[fit, predict, evaluate, explain, report, export, warmup],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="stagewise")

@@ -23,8 +23,8 @@ from stagewise.estimators.arguments import (
 from stagewise.estimators.automatic import fit_automatically
 from stagewise.estimators.callbacks import Callback
 from stagewise.estimators.constraints import read_interactions, read_monotonic
+from stagewise.estimators.exporting import ExportingEstimator
 from stagewise.estimators.fitting import fit_single
-from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.estimators.request import Request
 from stagewise.estimators.resuming import require_continuable, require_same_task
 from stagewise.estimators.summary import Summary, summarise
@@ -38,7 +38,7 @@ from stagewise.threads import Threads, usable_threads
 from stagewise.training.examples import Examples
 
 
-class GradientBoosting(InspectableEstimator):
+class GradientBoosting(ExportingEstimator):
     """The base of the estimators."""
 
     def fit(

@@ -1,0 +1,30 @@
+"""The methods that restate a model for other engines."""
+
+import numpy as np
+
+from stagewise.estimators.explaining import ExplainingEstimator
+from stagewise.export.plan import Plan, plan_export
+from stagewise.files import FilePath, replacing
+
+
+class ExportingEstimator(ExplainingEstimator):
+    """An estimator whose model can run without Python."""
+
+    def to_onnx(self, path: FilePath, *, n_trees: int | None = None) -> None:
+        """Write the model to an ONNX file, atomically. It needs the `onnx` extra."""
+        from stagewise.export.onnx import write_onnx
+
+        content = write_onnx(self._plan_export(n_trees))
+        with replacing(path) as stream:
+            stream.write(content)
+
+    def to_sql(self, table: str, dialect: str = "duckdb", *, n_trees: int | None = None) -> str:
+        """Return a `SELECT` over a table of rows, whose last column is the prediction."""
+        from stagewise.export.sql import write_sql
+
+        return write_sql(self._plan_export(n_trees), table, dialect)
+
+    def _plan_export(self, n_trees: int | None) -> Plan:
+        n_rounds = self._count_rounds(n_trees)
+        at_zero = self._to_numbers(np.zeros((self.forest_.n_outputs, 1))).item(0)
+        return plan_export(self._model, self._loss, n_rounds, at_zero)

@@ -1,0 +1,1 @@
+"""Restates a fitted model for other engines."""
