@@ -21,6 +21,11 @@ from stagewise.data.table import DenseTable, SparseTable, Table
 from stagewise.data.values import Levels, Numbers, Times, Values, is_all_missing, numbers_as_levels
 from stagewise.jit import Array
 
+ARRAY_TYPES = (
+    "bool",
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    *(f"float{bits}" for bits in (16, 32, 64)),
+)
 _COLUMNS_KEPT = 12
 _FEWEST_IDS = 10
 """Beyond this many rows, a column with a new level on every row is an id."""
@@ -35,6 +40,8 @@ class Schema:
     special: Mapping[int, Column]
     """The columns that are not plain numbers, in order, by position."""
     derived: tuple[Derived, ...] = ()
+    array_type: str | None = None
+    """One of `ARRAY_TYPES`, if the table was an array or sparse matrix of plain numbers."""
 
     @functools.cached_property
     def labels(self) -> tuple[Hashable, ...]:
@@ -160,8 +167,14 @@ def fit_schema(
             seen[position] = column.inputs(name, values)
         if column is not NUMBER:
             special[position] = column
-    schema = Schema(source.n_columns, source.names, special)
+    schema = Schema(source.n_columns, source.names, special, array_type=_name_type(source.matrix))
     return schema, schema.read(source, seen).select(rows)
+
+
+def _name_type(matrix: Any) -> str | None:
+    if matrix is None or (np.ma.is_masked(matrix) and matrix.dtype.kind != "f"):
+        return None  # Integers alone could not say what is missing.
+    return matrix.dtype.name if matrix.dtype.name in ARRAY_TYPES else "float64"
 
 
 def _describe(name: Hashable, values: Values, categorical: bool, rows: Array | slice) -> Column:

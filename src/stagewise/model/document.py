@@ -36,6 +36,7 @@ def to_document(model: FittedModel) -> dict[str, Any]:
         "schema": {
             "n_columns": schema.n_columns,
             "names": write_value(schema.names),
+            "array_type": schema.array_type,
             "columns": [_write_column(at, column) for at, column in schema.special.items()],
             "derived": [_write_derived(derived) for derived in schema.derived],
         },
@@ -71,8 +72,9 @@ def from_document(document: dict[str, Any]) -> FittedModel:
     table, classes = document["schema"], document["classes"]
     special = {entry["position"]: _read_column(entry) for entry in table["columns"]}
     derived = tuple(map(_read_derived, table["derived"]))
+    names, array_type = read_value(table["names"]), table.get("array_type")
     model = FittedModel(
-        schema=Schema(table["n_columns"], read_value(table["names"]), special, derived),
+        schema=Schema(table["n_columns"], names, special, derived, array_type),
         forest=_read_forest(document["forest"]),
         settings=dict(document["settings"]),
         classes=None if classes is None else _read_classes(classes),

@@ -7,7 +7,7 @@ import numpy as np
 from stagewise.data.calendar import find_zone
 from stagewise.data.columns import KINDS, MOST_DIRECT_LEVELS, Column
 from stagewise.data.derived import Derived, Lookup, Sum
-from stagewise.data.schema import Schema
+from stagewise.data.schema import ARRAY_TYPES, Schema
 from stagewise.data.source import MAX_ROWS
 from stagewise.data.targets import MAX_TARGETS
 from stagewise.model.calibration import (
@@ -105,6 +105,8 @@ def _validate_schema(schema: Schema) -> None:
     if schema.names is not None:
         distinct = len(set(schema.names)) == len(schema.names) == schema.n_columns
         require(distinct, "its names do not match its columns")
+    if schema.array_type is not None:
+        require(schema.array_type in ARRAY_TYPES and not schema.names, "its array type is wrong")
     positions = list(schema.special)
     inside = all(type(at) is int and 0 <= at < schema.n_columns for at in positions)
     require(inside and positions == sorted(positions), "a column is out of place")

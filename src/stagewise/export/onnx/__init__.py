@@ -1,8 +1,29 @@
-"""A model as an ONNX graph."""
+"""A model as an ONNX graph. `docs/onnx.md` describes its inputs and outputs."""
 
+try:
+    import onnx  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        'The ONNX export needs onnx. In the stagewise checkout, run: pip install ".[onnx]"',
+        name=error.name,
+    ) from error
+
+import json
+
+from stagewise.export.onnx.features import Features
+from stagewise.export.onnx.graph import Graph
+from stagewise.export.onnx.inputs import Inputs
+from stagewise.export.onnx.outputs import add_outputs
+from stagewise.export.onnx.trees import sum_trees
 from stagewise.export.plan import Plan
 
 
 def write_onnx(plan: Plan) -> bytes:
     """Return the file's content."""
-    raise NotImplementedError
+    graph, model = Graph(), plan.model
+    inputs = Inputs(graph, model)
+    trees = sum_trees(graph, model.forest, plan.n_rounds, Features(graph, model, inputs))
+    add_outputs(graph, plan, graph.apply("Add", inputs.add_offsets(model.forest.intercept), trees))
+    columns = plan.outputs.names or ([] if model.classes is None else model.classes.tolist())
+    notes = {"missing_text": inputs.missing_text, "columns": json.dumps(columns, default=str)}
+    return graph.to_file(notes)

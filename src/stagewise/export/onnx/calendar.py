@@ -1,0 +1,88 @@
+"""The calendar parts of dates, in integer arithmetic."""
+
+import datetime
+import functools
+
+import numpy as np
+
+from stagewise.data.calendar import (
+    _DAY,
+    _HOUR,
+    _INSTANTS_IN_RANGE,
+    _QUARTER_HOUR,
+    _offsets,
+    find_zone,
+)
+from stagewise.export.onnx.graph import Graph, Tensor
+from stagewise.export.onnx.searching import count_reached
+from stagewise.jit import Array
+
+_CYCLE_DAYS, _LEAP_CYCLE_DAYS = 146_097, 1_461
+"""The calendar repeats after 400 years, weekdays included. A leap day comes every four."""
+_FIRST_DAY, _REGULAR_DAY, _MARCH_DAY = (
+    np.array(["1800-01-01", "2100-01-01", "2000-03-01"], "M8[D]").view(np.int64).tolist()
+)
+"""No clocks changed before the first. From the second, they follow yearly rules."""
+_DAYS_CHECKED = 3_653
+
+
+def count_hours(graph: Graph, instants: Tensor, zone: str | None) -> Tensor:
+    """Turn microseconds since 1970 in UTC into whole hours since 1970 on a zone's clocks."""
+    if zone is not None:
+        instants = graph.apply("Add", instants, _find_offsets(graph, instants, zone))
+    return _divide_down(graph, instants, _HOUR)
+
+
+def find_part(graph: Graph, hours: Tensor, part: str) -> Tensor:
+    """Return the month from 1, the weekday from Monday's 0, or the hour."""
+    if part == "hour":
+        return graph.apply("Mod", hours, 24)
+    days = _divide_down(graph, hours, 24)
+    if part == "weekday":
+        return graph.apply("Mod", graph.apply("Add", days, 3), 7)
+    # Years that begin in March end with their leap day, so each period's odd day comes last.
+    days = graph.apply("Mod", graph.apply("Sub", days, _MARCH_DAY), _CYCLE_DAYS)
+    for four_periods in _CYCLE_DAYS, _LEAP_CYCLE_DAYS:  # The day of the century, then of the year.
+        quarters = graph.apply("Add", graph.apply("Mul", days, 4), 3)
+        days = graph.apply("Div", graph.apply("Mod", quarters, four_periods), 4)
+    year = (_MARCH_DAY - 366 + np.arange(366)).astype("M8[D]")
+    return graph.apply("Gather", year.astype("M8[M]").view(np.int64) % 12 + 1, days)
+
+
+def _divide_down(graph: Graph, values: Tensor, divisor: int) -> Tensor:
+    """Round down, where ONNX's division rounds towards zero."""
+    multiples = graph.apply("Sub", values, graph.apply("Mod", values, divisor))
+    return graph.apply("Div", multiples, divisor)
+
+
+def _find_offsets(graph: Graph, instants: Tensor, zone: str) -> Tensor:
+    changes, offsets = _list_changes(zone)
+    if not len(changes):
+        return graph.constant(offsets[0])
+    start, last = _REGULAR_DAY * _DAY, _INSTANTS_IN_RANGE[1]
+    instants = graph.apply("Where", graph.apply("Less", instants, last), instants, last)
+    phase = graph.apply("Mod", graph.apply("Sub", instants, start), _CYCLE_DAYS * _DAY)
+    is_early = graph.apply("Less", instants, start)
+    instants = graph.apply("Where", is_early, instants, graph.apply("Add", phase, start))
+    return graph.apply("Gather", offsets, count_reached(graph, instants, changes))
+
+
+@functools.cache
+def _list_changes(name: str) -> tuple[Array, Array]:
+    """Return when the clocks change, up to the end of one regular cycle, and each offset."""
+    zone = find_zone(name)
+    if isinstance(zone, datetime.timezone):
+        return np.empty(0, np.int64), _offsets(np.zeros(1, np.int64), zone)
+    days = np.arange(_FIRST_DAY, _REGULAR_DAY + _CYCLE_DAYS + _DAYS_CHECKED) * _DAY
+    daily = _offsets(days, zone)
+    repeats = (daily[-_DAYS_CHECKED:] == daily[_REGULAR_DAY - _FIRST_DAY :][:_DAYS_CHECKED]).all()
+    if not repeats or daily[0] != _offsets(np.array(_INSTANTS_IN_RANGE[:1]), zone)[0]:
+        raise ValueError(
+            f"The clocks of the time zone {name!r} follow no rule that an ONNX graph can hold. "
+            "Convert the column to 'UTC', and fit again."
+        )
+    changing = days[:-1][daily[1:] != daily[:-1], np.newaxis]
+    instants = np.append(days[0], changing + np.arange(0, _DAY + 1, _QUARTER_HOUR))
+    offsets = _offsets(instants, zone)
+    firsts = np.flatnonzero(np.diff(offsets)) + 1
+    return instants[firsts], offsets[np.append(0, firsts)]

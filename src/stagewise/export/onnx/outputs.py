@@ -1,0 +1,74 @@
+"""Turns raw scores into the graph's outputs."""
+
+import numpy as np
+
+from stagewise.export.onnx.graph import ROWS, TEXT, Graph, Tensor
+from stagewise.export.plan import Plan
+from stagewise.jit import Array
+
+
+def add_outputs(graph: Graph, plan: Plan, scores: Tensor) -> None:
+    """Declare the prediction, or a label and then its probabilities or scores."""
+    model, (kind, names) = plan.model, plan.outputs
+
+    def declare(name: str, values: Tensor, dtype: np.dtype, width: int) -> None:
+        """Give it the shape that the estimator's method does. A width of 0 is a vector."""
+        values = values if width else graph.apply("Squeeze", values, [1])
+        graph.add_output(name, values, dtype, [ROWS, width] if width else [ROWS])
+
+    double = np.dtype(np.float64)
+    if model.classes is None:
+        declare("prediction", _apply_link(graph, plan, scores), double, len(names))
+        return
+    if kind == "class":
+        chosen = graph.apply("ArgMax", scores, axis=1)
+    else:
+        chosen = graph.cast(graph.apply("Greater", scores, 0.0), np.int64)
+    labels = _convert_labels(model.classes)
+    declare("label", graph.apply("Gather", labels, chosen), labels.dtype, model.n_targets)
+    if plan.link == "identity":
+        declare("scores", scores, double, len(names))
+        return
+    if not names:  # The first class's own logistic keeps the digits that `1 - p` would lose.
+        scores = graph.apply("Mul", scores, np.array([-1.0, 1.0]))
+    declare("probabilities", _apply_link(graph, plan, scores), double, len(names) or 2)
+
+
+def _apply_link(graph: Graph, plan: Plan, scores: Tensor) -> Tensor:
+    if plan.scale != 1:
+        scores = graph.apply("Mul", scores, plan.scale)
+    if plan.shift:
+        scores = graph.apply("Add", scores, plan.shift)
+    match plan.link:
+        case "identity":
+            return scores
+        case "exp":
+            return graph.apply("Exp", scores)
+        case "sort":
+            levels = plan.outputs.names
+            ascending, _ = graph.apply_many("TopK", 2, scores, [len(levels)], axis=1, largest=0)
+            return graph.apply("Gather", ascending, np.argsort(np.argsort(levels)), axis=1)
+        case "softmax":
+            return graph.apply("Softmax", scores, axis=1)
+        case "logistic":
+            return _logistic(graph, scores)
+        case "scaled_logistic":
+            apart = graph.apply("Add", _logistic(graph, scores), float(np.finfo(np.float64).tiny))
+            return graph.apply("Div", apart, graph.apply("ReduceSum", apart, [1]))
+
+
+def _logistic(graph: Graph, scores: Tensor) -> Tensor:
+    """Spell it out, since a runtime's Sigmoid may lose small probabilities."""
+    odds = graph.apply("Exp", graph.apply("Neg", scores))
+    return graph.apply("Div", 1.0, graph.apply("Add", odds, 1.0))
+
+
+def _convert_labels(classes: Array) -> Array:
+    """Return the classes as booleans, 64-bit numbers or, where none of those holds them, text."""
+    labels = classes.tolist()
+    if classes.dtype.kind not in "Mm":  # Those may be listed as integers.
+        numbers = np.array(labels)
+        if numbers.dtype.kind in "biuf" and numbers.ndim == 1 and numbers.tolist() == labels:
+            return numbers
+    texts = (one.decode() if isinstance(one, bytes) else str(one) for one in classes)
+    return np.array([*texts], TEXT)
