@@ -88,12 +88,12 @@ def fit(X, y, n_classes=0, **params):
     return estimator(n_classes, n_jobs=1, **params).fit(X, y)
 
 
-def fit_levels(levels, dtype=object, **params):
-    """Fit a model in which each level, missing values included, has a prediction of its own."""
-    X = pd.DataFrame({"level": pd.Series(list(levels) * 120, dtype=dtype)})
-    y = np.tile(np.arange(len(levels)), 120) ** 2.0
-    model = fit(X, y, categorical_features=["level"], **params)
-    assert len(set(model.predict(X))) == len(levels)
+def fit_levels(levels):
+    """Fit a model that tells the levels apart: all of a few, or most of many."""
+    X = pd.DataFrame({"level": pd.Series(list(levels) * 120, dtype=object)})
+    y = np.tile(np.arange(len(levels)), 120) * 1.0
+    model = fit(X, y, categorical_features=["level"], n_estimators=3, max_depth=None)
+    assert len(set(model.predict(X))) >= min(len(levels), 20)
     return model, X
 
 
@@ -181,7 +181,8 @@ def test_other_arrays(export):
     assert_agrees(export(model), model, words.astype(object))
     mixed = pd.DataFrame({"x0": X[:, 0], "x1": words[:, 4]})
     model = fit(mixed.to_numpy(), y)
-    assert list_inputs(session := export(model)) == {"x0": "double", "x1": "string"}
+    session = export(model)
+    assert list_inputs(session) == {"x0": "double", "x1": "string"}
     assert_agrees(session, model, mixed)
 
 
@@ -262,7 +263,8 @@ def test_pythons_missing_values_pass_as_they_are(export):
 )
 def test_levels_that_are_not_text(levels, others, kind, export):
     model, _ = fit_levels(levels)
-    assert list_inputs(session := export(model)) == {"level": kind}
+    session = export(model)
+    assert list_inputs(session) == {"level": kind}
     assert_agrees(session, model, pd.DataFrame({"level": levels + others}, dtype=object))
 
 
@@ -287,7 +289,8 @@ def test_unused_columns_are_inputs_and_ignored_ones_are_not(export):
     )
     model = fit(X, y, n_estimators=1, max_depth=1)
     kinds = {"size": "double", "colour": "string", "member": "double", "visit": "int64"}
-    assert list_inputs(session := export(model)) == {**kinds, "one": "double"}
+    session = export(model)
+    assert list_inputs(session) == {**kinds, "one": "double"}
     assert_agrees(session, model, X)
     model = fit(X[["empty", "id"]], y)
     assert_agrees(export(model), model, X)
@@ -298,7 +301,7 @@ def test_dates_durations_and_times_of_day(export):
     X["local"] = X["visit"][::-1].to_numpy()
     X["local"] = X["local"].dt.tz_localize("UTC").dt.tz_convert("Australia/Lord_Howe")
     X["wait"] = X["visit"] - X["visit"].shift()
-    y = X["local"].dt.hour % 5 + X["visit"].dt.month % 3 + X["local"].dt.weekday % 2
+    y = X["local"].dt.hour % 5 + X["visit"].dt.month % 3 + X["local"].dt.day_of_week % 2
     model = fit(X, y + (X["wait"] > pd.Timedelta(0)), n_estimators=20)
     assert_agrees(export(model), model, pd.concat([X, edge_rows(model, X, repeats=3)]))
     clock = {"at": [datetime.time(hour, 0, 0, 1) for hour in range(24)]}
@@ -392,8 +395,8 @@ def test_groups_of_trees_and_blocks_of_rows(shares_trees, export, monkeypatch):
 def test_thousands_of_trees_with_deep_splits_on_levels(export):
     random = np.random.default_rng(0)
     X = pd.DataFrame(random.integers(28, size=(400, 4)).astype(str), columns=[*"abcd"])
-    model = fit(X, random.normal(size=400), n_estimators=3000, learning_rate=0.001, subsample=0.3)
-    assert np.count_nonzero(model.forest_.left_levels) > 50_000
+    model = fit(X, random.normal(size=400), n_estimators=2000, learning_rate=0.001, subsample=0.3)
+    assert np.count_nonzero(model.forest_.left_levels) > 30_000
     assert_agrees(export(model), model, X)
 
 

@@ -118,6 +118,20 @@ def test_numbered_names_offsets_and_random_states_survive(path):
         load(path).predict(X)
 
 
+def test_an_arrays_type_is_kept_and_checked(path):
+    X, y = make_table()
+    estimator().fit(X.astype(np.float32), y).save(path)
+    assert load(path).schema_.array_type == "float32"
+    content = read_file(path)[0]
+    del content["schema"]["array_type"]
+    write_file(path, content)
+    assert load(path).schema_.array_type is None
+    content["schema"]["array_type"] = "complex128"
+    write_file(path, content)
+    with pytest.raises(ValueError, match="array type"):
+        load(path)
+
+
 def test_format_version_1_still_opens():
     rows = pd.read_csv(SAVED / "version1.csv", parse_dates=["visit"])
     model = load(SAVED / "version1.json")

@@ -13,7 +13,7 @@ import json
 from stagewise.export.onnx.features import Features
 from stagewise.export.onnx.graph import Graph
 from stagewise.export.onnx.inputs import Inputs
-from stagewise.export.onnx.outputs import add_outputs
+from stagewise.export.onnx.outputs import add_outputs, name_columns
 from stagewise.export.onnx.trees import sum_trees
 from stagewise.export.plan import Plan
 
@@ -24,6 +24,5 @@ def write_onnx(plan: Plan) -> bytes:
     inputs = Inputs(graph, model)
     trees = sum_trees(graph, model.forest, plan.n_rounds, Features(graph, model, inputs))
     add_outputs(graph, plan, graph.apply("Add", inputs.add_offsets(model.forest.intercept), trees))
-    columns = plan.outputs.names or ([] if model.classes is None else model.classes.tolist())
-    notes = {"missing_text": inputs.missing_text, "columns": json.dumps(columns, default=str)}
+    notes = {"missing_text": inputs.missing_text, "columns": json.dumps(name_columns(plan))}
     return graph.to_file(notes)

@@ -1,5 +1,7 @@
 """Turns raw scores into the graph's outputs."""
 
+from typing import Any
+
 import numpy as np
 
 from stagewise.export.onnx.graph import ROWS, TEXT, Graph, Tensor
@@ -32,6 +34,14 @@ def add_outputs(graph: Graph, plan: Plan, scores: Tensor) -> None:
     if not names:  # The first class's own logistic keeps the digits that `1 - p` would lose.
         scores = graph.apply("Mul", scores, np.array([-1.0, 1.0]))
     declare("probabilities", _apply_link(graph, plan, scores), double, len(names) or 2)
+
+
+def name_columns(plan: Plan) -> list[Any]:
+    """Return the classes, labels, targets or quantile levels that the outputs have columns for."""
+    classes = plan.model.classes
+    if classes is None or plan.model.n_targets:
+        return plan.outputs.names
+    return _convert_labels(classes).tolist()
 
 
 def _apply_link(graph: Graph, plan: Plan, scores: Tensor) -> Tensor:
@@ -67,7 +77,7 @@ def _convert_labels(classes: Array) -> Array:
     """Return the classes as booleans, 64-bit numbers or, where none of those holds them, text."""
     labels = classes.tolist()
     if classes.dtype.kind not in "Mm":  # Those may be listed as integers.
-        numbers = np.array(labels)
+        numbers = classes if classes.dtype == np.uint64 else np.array(labels)
         if numbers.dtype.kind in "biuf" and numbers.ndim == 1 and numbers.tolist() == labels:
             return numbers
     texts = (one.decode() if isinstance(one, bytes) else str(one) for one in classes)
