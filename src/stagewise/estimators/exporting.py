@@ -1,5 +1,7 @@
 """The methods that restate a model for other engines."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from stagewise.estimators.explaining import ExplainingEstimator
@@ -18,11 +20,24 @@ class ExportingEstimator(ExplainingEstimator):
         with replacing(path) as stream:
             stream.write(content)
 
-    def to_sql(self, table: str, dialect: str = "duckdb", *, n_trees: int | None = None) -> str:
-        """Return a `SELECT` over a table of rows, whose last column is the prediction."""
+    def to_sql(
+        self,
+        table: str,
+        dialect: str = "duckdb",
+        *,
+        n_trees: int | None = None,
+        keep: str | Sequence[str] = (),
+        offset: str | Sequence[str] | None = None,
+        exposure: str | None = None,
+    ) -> str:
+        """Return a `SELECT` over a table or view, whose last column is the prediction.
+
+        `dialect` is "duckdb" or "sqlite". `keep` names columns to put first in the result, such as
+        a key. `offset` and `exposure` name the columns that hold those.
+        """
         from stagewise.export.sql import write_sql
 
-        return write_sql(self._plan_export(n_trees), table, dialect)
+        return write_sql(self._plan_export(n_trees), table, dialect, keep, offset, exposure)
 
     def _plan_export(self, n_trees: int | None) -> Plan:
         n_rounds = self._count_rounds(n_trees)

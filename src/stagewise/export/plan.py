@@ -38,6 +38,11 @@ class Plan:
     def outputs(self) -> Outputs:
         return name_outputs(self.model)
 
+    @property
+    def takes_exposure(self) -> bool:
+        """Whether it predicts a mean by a log link. Only a survival model has `learnt` anything."""
+        return self.link == "exp" and not self.model.learnt
+
 
 def plan_export(model: FittedModel, loss: BaseLoss, n_rounds: int, at_zero: float) -> Plan:
     """Describe a model, given what it predicts for a raw score of zero."""

@@ -1,0 +1,188 @@
+"""The steps from the user's columns to the codes of the inputs that trees split."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stagewise.data.derived import _PAIR_STRIDE, Derived, Lookup, Ratio, Sum
+from stagewise.data.schema import Schema
+from stagewise.export.sql.calendar import calendar_part, local_time
+from stagewise.export.sql.dialect import Dialect, Field
+from stagewise.export.sql.names import fold, require_distinct
+from stagewise.export.sql.query import Query
+from stagewise.export.sql.splits import Splits, code_name
+from stagewise.jit import Array
+
+
+@dataclass
+class _Join:
+    """Whole numbers that are looked up by a key."""
+
+    key: str
+    spellings: Sequence[Sequence[str]]
+    columns: dict[str, Array] = field(default_factory=dict)
+    """Each has an entry for every known key, one for other keys, and perhaps one for NULL."""
+
+    def add_to(self, query: Query) -> None:
+        entries = np.column_stack(list(self.columns.values())).tolist()
+        rows = ",\n".join(
+            f"({spelling},{','.join(map(str, own))})"
+            for spellings, own in zip(self.spellings, entries, strict=False)
+            for spelling in spellings
+        )
+        found = [f"found{at}" for at in range(len(self.columns))]
+        table = query.add_constants(["known", *found], f"VALUES {rows}")
+        made = {
+            name: f"CASE WHEN {self.key} IS NULL THEN {own[-1]} "
+            f"ELSE coalesce({entry}, {own[len(self.spellings)]}) END"
+            for entry, (name, own) in zip(found, self.columns.items(), strict=True)
+        }
+        query.add(made, join=f"LEFT JOIN {table} ON known = {self.key}")
+
+
+class Inputs:
+    """Gathers what the codes need, so that no other column is read and none is read twice."""
+
+    def __init__(self, dialect: Dialect, schema: Schema, splits: Splits) -> None:
+        self._dialect, self._schema, self._splits = dialect, schema, splits
+        self._read: dict[str, str] = {}
+        self._worked: dict[str, str] = {}
+        self._level_joins: dict[int, _Join] = {}
+        self._derived_joins: dict[Lookup, _Join] = {}
+        self._codes: dict[str, str] = {}
+        self._alike = defaultdict(list)
+        for label in map(str, schema.labels):
+            self._alike[fold(label)].append(label)
+
+    def add_codes(self, query: Query, carried: Mapping[str, str]) -> None:
+        """Begin a query. Its first step also makes the `carried` columns."""
+        schema = self._schema
+        origins: list[tuple[int | Derived, int]] = [(at, 0) for at in range(schema.n_columns)]
+        for position, column in schema.special.items():
+            origins += [(position, part) for part in range(1, column.n_inputs)]
+        origins += [
+            (derived, part) for derived in schema.derived for part in range(derived.n_inputs)
+        ]
+        for of_input in self._splits.thresholds:
+            origin, part = origins[of_input]
+            if isinstance(origin, Derived):
+                self._code_derived(of_input, origin, part)
+            else:
+                self._code_column(of_input, origin, part)
+        query.add({**carried, **self._read})
+        query.add(self._worked)
+        for join in [*self._level_joins.values(), *self._derived_joins.values()]:
+            join.add_to(query)
+        query.add(
+            self._codes, drop=[*self._read, *self._worked, *map(_entry_name, self._level_joins)]
+        )
+
+    def _code_column(self, of_input: int, position: int, part: int) -> None:
+        dialect, field = self._dialect, self._field(position)
+        column = field.column
+        if column.tables is not None:
+            self._code_table(of_input, self._level_join(position), column.tables[part])
+        elif column.is_direct:
+            missing = len(column.levels) + 1
+            self._codes[code_name(of_input)] = f"({self._entry(position)} + 1) % {missing + 1}"
+        elif column.kind == "ignored":
+            self._codes[code_name(of_input)] = "0"
+        elif column.kind != "number":
+            # The model holds times as doubles, which skip microseconds in far centuries.
+            self._read[time := f"time{position}"] = f"CAST({dialect.read_time(field)} AS DOUBLE)"
+            if part:
+                if (local := f"local{position}") not in self._worked:
+                    self._worked[local] = local_time(dialect, field, time)
+                time = calendar_part(dialect, column.parts[part], local)
+            self._code_value(of_input, time)
+        elif self._splits.thresholds[of_input].dtype.kind == "f":
+            self._code_value(of_input, self._number(position))
+        else:
+            self._read[whole := f"whole{position}"] = dialect.read_whole(field.name)
+            self._code_value(of_input, whole)
+
+    def _code_derived(self, of_input: int, derived: Derived, part: int) -> None:
+        if isinstance(derived, Lookup):
+            if derived not in self._derived_joins:
+                self._derived_joins[derived] = self._derived_join(derived)
+            self._code_table(of_input, self._derived_joins[derived], derived.tables[part])
+            return
+        values, number = [self._number(at) for at in derived.columns.tolist()], self._dialect.number
+        if isinstance(derived, Sum):
+            terms = zip(derived.weights.tolist(), values, derived.fills.tolist(), strict=True)
+            result = " + ".join(
+                f"{number(weight)} * coalesce({value}, {number(fill)})"
+                for weight, value, fill in terms
+            )
+        else:
+            assert isinstance(derived, Ratio)
+            # An engine may make NULL of a division by zero.
+            above, below = values
+            extreme = f"{above} * {number(math.inf)}"
+            result = f"CASE WHEN {below} = 0 THEN {extreme} ELSE {above} / {below} END"
+        self._worked[name := f"derived{of_input}"] = self._dialect.without_nan(result)
+        self._code_value(of_input, name)
+
+    def _code_value(self, of_input: int, value: str) -> None:
+        code = self._dialect.code(value, self._splits.thresholds[of_input])
+        self._codes[code_name(of_input)] = f"CASE WHEN {value} IS NULL THEN 0 ELSE {code} END"
+
+    def _code_table(self, of_input: int, join: _Join, table: Array) -> None:
+        """Trees only compare a statistic with thresholds, so its code can stand in the query."""
+        codes = np.searchsorted(self._splits.thresholds[of_input], table, side="right") + 1
+        join.columns[code_name(of_input)] = np.where(np.isnan(table), 0, codes)
+
+    def _field(self, position: int) -> Field:
+        others = list(self._alike[fold(name := str(self._schema.labels[position]))])
+        others.remove(name)
+        require_distinct(name, others, "which the model was also fitted on")
+        return Field(name, self._schema.column(position))
+
+    def _number(self, position: int) -> str:
+        name = f"number{position}"
+        self._read[name] = self._dialect.read_number(self._field(position).name)
+        return name
+
+    def _levels(self, position: int) -> tuple[str, list[list[str]]]:
+        """Return a category's values, and the spellings of each of its levels."""
+        field, name = self._field(position), f"level{position}"
+        self._read[name] = self._dialect.read_level(field)
+        return name, [self._dialect.spellings(field, level) for level in field.column.levels]
+
+    def _level_join(self, position: int) -> _Join:
+        if position not in self._level_joins:
+            self._level_joins[position] = _Join(*self._levels(position))
+        return self._level_joins[position]
+
+    def _entry(self, position: int) -> str:
+        """Return a level's position. After the last come an unseen level and a missing value."""
+        name, column = _entry_name(position), self._schema.column(position)
+        unseen = len(column.levels)
+        if not column.is_direct:
+            self._level_join(position).columns[name] = np.arange(unseen + 2)
+            return name
+        value, spellings = self._levels(position)
+        tests = " ".join(
+            f"WHEN {value} = {one} THEN {at}" for at, own in enumerate(spellings) for one in own
+        )
+        self._worked[name] = (
+            f"CASE {tests} WHEN {value} IS NULL THEN {unseen + 1} ELSE {unseen} END"
+        )
+        return name
+
+    def _derived_join(self, lookup: Lookup) -> _Join:
+        first, *others = lookup.columns.tolist()
+        if not others:
+            keys = lookup.keys.tolist()
+            spellings = [[] if math.isnan(key) else [self._dialect.number(key)] for key in keys]
+            return _Join(self._number(first), spellings)
+        high, low = self._entry(first), self._entry(others[0])
+        key = f"CAST({high} AS BIGINT) * {int(_PAIR_STRIDE)} + {low}"
+        return _Join(key, [[str(int(one))] for one in lookup.keys.tolist()])
+
+
+def _entry_name(position: int) -> str:
+    return f"entry{position}"

@@ -1,0 +1,59 @@
+"""Quotes the user's names for tables and columns, so that none is ever read as SQL."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+SOURCE = "source"
+_TABLE_PART = re.compile(r'(?:"((?:[^"]|"")+)"|([^.]*))\.')
+
+
+def quote(name: str) -> str:
+    """Return a name as an identifier."""
+    if not name or re.search("[\0\ud800-\udfff]", name):
+        raise ValueError(
+            f"SQL cannot spell the name {name!r}. A name must not be empty, or hold a NUL or half "
+            "of a surrogate pair. Rename it."
+        )
+    return '"' + name.replace('"', '""') + '"'
+
+
+def source_column(name: str) -> str:
+    """Refer to a column of the user's table."""
+    # Without the table's alias, SQLite would take the name of an absent column for a string.
+    return f"{SOURCE}.{quote(name)}"
+
+
+def quote_table(table: Any) -> str:
+    """Quote a table's name. Dots part it from its schema, unless they are in double quotes."""
+    if not isinstance(table, str):
+        raise TypeError(f"table must be the name of a table or view, not {type(table).__name__}.")
+    parts = [inner.replace('""', '"') or bare for inner, bare in _TABLE_PART.findall(table + ".")]
+    if not all(parts):
+        raise ValueError(
+            f"table must be a name such as 'rows' or 'sales.rows', not {table!r}. Put a name that "
+            "holds a dot in double quotes."
+        )
+    return ".".join(map(quote, parts))
+
+
+def as_names(argument: str, given: Any) -> list[str]:
+    """Return the columns that an argument names: none, one or several."""
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    names = list(given) if is_list else [] if given is None else [given]
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(f"{argument} must name columns of the table, but holds {name!r}.")
+    return names
+
+
+def fold(name: str) -> bytes:
+    """Return a name as both engines compare it: without the case of ASCII letters."""
+    return name.encode(errors="surrogatepass").lower()
+
+
+def require_distinct(name: str, others: Iterable[str], role: str) -> None:
+    """Refuse a column that an engine would take for one of the others."""
+    for other in others:
+        if fold(other) == fold(name):
+            raise ValueError(f"SQL cannot tell column {name!r} from {other!r}, {role}. Rename it.")
