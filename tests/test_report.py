@@ -46,8 +46,9 @@ def test_the_page_is_whole_and_names_are_only_text(tmp_path):
     accuracy = f"{np.mean(model.predict(X) == y):.4f}"
     for said in *names, y.name, *model.summary().splitlines(), accuracy, "learning_rate":
         assert said in page.text
-    assert len(page.pictures) == 8
-    assert all(name in page.pictures[0] for name in names)
+    assert len(page.pictures) == 10
+    assert "Contributions" in page.text
+    assert all(name in page.pictures[at] for name in names for at in (0, 7, 8))
     assert pyplot.get_fignums() == figures
 
 
@@ -65,6 +66,7 @@ def test_many_rows_are_sampled_and_it_says_so(convert, tmp_path, monkeypatch):
     text = Page(tmp_path / "page.html").text
     assert "Regression on 200 weighted rows" in text
     assert "a random 50 of the 200 rows" in text
+    assert "raw score of row 1," in text
 
 
 def test_a_model_without_probabilities_or_splits_still_gets_a_page(tmp_path):

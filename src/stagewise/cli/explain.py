@@ -1,8 +1,47 @@
 """`stagewise explain`."""
 
-import click
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stagewise import load
+from stagewise.cli.predict import require_text_output, row_command, write_rows
+from stagewise.model.outputs import name_outputs
+
+_MOST_CELLS = 2**22
 
 
-@click.command()
-def explain() -> None:
-    """Write each column's part in MODEL's prediction for each row of DATA."""
+@row_command
+def explain(model_file: Path, data: Path, out: Path | None, **flags: Any) -> None:
+    """Write each column's part in MODEL's prediction for each row of DATA.
+
+    These SHAP values, the baseline and any offset add up to the raw score, which comes last.
+    """
+    require_text_output("Contributions", out, model_file, data)
+    model = load(model_file)
+    answer = partial(_contributions, model, flags.pop("n_trees"))
+    most_rows = max(1, _MOST_CELLS // (model.n_features_in_ * model.forest_.n_outputs))
+    write_rows(model.schema_, answer, data, out, flags, most_rows)
+
+
+def _contributions(
+    model: Any, n_trees: int | None, rows: Any, known: dict[str, Any]
+) -> list[pl.Series]:
+    """Return, for each output in turn, the terms of its raw score and then that score."""
+    scores = model.predict_raw(rows, n_trees=n_trees, **known)
+    scores = scores.reshape(n_rows := len(scores), -1)
+    values = model.shap_values(rows, n_trees=n_trees).reshape(n_rows, model.n_features_in_, -1)
+    terms = [(f"shap_{name}", values[:, at]) for at, name in enumerate(model.schema_.labels)]
+    terms.append(("baseline", np.broadcast_to(model.expected_value(n_trees), scores.shape)))
+    if known:
+        offsets = model._target.read_offsets(known.get("offset"), known.get("exposure"), n_rows)
+        terms.append(("total_offset", offsets.T))
+    endings = [f"_{name}" for name in name_outputs(model._model).names] or [""]
+    return [
+        pl.Series(name + ending, own[:, output])
+        for output, ending in enumerate(endings)
+        for name, own in [*terms, ("raw_score", scores)]
+    ]

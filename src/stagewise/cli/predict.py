@@ -1,8 +1,8 @@
-"""`stagewise predict`."""
+"""`stagewise predict`, and the loop of any command that writes a line for each row."""
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,22 +21,39 @@ from stagewise.cli.flags import (
 from stagewise.cli.matching import Predictors, expected_names
 from stagewise.cli.reading import TextOptions, open_data
 from stagewise.cli.roles import Roles
+from stagewise.data.schema import Schema
+from stagewise.data.source import MAX_ROWS
 from stagewise.files import replacing
+from stagewise.threads import blocks
+
+_ROW_OPTIONS = [
+    click.argument("model_file", metavar="MODEL", type=INPUT_FILE),
+    click.argument("data", type=INPUT_FILE),
+    click.option(
+        "--out", type=OUTPUT_FILE, help="Write to this CSV or TSV file, not standard output."
+    ),
+    click.option(
+        "--id",
+        "--keep",
+        "ids",
+        multiple=True,
+        metavar="COLUMN",
+        help="A column to carry through. Repeatable.",
+    ),
+    click.option("--n-trees", type=int, metavar="ROUNDS", help="Use only the first rounds."),
+]
 
 
-@click.command()
-@click.argument("model_file", metavar="MODEL", type=INPUT_FILE)
-@click.argument("data", type=INPUT_FILE)
-@click.option("--out", type=OUTPUT_FILE, help="Write to this CSV or TSV file, not standard output.")
-@click.option(
-    "--id",
-    "--keep",
-    "ids",
-    multiple=True,
-    metavar="COLUMN",
-    help="A column to carry through. Repeatable.",
-)
-@click.option("--n-trees", type=int, metavar="ROUNDS", help="Use only the first rounds.")
+def row_command(function: Callable[..., None]) -> click.Command:
+    """Make a command with the arguments and flags that `write_rows` reads, and `--n-trees`."""
+    for option in reversed(_ROW_OPTIONS):
+        function = option(function)
+    command = click.command()(function)
+    command.params.extend([*known_part_flags(), *text_flags()])
+    return command
+
+
+@row_command
 @click.option(
     "--coverage",
     "--interval",
@@ -52,18 +69,34 @@ from stagewise.files import replacing
     metavar="TIME",
     help="Add a survival model's chance of no event up to this time. Repeatable.",
 )
-def predict(
-    model_file: Path, data: Path, out: Path | None, ids: tuple[str, ...], **flags: Any
-) -> None:
+def predict(model_file: Path, data: Path, out: Path | None, **flags: Any) -> None:
     """Write MODEL's prediction for each row of DATA, in order, with any class probabilities."""
-    require_other_file(out, model_file, data)
+    require_text_output("Predictions", out, model_file, data)
+    model = load(model_file)
+    answers = Answers(model, *map(flags.pop, ("n_trees", "coverage", "times")))
+    write_rows(model.schema_, answers.columns, data, out, flags)
+
+
+def require_text_output(what: str, out: Path | None, *inputs: Path) -> None:
+    """Refuse, before any work, an output that cannot be written or whose name belies it."""
+    require_other_file(out, *inputs)
     if out is not None and out.suffix.lower() in (".parquet", ".pq", ".xlsx", ".json"):
         raise ValueError(
-            f"Predictions are written as text. Name the file .csv or .tsv, not {out.suffix}."
+            f"{what} are written as text. Name the file .csv or .tsv, not {out.suffix}."
         )
-    model, separator = load(model_file), "\t" if out and out.suffix.lower() == ".tsv" else ","
-    answers = Answers(model, *map(flags.pop, ("n_trees", "coverage", "times")))
-    schema, roles = model.schema_, Roles.take(flags)
+
+
+def write_rows(
+    schema: Schema,
+    answer: Callable[[Any, dict[str, Any]], list[pl.Series]],
+    data: Path,
+    out: Path | None,
+    flags: dict[str, Any],
+    most_rows: int = MAX_ROWS,
+) -> None:
+    """Write `answer(predictors, offset and exposure)` for up to `most_rows` rows at a time."""
+    ids, roles = flags.pop("ids"), Roles.take(flags)
+    separator = "\t" if out and out.suffix.lower() == ".tsv" else ","
     with (
         open_data(
             data, [*expected_names(schema), *ids, *roles.names], TextOptions(**flags)
@@ -73,16 +106,18 @@ def predict(
         carried, roles = file.find(ids), roles.found_in(file)
         predictors = Predictors(schema, file, [*carried, *roles.names])
         known = predictors.known | roles.kinds
-        for number, (typed, written) in enumerate(file.batches(list(known), known)):
+        parts = (
+            (typed[rows], written[rows])
+            for typed, written in file.batches(list(known), known)
+            for rows in blocks(len(typed), most_rows)
+        )
+        for number, (typed, written) in enumerate(parts):
             columns = [
                 *map(written.get_column, dict.fromkeys(carried)),
-                *answers.columns(predictors.select(typed), roles.read(typed)),
+                *answer(predictors.select(typed), roles.read(typed)),
             ]
             text = _as_text_only(columns).write_csv(include_header=not number, separator=separator)
             stream.write(text.encode())
-
-
-predict.params.extend([*known_part_flags(), *text_flags()])
 
 
 @contextlib.contextmanager

@@ -8,6 +8,8 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
+from stagewise.plot.beeswarm import shap_summary
+from stagewise.plot.contributions import waterfall
 from stagewise.plot.dependence import partial_dependence
 from stagewise.plot.importance import influence
 from stagewise.plot.learning import learning_curve
@@ -15,4 +17,13 @@ from stagewise.plot.matrix import confusion
 from stagewise.plot.reliability import calibration
 from stagewise.plot.trees import tree
 
-__all__ = ["calibration", "confusion", "influence", "learning_curve", "partial_dependence", "tree"]
+__all__ = [
+    "calibration",
+    "confusion",
+    "influence",
+    "learning_curve",
+    "partial_dependence",
+    "shap_summary",
+    "tree",
+    "waterfall",
+]

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.base import is_classifier, is_regressor
 
-from stagewise.data.source import listed
 from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.inspection.dependence import choose_grids
 from stagewise.inspection.grids import Grid, Spread, read_spread
@@ -16,6 +14,7 @@ from stagewise.model.outputs import name_outputs
 from stagewise.names import shorten
 from stagewise.plot.canvas import COLOURS
 from stagewise.plot.dependence_marks import draw_curves, draw_dots, draw_map
+from stagewise.plot.outputs import describe_values, list_outputs
 from stagewise.plot.rulers import Ruler, has_levels, level_ruler, line_ruler
 
 _MOST_LEVELS, _MOST_CLASSES = 24, 40
@@ -63,7 +62,7 @@ def partial_dependence(
     values, classes = _choose_classes(model, values, target)
     names = shorten([model.schema_.labels[column] for column in columns], 36)
     kind = name_outputs(model._model).kind or "class"
-    title = _describe_values(model, scale, classes, kind)
+    title = f"Mean {describe_values(model, scale, classes)}"
     if len(columns) == 2:
         across, up = map(_ruler, names, spreads, grids)
         return draw_map(ax, across, up, values[..., 0], title)
@@ -105,32 +104,10 @@ def _choose_classes(
     model: InspectableEstimator, values: Array, target: Hashable | None
 ) -> tuple[Array, list[str]]:
     """Return the outputs to draw, and the names of their classes."""
-    classes = [] if model._model.classes is None else model._model.classes.tolist()
-    labels = name_outputs(model._model).names or classes[-1:]
-    if target is not None and target not in labels:
-        choice = f"The model scores {listed(labels)}." if labels else "The model has no classes."
-        raise ValueError(f"target={target!r} cannot be drawn. {choice}")
+    labels = list_outputs(model, target)
     if not labels:
         return values, []
     variation = values.reshape(-1, len(labels)).std(axis=0)
     strongest = np.argsort(-variation, kind="stable")[: _MOST_CLASSES if values.ndim == 2 else 1]
     chosen = sorted(strongest) if target is None else [labels.index(target)]
     return values[..., chosen], shorten([labels[output] for output in chosen], 24)
-
-
-def _describe_values(model: InspectableEstimator, scale: str, classes: list[str], kind: str) -> str:
-    names, link = model._model.target_names, model._loss.link
-    name = names[0] if len(names) == 1 else None
-    if not is_classifier(model):
-        if not is_regressor(model):
-            return "Mean raw score" if scale == "raw" else "Mean prediction"
-        what = f"predicted {shorten([name], 28)[0]}" if name else "prediction"
-        what = f"log of {what}" if scale == "raw" and link == "log" else what
-        return f"Mean {what}" + (f",\n{kind} {classes[0]}" if len(classes) == 1 else "")
-    is_odds = link == "logit" and (kind == "label" or model.forest_.n_outputs == 1)
-    what = "probability" if scale != "raw" else "log-odds" if is_odds else "score"
-    if len(classes) > 1:
-        return f"Mean {what}"
-    subject = f"{shorten([name], 16)[0]} = " if name else f"{kind} "
-    space = " " if len(subject + classes[0]) < 20 else "\n"
-    return f"Mean {what}{space}of {subject}{classes[0]}"

@@ -69,6 +69,7 @@ def write_report(
             "Predictions": pictures.of_predictions(model, X, y, evaluation, options),
             "Learning and influence": [*pictures.of_fit(model), _columns(model)],
             "Partial dependence": pictures.of_dependence(model, X, options),
+            "Contributions": pictures.of_contributions(model, X, options),
             "First tree": pictures.of_tree(model),
             "Parameters": [_parameters(model).to_html()],
         }

@@ -75,6 +75,21 @@ def of_dependence(model: Any, X: Any, options: dict[str, Any]) -> list[str]:
     ]
 
 
+def of_contributions(model: Any, X: Any, options: dict[str, Any]) -> list[str]:
+    """Return the SHAP values of many rows and of the first, unless the model has no splits."""
+    if not model.feature_importances_.any():
+        return []
+    known, n_rows = dict(options), model._open(X).n_rows
+    weights = known.pop("sample_weight")
+    first = int(np.arange(n_rows)[read_weights(weights, n_rows)[1]][0])
+    many = "SHAP values: a dot is one column's part in one row's raw score."
+    one = f"The raw score of row {first:,}, counting from 0, built up from its columns' parts."
+    return [
+        _draw(many, plot.shap_summary, model, X, sample_weight=weights),
+        _draw(one, plot.waterfall, model, X, first, **known),
+    ]
+
+
 def of_tree(model: Any) -> list[str]:
     """Return the first tree."""
     return [_draw("The first of the trees whose values add up to the score.", plot.tree, model)]
@@ -93,7 +108,7 @@ def _draw(caption: str, picture: Callable[..., Axes], *arguments: Any, **options
     figure, drawing = FittingFigure(layout="constrained"), io.BytesIO()
     picture(*arguments, **options, ax=figure.add_subplot())
     with mpl.rc_context(_SVG_SETTINGS):
-        figure.savefig(drawing, format="svg", metadata={"Date": None})
+        figure.savefig(drawing, format="svg", dpi=2 * _PIXELS_AN_INCH, metadata={"Date": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"
     text, width = escape(one_line(caption)), round(_PIXELS_AN_INCH * figure.get_figwidth())
     image = f'<img alt="{text}" width="{width}" src="{source}">'

@@ -1,0 +1,1 @@
+"""Exact path-dependent SHAP values."""
