@@ -55,9 +55,7 @@ def _apply_link(graph: Graph, plan: Plan, scores: Tensor) -> Tensor:
         case "exp":
             return graph.apply("Exp", scores)
         case "sort":
-            levels = plan.outputs.names
-            ascending, _ = graph.apply_many("TopK", 2, scores, [len(levels)], axis=1, largest=0)
-            return graph.apply("Gather", ascending, np.argsort(np.argsort(levels)), axis=1)
+            return _sort(graph, scores, plan.outputs.names)
         case "softmax":
             return graph.apply("Softmax", scores, axis=1)
         case "logistic":
@@ -65,6 +63,15 @@ def _apply_link(graph: Graph, plan: Plan, scores: Tensor) -> Tensor:
         case "scaled_logistic":
             apart = graph.apply("Add", _logistic(graph, scores), float(np.finfo(np.float64).tiny))
             return graph.apply("Div", apart, graph.apply("ReduceSum", apart, [1]))
+
+
+def _sort(graph: Graph, scores: Tensor, levels: list[float]) -> Tensor:
+    """Put each row's scores in the order of the quantile levels."""
+    # Without the spare row, ONNX Runtime 1.22 would crash on an empty table.
+    padded = graph.apply("Concat", scores, np.zeros((1, len(levels))), axis=0)
+    ascending, _ = graph.apply_many("TopK", 2, padded, [len(levels)], axis=1, largest=0)
+    ordered = graph.apply("Gather", ascending, np.argsort(np.argsort(levels)), axis=1)
+    return graph.apply("Slice", ordered, [0], [-1])
 
 
 def _logistic(graph: Graph, scores: Tensor) -> Tensor:
