@@ -1,7 +1,7 @@
 """Adds up a forest's trees with the TreeEnsemble operator.
 
-Two things do not suit it. ONNX Runtime copies a subtree for each member of a set, so its tests of
-membership grow exponentially with depth: each set of levels gets a feature of zeros and ones
+Two things do not suit it. ONNX Runtime may copy a subtree for each member of a set, so that tests
+of membership grow exponentially with depth: each set of levels gets a feature of zeros and ones
 instead. And a leaf serves one output, so trees that serve them all only report their leaf, whose
 values are then gathered. Both need room for each row, so rows go in blocks and trees in groups.
 """
@@ -80,14 +80,16 @@ class _TreeWriter:
         own, roots = slice(starts[0], starts[-1]), starts[:-1] - starts[0]
         trees = np.repeat(np.arange(len(roots)), np.diff(starts))
         is_leaf = forest.left[own] == 0
+        # A tree of one leaf is a test between two copies of it. Some runtimes misread a single one.
         is_test = ~is_leaf
-        is_test[roots] = True  # A tree of one leaf is a test with that leaf on both sides.
+        is_test[roots] = True
+        copies = is_leaf * (1 + is_test)
+        leaves = np.repeat(np.arange(len(copies)), copies)
+        leaves = np.append(np.repeat(leaves[0], _SPARE_LEAVES), leaves)
         tests, test_numbers = np.flatnonzero(is_test), np.cumsum(is_test) - 1
-        numbers = np.where(is_leaf, np.cumsum(is_leaf) - 1 + _SPARE_LEAVES, test_numbers)
+        numbers = np.where(is_leaf, _SPARE_LEAVES + np.cumsum(copies) - copies, test_numbers)
         left = roots[trees[tests]] + forest.left[own][tests]
         right = left + ~is_leaf[tests]
-        leaves = np.flatnonzero(is_leaf)
-        leaves = np.append(np.repeat(leaves[0], _SPARE_LEAVES), leaves)
         values, shares = forest.value[own][leaves], forest.shares_trees
         matrix, places, thresholds = self._write_tests(graph, matrix, starts[0] + tests)
         found = graph.apply(
@@ -101,7 +103,7 @@ class _TreeWriter:
             nodes_missing_value_tracks_true=forest.missing_left[own][tests].astype(np.int64),
             nodes_truenodeids=numbers[left],
             nodes_trueleafs=is_leaf[left].astype(np.int64),
-            nodes_falsenodeids=numbers[right],
+            nodes_falsenodeids=numbers[right] + is_leaf[tests],
             nodes_falseleafs=is_leaf[right].astype(np.int64),
             leaf_targetids=trees[leaves] if shares else (first + trees[leaves]) % forest.n_outputs,
             leaf_weights=np.arange(len(leaves), dtype=np.float64) if shares else values,
