@@ -22,8 +22,10 @@ class ExplainingEstimator(InspectableEstimator):
 
     def expected_value(self, n_trees: int | None = None) -> float | Array:
         """Return the baseline of the first `n_trees` rounds: a number, or one for each output."""
+        from stagewise.explain.baseline import expected_values
+
         n_rounds = self._count_rounds(n_trees)
-        values = self._explainer().expected_values(n_rounds)
+        values = expected_values(self._model, n_rounds)
         return values if len(values) > 1 else float(values[0])
 
     def predict_raw(

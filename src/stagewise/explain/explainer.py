@@ -3,12 +3,12 @@
 import itertools
 import math
 from functools import cached_property
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from stagewise.data.table import Table
 from stagewise.explain.credit import Credit, credit_columns, credit_pairs
+from stagewise.explain.keeping import once_a_model
 from stagewise.explain.players import find_players
 from stagewise.explain.quadrature import Rules, choose_rules
 from stagewise.explain.slopes import Block, add_trees, new_room, room_shapes
@@ -24,16 +24,6 @@ _TILE_LANES, _MOST_BLOCK_LANES = 64, 2048
 _ROOM_BYTES, _BLOCK_BYTES = 2**21, 2**22
 # A step is one split at one point for one output and row, and takes about a cycle.
 _BLOCK_STEPS, _CALL_STEPS, _PARALLEL_FROM_STEPS = 2**23, 2**26, 2**21
-
-# Kept apart from the models, so that none is ever pickled, and each ends with its own model.
-_EXPLAINERS: "WeakKeyDictionary[FittedModel, Explainer]" = WeakKeyDictionary()
-
-
-def find_explainer(model: FittedModel) -> "Explainer":
-    """Return a model's explainer, which is made on first use."""
-    if (explainer := _EXPLAINERS.get(model)) is None:
-        explainer = _EXPLAINERS[model] = Explainer(model)
-    return explainer
 
 
 class Explainer:
@@ -51,11 +41,6 @@ class Explainer:
         steps = np.diff(splits.starts) * self._batch_rules.sizes // LANES * splits.values.shape[1]
         self._steps_before = np.cumsum(np.append(0, steps))
 
-    def expected_values(self, n_rounds: int) -> Array:
-        """Return each output's raw score when no column is known."""
-        means = self._splits.means[: self._forest.count_trees(n_rounds)]
-        return self._forest.intercept + means.reshape(-1, self._forest.n_outputs).sum(axis=0)
-
     def values(self, table: Table, n_rounds: int, n_jobs: int | None) -> Array:
         """Return each column's SHAP value."""
         return self._explain(table, self._columns, n_rounds, n_jobs)
@@ -67,7 +52,7 @@ class Explainer:
         if (size := table.n_rows * row_bytes) > most:
             advice = f"Pass at most {most // row_bytes:,} rows at a time."
             raise ValueError(
-                f"The interactions of {n_columns:,} columns in {table.n_rows:,} rows would take "
+                f"The interactions of a table of shape {table.n_rows, n_columns} would take "
                 f"{size / 2**30:,.1f} GiB, and the limit is {most // 2**30} GiB. "
                 + (advice if row_bytes <= most else "Use shap_values, or fit on fewer columns.")
             )
@@ -127,6 +112,9 @@ class Explainer:
         """Return runs of trees that are short enough for Ctrl-C to be heard between them."""
         marks = np.arange(0, self._steps_before[n_trees], _CALL_STEPS // max(block_lanes, LANES))
         return list(itertools.pairwise([*self._steps_before.searchsorted(marks).tolist(), n_trees]))
+
+
+find_explainer = once_a_model(Explainer)
 
 
 def _new_block(codes: Array, credit: Credit, n_outputs: int) -> Block:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stagewise.explain.baseline import find_branches
 from stagewise.jit import Array, inline, kernel
 from stagewise.model.forest import Forest
 
@@ -20,7 +21,7 @@ _SPLIT = np.dtype(
     [*_PATH_FIELDS, *_TEST_FIELDS, ("left_share", "f8"), ("leaves", "i4", 2)], align=True
 )
 _COUNTS = [(name, "i4") for name in ("parent", "n_players", "n_splits", "place")]
-_NODE = np.dtype([*_PATH_FIELDS, *_COUNTS, ("reach", "f8")], align=True)
+_NODE = np.dtype([*_PATH_FIELDS, *_COUNTS], align=True)
 
 
 class Splits(NamedTuple):
@@ -35,8 +36,6 @@ class Splits(NamedTuple):
     """A row for each leaf, and a column for each output that its tree serves."""
     most_players: Array
     """For each tree, the most players on one path."""
-    means: Array
-    """Each tree's mean value over its training rows."""
 
 
 def list_splits(forest: Forest, used: Array, players: Array) -> Splits:
@@ -44,20 +43,14 @@ def list_splits(forest: Forest, used: Array, players: Array) -> Splits:
     is_leaf, n_trees = forest.left == 0, len(forest.tree_starts) - 1
     chosen = np.flatnonzero(~is_leaf)
     starts = np.searchsorted(chosen, forest.tree_starts)
-    lefts = forest.left[chosen] + np.repeat(forest.tree_starts[:-1], np.diff(starts))
-    children, features = lefts[:, np.newaxis] + [0, 1], np.searchsorted(used, forest.column[chosen])
+    roots = np.repeat(forest.tree_starts[:-1], np.diff(starts))
+    children, shares = find_branches(forest, chosen, roots)
+    features = np.searchsorted(used, forest.column[chosen])
 
     nodes = np.zeros(len(is_leaf), _NODE)
-    nodes["player"][chosen] = players[features]
-    nodes["share"][children] = _divide_weight(forest.weight[children])
-    values = forest.value.reshape(len(is_leaf), forest.n_outputs if forest.shares_trees else 1)
-    splits = Splits(
-        np.zeros(len(chosen), _SPLIT),
-        starts,
-        np.ascontiguousarray(values[is_leaf]),
-        np.zeros(n_trees, np.int64),
-        np.zeros((n_trees, values.shape[1])),
-    )
+    nodes["player"][chosen], nodes["share"][children] = players[features], shares
+    values = np.ascontiguousarray(forest.value.reshape(len(is_leaf), -1)[is_leaf])
+    splits = Splits(np.zeros(len(chosen), _SPLIT), starts, values, np.zeros(n_trees, np.int64))
     # Copies, because arrays that were unpickled read-only would need a kernel of their own.
     _trace(forest.tree_starts.copy(), forest.left.copy(), nodes, splits)
 
@@ -67,7 +60,7 @@ def list_splits(forest: Forest, used: Array, players: Array) -> Splits:
         "turn": turn,
         "last_left": forest.cut[chosen] - turn,
         "left_levels": forest.left_levels[chosen],
-        "left_share": nodes["share"][lefts],
+        "left_share": shares[:, 0],
         "leaves": np.where(is_leaf, np.cumsum(is_leaf) - 1, -1)[children],
     }
     places = nodes["place"][chosen]
@@ -76,33 +69,20 @@ def list_splits(forest: Forest, used: Array, players: Array) -> Splits:
     return splits
 
 
-def _divide_weight(weights: Array) -> Array:
-    """Return the shares of pairs of siblings. Where neither has weight, they are equal."""
-    weights = weights.clip(0)
-    weights[~weights.any(axis=1)] = 1
-    return weights / weights.sum(axis=1, keepdims=True)
-
-
 @kernel
 def _trace(starts: Array, left: Array, all_nodes: Array, splits: Splits) -> None:
-    leaf = 0
     for tree in range(len(starts) - 1):
         nodes, lefts = all_nodes[starts[tree] : starts[tree + 1]], left[starts[tree] :]
         for at in range(len(nodes) - 1, -1, -1):
             if lefts[at]:
                 nodes[at].n_splits = 1 + nodes[lefts[at]].n_splits + nodes[lefts[at] + 1].n_splits
         root = nodes[0]
-        root.level, root.share, root.reach, root.place = 1, 1.0, 1.0, splits.starts[tree]
+        root.level, root.share, root.place = 1, 1.0, splits.starts[tree]
         for at in range(len(nodes)):
-            node = nodes[at]
             if lefts[at]:
                 _look_back(nodes, at)
                 _hand_down(nodes, at, lefts[at])
-                continue
-            splits.most_players[tree] = max(splits.most_players[tree], node.n_players)
-            for output in range(splits.values.shape[1]):
-                splits.means[tree, output] += node.reach * splits.values[leaf, output]
-            leaf += 1
+            splits.most_players[tree] = max(splits.most_players[tree], nodes[at].n_players)
 
 
 @inline
@@ -124,5 +104,5 @@ def _hand_down(nodes: Array, at: int, left: int) -> None:
     for side in range(2):
         child = nodes[left + side]
         child.parent, child.side, child.level = at, side, node.level + 1
-        child.reach, child.n_players = node.reach * child.share, node.n_players + (not node.earlier)
+        child.n_players = node.n_players + (not node.earlier)
         child.place = node.place + 1 + side * nodes[left].n_splits

@@ -46,7 +46,7 @@ def shap_summary(
     values, sizes = values[..., output], sizes[:, output]
     columns = np.argsort(-sizes, kind="stable")[: min(top, max(1, np.count_nonzero(sizes)))]
 
-    ax = open_axes(ax, (SIZE[0], 1.4 + 0.32 * max(len(columns), 4)), grid="y")
+    ax = open_axes(ax, (SIZE[0], 1.4 + 0.32 * max(len(columns), 6)), grid="y")
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=1)
     _draw_dots(ax, values[:, columns].T, np.array([_rank(study, column) for column in columns]))
     names = shorten([model.schema_.labels[column] for column in columns])
@@ -73,8 +73,8 @@ def _rank(study: Study, position: int) -> Array:
         own = np.asarray(column)[present]
         _, places, counts = np.unique(own, return_inverse=True, return_counts=True)
         middles = np.cumsum(counts) - counts / 2
-        if len(middles) > 1:
-            ranks[present] = ((middles - middles[0]) / np.ptp(middles))[places]
+        is_varied = len(middles) > 1
+        ranks[present] = (middles[places] - middles[0]) / np.ptp(middles) if is_varied else 0.5
     return ranks
 
 

@@ -42,7 +42,7 @@ def waterfall(
         raise ValueError(f"row must be a position from 0 to {table.n_rows - 1:,}, not {row!r}.")
     study = model._study(X, n_rounds, np.arange(table.n_rows) == row, table)
     values = model._explainer().values(study.sampled(None).table, n_rounds, 1)[0]
-    baselines = model._explainer().expected_values(n_rounds)
+    baselines = np.atleast_1d(model.expected_value(n_rounds))
     known = np.zeros_like(baselines) if offsets is None else offsets[:, row]
     is_class = name_outputs(model._model).kind == "class"
     ranks = baselines + known + values.sum(axis=0) if is_class else np.abs(values).sum(axis=0)
@@ -106,7 +106,7 @@ def _draw_steps(ax: Axes, baseline: float, names: list[str], sizes: list[float])
     labels = ["Baseline", *names, "Raw score"]
     ax.set_yticks(range(len(labels)), labels, **literal(*labels))
     for at in 0, -1:
-        ax.get_yticklabels()[at].set_fontweight("bold")
+        ax.get_yticklabels()[at].set(fontweight="bold", **literal())
     ax.tick_params(axis="y", length=0)
     ax.locator_params(axis="x", nbins=5)
     span = np.ptp(stops) or abs(baseline) or 1.0
