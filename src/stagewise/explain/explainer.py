@@ -21,7 +21,7 @@ from stagewise.threads import Threads, blocks, usable_threads
 _MOST_INTERACTION_BYTES = 2**32
 _FEWEST_ROWS_IN_LANES = 3
 _TILE_LANES, _MOST_BLOCK_LANES = 64, 2048
-_ROOM_BYTES, _BLOCK_BYTES = 2**21, 2**22
+_ROOM_BYTES, _BLOCK_BYTES = 2**23, 2**22
 # A step is one split at one point for one output and row, and takes about a cycle.
 _BLOCK_STEPS, _CALL_STEPS, _PARALLEL_FROM_STEPS = 2**23, 2**26, 2**21
 
@@ -102,7 +102,7 @@ class Explainer:
         return max(LANES, lanes - lanes % (_TILE_LANES if lanes > _TILE_LANES else LANES))
 
     def _fit_room(self, rules: Rules, block_lanes: int) -> list[tuple[int, int]]:
-        """Return the shapes of a room with the widest tiles that stay in cache."""
+        """Return the shapes of a room with the widest tiles that memory allows."""
         sizes = self._depth, int(rules.sizes.max()), self._splits.values.shape[1]
         vector_bytes = 8 * sum(map(math.prod, room_shapes(*sizes, LANES)))
         n_vectors = min(-(-min(block_lanes, _TILE_LANES) // LANES), _ROOM_BYTES // vector_bytes)
