@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+from tables import estimator, make_mixed
+
 _SMALL_KERNEL = """
 import numpy as np
 from stagewise.losses.choosing import REGRESSION_LOSSES
@@ -66,3 +68,19 @@ for loss in "cox", "aft":
     model.fit(X, np.c_[y, y > 1], weights).score(X, np.c_[y, y > 1])
 """
     assert not run("-c", code).stderr
+
+
+def test_serving_needs_no_training_kernel(tmp_path):
+    X, y = make_mixed(300, n_classes=3)
+    estimator(3, n_estimators="auto", learning_rate=0.5).fit(X, y).save(tmp_path / "model.json")
+    X.to_parquet(tmp_path / "rows.parquet")
+    code = f"""
+import gc, polars, stagewise
+from stagewise.jit.compiler import Kernel
+model = stagewise.load({str(tmp_path / "model.json")!r})
+rows = polars.read_parquet({str(tmp_path / "rows.parquet")!r})
+model.predict_proba(rows), model.predict(rows[0]), model.predict_set(rows)
+used = [one for one in gc.get_objects() if isinstance(one, Kernel) and one.overloads]
+print(*{{one.py_func.__module__.split(".")[1] for one in used}})
+"""
+    assert set(run("-c", code).stdout.split()) == {"data", "losses", "model"}

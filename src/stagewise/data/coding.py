@@ -21,7 +21,7 @@ A sparse table has one entry instead, which gives each column's feature or -1.
 """
 
 
-class _Search(NamedTuple):
+class Search(NamedTuple):
     """A 16-way search tree for each feature.
 
     Its last level holds all the thresholds, and each level above holds every 16th of the next.
@@ -88,12 +88,17 @@ class Coder:
             codes[own] = _encode_large_integers(values[own], self._thresholds[feature])
         return codes
 
+    @property
+    def float_search(self) -> Search | None:
+        """What codes any float64 value, unless some thresholds are too large for that type."""
+        return None if self._large_integers else self._searches[np.dtype(np.float64)]
+
     @cached_property
     def zero_codes(self) -> Array:
         return self.encode_entries(np.arange(len(self.columns)), np.zeros(len(self.columns)))
 
 
-def _build_search(thresholds: Sequence[Array]) -> _Search:
+def _build_search(thresholds: Sequence[Array]) -> Search:
     levels, first_levels = [], [0]
     for own in thresholds:
         for height in range(max(1, (len(own).bit_length() - 1) // 4), -1, -1):
@@ -103,7 +108,7 @@ def _build_search(thresholds: Sequence[Array]) -> _Search:
     joined = np.full(starts[-1], np.nan)
     for start, level in zip(starts.tolist(), levels, strict=False):
         joined[start : start + len(level)] = level
-    return _Search(joined, starts, np.array(first_levels, np.int64))
+    return Search(joined, starts, np.array(first_levels, np.int64))
 
 
 def _round_up(thresholds: Array) -> Array:
@@ -127,7 +132,7 @@ def _encode(
     strides: tuple[int, ...],
     n_rows: int,
     pairs: Array,
-    search: _Search,
+    search: Search,
     codes: Array,
     start: int,
 ) -> None:
@@ -143,20 +148,26 @@ def _encode(
 
 
 @kernel
-def _encode_entries(features: Array, values: Array, search: _Search, codes: Array) -> None:
+def _encode_entries(features: Array, values: Array, search: Search, codes: Array) -> None:
     for entry in range(len(values)):
-        codes[entry] = _descend(search, _find_tree(search, features[entry]), values[entry], True)
+        codes[entry] = find_code(search, features[entry], values[entry])
 
 
 @inline
-def _find_tree(search: _Search, feature: int) -> tuple[Vector, int, int, int]:
+def find_code(search: Search, feature: int, value: float) -> int:
+    """Return the code of one value."""
+    return _descend(search, _find_tree(search, feature), value, True)
+
+
+@inline
+def _find_tree(search: Search, feature: int) -> tuple[Vector, int, int, int]:
     top, bottom = search.first_levels[feature], search.first_levels[feature + 1] - 1
     pivots = load_sixteen(search.thresholds, search.level_starts[top])
     return pivots, top, bottom, search.level_starts[bottom]
 
 
 @inline
-def _descend(search: _Search, tree: tuple[Vector, int, int, int], value: float, deep: bool) -> int:
+def _descend(search: Search, tree: tuple[Vector, int, int, int], value: float, deep: bool) -> int:
     pivots, top, bottom, leaves = tree
     reached = 16 * count_true(pivots <= value)
     for level in range(top + 1, bottom if deep else 0):

@@ -64,9 +64,7 @@ class Column:
         """Return the columns of numbers that stand for these values."""
         if self.kind == "category":
             codes = self.match_levels(name, values)
-            if self.tables is None:
-                return [np.array([*range(len(self.levels) + 1), np.nan], np.float32)[codes]]
-            return [table[codes] for table in self.tables]
+            return [table[codes] for table in self.entry_inputs]
         if self.kind == "number":
             return [_read_numbers(name, values)]
         microseconds = self._read_times(name, values)
@@ -83,7 +81,7 @@ class Column:
         if isinstance(values, Times):
             return np.full(len(_nothing(name, values, "categories")), len(self.levels) + 1)
         found = numbers_as_levels(values.values) if isinstance(values, Numbers) else values
-        unseen, positions = len(self.levels), self._positions
+        unseen, positions = len(self.levels), self.entries
         entries = np.array([*(positions.get(level, unseen) for level in found.levels), unseen + 1])
         for place in np.flatnonzero(entries == unseen):
             # The number 1 and the text "1" are surely meant as one level, but "01" may not be.
@@ -96,8 +94,15 @@ class Column:
         return entries[found.codes]
 
     @cached_property
-    def _positions(self) -> dict[Level | None, int]:
+    def entries(self) -> dict[Level | None, int]:
+        """Each level's place in the tables."""
         return {None: len(self.levels) + 1, **{level: at for at, level in enumerate(self.levels)}}
+
+    @cached_property
+    def entry_inputs(self) -> Array:
+        """A category's inputs, as a row for each with the value of every entry."""
+        direct = [[*range(len(self.levels) + 1), np.nan]]
+        return np.array(direct, np.float32) if self.tables is None else self.tables
 
     @cached_property
     def _families(self) -> set[bool]:

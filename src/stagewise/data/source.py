@@ -28,6 +28,8 @@ class Source:
     names: tuple[Hashable, ...] | None
     read: Callable[[int, bool], Values]
     """Takes a column's position, and whether it is known to be categorical."""
+    part: Callable[[slice], "Source"]
+    """Opens a run of its rows."""
     matrix: Any = None
     """The whole table, if it is one array or CSR matrix of numbers."""
 
@@ -90,6 +92,7 @@ def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
             len(names),
             names,
             lambda column, categorical: from_series(frame.get_column(names[column]), categorical),
+            lambda rows: open_source(frame[rows].to_native(), names),
         )
     if hasattr(data, "collect") or hasattr(data, "compute"):
         raise TypeError(f"X is a lazy {type(data).__name__}. Collect it into memory first.")
@@ -111,7 +114,8 @@ def _open_array(data: Any) -> Source:
         return from_array(column, values, categorical)
 
     n_rows, n_columns = matrix.shape
-    return Source(n_rows, n_columns, None, read, matrix if matrix.dtype.kind in "biuf" else None)
+    numbers = matrix if matrix.dtype.kind in "biuf" else None
+    return Source(n_rows, n_columns, None, read, lambda rows: _open_array(matrix[rows]), numbers)
 
 
 def _open_sparse(data: Any) -> Source:
@@ -125,7 +129,14 @@ def _open_sparse(data: Any) -> Source:
             f"X is sparse, but column {column} is not one of plain numbers. Pass a frame instead."
         )
 
-    return Source(matrix.shape[0], matrix.shape[1], None, read, matrix)
+    return Source(
+        matrix.shape[0],
+        matrix.shape[1],
+        None,
+        read,
+        lambda rows: _open_sparse(matrix[rows]),
+        matrix,
+    )
 
 
 def _open_columns(names: tuple[Hashable, ...], columns: list[Any]) -> Source:
@@ -137,7 +148,13 @@ def _open_columns(names: tuple[Hashable, ...], columns: list[Any]) -> Source:
             return from_series(values.alias(str(names[column])), categorical)
         return from_array(names[column], values, categorical)
 
-    return Source(max(lengths, default=0), len(names), names, read)
+    return Source(
+        max(lengths, default=0),
+        len(names),
+        names,
+        read,
+        lambda rows: _open_columns(names, [own[rows] for own in columns]),
+    )
 
 
 def _as_column(name: Hashable, values: Any) -> Any:

@@ -172,8 +172,14 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         return table, self._target.read_offsets(offset, exposure, table.n_rows), n_rounds
 
     def _scores(self, X: Any, n_trees: Any, offset: Any, exposure: Any = None) -> Array:
-        rows = self._read_rows(X, n_trees, offset, exposure)
-        return self._model.predictor.scores(*rows, self.n_jobs)
+        n_rounds, model = self._count_rounds(n_trees), self._model
+        reader = model.row_reader if offset is None and exposure is None else None
+        if reader is not None and (inputs := reader.read(X)) is not None:
+            return model.predictor.score_rows(inputs, n_rounds)
+        source = self._open(X)
+        self._require_known_parts(offset, exposure)
+        offsets = self._target.read_offsets(offset, exposure, source.n_rows)
+        return model.score(source, offsets, n_rounds, self.n_jobs)
 
     def _staged_scores(
         self, X: Any, n_trees: Any, offset: Any, exposure: Any = None

@@ -13,7 +13,6 @@ from stagewise.data.derived import Read
 from stagewise.inspection.coded import CodedStudy
 from stagewise.jit import Array
 from stagewise.model.prediction import starting_scores
-from stagewise.model.traversal import add_trees, new_room
 from stagewise.threads import Threads, blocks, usable_threads
 
 AFFORDABLE_STEPS = 2**32
@@ -38,7 +37,7 @@ class Points:
 
 def average_predictions(coded: CodedStudy, points: Points, link: Link) -> Array:
     """Return the mean of `link(scores)` at each point, in the shape `(points, outputs)`."""
-    study, n_rows, trees = coded.study, coded.study.table.n_rows, coded.trees
+    study, n_rows = coded.study, coded.study.table.n_rows
     own, derived = coded.features_of(points.columns), coded.derived_from(points.columns)
     moved = own.copy()
     moved[[feature for _, features in derived for feature in features.values()]] = True
@@ -54,8 +53,8 @@ def average_predictions(coded: CodedStudy, points: Points, link: Link) -> Array:
         first, length = coded.encode_rows(rows), rows.stop - rows.start
         offsets = None if study.offsets is None else study.offsets[:, rows]
         start = starting_scores(study.model.forest.intercept, length, offsets)
-        rooms = [(first.copy(), new_room(trees)) for _ in range(threads.size)]
-        add_trees(trees, fixed, first, start, 0, length, rooms[0][1])
+        rooms = [(first.copy(), coded.predictor.new_adder()) for _ in range(threads.size)]
+        rooms[0][1](fixed, first, start, (0, length))
 
         def predict(point: int, worker: int) -> Array:
             def read(column: int) -> Array:
@@ -63,13 +62,13 @@ def average_predictions(coded: CodedStudy, points: Points, link: Link) -> Array:
                     points.read(column)[[point]] if column in columns else study.read(column)[rows]
                 )
 
-            (codes, room), scores = rooms[worker], start.copy()
+            (codes, add), scores = rooms[worker], start.copy()
             codes[own] = points.codes[own, point, np.newaxis]
             for source, features in derived:
                 inputs = source.inputs(read)
                 for part, feature in features.items():
                     codes[feature, :length] = coded.encode_feature(feature, inputs[part])
-            add_trees(trees, moving, codes, scores, 0, length, room)
+            add(moving, codes, scores, (0, length))
             return np.einsum("r,ro->o", shares[rows], link(scores))
 
         return np.array(threads.map(predict, range(points.size)))

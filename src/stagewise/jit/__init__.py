@@ -46,3 +46,9 @@ def bypass_dispatch(function: Function) -> Function:
     """
     forms = list(cast("Any", function).overloads.values())
     return forms[0].entry_point if len(forms) == 1 else function
+
+
+def specialise(function: Function, *arguments: Any) -> Function:
+    """Return a kernel's compiled form for arguments of these types, which it will not check."""
+    dispatcher = cast("Any", function)
+    return cast("Function", dispatcher.compile(tuple(map(dispatcher.typeof_pyval, arguments))))

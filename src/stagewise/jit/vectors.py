@@ -18,8 +18,6 @@ from stagewise.jit import Array
 from stagewise.jit.intrinsics import ANCHOR, FLOAT64, INT32, INT64, Call, operation
 
 LANES = 8
-TILE_ROWS = 256
-"""The lanes of a vector of codes, which as bytes leave even AVX2 half of its registers."""
 
 Vector = Any
 """The annotation for a value that is a vector inside a kernel."""
@@ -107,7 +105,6 @@ def _load(call: Call) -> Any:
 
 load = operation(lambda array, index: _VectorType(array.dtype, LANES))(_load)
 load_pair = operation(lambda array, index: _VectorType(array.dtype, 2))(_load)
-load_tile = operation(lambda array, index: _VectorType(array.dtype, TILE_ROWS))(_load)
 load_sixteen = operation(lambda array, index: _VectorType(array.dtype, 16))(_load)
 
 

@@ -1,7 +1,7 @@
 """Log loss: logistic for two classes, softmax for more."""
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp, log
@@ -48,9 +48,9 @@ def class_logs(targets: Array, weights: Array | None, n_classes: int) -> Array:
 
 def logistic_probabilities(scores: Array) -> Array:
     """Turn log-odds, or several classes' scores, into a row of probabilities for each row."""
-    if len(scores) == 1:
-        return np.column_stack([special.expit(-scores[0]), special.expit(scores[0])])
-    return np.ascontiguousarray(special.softmax(scores, axis=0).T)
+    probabilities = np.empty((scores.shape[1], max(2, len(scores))))
+    _fill_probabilities(np.ascontiguousarray(scores), probabilities)
+    return probabilities
 
 
 def minimise_intercept(
@@ -66,6 +66,30 @@ def minimise_intercept(
     start, options = guess - np.average(base, 1, weights), {"ftol": 0.0, "gtol": 1e-12}
     found = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
     return np.asarray(found.x)
+
+
+@kernel
+def _fill_probabilities(scores: Array, probabilities: Array) -> None:
+    n_classes, flat = probabilities.shape[1], probabilities.flat
+    if len(scores) == 1:
+        for row in range(len(probabilities)):
+            flat[2 * row] = 1.0 / (1.0 + exp(scores[0, row]))
+            flat[2 * row + 1] = 1.0 / (1.0 + exp(-scores[0, row]))
+        return
+    for row in range(len(probabilities)):
+        highest = -np.inf
+        for output in range(n_classes):
+            highest = max(highest, scores[output, row])
+        for output in range(n_classes):
+            probabilities[row, output] = scores[output, row] - highest
+    for place in range(probabilities.size):
+        flat[place] = exp(flat[place])
+    for row in range(len(probabilities)):
+        total = 0.0
+        for output in range(n_classes):
+            total += probabilities[row, output]
+        for output in range(n_classes):
+            probabilities[row, output] /= total
 
 
 @kernel

@@ -4,11 +4,19 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from stagewise.data.rows import RowReader
 from stagewise.data.schema import Schema
+from stagewise.data.source import Source
 from stagewise.jit import Array
 from stagewise.model.calibration import Calibration
 from stagewise.model.forest import Forest
 from stagewise.model.prediction import Predictor
+from stagewise.threads import blocks
+
+_PART_CELLS, _LEAST_PART_ROWS = 2**22, 2**13
+_CACHED = "predictor", "row_reader"
 
 
 class OutOfFold(NamedTuple):
@@ -49,6 +57,26 @@ class FittedModel:
     def predictor(self) -> Predictor:
         return Predictor(self.forest)
 
+    @cached_property
+    def row_reader(self) -> RowReader | None:
+        """The quick way to read a row, if the row alone decides its score."""
+        is_plain = not (self.needs_offset or self.needs_exposure)
+        return RowReader(self.schema) if is_plain and self.predictor.coder.float_search else None
+
+    def score(
+        self, source: Source, offsets: Array | None, n_rounds: int, n_jobs: int | None
+    ) -> Array:
+        """Return a table's raw scores, reading no more than a block of its rows at a time."""
+        size = max(_LEAST_PART_ROWS, _PART_CELLS // len(self.forest.thresholds))
+        is_ready = source.matrix is not None and not (self.schema.special or self.schema.derived)
+        if is_ready or source.n_rows <= size:
+            return self.predictor.scores(self.schema.read(source), offsets, n_rounds, n_jobs)
+        scores = np.empty((self.forest.n_outputs, source.n_rows))
+        for rows in blocks(source.n_rows, size):
+            own = self.schema.read(source.part(rows)), None if offsets is None else offsets[:, rows]
+            scores[:, rows] = self.predictor.scores(*own, n_rounds, n_jobs)
+        return scores
+
     def using(self, predictor: Predictor) -> Self:
         """Keep a predictor that was already made for this forest."""
         vars(self)["predictor"] = predictor
@@ -69,4 +97,4 @@ class FittedModel:
         return gains / (gains.sum() or 1.0)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "predictor"}
+        return {name: value for name, value in vars(self).items() if name not in _CACHED}

@@ -5,21 +5,32 @@ that some tree splits, and codes are laid out as `(features, rows)`.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
 from stagewise.data.coding import Coder, Plan
 from stagewise.data.table import DenseTable, Table
-from stagewise.jit import Array
-from stagewise.jit.vectors import TILE_ROWS, aligned_zeros
+from stagewise.jit import Array, specialise
+from stagewise.jit.vectors import aligned_zeros
+from stagewise.model.coded_trees import prepare_trees
 from stagewise.model.forest import Forest
-from stagewise.model.traversal import add_trees, new_room, prepare_trees
+from stagewise.model.row_sets import TILE_ROWS, plan_pages
+from stagewise.model.sweeping import MOST_LEAVES, new_room, sweep_trees
+from stagewise.model.walking import WALKERS, walk_rows, walk_trees
 from stagewise.threads import Threads, blocks, usable_threads
 
 _BLOCK_BYTES, _BLOCK_STEPS = 2**19, 2**24
 _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS, _MOST_SPARSE_BLOCKS_KEPT = 512, 2**14, 200
 _PARALLEL_FROM_STEPS = 2**20
+
+Adder = Callable[[Array, Array, Array, tuple[int, int]], None]
+"""Takes trees, codes, scores, and the start and stop of the rows that the codes are of.
+
+It adds the trees to those rows' scores. Unless shared, they come in sets of one an output.
+"""
 
 
 def starting_scores(intercept: Array, n_rows: int, offsets: Array | None) -> Array:
@@ -34,12 +45,16 @@ class Predictor:
     """A forest, prepared for prediction."""
 
     def __init__(self, forest: Forest) -> None:
-        self._intercept, self.n_rounds = forest.intercept, forest.n_rounds
+        self._intercept, self.n_rounds = forest.intercept.copy(), forest.n_rounds
         used = np.flatnonzero(np.bincount(forest.column + 1)[1:])
         self.coder = Coder(used.tolist(), [forest.thresholds[column] for column in used])
         self.trees = prepare_trees(forest, used, self.coder.dtype)
         self._round_starts = forest.round_starts.tolist()
         self._numbers = np.arange(self._round_starts[-1], dtype=np.int64)
+        self._pages = plan_pages(self.trees)
+        self._most_leaves = int(np.diff(self.trees.split_starts).max()) + 1
+        self._row_model = self.trees, self.coder.float_search, used, self._intercept
+        self._row_room = 2 * WALKERS + len(used) + 1
 
     def scores(
         self, table: Table, offsets: Array | None, n_rounds: int, n_jobs: int | None
@@ -48,9 +63,12 @@ class Predictor:
         scores = starting_scores(self._intercept, table.n_rows, offsets)
         chosen, plan = self._numbers[: self._round_starts[n_rounds]], self.coder.plan(table)
 
+        adder_of = cache(lambda worker: self.new_adder())
+
         def predict(rows: slice, worker: int) -> None:
-            codes, room = self.encode(table, plan, rows), new_room(self.trees)
-            add_trees(self.trees, chosen, codes, scores, rows.start, rows.stop, room)
+            adder_of(worker)(
+                chosen, self.encode(table, plan, rows), scores, (rows.start, rows.stop)
+            )
 
         is_small = table.n_rows * (len(chosen) + len(self.coder.columns)) < _PARALLEL_FROM_STEPS
         with Threads(1 if is_small else usable_threads(n_jobs)) as threads:
@@ -60,7 +78,7 @@ class Predictor:
     def staged_scores(self, table: Table, offsets: Array | None, n_rounds: int) -> Iterator[Array]:
         """Yield the raw scores after each round."""
         scores = starting_scores(self._intercept, table.n_rows, offsets)
-        plan, room = self.coder.plan(table), new_room(self.trees)
+        plan, add = self.coder.plan(table), self.new_adder()
         parts = self._blocks(table, plan, 1, 1)
         # A sparse table's codes are dense, and may be too many to keep between rounds.
         keeps = isinstance(table, DenseTable) or len(parts) <= _MOST_SPARSE_BLOCKS_KEPT
@@ -68,9 +86,28 @@ class Predictor:
         for first, last in itertools.pairwise(self._round_starts[: n_rounds + 1]):
             for rows, codes in zip(parts, kept, strict=True):
                 own = self.encode(table, plan, rows) if codes is None else codes
-                chosen = self._numbers[first:last]
-                add_trees(self.trees, chosen, own, scores, rows.start, rows.stop, room)
+                add(self._numbers[first:last], own, scores, (rows.start, rows.stop))
             yield scores.copy()
+
+    def score_rows(self, inputs: Array, n_rounds: int) -> Array:
+        """Return the raw scores of a few rows of a new float64 matrix, if `coder` takes floats."""
+        scores = np.empty((len(self._intercept), len(inputs)))
+        room = np.empty(self._row_room, np.uint32)
+        self._walk_trees(inputs, self._round_starts[n_rounds], scores, room, self._row_model)
+        return scores
+
+    @cached_property
+    def _walk_trees(self) -> Any:
+        matrix = np.empty((1, 1))
+        return specialise(walk_trees, matrix, 0, matrix, np.empty(1, np.uint32), self._row_model)
+
+    def new_adder(self) -> Adder:
+        """Return a function for one thread, which has its working memory."""
+        if self._most_leaves > MOST_LEAVES:
+            places = np.empty(2 * WALKERS, np.uint32)
+            return lambda *given: walk_rows(self.trees, *given, places)
+        room = new_room(self.trees, self._pages, self._most_leaves)
+        return lambda *given: sweep_trees(self.trees, self._pages, *given, room)
 
     def new_codes(self, n_rows: int) -> Array:
         """Return room for the codes of some rows, which kernels may read a tile beyond."""

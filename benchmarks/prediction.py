@@ -1,0 +1,140 @@
+"""Times `predict` and `predict_proba` beside other libraries, at equal trees and depth.
+
+A peer's time is the lower of its scikit-learn estimator's and its native booster's `predict`.
+"""
+
+import argparse
+import timeit
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from cases import Case
+from libraries import LIBRARIES
+from markdown_table import print_table
+from racing import race
+
+_PEERS = "CatBoost", "hessboost", "XGBoost", "LightGBM"
+_TRAINING_ROWS = 20_000
+
+
+def _fit(name: str, case: Case, rows: Any, y: Any, shape: tuple[int, int], threads: int) -> Any:
+    """Fit so many trees of depth 6, or best-first with a given number of leaves."""
+    model, (n_trees, leaves) = LIBRARIES[name](case.classes > 0, threads), shape
+    best_first = {
+        "stagewise": {"max_depth": None, "max_leaf_nodes": leaves, "min_samples_leaf": 5},
+        "LightGBM": {"max_depth": -1, "num_leaves": leaves, "min_child_samples": 5},
+        "CatBoost": {"max_depth": 32, "max_leaves": leaves, "grow_policy": "Lossguide"},
+    }.get(name, {"max_depth": 0, "max_leaves": leaves, "grow_policy": "lossguide"})
+    model.set_params(n_estimators=n_trees, **best_first if leaves else {})
+    texts = list(rows.select_dtypes("category")) if isinstance(rows, pd.DataFrame) else []
+    if texts and name == "XGBoost":
+        model.set_params(enable_categorical=True)
+    return model.fit(rows, y, **{"cat_features": texts} if texts and name == "CatBoost" else {})
+
+
+def _calls(name: str, model: Any, classify: bool, threads: int) -> list[Callable[[Any], Any]]:
+    public = model.predict_proba if classify else model.predict
+    if name == "CatBoost":
+        return [partial(public, thread_count=threads)]
+    if name == "LightGBM":
+        return [partial(model.booster_.predict, num_threads=threads)]
+    if name == "stagewise":
+        return [public]
+    booster = model.get_booster()
+    return [public, booster.inplace_predict if name == "XGBoost" else booster.predict]
+
+
+def _compare(seconds: dict[str, float], unit: float) -> dict[str, str]:
+    fastest = min(own for name, own in seconds.items() if name in _PEERS)
+    cells = {name: f"{own * unit:.3g}" for name, own in seconds.items()}
+    return cells | {"Against the fastest": f"{fastest / seconds['stagewise']:.2f}×"}
+
+
+def _time_batches(options: argparse.Namespace) -> None:
+    narrow, usual, wide = (Case(_TRAINING_ROWS, columns) for columns in (8, 28, 200))
+    cases = [
+        *((case, (100, 0)) for case in (narrow, usual, wide)),
+        *((case, (1000, 0)) for case in (narrow, usual)),
+        (Case(_TRAINING_ROWS, 28, 0, "float64"), (300, 0)),
+        (Case(_TRAINING_ROWS, 28, form="pandas"), (300, 0)),
+        (Case(_TRAINING_ROWS, 28, classes=5), (100, 0)),
+        (usual, (100, 255)),
+        (Case(_TRAINING_ROWS, 28, 0), (50, 1024)),
+    ]
+    lines = {}
+    for case, shape in cases:
+        rows, y, _, batch, _ = case.make(options.seed)
+        jobs = {}
+        for name in "stagewise", *options.peers:
+            model = _fit(name, case, rows, y, shape, options.threads)
+            for number, call in enumerate(_calls(name, model, case.classes > 0, options.threads)):
+                call(batch[:1000])
+                jobs[f"{name} {number}"] = partial(call, batch)
+        seconds: dict[str, float] = {}
+        for job, (own, _) in race(jobs, options.repeats).items():
+            name = job.split()[0]
+            seconds[name] = min(own, seconds.get(name, own))
+        trees = f"{shape[0]:,} × " + (f"{shape[1]:,} leaves" if shape[1] else "depth 6")
+        table = str(case).replace(f"{case.rows:,}", f"{len(batch):,}")
+        lines[f"{table}; {trees}"] = _compare(seconds, 1e3)
+    print_table("Batches, in milliseconds", lines)
+
+
+def _time_call(call: Callable[[Any], Any], row: Any) -> float:
+    call(row)
+    number = max(1, int(0.02 / timeit.timeit(lambda: call(row), number=1)))
+    return float(np.median(timeit.repeat(lambda: call(row), number=number, repeat=7))) / number
+
+
+def _time_rows(options: argparse.Namespace) -> None:
+    lines, extras = {}, {}
+    for case, n_trees in (Case(5000, 28, 0), 100), (Case(5000, 28), 100), (Case(5000, 28), 1000):
+        rows, y, *_ = case.make(options.seed)
+        seconds, title = {}, f"Array, {str(case).split(' × ')[1]}; {n_trees:,} trees"
+        for name in "stagewise", *options.peers:
+            model = _fit(name, case, rows, y, (n_trees, 0), options.threads)
+            calls = _calls(name, model, case.classes > 0, 1)
+            seconds[name] = min(_time_call(call, rows[:1]) for call in calls)
+            if name == "hessboost":
+                extras[f"hessboost's `predict_row`. {title}"] = _time_call(
+                    model.get_booster().predict_row, rows[0]
+                )
+        lines[title] = _compare(seconds, 1e6)
+    case, random = Case(5000, 10, form="pandas"), np.random.default_rng(options.seed)
+    rows, y, *_ = case.make(options.seed)
+    for n_levels in 3, 12, 200:
+        levels = (random.integers(n_levels, size=len(y)) + y) % n_levels
+        rows[f"text {n_levels}"] = pd.Categorical([f"level {level}" for level in levels])
+    text, seconds = rows[:1].astype(dict.fromkeys(rows.select_dtypes("category"), str)), {}
+    for name in "stagewise", *options.peers:
+        model = _fit(name, case, rows, y, (100, 0), options.threads)
+        row = text if name in ("stagewise", "CatBoost") else rows[:1]
+        seconds[name] = min(_time_call(call, row) for call in _calls(name, model, True, 1))
+        if name == "stagewise":
+            extras["Ours, from Polars"] = _time_call(model.predict_proba, pl.from_pandas(text))
+            extras["Ours, from a dict"] = _time_call(model.predict_proba, text.iloc[0].to_dict())
+    lines["pandas, 10 numbers and 3 texts; 100 trees"] = _compare(seconds, 1e6)
+    print_table("One row, in microseconds", lines)
+    print_table(
+        "Other ways", {key: {"Microseconds": f"{own * 1e6:.3g}"} for key, own in extras.items()}
+    )
+
+
+def main() -> None:
+    """Run every comparison."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", nargs="+", choices=_PEERS, default=_PEERS)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    _time_batches(options)
+    _time_rows(options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""Reads a row or a few without the machinery of whole columns, which would take far longer.
+
+It takes only plain values. For anything else it gives None, and leaves the reading and any error
+to `Schema.read`.
+"""
+
+import datetime
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from stagewise.data.columns import Column
+from stagewise.data.schema import Schema
+from stagewise.data.values import from_array
+from stagewise.jit import Array
+
+_MOST_ROWS = 12
+_NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_}
+_LEVELS = {str, *_NUMBERS}
+_TIMES = datetime.date, datetime.timedelta, datetime.time, type(None)
+
+
+class RowReader:
+    """Turns a short array, or one row of a frame or a dict, into a float64 matrix of inputs."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema, owners = schema, schema.input_columns()
+        self._n_plain, self._names = len(owners), list(schema.names or ())
+        self._is_direct = not schema.special and not schema.derived
+        self._numbers = [at for at in range(schema.n_columns) if at not in schema.special]
+        self._others = [
+            (at, schema.labels[at], column, np.flatnonzero(owners == at).tolist())
+            for at, column in schema.special.items()
+            if column.kind != "ignored"
+        ]
+
+    def read(self, X: Any) -> Array | None:
+        """Return the inputs, in the shape `(rows, inputs)`."""
+        if type(X) is not np.ndarray:
+            return None if (values := self._find_values(X)) is None else self._convert(values)
+        if X.ndim != 2 or X.shape[1] != self._schema.n_columns or X.dtype.kind not in "fiubO":
+            return None
+        if self._is_direct and 0 < len(X) <= _MOST_ROWS and X.dtype.kind != "O":
+            return X.astype(np.float64, "C")
+        return self._convert(X[0].tolist()) if len(X) == 1 else None
+
+    def _find_values(self, X: Any) -> Sequence[Any] | None:
+        if type(X) is dict:
+            names, values = list(X), list(X.values())
+        elif nw.dependencies.is_polars_dataframe(X) and len(X) == 1:
+            names, values = X.columns, list(X.row(0))
+        elif nw.dependencies.is_pandas_dataframe(X) and len(X) == 1:
+            names, values = X.columns.tolist(), X.to_numpy(object)[0].tolist()
+        else:
+            return None
+        if names == self._names or (not self._names and len(names) == self._schema.n_columns):
+            return values if len(set(names)) == self._schema.n_columns else None
+        by_name = dict(zip(names, values, strict=True))
+        is_whole = self._names and len(by_name) == len(names) and by_name.keys() >= {*self._names}
+        return [by_name[name] for name in self._names] if is_whole else None
+
+    def _convert(self, values: Sequence[Any]) -> Array | None:
+        inputs: list[Any] = [np.nan] * self._n_plain
+        for position in self._numbers:
+            inputs[position] = values[position]
+        if not _NUMBERS.issuperset(map(type, inputs)):
+            return None
+        entries = {}
+        for position, name, column, places in self._others:
+            value = values[position]
+            if column.levels and type(value) in _LEVELS:
+                entries[position] = entry = _find_entry(name, column, value)
+                parts = column.entry_inputs[:, entry].tolist()
+            elif not column.levels and isinstance(value, _TIMES):
+                parts = [own[0] for own in column.inputs(name, _as_values(name, value, False))]
+            else:
+                return None
+            for place, part in zip(places, parts, strict=True):
+                inputs[place] = part
+        row = np.array([inputs], np.float64)
+        if not self._schema.derived:
+            return row
+
+        def read(column: int) -> Array:
+            return np.array([float(entries[column])]) if column in entries else row[:, column]
+
+        more = [own for derived in self._schema.derived for own in derived.inputs(read)]
+        return np.concatenate([row[0], *more])[np.newaxis]
+
+
+def _as_values(name: Hashable, value: Any, categorical: bool) -> Any:
+    return from_array(name, np.array([value], object), categorical)
+
+
+def _find_entry(name: Hashable, column: Column, value: Any) -> int:
+    if (entry := column.entries.get(value)) is not None:
+        return entry
+    return int(column.match_levels(name, _as_values(name, value, True))[0])
