@@ -259,8 +259,12 @@ def _score(options: argparse.Namespace) -> None:
         table = _read_table(options.data / f"{file}.parquet")
         folds = list(KFold(5, shuffle=True, random_state=options.seed).split(table))[:n_fitted]
         lines: dict[str, dict[str, str]] = {}
+        score("stagewise", True, table, *(own[:5000] for own in folds[0]))
         for name in "stagewise", "LightGBM", "XGBoost", "CatBoost":
             for heading, is_equal in ("Equal settings", True), ("Defaults", False):
+                if name == "CatBoost" and not is_equal and len(table) > options.catboost_rows:
+                    lines[name][heading] = "Not run"
+                    continue
                 jobs = {
                     str(at): partial(score, name, is_equal, table, *own)
                     for at, own in enumerate(folds)
@@ -276,6 +280,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the folder that holds the two tables")
     parser.add_argument("--tasks", nargs="*", choices=list(_list_tasks(0)), help="by default, all")
     parser.add_argument("--rows", type=int, default=200_000)
+    parser.add_argument("--catboost-rows", type=int, default=100_000, help="most, at its defaults")
     parser.add_argument("--columns", type=int, default=28)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)

@@ -47,16 +47,16 @@ def follow_the_format(model, X):
         {"n_classes": 3, "n_estimators": 9},
         {"min_samples_leaf": 5000},
         {"max_bins": None, "n_estimators": 60},
-        *({"max_leaf_nodes": size, "n_estimators": 2} for size in (8, 9, 65, 256, 257, 513)),
+        *({"max_leaf_nodes": size, "n_estimators": 2} for size in (2, 3, 5, 24, 150, 257, 1500)),
         *(
             {"method": "friedman", "max_leaf_nodes": size, "n_estimators": 2}
-            for size in (4096, 4097)
+            for size in (3500, 7000)
         ),
     ],
     ids=str,
 )
 def test_trees_of_every_size(params):
-    X, y = make_table(6000, 3, params.get("n_classes", 0), missing=0.1)
+    X, y = make_table(8000, 3, params.get("n_classes", 0), missing=0.1)
     model = estimator(**params).fit(X, y)
     rows = np.vstack([X[:1030], [[np.inf, -np.inf, 0]]])
     expected = follow_the_format(model, rows)

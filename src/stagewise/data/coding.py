@@ -8,11 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.data.table import SparseTable, Table
-from stagewise.jit import Array, inline, kernel
+from stagewise.jit import Array, inline, kernel, routine
 from stagewise.jit.intrinsics import prefetch_at, read_like
-from stagewise.jit.vectors import Vector, count_true, load_sixteen
+from stagewise.jit.vectors import (
+    SPREAD_LANES,
+    count_true,
+    load_sixteen,
+    load_spread,
+    ones_where,
+    store_narrowed,
+)
 
-_TILE_ROWS = 128
+_TILE_ROWS, _MOST_SIDE_BY_SIDE = 128, 48
 
 Plan = list[tuple[int, Array]]
 """Each of a table's matrices, with pairs of a feature and its position in that matrix.
@@ -31,6 +38,8 @@ class Search(NamedTuple):
     thresholds: Array
     level_starts: Array
     first_levels: Array
+    sizes: Array
+    """Each feature's count of thresholds."""
 
 
 class Coder:
@@ -108,7 +117,8 @@ def _build_search(thresholds: Sequence[Array]) -> Search:
     joined = np.full(starts[-1], np.nan)
     for start, level in zip(starts.tolist(), levels, strict=False):
         joined[start : start + len(level)] = level
-    return Search(joined, starts, np.array(first_levels, np.int64))
+    sizes = np.array(list(map(len, thresholds)), np.int64)
+    return Search(joined, starts, np.array(first_levels, np.int64), sizes)
 
 
 def _round_up(thresholds: Array) -> Array:
@@ -138,13 +148,38 @@ def _encode(
 ) -> None:
     for first in range(0, n_rows, _TILE_ROWS):  # A tile stays in cache while its columns are read.
         for index in range(len(pairs)):
-            feature, column = pairs[index, 0], address + pairs[index, 1] * strides[1]
-            tree = _find_tree(search, feature)
-            for row in range(first, min(first + _TILE_ROWS, n_rows)):
-                prefetch_at(column + (row + _TILE_ROWS) * strides[0])
+            feature, size = pairs[index, 0], min(_TILE_ROWS, n_rows - first)
+            column = address + pairs[index, 1] * strides[1] + first * strides[0]
+            # Neighbouring columns share their cache lines, and so the work of fetching them.
+            for row in range(_TILE_ROWS + index % 4, 2 * _TILE_ROWS, 4):
+                prefetch_at(column + row * strides[0])
+            own = codes[feature, start + first :]
+            n_quick = size & -SPREAD_LANES if search.sizes[feature] < 256 else 0
+            _encode_runs(search, feature, column, strides[0], own[:n_quick])
+            for row in range(n_quick, size):
                 value = read_like(search.thresholds, column + row * strides[0])
-                code = _descend(search, tree, value, codes.itemsize > 1)
-                codes[np.uint64(feature), np.uint64(start + row)] = code
+                own[row] = find_code(search, feature, value)
+
+
+@routine
+def _encode_runs(search: Search, feature: int, address: int, stride: int, codes: Array) -> None:
+    """Code whole vectors of rows by a search tree of two levels.
+
+    The first level takes the rows side by side. So do all the thresholds, if they are few.
+    """
+    thresholds, size, top = search.thresholds, search.sizes[feature], search.first_levels[feature]
+    is_short, leaves = size <= _MOST_SIDE_BY_SIDE, search.level_starts[top + 1]
+    first = leaves if is_short else search.level_starts[top]
+    for row in range(0, len(codes), SPREAD_LANES):
+        values = load_spread(thresholds, address + row * stride, stride)
+        present = ones_where(values == values)
+        reached = present & 0
+        for place in range(first, first + (size if is_short else size // 16)):
+            reached = reached + ones_where(values >= thresholds[np.uint64(place)])
+        store_narrowed(codes, row, (reached << (0 if is_short else 4)) + present)
+    for row in range(0 if is_short else len(codes)):
+        value, code = read_like(thresholds, address + row * stride), codes[row]
+        codes[row] = code + count_true(load_sixteen(thresholds, leaves + (code & 240)) <= value)
 
 
 @kernel
@@ -156,22 +191,10 @@ def _encode_entries(features: Array, values: Array, search: Search, codes: Array
 @inline
 def find_code(search: Search, feature: int, value: float) -> int:
     """Return the code of one value."""
-    return _descend(search, _find_tree(search, feature), value, True)
-
-
-@inline
-def _find_tree(search: Search, feature: int) -> tuple[Vector, int, int, int]:
-    top, bottom = search.first_levels[feature], search.first_levels[feature + 1] - 1
-    pivots = load_sixteen(search.thresholds, search.level_starts[top])
-    return pivots, top, bottom, search.level_starts[bottom]
-
-
-@inline
-def _descend(search: Search, tree: tuple[Vector, int, int, int], value: float, deep: bool) -> int:
-    pivots, top, bottom, leaves = tree
-    reached = 16 * count_true(pivots <= value)
-    for level in range(top + 1, bottom if deep else 0):
-        below = load_sixteen(search.thresholds, search.level_starts[level] + reached)
-        reached = 16 * (reached + count_true(below <= value))
-    reached += count_true(load_sixteen(search.thresholds, leaves + reached) <= value)
+    reached = 0
+    for level in range(search.first_levels[feature], search.first_levels[feature + 1]):
+        below = load_sixteen(
+            search.thresholds, search.level_starts[np.uint64(level)] + 16 * reached
+        )
+        reached = 16 * reached + count_true(below <= value)
     return reached + (value == value)

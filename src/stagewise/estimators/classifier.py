@@ -28,12 +28,9 @@ from stagewise.training.examples import Examples
 
 
 def _has_probabilities(model: "GradientBoostingClassifier") -> bool:
-    loss: Any
-    if model.__sklearn_is_fitted__():
-        name, loss = model.params_["loss"], model._loss
-    else:
-        name, loss = model.loss, CLASSIFICATION_LOSSES.get(str(model.loss))
+    loss = getattr(model, "_loss", None) or CLASSIFICATION_LOSSES.get(str(model.loss))
     if loss is not None and not loss.has_probabilities:
+        name = model.params_["loss"] if model.__sklearn_is_fitted__() else model.loss
         raise AttributeError(
             f"loss={name!r} gives scores, not probabilities. Use decision_function, or fit with "
             "loss='log_loss'."

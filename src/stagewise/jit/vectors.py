@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from stagewise.jit import Array
 from stagewise.jit.intrinsics import ANCHOR, FLOAT64, INT32, INT64, Call, operation
 
-LANES = 8
+LANES, SPREAD_LANES = 8, 32
 
 Vector = Any
 """The annotation for a value that is a vector inside a kernel."""
@@ -125,6 +125,34 @@ def gather_bytes(call: Call) -> Any:
         offset = builder.zext(builder.extract_element(call.values[2], place), INT64)
         found = builder.insert_element(found, builder.load(builder.gep(start, [offset])), place)
     return builder.zext(found, ir.VectorType(INT32, 16))
+
+
+@operation(lambda array, address, stride: _VectorType(array.dtype, SPREAD_LANES))
+def load_spread(call: Call) -> Any:
+    """Read values of `array`'s type that lie `stride` bytes apart, from a raw address on."""
+    builder, address = call.builder, call.integer(1)
+    found = call.context.get_value_type(call.result_type)(None)
+    for place in range(SPREAD_LANES):
+        value = builder.load(builder.inttoptr(address, found.type.element.as_pointer()), align=1)
+        found = builder.insert_element(found, value, INT32(place))
+        address = builder.add(address, call.integer(2))
+    return found
+
+
+@operation(lambda mask: _VectorType(types.int32, mask.width))
+def ones_where(call: Call) -> Any:
+    """Return 1 in the lanes where a mask holds, and 0 in the others."""
+    return call.builder.zext(call.values[0], call.context.get_value_type(call.result_type))
+
+
+@operation(lambda array, index, integers: types.void)
+def store_narrowed(call: Call) -> None:
+    """Write integers from `array[index]` on, cut down to the array's type."""
+    kind = call.context.get_value_type(_VectorType(call.types[0].dtype, call.types[2].width))
+    own = (
+        call.values[2] if kind == call.values[2].type else call.builder.trunc(call.values[2], kind)
+    )
+    call.builder.store(own, call.address(kind), align=1)
 
 
 @operation(lambda array, index, value: types.void)

@@ -18,6 +18,7 @@ from stagewise.losses.base import Leaves, Sample
 from stagewise.losses.elementary import SMALLEST, exp, log
 from stagewise.losses.rowwise import ScalarLoss
 
+_CAUTION_OF_ZEROS = 9.0
 _LOWEST_LEAF = -19.0
 """What rows that are all zero get, as in gbm, since their loss falls forever."""
 
@@ -46,11 +47,14 @@ class _Deviance(ScalarLoss):
         return self
 
     def rescaled(self, targets: Array, weights: Array | None) -> Self:
-        """Count curvature in typical positive targets, so the penalty is the same in any unit."""
+        """Count curvature in typical positive targets, so the penalty is the same in any unit.
+
+        Where most targets are zero a leaf rests on a few events, so it takes up to ten of them.
+        """
         positive = float(np.average(targets > 0, weights=weights))
         typical = np.average(targets.astype(np.float64), weights=weights) / (positive or 1)
         scaled = copy.copy(self)
-        scaled._scale = float(typical or 1) ** (self.power - 2)
+        scaled._scale = float(typical or 1) ** (self.power - 2) / (1 + _CAUTION_OF_ZEROS * (1 - positive))
         return scaled
 
     def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:

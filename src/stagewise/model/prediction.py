@@ -17,9 +17,9 @@ from stagewise.jit import Array, specialise
 from stagewise.jit.vectors import aligned_zeros
 from stagewise.model.coded_trees import prepare_trees
 from stagewise.model.forest import Forest
-from stagewise.model.row_sets import TILE_ROWS, plan_pages
-from stagewise.model.sweeping import MOST_LEAVES, new_room, sweep_trees
-from stagewise.model.walking import WALKERS, walk_rows, walk_trees
+from stagewise.model.row_sets import TILE_ROWS
+from stagewise.model.sweeping import MOST_TWIGS, Sweep, new_room, plan_sweep, sweep_trees
+from stagewise.model.walking import WALKERS, Walk, plan_walk, walk_rows, walk_trees
 from stagewise.threads import Threads, blocks, usable_threads
 
 _BLOCK_BYTES, _BLOCK_STEPS = 2**19, 2**24
@@ -51,10 +51,7 @@ class Predictor:
         self.trees = prepare_trees(forest, used, self.coder.dtype)
         self._round_starts = forest.round_starts.tolist()
         self._numbers = np.arange(self._round_starts[-1], dtype=np.int64)
-        self._pages = plan_pages(self.trees)
-        self._most_leaves = int(np.diff(self.trees.split_starts).max()) + 1
-        self._row_model = self.trees, self.coder.float_search, used, self._intercept
-        self._row_room = 2 * WALKERS + len(used) + 1
+        self._most_twigs = int(np.diff(self.trees.twig_starts).max())
 
     def scores(
         self, table: Table, offsets: Array | None, n_rounds: int, n_jobs: int | None
@@ -92,22 +89,37 @@ class Predictor:
     def score_rows(self, inputs: Array, n_rounds: int) -> Array:
         """Return the raw scores of a few rows of a new float64 matrix, if `coder` takes floats."""
         scores = np.empty((len(self._intercept), len(inputs)))
-        room = np.empty(self._row_room, np.uint32)
-        self._walk_trees(inputs, self._round_starts[n_rounds], scores, room, self._row_model)
+        walk, model, room_size = self._row_kernel
+        walk(inputs, self._round_starts[n_rounds], scores, np.empty(room_size, np.uint32), model)
         return scores
 
     @cached_property
-    def _walk_trees(self) -> Any:
-        matrix = np.empty((1, 1))
-        return specialise(walk_trees, matrix, 0, matrix, np.empty(1, np.uint32), self._row_model)
+    def _row_kernel(self) -> tuple[Any, Any, int]:
+        """`walk_trees` without its check of types, its last argument, and the size of its room."""
+        columns, matrix = np.array(self.coder.columns, np.int64), np.empty((1, 1))
+        model = self._walk, self.coder.float_search, columns, self._intercept
+        walk = specialise(walk_trees, matrix, 0, matrix, np.empty(1, np.uint32), model)
+        return (
+            walk,
+            model,
+            WALKERS + len(columns) + 1,
+        )  # A leaf reads a code, even if there is none.
+
+    @cached_property
+    def _walk(self) -> Walk:
+        return plan_walk(self.trees)
+
+    @cached_property
+    def _sweep(self) -> Sweep:
+        return plan_sweep(self.trees)
 
     def new_adder(self) -> Adder:
         """Return a function for one thread, which has its working memory."""
-        if self._most_leaves > MOST_LEAVES:
-            places = np.empty(2 * WALKERS, np.uint32)
-            return lambda *given: walk_rows(self.trees, *given, places)
-        room = new_room(self.trees, self._pages, self._most_leaves)
-        return lambda *given: sweep_trees(self.trees, self._pages, *given, room)
+        if self._most_twigs > MOST_TWIGS:
+            places = np.empty(WALKERS, np.uint32)
+            return lambda chosen, codes, *given: walk_rows(self._walk, chosen, codes.astype(np.uint32), *given, places)
+        room = new_room(self.trees, self._sweep, self._most_twigs)
+        return lambda *given: sweep_trees(self.trees, self._sweep, *given, room)
 
     def new_codes(self, n_rows: int) -> Array:
         """Return room for the codes of some rows, which kernels may read a tile beyond."""

@@ -1,67 +1,61 @@
-"""Sets of a tile's rows, a bit a row, and the tables that say which rows a split sends right.
+"""Sets of a tile's rows, a bit a row, and how to find the set that a split sends right.
 
 A set is one vector of words. Bit `b` of its byte `j` stands for row `64 * b + j`, so that eight
 vectors of byte codes become eight sets, one for each bit of the code, by a few shifts.
 
 A code passes a cut if its high four bits pass the cut's, or equal them while its low four do. A
-feature's *page* has a set for each of those halves, so any of its splits costs three reads. A
-feature with more codes than a byte holds has several pages, each for a range of them.
+feature's *page* has a set for each of those halves, from which any of its tests takes three reads.
+A feature with more codes than a byte holds has several pages, each for a range of them.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.jit import Array, inline, routine
-from stagewise.jit.vectors import LANES, load, store
+from stagewise.jit import Array, Record, inline, routine
+from stagewise.jit.vectors import LANES, Vector, load, store
 from stagewise.model.coded_trees import Trees
 
 TILE_ROWS = 64 * LANES
 EVERY_ROW = np.uint64(2**64 - 1)
 _PAGE_CUTS = 254
-_HIGH, _HIGH_OR_MISSING, _LOW, _PAGE_SETS = 1, 17, 33, 49
+_HIGH, _HIGH_OR_MISSING, _LOW = 1, 17, 33
 """Where a page's kinds of set begin. Before the first is the set of every row."""
-_LEVEL_SETS = 8 * 16
-"""The page of a category has the rows in each subset of each four levels."""
+PAGE_WORDS = 8 * 16 * LANES
+"""The page of a category is the largest: it has the rows in each subset of each four levels."""
 _LOWER_BITS = np.array([0x5555555555555555, 0x3333333333333333, 0x0F0F0F0F0F0F0F0F], np.uint64)
 
-
-class Pages(NamedTuple):
-    """The pages that some trees need, and where each of their splits reads."""
-
-    feature: Array
-    skipped: Array
-    """The codes below a page's range."""
-    starts: Array
-    """Each page's first word, and then the number of words."""
-    of_split: Array
-    steps: Array
-    """For each split, the words at which its slot's set and its three sets of a page begin.
-
-    A split of levels has its slot's, then 0, its page's, and a bit for each level that goes right.
-    """
+TEST = np.dtype(
+    [(name, "u4") for name in ("feature", "skipped", "above", "reached", "low", "levels")]
+)
+"""A page, by its feature and the codes below its range. Then the words at which three of its sets
+begin, or else a bit for each level that goes left."""
 
 
-def plan_pages(trees: Trees) -> Pages:
-    """Find the pages for a forest."""
-    splits, is_turned = trees.splits, trees.turn[trees.splits] > 0
-    cuts = (trees.last_left[splits] + trees.turn[splits]).astype(np.int64)
-    levels = trees.left_levels[splits]
-    ranges = np.where(levels, 0, np.maximum(cuts - 1, 0) // _PAGE_CUTS)
-    stride = int(ranges.max(initial=0)) + 1
-    keys = trees.feature[splits].astype(np.int64) * stride + ranges
-    is_used = np.bincount(keys) > 0
-    used, pages = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[keys]
-    sizes = np.full(len(used), _PAGE_SETS)
-    sizes[pages[levels > 0]] = _LEVEL_SETS
-    starts = np.cumsum([0, *sizes], dtype=np.int64) * LANES
-    first, (high, low) = starts[pages], np.divmod(cuts - ranges * _PAGE_CUTS, 16)
-    above = first + (np.where(is_turned, _HIGH_OR_MISSING, _HIGH) + high) * LANES
-    steps = np.empty((len(splits), 4), np.uint32)
-    steps[:, 0], steps[:, 1] = trees.slot[splits] * LANES, np.where(levels, 0, above)
-    steps[:, 2] = np.where(levels, first, first + (_HIGH + high - 1) * LANES)
-    steps[:, 3] = np.where(levels, ~levels, first + (_LOW + low) * LANES)
-    return Pages(used // stride, used % stride * _PAGE_CUTS, starts, pages, steps)
+def list_tests(trees: Trees) -> tuple[Array, Array]:
+    """Return the distinct tests, in the order of their pages, and each split's place among them."""
+    splits = trees.splits
+    turns, levels = trees.turn[splits].astype(np.int64), trees.left_levels[splits]
+    cuts = np.where(levels, 0, trees.last_left[splits] + trees.turn[splits]).astype(np.int64)
+    keys = trees.feature[splits].astype(np.int64) << 33 | (cuts | levels) << 1 | turns
+    distinct, places = np.unique(keys, return_inverse=True)
+    tests, examples = np.empty(len(distinct), TEST), np.empty(len(distinct), np.intp)
+    examples[places] = np.arange(len(splits))
+    skipped = np.maximum(cuts[examples] - 1, 0) // _PAGE_CUTS * _PAGE_CUTS
+    high, low = np.divmod(cuts[examples] - skipped, 16)
+    tests["feature"], tests["skipped"], tests["levels"] = distinct >> 33, skipped, levels[examples]
+    tests["above"] = (np.where(turns[examples], _HIGH_OR_MISSING, _HIGH) + high) * LANES
+    tests["reached"], tests["low"] = (_HIGH + high - 1) * LANES, (_LOW + low) * LANES
+    return tests, places
+
+
+@inline
+def rows_right(test: Record, page: Array) -> Vector:
+    """Return the set that a test sends right."""
+    if not test.levels:
+        return load(page, test.above) | (load(page, test.reached) & load(page, test.low))
+    right = load(page, 0)
+    for group in range(8):
+        right = right | load(page, (16 * group + (~test.levels >> 4 * group & 15)) * LANES)
+    return right
 
 
 @routine
@@ -78,13 +72,14 @@ def transpose(words: Array) -> None:
 
 
 @routine
-def fill_page(codes: Array, skipped: int, tile: Array, bits: Array, page: Array) -> None:
-    """Write one page from a tile's codes. `tile` and `bits` are two views of the same room."""
+def fill_page(codes: Array, test: Record, tile: Array, bits: Array, page: Array) -> None:
+    """Write a test's page from a tile's codes. `tile` and `bits` are two views of the same room."""
+    skipped = test.skipped
     for row in range(TILE_ROWS):
         code = np.int32(codes[row])
         tile[row] = min(max(np.int32(code - skipped), np.int32(code > 0)), np.int32(255))
     transpose(bits)
-    if len(page) == _LEVEL_SETS * LANES:
+    if test.levels:
         _fill_subsets(bits, page)
         return
     _fill_above(bits[4 * LANES :], page[_HIGH * LANES :])

@@ -5,78 +5,132 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.jit import Array, inline, kernel, routine
-from stagewise.jit.vectors import LANES, aligned_zeros, lane, load, store
+from stagewise.jit.vectors import LANES, aligned_zeros, lane, load, load_sixteen, store
 from stagewise.model.coded_trees import Trees
-from stagewise.model.row_sets import EVERY_ROW, TILE_ROWS, Pages, fill_page, transpose
+from stagewise.model.row_sets import (
+    EVERY_ROW,
+    PAGE_WORDS,
+    TILE_ROWS,
+    fill_page,
+    list_tests,
+    rows_right,
+    transpose,
+)
 
-MOST_LEAVES = 2**12
+MOST_TWIGS = 2**11
 """A sweep visits every node, so from about here it is quicker to walk."""
-_TREES_AT_ONCE, _BYTE_SLOTS = LANES, 256
+_TREES_AT_ONCE, _BYTE_TWIGS = LANES, 64
 _TILE_WORDS = TILE_ROWS // 8
+_SHELF = 4 * _BYTE_TWIGS + 64
+"""With spare places, so that the trees' values do not fall into the same cache sets."""
+
+
+class Sweep(NamedTuple):
+    """A forest's splits, as the words at which sets begin."""
+
+    tests: Array
+    trunk: Array
+    """For each split of a trunk, after a blank entry: the set that it parts, and its test's.
+
+    The `k`-th writes sets `2 * k - 1` and `2 * k`. On some machines a read waits until the place of
+    every earlier write is known, so those places must not come from memory.
+    """
+    twigs: Array
+    """For each twig, the answers at its root and its two children, and then its own set."""
 
 
 class Room(NamedTuple):
     """One thread's working memory for a tile."""
 
-    tables: Array
-    is_needed: Array
-    """For each page."""
+    needed: Array
+    """The tests to make."""
+    page: Array
+    answers: Array
+    """An empty set, then the rows that each test sends right."""
+    parts: Array
+    """The sets that a trunk makes."""
     sets: Array
-    """The rows in each slot."""
+    """The rows in each twig."""
     slots: Array
     """For each tree that waits to be added, the low bytes of its rows' slots, then the high."""
     slot_bits: Array
     """The same memory, as words."""
     leaves: Array
-    """Where the values of those trees begin."""
+    """Where the values of those trees begin, and then how many each has."""
+    shelf: Array
+    """A copy of those values at fixed places, which saves an addition for every read."""
     sums: Array
 
 
-def new_room(trees: Trees, pages: Pages, most_leaves: int) -> Room:
+def plan_sweep(trees: Trees) -> Sweep:
+    """Restate a forest's splits."""
+    (tests, places), splits = list_tests(trees), trees.splits
+    answers, slots, strides = (places + 1) * LANES, trees.slot[splits], trees.stride[splits]
+    owners = np.repeat(np.arange(len(trees.starts) - 1), np.diff(trees.starts) // 2)
+    trunk, twigs = (np.zeros((trees.twig_starts[-1], size), np.uint32) for size in (2, 4))
+    firsts, is_trunk = trees.twig_starts[owners], strides == 0
+    rights = trees.starts[owners] + trees.left[splits] + 1
+    numbers, sets = trees.slot[rights] // 4, np.zeros(len(trees.left), np.uint32)
+    for side in 0, 1:
+        children, own = rights[is_trunk] - side, (2 * numbers[is_trunk] - side) * LANES
+        sets[children] = own
+        np.maximum.at(twigs[:, 3], firsts[is_trunk] + trees.slot[children] // 4, own)
+    trunk[(firsts + numbers)[is_trunk]] = np.column_stack([sets[splits], answers])[is_trunk]
+    places = np.where(strides == 2, 0, 1 + slots // 2 % 2)
+    twigs[(firsts + numbers)[~is_trunk], places[~is_trunk]] = answers[~is_trunk]
+    return Sweep(tests, trunk, twigs)
+
+
+def new_room(trees: Trees, sweep: Sweep, most_twigs: int) -> Room:
     """Allocate one thread's working memory."""
     bits = aligned_zeros(_TREES_AT_ONCE * 2 * _TILE_WORDS, np.uint64).reshape(_TREES_AT_ONCE, -1)
     return Room(
-        tables=aligned_zeros(pages.starts[-1], np.uint64),
-        is_needed=np.zeros(len(pages.feature), np.bool_),
-        sets=aligned_zeros((most_leaves + 8) * LANES, np.uint64),
+        needed=np.empty(len(sweep.tests) + 1, np.uint32),
+        page=aligned_zeros(PAGE_WORDS, np.uint64),
+        answers=aligned_zeros((len(sweep.tests) + 1) * LANES, np.uint64),
+        parts=aligned_zeros(2 * most_twigs * LANES, np.uint64),
+        sets=aligned_zeros((most_twigs + 8) * LANES, np.uint64),
         slots=bits.view(np.uint8),
         slot_bits=bits,
-        leaves=np.zeros(_TREES_AT_ONCE, np.int64),
+        leaves=np.zeros(2 * _TREES_AT_ONCE, np.int64),
+        shelf=aligned_zeros(_TREES_AT_ONCE * _SHELF, np.float64),
         sums=aligned_zeros(TILE_ROWS * trees.values[0].size, np.float64),
     )
 
 
 @inline
-def _split_sets(steps: Array, tables: Array, sets: Array) -> None:
-    """Put every row in the root's slot, and make each split in turn."""
-    store(sets, 0, EVERY_ROW)
-    for place in range(len(steps)):
-        slot, above, reached, low = (
-            steps[place, 0],
-            steps[place, 1],
-            steps[place, 2],
-            steps[place, 3],
+def _split_sets(trunk: Array, twigs: Array, room: Room, bits: Array) -> None:
+    """Find each twig's rows, and the sets of the two lowest bits of the slots."""
+    answers, parts = room.answers, room.parts
+    store(parts, 0, EVERY_ROW)
+    for split in range(1, len(trunk)):
+        here = load(parts, trunk[split, 0])
+        right = here & load(answers, trunk[split, 1])
+        store(parts, (2 * split - 1) * LANES, here ^ right)
+        store(parts, 2 * split * LANES, right)
+    ones = twos = load(answers, 0)
+    for twig in range(len(twigs)):
+        here = load(parts, twigs[twig, 3])
+        store(room.sets, twig * LANES, here)
+        right = here & load(answers, twigs[twig, 0])
+        lower = (here ^ right) & load(answers, twigs[twig, 1]) | right & load(
+            answers, twigs[twig, 2]
         )
-        if above:
-            right = load(tables, above) | (load(tables, reached) & load(tables, low))
-        else:
-            right = load(tables, reached)
-            for group in range(8):
-                right = right | load(
-                    tables, reached + (16 * group + (low >> 4 * group & 15)) * LANES
-                )
-        here = load(sets, slot)
-        store(sets, slot, here ^ (here & right))
-        store(sets, (place + 1) * LANES, here & right)
+        ones, twos = ones | lower, twos | right
+    store(bits, 0, ones)
+    store(bits, LANES, twos)
 
 
-@routine
-def _find_slots(steps: Array, tables: Array, sets: Array, bits: Array, n_bytes: int) -> None:
-    """Write each row's slot in a tree, by gathering the sets into those of the slots' bits."""
-    _split_sets(steps, tables, sets)
-    for bit in range(8 * n_bytes):
+@inline
+def _find_slots(trunk: Array, twigs: Array, room: Room, bits: Array, n_bytes: int) -> None:
+    """Write each row's slot in a tree. The twigs' sets give its higher bits, three at a time."""
+    sets = room.sets
+    for bit in range(2, 8):
         store(bits, bit * LANES, 0)
-    size, bit = len(steps) + 1, 0
+    for bit in range(8, 8 * n_bytes):
+        store(bits, bit * LANES, 0)
+    _split_sets(trunk, twigs, room, bits)
+    size, bit = len(twigs), 2
     while size > 1:
         for spare in range(7):
             store(sets, (size + spare) * LANES, 0)
@@ -112,47 +166,84 @@ def _add_waiting(values: Array, room: Room, size: int, is_wide: bool) -> None:
 
     Numba keeps only the branch for the kind of `values`.
     """
-    leaves, slots, sums = load(room.leaves, 0), room.slots, room.sums
-    if values.ndim == 1:
+    leaves, slots, sums, shelf = load(room.leaves, 0), room.slots, room.sums, room.shelf
+    if values.ndim == 2:
+        for part in range(0, values.shape[1], LANES):
+            for row in range(size):
+                totals = load(sums, row * values.shape[1] + part)
+                for place in range(_TREES_AT_ONCE):
+                    leaf = lane(leaves, place) + _read_slot(slots, place, row, is_wide)
+                    totals = totals + load(values, leaf * values.shape[1] + part)
+                store(sums, row * values.shape[1] + part, totals)
+    elif is_wide:
+        for place in range(_TREES_AT_ONCE):
+            own = values[lane(leaves, place) :]
+            for row in range(size):
+                sums[row] += own[_read_slot(slots, place, row, True)]
+    else:
+        for place in range(_TREES_AT_ONCE):
+            for slot in range(0, max(1, room.leaves[_TREES_AT_ONCE + place]), 2 * LANES):
+                store(shelf, place * _SHELF + slot, load_sixteen(values, room.leaves[place] + slot))
         for row in range(size):
             total = sums[row]
             for place in range(_TREES_AT_ONCE):
-                total += values[lane(leaves, place) :][_read_slot(slots, place, row, is_wide)]
+                total += shelf[place * _SHELF + _read_slot(slots, place, row, False)]
             sums[row] = total
-    else:
-        width = values.shape[1]
-        for part in range(0, width, LANES):
-            for row in range(size):
-                totals = load(sums, row * width + part)
-                for place in range(_TREES_AT_ONCE):
-                    leaf = lane(leaves, place) + _read_slot(slots, place, row, is_wide)
-                    totals = totals + load(values, leaf * width + part)
-                store(sums, row * width + part, totals)
+
+
+@routine
+def _add_to_tile(
+    trees: Trees, sweep: Sweep, chosen: Array, step: int, size: int, room: Room
+) -> None:
+    """Add every `step`-th of the chosen trees to the sums of a tile."""
+    n_bytes = 1 + (len(room.sets) > (_BYTE_TWIGS + 8) * LANES)
+    for first in range(0, len(chosen), step * _TREES_AT_ONCE):
+        for place in range(_TREES_AT_ONCE):
+            start = stop = len(
+                sweep.twigs
+            )  # A tree of no twigs, worth zero, fills up the last batch.
+            if first + place * step < len(chosen):
+                tree = chosen[first + place * step]
+                start, stop = trees.twig_starts[tree], trees.twig_starts[tree + 1]
+            room.leaves[place], room.leaves[_TREES_AT_ONCE + place] = 4 * start, 4 * (stop - start)
+            bits = room.slot_bits[place]
+            _find_slots(sweep.trunk[start:stop], sweep.twigs[start:stop], room, bits, n_bytes)
+        _add_waiting(trees.values, room, size, n_bytes > 1)
 
 
 @inline
-def _add_to_tile(
-    trees: Trees, steps: Array, chosen: Array, step: int, size: int, room: Room
-) -> None:
-    """Add every `step`-th of the chosen trees to the sums of a tile."""
-    n_bytes = 1 + (len(room.sets) > (_BYTE_SLOTS + 8) * LANES)
-    for first in range(0, len(chosen), step * _TREES_AT_ONCE):
-        for place in range(_TREES_AT_ONCE):
-            # A tree of one leaf, worth zero, fills up the last batch.
-            start, stop, leaf = 0, 0, len(trees.values) - 1
-            if first + place * step < len(chosen):
-                tree = chosen[first + place * step]
-                start, stop = trees.split_starts[tree], trees.split_starts[tree + 1]
-                leaf = start + tree
-            room.leaves[place] = leaf
-            _find_slots(steps[start:stop], room.tables, room.sets, room.slot_bits[place], n_bytes)
-        _add_waiting(trees.values, room, size, n_bytes > 1)
+def _list_needed(trees: Trees, sweep: Sweep, chosen: Array, needed: Array) -> int:
+    """List the tests of some trees, or all tests if the trees are many, and count them."""
+    are_many, count = 2 * len(chosen) >= len(trees.starts), 0
+    for answer in range(len(needed)):
+        needed[answer] = are_many
+    for tree in chosen[: 0 if are_many else len(chosen)]:
+        for twig in range(trees.twig_starts[tree], trees.twig_starts[tree + 1]):
+            needed[sweep.trunk[twig, 1] // LANES] = 1
+            for part in range(3):
+                needed[sweep.twigs[twig, part] // LANES] = 1
+    for test in range(len(sweep.tests)):
+        needed[count] = test
+        count += needed[test + 1]
+    return count
+
+
+@routine
+def _answer(tests: Array, needed: Array, codes: Array, first: int, room: Room) -> None:
+    """Make some tests on the tile that begins at `first`."""
+    feature = skipped = -1
+    for number in needed:
+        test = tests[number]
+        if test.feature != feature or test.skipped != skipped:
+            feature, skipped = test.feature, test.skipped
+            fill_page(codes[feature, first:], test, room.slots[0], room.slot_bits[0], room.page)
+        store(room.answers, (number + 1) * LANES, rows_right(test, room.page))
 
 
 @kernel
 def sweep_trees(
     trees: Trees,
-    pages: Pages,
+    sweep: Sweep,
     chosen: Array,
     codes: Array,
     scores: Array,
@@ -160,32 +251,19 @@ def sweep_trees(
     room: Room,
 ) -> None:
     """Add trees to some rows' scores. `codes` begins at the first, and has a tile to spare."""
-    # A few trees need few of a wide table's pages.
-    are_many, width = len(chosen) >= len(room.is_needed), len(room.sums) // TILE_ROWS
-    for page in range(len(room.is_needed)):
-        room.is_needed[page] = are_many
-    for tree in chosen[: 0 if are_many else len(chosen)]:
-        for split in range(trees.split_starts[tree], trees.split_starts[tree + 1]):
-            room.is_needed[pages.of_split[split]] = True
+    needed = room.needed[: _list_needed(trees, sweep, chosen, room.needed)]
+    width = len(room.sums) // TILE_ROWS
     step = len(scores) if width == 1 else 1
     for first in range(rows[0], rows[1], TILE_ROWS):
         size = min(TILE_ROWS, rows[1] - first)
-        for page in range(len(room.is_needed)):
-            if room.is_needed[page]:
-                own, sets = (
-                    codes[pages.feature[page], first - rows[0] :],
-                    room.tables[pages.starts[page] : pages.starts[page + 1]],
-                )
-                fill_page(own, pages.skipped[page], room.slots[0], room.slot_bits[0], sets)
+        _answer(sweep.tests, needed, codes, first - rows[0], room)
         for output in range(step):
             for place in range(len(scores) // step):
+                own, sums = scores[output + place, first:], room.sums[place:]
                 for row in range(size):
-                    room.sums[np.uint64(row * width + place)] = scores[
-                        output + place, np.uint64(first + row)
-                    ]
-            _add_to_tile(trees, pages.steps, chosen[output:], step, size, room)
+                    sums[np.uint64(row * width)] = own[row]
+            _add_to_tile(trees, sweep, chosen[output:], step, size, room)
             for place in range(len(scores) // step):
+                own, sums = scores[output + place, first:], room.sums[place:]
                 for row in range(size):
-                    scores[output + place, np.uint64(first + row)] = room.sums[
-                        np.uint64(row * width + place)
-                    ]
+                    own[row] = sums[np.uint64(row * width)]
