@@ -54,7 +54,9 @@ class _Deviance(ScalarLoss):
         positive = float(np.average(targets > 0, weights=weights))
         typical = np.average(targets.astype(np.float64), weights=weights) / (positive or 1)
         scaled = copy.copy(self)
-        scaled._scale = float(typical or 1) ** (self.power - 2) / (1 + _CAUTION_OF_ZEROS * (1 - positive))
+        scaled._scale = float(typical or 1) ** (self.power - 2) / (
+            1 + _CAUTION_OF_ZEROS * (1 - positive)
+        )
         return scaled
 
     def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:

@@ -117,7 +117,9 @@ class Predictor:
         """Return a function for one thread, which has its working memory."""
         if self._most_twigs > MOST_TWIGS:
             places = np.empty(WALKERS, np.uint32)
-            return lambda chosen, codes, *given: walk_rows(self._walk, chosen, codes.astype(np.uint32), *given, places)
+            return lambda chosen, codes, *given: walk_rows(
+                self._walk, chosen, codes.astype(np.uint32), *given, places
+            )
         room = new_room(self.trees, self._sweep, self._most_twigs)
         return lambda *given: sweep_trees(self.trees, self._sweep, *given, room)
 

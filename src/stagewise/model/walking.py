@@ -37,7 +37,9 @@ def plan_walk(trees: Trees) -> Walk:
     nodes["last_left"] = np.where(is_split & ~by_level, trees.last_left, np.uint32(2**32 - 1))
     nodes["levels"] = np.where(by_level, ~trees.left_levels, 0)
     nodes["leaf"] = np.repeat(4 * trees.twig_starts[:-1], sizes) + trees.slot
-    return Walk(trees.starts[:-1].astype(np.uint32), nodes, trees.values.reshape(len(trees.values), -1))
+    return Walk(
+        trees.starts[:-1].astype(np.uint32), nodes, trees.values.reshape(len(trees.values), -1)
+    )
 
 
 @inline
