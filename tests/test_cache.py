@@ -55,6 +55,7 @@ for kind in "float32", "float64", "int64":
         for y in np.arange(900) % 2, np.arange(900) % 3:
             model = GradientBoostingClassifier(n_estimators=4, **params)
             list(model.fit(X, y, 1.5 + y).staged_predict(X))
+            model.predict(X[:1]), model.shap_values(X[:1]), model.shap_values(X)
 for max_bins in "auto", None:
     model = GradientBoostingClassifier(max_bins=max_bins, learning_rate=0.5)
     model.fit(X, np.digitize(X.sum(axis=1), [-500, 500])).partial_dependence(X[:9], 0)

@@ -35,7 +35,9 @@ def warmup() -> None:
         binned = GradientBoostingClassifier(n_estimators=1).fit(rows, labels % n_classes)
         exact = GradientBoostingRegressor(method="friedman", n_estimators=1, max_depth=None)
         for model in binned, exact.fit(rows, labels):
-            model.predict(rows), model.predict(rows[:1])
+            for some in rows, rows[:1]:
+                model.predict(some)
+                model.shap_interaction_values(some)
             model.partial_dependence(rows, 0)
     noise = np.random.default_rng(0).random((12_000, 2))  # Huge trees have a kernel of their own.
     exact.fit(noise, noise.sum(axis=1)).predict(noise)
@@ -45,7 +47,8 @@ def warmup() -> None:
     for max_bins in 255, None:  # The default model's trees hold a value for each class.
         blend = GradientBoostingClassifier(max_bins=max_bins, max_leaf_nodes=300, learning_rate=1)
         blend.fit(rows, labels % 3, X_val=rows, y_val=labels % 3, callbacks=lambda at: at.round > 7)
-        blend.partial_dependence(rows, 0), blend.predict_proba(rows)
+        blend.partial_dependence(rows, 0)
+        blend.predict_proba(rows)
     _fit_every_loss(rows, labels)
     click.echo(f"Kernels are ready in {folder} ({time.perf_counter() - start:.1f} s).")
 

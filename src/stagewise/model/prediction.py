@@ -117,11 +117,13 @@ class Predictor:
         """Return a function for one thread, which has its working memory."""
         if self._most_twigs > MOST_TWIGS:
             places = np.empty(WALKERS, np.uint32)
-            return lambda chosen, codes, *given: walk_rows(
-                self._walk, chosen, codes.astype(np.uint32), *given, places
+            return lambda chosen, codes, scores, rows: walk_rows(
+                self._walk, chosen, codes.astype(np.uint32), scores, rows, places
             )
         room = new_room(self.trees, self._sweep, self._most_twigs)
-        return lambda *given: sweep_trees(self.trees, self._sweep, *given, room)
+        return lambda chosen, codes, scores, rows: sweep_trees(
+            self.trees, self._sweep, chosen, codes, scores, rows, room
+        )
 
     def new_codes(self, n_rows: int) -> Array:
         """Return room for the codes of some rows, which kernels may read a tile beyond."""

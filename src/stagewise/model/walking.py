@@ -1,6 +1,6 @@
 """Sends single rows down single trees, many side by side so that their memory reads overlap."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def plan_walk(trees: Trees) -> Walk:
 @inline
 def _walk(nodes: Array, codes: Array, stride: int, spacing: int, places: Array) -> None:
     """Move each walker down to a leaf. Walker `k` reads `codes` from `k * spacing` on."""
-    moved = 1
+    moved: Any = 1
     while moved:
         moved = 0
         for walker in range(len(places)):
