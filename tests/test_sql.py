@@ -306,13 +306,14 @@ def test_declared_types_and_collations_change_nothing(engine):
 
 
 def test_thousands_of_levels_keep_the_order_of_rows(engine):
-    random = np.random.default_rng(0)
-    X = pd.DataFrame({"x": [f"id {one}" for one in range(3000)] * 4})
-    model = fit(X, np.tile(random.normal(size=3000), 4))
-    assert len(model.schema_.column(0).levels) == 3000
-    engine.check(
-        model, pd.DataFrame({"x": [f"id {one}" for one in random.integers(4000, size=5000)]})
-    )
+    random, levels = np.random.default_rng(0), np.char.add("é", np.arange(22_000).astype(str))
+    model = fit({"x": np.tile(levels[:20_000], 3)}, np.tile(random.normal(size=20_000), 3))
+    assert len(model.schema_.column(0).levels) == 20_000
+    engine.store(rows := pd.DataFrame({"x": random.choice(levels, 5000)}))
+    query = model.to_sql("rows", engine.dialect)
+    if engine.dialect == "sqlite":
+        assert "USING AUTOMATIC" in "".join(engine.run(f"EXPLAIN QUERY PLAN {query}")["detail"])
+    assert_agrees(engine.run(query), model, rows)
 
 
 @pytest.mark.parametrize("zone", [None, "UTC", "America/St_Johns", "+05:45"])

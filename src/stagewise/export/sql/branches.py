@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 
 from stagewise.export.sql.query import Query
 from stagewise.export.sql.splits import Splits, code_name
-from stagewise.export.sql.sqlite import SQLite
+from stagewise.export.sql.sqlite import SQLite, unshared
 
 _TREES_A_STEP = 100
 """A sum is as deep as it is long, and SQLite stops at a depth of 1,000."""
 _DEEPEST_CASE = 8
 """SQLite's parser has room for about twice as many."""
-_VALUE_WIDTH = 25
+_VALUE_WIDTH, _LARGEST_SHARED = 25, 255
 
 
 def add_branches(query: Query, dialect: SQLite, splits: Splits) -> None:
@@ -79,9 +79,10 @@ class _Writer:
         yield [], self._leaf(node)
 
     def _test(self, node: int, is_left: bool) -> str:
-        code, cut = code_name(self._column[node]), self._cut[node]
-        if levels := self._levels[node]:
-            return f"({levels}>>{code})&1={int(is_left)}"
+        code, number = code_name(self._column[node]), self._levels[node] or self._cut[node]
+        cut = number if number <= _LARGEST_SHARED else unshared(number)
+        if self._levels[node]:
+            return f"({cut}>>{code})&1={int(is_left)}"
         if self._missing_left[node]:
             return f"{code}<={cut}" if is_left else f"{code}>{cut}"
         return f"{code} {'' if is_left else 'NOT '}BETWEEN 1 AND {cut}"

@@ -27,14 +27,11 @@ class _Join:
     """Each has an entry for every known key, one for other keys, and perhaps one for NULL."""
 
     def add_to(self, query: Query) -> None:
-        entries = np.column_stack(list(self.columns.values())).tolist()
-        rows = ",\n".join(
-            f"({spelling},{','.join(map(str, own))})"
-            for spellings, own in zip(self.spellings, entries, strict=False)
-            for spelling in spellings
-        )
+        keys = [spelling for own in self.spellings for spelling in own]
+        places = np.repeat(np.arange(len(self.spellings)), list(map(len, self.spellings)))
+        select = query.dialect.select_rows(keys, [own[places] for own in self.columns.values()])
         found = [f"found{at}" for at in range(len(self.columns))]
-        table = query.add_constants(["known", *found], f"VALUES {rows}")
+        table = query.add_constants(["known", *found], select)
         made = {
             name: f"CASE WHEN {self.key} IS NULL THEN {own[-1]} "
             f"ELSE coalesce({entry}, {own[len(self.spellings)]}) END"

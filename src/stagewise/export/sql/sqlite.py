@@ -124,8 +124,15 @@ class SQLite(Dialect):
         )
 
     def code(self, value: str, thresholds: Array) -> str:
-        edges = [self.literal(one) for one in thresholds.tolist()]
+        edges = [unshared(self.literal(one)) for one in thresholds.tolist()]
         return search(value, edges, range(1, len(edges) + 2))
+
+    def select_rows(self, keys: Sequence[str], columns: Sequence[Array]) -> str:
+        rows = zip(keys, *(own.tolist() for own in columns), strict=True)
+        values = ",\n".join(f"({','.join(map(str, row))})" for row in rows)
+        # Some versions' estimate of a long VALUES overflows, and they then scan it for every row.
+        # Grouping replaces the estimate, and so keeps the index.
+        return f"SELECT * FROM (VALUES {values}) GROUP BY 1"
 
     def month(self, midnight: str) -> str:
         return f"CAST(strftime('%m', {midnight} / 1000000, 'unixepoch') AS INTEGER)"
@@ -157,6 +164,14 @@ class SQLite(Dialect):
     def ranked(self, numbers: Sequence[str], rank: int) -> str:
         rows = ", ".join(f"({number})" for number in numbers)
         return f"(SELECT * FROM (VALUES {rows}) ORDER BY 1 LIMIT 1 OFFSET {rank})"
+
+
+def unshared(constant: object) -> str:
+    """Keep a constant out of the list that SQLite searches, from its start, for every operand.
+
+    Planning would otherwise take the square of their number. It lists none that calls a function.
+    """
+    return f"ifnull({constant},0)"
 
 
 def _power_of_two(exponent: str) -> str:
