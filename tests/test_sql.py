@@ -501,7 +501,7 @@ def test_more_lookups_than_sqlite_can_join(engine):
         n_estimators=30,
         max_features=0.05,
     )
-    assert model.to_sql("rows", engine.dialect).count("JOIN") > 64
+    assert model.to_sql("rows", "sqlite").count("JOIN") > 64
     engine.check(model, codes[:50])
 
 

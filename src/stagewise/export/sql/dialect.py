@@ -92,10 +92,6 @@ class Dialect(ABC):
         """Return 1 plus the number of ascending thresholds that a value, not NULL, reaches."""
 
     @abstractmethod
-    def select_rows(self, keys: Sequence[str], columns: Sequence[Array]) -> str:
-        """Select a table of distinct keys, and columns of integers beside them."""
-
-    @abstractmethod
     def month(self, midnight: str) -> str:
         """Return the month of a day, given its start in microseconds."""
 

@@ -110,10 +110,6 @@ class DuckDB(Dialect):
     def code(self, value: str, thresholds: Array) -> str:
         return f"1 + len(list_filter({spell_list(thresholds)}, lambda edge: edge <= {value}))"
 
-    def select_rows(self, keys: Sequence[str], columns: Sequence[Array]) -> str:
-        lists = [f"[{','.join(keys)}]", *map(spell_list, columns)]
-        return "SELECT " + ",\n  ".join(f"unnest({one})" for one in lists)
-
     def month(self, midnight: str) -> str:
         return f"month(make_timestamp({midnight}))"
 

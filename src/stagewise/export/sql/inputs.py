@@ -2,8 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -11,33 +10,11 @@ from stagewise.data.derived import _PAIR_STRIDE, Derived, Lookup, Ratio, Sum
 from stagewise.data.schema import Schema
 from stagewise.export.sql.calendar import calendar_part, local_time
 from stagewise.export.sql.dialect import Dialect, Field
+from stagewise.export.sql.lookups import KeyedTable, add_lookups
 from stagewise.export.sql.names import fold, require_distinct
 from stagewise.export.sql.query import Query
 from stagewise.export.sql.splits import Splits, code_name
 from stagewise.jit import Array
-
-
-@dataclass
-class _Join:
-    """Whole numbers that are looked up by a key."""
-
-    key: str
-    spellings: Sequence[Sequence[str]]
-    columns: dict[str, Array] = field(default_factory=dict)
-    """Each has an entry for every known key, one for other keys, and perhaps one for NULL."""
-
-    def add_to(self, query: Query) -> None:
-        keys = [spelling for own in self.spellings for spelling in own]
-        places = np.repeat(np.arange(len(self.spellings)), list(map(len, self.spellings)))
-        select = query.dialect.select_rows(keys, [own[places] for own in self.columns.values()])
-        found = [f"found{at}" for at in range(len(self.columns))]
-        table = query.add_constants(["known", *found], select)
-        made = {
-            name: f"CASE WHEN {self.key} IS NULL THEN {own[-1]} "
-            f"ELSE coalesce({entry}, {own[len(self.spellings)]}) END"
-            for entry, (name, own) in zip(found, self.columns.items(), strict=True)
-        }
-        query.add(made, join=f"LEFT JOIN {table} ON known = {self.key}")
 
 
 class Inputs:
@@ -47,8 +24,8 @@ class Inputs:
         self._dialect, self._schema, self._splits = dialect, schema, splits
         self._read: dict[str, str] = {}
         self._worked: dict[str, str] = {}
-        self._level_joins: dict[int, _Join] = {}
-        self._derived_joins: dict[Lookup, _Join] = {}
+        self._level_tables: dict[int, KeyedTable] = {}
+        self._derived_tables: dict[Lookup, KeyedTable] = {}
         self._codes: dict[str, str] = {}
         self._alike = defaultdict(list)
         for label in map(str, schema.labels):
@@ -71,17 +48,17 @@ class Inputs:
                 self._code_column(of_input, origin, part)
         query.add({**carried, **self._read})
         query.add(self._worked)
-        for join in [*self._level_joins.values(), *self._derived_joins.values()]:
-            join.add_to(query)
+        add_lookups(query, list(self._level_tables.values()))
+        add_lookups(query, list(self._derived_tables.values()))
         query.add(
-            self._codes, drop=[*self._read, *self._worked, *map(_entry_name, self._level_joins)]
+            self._codes, drop=[*self._read, *self._worked, *map(_entry_name, self._level_tables)]
         )
 
     def _code_column(self, of_input: int, position: int, part: int) -> None:
         dialect, field = self._dialect, self._field(position)
         column = field.column
         if column.tables is not None:
-            self._code_table(of_input, self._level_join(position), column.tables[part])
+            self._code_table(of_input, self._level_table(position), column.tables[part])
         elif column.is_direct:
             missing = len(column.levels) + 1
             self._codes[code_name(of_input)] = f"({self._entry(position)} + 1) % {missing + 1}"
@@ -103,9 +80,9 @@ class Inputs:
 
     def _code_derived(self, of_input: int, derived: Derived, part: int) -> None:
         if isinstance(derived, Lookup):
-            if derived not in self._derived_joins:
-                self._derived_joins[derived] = self._derived_join(derived)
-            self._code_table(of_input, self._derived_joins[derived], derived.tables[part])
+            if derived not in self._derived_tables:
+                self._derived_tables[derived] = self._derived_table(derived)
+            self._code_table(of_input, self._derived_tables[derived], derived.tables[part])
             return
         values, number = [self._number(at) for at in derived.columns.tolist()], self._dialect.number
         if isinstance(derived, Sum):
@@ -127,10 +104,10 @@ class Inputs:
         code = self._dialect.code(value, self._splits.thresholds[of_input])
         self._codes[code_name(of_input)] = f"CASE WHEN {value} IS NULL THEN 0 ELSE {code} END"
 
-    def _code_table(self, of_input: int, join: _Join, table: Array) -> None:
+    def _code_table(self, of_input: int, table: KeyedTable, entries: Array) -> None:
         """Trees only compare a statistic with thresholds, so its code can stand in the query."""
-        codes = np.searchsorted(self._splits.thresholds[of_input], table, side="right") + 1
-        join.columns[code_name(of_input)] = np.where(np.isnan(table), 0, codes)
+        codes = np.searchsorted(self._splits.thresholds[of_input], entries, side="right") + 1
+        table.columns[code_name(of_input)] = np.where(np.isnan(entries), 0, codes)
 
     def _field(self, position: int) -> Field:
         others = list(self._alike[fold(name := str(self._schema.labels[position]))])
@@ -149,17 +126,17 @@ class Inputs:
         self._read[name] = self._dialect.read_level(field)
         return name, [self._dialect.spellings(field, level) for level in field.column.levels]
 
-    def _level_join(self, position: int) -> _Join:
-        if position not in self._level_joins:
-            self._level_joins[position] = _Join(*self._levels(position))
-        return self._level_joins[position]
+    def _level_table(self, position: int) -> KeyedTable:
+        if position not in self._level_tables:
+            self._level_tables[position] = KeyedTable(*self._levels(position))
+        return self._level_tables[position]
 
     def _entry(self, position: int) -> str:
         """Return a level's position. After the last come an unseen level and a missing value."""
         name, column = _entry_name(position), self._schema.column(position)
         unseen = len(column.levels)
         if not column.is_direct:
-            self._level_join(position).columns[name] = np.arange(unseen + 2)
+            self._level_table(position).columns[name] = np.arange(unseen + 2)
             return name
         value, spellings = self._levels(position)
         tests = " ".join(
@@ -170,15 +147,14 @@ class Inputs:
         )
         return name
 
-    def _derived_join(self, lookup: Lookup) -> _Join:
+    def _derived_table(self, lookup: Lookup) -> KeyedTable:
         first, *others = lookup.columns.tolist()
         if not others:
-            keys = lookup.keys.tolist()
-            spellings = [[] if math.isnan(key) else [self._dialect.number(key)] for key in keys]
-            return _Join(self._number(first), spellings)
+            spellings = [[self._dialect.number(key)] for key in lookup.keys.tolist()]
+            return KeyedTable(self._number(first), spellings)
         high, low = self._entry(first), self._entry(others[0])
         key = f"CAST({high} AS BIGINT) * {int(_PAIR_STRIDE)} + {low}"
-        return _Join(key, [[str(int(one))] for one in lookup.keys.tolist()])
+        return KeyedTable(key, [[str(int(one))] for one in lookup.keys.tolist()])
 
 
 def _entry_name(position: int) -> str:

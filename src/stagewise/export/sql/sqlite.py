@@ -127,13 +127,6 @@ class SQLite(Dialect):
         edges = [unshared(self.literal(one)) for one in thresholds.tolist()]
         return search(value, edges, range(1, len(edges) + 2))
 
-    def select_rows(self, keys: Sequence[str], columns: Sequence[Array]) -> str:
-        rows = zip(keys, *(own.tolist() for own in columns), strict=True)
-        values = ",\n".join(f"({','.join(map(str, row))})" for row in rows)
-        # Some versions' estimate of a long VALUES overflows, and they then scan it for every row.
-        # Grouping replaces the estimate, and so keeps the index.
-        return f"SELECT * FROM (VALUES {values}) GROUP BY 1"
-
     def month(self, midnight: str) -> str:
         return f"CAST(strftime('%m', {midnight} / 1000000, 'unixepoch') AS INTEGER)"
 
