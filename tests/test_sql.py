@@ -420,6 +420,14 @@ def test_ties_go_to_the_first_class(engine):
         engine.check(fit(X, np.arange(6) % n_classes, n_classes), X, n_trees=0)
 
 
+def test_trees_without_splits_and_tables_without_rows(engine):
+    X = np.zeros((6, 1))
+    for model in fit(X, np.arange(6)), fit(X, np.arange(6) % 3, 3):
+        engine.check(model, X)
+        engine.store(X[:0])
+        assert engine.predict(model).empty
+
+
 def test_more_classes_than_a_function_has_arguments(engine):
     X = np.arange(390.0)[:, np.newaxis]
     engine.check(fit(X, np.arange(390) // 3, 130, n_estimators=1, max_depth=1), X[::20])

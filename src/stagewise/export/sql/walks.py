@@ -22,11 +22,10 @@ def add_walks(query: Query, splits: Splits) -> None:
         return
     tests, test_of = _list_tests(splits)
     query.add({"goes_right": tests}, drop=splits.code_names)
-    forest = _add_forest(query, splits, test_of)
-    turn = f"CAST(goes_right[node & {2**_TEST_BITS - 1}] AS BIGINT)"
-    step = f"CASE WHEN node < 0 THEN node ELSE nodes[(node >> {_TEST_BITS}) + {turn}] END"
-    walk = f"list_reduce(range(depths[tree]), lambda node, level: {step}, roots[tree])"
-    leaves = f"list_transform(range(1, {len(splits.roots) + 1}), lambda tree: -{walk})"
+    nodes = _pack_nodes(splits, test_of)
+    amounts = splits.value[~splits.is_split].ravel()
+    forest = _add_lists(query, {"nodes": nodes, "amounts": amounts})
+    leaves = _walk(nodes[splits.roots], _find_depths(splits))
     query.add({"leaves": leaves, "amounts": "amounts"}, ["goes_right"], f"CROSS JOIN {forest}")
 
     scores = splits.score_names
@@ -57,18 +56,28 @@ def _list_tests(splits: Splits) -> tuple[str, Array]:
     return "list_concat(" + ",\n    ".join(parts or ["[false]"]) + ")", test_of
 
 
-def _add_forest(query: Query, splits: Splits, test_of: Array) -> str:
-    """Add a table of one row that holds all the trees, and return its name."""
-    is_leaf = ~splits.is_split
-    # A split holds the places of its left child and its test. A leaf is minus that of its values.
-    leaves = (np.cumsum(is_leaf) - 1) * splits.value[0].size + 1
-    nodes = np.where(is_leaf, -leaves, ((splits.left + 1) << _TEST_BITS) + test_of)
-    lists = {
-        "nodes": nodes,
-        "roots": nodes[splits.roots],
-        "depths": _find_depths(splits),
-        "amounts": splits.value[is_leaf].ravel(),
-    }
+def _pack_nodes(splits: Splits, test_of: Array) -> Array:
+    """Give a split the places of its left child and its test, and a leaf minus its values'."""
+    leaves = (np.cumsum(~splits.is_split) - 1) * splits.value[0].size + 1
+    return np.where(splits.is_split, ((splits.left + 1) << _TEST_BITS) + test_of, -leaves)
+
+
+def _walk(roots: Array, depths: Array) -> str:
+    """Return a list of the place of each tree's values for a row."""
+    turn = f"CAST(goes_right[node & {2**_TEST_BITS - 1}] AS BIGINT)"
+    step = f"CASE WHEN node < 0 THEN node ELSE nodes[(node >> {_TEST_BITS}) + {turn}] END"
+    # Trees go by depth, because DuckDB 1.4 confuses rows when it reduces lists of unequal length.
+    groups = ",\n    ".join(
+        f"list_transform({spell_list(roots[depths == depth])}, "
+        f"lambda root: -list_reduce(range({depth}), lambda node, level: {step}, root))"
+        for depth in np.unique(depths)
+    )
+    places = np.argsort(np.argsort(depths, kind="stable")) + 1
+    return f"list_select(list_concat({groups}), {spell_list(places)})"
+
+
+def _add_lists(query: Query, lists: dict[str, Array]) -> str:
+    """Add a table of one row that holds some long lists, and return its name."""
     # The planner would copy each entry of a constant list, but it leaves a table's text alone.
     casts = ", ".join(f"CAST({name} AS {list_type(own)})" for name, own in lists.items())
     texts = ",\n".join(map(list_text, lists.values()))
