@@ -572,6 +572,13 @@ def test_command_writes_or_prints_the_query(run, engine):
     assert_agrees(result, model, X, n_trees=3)
 
 
+def test_command_writes_onnx_too(run):
+    (model := fit(*make_table(60, 2))).save("model.json")
+    model.to_onnx("expected.onnx", n_trees=3)
+    assert run("export model.json --to onnx --out model.onnx --n-trees 3") == (0, "", "")
+    assert Path("model.onnx").read_bytes() == Path("expected.onnx").read_bytes()
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -60,7 +60,8 @@ def _join(query: Query, table: KeyedTable) -> tuple[str, dict[str, str]]:
 
 def _bisect(query: Query, tables: Sequence[KeyedTable]) -> None:
     """DuckDB would take minutes to plan hundreds of joins. Beyond a list's ends it finds NULL."""
-    lists, lasts, places, made = {}, {}, {}, {}
+    lists, lasts, places = {}, {}, {}
+    made: dict[str, str] = {}
     for number, table in enumerate(tables):
         keys, last, n_known = f"keys{number}", f"last{number}", len(table.spellings)
         lists[keys] = f"[{','.join(table.keys)}]"
