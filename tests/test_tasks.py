@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.metrics import d2_pinball_score
 from sklearn.model_selection import KFold
 from sklearn.utils.class_weight import compute_sample_weight
 from tables import assert_same_trees, estimator, make_mixed, make_table
@@ -150,6 +151,8 @@ def test_quantiles_never_cross_and_keep_their_order(rounds):
     assert_allclose(
         (SIGNAL[:, None] <= model.oof_prediction_).mean(axis=0), model.quantile, atol=0.1
     )
+    each = [d2_pinball_score(SIGNAL, said, alpha=level) for level, said in zip(model.quantile, model.predict(X).T, strict=True)]
+    assert min(each) <= model.score(X, SIGNAL) <= max(each)
     assert model.set_params(quantile=[0.5]).fit(X, SIGNAL).predict(X).shape == (len(X), 1)
 
 

@@ -1,5 +1,6 @@
 """Inputs that are worked out from whole columns: weighted sums, ratios and target statistics."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -18,7 +19,7 @@ _MOST_TERMS_NAMED = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Derived:
+class Derived(ABC):
     """One input or more that come from some of the user's columns."""
 
     columns: Array
@@ -31,13 +32,13 @@ class Derived:
     def n_inputs(self) -> int:
         return 1
 
+    @abstractmethod
     def inputs(self, read: Read) -> list[Array]:
         """Return its values for some rows."""
-        raise NotImplementedError
 
+    @abstractmethod
     def names(self, labels: Sequence[str]) -> list[str]:
         """Return what to call each of its inputs, given the names of its columns."""
-        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)

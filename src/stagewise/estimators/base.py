@@ -166,7 +166,7 @@ class GradientBoosting(ExportingEstimator):
         kept = read_weights(given.sample_weight, source.n_rows)
         values, classes = self._read_target(given, source.n_rows, kept[1], None)
         options, n_targets = self.get_params(), count_targets(values)
-        if earlier is not None:
+        if earlier is not None and earlier.n_targets == n_targets:
             options |= {
                 name: own
                 for name, own in earlier.settings.items()

@@ -59,6 +59,8 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
             params["random_state"] = self.params_["random_state"]
         if not isinstance(self.cv, Integral | None):
             params["cv"] = describe_folds(self.cv)
+        if hasattr(self.monotonic_cst, "items"):  # A series would lose its index.
+            params["monotonic_cst"] = dict(self.monotonic_cst.items())
         params["loss"], is_custom = name_loss(self.loss), isinstance(self.loss, Loss)
         written = {name: write_value(value) for name, value in params.items()}
         if is_custom:

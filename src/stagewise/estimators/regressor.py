@@ -1,5 +1,6 @@
 """Gradient boosting for regression."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ from stagewise.jit import Array
 from stagewise.losses import BaseLoss, Sample
 from stagewise.losses.choosing import REGRESSION_LOSSES, regression_loss
 from stagewise.losses.custom import Loss
-from stagewise.losses.stacks import Stack
+from stagewise.losses.stacks import Quantiles, Stack
 from stagewise.model.outputs import name_outputs
 from stagewise.params.declaration import (
     AUTO,
@@ -107,6 +108,18 @@ class GradientBoostingRegressor(RegressorMixin, IntervalEstimator):
         examples, scores = self._read_labelled(given, n_trees)
         sample = Sample(examples.targets, scores, examples.given_weights)
         return evaluate_regression(self._loss, sample, examples.offsets, name_outputs(self._model))
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, exposure: Any = None
+    ) -> float:
+        """Return R², or for a list of quantiles the share of the no-skill loss that is gone."""
+        if isinstance(getattr(self, "_loss", None), Quantiles):
+            report = self.evaluate(X, y, sample_weight, offset=offset, exposure=exposure)
+            return 1 - report.loss / (report.baseline["loss"] or math.nan)
+        from sklearn.metrics import r2_score  # It is slow to load, and fitting has no need of it.
+
+        predictions = self.predict(X, offset=offset, exposure=exposure)
+        return float(r2_score(y, predictions, sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

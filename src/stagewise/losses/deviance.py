@@ -7,6 +7,7 @@ then least at exactly `log(1 - G / H)`, to which the Newton step `-G / H` is onl
 
 import copy
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Self
 
@@ -30,8 +31,9 @@ class _Deviance(ScalarLoss):
     _scale = 1.0
 
     @property
+    @abstractmethod
     def power(self) -> float:
-        raise NotImplementedError
+        """The power of the mean that the variance follows."""
 
     def check(self, targets: Array) -> None:
         name, takes_zero = type(self).__name__.lower(), self.power < 2

@@ -5,6 +5,7 @@ each leaf then takes the value that minimises its rows' loss.
 """
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -27,9 +28,9 @@ _LEAST_ROWS, _ROWS_BEYOND_A_LEAF = 16, 5
 class _RobustLoss(ScalarLoss):
     has_constant_hessian = has_own_leaves = True
 
+    @abstractmethod
     def centres(self, groups: Groups) -> Array:
         """Return the value that minimises each group's loss."""
-        raise NotImplementedError
 
     def automatic(self) -> dict[str, Any]:
         # Trees gather outliers, whose gradients never change, and in a small leaf they prevail.
@@ -51,8 +52,9 @@ class _RobustLoss(ScalarLoss):
 
 class _Pinball(_RobustLoss):
     @property
+    @abstractmethod
     def level(self) -> float:
-        raise NotImplementedError
+        """The share of the targets that should lie below."""
 
     @property
     def _least_rows(self) -> int:
