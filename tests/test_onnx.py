@@ -326,7 +326,7 @@ def test_calendar_parts_are_exact_in_any_year(zone):
 
 
 def test_clocks_without_a_rule_are_refused(monkeypatch):
-    monkeypatch.setattr(calendar, "_offsets", lambda instants, zone: instants // 10**15)
+    monkeypatch.setattr(calendar, "find_offsets", lambda instants, zone: instants // 10**15)
     with pytest.raises(ValueError, match="'Europe/Oslo' follow no rule"):
         calendar.count_hours(graph.Graph(), "at", "Europe/Oslo")
 

@@ -151,7 +151,10 @@ def test_quantiles_never_cross_and_keep_their_order(rounds):
     assert_allclose(
         (SIGNAL[:, None] <= model.oof_prediction_).mean(axis=0), model.quantile, atol=0.1
     )
-    each = [d2_pinball_score(SIGNAL, said, alpha=level) for level, said in zip(model.quantile, model.predict(X).T, strict=True)]
+    each = [
+        d2_pinball_score(SIGNAL, said, alpha=level)
+        for level, said in zip(model.quantile, model.predict(X).T, strict=True)
+    ]
     assert min(each) <= model.score(X, SIGNAL) <= max(each)
     assert model.set_params(quantile=[0.5]).fit(X, SIGNAL).predict(X).shape == (len(X), 1)
 

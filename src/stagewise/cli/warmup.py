@@ -39,8 +39,9 @@ def warmup() -> None:
                 model.predict(some)
                 model.shap_interaction_values(some)
             model.partial_dependence(rows, 0)
-    noise = np.random.default_rng(0).random((12_000, 2))  # Huge trees have a kernel of their own.
-    exact.fit(noise, noise.sum(axis=1)).predict(noise)
+    noise = np.random.default_rng(0).random((12_000, 3))  # Huge trees have a kernel of their own.
+    for max_bins in 255, None:
+        exact.set_params(max_bins=max_bins).fit(noise[:, :2], noise[:, 2]).predict(noise[:, :2])
     texts = {"text": np.arange(4000).astype(str).astype("U2")}
     GradientBoostingRegressor(n_estimators=1).fit(texts, texts["text"].astype(float)).predict(texts)
     GradientBoostingRegressor(n_estimators=1).fit(sparse.eye_array(30), labels[:30])

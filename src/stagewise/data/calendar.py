@@ -8,11 +8,11 @@ import numpy as np
 from stagewise.jit import Array
 
 PARTS = "month", "weekday", "hour"
-_HOUR, _EPOCH = 3_600_000_000, datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_QUARTER_HOUR, _DAY = _HOUR // 4, 24 * _HOUR
-_INSTANTS_IN_RANGE = (
-    -719_000 * _DAY,
-    2_932_000 * _DAY,
+HOUR, _EPOCH = 3_600_000_000, datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_QUARTER_HOUR, DAY = HOUR // 4, 24 * HOUR
+INSTANTS_IN_RANGE = (
+    -719_000 * DAY,
+    2_932_000 * DAY,
 )  # Within the years that Python's dates cover.
 
 
@@ -37,24 +37,33 @@ def calendar_parts(microseconds: Array, zone: str | None) -> list[Array]:
     missing = np.isnan(microseconds)
     local = np.where(missing, 0, microseconds).astype(np.int64)
     if zone not in (None, "UTC"):
-        local += _offsets(local, find_zone(zone))
-    hours = local // _HOUR
+        local += find_offsets(local, find_zone(zone))
+    hours = local // HOUR
     months = (hours // 24).astype("M8[D]").astype("M8[M]").view(np.int64)
     parts = months % 12 + 1, (hours // 24 + 3) % 7, hours % 24
     return [np.where(missing, np.float32(np.nan), part.astype(np.float32)) for part in parts]
 
 
-def _offsets(instants: Array, zone: datetime.tzinfo) -> Array:
+def find_offsets(instants: Array, zone: datetime.tzinfo) -> Array:
     """Look offsets up by day, and by quarter of an hour on the days when the clocks change."""
-    days = instants // _DAY * _DAY
+    days = instants // DAY * DAY
     offsets = _look_up(days, zone)
-    changing = offsets != _look_up(days + _DAY, zone)
+    changing = offsets != _look_up(days + DAY, zone)
     offsets[changing] = _look_up(instants[changing] // _QUARTER_HOUR * _QUARTER_HOUR, zone)
     return offsets
 
 
+def list_changes(days: Array, zone: datetime.tzinfo) -> tuple[Array, Array]:
+    """Return when the clocks change between some midnights in a row, and the offsets in between."""
+    changing = days[np.flatnonzero(np.diff(find_offsets(days, zone))), np.newaxis]
+    instants = np.append(days[0], changing + np.arange(0, DAY + 1, _QUARTER_HOUR))
+    offsets = find_offsets(instants, zone)
+    firsts = np.flatnonzero(np.diff(offsets)) + 1
+    return instants[firsts], offsets[np.append(0, firsts)]
+
+
 def _look_up(instants: Array, zone: datetime.tzinfo) -> Array:
-    distinct, inverse = np.unique(instants.clip(*_INSTANTS_IN_RANGE), return_inverse=True)
+    distinct, inverse = np.unique(instants.clip(*INSTANTS_IN_RANGE), return_inverse=True)
     unit = datetime.timedelta(microseconds=1)
     found = ((_EPOCH + one * unit).astimezone(zone).utcoffset() for one in distinct.tolist())
     return np.array([offset // unit if offset else 0 for offset in found], np.int64)[inverse]

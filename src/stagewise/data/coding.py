@@ -21,10 +21,11 @@ from stagewise.jit.vectors import (
 
 _TILE_ROWS, _MOST_SIDE_BY_SIDE = 128, 48
 
-Plan = list[tuple[int, Array]]
-"""Each of a table's matrices, with pairs of a feature and its position in that matrix.
+Plan = list[tuple[int | np.dtype, Array]]
+"""For each matrix that must be copied to be read: its number, and pairs of a feature and its place.
 
-A sparse table has one entry instead, which gives each column's feature or -1.
+For each type of the others: that type, and triples of a feature, its address and its stride. A
+sparse table has one entry instead, which gives each column's feature or -1.
 """
 
 
@@ -61,11 +62,20 @@ class Coder:
             features = np.full(table.n_columns, -1, np.int64)
             features[self.columns] = np.arange(len(self.columns))
             return [(0, features)]
-        found = defaultdict(list)
+        found, plan, in_place = defaultdict(list), [], defaultdict(list)
         for feature, column in enumerate(self.columns):
             matrix, position = table.places[column]
             found[matrix].append((feature, position))
-        return [(matrix, np.array(pairs, np.int64)) for matrix, pairs in found.items()]
+        for matrix, pairs in found.items():
+            values, own = table.matrices[matrix], np.array(pairs, np.int64)
+            if table.selection is None and self._is_ready(values):
+                in_place[values.dtype].append(_locate(values, own))
+            else:
+                plan.append((matrix, own))
+        return [*plan, *((kind, np.concatenate(own)) for kind, own in in_place.items())]
+
+    def _is_ready(self, values: Array) -> bool:
+        return values.dtype in self._searches and not np.ma.isMaskedArray(values)
 
     def encode(self, table: Table, plan: Plan, rows: slice, codes: Array, start: int) -> None:
         """Write the codes of some rows to `codes[feature, start:]`."""
@@ -77,12 +87,16 @@ class Coder:
             codes[:, start : start + entries.shape[0]] = self.zero_codes[:, np.newaxis]
             codes[features[used], start + entries.row[used]] = found
             return
-        for matrix, pairs in plan:
-            values = table.read(matrix, rows)
-            if np.ma.isMaskedArray(values) or values.dtype not in self._searches:
+        first, stop, _ = rows.indices(table.n_rows)
+        for source, columns in plan:
+            if isinstance(source, np.dtype):
+                _encode(columns, first, stop, self._searches[source], codes, start)
+                continue
+            values = table.read(source, rows)
+            if not self._is_ready(values):
                 values = np.ma.filled(values.astype(np.float64), np.nan)
-            search, address = self._searches[values.dtype], values.ctypes.data
-            _encode(address, values.strides, len(values), pairs, search, codes, start)
+            search = self._searches[values.dtype]
+            _encode(_locate(values, columns), 0, len(values), search, codes, start)
         for feature in self._large_integers:
             values = table.column(self.columns[feature], rows)
             found = _encode_large_integers(values, self._thresholds[feature])
@@ -136,28 +150,38 @@ def _encode_large_integers(column: Array, thresholds: Array) -> Array:
     return np.where(missing, 0, np.searchsorted(thresholds, values, side="right") + 1)
 
 
+def _locate(values: Array, pairs: Array) -> Array:
+    """Turn pairs of a feature and its place in a matrix into the triples of a `Plan`."""
+    columns = np.empty((len(pairs), 3), np.int64)
+    columns[:, :2], columns[:, 2] = pairs * (1, values.strides[1]), values.strides[0]
+    columns[:, 1] += values.ctypes.data
+    return columns
+
+
 @kernel
 def _encode(
-    address: int,
-    strides: tuple[int, ...],
-    n_rows: int,
-    pairs: Array,
-    search: Search,
-    codes: Array,
-    start: int,
+    columns: Array, start: int, stop: int, search: Search, codes: Array, place: int
 ) -> None:
-    for first in range(0, n_rows, _TILE_ROWS):  # A tile stays in cache while its columns are read.
-        for index in range(len(pairs)):
-            feature, size = pairs[index, 0], min(_TILE_ROWS, n_rows - first)
-            column = address + pairs[index, 1] * strides[1] + first * strides[0]
+    for first in range(
+        start, stop, _TILE_ROWS
+    ):  # A tile stays in cache while its columns are read.
+        for index in range(len(columns)):
+            feature, stride, size = (
+                columns[index, 0],
+                columns[index, 2],
+                min(_TILE_ROWS, stop - first),
+            )
+            address, own = (
+                columns[index, 1] + first * stride,
+                codes[feature, place + first - start :],
+            )
             # Neighbouring columns share their cache lines, and so the work of fetching them.
             for row in range(_TILE_ROWS + index % 4, 2 * _TILE_ROWS, 4):
-                prefetch_at(column + row * strides[0])
-            own = codes[feature, start + first :]
+                prefetch_at(address + row * stride)
             n_quick = size & -SPREAD_LANES if search.sizes[feature] < 256 else 0
-            _encode_runs(search, feature, column, strides[0], own[:n_quick])
+            _encode_runs(search, feature, address, stride, own[:n_quick])
             for row in range(n_quick, size):
-                value = read_like(search.thresholds, column + row * strides[0])
+                value = read_like(search.thresholds, address + row * stride)
                 own[row] = find_code(search, feature, value)
 
 

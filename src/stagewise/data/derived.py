@@ -13,8 +13,8 @@ from stagewise.jit import Array
 Read = Callable[[int], Array]
 """Gives a column as float64: its numbers, or for a category each row's entry in its tables."""
 
-_PAIR_STRIDE = 2.0**26
-MOST_PAIRED_LEVELS = int(_PAIR_STRIDE) - 2
+PAIR_STRIDE = 2.0**26
+MOST_PAIRED_LEVELS = int(PAIR_STRIDE) - 2
 _MOST_TERMS_NAMED = 2
 
 
@@ -112,7 +112,7 @@ DERIVED_KINDS: dict[str, type[Derived]] = {kind.kind: kind for kind in (Sum, Rat
 def read_keys(columns: Array, read: Read) -> Array:
     """Return a number for each row's pair of levels, or its value if there is one column."""
     first = read(columns[0])
-    return first if len(columns) == 1 else first * _PAIR_STRIDE + read(columns[1])
+    return first if len(columns) == 1 else first * PAIR_STRIDE + read(columns[1])
 
 
 def find_keys(known: Array, keys: Array) -> Array:

@@ -28,7 +28,8 @@ class RowReader:
     def __init__(self, schema: Schema) -> None:
         self._schema, owners = schema, schema.input_columns()
         self._n_plain, self._names = len(owners), list(schema.names or ())
-        self._is_direct = not schema.special and not schema.derived
+        lengths = () if schema.special or schema.derived else range(1, _MOST_ROWS + 1)
+        self._direct_shapes = {(length, schema.n_columns) for length in lengths}
         self._numbers = [at for at in range(schema.n_columns) if at not in schema.special]
         self._others = [
             (at, schema.labels[at], column, np.flatnonzero(owners == at).tolist())
@@ -40,11 +41,11 @@ class RowReader:
         """Return the inputs, in the shape `(rows, inputs)`."""
         if type(X) is not np.ndarray:
             return None if (values := self._find_values(X)) is None else self._convert(values)
-        if X.ndim != 2 or X.shape[1] != self._schema.n_columns or X.dtype.kind not in "fiubO":
-            return None
-        if self._is_direct and 0 < len(X) <= _MOST_ROWS and X.dtype.kind != "O":
+        shape, kind = X.shape, X.dtype.kind
+        if shape in self._direct_shapes and kind in "fiub":
             return X.astype(np.float64, "C")
-        return self._convert(X[0].tolist()) if len(X) == 1 else None
+        is_row = shape == (1, self._schema.n_columns) and kind in "fiubO"
+        return self._convert(X[0].tolist()) if is_row else None
 
     def _find_values(self, X: Any) -> Sequence[Any] | None:
         if type(X) is dict:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 from numpy.typing import NDArray
 
 from stagewise.jit.cache import KernelCache
-from stagewise.jit.compiler import Kernel, Routine, RoutineCompiler
+from stagewise.jit.compiler import Kernel, KernelCompiler, Routine, RoutineCompiler
 
 Array = NDArray[Any]
 Record = Any
@@ -21,7 +21,9 @@ _OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_w
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher = Kernel(function, targetoptions={**_OPTIONS, "nogil": True})
+    dispatcher = Kernel(
+        function, targetoptions={**_OPTIONS, "nogil": True}, pipeline_class=KernelCompiler
+    )
     dispatcher._cache = KernelCache(function)
     return cast("Function", dispatcher)
 

@@ -11,8 +11,23 @@ from typing import Any, ClassVar
 from numba.core import codegen, compiler, registry, types
 from numba.core.compiler_lock import global_compiler_lock
 
+_UNUSED_PASSES = {"InlineClosureLikes", "NopythonRewrites", "InlineOverloads", "WithLifting"}
+"""Kernels have no closures, array expressions or `with` blocks for these to find."""
 
-class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+
+class _Library(codegen.JITCodeLibrary):
+    """A kernel's code."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Unlike Numba's, set up no passes for the many functions that are only declared."""
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:
+                manager, builder = self._codegen._function_pass_manager()
+                manager.run(function, builder)
+
+
+class _LinkOnlyLibrary(_Library):
     """Code that is optimised and emitted only as part of the kernels that link it."""
 
     def _optimize_final_module(self) -> None:
@@ -26,8 +41,36 @@ class _LinkOnlyLibrary(codegen.JITCodeLibrary):
         self._finalized = True
 
 
-class RoutineCompiler(compiler.Compiler):
-    """Numba's compiler, stopping short of machine code."""
+class _Flags(compiler.Flags):
+    """Numba compares these for every overload that it tries, and would list all the defaults."""
+
+    def values(self) -> Any:
+        return self._values
+
+
+class _Compiler(compiler.Compiler):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state.flags = _Flags(self.state.flags)
+
+    def define_pipelines(self) -> Any:
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes[:] = [own for own in manager.passes if own[0].__name__ not in _UNUSED_PASSES]
+        manager.finalize()
+        return [manager]
+
+
+class KernelCompiler(_Compiler):
+    """Numba's compiler, without the work that no kernel needs."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Library(self.state.targetctx.codegen(), function.__name__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class RoutineCompiler(_Compiler):
+    """The same, stopping short of machine code."""
 
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), function.__name__)

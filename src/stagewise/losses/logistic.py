@@ -48,8 +48,10 @@ def class_logs(targets: Array, weights: Array | None, n_classes: int) -> Array:
 
 def logistic_probabilities(scores: Array) -> Array:
     """Turn log-odds, or several classes' scores, into a row of probabilities for each row."""
-    probabilities = np.empty((scores.shape[1], max(2, len(scores))))
-    _fill_probabilities(np.ascontiguousarray(scores), probabilities)
+    n_outputs, n_rows = scores.shape
+    fill, n_classes = (_share_two, 2) if n_outputs == 1 else (_share_many, n_outputs)
+    probabilities = np.empty((n_rows, n_classes))
+    fill(np.ascontiguousarray(scores), probabilities)
     return probabilities
 
 
@@ -69,13 +71,16 @@ def minimise_intercept(
 
 
 @kernel
-def _fill_probabilities(scores: Array, probabilities: Array) -> None:
-    n_classes, flat = probabilities.shape[1], probabilities.flat
-    if len(scores) == 1:
-        for row in range(len(probabilities)):
-            flat[2 * row] = 1.0 / (1.0 + exp(scores[0, row]))
-            flat[2 * row + 1] = 1.0 / (1.0 + exp(-scores[0, row]))
-        return
+def _share_two(scores: Array, probabilities: Array) -> None:
+    flat = probabilities.flat
+    for row in range(len(probabilities)):
+        flat[2 * row] = 1.0 / (1.0 + exp(scores[0, row]))
+        flat[2 * row + 1] = 1.0 / (1.0 + exp(-scores[0, row]))
+
+
+@kernel
+def _share_many(scores: Array, probabilities: Array) -> None:
+    n_classes, flat = len(scores), probabilities.flat
     for row in range(len(probabilities)):
         highest = -np.inf
         for output in range(n_classes):

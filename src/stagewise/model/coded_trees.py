@@ -63,6 +63,18 @@ def prepare_trees(forest: Forest, used: Array, code_type: np.dtype) -> Trees:
     return Trees(starts, left, *tests, forest.left_levels.copy(), *layout)
 
 
+def find_tests(trees: Trees) -> tuple[Array, Array]:
+    """Return a split for each distinct test, by feature and cut, and each split's test."""
+    splits = trees.splits
+    levels, turns = trees.left_levels[splits], trees.turn[splits]
+    rules = np.where(levels, levels, trees.last_left[splits] + turns).astype(np.int64)
+    keys = trees.feature[splits].astype(np.int64) << 33 | rules << 1 | turns
+    distinct, places = np.unique(keys, return_inverse=True)
+    examples = np.empty(len(distinct), np.intp)
+    examples[places] = splits
+    return examples, places
+
+
 @kernel
 def _number_slots(starts: Array, left: Array, slot: Array, stride: Array, twigs: Array) -> None:
     for tree in range(len(starts) - 1):

@@ -7,19 +7,19 @@ that some tree splits, and codes are laid out as `(features, rows)`.
 import itertools
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
-from typing import Any
 
 import numpy as np
 
 from stagewise.data.coding import Coder, Plan
 from stagewise.data.table import DenseTable, Table
-from stagewise.jit import Array, specialise
+from stagewise.jit import Array
 from stagewise.jit.vectors import aligned_zeros
 from stagewise.model.coded_trees import prepare_trees
 from stagewise.model.forest import Forest
 from stagewise.model.row_sets import TILE_ROWS
+from stagewise.model.single_rows import RowScorer
 from stagewise.model.sweeping import MOST_TWIGS, Sweep, new_room, plan_sweep, sweep_trees
-from stagewise.model.walking import WALKERS, Walk, plan_walk, walk_rows, walk_trees
+from stagewise.model.walking import WALKERS, walk_trees
 from stagewise.threads import Threads, blocks, usable_threads
 
 _BLOCK_BYTES, _BLOCK_STEPS = 2**19, 2**24
@@ -88,26 +88,11 @@ class Predictor:
 
     def score_rows(self, inputs: Array, n_rounds: int) -> Array:
         """Return the raw scores of a few rows of a new float64 matrix, if `coder` takes floats."""
-        scores = np.empty((len(self._intercept), len(inputs)))
-        walk, model, room_size = self._row_kernel
-        walk(inputs, self._round_starts[n_rounds], scores, np.empty(room_size, np.uint32), model)
-        return scores
+        return self._row_scorer.score(inputs, self._round_starts[n_rounds])
 
     @cached_property
-    def _row_kernel(self) -> tuple[Any, Any, int]:
-        """`walk_trees` without its check of types, its last argument, and the size of its room."""
-        columns, matrix = np.array(self.coder.columns, np.int64), np.empty((1, 1))
-        model = self._walk, self.coder.float_search, columns, self._intercept
-        walk = specialise(walk_trees, matrix, 0, matrix, np.empty(1, np.uint32), model)
-        return (
-            walk,
-            model,
-            WALKERS + len(columns) + 1,
-        )  # A leaf reads a code, even if there is none.
-
-    @cached_property
-    def _walk(self) -> Walk:
-        return plan_walk(self.trees)
+    def _row_scorer(self) -> RowScorer:
+        return RowScorer(self.trees, self.coder, self._intercept)
 
     @cached_property
     def _sweep(self) -> Sweep:
@@ -117,8 +102,11 @@ class Predictor:
         """Return a function for one thread, which has its working memory."""
         if self._most_twigs > MOST_TWIGS:
             places = np.empty(WALKERS, np.uint32)
-            return lambda chosen, codes, scores, rows: walk_rows(
-                self._walk, chosen, codes.astype(np.uint32), scores, rows, places
+            trees = self.trees._replace(
+                values=self.trees.values.reshape(len(self.trees.values), -1)
+            )
+            return lambda chosen, codes, scores, rows: walk_trees(
+                trees, chosen, codes, scores, rows, places
             )
         room = new_room(self.trees, self._sweep, self._most_twigs)
         return lambda chosen, codes, scores, rows: sweep_trees(

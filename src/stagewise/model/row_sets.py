@@ -30,21 +30,20 @@ TEST = np.dtype(
 begin, or else a bit for each level that goes left."""
 
 
-def list_tests(trees: Trees) -> tuple[Array, Array]:
-    """Return the distinct tests, in the order of their pages, and each split's place among them."""
-    splits = trees.splits
-    turns, levels = trees.turn[splits].astype(np.int64), trees.left_levels[splits]
-    cuts = np.where(levels, 0, trees.last_left[splits] + trees.turn[splits]).astype(np.int64)
-    keys = trees.feature[splits].astype(np.int64) << 33 | (cuts | levels) << 1 | turns
-    distinct, places = np.unique(keys, return_inverse=True)
-    tests, examples = np.empty(len(distinct), TEST), np.empty(len(distinct), np.intp)
-    examples[places] = np.arange(len(splits))
-    skipped = np.maximum(cuts[examples] - 1, 0) // _PAGE_CUTS * _PAGE_CUTS
-    high, low = np.divmod(cuts[examples] - skipped, 16)
-    tests["feature"], tests["skipped"], tests["levels"] = distinct >> 33, skipped, levels[examples]
-    tests["above"] = (np.where(turns[examples], _HIGH_OR_MISSING, _HIGH) + high) * LANES
+def describe_tests(trees: Trees, splits: Array) -> Array:
+    """Return the `TEST` of each of some splits."""
+    tests, turns, levels = (
+        np.empty(len(splits), TEST),
+        trees.turn[splits],
+        trees.left_levels[splits],
+    )
+    cuts = np.where(levels, 0, trees.last_left[splits] + turns).astype(np.int64)
+    skipped = np.maximum(cuts - 1, 0) // _PAGE_CUTS * _PAGE_CUTS
+    high, low = np.divmod(cuts - skipped, 16)
+    tests["feature"], tests["skipped"], tests["levels"] = trees.feature[splits], skipped, levels
+    tests["above"] = (np.where(turns, _HIGH_OR_MISSING, _HIGH) + high) * LANES
     tests["reached"], tests["low"] = (_HIGH + high - 1) * LANES, (_LOW + low) * LANES
-    return tests, places
+    return tests
 
 
 @inline

@@ -6,13 +6,13 @@ import numpy as np
 
 from stagewise.jit import Array, inline, kernel, routine
 from stagewise.jit.vectors import LANES, aligned_zeros, lane, load, load_sixteen, store
-from stagewise.model.coded_trees import Trees
+from stagewise.model.coded_trees import Trees, find_tests
 from stagewise.model.row_sets import (
     EVERY_ROW,
     PAGE_WORDS,
     TILE_ROWS,
+    describe_tests,
     fill_page,
-    list_tests,
     rows_right,
     transpose,
 )
@@ -64,7 +64,7 @@ class Room(NamedTuple):
 
 def plan_sweep(trees: Trees) -> Sweep:
     """Restate a forest's splits."""
-    (tests, places), splits = list_tests(trees), trees.splits
+    (examples, places), splits = find_tests(trees), trees.splits
     answers, slots, strides = (places + 1) * LANES, trees.slot[splits], trees.stride[splits]
     owners = np.repeat(np.arange(len(trees.starts) - 1), np.diff(trees.starts) // 2)
     trunk, twigs = (np.zeros((trees.twig_starts[-1], size), np.uint32) for size in (2, 4))
@@ -78,7 +78,7 @@ def plan_sweep(trees: Trees) -> Sweep:
     trunk[(firsts + numbers)[is_trunk]] = np.column_stack([sets[splits], answers])[is_trunk]
     places = np.where(strides == 2, 0, 1 + slots // 2 % 2)
     twigs[(firsts + numbers)[~is_trunk], places[~is_trunk]] = answers[~is_trunk]
-    return Sweep(tests, trunk, twigs)
+    return Sweep(describe_tests(trees, examples), trunk, twigs)
 
 
 def new_room(trees: Trees, sweep: Sweep, most_twigs: int) -> Room:

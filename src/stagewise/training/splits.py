@@ -169,7 +169,7 @@ def settle(split: Record, node: Record, rules: SplitRules, features: Features) -
     """Complete a node's best split, and say whether it is worth making."""
     if split.gain < 0.0:
         return False
-    whole = node.gradient**2 / (node.hessian + rules.l2)
+    whole = node.gradient * node.gradient / (node.hessian + rules.l2)
     split.gain = (split.gain - whole * rules.l2) / (node.hessian + 2 * rules.l2)
     if not split.saw_missing:
         split.missing_left = 2 * split.left_count >= node.count

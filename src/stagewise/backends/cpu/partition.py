@@ -123,7 +123,7 @@ def _split_rows(binned: BinnedRows, split: Record, rows: Array, spare: Array, si
         find_sides(binned, split, block, sides)
         for position in range(0, len(block) & -LANES, LANES):
             numbers, right = load(block, position), load(sides, position) > 0
-            lefts = mask_bits(right) ^ (2**LANES - 1)
+            lefts = mask_bits(right) ^ ((1 << LANES) - 1)
             store(rows, n_left, permute(numbers, _TO_FRONT[lefts]))
             store(spare, n_right, permute(numbers, _TO_FRONT[mask_bits(right)]))
             n_left, n_right = n_left + LANES - count_true(right), n_right + count_true(right)

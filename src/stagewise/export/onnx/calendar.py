@@ -6,12 +6,12 @@ import functools
 import numpy as np
 
 from stagewise.data.calendar import (
-    _DAY,
-    _HOUR,
-    _INSTANTS_IN_RANGE,
-    _QUARTER_HOUR,
-    _offsets,
+    DAY,
+    HOUR,
+    INSTANTS_IN_RANGE,
+    find_offsets,
     find_zone,
+    list_changes,
 )
 from stagewise.export.onnx.graph import Graph, Tensor
 from stagewise.export.onnx.searching import count_reached
@@ -29,8 +29,8 @@ _DAYS_CHECKED = 3_653
 def count_hours(graph: Graph, instants: Tensor, zone: str | None) -> Tensor:
     """Turn microseconds since 1970 in UTC into whole hours since 1970 on a zone's clocks."""
     if zone is not None:
-        instants = graph.apply("Add", instants, _find_offsets(graph, instants, zone))
-    return _divide_down(graph, instants, _HOUR)
+        instants = graph.apply("Add", instants, _look_up_offsets(graph, instants, zone))
+    return _divide_down(graph, instants, HOUR)
 
 
 def find_part(graph: Graph, hours: Tensor, part: str) -> Tensor:
@@ -55,34 +55,30 @@ def _divide_down(graph: Graph, values: Tensor, divisor: int) -> Tensor:
     return graph.apply("Div", multiples, divisor)
 
 
-def _find_offsets(graph: Graph, instants: Tensor, zone: str) -> Tensor:
-    changes, offsets = _list_changes(zone)
+def _look_up_offsets(graph: Graph, instants: Tensor, zone: str) -> Tensor:
+    changes, offsets = _list_all_changes(zone)
     if not len(changes):
         return graph.constant(offsets[0])
-    start, last = _REGULAR_DAY * _DAY, _INSTANTS_IN_RANGE[1]
+    start, last = _REGULAR_DAY * DAY, INSTANTS_IN_RANGE[1]
     instants = graph.apply("Where", graph.apply("Less", instants, last), instants, last)
-    phase = graph.apply("Mod", graph.apply("Sub", instants, start), _CYCLE_DAYS * _DAY)
+    phase = graph.apply("Mod", graph.apply("Sub", instants, start), _CYCLE_DAYS * DAY)
     is_early = graph.apply("Less", instants, start)
     instants = graph.apply("Where", is_early, instants, graph.apply("Add", phase, start))
     return graph.apply("Gather", offsets, count_reached(graph, instants, changes))
 
 
 @functools.cache
-def _list_changes(name: str) -> tuple[Array, Array]:
+def _list_all_changes(name: str) -> tuple[Array, Array]:
     """Return when the clocks change, up to the end of one regular cycle, and each offset."""
     zone = find_zone(name)
     if isinstance(zone, datetime.timezone):
-        return np.empty(0, np.int64), _offsets(np.zeros(1, np.int64), zone)
-    days = np.arange(_FIRST_DAY, _REGULAR_DAY + _CYCLE_DAYS + _DAYS_CHECKED) * _DAY
-    daily = _offsets(days, zone)
+        return np.empty(0, np.int64), find_offsets(np.zeros(1, np.int64), zone)
+    days = np.arange(_FIRST_DAY, _REGULAR_DAY + _CYCLE_DAYS + _DAYS_CHECKED) * DAY
+    daily = find_offsets(days, zone)
     repeats = (daily[-_DAYS_CHECKED:] == daily[_REGULAR_DAY - _FIRST_DAY :][:_DAYS_CHECKED]).all()
-    if not repeats or daily[0] != _offsets(np.array(_INSTANTS_IN_RANGE[:1]), zone)[0]:
+    if not repeats or daily[0] != find_offsets(np.array(INSTANTS_IN_RANGE[:1]), zone)[0]:
         raise ValueError(
             f"The clocks of the time zone {name!r} follow no rule that an ONNX graph can hold. "
             "Convert the column to 'UTC', and fit again."
         )
-    changing = days[:-1][daily[1:] != daily[:-1], np.newaxis]
-    instants = np.append(days[0], changing + np.arange(0, _DAY + 1, _QUARTER_HOUR))
-    offsets = _offsets(instants, zone)
-    firsts = np.flatnonzero(np.diff(offsets)) + 1
-    return instants[firsts], offsets[np.append(0, firsts)]
+    return list_changes(days, zone)

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from stagewise.data.derived import _PAIR_STRIDE, Derived, Lookup, Ratio, Sum
+from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
 from stagewise.export.onnx.calendar import count_hours, find_part
 from stagewise.export.onnx.graph import Graph, Tensor
 from stagewise.export.onnx.inputs import Inputs
@@ -97,7 +97,7 @@ class Features:
         graph, (first, *second), size = self._graph, lookup.columns.tolist(), len(lookup.keys)
         if not second:
             return look_up(graph, self._numbers(first), lookup.keys, np.arange(size), size)
-        high = graph.apply("Mul", self._positions(first), int(_PAIR_STRIDE))
+        high = graph.apply("Mul", self._positions(first), int(PAIR_STRIDE))
         keys = graph.apply("Add", high, self._positions(second[0]))
         return look_up(graph, keys, lookup.keys.astype(np.int64), np.arange(size), size)
 

@@ -4,7 +4,7 @@ import datetime
 
 import numpy as np
 
-from stagewise.data.calendar import _DAY, _HOUR, _QUARTER_HOUR, _offsets, find_zone
+from stagewise.data.calendar import DAY, HOUR, find_zone, list_changes
 from stagewise.export.sql.dialect import Dialect, Field
 from stagewise.export.sql.searching import search
 
@@ -20,14 +20,8 @@ def local_time(dialect: Dialect, field: Field, instant: str) -> str:
     if isinstance(zone, datetime.timezone):
         return f"{whole} + {zone.utcoffset(None) // datetime.timedelta(microseconds=1)}"
     start, end = np.array([str(_FIRST_YEAR), str(_LAST_YEAR + 1)], "M8[us]").view(np.int64)
-    days = np.arange(start, end + 1, _DAY)
-    changing = days[np.flatnonzero(np.diff(_offsets(days, zone)))]
-    times = np.union1d(changing[:, np.newaxis] + np.arange(0, _DAY + 1, _QUARTER_HOUR), [start])
-    offsets = _offsets(times, zone)
-    changes = np.flatnonzero(np.diff(offsets)) + 1
-    offset = search(
-        instant, [str(time) for time in times[changes]], offsets[[0, *changes]].tolist()
-    )
+    changes, offsets = list_changes(np.arange(start, end + 1, DAY), zone)
+    offset = search(instant, list(map(str, changes)), offsets.tolist())
     beyond = dialect.fail(
         f"Column {field.name!r} has a date outside the years {_FIRST_YEAR} to {_LAST_YEAR}, for "
         f"which the query knows the clocks of {field.column.zone}. In seconds since 1970 it is ",
@@ -40,10 +34,10 @@ def local_time(dialect: Dialect, field: Field, instant: str) -> str:
 def calendar_part(dialect: Dialect, part: str, local: str) -> str:
     """Return the month, weekday or hour of a local time."""
     if part == "month":
-        return dialect.month(f"({local} - {_remainder(local, _DAY)})")
+        return dialect.month(f"({local} - {_remainder(local, DAY)})")
     if part == "weekday":  # 1970 began on a Thursday.
-        return f"{_remainder(f'({local} + {3 * _DAY})', 7 * _DAY)} {dialect.quotient} {_DAY}"
-    return f"{_remainder(local, _DAY)} {dialect.quotient} {_HOUR}"
+        return f"{_remainder(f'({local} + {3 * DAY})', 7 * DAY)} {dialect.quotient} {DAY}"
+    return f"{_remainder(local, DAY)} {dialect.quotient} {HOUR}"
 
 
 def _remainder(number: str, divisor: int) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from stagewise.data.derived import _PAIR_STRIDE, Derived, Lookup, Ratio, Sum
+from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
 from stagewise.data.schema import Schema
 from stagewise.export.sql.calendar import calendar_part, local_time
 from stagewise.export.sql.dialect import Dialect, Field
@@ -153,7 +153,7 @@ class Inputs:
             spellings = [[self._dialect.number(key)] for key in lookup.keys.tolist()]
             return KeyedTable(self._number(first), spellings)
         high, low = self._entry(first), self._entry(others[0])
-        key = f"CAST({high} AS BIGINT) * {int(_PAIR_STRIDE)} + {low}"
+        key = f"CAST({high} AS BIGINT) * {int(PAIR_STRIDE)} + {low}"
         return KeyedTable(key, [[str(int(one))] for one in lookup.keys.tolist()])
 
 
