@@ -18,7 +18,7 @@ from markdown_table import print_table
 from racing import race
 
 _PEERS = "CatBoost", "hessboost", "XGBoost", "LightGBM"
-_TRAINING_ROWS = 20_000
+_TRAINING_ROWS, _SPECIAL = 20_000, "hessboost's `predict_row`"
 
 
 def _fit(name: str, case: Case, rows: Any, y: Any, shape: tuple[int, int], threads: int) -> Any:
@@ -84,43 +84,53 @@ def _time_batches(options: argparse.Namespace) -> None:
     print_table("Batches, in milliseconds", lines)
 
 
-def _time_call(call: Callable[[Any], Any], row: Any) -> float:
-    call(row)
-    number = max(1, int(0.02 / timeit.timeit(lambda: call(row), number=1)))
-    return float(np.median(timeit.repeat(lambda: call(row), number=number, repeat=7))) / number
+def _time_calls(jobs: dict[str, list[Callable[[], Any]]]) -> dict[str, float]:
+    """Return the median seconds of each name's quickest call. All take turns of 10 ms."""
+    calls = [(name, call) for name, own in jobs.items() for call in own]
+    numbers = [max(1, int(0.01 / min(timeit.repeat(call, number=1)))) for _, call in calls]
+    turns = [
+        [timeit.timeit(call, number=n) / n for (_, call), n in zip(calls, numbers, strict=True)]
+        for _ in range(40)
+    ]
+    medians = list(zip(calls, np.median(turns, axis=0), strict=True))
+    return {name: min(own for (other, _), own in medians if other == name) for name in jobs}
 
 
 def _time_rows(options: argparse.Namespace) -> None:
-    lines, extras = {}, {}
+    lines, others = {}, {}
     for case, n_trees in (Case(5000, 28, 0), 100), (Case(5000, 28), 100), (Case(5000, 28), 1000):
         rows, y, *_ = case.make(options.seed)
-        seconds, title = {}, f"Array, {str(case).split(' × ')[1]}; {n_trees:,} trees"
+        jobs, title = {}, f"Array, {str(case).split(' × ')[1]}; {n_trees:,} trees"
         for name in "stagewise", *options.peers:
             model = _fit(name, case, rows, y, (n_trees, 0), options.threads)
-            calls = _calls(name, model, case.classes > 0, 1)
-            seconds[name] = min(_time_call(call, rows[:1]) for call in calls)
+            jobs[name] = [
+                partial(own, rows[:1]) for own in _calls(name, model, case.classes > 0, 1)
+            ]
             if name == "hessboost":
-                extras[f"hessboost's `predict_row`. {title}"] = _time_call(
-                    model.get_booster().predict_row, rows[0]
-                )
+                jobs[_SPECIAL] = [partial(model.get_booster().predict_row, rows[0])]
+        seconds = _time_calls(jobs)
+        if _SPECIAL in seconds:
+            others[f"{_SPECIAL}. {title}"] = seconds.pop(_SPECIAL)
         lines[title] = _compare(seconds, 1e6)
     case, random = Case(5000, 10, form="pandas"), np.random.default_rng(options.seed)
     rows, y, *_ = case.make(options.seed)
     for n_levels in 3, 12, 200:
         levels = (random.integers(n_levels, size=len(y)) + y) % n_levels
         rows[f"text {n_levels}"] = pd.Categorical([f"level {level}" for level in levels])
-    text, seconds = rows[:1].astype(dict.fromkeys(rows.select_dtypes("category"), str)), {}
+    text, jobs = rows[:1].astype(dict.fromkeys(rows.select_dtypes("category"), str)), {}
+    forms = {"Ours, from Polars": pl.from_pandas(text), "Ours, from a dict": text.iloc[0].to_dict()}
     for name in "stagewise", *options.peers:
         model = _fit(name, case, rows, y, (100, 0), options.threads)
         row = text if name in ("stagewise", "CatBoost") else rows[:1]
-        seconds[name] = min(_time_call(call, row) for call in _calls(name, model, True, 1))
+        jobs[name] = [partial(own, row) for own in _calls(name, model, True, 1)]
         if name == "stagewise":
-            extras["Ours, from Polars"] = _time_call(model.predict_proba, pl.from_pandas(text))
-            extras["Ours, from a dict"] = _time_call(model.predict_proba, text.iloc[0].to_dict())
+            jobs |= {title: [partial(model.predict_proba, own)] for title, own in forms.items()}
+    seconds = _time_calls(jobs)
+    others |= {title: seconds.pop(title) for title in forms}
     lines["pandas, 10 numbers and 3 texts; 100 trees"] = _compare(seconds, 1e6)
     print_table("One row, in microseconds", lines)
     print_table(
-        "Other ways", {key: {"Microseconds": f"{own * 1e6:.3g}"} for key, own in extras.items()}
+        "Other ways", {key: {"Microseconds": f"{own * 1e6:.3g}"} for key, own in others.items()}
     )
 
 

@@ -59,13 +59,11 @@ class Predictor:
         """Return the raw scores after some rounds, in the shape `(outputs, rows)`."""
         scores = starting_scores(self._intercept, table.n_rows, offsets)
         chosen, plan = self._numbers[: self._round_starts[n_rounds]], self.coder.plan(table)
-
         adder_of = cache(lambda worker: self.new_adder())
 
         def predict(rows: slice, worker: int) -> None:
-            adder_of(worker)(
-                chosen, self.encode(table, plan, rows), scores, (rows.start, rows.stop)
-            )
+            codes = self.encode(table, plan, rows)
+            adder_of(worker)(chosen, codes, scores, (rows.start, rows.stop))
 
         is_small = table.n_rows * (len(chosen) + len(self.coder.columns)) < _PARALLEL_FROM_STEPS
         with Threads(1 if is_small else usable_threads(n_jobs)) as threads:
@@ -128,7 +126,7 @@ class Predictor:
         return codes
 
     def _blocks(self, table: Table, plan: Plan, n_trees: int, n_threads: int) -> list[slice]:
-        # Frames are coded a column at a time, so they need longer blocks to repay each call.
+        # Columns that are copied one at a time need longer blocks to repay each call.
         by_memory = _BLOCK_BYTES * len(plan) // (len(self.coder.columns) + 1)
         most = max(
             min(by_memory, _BLOCK_STEPS // (n_trees + 1), _MOST_BLOCK_ROWS), _LEAST_BLOCK_ROWS

@@ -113,10 +113,8 @@ def _split_sets(trunk: Array, twigs: Array, room: Room, bits: Array) -> None:
         here = load(parts, twigs[twig, 3])
         store(room.sets, twig * LANES, here)
         right = here & load(answers, twigs[twig, 0])
-        lower = (here ^ right) & load(answers, twigs[twig, 1]) | right & load(
-            answers, twigs[twig, 2]
-        )
-        ones, twos = ones | lower, twos | right
+        ones = ones | (here ^ right) & load(answers, twigs[twig, 1])
+        ones, twos = ones | right & load(answers, twigs[twig, 2]), twos | right
     store(bits, 0, ones)
     store(bits, LANES, twos)
 
@@ -199,9 +197,8 @@ def _add_to_tile(
     n_bytes = 1 + (len(room.sets) > (_BYTE_TWIGS + 8) * LANES)
     for first in range(0, len(chosen), step * _TREES_AT_ONCE):
         for place in range(_TREES_AT_ONCE):
-            start = stop = len(
-                sweep.twigs
-            )  # A tree of no twigs, worth zero, fills up the last batch.
+            # A tree of no twigs, worth zero, fills up the last batch.
+            start = stop = len(sweep.twigs)
             if first + place * step < len(chosen):
                 tree = chosen[first + place * step]
                 start, stop = trees.twig_starts[tree], trees.twig_starts[tree + 1]

@@ -42,9 +42,7 @@ def _predict_logs(
     spread: Spread, plain: Schema, table: Table, hints: Array, n_jobs: int | None
 ) -> Array:
     direct, logs = count_levels(plain, spread.inputs)[0], np.empty(table.n_rows)
-    for rows in blocks(
-        table.n_rows, _BLOCK_ROWS
-    ):  # A sparse table is made dense a block at a time.
+    for rows in blocks(table.n_rows, _BLOCK_ROWS):  # A sparse table is made dense by the block.
         matrix = gather(table, spread.inputs, rows)
         effects = spread.level_effects.items()
         seen = {place: own[matrix[:, place].astype(np.intp)] for place, own in effects}
