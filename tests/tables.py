@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import gc
+import signal
 import threading
 
 import numpy as np
@@ -70,6 +71,7 @@ def ctrl_c(seconds):
     """Expect a Ctrl-C, which comes after some seconds, to end the block and all its threads."""
     gc.collect()  # Python drops an interrupt that lands in the finaliser of other tests' garbage.
     before, timer = set(threading.enumerate()), threading.Timer(seconds, _thread.interrupt_main)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
     gc.disable()
     timer.start()
     try:
@@ -79,4 +81,5 @@ def ctrl_c(seconds):
         timer.cancel()
         timer.join()
         gc.enable()
+        signal.signal(signal.SIGINT, handler)
     assert set(threading.enumerate()) <= before
