@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.jit import Array
+from stagewise.jit import Array, inline
 from stagewise.jit.vectors import LANES
 
 HESSIANS, COUNTS, BIN_SIZE = LANES, 2 * LANES, 3 * LANES
@@ -54,6 +54,17 @@ SPLIT = np.dtype(
 )
 
 
+class Order(NamedTuple):
+    """What sets one tree apart from the others of a fit."""
+
+    source: int
+    """The derivatives that it is split by."""
+    output: int
+    """The first output that it adds to."""
+    row_key: int
+    column_key: int
+
+
 class GrowingTree(NamedTuple):
     """A tree in terms of bins and rounded sums."""
 
@@ -69,3 +80,17 @@ class Scales(NamedTuple):
     hessian: float
     least_squares: bool
     """Whether every hessian counts as one."""
+
+
+@inline
+def level_goes_right(left_levels: int, code: int) -> int:
+    """Say whether a split on levels sends a bin to the right."""
+    return ~left_levels >> code & 1
+
+
+@inline
+def bin_goes_right(last_left: int, missing_left: bool, code: int) -> bool:
+    """Say whether a split on ordered bins sends one to the right."""
+    # Taking one from every bin wraps the missing bin, 0, around to the far right.
+    turn = 0 if missing_left else 1
+    return bool(np.uint32(code - turn) > np.uint32(last_left - turn))

@@ -13,9 +13,9 @@ from stagewise.estimators.progress import progress_bar
 from stagewise.estimators.request import Request
 from stagewise.model.fitted import FittedModel
 from stagewise.threads import Threads
-from stagewise.training.boosting import Booster, HeldOut
+from stagewise.training.boosting import Booster
 from stagewise.training.cross_validation import CrossValidation
-from stagewise.training.examples import TrainingData, prepare
+from stagewise.training.examples import HeldOut, TrainingData, prepare
 
 _PATIENCE_TIMES_RATE, _LEAST_PATIENCE = 5, 10
 

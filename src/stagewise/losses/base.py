@@ -9,6 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from stagewise.jit import Array
+from stagewise.jit.sums import enter, total
 from stagewise.threads import Threads
 
 _LARGEST_MOVE = 40.0
@@ -46,7 +47,7 @@ class Objective(ABC):
 
     def __init__(self, loss: "BaseLoss", targets: Array, weights: Array | None) -> None:
         self.loss, self.targets, self.weights = loss, targets, weights
-        self.total_weight = float(len(targets) if weights is None else weights.sum())
+        self.total_weight = float(len(targets)) if weights is None else total(enter(weights))
 
     @abstractmethod
     def differentiate(

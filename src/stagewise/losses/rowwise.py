@@ -1,16 +1,16 @@
 """Losses that are a mean over rows, each of which stands alone."""
 
+import functools
 from abc import abstractmethod
-from functools import cached_property
 
 import numpy as np
 
 from stagewise.jit import Array
+from stagewise.jit.sums import add_values, new_ledger, total
 from stagewise.losses.base import BaseLoss, Objective, Visit
 from stagewise.threads import Threads, blocks
 
 _BLOCK_ROWS = 2**15
-"""Fixed, so that the loss is added up in the same order on any number of threads."""
 _PARALLEL_FROM_SCORES = 50_000
 
 
@@ -26,8 +26,8 @@ class RowLoss(BaseLoss):
         Their derivatives go to their places in `derivatives`.
         """
 
-    def bind(self, targets: Array, weights: Array | None) -> Objective:
-        return _RowObjective(self, targets, weights)
+    def bind(self, targets: Array, weights: Array | None) -> "RowObjective":
+        return RowObjective(self, targets, weights)
 
     def evaluate(self, targets: Array, scores: Array) -> tuple[Array, Array]:
         """Return each row's loss, and the gradients in the shape of `scores`."""
@@ -48,32 +48,42 @@ class ScalarLoss(RowLoss):
         return losses
 
 
-class _RowObjective(Objective):
+class RowObjective(Objective):
+    """A mean over rows, whose sum is the same however they are shared out."""
+
     loss: RowLoss
 
     def differentiate(
         self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
     ) -> float:
-        def add_up(rows: slice, worker: int) -> float:
-            targets = _as_floats(self.targets[rows])
+        return total(self.add_up(scores, derivatives, threads, visit)) / self.total_weight
+
+    def add_up(
+        self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
+    ) -> Array:
+        """Do as `differentiate` does, but return a ledger of the weighted losses."""
+
+        def add_block(rows: slice, worker: int) -> Array:
+            targets, ledger = _as_floats(self.targets[rows]), new_ledger()
             losses = self.loss.differentiate(targets, scores, rows.start, derivatives)
             if visit is not None:
                 visit(rows, worker)
             if self.weights is not None:
                 losses *= self.weights[rows]
-            return float(losses.sum())
+            add_values(ledger, losses)
+            return ledger
 
-        parallel = scores.size >= _PARALLEL_FROM_SCORES
-        return sum(threads.map(add_up, self._blocks, parallel)) / self.total_weight
+        ledgers = threads.map(add_block, self._blocks, scores.size >= _PARALLEL_FROM_SCORES)
+        return functools.reduce(np.add, ledgers)
 
     def mean_loss(self, scores: Array, threads: Threads) -> float:
         return self.differentiate(scores, self._spare, threads)
 
-    @cached_property
+    @functools.cached_property
     def _blocks(self) -> list[slice]:
         return blocks(len(self.targets), _BLOCK_ROWS)
 
-    @cached_property
+    @functools.cached_property
     def _spare(self) -> Array:
         return self.loss.new_derivatives(len(self.targets))
 

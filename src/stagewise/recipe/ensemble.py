@@ -22,8 +22,8 @@ from stagewise.recipe.scouting import Scout
 from stagewise.recipe.styles import PLAIN, Style, is_tiny
 from stagewise.recipe.trials import Trial, plain_inputs
 from stagewise.threads import Threads
-from stagewise.training.boosting import Booster, HeldOut, TreeStyle
-from stagewise.training.examples import Examples, TrainingData
+from stagewise.training.boosting import Booster, TreeStyle
+from stagewise.training.examples import Examples, HeldOut, TrainingData
 from stagewise.training.folds import Fold
 
 _MOST_ROWS_SIDE_BY_SIDE = 100_000

@@ -16,8 +16,8 @@ from stagewise.params.settings import Settings
 from stagewise.recipe.styles import PLAIN
 from stagewise.recipe.trials import Inputs, Trial
 from stagewise.threads import Threads
-from stagewise.training.boosting import Booster, HeldOut, TreeStyle
-from stagewise.training.examples import TrainingData
+from stagewise.training.boosting import Booster, TreeStyle
+from stagewise.training.examples import HeldOut, TrainingData
 
 _RATE, _MOST_ROUNDS, _PATIENCE, _BINS = 0.3, 100, 12, 64
 _EARLY_ROUND, _ROUNDS_TO_RANK = 10, 25

@@ -18,8 +18,7 @@ from stagewise.data.table import Table
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
-from stagewise.training.boosting import HeldOut
-from stagewise.training.examples import Examples, TrainingData
+from stagewise.training.examples import Examples, HeldOut, TrainingData
 from stagewise.training.folds import Fold
 
 _BUCKETS_SEEN = 56

@@ -15,8 +15,8 @@ from stagewise.model.forest import Forest
 from stagewise.model.prediction import Predictor
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
-from stagewise.training.boosting import Booster, HeldOut
-from stagewise.training.examples import Examples, prepare
+from stagewise.training.boosting import Booster
+from stagewise.training.examples import Examples, HeldOut, prepare
 from stagewise.training.folds import Fold
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Set
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -99,6 +99,13 @@ class TrainingData:
         return replace(
             self, examples=self.examples.take(positions), table=self.table.select(positions)
         )
+
+
+class HeldOut(NamedTuple):
+    """Examples that are scored after each round, but not trained on."""
+
+    examples: Examples
+    table: Table
 
 
 def sample_rows(n_rows: int, most: int, key: int) -> Array:

@@ -67,6 +67,11 @@ class FinishedTree(NamedTuple):
     values: Array
 
 
+def copy_finished(finishing: Finishing, size: int) -> FinishedTree:
+    """Keep the present tree, which has so many nodes."""
+    return FinishedTree(finishing.nodes[:size].data.tobytes(), finishing.values[:, :size].copy())
+
+
 @routine
 def finish_tree(
     tree: GrowingTree, size: int, finishing: Finishing, of_splits: Scales, of_leaves: Scales

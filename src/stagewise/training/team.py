@@ -5,12 +5,11 @@ its rows, sum the large children in parts, and search the children for their own
 leaves are summed, and their values are added to the scores.
 """
 
-from typing import NamedTuple
-
 from stagewise.backends.cpu import shards
 from stagewise.backends.cpu.partition import split_shard
-from stagewise.backends.cpu.rounding import choose_scales, read_scales
 from stagewise.backends.cpu.shards import Gradients, Shards
+from stagewise.backends.records import Order
+from stagewise.backends.rounding import choose_scales, read_scales
 from stagewise.data.binned import Features
 from stagewise.jit import inline, kernel, routine
 from stagewise.jit.tickets import PHASE, claim_task, finish_task, open_phase
@@ -22,17 +21,6 @@ from stagewise.training.tasks import Scratch, Team, search_span, sum_part
 START, VALUED, _PLANT, _PARTITION, _SUM, _SEARCH, _LEAVES, _ADD = range(8)
 _MOST_PART_ROWS = 2**16
 _ROWS_BEFORE_PAUSE = 2**21
-
-
-class Order(NamedTuple):
-    """What sets one tree apart from the others of a fit."""
-
-    source: int
-    """The derivatives that it is split by."""
-    output: int
-    """The first output that it adds to."""
-    row_key: int
-    column_key: int
 
 
 @kernel

@@ -1,10 +1,10 @@
 """Gives a grown tree its values, where they are more than shrunken Newton steps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from stagewise.backends.cpu.backend import TrainingRows
 from stagewise.jit import Array, kernel
 
 
@@ -12,27 +12,27 @@ from stagewise.jit import Array, kernel
 class Valuer:
     """The work between growing a tree and adding it to the scores."""
 
-    rows: TrainingRows
     learning_rate: float
     l2: float
     directions: Array
     """`Features.directions`."""
-    refits: bool
-    """Whether the loss has values of its own for the leaves."""
-    line_search: bool
+    fit_leaves: Callable[[int, Array, Array], Array] | None = None
+    """`TrainingRows.fit_leaves`, if the loss has values of its own for the leaves."""
+    search_step: Callable[[int, Array], float] | None = None
+    """`TrainingRows.search_step`, if the method has a line search."""
 
     def revalue(self, output: int, nodes: Array, values: Array) -> None:
         """Replace the Newton steps of some finished nodes, which are in the order of growth."""
-        if self.refits:
+        if self.fit_leaves is not None:
             kept = np.ones(len(nodes))
             if self.l2:
                 kept[nodes["grown"]] = nodes["weight"] / (nodes["weight"] + self.l2)
-            values[:] = self.rows.fit_leaves(output, values, kept)
+            values[:] = self.fit_leaves(output, values, kept)
             _average_children(nodes, values)
         # Only scaling comes after this, so the order holds whatever the loss and the method.
         if len(self.directions):
             _keep_order(nodes, self.directions, values, np.empty((len(nodes), 2)))
-        step = self.rows.search_step(output, values) if self.line_search else 1.0
+        step = 1.0 if self.search_step is None else self.search_step(output, values)
         values *= step * self.learning_rate
 
 

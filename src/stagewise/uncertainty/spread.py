@@ -17,8 +17,8 @@ from stagewise.model.forest import Forest
 from stagewise.model.merging import add_forests
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
-from stagewise.training.boosting import Booster, HeldOut
-from stagewise.training.examples import Examples, TrainingData
+from stagewise.training.boosting import Booster
+from stagewise.training.examples import Examples, HeldOut, TrainingData
 from stagewise.training.folds import count_units, deal_folds
 from stagewise.uncertainty.held_out import HeldOutRows
 from stagewise.uncertainty.inputs import choose_inputs, gather, join

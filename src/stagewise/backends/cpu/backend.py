@@ -6,8 +6,8 @@ import numpy as np
 
 from stagewise.backends.cpu.mixing import mix_outputs
 from stagewise.backends.cpu.partition import Partition
-from stagewise.backends.cpu.rounding import find_largest, new_rounding
 from stagewise.backends.cpu.shards import Gradients, Shards
+from stagewise.backends.rounding import find_largest, new_rounding
 from stagewise.data.binned import BinnedRows
 from stagewise.data.weights import Weights
 from stagewise.jit import Array

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.backends.cpu.partition import Partition, gather_rows
-from stagewise.backends.cpu.rounding import COUNT_BITS, Derivatives, fetch_row, rounded
 from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
+from stagewise.backends.rounding import COUNT_BITS, Derivatives, fetch_row, rounded
 from stagewise.data.binned import SLAB_FEATURES, BinnedRows
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import prefetch, read_long, to_integer

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.backends.cpu.partition import SIDES_ROWS, Partition, find_sides
-from stagewise.backends.cpu.rounding import Derivatives, rounded
 from stagewise.backends.records import GrowingTree
+from stagewise.backends.rounding import Derivatives, rounded
 from stagewise.data.binned import BinnedRows
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import read_long

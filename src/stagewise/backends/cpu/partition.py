@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu.rounding import Derivatives
-from stagewise.backends.records import GrowingTree
+from stagewise.backends.records import GrowingTree, bin_goes_right, level_goes_right
+from stagewise.backends.rounding import Derivatives
 from stagewise.data.binned import BinnedRows
 from stagewise.data.sparse import SparseBins
 from stagewise.jit import Array, Record, inline, routine
@@ -102,16 +102,13 @@ def find_sides(binned: BinnedRows, split: Record, rows: Array, sides: Array) -> 
         _read_dense(binned, split.feature, rows, sides)
     else:
         _read_sparse(binned.sparse, split.feature, rows, sides)
-    if split.left_levels:
-        right_levels = ~split.left_levels
+    left_levels, last_left, missing_left = split.left_levels, split.last_left, split.missing_left
+    if left_levels:
         for position in range(len(rows)):
-            sides[position] = right_levels >> sides[position] & 1
+            sides[position] = level_goes_right(left_levels, sides[position])
     else:
-        # Taking one from every bin wraps the missing bin, 0, around to the far right.
-        turn = 0 if split.missing_left else 1
-        last_left = np.uint32(split.last_left - turn)
         for position in range(len(rows)):
-            sides[position] = np.uint32(sides[position] - turn) > last_left
+            sides[position] = bin_goes_right(last_left, missing_left, sides[position])
 
 
 @routine

@@ -10,8 +10,8 @@ import numpy as np
 
 from stagewise.backends.cpu.histograms import CHUNK_ROWS, Part, Rows
 from stagewise.backends.cpu.partition import gather_rows
-from stagewise.backends.cpu.rounding import fetch_row, rounded
 from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
+from stagewise.backends.rounding import fetch_row, rounded
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import lowest_bit, prefetch, read_word
 from stagewise.jit.vectors import LANES

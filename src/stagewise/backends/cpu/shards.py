@@ -5,14 +5,14 @@ from typing import NamedTuple
 from stagewise.backends.cpu import leaves
 from stagewise.backends.cpu.histograms import Rows
 from stagewise.backends.cpu.partition import Partition, plant_shard, split_shard
-from stagewise.backends.cpu.rounding import (
+from stagewise.backends.records import GrowingTree
+from stagewise.backends.rounding import (
     SAMPLED,
     Derivatives,
     Rounding,
     read_scales,
     take_census,
 )
-from stagewise.backends.records import GrowingTree
 from stagewise.data.binned import BinnedRows
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import atomic_add

@@ -133,25 +133,41 @@ def _coarse_bits(least_squares: bool, part: int) -> int:
     return _COARSE_BITS[int(least_squares)][part]
 
 
+@inline
+def census_units(rounding: Rounding, source: int) -> tuple[float, float, float, float]:
+    """Return what `count_row` multiplies both sizes by, and below what each is poorly resolved."""
+    least_squares, top = rounding.least_squares[0], 1 << _CENSUS_BITS
+    return (
+        top / _size(rounding.largest, source, source + 1, 0),
+        top / _size(rounding.largest, source, source + 1, 1),
+        (top << _RESOLVED_BITS) / (1 << _coarse_bits(least_squares, 0)),
+        0.0 if least_squares else float(top << _RESOLVED_BITS >> _coarse_bits(False, 1)),
+    )
+
+
+@inline
+def count_row(
+    units: tuple[float, float, float, float], values: Array, paired: bool, weights: Array, row: int
+) -> tuple[int, int, int]:
+    """Return what one row adds to the first three counts of the census."""
+    weight = weights[row] if len(weights) else 1.0
+    gradient, hessian = read_row(values, paired, row)
+    gradient, hessian = abs(gradient) * units[0], hessian * units[1]
+    poor = ((gradient > 0) & (gradient < units[2])) | (hessian < units[3])
+    sizes = int(np.ceil(np.ceil(gradient) * weight)), int(np.ceil(np.ceil(hessian) * weight))
+    return sizes[0], sizes[1], int(weight) * poor
+
+
 @routine
 def take_census(
     rounding: Rounding, source: int, values: Array, paired: bool, weights: Array
 ) -> None:
     """Add some rows to the census."""
-    least_squares, top = rounding.least_squares[0], 1 << _CENSUS_BITS
-    gradient_unit = top / _size(rounding.largest, source, source + 1, 0)
-    hessian_unit = top / _size(rounding.largest, source, source + 1, 1)
-    gradient_floor = (top << _RESOLVED_BITS) / (1 << _coarse_bits(least_squares, 0))
-    hessian_floor = 0.0 if least_squares else float(top << _RESOLVED_BITS >> _coarse_bits(False, 1))
+    units = census_units(rounding, source)
     gradients = hessians = unresolved = 0
     for row in range(len(values) >> paired):
-        weight = weights[row] if len(weights) else 1.0
-        gradient, hessian = read_row(values, paired, row)
-        gradient, hessian = abs(gradient) * gradient_unit, hessian * hessian_unit
-        gradients += int(np.ceil(np.ceil(gradient) * weight))
-        hessians += int(np.ceil(np.ceil(hessian) * weight))
-        poor = ((gradient > 0) & (gradient < gradient_floor)) | (hessian < hessian_floor)
-        unresolved += int(weight) * poor
+        own = count_row(units, values, paired, weights, row)
+        gradients, hessians, unresolved = gradients + own[0], hessians + own[1], unresolved + own[2]
     atomic_add(rounding.census, 0, gradients)
     atomic_add(rounding.census, 1, hessians)
     atomic_add(rounding.census, _UNRESOLVED, unresolved)

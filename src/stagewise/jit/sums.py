@@ -1,0 +1,94 @@
+"""Sums of floats that are the same, bit for bit, in any order and however they are shared out.
+
+Each value is written in base `2**32`, with digits at fixed places, and digits add up as whole
+numbers. Only the three places from the largest value's first are kept, which is at least 63 bits.
+A *ledger* holds such a sum, and ledgers are merged by adding them.
+"""
+
+import math
+
+import numpy as np
+
+from stagewise.jit import Array, inline, kernel
+from stagewise.jit.intrinsics import ANCHOR, bits_of, from_bits
+
+_BASE, _ANCHOR_BITS = 2.0**32, int(np.float64(ANCHOR).view(np.int64))
+_INFINITY_BITS = int(np.float64(np.inf).view(np.int64))
+_LOWEST, _INFINITE, _UNDEFINED = 2, 66, 67
+LEDGER_SHAPE = 2, _UNDEFINED + 1
+"""For each place: the sum of its digits, and how many runs of values began there."""
+
+
+def new_ledger(*shape: int) -> Array:
+    """Return an empty sum, or an array of them."""
+    return np.zeros((*shape, *LEDGER_SHAPE), np.int64)
+
+
+def enter(values: Array, weights: Array | None = None) -> Array:
+    """Return a ledger of some values, each times any weight."""
+    ledger, terms = new_ledger(), values if weights is None else values * weights
+    add_values(ledger, np.require(terms, np.float64, ["C", "W", "A"]))
+    return ledger
+
+
+@inline
+def first_place(largest_bits: int) -> int:
+    """Return the place before which a value of this size has only zeros."""
+    if largest_bits >= _INFINITY_BITS:
+        return _INFINITE + (largest_bits > _INFINITY_BITS)
+    return _LOWEST + (largest_bits >> 57)  # The exponent's top six bits.
+
+
+@inline
+def _unit_exponent(place: int) -> int:
+    return 32 * (place - _LOWEST) - 1022
+
+
+@inline
+def digits_of(value: float, place: int) -> tuple[int, int, int]:
+    """Return a value's digits at a `first_place` and the next two. Each rounds to the nearest."""
+    rest = value * from_bits((1023 - _unit_exponent(min(place, _INFINITE - 1))) << 52)
+    high = rest + ANCHOR
+    rest = rest - (high - ANCHOR)
+    middle = rest + ANCHOR / _BASE
+    low = rest - (middle - ANCHOR / _BASE) + ANCHOR / _BASE / _BASE
+    return (
+        bits_of(high) - _ANCHOR_BITS,
+        bits_of(middle) - (_ANCHOR_BITS - (32 << 52)),
+        bits_of(low) - (_ANCHOR_BITS - (64 << 52)),
+    )
+
+
+@kernel
+def add_values(ledger: Array, values: Array) -> None:
+    """Add float64 values to a ledger."""
+    largest = high = middle = low = 0
+    for row in range(len(values)):
+        largest = max(largest, bits_of(abs(values[row])))
+    place = first_place(largest)
+    for row in range(len(values)):
+        digits = digits_of(values[row], place)
+        high, middle, low = high + digits[0], middle + digits[1], low + digits[2]
+    ledger[1, place] += 1
+    ledger[0, place] += high
+    ledger[0, place - 1] += middle
+    ledger[0, place - 2] += low
+
+
+@kernel
+def total(ledger: Array) -> float:
+    """Return a ledger's sum. Any infinite value makes it infinity."""
+    place = _UNDEFINED
+    while place > _LOWEST and not ledger[1, place]:
+        place -= 1
+    if place >= _INFINITE:
+        return math.inf if place == _INFINITE else math.nan
+    low = ledger[0, place - 2]
+    middle = ledger[0, place - 1] + (low >> 32)
+    high = ledger[0, place] + (middle >> 32)
+    sign = -1 if high < 0 else 1  # Digits of one sign cancel nothing.
+    low = sign * (low & 0xFFFFFFFF)
+    middle = sign * (middle & 0xFFFFFFFF) + (low >> 32)
+    high = sign * high + (middle >> 32)
+    digits = high + ((middle & 0xFFFFFFFF) + (low & 0xFFFFFFFF) / _BASE) / _BASE
+    return math.ldexp(sign * digits, _unit_exponent(place))

@@ -1,0 +1,120 @@
+"""What the boosting loop asks of whatever holds the rows, and what it tells it first."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from stagewise.backends.records import Order
+from stagewise.data.binned import Features
+from stagewise.data.table import Table
+from stagewise.data.thresholds import ColumnBins
+from stagewise.jit import Array
+from stagewise.losses import BaseLoss
+from stagewise.model.fitted import FittedModel
+from stagewise.model.prediction import starting_scores
+from stagewise.params.settings import Settings
+from stagewise.threads import Threads
+from stagewise.training.examples import Examples, HeldOut, TrainingData
+from stagewise.training.finishing import FinishedTree, Finishing, new_finishing
+from stagewise.training.methods import METHODS
+from stagewise.training.splits import LEAST_CURVATURE, SplitRules
+from stagewise.training.valuing import Valuer
+
+
+class Engine(ABC):
+    """Holds one model's rows and their scores. Every engine gives the same trees."""
+
+    @abstractmethod
+    def differentiate(self, mixture: Array | None) -> float:
+        """Compute the derivatives, and any mixture of them, and return the mean loss."""
+
+    @abstractmethod
+    def fit_tree(self, order: Order) -> FinishedTree:
+        """Grow a tree, give it its values, and add it to the training and held-out scores."""
+
+    @abstractmethod
+    def held_out_loss(self) -> float:
+        """Return the held-out rows' mean loss."""
+
+    @abstractmethod
+    def held_out_scores(self) -> Array:
+        """Return their scores, in the shape `(outputs, rows)`."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The model that an engine is to train."""
+
+    data: TrainingData
+    held_out: HeldOut | None
+    loss: BaseLoss
+    settings: Settings
+    bins: list[ColumnBins]
+    features: Features
+    earlier: FittedModel | None
+    random_cuts: bool
+    shares_trees: bool
+
+    @property
+    def most_nodes(self) -> int:
+        return 2 * most_leaves(self.settings, len(self.data.examples)) - 1
+
+    @property
+    def line_search(self) -> bool:
+        return METHODS[self.settings.method].line_search
+
+    @property
+    def least_squares(self) -> tuple[bool, bool]:
+        """Whether every hessian counts as one: for splits, and for leaves."""
+        for_splits = METHODS[self.settings.method].least_squares_splits
+        return for_splits or self.loss.has_constant_hessian, self.line_search
+
+    @cached_property
+    def rules(self) -> SplitRules:
+        settings, weights = self.settings, self.data.examples.weights
+        return SplitRules(
+            l2=settings.l2_regularization / weights.unit,
+            rows_to_split=max(settings.min_samples_split, 2 * settings.min_samples_leaf),
+            least_rows=float(settings.min_samples_leaf),
+            least_hessian=0.0 if self.least_squares[0] else LEAST_CURVATURE,
+            least_gain=settings.min_impurity_decrease * weights.total * settings.subsample,
+            splits_without_gain=self.line_search,
+            random_cuts=self.random_cuts,
+        )
+
+    def first_scores(self, examples: Examples, table: Table, threads: Threads) -> Array:
+        """Return some rows' scores before this fit's first tree."""
+        if self.earlier is None:
+            return starting_scores(self.data.intercept, len(examples), examples.offsets)
+        n_rounds = self.earlier.forest.n_rounds
+        return self.earlier.predictor.scores(table, examples.offsets, n_rounds, threads.size)
+
+    def valuer(
+        self,
+        fit_leaves: Callable[[int, Array, Array], Array] | None = None,
+        search_step: Callable[[int, Array], float] | None = None,
+    ) -> Valuer | None:
+        """Return what replaces the Newton steps, if anything does, given the ways to ask rows."""
+        if not self._awaits_values:
+            return None
+        refits = self.loss.has_own_leaves and not self.line_search
+        asking = fit_leaves if refits else None, search_step if self.line_search else None
+        return Valuer(self.settings.learning_rate, self.rules.l2, self.features.directions, *asking)
+
+    def finishing(self, n_workers: int) -> Finishing:
+        """Allocate room for the leaves, which so many threads sum."""
+        shape = n_workers, self.loss.n_outputs if self.shares_trees else 1, self.most_nodes
+        weights = self.data.examples.weights
+        return new_finishing(self.settings, weights, self._awaits_values, shape)
+
+    @property
+    def _awaits_values(self) -> bool:
+        return self.line_search or self.loss.has_own_leaves or len(self.features.directions) > 0
+
+
+def most_leaves(settings: Settings, n_rows: int) -> int:
+    """Return the most leaves that a tree on these rows can have."""
+    by_depth = 2 ** min(settings.max_depth or 32, 32)
+    by_rows = max(1, n_rows // settings.min_samples_leaf)
+    return min(by_depth, by_rows, settings.max_leaf_nodes or by_rows)

@@ -1,0 +1,94 @@
+"""The loop over one tree for rows that are elsewhere, which are asked once for each batch of nodes.
+
+It takes the same steps as `team.work`, but from Python, since each is a message or a launch.
+"""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from stagewise.backends.records import Order
+from stagewise.backends.rounding import Rounding, choose_scales, new_rounding, read_scales
+from stagewise.data.binned import Features
+from stagewise.jit import kernel, specialise
+from stagewise.training.engine import Assignment, Engine
+from stagewise.training.finishing import FinishedTree, Finishing, copy_finished, finish_tree
+from stagewise.training.growth import BATCH_NODES, Growth, next_batch, plant_root, queue_splits
+from stagewise.training.room import Keeping, histogram_size, new_growth
+from stagewise.training.splits import SplitRules, scale_rules
+
+
+class SteppedEngine(Engine):
+    """An engine whose subclass answers four requests a tree, by filling in the state kept here.
+
+    Every node that is searched has a slot. `differentiate` must set `rounding.largest`.
+    """
+
+    def __init__(self, assignment: Assignment, n_spans: int, pool_bytes: int) -> None:
+        """Expect `n_spans` candidates from each search, and keep so many bytes of histograms."""
+        features, weights = assignment.features, assignment.data.examples.weights
+        most_slots = pool_bytes // (8 * histogram_size(features))
+        self.growth = new_growth(assignment, Keeping(1, 1, BATCH_NODES + 2, most_slots), n_spans)
+        largest = np.zeros((1, assignment.loss.n_outputs + assignment.shares_trees, 2))
+        self.rounding = new_rounding(largest, weights, *assignment.least_squares)
+        self.finishing, self._valuer = assignment.finishing(1), assignment.valuer()
+        self._state = self.growth, self.rounding, assignment.rules, features, self.finishing
+        self._step = specialise(_step, Order(0, 0, 0, 0), True, *self._state)
+
+    @abstractmethod
+    def plant(self, order: Order) -> None:
+        """Sample the rows into the root, and add them all to `rounding.census`."""
+
+    @abstractmethod
+    def search(self, order: Order) -> None:
+        """Split the rows of `growth.batch`, and fill `growth.candidates` for `growth.jobs`.
+
+        The root also gets its gradient and hessian.
+        """
+
+    @abstractmethod
+    def sum_leaves(self, order: Order, size: int) -> None:
+        """Label the rows by a tree of `size` nodes, and fill `finishing.sums` and `.weights`."""
+
+    @abstractmethod
+    def add_tree(self, order: Order, size: int) -> None:
+        """Add `finishing.values` to the scores. The held-out rows follow the splits only now."""
+
+    def fit_tree(self, order: Order) -> FinishedTree:
+        self.plant(order)
+        has_jobs = self._step(order, True, *self._state)
+        while has_jobs:
+            self.search(order)
+            has_jobs = self._step(order, False, *self._state)
+        size, finishing = int(self.growth.counters["nodes"][0]), self.finishing
+        self.sum_leaves(order, size)
+        self._step(order, False, *self._state)
+        if self._valuer is not None:
+            self._valuer.revalue(order.output, finishing.nodes[:size], finishing.values[0, :size])
+        self.add_tree(order, size)
+        return copy_finished(finishing, size)
+
+
+@kernel
+def _step(
+    order: Order,
+    is_first: bool,
+    growth: Growth,
+    rounding: Rounding,
+    rules: SplitRules,
+    features: Features,
+    finishing: Finishing,
+) -> bool:
+    """Take in the last answer, and say whether there are nodes to search."""
+    counters, n_features = growth.counters[0], len(features.columns)
+    if is_first:
+        count = choose_scales(rounding, order.source, order.output)
+        plant_root(growth, count, order.column_key, n_features, rules)
+    elif counters.jobs:
+        scaled = scale_rules(rules, read_scales(rounding, False)[0])
+        queue_splits(growth, growth.candidates.shape[1], scaled, features)
+        next_batch(growth, n_features, rules.rows_to_split)
+    else:
+        scales = read_scales(rounding, False)[0], read_scales(rounding, True)[0]
+        finish_tree(growth.tree, counters.nodes, finishing, *scales)
+    return counters.jobs > 0
