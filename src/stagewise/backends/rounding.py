@@ -24,6 +24,7 @@ from stagewise.jit.intrinsics import atomic_add, bits_of, nearest, prefetch
 
 COUNT_BITS = 12
 """A packed cell holds up to 4,095 rows, so each of its fields has this many spare bits."""
+WEIGHT_SCALE = 2.0**22
 _FINE_BITS, _LEAF_BITS, _CENSUS_BITS = 50, 61, 20
 _COARSE_BITS = (14, 13), (27, 0)
 _COARSE_FROM_ROWS = 2**16
@@ -72,6 +73,12 @@ def rounded(derivatives: Derivatives, row: int) -> tuple[float, float]:
         weight = derivatives.weights[np.uint64(row)]
         return nearest(gradient * weight), nearest(hessian * weight)
     return gradient, hessian
+
+
+@inline
+def whole_weight(weight: float) -> int:
+    """Return what a row adds to its leaf's weight, which `WEIGHT_SCALE` multiplies."""
+    return int(weight * WEIGHT_SCALE + 0.5)
 
 
 @kernel

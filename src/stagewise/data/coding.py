@@ -1,13 +1,13 @@
 """Turns values into bin numbers, for training and for prediction, at the values' own precision."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.table import SparseTable, Table
+from stagewise.data.table import DenseTable, SparseTable, Table
 from stagewise.jit import Array, inline, kernel, routine
 from stagewise.jit.intrinsics import prefetch_at, read_like
 from stagewise.jit.vectors import (
@@ -51,7 +51,7 @@ class Coder:
         self.dtype = np.dtype(np.uint8 if max(map(len, thresholds), default=0) < 255 else np.uint32)
         self._large_integers = [at for at, own in enumerate(thresholds) if own.dtype.kind != "f"]
         search = _build_search([own if own.dtype.kind == "f" else own[:0] for own in thresholds])
-        self._searches = {
+        self.searches = {
             np.dtype(np.float64): search,
             np.dtype(np.float32): search._replace(thresholds=_round_up(search.thresholds)),
         }
@@ -62,20 +62,30 @@ class Coder:
             features = np.full(table.n_columns, -1, np.int64)
             features[self.columns] = np.arange(len(self.columns))
             return [(0, features)]
-        found, plan, in_place = defaultdict(list), [], defaultdict(list)
-        for feature, column in enumerate(self.columns):
-            matrix, position = table.places[column]
-            found[matrix].append((feature, position))
-        for matrix, pairs in found.items():
-            values, own = table.matrices[matrix], np.array(pairs, np.int64)
+        plan, in_place = [], defaultdict(list)
+        for matrix, own in self.by_matrix(table).items():
+            values = table.matrices[matrix]
             if table.selection is None and self._is_ready(values):
-                in_place[values.dtype].append(_locate(values, own))
+                in_place[values.dtype].append(locate(values.ctypes.data, values.strides, own))
             else:
                 plan.append((matrix, own))
         return [*plan, *((kind, np.concatenate(own)) for kind, own in in_place.items())]
 
+    def by_matrix(self, table: DenseTable) -> dict[int, Array]:
+        """Return for each matrix that holds features the pairs of a feature and its place there."""
+        found = defaultdict(list)
+        for feature, column in enumerate(self.columns):
+            matrix, position = table.places[column]
+            found[matrix].append((feature, position))
+        return {matrix: np.array(pairs, np.int64) for matrix, pairs in found.items()}
+
+    def as_floats(self, values: Array) -> Array:
+        """Return values in a type that has a search, with NaN for those that are missing."""
+        return values if self._is_ready(values) else np.ma.filled(values.astype(np.float64), np.nan)
+
     def _is_ready(self, values: Array) -> bool:
-        return values.dtype in self._searches and not np.ma.isMaskedArray(values)
+        is_plain = isinstance(values, np.ndarray) and not np.ma.isMaskedArray(values)
+        return is_plain and values.dtype in self.searches
 
     def encode(self, table: Table, plan: Plan, rows: slice, codes: Array, start: int) -> None:
         """Write the codes of some rows to `codes[feature, start:]`."""
@@ -90,21 +100,23 @@ class Coder:
         first, stop, _ = rows.indices(table.n_rows)
         for source, columns in plan:
             if isinstance(source, np.dtype):
-                _encode(columns, first, stop, self._searches[source], codes, start)
+                _encode(columns, first, stop, self.searches[source], codes, start)
                 continue
-            values = table.read(source, rows)
-            if not self._is_ready(values):
-                values = np.ma.filled(values.astype(np.float64), np.nan)
-            search = self._searches[values.dtype]
-            _encode(_locate(values, columns), 0, len(values), search, codes, start)
+            values = self.as_floats(table.read(source, rows))
+            located = locate(values.ctypes.data, values.strides, columns)
+            _encode(located, 0, len(values), self.searches[values.dtype], codes, start)
+        for feature, found in self.encode_large_integers(table, rows):
+            codes[feature, start : start + len(found)] = found
+
+    def encode_large_integers(self, table: DenseTable, rows: slice) -> Iterator[tuple[int, Array]]:
+        """Yield each feature whose thresholds no float can hold, and its codes."""
         for feature in self._large_integers:
             values = table.column(self.columns[feature], rows)
-            found = _encode_large_integers(values, self._thresholds[feature])
-            codes[feature, start : start + len(found)] = found
+            yield feature, _encode_large_integers(values, self._thresholds[feature])
 
     def encode_entries(self, features: Array, values: Array) -> Array:
         """Return the code of each value in its own feature."""
-        codes, search = np.empty(len(values), np.uint32), self._searches[np.dtype(np.float64)]
+        codes, search = np.empty(len(values), np.uint32), self.searches[np.dtype(np.float64)]
         _encode_entries(features.astype(np.int64), values.astype(np.float64), search, codes)
         for feature in self._large_integers:
             own = features == feature
@@ -114,7 +126,7 @@ class Coder:
     @property
     def float_search(self) -> Search | None:
         """What codes any float64 value, unless some thresholds are too large for that type."""
-        return None if self._large_integers else self._searches[np.dtype(np.float64)]
+        return None if self._large_integers else self.searches[np.dtype(np.float64)]
 
     @cached_property
     def zero_codes(self) -> Array:
@@ -150,11 +162,11 @@ def _encode_large_integers(column: Array, thresholds: Array) -> Array:
     return np.where(missing, 0, np.searchsorted(thresholds, values, side="right") + 1)
 
 
-def _locate(values: Array, pairs: Array) -> Array:
+def locate(address: int, strides: tuple[int, ...], pairs: Array) -> Array:
     """Turn pairs of a feature and its place in a matrix into the triples of a `Plan`."""
     columns = np.empty((len(pairs), 3), np.int64)
-    columns[:, :2], columns[:, 2] = pairs * (1, values.strides[1]), values.strides[0]
-    columns[:, 1] += values.ctypes.data
+    columns[:, :2], columns[:, 2] = pairs * (1, strides[1]), strides[0]
+    columns[:, 1] += address
     return columns
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
+from stagewise.data.on_gpu import GpuArray, is_on_gpu
 from stagewise.data.values import is_missing, keep_types
 from stagewise.jit import Array
 from stagewise.threads import blocks
@@ -140,6 +141,8 @@ def _to_array(name: str, values: Any) -> Array:
     if nw.dependencies.is_into_dataframe(values):
         columns = nw.from_native(values, eager_only=True).iter_columns()
         return np.column_stack([_to_array(name, column.to_native()) for column in columns])
+    if is_on_gpu(values):
+        return GpuArray(values)[...]
     if sparse.issparse(values):
         return values.toarray()
     if np.ma.isMaskedArray(values):

@@ -87,6 +87,8 @@ class BaseLoss(ABC):
     """Whether every hessian is one, in which case none is stored."""
     has_own_leaves = False
     """Whether `fit_leaves` replaces the Newton steps."""
+    leaves_need_rows = False
+    """Whether it reads the leaves' rows to do so. If not, `value_steps` does the same."""
     has_probabilities = False
     is_at_hand = True
     """False for a custom loss that was loaded without its code."""
@@ -139,7 +141,11 @@ class BaseLoss(ABC):
 
     def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
         """Return for each node that is a leaf the value that minimises its sampled rows' loss."""
-        return leaves.steps
+        return self.value_steps(leaves.steps)
+
+    def value_steps(self, steps: Array) -> Array:
+        """Return the values of leaves, where those follow from their Newton steps alone."""
+        return steps
 
     def best_step(self, sample: Sample, output: int, direction: Array) -> float:
         """Return the smallest step `>= 0` along `direction` that minimises the loss."""

@@ -110,6 +110,7 @@ class Custom(RowLoss):
         self.title = name_loss(loss) if self.is_at_hand else ""
         self._has_own_link = _defines(loss, "inverse_link")
         self.has_constant_hessian = self.has_own_leaves = not _defines(loss, "hessian")
+        self.leaves_need_rows = self.has_own_leaves
         self.has_probabilities = n_classes > 0 and (self.link == "logit" or self._has_own_link)
         self.shares_trees = self.n_outputs > 1 and not self.has_own_leaves
 

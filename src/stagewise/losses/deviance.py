@@ -15,9 +15,8 @@ import numpy as np
 from scipy import special
 
 from stagewise.jit import Array, kernel
-from stagewise.losses.base import Leaves, Sample
 from stagewise.losses.elementary import SMALLEST, exp, log
-from stagewise.losses.rowwise import ScalarLoss
+from stagewise.losses.rowwise import Formula, ScalarLoss
 
 _CAUTION_OF_ZEROS = 9.0
 _LOWEST_LEAF = -19.0
@@ -70,8 +69,8 @@ class _Deviance(ScalarLoss):
         observed = special.logsumexp((1 - self.power) * offsets[0], b=shares * targets)
         return np.array([observed - special.logsumexp((2 - self.power) * offsets[0], b=shares)])
 
-    def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
-        return np.log1p(np.maximum(leaves.steps, math.expm1(_LOWEST_LEAF)))
+    def value_steps(self, steps: Array) -> Array:
+        return np.log1p(np.maximum(steps, math.expm1(_LOWEST_LEAF)))
 
 
 class Poisson(_Deviance):
@@ -79,8 +78,9 @@ class Poisson(_Deviance):
 
     power, title = 1.0, "Poisson deviance"
 
-    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-        _poisson(targets, scores, self._scale, derivatives, losses)
+    @property
+    def formula(self) -> Formula:
+        return Formula(_poisson, (self._scale,))
 
 
 class Gamma(_Deviance):
@@ -89,8 +89,9 @@ class Gamma(_Deviance):
     power, title = 2.0, "Gamma deviance"
     has_constant_hessian = True
 
-    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-        _gamma(targets, scores, derivatives, losses)
+    @property
+    def formula(self) -> Formula:
+        return Formula(_gamma)
 
 
 @dataclass
@@ -104,12 +105,13 @@ class Tweedie(_Deviance):
     def power(self) -> float:
         return float(self.tweedie_power)
 
-    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-        _tweedie(targets, scores, self.power, self._scale, derivatives, losses)
+    @property
+    def formula(self) -> Formula:
+        return Formula(_tweedie, (self.power, self._scale))
 
 
 @kernel
-def _poisson(targets: Array, scores: Array, scale: float, pairs: Array, losses: Array) -> None:
+def _poisson(targets: Array, scores: Array, pairs: Array, losses: Array, scale: float) -> None:
     for row in range(len(targets)):
         losses[row] = targets[row] * (log(targets[row] + SMALLEST) - scores[row])
     for row in range(len(targets)):
@@ -129,7 +131,7 @@ def _gamma(targets: Array, scores: Array, gradients: Array, losses: Array) -> No
 
 @kernel
 def _tweedie(
-    targets: Array, scores: Array, power: float, scale: float, pairs: Array, losses: Array
+    targets: Array, scores: Array, pairs: Array, losses: Array, power: float, scale: float
 ) -> None:
     low, high = 1.0 - power, 2.0 - power
     over_low, over_high = 2.0 / low, 2.0 / high

@@ -6,7 +6,7 @@ from scipy import special
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp
 from stagewise.losses.logistic import class_logs, logistic_probabilities
-from stagewise.losses.rowwise import ScalarLoss
+from stagewise.losses.rowwise import Formula, ScalarLoss
 
 
 class Exponential(ScalarLoss):
@@ -15,8 +15,9 @@ class Exponential(ScalarLoss):
     link = "half_logit"
     has_probabilities = True
 
-    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-        _fill(targets, scores, derivatives, losses)
+    @property
+    def formula(self) -> Formula:
+        return Formula(_fill)
 
     def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
         sides = [targets < 0, targets > 0]

@@ -26,7 +26,7 @@ _LEAST_ROWS, _ROWS_BEYOND_A_LEAF = 16, 5
 
 
 class _RobustLoss(ScalarLoss):
-    has_constant_hessian = has_own_leaves = True
+    has_constant_hessian = has_own_leaves = leaves_need_rows = True
 
     @abstractmethod
     def centres(self, groups: Groups) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Sample
-from stagewise.losses.rowwise import ScalarLoss
+from stagewise.losses.rowwise import Formula, ScalarLoss
 
 
 class SquaredError(ScalarLoss):
@@ -13,8 +13,9 @@ class SquaredError(ScalarLoss):
     has_constant_hessian = True
     gradient_scale = 2.0
 
-    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-        _fill(targets, scores, derivatives, losses)
+    @property
+    def formula(self) -> Formula:
+        return Formula(_fill)
 
     def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
         return mean_residual(targets, weights, offsets)

@@ -14,31 +14,29 @@ from stagewise.losses.rowwise import RowLoss
 class Stack(RowLoss):
     """The mean of one loss for each column of the targets."""
 
-    def __init__(self, parts: Sequence[RowLoss]) -> None:
+    def __init__(self, parts: Sequence[RowLoss], averages: bool = True) -> None:
         self.parts, self.n_outputs, first = parts, len(parts), parts[0]
-        self.methods, self.link, self.has_own_leaves = (
-            first.methods,
-            first.link,
-            first.has_own_leaves,
-        )
+        self.methods, self.link = first.methods, first.link
+        self.has_own_leaves, self.leaves_need_rows = first.has_own_leaves, first.leaves_need_rows
         self.has_constant_hessian = first.has_constant_hessian
         self.has_probabilities = first.has_probabilities
-        self.gradient_scale = first.gradient_scale * self._share
-
-    @property
-    def _share(self) -> float:
-        return 1 / self.n_outputs
+        self.share = 1 / self.n_outputs if averages else 1.0
+        self.gradient_scale = first.gradient_scale * self.share
 
     def own_targets(self, targets: Array, output: int) -> Array:
         """Return what one output is fitted to."""
         return targets[:, output]
+
+    def terms(self, targets: Array) -> list[tuple[RowLoss, Array]]:
+        parts = enumerate(self.parts)
+        return [term for at, part in parts for term in part.terms(self.own_targets(targets, at))]
 
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
         losses = np.zeros(len(targets))
         for output, part in enumerate(self.parts):
             own, values = slice(output, output + 1), self.own_targets(targets, output)
             losses += part.differentiate(values, scores[own], start, derivatives[own])
-        return losses * self._share
+        return losses * self.share
 
     def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
         return np.concatenate(self._each(lambda part: part.intercept, targets, weights, offsets))
@@ -65,6 +63,9 @@ class Stack(RowLoss):
 
     def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
         return self.parts[output].fit_leaves(self.own_sample(sample, output), 0, leaves)
+
+    def value_steps(self, steps: Array) -> Array:
+        return self.parts[0].value_steps(steps)
 
     def best_step(self, sample: Sample, output: int, direction: Array) -> float:
         return self.parts[output].best_step(self.own_sample(sample, output), 0, direction)
@@ -123,12 +124,8 @@ class OneVsRest(Stack):
     """The sum of a loss for each class against the rest, on targets of ±1. Two classes need one."""
 
     def __init__(self, part: RowLoss, n_classes: int) -> None:
-        super().__init__([part] * (n_classes if n_classes > 2 else 1))
+        super().__init__([part] * (n_classes if n_classes > 2 else 1), averages=False)
         self.shares_trees = n_classes > 2
-
-    @property
-    def _share(self) -> float:
-        return 1.0
 
     def own_targets(self, targets: Array, output: int) -> Array:
         return (targets == (output if self.n_outputs > 1 else 1)) * 2.0 - 1.0

@@ -1,7 +1,7 @@
 """The recipe from start to finish: scout, derive inputs, race the styles, and add up the trees."""
 
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -104,7 +104,7 @@ class Ensemble:
             parts = [(forest, 1 / len(by_trial)) for forest in by_trial]
         styles = [
             {"style": runner.style.name, "weight": weight}
-            | asdict(runner.settings.replace(n_estimators=runner.best_round))
+            | runner.settings.replace(n_estimators=runner.best_round).describe()
             for weight, runner in chosen
         ]
         return Blend(add_forests(self._whole.data.intercept, parts), by_trial, styles)

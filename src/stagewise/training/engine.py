@@ -92,7 +92,7 @@ class Assignment:
 
     def valuer(
         self,
-        fit_leaves: Callable[[int, Array, Array], Array] | None = None,
+        fit_leaves: Callable[[int, Array, Array], Array],
         search_step: Callable[[int, Array], float] | None = None,
     ) -> Valuer | None:
         """Return what replaces the Newton steps, if anything does, given the ways to ask rows."""

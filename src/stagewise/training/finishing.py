@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu.leaves import WEIGHT_SCALE
 from stagewise.backends.records import GrowingTree, Scales
+from stagewise.backends.rounding import WEIGHT_SCALE
 from stagewise.data.binned import Features
 from stagewise.data.thresholds import ColumnBins
 from stagewise.data.weights import Weights

@@ -11,17 +11,33 @@ from stagewise.backends.records import Order
 from stagewise.backends.rounding import Rounding, choose_scales, new_rounding, read_scales
 from stagewise.data.binned import Features
 from stagewise.jit import kernel, specialise
+from stagewise.losses import BaseLoss
+from stagewise.params.settings import Settings
 from stagewise.training.engine import Assignment, Engine
 from stagewise.training.finishing import FinishedTree, Finishing, copy_finished, finish_tree
 from stagewise.training.growth import BATCH_NODES, Growth, next_batch, plant_root, queue_splits
+from stagewise.training.methods import METHODS
 from stagewise.training.room import Keeping, histogram_size, new_growth
 from stagewise.training.splits import SplitRules, scale_rules
+
+
+def require_steppable(loss: BaseLoss, loss_name: str, settings: Settings, place: str) -> None:
+    """Refuse a fit that needs all of a leaf's rows together, which cannot be had in some place."""
+    if not loss.is_rowwise or loss.leaves_need_rows or "newton" not in loss.methods:
+        raise ValueError(
+            f"loss={loss_name!r} cannot be trained {place}, since it needs more than sums of rows."
+        )
+    if METHODS[settings.method].line_search:
+        raise ValueError(
+            f"method={settings.method!r} cannot be trained {place}. Use 'newton' or 'friedman'."
+        )
 
 
 class SteppedEngine(Engine):
     """An engine whose subclass answers four requests a tree, by filling in the state kept here.
 
-    Every node that is searched has a slot. `differentiate` must set `rounding.largest`.
+    Every node that is searched has a slot. `differentiate` must set `rounding.largest`. The fit
+    must have passed `require_steppable`.
     """
 
     def __init__(self, assignment: Assignment, n_spans: int, pool_bytes: int) -> None:
@@ -31,7 +47,8 @@ class SteppedEngine(Engine):
         self.growth = new_growth(assignment, Keeping(1, 1, BATCH_NODES + 2, most_slots), n_spans)
         largest = np.zeros((1, assignment.loss.n_outputs + assignment.shares_trees, 2))
         self.rounding = new_rounding(largest, weights, *assignment.least_squares)
-        self.finishing, self._valuer = assignment.finishing(1), assignment.valuer()
+        loss, self.finishing = assignment.loss, assignment.finishing(1)
+        self._valuer = assignment.valuer(lambda output, steps, kept: loss.value_steps(steps))
         self._state = self.growth, self.rounding, assignment.rules, features, self.finishing
         self._step = specialise(_step, Order(0, 0, 0, 0), True, *self._state)
 

@@ -62,7 +62,7 @@ class TrainingRows:
         n_sources, paired = self._loss.n_outputs + mixes, not self._loss.has_constant_hessian
         self._derivatives = np.empty((n_sources, self.shards.binned.n_rows, 1 + paired))
         self._largest = np.zeros((rows.threads.size, n_sources, 2), np.int64)
-        self._room = np.empty((2, self.shards.binned.n_rows * self._loss.has_own_leaves))
+        self._room = np.empty((2, self.shards.binned.n_rows * self._loss.leaves_need_rows))
         self.gradients = Gradients(
             values=self._derivatives.reshape(n_sources, -1),
             paired=paired,

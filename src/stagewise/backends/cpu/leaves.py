@@ -10,13 +10,12 @@ import numpy as np
 
 from stagewise.backends.cpu.partition import SIDES_ROWS, Partition, find_sides
 from stagewise.backends.records import GrowingTree
-from stagewise.backends.rounding import Derivatives, rounded
+from stagewise.backends.rounding import Derivatives, rounded, whole_weight
 from stagewise.data.binned import BinnedRows
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import read_long
 from stagewise.jit.vectors import add_at, load_pair
 
-WEIGHT_SCALE = 2.0**22
 STEP_ROWS = 256
 
 
@@ -97,7 +96,7 @@ def sum_leaves(
 def weigh_leaves(weights: Array, labels: Array, totals: Array) -> None:
     """Add any rows' weights to `totals[label]`."""
     for row in range(len(weights)):
-        totals[labels[row]] += int(weights[row] * WEIGHT_SCALE + 0.5)
+        totals[labels[row]] += whole_weight(weights[row])
 
 
 @inline
