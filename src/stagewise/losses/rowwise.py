@@ -101,14 +101,15 @@ class RowObjective(Objective):
         return functools.reduce(np.add, ledgers)
 
     def mean_loss(self, scores: Array, threads: Threads) -> float:
-        return self.differentiate(scores, self._spare, threads)
+        return self.differentiate(scores, self.spare, threads)
 
     @functools.cached_property
     def _blocks(self) -> list[slice]:
         return blocks(len(self.targets), _BLOCK_ROWS)
 
     @functools.cached_property
-    def _spare(self) -> Array:
+    def spare(self) -> Array:
+        """Room for derivatives that nobody wants."""
         return self.loss.new_derivatives(len(self.targets))
 
 

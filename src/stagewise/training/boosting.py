@@ -58,8 +58,9 @@ class Booster:
         bins = bins or choose_bins(data.table, self._weights, settings.max_bins, threads)
         self._bins = bins if held_out is None else add_bins(bins, held_out.table)
         self._features = Constraints(data.schema, settings).arrange(self._bins)
-        parts = data, held_out, loss, settings, self._bins, self._features, earlier
-        self._engine = _start_engine(Assignment(*parts, *style), threads)
+        blueprint = len(data.examples), self._weights, loss, settings, self._features, *style
+        assignment = Assignment(*blueprint, data, held_out, self._bins, earlier)
+        self._engine = _start_engine(assignment, threads)
         self._is_judged = held_out is not None
         self.first_loss = self._differentiate()
         if earlier is not None and held_out is not None:
@@ -116,6 +117,7 @@ class Booster:
 
     def release_rows(self) -> None:
         """Free the memory of training, after which no round can be added."""
+        self._engine.close()
         del self._engine
 
     def _note_held_out(self, loss: float) -> None:

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 from stagewise.backends.records import Order
 from stagewise.data.binned import Features
 from stagewise.data.table import Table
 from stagewise.data.thresholds import ColumnBins
+from stagewise.data.weights import Weights
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
@@ -41,24 +42,25 @@ class Engine(ABC):
     def held_out_scores(self) -> Array:
         """Return their scores, in the shape `(outputs, rows)`."""
 
+    def close(self) -> None:  # noqa: B027 - most engines hold only this process's memory
+        """Free whatever dropping the engine would not free at once."""
+
 
 @dataclass(frozen=True)
-class Assignment:
-    """The model that an engine is to train."""
+class Blueprint:
+    """All that decides how a model's trees grow, apart from the rows."""
 
-    data: TrainingData
-    held_out: HeldOut | None
+    n_rows: int
+    weights: Weights
     loss: BaseLoss
     settings: Settings
-    bins: list[ColumnBins]
     features: Features
-    earlier: FittedModel | None
     random_cuts: bool
     shares_trees: bool
 
     @property
     def most_nodes(self) -> int:
-        return 2 * most_leaves(self.settings, len(self.data.examples)) - 1
+        return 2 * most_leaves(self.settings, self.n_rows) - 1
 
     @property
     def line_search(self) -> bool:
@@ -72,7 +74,7 @@ class Assignment:
 
     @cached_property
     def rules(self) -> SplitRules:
-        settings, weights = self.settings, self.data.examples.weights
+        settings, weights = self.settings, self.weights
         return SplitRules(
             l2=settings.l2_regularization / weights.unit,
             rows_to_split=max(settings.min_samples_split, 2 * settings.min_samples_leaf),
@@ -82,13 +84,6 @@ class Assignment:
             splits_without_gain=self.line_search,
             random_cuts=self.random_cuts,
         )
-
-    def first_scores(self, examples: Examples, table: Table, threads: Threads) -> Array:
-        """Return some rows' scores before this fit's first tree."""
-        if self.earlier is None:
-            return starting_scores(self.data.intercept, len(examples), examples.offsets)
-        n_rounds = self.earlier.forest.n_rounds
-        return self.earlier.predictor.scores(table, examples.offsets, n_rounds, threads.size)
 
     def valuer(
         self,
@@ -105,12 +100,32 @@ class Assignment:
     def finishing(self, n_workers: int) -> Finishing:
         """Allocate room for the leaves, which so many threads sum."""
         shape = n_workers, self.loss.n_outputs if self.shares_trees else 1, self.most_nodes
-        weights = self.data.examples.weights
-        return new_finishing(self.settings, weights, self._awaits_values, shape)
+        return new_finishing(self.settings, self.weights, self._awaits_values, shape)
 
     @property
     def _awaits_values(self) -> bool:
         return self.line_search or self.loss.has_own_leaves or len(self.features.directions) > 0
+
+
+@dataclass(frozen=True)
+class Assignment(Blueprint):
+    """The model that an engine is to train, and its rows."""
+
+    data: TrainingData
+    held_out: HeldOut | None
+    bins: list[ColumnBins]
+    earlier: FittedModel | None
+
+    def without_rows(self) -> Blueprint:
+        """Return what another process needs, beside some rows of its own."""
+        return Blueprint(*(getattr(self, field.name) for field in fields(Blueprint)))
+
+    def first_scores(self, examples: Examples, table: Table, threads: Threads) -> Array:
+        """Return some rows' scores before this fit's first tree."""
+        if self.earlier is None:
+            return starting_scores(self.data.intercept, len(examples), examples.offsets)
+        n_rounds = self.earlier.forest.n_rounds
+        return self.earlier.predictor.scores(table, examples.offsets, n_rounds, threads.size)
 
 
 def most_leaves(settings: Settings, n_rows: int) -> int:

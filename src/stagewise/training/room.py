@@ -7,7 +7,7 @@ import numpy as np
 from stagewise.backends.records import BIN_SIZE, NODE, SPLIT, GrowingTree
 from stagewise.data.binned import Features
 from stagewise.jit.vectors import LANES
-from stagewise.training.engine import Assignment, most_leaves
+from stagewise.training.engine import Blueprint, most_leaves
 from stagewise.training.growth import BATCH_NODES, COUNTERS, MOST_SEARCHES, Growth, Limits
 
 _LEAST_SLOTS = 4
@@ -27,11 +27,11 @@ def histogram_size(features: Features) -> int:
     return max(1, int(features.group_starts[-1])) * BIN_SIZE
 
 
-def new_growth(assignment: Assignment, keeping: Keeping, most_spans: int) -> Growth:
+def new_growth(blueprint: Blueprint, keeping: Keeping, most_spans: int) -> Growth:
     """Allocate a tree's state, for searches that each offer up to `most_spans` candidates."""
-    limits, features = _choose_limits(assignment, keeping), assignment.features
-    n_slots = _count_slots(limits, len(assignment.data.examples), keeping.most_slots)
-    n_nodes, n_features = assignment.most_nodes, len(features.columns)
+    limits, features = _choose_limits(blueprint, keeping), blueprint.features
+    n_slots = _count_slots(limits, blueprint.n_rows, keeping.most_slots)
+    n_nodes, n_features = blueprint.most_nodes, len(features.columns)
     usable = np.zeros((MOST_SEARCHES, (len(features.group_starts) - 1) * LANES), np.int8)
     usable[:, :n_features] = 1
     return Growth(
@@ -49,16 +49,16 @@ def new_growth(assignment: Assignment, keeping: Keeping, most_spans: int) -> Gro
     )
 
 
-def _choose_limits(assignment: Assignment, keeping: Keeping) -> Limits:
-    settings, n_rows = assignment.settings, len(assignment.data.examples)
+def _choose_limits(blueprint: Blueprint, keeping: Keeping) -> Limits:
+    settings, n_rows = blueprint.settings, blueprint.n_rows
     leaves = most_leaves(settings, n_rows)
     return Limits(
         depth=min(settings.max_depth or leaves, leaves),
         leaves=leaves,
         # A limit on leaves that cannot bind gives the same tree as whole levels, which are faster.
         best_first=leaves < most_leaves(settings.replace(max_leaf_nodes=None), n_rows),
-        features_per_node=settings.features_per_node(len(assignment.features.columns)),
-        random_cuts=assignment.random_cuts,
+        features_per_node=settings.features_per_node(len(blueprint.features.columns)),
+        random_cuts=blueprint.random_cuts,
         rows_to_keep=keeping.rows_to_keep,
         rows_to_share=keeping.rows_to_share,
         slots_per_batch=max(2, keeping.slots_per_batch),

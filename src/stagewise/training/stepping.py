@@ -13,7 +13,7 @@ from stagewise.data.binned import Features
 from stagewise.jit import kernel, specialise
 from stagewise.losses import BaseLoss
 from stagewise.params.settings import Settings
-from stagewise.training.engine import Assignment, Engine
+from stagewise.training.engine import Blueprint, Engine
 from stagewise.training.finishing import FinishedTree, Finishing, copy_finished, finish_tree
 from stagewise.training.growth import BATCH_NODES, Growth, next_batch, plant_root, queue_splits
 from stagewise.training.methods import METHODS
@@ -40,16 +40,16 @@ class SteppedEngine(Engine):
     must have passed `require_steppable`.
     """
 
-    def __init__(self, assignment: Assignment, n_spans: int, pool_bytes: int) -> None:
+    def __init__(self, blueprint: Blueprint, n_spans: int, pool_bytes: int) -> None:
         """Expect `n_spans` candidates from each search, and keep so many bytes of histograms."""
-        features, weights = assignment.features, assignment.data.examples.weights
+        features, weights = blueprint.features, blueprint.weights
         most_slots = pool_bytes // (8 * histogram_size(features))
-        self.growth = new_growth(assignment, Keeping(1, 1, BATCH_NODES + 2, most_slots), n_spans)
-        largest = np.zeros((1, assignment.loss.n_outputs + assignment.shares_trees, 2))
-        self.rounding = new_rounding(largest, weights, *assignment.least_squares)
-        loss, self.finishing = assignment.loss, assignment.finishing(1)
-        self._valuer = assignment.valuer(lambda output, steps, kept: loss.value_steps(steps))
-        self._state = self.growth, self.rounding, assignment.rules, features, self.finishing
+        self.growth = new_growth(blueprint, Keeping(1, 1, BATCH_NODES + 2, most_slots), n_spans)
+        largest = np.zeros((1, blueprint.loss.n_outputs + blueprint.shares_trees, 2))
+        self.rounding = new_rounding(largest, weights, *blueprint.least_squares)
+        loss, self.finishing = blueprint.loss, blueprint.finishing(1)
+        self._valuer = blueprint.valuer(lambda output, steps, kept: loss.value_steps(steps))
+        self._state = self.growth, self.rounding, blueprint.rules, features, self.finishing
         self._step = specialise(_step, Order(0, 0, 0, 0), True, *self._state)
 
     @abstractmethod

@@ -21,7 +21,7 @@ from stagewise.training.growth import Growth
 from stagewise.training.levels import search_bins
 from stagewise.training.splits import SplitRules
 
-PLAN = np.dtype([("span", "i8"), ("n_spans", "i8"), ("n_parts", "i8")])
+PLAN = np.dtype([("span", "i8"), ("n_spans", "i8"), ("n_parts", "i8"), ("asked", "i8")])
 _BINS_PER_ROW_TO_RANK = 5
 
 
@@ -35,7 +35,10 @@ class Team(NamedTuple):
     histograms: Array
     """One histogram a slot."""
     plan: Array
-    """How the open phase cuts each job: groups of features a span, spans, and parts of its rows."""
+    """How the open phase cuts each job: groups of features a span, spans, and parts of its rows.
+
+    It also holds the one phase that is `asked` for, or 0 if the threads are to fit a whole tree.
+    """
     spans: tuple[int, int]
     """The shortest and the longest span that the layout of the rows allows."""
     turns: Array

@@ -3,10 +3,12 @@
 The rows are planted in the root. Each batch of nodes then passes through three phases: partition
 its rows, sum the large children in parts, and search the children for their own splits. Last, the
 leaves are summed, and their values are added to the scores.
+
+A team that holds only some of the rows is instead asked for one phase at a time.
 """
 
 from stagewise.backends.cpu import shards
-from stagewise.backends.cpu.partition import split_shard
+from stagewise.backends.cpu.partition import Partition, count_rows, split_shard
 from stagewise.backends.cpu.shards import Gradients, Shards
 from stagewise.backends.records import Order
 from stagewise.backends.rounding import choose_scales, read_scales
@@ -18,7 +20,7 @@ from stagewise.training.growth import Growth, next_batch, plant_root, queue_spli
 from stagewise.training.splits import SplitRules, scale_rules
 from stagewise.training.tasks import Scratch, Team, search_span, sum_part
 
-START, VALUED, _PLANT, _PARTITION, _SUM, _SEARCH, _LEAVES, _ADD = range(8)
+START, VALUED, PLANT, PARTITION, _SUM, SEARCH, LEAVES, ADD, REPLAY = range(9)
 _MOST_PART_ROWS = 2**16
 _ROWS_BEFORE_PAUSE = 2**21
 
@@ -45,38 +47,40 @@ def work(
         phase, size = team.board[PHASE], growth.counters[0].nodes
         rows = shards.rounded_rows(local, gradients, order.source)
         scaled = scale_rules(rules, rows.derivatives.scales)
-        if phase == _PLANT:
+        if phase == PLANT:
             shards.plant(local, gradients, order.source, order.row_key, task, scratch.spare)
-        elif phase == _PARTITION:
+        elif phase == PARTITION:
             for place in range(growth.counters[0].batch):
                 node = growth.batch[place]
                 split_shard(rows.binned, rows.partition, growth.tree, node, task, scratch.spare)
         elif phase == _SUM:
             handled += sum_part(rows, growth, features.group_starts, team, scratch, task)
-        elif phase == _SEARCH:
+        elif phase == SEARCH:
             handled += search_span(rows, growth, scaled, features, team, scratch, task)
-        elif phase == _LEAVES:
+        elif phase == LEAVES:
             shards.label(local, growth.tree, size, task, scratch.spare)
             shards.sum_shard(local, gradients, order.output, task, scratch.tally)
             handled += local.starts[1] * len(finishing.values)
-        elif phase == _ADD:
+        elif phase in (ADD, REPLAY):
             own, shard = (local, task) if task < n_shards else (held_out, task - n_shards)
-            if task >= n_shards:
+            if task >= n_shards or phase == REPLAY:
                 shards.follow(own, growth.tree, size, shard, scratch.spare)
             labels = own.partition.order
             shards.add_tree(own.starts, labels, own.scores, order.output, finishing.values, shard)
         if not finish_task(team.board):
             continue
-        if phase == START:
-            open_phase(team.board, _PLANT, n_shards)
-        elif phase in (_LEAVES, VALUED, _ADD):
-            if phase == _LEAVES:
+        if team.plan[0].asked:
+            _obey(local.partition, growth, features, team, len(held_out.starts) - 1)
+        elif phase == START:
+            open_phase(team.board, PLANT, n_shards)
+        elif phase in (LEAVES, VALUED, ADD):
+            if phase == LEAVES:
                 scales = rows.derivatives.scales, read_scales(gradients.rounding, True)[0]
                 finish_tree(growth.tree, size, finishing, *scales)
-            waits = phase == _ADD or (phase == _LEAVES and finishing.awaits_values)
-            open_phase(team.board, _ADD, 0 if waits else n_shards + len(held_out.starts) - 1)
+            waits = phase == ADD or (phase == LEAVES and finishing.awaits_values)
+            open_phase(team.board, ADD, 0 if waits else n_shards + len(held_out.starts) - 1)
         else:
-            if phase == _PLANT:
+            if phase == PLANT:
                 count = choose_scales(gradients.rounding, order.source, order.output)
                 plant_root(growth, count, order.column_key, len(features.columns), rules)
             _advance(growth, scaled, features, team, n_shards)
@@ -89,24 +93,48 @@ def _advance(
 ) -> None:
     """Open the next phase of growth, or the leaves' if the tree is grown."""
     phase, counters = team.board[PHASE], growth.counters[0]
-    if phase == _SEARCH:
+    if phase == SEARCH:
         queue_splits(growth, team.plan[0].n_spans, rules, features)
         next_batch(growth, len(features.columns), rules.rows_to_split)
-    if phase == _SEARCH or not counters.jobs:
-        open_phase(team.board, _PARTITION if counters.jobs else _LEAVES, n_shards)
-        return
-    most_rows = total_rows = 0
+    if phase == SEARCH or not counters.jobs:
+        open_phase(team.board, PARTITION if counters.jobs else LEAVES, n_shards)
+    else:
+        _open_jobs(growth, features, team, phase == _SUM)
+
+
+@routine
+def _obey(
+    partition: Partition, growth: Growth, features: Features, team: Team, n_held: int
+) -> None:
+    """Open the phase that was asked for, or end it. A partition goes on to sum the jobs' nodes."""
+    phase, asked = team.board[PHASE], team.plan[0].asked
+    if phase == PARTITION:
+        for job in range(growth.counters[0].jobs):
+            node = growth.jobs[2 * job]
+            growth.tree.nodes[node].count = count_rows(partition, node)
+        _open_jobs(growth, features, team, False)
+    elif phase == START and asked == SEARCH:
+        _open_jobs(growth, features, team, True)
+    else:
+        n_shards = partition.bounds.shape[1] + (n_held if asked >= ADD else 0)
+        open_phase(team.board, asked, n_shards if phase == START else 0)
+
+
+@routine
+def _open_jobs(growth: Growth, features: Features, team: Team, are_summed: bool) -> None:
+    """Open the phase that sums the jobs' large nodes, or else their search."""
+    counters, most_rows, total_rows = growth.counters[0], 0, 0
     for job in range(counters.jobs):
         count = growth.tree.nodes[growth.jobs[2 * job]].count
         most_rows, total_rows = max(most_rows, count), total_rows + count
     n_groups = len(features.group_starts) - 1
-    if phase != _SUM and most_rows >= growth.limits.rows_to_share:
-        n_parts = team.size * -(-most_rows // (team.size * _MOST_PART_ROWS))
+    if not are_summed and most_rows >= growth.limits.rows_to_share:
+        n_parts = team.size * -(-max(1, most_rows) // (team.size * _MOST_PART_ROWS))
         n_tasks = _plan(team, counters.jobs, n_groups, total_rows // team.part_rows, n_parts)
         open_phase(team.board, _SUM, n_tasks)
     else:
         n_tasks = _plan(team, counters.jobs, n_groups, counters.jobs // 8, 1)
-        open_phase(team.board, _SEARCH, n_tasks)
+        open_phase(team.board, SEARCH, n_tasks)
 
 
 @inline

@@ -33,6 +33,9 @@ _AHEAD = 512
 SIDES_ROWS = 1024
 """Rows whose sides are found at a time, at the head of a thread's spare shard."""
 
+Draw = tuple[float, int, int]
+"""The share of rows to sample, the key, and the first row's position among all the examples."""
+
 
 class Partition(NamedTuple):
     """Row numbers, ordered so that each node's are adjacent within each segment."""
@@ -44,14 +47,14 @@ class Partition(NamedTuple):
 
 @routine
 def plant_shard(
-    partition: Partition, shard: int, start: int, stop: int, key: int, share: float, spare: Array
+    partition: Partition, shard: int, start: int, stop: int, draw: Draw, spare: Array
 ) -> int:
-    """Put a shard's rows in the root, sample a `share` of them, and return how many that took."""
+    """Put a shard's rows in the root, sample some of them, and return how many that took."""
     order, bounds = partition.order[start:stop], partition.bounds[0, shard]
-    taken = stop - start
+    (share, key, origin), taken = draw, stop - start
     if share < 1.0:
         for position in range(taken):  # By itself, this loop vectorises.
-            spare[position] = random_fraction(key, start + position) < share
+            spare[position] = random_fraction(key, origin + position) < share
         taken = 0
         for position in range(stop - start):
             taken += spare[position]
@@ -60,11 +63,12 @@ def plant_shard(
             chosen = spare[position]
             order[np.uint64(inside if chosen else outside)] = start + position
             inside, outside = inside + chosen, outside + 1 - chosen
-        bounds[1, 0], bounds[1, 1] = start + taken, stop
     else:
         for position in range(taken):
             order[position] = start + position
     bounds[0, 0], bounds[0, 1] = start, start + taken
+    if len(bounds) > 1:
+        bounds[1, 0], bounds[1, 1] = start + taken, stop
     return taken
 
 
@@ -149,6 +153,15 @@ def split_shard(
         middle = start + _split_rows(binned, tree.splits[node], rows, spare[SIDES_ROWS:], spare)
         bounds[left, segment, 0], bounds[left, segment, 1] = start, middle
         bounds[left + 1, segment, 0], bounds[left + 1, segment, 1] = middle, stop
+
+
+@inline
+def count_rows(partition: Partition, node: int) -> int:
+    """Count a node's sampled rows."""
+    bounds, count = partition.bounds[node], 0
+    for shard in range(len(bounds)):
+        count += bounds[shard, 0, 1] - bounds[shard, 0, 0]
+    return count
 
 
 @routine

@@ -25,6 +25,8 @@ class Shards(NamedTuple):
     partition: Partition
     starts: Array
     """Each shard's first row, and then the number of rows."""
+    origins: Array
+    """The position of each shard's first row among all the examples, of which these may be some."""
     scores: Array
 
 
@@ -53,7 +55,8 @@ def plant(
 ) -> None:
     """Sample a shard's rows into the root, and add them to the census."""
     start, stop, paired = shards.starts[shard], shards.starts[shard + 1], gradients.paired
-    count = plant_shard(shards.partition, shard, start, stop, key, gradients.subsample, spare)
+    draw = gradients.subsample, key, shards.origins[shard]
+    count = plant_shard(shards.partition, shard, start, stop, draw, spare)
     atomic_add(gradients.rounding.census, SAMPLED, count)
     values = gradients.values[source, start << paired : stop << paired]
     take_census(gradients.rounding, source, values, paired, gradients.weights[start:stop])
@@ -70,7 +73,7 @@ def label(shards: Shards, tree: GrowingTree, size: int, shard: int, spare: Array
 def follow(shards: Shards, tree: GrowingTree, size: int, shard: int, spare: Array) -> None:
     """Label a shard's rows with their leaves in a tree that was grown on other rows."""
     start, stop = shards.starts[shard], shards.starts[shard + 1]
-    plant_shard(shards.partition, shard, start, stop, 0, 1.0, spare)
+    plant_shard(shards.partition, shard, start, stop, (1.0, 0, 0), spare)
     for node in range(size):
         if tree.nodes[node].left and tree.nodes[tree.nodes[node].left].has_rows:
             split_shard(shards.binned, shards.partition, tree, node, shard, spare)

@@ -1,0 +1,130 @@
+"""Sets aside the threads' working memory, and runs their compiled loop."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.backends.cpu.backend import ScoredRows, TrainingRows
+from stagewise.backends.cpu.histograms import PASS_GROUPS, SLAB_GROUPS, new_chunk
+from stagewise.backends.cpu.leaves import STEP_ROWS, Tally
+from stagewise.backends.cpu.partition import SIDES_ROWS
+from stagewise.backends.cpu.ranking import new_ranking
+from stagewise.backends.records import BIN_SIZE, Order
+from stagewise.data.binned import BinnedRows, Features
+from stagewise.jit import bypass_dispatch, tickets
+from stagewise.jit.vectors import LANES, aligned_zeros
+from stagewise.threads import Threads
+from stagewise.training import tasks
+from stagewise.training.engine import Blueprint
+from stagewise.training.finishing import Finishing
+from stagewise.training.growth import MOST_SEARCHES, Growth
+from stagewise.training.levels import SORTED_SHAPE
+from stagewise.training.room import histogram_size
+from stagewise.training.team import START, VALUED, work
+
+POOL_BYTES = 2**28
+_PART_ROWS, _PARALLEL_FROM_CELLS = 2**12, 50_000
+
+
+class Layout(NamedTuple):
+    """The sizes that follow from how the rows are binned."""
+
+    most_bins: int
+    histogram_size: int
+    spans: tuple[int, int]
+    most_spans: int
+    span_size: int
+    part_rows: int
+
+
+def describe_layout(features: Features, binned: BinnedRows) -> Layout:
+    """Work out the sizes for some binned rows."""
+    starts, stripe = features.group_starts, binned.sparse.stripe_groups
+    spans = {0: (stripe, stripe), 1: (PASS_GROUPS, SLAB_GROUPS)}.get(binned.width, (1, 1))
+    span_bins = int(np.diff([*starts[:: spans[1]], starts[-1]]).max())
+    # A sparse row adds little, so it takes more of them to outweigh a pass over the histogram.
+    per_entry = starts[-1] * LANES * binned.n_rows // (len(binned.sparse.codes) or math.inf)
+    return Layout(
+        most_bins=int(np.diff(starts).max(initial=1)),
+        histogram_size=histogram_size(features),
+        spans=spans,
+        most_spans=math.ceil((len(starts) - 1) / spans[0]),
+        span_size=span_bins * BIN_SIZE,
+        part_rows=max(_PART_ROWS, int(per_entry)),
+    )
+
+
+class Crew:
+    """Some threads, and all that they need to run `team.work` on a tree."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        rows: TrainingRows,
+        held_out: ScoredRows | None,
+        growth: Growth,
+        layout: Layout,
+        threads: Threads,
+    ) -> None:
+        local, features = rows.shards, blueprint.features
+        n_cells = local.binned.n_rows * len(features.columns)
+        size = 1 if n_cells < _PARALLEL_FROM_CELLS else threads.size
+        self.finishing = finishing = blueprint.finishing(size)
+        self._team = team = _new_team(size, layout, len(growth.free_slots))
+        self.histograms, self._threads = team.histograms, threads
+        self._boards = {phase: tickets.new_board(size, phase) for phase in (START, VALUED)}
+        others = local._replace(starts=local.starts[:1]) if held_out is None else held_out.shards
+        most_rows = max(np.diff(own.starts).max(initial=0) for own in (local, others))
+        spare_size = SIDES_ROWS + (most_rows | 15) + 1
+        shared = local, others, rows.gradients, growth, blueprint.rules, features, finishing, team
+        self._arguments = [
+            (*shared, _new_scratch(worker, layout, spare_size, finishing)) for worker in range(size)
+        ]
+        tickets.abandon(team.board)  # With no task to take, a call only loads the kernel.
+        work(Order(0, 0, 0, 0), *self._arguments[0])
+        self._work = bypass_dispatch(work)
+
+    def run(self, order: Order, phase: int) -> None:
+        """Fit a tree from its `START`, or go on once it is `VALUED`."""
+        board = self._team.board
+        board[:] = self._boards[phase]
+
+        def take_part(worker: int) -> None:
+            while self._work(order, *self._arguments[worker]):
+                pass
+
+        self._threads.run(take_part, lambda: tickets.abandon(board), self._team.size)
+
+    def run_only(self, order: Order, phase: int) -> None:
+        """Run one phase. From then on, this crew fits no whole tree."""
+        self._team.plan["asked"] = phase
+        self.run(order, START)
+
+
+def _new_team(size: int, layout: Layout, n_slots: int) -> tasks.Team:
+    histograms = aligned_zeros(n_slots * layout.histogram_size, np.float64)
+    return tasks.Team(
+        size=size,
+        part_rows=layout.part_rows,
+        board=tickets.new_board(size, START),
+        histograms=histograms.reshape(n_slots, layout.histogram_size),
+        plan=np.zeros(1, tasks.PLAN),
+        spans=layout.spans,
+        turns=np.zeros((MOST_SEARCHES, layout.most_spans), np.int64),
+    )
+
+
+def _new_scratch(
+    worker: int, layout: Layout, spare_size: int, finishing: Finishing
+) -> tasks.Scratch:
+    pairs = np.zeros(2 * STEP_ROWS, np.int64)
+    return tasks.Scratch(
+        worker=worker,
+        chunk=new_chunk(),
+        ranking=new_ranking(layout.most_bins),
+        histogram=aligned_zeros(layout.span_size, np.float64),
+        levels=np.zeros(SORTED_SHAPE),
+        spare=np.empty(spare_size, np.uint32),
+        tally=Tally(finishing.sums[worker], finishing.weights[worker], pairs),
+    )
