@@ -95,6 +95,12 @@ def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
             lambda column, categorical: from_series(frame.get_column(names[column]), categorical),
             lambda rows: open_source(frame[rows].to_native(), names),
         )
+    if hasattr(data, "__dask_graph__"):
+        raise TypeError(
+            "X is a Dask collection, which only fit, score, evaluate and the methods that return "
+            "one array for the rows can take. Pass a sample that is in memory, such as "
+            "X.partitions[0].compute()."
+        )
     if hasattr(data, "collect") or hasattr(data, "compute"):
         raise TypeError(f"X is a lazy {type(data).__name__}. Collect it into memory first.")
     return _open_on_gpu(data) if is_on_gpu(data) else _open_array(data)

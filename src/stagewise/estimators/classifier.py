@@ -12,6 +12,7 @@ from stagewise.data.source import listed
 from stagewise.data.targets import as_columns, as_labels, encode_labels
 from stagewise.estimators.arguments import Given, match_classes
 from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
+from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.estimators.sets import SetEstimator
 from stagewise.estimators.target import CUSTOM_LOSS, Target
 from stagewise.evaluation.classification import LABEL_MEASURES, ClassifierEvaluation, Predictions
@@ -60,6 +61,7 @@ class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
 
     _task, _losses = "classification", CLASSIFICATION_LOSSES
 
+    @lazy_for_dask
     def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Predict the class with the highest score, from the first `n_trees` rounds if given.
 
@@ -67,11 +69,13 @@ class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
         """
         return self._choose_classes(self._scores(X, n_trees, offset))
 
+    @lazy_for_dask
     def decision_function(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Return raw scores: one a row for two classes, favouring the second, or one a class."""
         return _by_row(self._scores(X, n_trees, offset))
 
     @available_if(_has_probabilities)
+    @lazy_for_dask
     def predict_proba(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Return each row's probability of each class, in the order of `classes_`.
 
@@ -100,6 +104,7 @@ class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
         stages = self._staged_scores(X, n_trees, offset)
         return map(self._loss.probabilities, stages)
 
+    @scores_where_they_lie
     def evaluate(
         self,
         X: Any,
@@ -129,6 +134,11 @@ class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
         parts = enumerate(self._loss.parts)
         each = {names[at]: measure(part, scores[[at]], truths[:, at]) for at, part in parts}
         return OutputsEvaluation(kind, each, LABEL_MEASURES)
+
+    @scores_where_they_lie
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of rows whose class is predicted, or whose labels all are."""
+        return float(super().score(X, y, sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -6,6 +6,7 @@
 from typing import TYPE_CHECKING, Any
 
 from stagewise.estimators.inspecting import InspectableEstimator
+from stagewise.estimators.lazy import lazy_for_dask
 from stagewise.jit import Array
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class ExplainingEstimator(InspectableEstimator):
         values = expected_values(self._model, n_rounds)
         return values if len(values) > 1 else float(values[0])
 
+    @lazy_for_dask
     def predict_raw(
         self, X: Any, *, n_trees: int | None = None, offset: Any = None, exposure: Any = None
     ) -> Array:
@@ -38,6 +40,7 @@ class ExplainingEstimator(InspectableEstimator):
         """
         return _drop_single_output(self._scores(X, n_trees, offset, exposure).T)
 
+    @lazy_for_dask
     def shap_values(self, X: Any, *, n_trees: int | None = None) -> Array:
         """Return each column's exact part in each row's raw score, by path-dependent TreeSHAP.
 
@@ -48,6 +51,7 @@ class ExplainingEstimator(InspectableEstimator):
         n_rounds, table = self._count_rounds(n_trees), self.schema_.read(self._open(X))
         return _drop_single_output(self._explainer().values(table, n_rounds, self.n_jobs))
 
+    @lazy_for_dask
     def shap_interaction_values(self, X: Any, *, n_trees: int | None = None) -> Array:
         """Divide each SHAP value into a main effect and its interactions with the other columns.
 

@@ -14,6 +14,7 @@ from stagewise.data.source import Source, open_source
 from stagewise.data.table import Table
 from stagewise.data.weights import read_weights
 from stagewise.estimators.arguments import Given, to_examples
+from stagewise.estimators.lazy import Scored
 from stagewise.estimators.target import Target
 from stagewise.files import FilePath
 from stagewise.jit import Array
@@ -161,6 +162,10 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         """Return the labelled rows that have weight, and their raw scores."""
         n_rounds = self._count_rounds(n_trees)
         self._require_known_parts(given.offset, given.exposure)
+        if isinstance(given.X, Scored):
+            stand_in = open_source(np.broadcast_to(0.0, (given.X.scores.shape[1], 1)))
+            examples = self._match_examples(stand_in, given, self._target)
+            return examples, given.X.scores.take(examples.source_rows, axis=1)
         examples = self._match_examples(self._open(given.X), given, self._target)
         rows = examples.read(self.schema_), examples.offsets, n_rounds
         return examples, self._model.predictor.scores(*rows, self.n_jobs)
@@ -174,6 +179,8 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         return table, self._target.read_offsets(offset, exposure, table.n_rows), n_rounds
 
     def _scores(self, X: Any, n_trees: Any, offset: Any, exposure: Any = None) -> Array:
+        if isinstance(X, Scored):
+            return X.scores
         n_rounds, model = self._count_rounds(n_trees), self._model
         reader = model.row_reader if offset is None and exposure is None else None
         if reader is not None and (inputs := reader.read(X)) is not None:

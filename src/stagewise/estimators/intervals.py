@@ -4,6 +4,7 @@ from typing import Any
 
 from stagewise.clock import Deadline
 from stagewise.estimators.calibrating import CalibratedEstimator
+from stagewise.estimators.lazy import lazy_for_dask
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.model.calibration import Calibration
@@ -19,6 +20,7 @@ from stagewise.uncertainty.spread import BRIEF, THOROUGH
 class IntervalEstimator(CalibratedEstimator):
     """An estimator that predicts intervals."""
 
+    @lazy_for_dask
     def predict_interval(
         self, X: Any, coverage: float = 0.9, *, offset: Any = None, exposure: Any = None
     ) -> Array:

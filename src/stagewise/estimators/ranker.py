@@ -11,6 +11,7 @@ from stagewise.data.targets import as_numbers
 from stagewise.data.weights import read_weights
 from stagewise.estimators.arguments import Given, read_groups
 from stagewise.estimators.base import GradientBoosting
+from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.estimators.target import Target
 from stagewise.evaluation.ranking import RankerEvaluation
 from stagewise.jit import Array
@@ -45,6 +46,7 @@ class GradientBoostingRanker(GradientBoosting):
     _task = "ranking"
     _losses: ClassVar[Mapping[str, type[BaseLoss]]] = {"ndcg": NDCG}
 
+    @lazy_for_dask
     def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Score each row, from the first `n_trees` rounds if that is given.
 
@@ -58,6 +60,7 @@ class GradientBoostingRanker(GradientBoosting):
         """Yield what `predict` gives after each round."""
         return map(self._to_numbers, self._staged_scores(X, n_trees, offset))
 
+    @scores_where_they_lie
     def evaluate(
         self,
         X: Any,
@@ -77,6 +80,7 @@ class GradientBoostingRanker(GradientBoosting):
         definition = self.params_["ndcg_cutoff"], self.params_["ndcg_gain"]
         return RankerEvaluation(scores[0], examples.targets, examples.given_weights, *definition)
 
+    @scores_where_they_lie
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, offset: Any = None
     ) -> float:

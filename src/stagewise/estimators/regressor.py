@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from stagewise.data.targets import MAX_TARGETS, as_columns, as_numbers
 from stagewise.estimators.arguments import Given
 from stagewise.estimators.intervals import IntervalEstimator
+from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.estimators.target import CUSTOM_LOSS
 from stagewise.evaluation.regression import evaluate_regression
 from stagewise.jit import Array
@@ -74,6 +75,7 @@ class GradientBoostingRegressor(RegressorMixin, IntervalEstimator):
 
     _task, _losses = "regression", REGRESSION_LOSSES
 
+    @lazy_for_dask
     def predict(
         self, X: Any, *, n_trees: int | None = None, offset: Any = None, exposure: Any = None
     ) -> Array:
@@ -89,6 +91,7 @@ class GradientBoostingRegressor(RegressorMixin, IntervalEstimator):
         """Yield what `predict` gives after each round."""
         return map(self._to_numbers, self._staged_scores(X, n_trees, offset, exposure))
 
+    @scores_where_they_lie
     def evaluate(
         self,
         X: Any,
@@ -109,6 +112,7 @@ class GradientBoostingRegressor(RegressorMixin, IntervalEstimator):
         sample = Sample(examples.targets, scores, examples.given_weights)
         return evaluate_regression(self._loss, sample, examples.offsets, name_outputs(self._model))
 
+    @scores_where_they_lie
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, exposure: Any = None
     ) -> float:

@@ -4,6 +4,7 @@ from typing import Any
 
 from stagewise.clock import Deadline
 from stagewise.estimators.calibrating import CalibratedEstimator
+from stagewise.estimators.lazy import lazy_for_dask
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.model.calibration import Calibration
@@ -16,6 +17,7 @@ from stagewise.uncertainty.sets import calibrate_sets, choose_sets
 class SetEstimator(CalibratedEstimator):
     """An estimator that predicts sets."""
 
+    @lazy_for_dask
     def predict_set(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Array:
         """Return which of `classes_` each row may be, so that a share `coverage` of sets is right.
 

@@ -13,6 +13,7 @@ from stagewise.data.targets import as_numbers
 from stagewise.data.values import keep_types
 from stagewise.estimators.arguments import Given
 from stagewise.estimators.base import GradientBoosting
+from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.estimators.request import Request
 from stagewise.evaluation.concordance import concordance
 from stagewise.evaluation.survival import SurvivalEvaluation
@@ -66,6 +67,7 @@ class GradientBoostingSurvival(GradientBoosting):
     if TYPE_CHECKING:  # At run time, an annotation would declare a parameter.
         _loss: SurvivalLoss
 
+    @lazy_for_dask
     def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Predict each row, from the first `n_trees` rounds if that is given.
 
@@ -80,6 +82,7 @@ class GradientBoostingSurvival(GradientBoosting):
         """Yield what `predict` gives after each round."""
         return map(self._to_numbers, self._staged_scores(X, n_trees, offset))
 
+    @lazy_for_dask
     def decision_function(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Return raw scores: the log of the relative hazard, or the location of the log time."""
         return self._scores(X, n_trees, offset)[0]
@@ -90,6 +93,7 @@ class GradientBoostingSurvival(GradientBoosting):
         """Yield what `decision_function` gives after each round."""
         return (scores[0].copy() for scores in self._staged_scores(X, n_trees, offset))
 
+    @lazy_for_dask
     def predict_survival(self, X: Any, times: Any = None, *, offset: Any = None) -> Array:
         """Return each row's chance of having no event up to each time, in the shape (rows, times).
 
@@ -104,11 +108,13 @@ class GradientBoostingSurvival(GradientBoosting):
         with np.errstate(over="ignore", divide="ignore"):
             return self._loss.survival(scores, grid, self._model.learnt)
 
+    @scores_where_they_lie
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return Harrell's concordance: 1 for a perfect order of events, and 0.5 for chance."""
         targets, scores, weights = self._read_sample(Given(X, y, sample_weight, offset), None)
         return concordance(targets, self._loss.risk_sign * scores[0], weights)
 
+    @scores_where_they_lie
     def evaluate(
         self,
         X: Any,

@@ -89,6 +89,12 @@ def read_long(call: Call) -> Any:
     return call.builder.load(call.address(INT64), align=1)
 
 
+@operation(lambda array, index, value: types.void)
+def write_long(call: Call) -> None:
+    """Write eight bytes at `array[index]`, however they are aligned."""
+    call.builder.store(call.integer(2), call.address(INT64), align=1)
+
+
 @operation(lambda array, address: array.dtype)
 def read_like(call: Call) -> Any:
     """Read a value of `array`'s type from a raw address, so one kernel serves every layout."""

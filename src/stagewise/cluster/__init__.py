@@ -1,0 +1,1 @@
+"""Dask collections as `Parts`. Nothing imports this package until it is given one."""

@@ -1,0 +1,43 @@
+"""Hides values from Dask, which would otherwise look for tasks and keys inside them."""
+
+import dataclasses
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import cloudpickle
+from dask.sizeof import sizeof
+from dask.task_spec import DataNode, Task
+
+Value = TypeVar("Value")
+
+
+class Box(Generic[Value]):
+    """A task's result, which travels as one pickle and tells Dask how much memory it takes."""
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+    def __sizeof__(self) -> int:
+        return _measure(self.value, 6)
+
+
+def constant(value: Any, key: Any = None) -> Task:
+    """Return a task that gives a value in a box. The scheduler sees only its bytes."""
+    return Task(key, pickle.loads, DataNode(None, cloudpickle.dumps(Box(value))))
+
+
+def apply(step: Box[Callable[..., Any]], *arguments: Box[Any]) -> Box[Any]:
+    """Take a step, from boxes to a box."""
+    return Box(step.value(*(argument.value for argument in arguments)))
+
+
+def _measure(value: Any, depth: int) -> int:
+    if dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    if not isinstance(value, list | tuple):
+        return sizeof(value)
+    some = value[:: len(value) // 100 + 1] if depth else ()
+    inside = sum(_measure(own, depth - 1) for own in some)
+    return sys.getsizeof(value) + inside * len(value) // max(1, len(some))

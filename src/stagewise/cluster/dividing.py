@@ -1,0 +1,49 @@
+"""Turns the arguments of a fit into parts on the cluster."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from dask.task_spec import Task, TaskRef
+
+from stagewise.cluster.blocks import open_blocks
+from stagewise.cluster.boxes import Box
+from stagewise.cluster.pairing import pair
+from stagewise.cluster.parts import DaskParts
+from stagewise.cluster.session import Session, new_key
+from stagewise.cluster.surveys import Survey, fingerprint, require_same, survey
+
+Part = TypeVar("Part")
+
+
+def divide(
+    session: Session, arguments: Mapping[str, Any], make: Callable[..., Part]
+) -> DaskParts[Part]:
+    """Return `make(**arguments)` for the rows of each block of X that has any."""
+    opened, name = open_blocks(arguments), new_key("survey")
+    keys = [key for own in opened.blocks.values() for key in own]
+    looks = {(name, at): Task((name, at), _look, TaskRef(key)) for at, key in enumerate(keys)}
+    # The scheduler keeps the graph while these futures live, so the graph is sent only once.
+    futures = session.start(opened.graph | looks, [*looks, *(keys if opened.is_shuffled else ())])
+    found = dict(zip(keys, (box.value for box in session.fetch(futures[: len(keys)])), strict=True))
+    surveys = {own: [found[key][0] for key in blocks] for own, blocks in opened.blocks.items()}
+    checked = {
+        own: [Task(None, partial(require_same, own, found[key][1]), TaskRef(key)) for key in blocks]
+        for own, blocks in opened.blocks.items()
+    }
+    parts = [
+        Task(None, partial(_assemble, partial(make, **opened.constants), [*own]), *own.values())
+        for own, block in zip(pair(opened, checked, surveys), surveys["X"], strict=True)
+        if block.n_rows
+    ]
+    if not parts:
+        raise ValueError("X has no rows.")
+    return DaskParts(session, parts, {}, futures)
+
+
+def _look(block: Any) -> Box[tuple[Survey, tuple[int, int]]]:
+    return Box((survey(block), fingerprint(block)))
+
+
+def _assemble(make: Callable[..., Part], names: list[str], *blocks: Any) -> Box[Part]:
+    return Box(make(**dict(zip(names, blocks, strict=True))))
