@@ -1,11 +1,12 @@
 """Sample weights, in the form that training needs."""
 
-import math
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
+from stagewise.jit.sums import enter, total
 from stagewise.data.targets import as_numbers
 from stagewise.jit import Array
 
@@ -17,7 +18,7 @@ class Weights:
     """The positive weights of the rows that take part in a fit."""
 
     values: Array | None
-    """`None` where every row weighs one."""
+    """`None` where every row weighs one, and empty where the rows are on a cluster."""
     total: float
     unit: float = 1.0
     """What a value of one is worth, where large weights were scaled down."""
@@ -25,31 +26,74 @@ class Weights:
     """Whether rows stand for a few copies of themselves, and are treated exactly like copies."""
 
 
+@dataclass(frozen=True)
+class Scale:
+    """What decides the form of some positive weights. Those of parts add up to the whole's."""
+
+    count: int
+    least: float = 1.0
+    largest: float = 1.0
+    are_whole: bool = True
+    ledger: Array | None = None
+    """Of their sum, unless none were given."""
+
+    @classmethod
+    def of(cls, weights: Array | None, n_rows: int) -> Self:
+        """Measure any weights of so many rows."""
+        if weights is None:
+            return cls(n_rows)
+        ends = float(weights.min(initial=np.inf)), float(weights.max(initial=0.0))
+        return cls(n_rows, *ends, np.array_equal(weights, np.rint(weights)), enter(weights))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.count + other.count,
+            min(self.least, other.least),
+            max(self.largest, other.largest),
+            self.are_whole and other.are_whole,
+            None if self.ledger is None or other.ledger is None else self.ledger + other.ledger,
+        )
+
+    @cached_property
+    def given_total(self) -> float:
+        return self.count if self.ledger is None else total(self.ledger)
+
+    def apply(self, weights: Array | None) -> Weights:
+        """Put any of these weights in the form to train with."""
+        if weights is None or self.least == self.largest <= 1:
+            return Weights(None, self.count)
+        values = np.require(weights, np.float64, ["C", "W", "A"])
+        if self.largest <= _LARGEST_COUNT and self.are_whole:
+            return Weights(values, self.given_total)
+        mean = self.given_total / self.count
+        # Weights that average below one would drown in the L2 penalty, so they count as one.
+        return Weights(values / mean, self.count, max(1.0, mean), are_counts=False)
+
+
 def read_weights(given: Any, n_rows: int) -> tuple[Array | None, Array | slice]:
     """Return any positive weights, at their given scale, and the rows that they belong to."""
+    weights, rows = keep_positive(given, n_rows)
+    require_weight(n_rows if weights is None else len(weights), n_rows)
+    return weights, rows
+
+
+def keep_positive(given: Any, n_rows: int) -> tuple[Array | None, Array | slice]:
+    """Do as `read_weights` does for one part of a table, in which all may be zero."""
     if given is None:
         return None, slice(None)
     weights = np.asarray(as_numbers("sample_weight", given, (n_rows,)), np.float64)
     if negative := np.count_nonzero(weights < 0):
         raise ValueError(f"sample_weight has {negative:,} negative values. Weights must be >= 0.")
-    if not weights.any():
-        raise ValueError(f"All {n_rows:,} sample weights are zero. At least one must be positive.")
     rows = slice(None) if weights.all() else np.flatnonzero(weights)
     return weights[rows], rows
 
 
+def require_weight(n_positive: int, n_rows: int) -> None:
+    """Refuse a table in which no row has weight."""
+    if not n_positive:
+        raise ValueError(f"All {n_rows:,} sample weights are zero. At least one must be positive.")
+
+
 def scale_weights(weights: Array | None, n_rows: int) -> Weights:
     """Put positive weights in the form to train with."""
-    if weights is None:
-        return Weights(None, n_rows)
-    values = np.require(weights, np.float64, ["C", "W", "A"])
-    largest = float(values.max())
-    if values.min() == largest <= 1:
-        return Weights(None, len(values))
-    if largest <= _LARGEST_COUNT and np.array_equal(values, np.rint(values)):
-        return Weights(values, float(values.sum()))
-    values = values / largest
-    mean = math.fsum(values) / len(values)
-    values /= mean
-    # Weights that average below one would drown in the L2 penalty, so they count as averaging one.
-    return Weights(values, len(values), max(1.0, mean * largest), are_counts=False)
+    return Scale.of(weights, n_rows).apply(weights)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.losses.known import KnownRows
 from stagewise.evaluation.printing import Report, Section, count_rows
 from stagewise.evaluation.several import OutputsEvaluation
 from stagewise.jit import Array
@@ -96,6 +97,6 @@ def _own_losses(loss: BaseLoss, sample: Sample, offsets: Array | None) -> tuple[
     if not loss.is_at_hand:
         return math.nan, math.nan
     objective, base = loss.bind(sample.targets, sample.weights), np.zeros_like(sample.scores)
-    constant = base + loss.intercept(sample.targets, sample.weights, offsets)
+    constant = base + loss.intercept(KnownRows.of(sample.targets, sample.weights, offsets))
     constant += 0.0 if offsets is None else offsets
     return objective.evaluate(sample.scores)[0], objective.evaluate(constant)[0]

@@ -15,6 +15,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import optimize
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Objective, Sample, Visit
 from stagewise.losses.noise import NOISES, fill_noise
@@ -55,8 +56,9 @@ class AcceleratedFailure(SurvivalLoss):
     def bind(self, targets: Array, weights: Array | None) -> "_LogTimes":
         return _LogTimes(self, targets, weights)
 
-    def settled(self, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
-        own, times = copy.copy(super().settled(targets, weights, offsets)), targets[:, 0]
+    def settled(self, rows: KnownRows) -> Self:
+        targets, weights, offsets = rows.whole
+        own, times = copy.copy(super().settled(rows)), targets[:, 0]
         if not times.any():
             raise ValueError(f"loss='aft' needs a positive time, but all {len(times):,} are zero.")
         own.instant = float(times[times > 0].min()) / 2
@@ -69,7 +71,8 @@ class AcceleratedFailure(SurvivalLoss):
         """Return the log of each time."""
         return np.log(np.where(times > 0, times, self.instant))
 
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+    def intercept(self, rows: KnownRows) -> Array:
+        targets, weights, offsets = rows.whole
         objective = self.bind(targets, weights)
         starts = np.zeros((1, len(targets))) if offsets is None else offsets
         residuals = objective.logs - starts[0]
@@ -107,7 +110,7 @@ class AcceleratedFailure(SurvivalLoss):
         (targets, scores, weights), plain = sample, replace(self, aft_scale="auto")
         fitted = replace(self, aft_scale=learnt["scale"][0])
         plain.instant = fitted.instant = learnt["instant"][0]
-        constant = np.full_like(scores, plain.intercept(targets, weights, None)[0])
+        constant = np.full_like(scores, plain.intercept(KnownRows.of(targets, weights, None))[0])
         loss = fitted.bind(targets, weights).evaluate(scores)[0]
         return loss, plain.bind(targets, weights).evaluate(constant)[0]
 

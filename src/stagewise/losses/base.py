@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import optimize
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array
 from stagewise.jit.sums import enter, total
 from stagewise.threads import Threads
@@ -109,17 +110,17 @@ class BaseLoss(ABC):
         """Return this loss on some rows."""
 
     @abstractmethod
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+    def intercept(self, rows: KnownRows) -> Array:
         """Return each output's starting score: the constant that minimises the loss."""
 
     def check(self, targets: Array) -> None:  # noqa: B027 - most losses take any target
         """Raise an error if any targets are outside the loss's domain."""
 
-    def settled(self, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
+    def settled(self, rows: KnownRows) -> Self:
         """Return this loss with its automatic parameters chosen, once for a whole fit."""
         return self
 
-    def rescaled(self, targets: Array, weights: Array | None) -> Self:
+    def rescaled(self, rows: KnownRows) -> Self:
         """Return this loss with derivatives in a unit that suits one model's training rows."""
         return self
 

@@ -14,6 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Objective, Sample, Visit
 from stagewise.losses.elementary import exp, log
@@ -40,9 +41,9 @@ class Cox(SurvivalLoss):
     def bind(self, targets: Array, weights: Array | None) -> "_RiskSets":
         return _RiskSets(self, targets, weights)
 
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+    def intercept(self, rows: KnownRows) -> Array:
         """Start a typical row at a relative hazard of one, as every constant has the same loss."""
-        return np.zeros(1) if offsets is None else -np.average(offsets, 1, weights)
+        return np.zeros(1) - rows.mean_offsets()
 
     def learn(self, sample: Sample) -> Learnt:
         sets = self.bind(sample.targets, sample.weights)

@@ -1,10 +1,12 @@
 """Losses that users write."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array
 from stagewise.losses.base import Leaves, Sample
 from stagewise.losses.logistic import class_logs, logistic_probabilities, minimise_intercept
@@ -131,19 +133,24 @@ class Custom(RowLoss):
             own[..., 1] = np.abs(self._call("hessian", targets, scores[:, rows]))
         return self._call("value", targets, scores[:, rows]).copy()
 
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+    def intercept(self, rows: KnownRows) -> Array:
         start = np.zeros(self.n_outputs)
         if self.n_outputs > 1:
             if self.link == "logit":
-                start = (logs := class_logs(targets, weights, self.n_classes)) - logs.mean()
-            return minimise_intercept(self, targets, weights, offsets, start)
-        mean = np.average(targets.astype(np.float64), weights=weights)
+                start = (logs := class_logs(rows, self.n_classes)) - logs.mean()
+            return minimise_intercept(self, rows, start)
         if not self.n_classes and not self._has_own_link:
+            mean = rows.mean_target()
             start += mean if self.link == "identity" else np.log(mean) if mean > 0 else 0.0
-        scores = np.zeros((1, len(targets))) if offsets is None else offsets
-        start -= np.average(scores, 1, weights)
-        sample, nodes = Sample(targets, scores + start, weights), np.zeros(len(targets), np.intp)
-        return start + self._search(sample, 0, nodes, 1, _INTERCEPT_HALVINGS)
+        start -= rows.mean_offsets()
+
+        def slopes(moves: Array) -> Array:
+            return rows.means(lambda own: self._gradients(own.targets, own.scores(start + moves)))
+
+        def typical_error() -> float:
+            return float(rows.means(lambda own: np.abs(own.targets - own.scores(start)))[0])
+
+        return start + self._descend(slopes, typical_error, 1, _INTERCEPT_HALVINGS)
 
     def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
         sampled = leaves.labels & 1 == 0
@@ -184,14 +191,24 @@ class Custom(RowLoss):
 
         def slopes(moves: Array) -> Array:
             scores[output] = sample.scores[output] + moves[nodes] * speeds
-            gradients = np.atleast_2d(self._call("gradient", targets, scores))[output]
-            return np.bincount(nodes, gradients * pulls, n_nodes)
+            return np.bincount(nodes, self._gradients(targets, scores)[output] * pulls, n_nodes)
 
-        moves, scale = np.zeros(n_nodes), 1.0
-        ways, is_log = -np.sign(slopes(moves)), self.n_classes or self.link == "log"
-        if not is_log and not self._has_own_link:
+        def typical_error() -> float:
             errors = np.abs(targets - sample.scores[0])
-            scale = float(np.median(errors) or errors.mean())
+            return float(np.median(errors) or errors.mean())
+
+        return self._descend(slopes, typical_error, n_nodes, halvings)
+
+    def _descend(
+        self,
+        slopes: Callable[[Array], Array],
+        typical_error: Callable[[], float],
+        n_nodes: int,
+        halvings: int,
+    ) -> Array:
+        moves = np.zeros(n_nodes)
+        ways, is_log = -np.sign(slopes(moves)), self.n_classes or self.link == "log"
+        scale = 1.0 if is_log or self._has_own_link else typical_error()
         # Rows that are all of one class, or all zero, lower such a loss forever.
         strides = ways * (_LARGEST_LOG if is_log else scale)
         for _ in range(0 if is_log else _MOST_WIDENINGS):
@@ -202,6 +219,9 @@ class Custom(RowLoss):
             strides /= 2
             moves += strides * (slopes(moves + strides) * ways < 0)
         return moves + strides
+
+    def _gradients(self, targets: Array, scores: Array) -> Array:
+        return np.atleast_2d(self._call("gradient", np.asarray(targets, np.float64), scores))
 
     def _call(self, method: str, targets: Array | None, scores: Array) -> Array:
         """Return a method's checked result, with any outputs on its first axis."""

@@ -14,6 +14,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import SMALLEST, exp, log
 from stagewise.losses.rowwise import Formula, ScalarLoss
@@ -42,35 +43,44 @@ class _Deviance(ScalarLoss):
                 f"values that are not, such as {targets.min():g}."
             )
 
-    def settled(self, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
-        if not targets.any():
-            raise ValueError(f"All {len(targets):,} values of y are zero, so its log has no mean.")
+    def settled(self, rows: KnownRows) -> Self:
+        if _are_all_zero(rows):
+            raise ValueError(f"All {rows.count:,} values of y are zero, so its log has no mean.")
         return self
 
-    def rescaled(self, targets: Array, weights: Array | None) -> Self:
+    def rescaled(self, rows: KnownRows) -> Self:
         """Count curvature in typical positive targets, so the penalty is the same in any unit.
 
         Where most targets are zero a leaf rests on a few events, so it takes up to ten of them.
         """
-        positive = float(np.average(targets > 0, weights=weights))
-        typical = np.average(targets.astype(np.float64), weights=weights) / (positive or 1)
+        positive, mean = rows.means(lambda known: [known.targets > 0, known.targets]).tolist()
+        typical = mean / (positive or 1)
         scaled = copy.copy(self)
         scaled._scale = float(typical or 1) ** (self.power - 2) / (
             1 + _CAUTION_OF_ZEROS * (1 - positive)
         )
         return scaled
 
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
-        if not targets.any():  # A fold may lack the few positive rows.
+    def intercept(self, rows: KnownRows) -> Array:
+        if _are_all_zero(rows):  # A fold may lack the few positive rows.
             return np.array([_LOWEST_LEAF])
-        if offsets is None:
-            return np.log([np.average(targets.astype(np.float64), weights=weights)])
-        shares = np.ones(len(targets)) if weights is None else weights
-        observed = special.logsumexp((1 - self.power) * offsets[0], b=shares * targets)
-        return np.array([observed - special.logsumexp((2 - self.power) * offsets[0], b=shares)])
+        if not rows.has_offsets:
+            return np.log([rows.mean_target()])
+
+        def expected_and_observed(known: Known) -> list[Array]:
+            offsets = known.scores(np.zeros(1))[0]
+            with np.errstate(divide="ignore"):
+                logs = np.log(known.targets.astype(np.float64))
+            return [(2 - self.power) * offsets, (1 - self.power) * offsets + logs]
+
+        return np.diff(rows.log_mean_exps(expected_and_observed))
 
     def value_steps(self, steps: Array) -> Array:
         return np.log1p(np.maximum(steps, math.expm1(_LOWEST_LEAF)))
+
+
+def _are_all_zero(rows: KnownRows) -> bool:
+    return not rows.largest(lambda known: [known.targets]).any()
 
 
 class Poisson(_Deviance):

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import special
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp
 from stagewise.losses.logistic import class_logs, logistic_probabilities
@@ -19,13 +20,15 @@ class Exponential(ScalarLoss):
     def formula(self) -> Formula:
         return Formula(_fill)
 
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
-        sides = [targets < 0, targets > 0]
-        if offsets is None or not all(side.any() for side in sides):
-            start = np.diff(class_logs(sides[1], weights, 2)) / 2
-            return start if offsets is None else start - np.average(offsets, 1, weights)
-        logs = -targets * offsets[0] + (0.0 if weights is None else np.log(weights))
-        return np.diff([special.logsumexp(logs[side]) for side in sides]) / 2
+    def intercept(self, rows: KnownRows) -> Array:
+        def by_side(known: Known) -> list[Array]:
+            exponents = -known.targets * known.scores(np.zeros(1))[0]
+            return [np.where(known.targets == sign, exponents, -np.inf) for sign in (-1, 1)]
+
+        if rows.has_offsets and np.isfinite(rows.largest(by_side)).all():
+            return np.diff(rows.log_mean_exps(by_side)) / 2
+        classes = rows.seen_as(lambda known: known._replace(targets=known.targets > 0))
+        return np.diff(class_logs(classes, 2)) / 2 - rows.mean_offsets()
 
     def probabilities(self, scores: Array) -> Array:
         return logistic_probabilities(2 * scores)

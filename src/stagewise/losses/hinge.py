@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array
 from stagewise.losses.base import Sample
 from stagewise.losses.rowwise import ScalarLoss
@@ -21,9 +22,9 @@ class Hinge(ScalarLoss):
         shortfalls = 1.0 - targets * scores
         derivatives[:], losses[:] = -targets * (shortfalls > _TOLERANCE), shortfalls.clip(0.0)
 
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+    def intercept(self, rows: KnownRows) -> Array:
         """Return the mean. The minimiser is ±1, where one class has no gradient to learn from."""
-        return mean_residual(targets, weights, offsets)
+        return mean_residual(rows)
 
     def best_step(self, sample: Sample, output: int, direction: Array) -> float:
         """Walk the kinks of the piecewise linear loss until its slope is no longer negative."""

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import optimize
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp, log
 from stagewise.losses.rowwise import Formula, RowLoss
@@ -30,12 +31,10 @@ class LogLoss(RowLoss):
             _softmax(targets, scores, start, derivatives, losses, np.empty((2, len(targets))))
         return losses
 
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
-        logs = class_logs(targets, weights, self.n_classes)
+    def intercept(self, rows: KnownRows) -> Array:
+        logs = class_logs(rows, self.n_classes)
         start = np.diff(logs) if self.n_outputs == 1 else logs - logs.mean()
-        if offsets is None:
-            return start
-        return minimise_intercept(self, targets, weights, offsets, start)
+        return minimise_intercept(self, rows, start) if rows.has_offsets else start
 
     def strata(self, targets: Array) -> Array:
         return targets
@@ -44,10 +43,10 @@ class LogLoss(RowLoss):
         return logistic_probabilities(scores)
 
 
-def class_logs(targets: Array, weights: Array | None, n_classes: int) -> Array:
+def class_logs(rows: KnownRows, n_classes: int) -> Array:
     """Return the log of each class's weight. A fold may lack one, which counts as half a row."""
-    totals = np.bincount(targets, weights, n_classes)
-    return np.log(np.where(totals > 0, totals, totals.sum() / len(targets) / 2))
+    totals = rows.class_weights(n_classes)
+    return np.log(np.where(totals > 0, totals, rows.total_weight / rows.count / 2))
 
 
 def logistic_probabilities(scores: Array) -> Array:
@@ -59,17 +58,18 @@ def logistic_probabilities(scores: Array) -> Array:
     return probabilities
 
 
-def minimise_intercept(
-    loss: RowLoss, targets: Array, weights: Array | None, offsets: Array | None, guess: Array
-) -> Array:
+def minimise_intercept(loss: RowLoss, rows: KnownRows, guess: Array) -> Array:
     """Search for the classes' best constant scores, from a `guess` that ignores any offsets."""
-    base = np.zeros((len(guess), len(targets))) if offsets is None else offsets
 
-    def objective(constant: Array) -> tuple[float, Array]:
-        losses, gradients = loss.evaluate(targets, base + constant[:, np.newaxis])
-        return np.average(losses, weights=weights), np.average(gradients, 1, weights)
+    def objective(constants: Array) -> tuple[float, Array]:
+        def measure(known: Known) -> list[Array]:
+            losses, gradients = loss.evaluate(known.targets, known.scores(constants))
+            return [losses, *gradients]
 
-    start, options = guess - np.average(base, 1, weights), {"ftol": 0.0, "gtol": 1e-12}
+        means = rows.means(measure)
+        return means[0], means[1:]
+
+    start, options = guess - rows.mean_offsets(), {"ftol": 0.0, "gtol": 1e-12}
     found = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
     return np.asarray(found.x)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array
 from stagewise.losses.base import BaseLoss, Objective, Visit
 from stagewise.losses.lambdas import fill_lambdas, new_pairs
@@ -29,7 +30,7 @@ class NDCG(BaseLoss):
     def bind(self, targets: Array, weights: Array | None) -> Objective:
         return _QueryObjective(self, targets, weights)
 
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+    def intercept(self, rows: KnownRows) -> Array:
         return np.zeros(1)  # No constant changes an order.
 
     def check(self, targets: Array) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Leaves, Sample
 from stagewise.losses.rowwise import ScalarLoss
@@ -40,7 +41,8 @@ class _RobustLoss(ScalarLoss):
     def _least_rows(self) -> int:
         return _LEAST_ROWS
 
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+    def intercept(self, rows: KnownRows) -> Array:
+        targets, weights, offsets = rows.whole
         return self.centres(one_group(_without(targets, offsets), weights))
 
     def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
@@ -105,9 +107,10 @@ class Huber(_RobustLoss):
     huber_delta: Any = "auto"
     title = "Huber loss"
 
-    def settled(self, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
+    def settled(self, rows: KnownRows) -> Self:
         if self.huber_delta != "auto":
             return replace(self, huber_delta=float(self.huber_delta))
+        targets, weights, offsets = rows.whole
         values = _without(targets, offsets)
         deviations = np.abs(values - quantiles(one_group(values, weights), 0.5))
         # Rows at the median say nothing of the scale, and may be most of them.

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Sample
 from stagewise.losses.rowwise import Formula, ScalarLoss
@@ -17,8 +18,8 @@ class SquaredError(ScalarLoss):
     def formula(self) -> Formula:
         return Formula(_fill)
 
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
-        return mean_residual(targets, weights, offsets)
+    def intercept(self, rows: KnownRows) -> Array:
+        return mean_residual(rows)
 
     def best_step(self, sample: Sample, output: int, direction: Array) -> float:
         residuals = sample.targets - sample.scores[0]
@@ -27,10 +28,9 @@ class SquaredError(ScalarLoss):
         return max(0.0, float((weighted * residuals).sum()) / curvature) if curvature else 0.0
 
 
-def mean_residual(targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+def mean_residual(rows: KnownRows) -> Array:
     """Return the mean of what the offsets leave of the targets, as one output's intercept."""
-    start = np.array([np.average(np.asarray(targets, np.float64), weights=weights)])
-    return start if offsets is None else start - np.average(offsets, 1, weights)
+    return np.array([rows.mean_target()]) - rows.mean_offsets()
 
 
 @kernel

@@ -1,11 +1,13 @@
 """Losses of several outputs, each of which has a one-output loss and trees of its own."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array
 from stagewise.losses.base import Leaves, Sample
 from stagewise.losses.rowwise import RowLoss
@@ -38,18 +40,17 @@ class Stack(RowLoss):
             losses += part.differentiate(values, scores[own], start, derivatives[own])
         return losses * self.share
 
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
-        return np.concatenate(self._each(lambda part: part.intercept, targets, weights, offsets))
+    def intercept(self, rows: KnownRows) -> Array:
+        return np.concatenate([part.intercept(own) for part, own in self._with_rows(rows)])
 
     def check(self, targets: Array) -> None:
         self.parts[0].check(targets)
 
-    def settled(self, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
-        return self._of(self._each(lambda part: part.settled, targets, weights, offsets))
+    def settled(self, rows: KnownRows) -> Self:
+        return self._of([part.settled(own) for part, own in self._with_rows(rows)])
 
-    def rescaled(self, targets: Array, weights: Array | None) -> Self:
-        parts = enumerate(self.parts)
-        return self._of([own.rescaled(self.own_targets(targets, at), weights) for at, own in parts])
+    def rescaled(self, rows: KnownRows) -> Self:
+        return self._of([part.rescaled(own) for part, own in self._with_rows(rows)])
 
     def options(self) -> dict[str, Any]:
         """Give one value where the outputs agree on it, and otherwise a list."""
@@ -88,19 +89,12 @@ class Stack(RowLoss):
         scores = sample.scores[output : output + 1]
         return Sample(self.own_targets(sample.targets, output), scores, sample.weights)
 
-    def _each(
-        self,
-        method: Callable[[RowLoss], Callable[[Array, Array | None, Array | None], Any]],
-        targets: Array,
-        weights: Array | None,
-        offsets: Array | None,
-    ) -> list[Any]:
-        return [
-            method(part)(
-                self.own_targets(targets, at), weights, None if offsets is None else offsets[[at]]
-            )
-            for at, part in enumerate(self.parts)
-        ]
+    def _with_rows(self, rows: KnownRows) -> Iterator[tuple[RowLoss, KnownRows]]:
+        def narrow(output: int, known: Known) -> Known:
+            offsets = None if known.offsets is None else known.offsets[output : output + 1]
+            return Known(self.own_targets(known.targets, output), known.weights, offsets)
+
+        return ((part, rows.seen_as(partial(narrow, at))) for at, part in enumerate(self.parts))
 
 
 class Quantiles(Stack):

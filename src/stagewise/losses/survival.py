@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array
 from stagewise.jit.hashing import random_fractions
 from stagewise.losses.base import BaseLoss, Sample
@@ -25,10 +26,10 @@ class SurvivalLoss(BaseLoss):
     risk_sign: float
     """What turns a score into a number that is higher where the event comes earlier."""
 
-    def settled(self, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
-        if not targets[:, 1].any():
+    def settled(self, rows: KnownRows) -> Self:
+        if not rows.whole.targets[:, 1].any():
             raise ValueError(
-                f"y has no events: all {len(targets):,} rows that have weight are censored. Its "
+                f"y has no events: all {rows.count:,} rows that have weight are censored. Its "
                 "second column must be 1 or True where the event was seen."
             )
         return self

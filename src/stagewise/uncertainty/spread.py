@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stagewise.losses.known import KnownRows
 from stagewise.clock import Deadline
 from stagewise.data.statistics import choose_outputs, fit_statistics
 from stagewise.data.table import DenseTable
@@ -57,7 +58,7 @@ class _SizeLoss(ScalarLoss):
         np.subtract(1.0, ratios, out=derivatives)
         np.add(scores, ratios + _LARGEST_RATIO * (excess - capped), out=losses)
 
-    def intercept(self, targets: Array, weights: Array | None, offsets: Array | None) -> Array:
+    def intercept(self, rows: KnownRows) -> Array:
         return np.zeros(1)  # `_relative_logs` has seen to that.
 
 
