@@ -7,9 +7,9 @@ from scipy import optimize, special
 from sklearn import metrics
 from tasks import every_task
 
-from stagewise.losses.known import KnownRows
 from stagewise.losses import Sample
 from stagewise.losses.choosing import classification_loss, regression_loss
+from stagewise.losses.known import KnownRows
 from stagewise.losses.selection import huber_centres, one_group, quantiles
 
 
@@ -59,7 +59,9 @@ def test_hessians_are_the_curvature(task):
 def test_intercept_minimises_the_loss(task, with_offsets):
     loss, sample = draw(task)
     offsets = (2 * sample.scores + 5) * with_offsets
-    start = loss.intercept(KnownRows.of(sample.targets, sample.weights, offsets if with_offsets else None))
+    start = loss.intercept(
+        KnownRows.of(sample.targets, sample.weights, offsets if with_offsets else None)
+    )
     if task.loss == "hinge":  # It starts where squared error does.
         loss = draw(type(task)(task.kind, "squared_error", task.make_y))[0]
     best = start[:, None] + offsets

@@ -1,10 +1,13 @@
 """The training rows as bin numbers, laid out for the kernels that read them."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.coding import Coder
+from stagewise.data.coding import Coder, Plan
+from stagewise.data.parted import AnyTable, each_part
 from stagewise.data.sparse import NO_SPARSE_BINS, SparseBins, bin_entries, is_worth_keeping_sparse
 from stagewise.data.table import SparseTable, Table
 from stagewise.data.thresholds import ColumnBins
@@ -70,37 +73,64 @@ def arrange_features(bins: list[ColumnBins]) -> Features:
 
 
 def bin_rows(
-    table: Table, bins: list[ColumnBins], features: Features, threads: Threads
+    table: AnyTable, bins: list[ColumnBins], features: Features, threads: Threads
 ) -> BinnedRows:
     """Bin a whole table, a block of rows at a time."""
-    columns, n_rows = features.columns.tolist(), table.n_rows
-    coder = Coder(columns, [bins[column].thresholds for column in columns])
-    if isinstance(table, SparseTable) and is_worth_keeping_sparse(table, columns):
+    coder = new_coder(bins, features)
+    if isinstance(table, SparseTable) and is_worth_keeping_sparse(table, coder.columns):
         sparse = bin_entries(table, coder, features.group_starts, threads.size)
         nothing, no_places = np.zeros(0, np.uint8), np.zeros(0, np.int64)
-        return BinnedRows(nothing, nothing, no_places, no_places, n_rows, 0, sparse)
-    width, n_features = coder.dtype.itemsize, len(columns)
-    # The spare bytes let any bin be read as a 4-byte word.
-    by_column = np.zeros(n_features * n_rows * width + 4, np.uint8)
-    codes = by_column[:-4].view(coder.dtype).reshape(n_features, n_rows)
-    if width == 1:
-        slab, padded = SLAB_FEATURES, -(-n_features // 4) * 4
-        padded += 4 * (padded % slab in (12, 28, 60))  # Then no row straddles two cache lines.
-    else:
-        slab, padded = LANES, n_features
-    feature = np.arange(n_features, dtype=np.int64)
-    slab_first = feature - feature % slab
-    starts, strides = slab_first * n_rows + feature % slab, np.minimum(padded - slab_first, slab)
-    by_row, plan = aligned_zeros(padded * n_rows + 16, coder.dtype), coder.plan(table)
+        return BinnedRows(nothing, nothing, no_places, no_places, table.n_rows, 0, sparse)
+    room = _Room(table.n_rows, len(coder.columns), coder.dtype)
 
-    def encode(rows: slice, worker: int) -> None:
-        coder.encode(table, plan, rows, codes, rows.start)
-        _copy_by_row(codes, rows.start, rows.stop, by_row, starts, strides)
+    def encode(part: Table, plan: Plan, first: int, rows: slice, worker: int) -> None:
+        coder.encode(part, plan, rows, room.codes, first + rows.start)
+        room.copy_by_row(first + rows.start, first + rows.stop)
 
-    block_rows = min(2**16, max(256, _BLOCK_CELLS * len(plan) // table.n_columns))
-    threads.map(encode, blocks(n_rows, block_rows))
-    in_bytes = by_row.view(np.uint8), starts * width, strides * width
-    return BinnedRows(by_column, *in_bytes, n_rows, width)
+    for rows, part in each_part(table):
+        plan = coder.plan(part)
+        size = min(2**16, max(256, _BLOCK_CELLS * len(plan) // table.n_columns))
+        threads.map(partial(encode, part, plan, rows.start), blocks(part.n_rows, size))
+    return room.binned
+
+
+def new_coder(bins: list[ColumnBins], features: Features) -> Coder:
+    """Return what turns the features' values into their bins."""
+    columns = features.columns.tolist()
+    return Coder(columns, [bins[column].thresholds for column in columns])
+
+
+def join_codes(parts: Sequence[Array]) -> BinnedRows:
+    """Lay out some parts' bins, each in the shape `(features, rows)`, end to end."""
+    room = _Room(sum(own.shape[1] for own in parts), len(parts[0]), parts[0].dtype)
+    np.concatenate(parts, axis=1, out=room.codes)
+    room.copy_by_row(0, room.binned.n_rows)
+    return room.binned
+
+
+class _Room:
+    """Both copies of some rows' bins, which are written to `codes` first."""
+
+    def __init__(self, n_rows: int, n_features: int, kind: np.dtype) -> None:
+        width = kind.itemsize
+        # The spare bytes let any bin be read as a 4-byte word.
+        by_column = np.zeros(n_features * n_rows * width + 4, np.uint8)
+        self.codes = by_column[:-4].view(kind).reshape(n_features, n_rows)
+        if width == 1:
+            slab, padded = SLAB_FEATURES, -(-n_features // 4) * 4
+            padded += 4 * (padded % slab in (12, 28, 60))  # Then no row straddles two cache lines.
+        else:
+            slab, padded = LANES, n_features
+        feature = np.arange(n_features, dtype=np.int64)
+        first = feature - feature % slab
+        starts, strides = first * n_rows + feature % slab, np.minimum(padded - first, slab)
+        by_row = aligned_zeros(padded * n_rows + 16, kind)
+        self._by_row = by_row, starts, strides
+        in_bytes = by_row.view(np.uint8), starts * width, strides * width
+        self.binned = BinnedRows(by_column, *in_bytes, n_rows, width)
+
+    def copy_by_row(self, start: int, stop: int) -> None:
+        _copy_by_row(self.codes, start, stop, *self._by_row)
 
 
 @kernel

@@ -6,29 +6,20 @@ parts and target statistics follow them, and last come any derived inputs.
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Set
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from stagewise.data.columns import IGNORED, MOST_DIRECT_LEVELS, NUMBER, Column
+from stagewise.data.columns import NUMBER, Column
 from stagewise.data.derived import Derived, Read
+from stagewise.data.parted import in_one_part
 from stagewise.data.source import Source, label_columns
-from stagewise.data.statistics import Evidence, choose_outputs, fit_statistics
 from stagewise.data.table import DenseTable, SparseTable, Table
-from stagewise.data.values import Levels, Numbers, Times, Values, is_all_missing, numbers_as_levels
 from stagewise.jit import Array
 
-ARRAY_TYPES = (
-    "bool",
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-    *(f"float{bits}" for bits in (16, 32, 64)),
-)
 _COLUMNS_KEPT = 12
-_FEWEST_IDS = 10
-"""Beyond this many rows, a column with a new level on every row is an id."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +38,15 @@ class Schema:
     def labels(self) -> tuple[Hashable, ...]:
         """The columns' names, or `x0`, `x1` and so on for an array."""
         return label_columns(self.names, self.n_columns)
+
+    @functools.cached_property
+    def level_counts(self) -> dict[int, int]:
+        """The columns whose levels trees split into sets, and how many levels each has."""
+        return {at: len(column.levels) for at, column in self.special.items() if column.is_direct}
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.input_columns()) + sum(derived.n_inputs for derived in self.derived)
 
     def column(self, position: int) -> Column:
         """Return what is known about one column."""
@@ -110,30 +110,13 @@ class Schema:
             values = source.read(position, column.kind == "category")
             return column.inputs(self.names[position] if self.names else position, values)
 
+        source = in_one_part(source)
         if not self.derived:
             return self._assemble(source, inputs)
         source = source.read_once()
         table, read = self._assemble(source, inputs), self.reader(source)
         more = [values for derived in self.derived for values in derived.inputs(read)]
         return table.with_columns(dict(enumerate(more, table.n_columns)))
-
-    def resume(self, source: Source, rows: Array | None, evidence: Evidence) -> Table:
-        """Return the inputs with which training on these rows can go on."""
-        seen = {}
-        for position, column in self.special.items():
-            if column.tables is None:
-                continue
-            name = source.name(position)
-            again, seen[position] = _fit_tables(
-                column, name, source.read(position, True), rows, evidence
-            )
-            # Other rows might leak their targets through the old statistics.
-            if not again.has_tables_of(column):
-                raise ValueError(
-                    f"warm_start needs the same rows, targets and weights as before, because the "
-                    f"model holds target statistics for column {name!r}. Fit a new model instead."
-                )
-        return self.read(source, seen).select(rows)
 
     def _assemble(self, source: Source, inputs: Callable[[int], list[Array]]) -> Table:
         if sparse.issparse(source.matrix):
@@ -148,66 +131,4 @@ class Schema:
             places[position] = len(matrices), 0
             extra += [(len(matrices) + part, 0) for part in range(1, len(own))]
             matrices += [values[:, np.newaxis] for values in own]
-        direct = {at: len(column.levels) for at, column in self.special.items() if column.is_direct}
-        return DenseTable(matrices, places + extra, direct)
-
-
-def fit_schema(
-    source: Source, categorical: Set[int], rows: Array | None, evidence: Evidence
-) -> tuple[Schema, Table]:
-    """Learn a table's schema from the given rows, and return their inputs for training."""
-    special, seen, kept = {}, {}, slice(None) if rows is None else rows
-    for position in range(source.n_columns) if source.matrix is None else sorted(categorical):
-        name, marked = source.name(position), position in categorical
-        values = source.read(position, marked)
-        column = _describe(name, values, marked, kept)
-        if column.kind == "category" and len(column.levels) > MOST_DIRECT_LEVELS:
-            column, seen[position] = _fit_tables(column, name, values, rows, evidence)
-        elif column.kind != "ignored":
-            seen[position] = column.inputs(name, values)
-        if column is not NUMBER:
-            special[position] = column
-    schema = Schema(source.n_columns, source.names, special, array_type=_name_type(source.matrix))
-    return schema, schema.read(source, seen).select(rows)
-
-
-def _name_type(matrix: Any) -> str | None:
-    if matrix is None or (np.ma.is_masked(matrix) and matrix.dtype.kind != "f"):
-        return None  # Integers alone could not say what is missing.
-    return matrix.dtype.name if matrix.dtype.name in ARRAY_TYPES else "float64"
-
-
-def _describe(name: Hashable, values: Values, categorical: bool, rows: Array | slice) -> Column:
-    if is_all_missing(values):
-        return IGNORED
-    if isinstance(values, Times):
-        if categorical:
-            raise ValueError(
-                f"Column {name!r} holds {values.kind}s. Make it text to use as levels."
-            )
-        return Column(values.kind, zone=values.zone)
-    if isinstance(values, Numbers) and not categorical:
-        return NUMBER
-    found = values if isinstance(values, Levels) else numbers_as_levels(values.values)
-    used = np.flatnonzero(np.bincount(found.codes[rows] + 1))
-    levels = {found.levels[code - 1] if code else None for code in used.tolist()}
-    if len(levels) < 2 or (len(levels) == len(found.codes[rows]) > _FEWEST_IDS):
-        return IGNORED
-    present: set[Any] = levels - {None}
-    texts = {level for level in levels if isinstance(level, str)}
-    return Column("category", (*sorted(present - texts), *sorted(texts)))
-
-
-def _fit_tables(
-    column: Column, name: Hashable, values: Values, rows: Array | None, evidence: Evidence
-) -> tuple[Column, list[Array]]:
-    """Return a column with its statistics, and what each row may see of them."""
-    codes, size = column.match_levels(name, values), len(column.levels) + 2
-    kept = codes if rows is None else codes[rows]
-    if not (outputs := choose_outputs(kept, size, evidence)):
-        return IGNORED, []
-    tables, seen = fit_statistics(kept, size, outputs, evidence)
-    if rows is not None:  # Rows of weight zero keep their places, which are never read.
-        seen, own = np.zeros((len(tables), len(codes))), seen
-        seen[:, rows] = own
-    return Column("category", column.levels, tables=tables), list(seen)
+        return DenseTable(matrices, places + extra, self.level_counts)

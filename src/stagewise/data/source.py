@@ -18,6 +18,11 @@ from stagewise.jit import Array
 from stagewise.params.declaration import suggest
 
 MAX_ROWS = 2**31 - 1
+ARRAY_TYPES = (
+    "bool",
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    *(f"float{bits}" for bits in (16, 32, 64)),
+)
 
 
 @dataclass(frozen=True)
@@ -29,8 +34,8 @@ class Source:
     names: tuple[Hashable, ...] | None
     read: Callable[[int, bool], Values]
     """Takes a column's position, and whether it is known to be categorical."""
-    part: Callable[[slice], "Source"]
-    """Opens a run of its rows."""
+    part: Callable[[slice | Array], "Source"]
+    """Opens some of its rows."""
     matrix: Any = None
     """The whole table, if it is one array or CSR matrix of numbers."""
 
@@ -43,6 +48,18 @@ class Source:
     def read_once(self) -> "Source":
         """Return a source that keeps each column it has read, for use by several folds."""
         return replace(self, read=functools.cache(self.read))
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.matrix is not None
+
+    @property
+    def array_type(self) -> str | None:
+        """One of `ARRAY_TYPES`, if it is an array or sparse matrix of plain numbers."""
+        matrix = self.matrix
+        if matrix is None or (np.ma.is_masked(matrix) and matrix.dtype.kind != "f"):
+            return None  # Integers alone could not say what is missing.
+        return matrix.dtype.name if matrix.dtype.name in ARRAY_TYPES else "float64"
 
     @property
     def labels(self) -> tuple[Hashable, ...]:
@@ -82,12 +99,12 @@ def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
     if sparse.issparse(data):
         return _open_sparse(data)
     if isinstance(data, Mapping):
-        names = _choose_names(data.keys(), wanted)
+        names = choose_names(data.keys(), wanted)
         return _open_columns(names, [_as_column(name, data[name]) for name in names])
     if nw.dependencies.is_into_dataframe(data):
         _require_unique(getattr(data, "column_names", None) or data.columns)
         frame = nw.from_native(data, eager_only=True)
-        names = _choose_names(frame.columns, wanted)
+        names = choose_names(frame.columns, wanted)
         return Source(
             len(frame),
             len(names),
@@ -203,7 +220,8 @@ def _require_unique(names: Iterable[Hashable]) -> None:
         raise ValueError(f"X has more than one column named {listed(repeated)}. Rename them.")
 
 
-def _choose_names(present: Iterable[Any], wanted: Sequence[Hashable] | None) -> tuple[Any, ...]:
+def choose_names(present: Iterable[Any], wanted: Sequence[Hashable] | None) -> tuple[Any, ...]:
+    """Return the wanted columns, which must be present, or else all."""
     if wanted is None:
         return tuple(present)
     available = set(present)

@@ -16,6 +16,7 @@ from stagewise.threads import blocks
 
 _LARGEST_SIZE = 1e140
 """Beyond this and its inverse, sums of squares could overflow or vanish."""
+_BLOCK_ROWS = 2**15
 MAX_CLASSES, MAX_TARGETS = 10_000, 1_000
 
 
@@ -95,14 +96,17 @@ def as_labels(values: Any, n_rows: int) -> Array:
     return labels
 
 
+def distinct_labels(labels: Array) -> Array:
+    """Return each label once, in any order."""
+    if labels.dtype == object:  # Hashing spares a sort of every row's text.
+        return np.array(list(set(labels)), object)
+    parts = blocks(len(labels), _BLOCK_ROWS)
+    return np.unique(np.concatenate([labels[:0], *(np.unique(labels[part]) for part in parts)]))
+
+
 def encode_labels(labels: Array) -> tuple[Array, Array]:
     """Return the sorted classes, and each row's position among them."""
-    # Hashing first spares a sort of every row's text.
-    parts = blocks(len(labels), 2**15)
-    if labels.dtype == object:
-        distinct = np.array(list(set(labels)), object)
-    else:
-        distinct = np.concatenate([np.unique(labels[part]) for part in parts])
+    distinct, parts = distinct_labels(labels), blocks(len(labels), _BLOCK_ROWS)
     try:
         classes = np.unique(distinct)
     except TypeError as error:

@@ -5,17 +5,18 @@ split after bin `b` sends `x < thresholds[b - 1]` left.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from stagewise.data.table import DenseTable, Table
-from stagewise.data.weights import Weights
+from stagewise.data.parted import AnyTable, PartedTable
+from stagewise.data.sampling import Tally, sample_rows, tally_columns
+from stagewise.data.table import DenseTable, SparseTable, Table
+from stagewise.data.weights import Weights, on_grid
 from stagewise.jit import Array
 from stagewise.threads import Threads
 
-_SAMPLE_ROWS = 2**15
-_ROWS_PER_BIN = 64
 _PARALLEL_FROM_ROWS = 8_000
 _LARGEST_EXACT_INTEGER = 2**52
 
@@ -71,11 +72,15 @@ def midpoints(low: Array, high: Array) -> Array:
         return np.where(middle > low, middle, np.nextafter(low, np.inf))
 
 
-def add_bins(bins: list[ColumnBins], table: Table) -> list[ColumnBins]:
+def add_bins(bins: list[ColumnBins], table: AnyTable) -> list[ColumnBins]:
     """Give another table's values exact bins too, so that no split falls inside one of them."""
     if all(own.values is None for own in bins):
         return bins
-    read = _column_reader(table, None, None)
+    read: Callable[[int], tuple[Array, Array | None]]
+    if isinstance(table, PartedTable):
+        read = tally_columns(table, range(table.n_columns), table.n_rows).gather()[0].__getitem__
+    else:
+        read = _column_reader(table, None, None)
 
     def widen(column: int, own: ColumnBins) -> ColumnBins:
         if own.values is None or not own.varies:
@@ -89,26 +94,65 @@ def add_bins(bins: list[ColumnBins], table: Table) -> list[ColumnBins]:
 
 
 def choose_bins(
-    table: Table, weights: Weights, max_bins: int | None, threads: Threads
+    table: AnyTable, weights: Weights, max_bins: int | None, threads: Threads
 ) -> list[ColumnBins]:
     """Cut every column into at most `max_bins` bins of similar weight, or one a distinct value."""
-    sample = None if max_bins is None else _sample_rows(table.n_rows, weights, max_bins)
-    read_all = _column_reader(table, None, weights.values if max_bins else None)
-    read_sample = read_all if sample is None else _column_reader(table, sample, None)
-    level_counts = table.level_counts if isinstance(table, DenseTable) else {}
+    sample = None if max_bins is None else sample_rows(table, weights, max_bins)
+    if isinstance(table, PartedTable) and max_bins and sample is None:  # No larger than a sample.
+        if weights.values is not None:
+            each: Any = table.weights.gather()
+            weights = replace(weights, values=np.concatenate(each))
+        table = table.gather(np.arange(table.n_rows))
+    bins = _settle_columns(table)
+    columns = [column for column in range(table.n_columns) if column not in bins]
+    if sample is not None and columns:
+        if isinstance(table, PartedTable):
+            bins |= _cut_columns(table.gather(sample), None, None, columns, max_bins, True, threads)
+        else:
+            bins |= _cut_columns(table, sample, None, columns, max_bins, True, threads)
+        # The sample may have missed a rare value.
+        columns = [column for column in columns if not bins[column].varies]
+    if columns and isinstance(table, PartedTable):
 
-    def cut(column: int, worker: int) -> ColumnBins:
-        if column in level_counts:  # A bin for each level, and one for any unseen level.
-            return ColumnBins(np.arange(level_counts[column]) + 0.5, True, unordered=True)
-        bins = _cut_column(*read_sample(column), max_bins, sample is not None)
-        if sample is not None and not bins.varies:  # The sample may have missed a rare value.
-            return _cut_column(*read_all(column), max_bins, sampled=False)
-        return bins
+        def cut(tallies: list[Tally]) -> list[ColumnBins]:
+            return [_cut_column(*tally, max_bins, sampled=False) for tally in tallies]
 
-    if isinstance(table, DenseTable):
-        return threads.map(cut, range(table.n_columns), table.n_rows >= _PARALLEL_FROM_ROWS)
-    stored = np.diff(table.by_column.indptr).tolist()
-    return [cut(column, 0) if count else _CONSTANT for column, count in enumerate(stored)]
+        [found] = tally_columns(table, columns, weights.total).then(cut).gather()
+        bins |= zip(columns, found, strict=True)
+    elif columns and not isinstance(table, PartedTable):
+        has_masses = max_bins and weights.values is not None
+        masses = on_grid(weights.values, weights.total) if has_masses else None
+        bins |= _cut_columns(table, None, masses, columns, max_bins, False, threads)
+    return [bins[column] for column in range(table.n_columns)]
+
+
+def _settle_columns(table: AnyTable) -> dict[int, ColumnBins]:
+    """Return the bins of the columns whose values need not be read."""
+    if isinstance(table, SparseTable):
+        empty = np.flatnonzero(np.diff(table.by_column.indptr) == 0)
+        return dict.fromkeys(empty.tolist(), _CONSTANT)
+    return {  # A bin for each level, and one for any unseen level.
+        column: ColumnBins(np.arange(count) + 0.5, True, unordered=True)
+        for column, count in table.level_counts.items()
+    }
+
+
+def _cut_columns(
+    table: Table,
+    rows: Array | None,
+    weights: Array | None,
+    columns: list[int],
+    max_bins: int | None,
+    sampled: bool,
+    threads: Threads,
+) -> dict[int, ColumnBins]:
+    read = _column_reader(table, rows, weights)
+    found = threads.map(
+        lambda column, _: _cut_column(*read(column), max_bins, sampled),
+        columns,
+        isinstance(table, DenseTable) and table.n_rows >= _PARALLEL_FROM_ROWS,
+    )
+    return dict(zip(columns, found, strict=True))
 
 
 def _column_reader(
@@ -135,20 +179,6 @@ def _column_reader(
         return np.concatenate([values, zero]), np.concatenate([own, [total - own.sum()]])
 
     return read
-
-
-def _sample_rows(n_rows: int, weights: Weights, max_bins: int) -> Array | None:
-    """Draw one row from each equal slice of the total weight, as if counted rows were repeated."""
-    size = max(_SAMPLE_ROWS, _ROWS_PER_BIN * max_bins)
-    if weights.total <= size:
-        return None
-    # The jitter keeps periodic data from resonating with the stride. Bins do not follow the seed.
-    places: Array = (np.arange(size) + np.random.default_rng(0).random(size)) * (
-        weights.total / size
-    )
-    if weights.values is not None:
-        places = np.searchsorted(np.cumsum(weights.values), places, side="right")
-    return np.minimum(places.astype(np.intp), n_rows - 1)
 
 
 def _cut_column(

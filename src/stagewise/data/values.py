@@ -78,8 +78,9 @@ def _as_level(value: Any) -> Level | None:
 
 def numbers_as_levels(numbers: Array) -> Levels:
     """Take each distinct number for a level."""
-    distinct, codes = np.unique(np.asarray(numbers), return_inverse=True)
-    return Levels(np.where(np.ma.getmaskarray(numbers), -1, codes), as_levels(distinct.tolist()))
+    present, codes = ~np.ma.getmaskarray(numbers), np.full(len(numbers), -1)
+    distinct, codes[present] = np.unique(np.asarray(numbers)[present], return_inverse=True)
+    return Levels(codes, as_levels(distinct.tolist()))
 
 
 def keep_types(values: Any) -> Array:

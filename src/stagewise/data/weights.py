@@ -1,14 +1,15 @@
 """Sample weights, in the form that training needs."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from stagewise.jit.sums import enter, total
 from stagewise.data.targets import as_numbers
 from stagewise.jit import Array
+from stagewise.jit.sums import enter, total
 
 _LARGEST_COUNT = 256
 
@@ -97,3 +98,16 @@ def require_weight(n_positive: int, n_rows: int) -> None:
 def scale_weights(weights: Array | None, n_rows: int) -> Weights:
     """Put positive weights in the form to train with."""
     return Scale.of(weights, n_rows).apply(weights)
+
+
+def find_anchor(total: float) -> float:
+    """Return the number that puts a value `on_grid` when it is added and then taken away."""
+    return math.ldexp(3.0, math.frexp(total)[1])
+
+
+def on_grid(values: Any, total: float) -> Array:
+    """Round values whose sizes add up to `total`, just so far that all their sums are exact."""
+    anchor = find_anchor(total)
+    rounded: Array = values + anchor
+    rounded -= anchor
+    return rounded

@@ -1,17 +1,20 @@
 """Checks the arguments of `fit`, and turns them into examples and folds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from stagewise.data.scans import collect, is_scan
 from stagewise.data.source import Source, find_columns, listed, open_source
 from stagewise.data.values import Levels, Numbers, numbers_as_levels
 from stagewise.estimators.target import Target
 from stagewise.jit import Array
+from stagewise.losses import BaseLoss
 from stagewise.training.examples import Examples
 from stagewise.training.folds import Fold, check_folds, count_units, deal_folds
+from stagewise.training.parted import AnyExamples
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class Given:
     offset: Any = None
     exposure: Any = None
     groups: Any = None
+
+    def collected(self) -> Self:
+        """Return it with all but `X` in memory, where some of that is lazy."""
+        vectors = {name: collect(own) for name, own in vars(self).items() if name != "X"}
+        return replace(self, **vectors)
 
 
 def to_examples(
@@ -38,27 +46,31 @@ def to_examples(
     return Examples(source, None if isinstance(rows, slice) else rows, values, weights, offsets)
 
 
-def open_validation(given: Given, training: Given, n_columns: int, names: Any) -> Source | None:
-    """Open any validation set, which must have the training set's arguments and columns."""
+def has_validation(given: Given, training: Given) -> bool:
+    """Say whether there is a validation set, which must have the training set's arguments."""
     if all(value is None for value in vars(given).values()):
-        return None
+        return False
     if given.X is None or given.y is None:
         raise ValueError("it needs both X_val and y_val.")
     for name in "offset", "exposure":
         if (getattr(given, name) is None) != (getattr(training, name) is None):
             raise ValueError(f"pass both {name} and {name}_val, or neither.")
-    source = open_source(given.X, names)
+    return True
+
+
+def require_width(source: Source, n_columns: int) -> None:
+    """Refuse rows that have more or fewer columns than the training rows."""
     if source.n_columns != n_columns:
         raise ValueError(
             f"X has {source.n_columns} columns, but the training rows have {n_columns}."
         )
-    return source
 
 
 def match_classes(labels: Array, classes: Array) -> Array:
     """Return each label's position among the classes."""
     codes = {label: code for code, label in enumerate(classes)}
-    found = np.array([codes.get(label, -1) for label in labels])
+    distinct, places = (labels, ...) if labels.dtype == object else np.unique_inverse(labels)
+    found = np.array([codes.get(label, -1) for label in distinct], np.int16)[places]
     if (unknown := labels[found < 0]).size:
         raise ValueError(
             f"y has {len(unknown):,} labels that no training row has, such as "
@@ -89,22 +101,24 @@ def read_groups(groups: Any, n_rows: int, rows: Array | slice) -> Array:
 def read_folds(
     cv: Any,
     given: Given,
-    examples: Examples,
+    examples: AnyExamples,
     numbers: Array | None,
-    strata: Array | None,
+    loss: BaseLoss,
     seed: int,
 ) -> list[Fold]:
     """Return the folds that `cv` asks for."""
     X, y, groups = given.X, given.y, given.groups
     if cv is None:
         return []
+    assert isinstance(examples, Examples)
     if isinstance(cv, Integral):
         if int(cv) > (n_units := count_units(examples, numbers)):
             units = "rows" if groups is None else "groups"
             raise ValueError(f"cv is {cv}, but there are only {n_units:,} {units} to hold out.")
-        return deal_folds(examples, int(cv), strata, numbers, seed)
-    # A splitter only counts the rows of X, which a dict of columns would misstate.
-    rows = np.empty((examples.source.n_rows, 0)) if isinstance(X, dict) else X
+        return deal_folds(examples, int(cv), loss.strata(examples.targets), numbers, seed)
+    # A splitter only counts the rows of X, which a dict of columns or a scan would misstate.
+    is_uncounted = isinstance(X, dict) or is_scan(X)
+    rows = np.empty((examples.source.n_rows, 0)) if is_uncounted else X
     pairs = cv.split(rows, y, groups) if hasattr(cv, "split") else cv
     return check_folds(pairs, examples, numbers)
 

@@ -6,26 +6,36 @@ from typing import Any
 import numpy as np
 
 from stagewise.clock import Deadline
+from stagewise.data.parted import PartedSource
 from stagewise.estimators.callbacks import Progress, wants_to_stop
 from stagewise.estimators.progress import progress_bar
 from stagewise.estimators.request import Request
 from stagewise.jit import Array
+from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.model.prediction import Predictor
 from stagewise.recipe.effort import count_folds
 from stagewise.recipe.ensemble import Blend, Brief, Ensemble
+from stagewise.recipe.parted import SAMPLE_ROWS
+from stagewise.recipe.trials import Judging
 from stagewise.threads import Threads
 from stagewise.training.cross_validation import pool_scores
 from stagewise.training.curves import loss_curve
-from stagewise.training.examples import Examples, prepare
-from stagewise.training.folds import Fold, count_units, deal_folds
+from stagewise.training.examples import Examples
+from stagewise.training.folds import Fold, Holdout, count_units, deal_folds, draw_holdouts
+from stagewise.training.parted import AnyExamples, PartedExamples, in_parts
+from stagewise.training.preparing import hold_out, prepare
 
 _MOST_REPEATS, _MOST_UNUSED_SHARE = 3, 0.15
+_MOST_ROWS_JUDGING, _MOST_ROWS_TRACED_TOGETHER = 100_000, 250_000
 
 
 def fit_automatically(request: Request, threads: Threads) -> FittedModel:
     """Race the recipe's styles, and return their blend as one model."""
-    examples, loss, judges = request.examples, request.target.loss, _choose_judges(request)
+    examples, loss = request.examples, request.target.loss
+    if len(examples) <= SAMPLE_ROWS:  # The recipe's sample would be all of it.
+        examples = _in_memory(examples, loss, SAMPLE_ROWS)
+    judges = _choose_judges(request, examples)
     refits = _leaves_rows_unused(request, judges)
     given = request.settings, request.given, request.patience
     brief = Brief(*given, judges, refits, request.deadline)
@@ -55,25 +65,37 @@ def fit_automatically(request: Request, threads: Threads) -> FittedModel:
     return model
 
 
-def _choose_judges(request: Request) -> Sequence[Fold | Examples]:
-    examples, groups, loss = request.examples, request.groups, request.target.loss
+def _in_memory(examples: AnyExamples, loss: BaseLoss, most: int) -> Examples:
+    """Return examples whose rows are in memory as they are, and of others about so many."""
+    if isinstance(examples, Examples) and not isinstance(examples.source, PartedSource):
+        return examples
+    return in_parts(examples).take(examples.sample(loss, most))
+
+
+def _choose_judges(request: Request, examples: AnyExamples) -> Sequence[Judging]:
+    groups, loss, seed = request.groups, request.target.loss, request.settings.random_state
     if request.folds:
         return request.folds
     n_units = count_units(examples, groups)
     n_dealt, n_fitted = count_folds(len(examples), n_units, loss)
     if request.validation is not None:
-        return [request.validation] * min(n_fitted, _MOST_REPEATS)
+        return [_in_memory(request.validation, loss, _MOST_ROWS_JUDGING)] * min(
+            n_fitted, _MOST_REPEATS
+        )
+    if isinstance(examples, PartedExamples):
+        return draw_holdouts(len(examples), n_dealt, n_fitted, seed)
     if n_units < 2:
         raise ValueError(
             'n_estimators="auto" must hold out rows, but all are in one group. '
             "Give n_estimators a number."
         )
-    strata, seed = loss.strata(examples.targets), request.settings.random_state
-    return deal_folds(examples, n_dealt, strata, groups, seed)[:n_fitted]
+    return deal_folds(examples, n_dealt, loss.strata(examples.targets), groups, seed, n_fitted)
 
 
-def _leaves_rows_unused(request: Request, judges: Sequence[Fold | Examples]) -> bool:
+def _leaves_rows_unused(request: Request, judges: Sequence[Judging]) -> bool:
     """Say whether no member trains on rows that matter: the latest in time, or a large group."""
+    if not isinstance(judges[0], Fold):
+        return False
     unused = np.ones(len(request.examples), bool)
     for judge in judges:
         unused[judge.train if isinstance(judge, Fold) else slice(None)] = False
@@ -83,18 +105,21 @@ def _leaves_rows_unused(request: Request, judges: Sequence[Fold | Examples]) -> 
 def _assemble(
     request: Request,
     ensemble: Ensemble,
-    judges: Sequence[Fold | Examples],
+    judges: Sequence[Judging],
     refits: bool,
     threads: Threads,
 ) -> FittedModel:
     blend, schema, loss = ensemble.blend(refits), ensemble.schema, request.target.loss
-    folds, predictor = [one for one in judges if isinstance(one, Fold)], Predictor(blend.forest)
+    folds = [one.test for one in judges if isinstance(one, Fold | Holdout)]
+    predictor = Predictor(blend.forest)
     judged = (
         list(zip(map(Predictor, blend.by_trial), ensemble.held_out, strict=True)) if folds else []
     )
 
-    def trace(examples: Examples) -> Array:
-        return loss_curve(predictor, examples, examples.read(schema), loss, threads)
+    def trace(examples: AnyExamples) -> Array:
+        if not loss.is_rowwise:
+            examples = _in_memory(examples, loss, _MOST_ROWS_TRACED_TOGETHER)
+        return loss_curve(predictor, hold_out(examples, schema), loss, threads)
 
     def predict_out_of_fold(n_rounds: int) -> OutOfFold:
         scores = [
@@ -103,7 +128,7 @@ def _assemble(
         ]
         return pool_scores(request.examples, folds, scores)
 
-    crossed = threads.share(lambda entry, team: loss_curve(entry[0], *entry[1], loss, team), judged)
+    crossed = threads.share(lambda entry, team: loss_curve(*entry, loss, team), judged)
     weights = [held.examples.total_weight for _, held in judged]
     curves = (
         trace(request.examples),

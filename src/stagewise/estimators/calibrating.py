@@ -12,7 +12,7 @@ from stagewise.losses import BaseLoss
 from stagewise.model.calibration import Calibration
 from stagewise.model.fitted import FittedModel
 from stagewise.threads import Threads, usable_threads
-from stagewise.training.examples import Examples
+from stagewise.training.parted import AnyExamples
 from stagewise.uncertainty.held_out import HeldOutRows
 
 
@@ -60,8 +60,8 @@ class CalibratedEstimator(GradientBoosting):
         self,
         model: FittedModel,
         request: Request,
-        examples: Examples,
-        validation: Examples | None,
+        examples: AnyExamples,
+        validation: AnyExamples | None,
         threads: Threads,
     ) -> FittedModel:
         if model is request.earlier:  # A warm start that added nothing.

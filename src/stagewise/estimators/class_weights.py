@@ -11,6 +11,7 @@ from stagewise.estimators.target import Target
 from stagewise.jit import Array
 from stagewise.params.declaration import Kind, number, suggest
 from stagewise.training.examples import Examples
+from stagewise.training.parted import AnyExamples
 
 CLASS_WEIGHTS = Kind(
     "a dict from classes to numbers > 0",
@@ -21,8 +22,8 @@ CLASS_WEIGHTS = Kind(
 
 
 def weigh_classes(
-    class_weight: Any, target: Target, examples: Examples, validation: Examples | None
-) -> tuple[Examples, Examples | None]:
+    class_weight: Any, target: Target, examples: AnyExamples, validation: AnyExamples | None
+) -> tuple[AnyExamples, AnyExamples | None]:
     """Return both sets, with each row's weight multiplied by its class's."""
     if target.n_targets or target.classes is None:
         raise ValueError(
@@ -31,14 +32,17 @@ def weigh_classes(
     if isinstance(class_weight, Mapping):
         factors = _look_up(class_weight, target.classes.tolist())
     else:
-        totals = np.bincount(examples.targets, examples.given_weights)
+        totals = examples.known.class_weights(len(target.classes))
         factors = totals.mean() / totals
 
     def weigh(own: Examples) -> Examples:
         given = 1.0 if own.given_weights is None else own.given_weights
         return replace(own, given_weights=factors[own.targets] * given)
 
-    return weigh(examples), None if validation is None else weigh(validation)
+    def weigh_all(own: AnyExamples) -> AnyExamples:
+        return weigh(own) if isinstance(own, Examples) else own.changed(weigh)
+
+    return weigh_all(examples), None if validation is None else weigh_all(validation)
 
 
 def _look_up(weights: Mapping[Any, float], classes: list[Any]) -> Array:

@@ -25,7 +25,7 @@ from stagewise.losses.stacks import Stack
 from stagewise.model.fitted import FittedModel
 from stagewise.model.outputs import name_outputs
 from stagewise.params.declaration import NONE, declares_parameters, param, words
-from stagewise.training.examples import Examples
+from stagewise.training.parted import AnyExamples
 
 
 def _has_probabilities(model: "GradientBoostingClassifier") -> bool:
@@ -148,21 +148,23 @@ class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
     def _read_target(
         self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None
     ) -> tuple[Array, Array]:
-        y = as_columns(given.y, n_rows)
-        labels = (
-            as_labels(y.ravel(), y.size).reshape(y.shape) if y.ndim == 2 else as_labels(y, n_rows)
-        )
-        labels = labels[rows]
+        labels = self._read_labels(given, n_rows)[rows]
         if classes is None:
             classes, codes = encode_labels(labels.ravel())
         else:
             codes = match_classes(labels.ravel(), classes)
-        if y.ndim == 2 and len(classes) > 2:
+        if labels.ndim == 2 and len(classes) > 2:
             raise ValueError(
                 f"y has several columns, so each must say whether a label applies, as 0 and 1 do, "
                 f"but it holds {listed(classes.tolist())}. Fit a model for each column instead."
             )
         return codes.reshape(labels.shape), classes
+
+    def _read_labels(self, given: Given, n_rows: int) -> Array:
+        y = as_columns(given.y, n_rows)
+        if y.ndim == 2:
+            return as_labels(y.ravel(), y.size).reshape(y.shape)
+        return as_labels(y, n_rows)
 
     def _make_loss(
         self, loss: Any, options: Mapping[str, Any], n_classes: int, n_targets: int
@@ -170,8 +172,8 @@ class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
         return classification_loss(loss, n_classes, n_targets)
 
     def _weigh(
-        self, examples: Examples, validation: Examples | None, target: Target
-    ) -> tuple[Examples, Examples | None]:
+        self, examples: AnyExamples, validation: AnyExamples | None, target: Target
+    ) -> tuple[AnyExamples, AnyExamples | None]:
         if self.class_weight is None:
             return examples, validation
         return weigh_classes(self.class_weight, target, examples, validation)

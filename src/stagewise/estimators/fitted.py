@@ -10,6 +10,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
+from stagewise.data.parted import PartedSource, with_rows
+from stagewise.data.scans import open_table
 from stagewise.data.source import Source, open_source
 from stagewise.data.table import Table
 from stagewise.data.weights import read_weights
@@ -28,6 +30,8 @@ from stagewise.params.boosting import BoostingParams
 from stagewise.params.declaration import check_parameters, require_known
 from stagewise.params.splitters import describe_folds
 from stagewise.training.examples import Examples
+from stagewise.training.preparing import hold_out
+from stagewise.training.scoring import score_table
 
 
 class FittedEstimator(BoostingParams, BaseEstimator, ABC):
@@ -134,7 +138,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         return int(n_trees)
 
     def _open(self, X: Any) -> Source:
-        source = open_source(X, self.schema_.names)
+        source = open_table(X, self.schema_.names)
         if source.n_columns != self.schema_.n_columns:
             raise ValueError(
                 f"X has {source.n_columns} features, but {type(self).__name__} is expecting "
@@ -166,9 +170,9 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
             stand_in = open_source(np.broadcast_to(0.0, (given.X.scores.shape[1], 1)))
             examples = self._match_examples(stand_in, given, self._target)
             return examples, given.X.scores.take(examples.source_rows, axis=1)
-        examples = self._match_examples(self._open(given.X), given, self._target)
-        rows = examples.read(self.schema_), examples.offsets, n_rounds
-        return examples, self._model.predictor.scores(*rows, self.n_jobs)
+        examples = self._match_examples(self._open(given.X), given.collected(), self._target)
+        rows = hold_out(examples, self.schema_).table, examples.offsets, n_rounds
+        return examples, score_table(self._model.predictor, *rows, self.n_jobs)
 
     def _read_rows(
         self, X: Any, n_trees: Any, offset: Any, exposure: Any = None
@@ -188,7 +192,13 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         source = self._open(X)
         self._require_known_parts(offset, exposure)
         offsets = self._target.read_offsets(offset, exposure, source.n_rows)
-        return model.score(source, offsets, n_rounds, self.n_jobs)
+        if not isinstance(source, PartedSource):
+            return model.score(source, offsets, n_rounds, self.n_jobs)
+        scores = np.empty((model.forest.n_outputs, source.n_rows))
+        for rows, part in with_rows(source.parts, source.starts):
+            own = None if offsets is None else offsets[:, rows]
+            scores[:, rows] = model.score(part, own, n_rounds, self.n_jobs)
+        return scores
 
     def _staged_scores(
         self, X: Any, n_trees: Any, offset: Any, exposure: Any = None

@@ -14,7 +14,9 @@ from stagewise.model.fitted import FittedModel
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster
 from stagewise.training.cross_validation import CrossValidation
-from stagewise.training.examples import HeldOut, TrainingData, prepare
+from stagewise.training.examples import Examples
+from stagewise.training.parted import AnyData
+from stagewise.training.preparing import hold_out, prepare, resume
 
 _PATIENCE_TIMES_RATE, _LEAST_PATIENCE = 5, 10
 
@@ -27,10 +29,11 @@ def fit_single(request: Request, threads: Threads) -> FittedModel:
     if earlier is not None and done == total and not request.folds and validation is None:
         return earlier
     data, patience = _prepare(request), _choose_patience(request)
-    held_out = None if validation is None else HeldOut(validation, validation.read(data.schema))
+    held_out = None if validation is None else hold_out(validation, data.schema)
     with progress_bar(total * (1 + len(request.folds)) - done, request.verbose) as bar:
         booster, crossed = Booster(data, loss, settings, threads, held_out, earlier), None
         if request.folds:
+            assert isinstance(examples, Examples)
             _require_same_start(request, booster)
             parts = examples, request.folds, loss, request.categorical, settings, threads
             deadline = request.deadline if earlier is None else Deadline()
@@ -62,14 +65,11 @@ def _choose_patience(request: Request) -> int | None:
     return max(_LEAST_PATIENCE, math.ceil(_PATIENCE_TIMES_RATE / request.settings.learning_rate))
 
 
-def _prepare(request: Request) -> TrainingData:
+def _prepare(request: Request) -> AnyData:
     examples, loss, seed = request.examples, request.target.loss, request.settings.random_state
     if request.earlier is None:
         return prepare(examples, loss, request.categorical, seed)
-    schema, intercept = request.earlier.schema, request.earlier.forest.intercept
-    evidence = examples.evidence(loss, intercept, seed)
-    table = schema.resume(examples.source, examples.rows, evidence)
-    return TrainingData(examples, schema, table, intercept)
+    return resume(examples, loss, request.earlier, seed)
 
 
 def _require_same_start(request: Request, booster: Booster) -> None:
@@ -86,7 +86,7 @@ def _require_same_start(request: Request, booster: Booster) -> None:
 
 
 def _assemble(
-    request: Request, data: TrainingData, booster: Booster, crossed: CrossValidation | None
+    request: Request, data: AnyData, booster: Booster, crossed: CrossValidation | None
 ) -> FittedModel:
     """Return the model as far as it has been boosted."""
     settings = request.settings.describe()

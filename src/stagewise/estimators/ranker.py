@@ -6,19 +6,16 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils import Tags
 
-from stagewise.data.source import Source
 from stagewise.data.targets import as_numbers
 from stagewise.data.weights import read_weights
 from stagewise.estimators.arguments import Given, read_groups
 from stagewise.estimators.base import GradientBoosting
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
-from stagewise.estimators.target import Target
 from stagewise.evaluation.ranking import RankerEvaluation
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.ndcg import NDCG
 from stagewise.losses.queries import GAINS
-from stagewise.model.fitted import FittedModel
 from stagewise.params.declaration import declares_parameters, integer, param, words
 from stagewise.training.examples import Examples
 
@@ -114,29 +111,13 @@ class GradientBoostingRanker(GradientBoosting):
             )
         return np.column_stack([relevances, numbers]).astype(np.float64), None
 
-    def _read_training(
-        self, source: Source, given: Given, earlier: FittedModel | None
-    ) -> tuple[Examples, Target]:
-        examples, target = super()._read_training(source, given, earlier)
-        _require_order(examples, "y", "groups")
-        return examples, target
-
-    def _read_validation(
-        self, held: Given, given: Given, source: Source, target: Target, earlier: FittedModel | None
-    ) -> Examples | None:
-        examples = super()._read_validation(held, given, source, target, earlier)
-        if examples is not None:
-            _require_order(examples, "y_val", "groups_val")
-        return examples
-
-
-def _require_order(examples: Examples, y: str, groups: str) -> None:
-    relevances, numbers = examples.targets.T
-    if not _count_varied(relevances, numbers.astype(np.intp)):
-        raise ValueError(
-            f"{y} does not vary within any query, so no order is better than another. Check that "
-            f"{groups} gives the same id to all the rows of a query."
-        )
+    def _require_signal(self, examples: Examples, y: str, groups: str) -> None:
+        relevances, numbers = examples.targets.T
+        if not _count_varied(relevances, numbers.astype(np.intp)):
+            raise ValueError(
+                f"{y} does not vary within any query, so no order is better than another. Check "
+                f"that {groups} gives the same id to all the rows of a query."
+            )
 
 
 def _count_varied(values: Array, numbers: Array) -> int:

@@ -14,15 +14,15 @@ from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.model.forest import Forest
 from stagewise.params.settings import Settings
-from stagewise.training.examples import Examples
 from stagewise.training.folds import Fold
+from stagewise.training.parted import AnyExamples
 
 
 @dataclass(frozen=True)
 class Request:
     """One call of `fit`, checked."""
 
-    examples: Examples
+    examples: AnyExamples
     target: Target
     has_offset: bool
     has_exposure: bool
@@ -33,7 +33,7 @@ class Request:
     groups: Array | None
     folds: list[Fold]
     """Those that `cv` asks for."""
-    validation: Examples | None
+    validation: AnyExamples | None
     patience: int | str | None
     deadline: Deadline
     earlier: FittedModel | None

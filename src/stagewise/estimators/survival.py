@@ -28,6 +28,7 @@ from stagewise.model.validation import require
 from stagewise.params.declaration import AUTO, between, declares_parameters, param, words
 from stagewise.threads import Threads
 from stagewise.training.examples import Examples
+from stagewise.training.parted import AnyExamples
 
 _LOSSES: dict[str, type[SurvivalLoss]] = {"cox": Cox, "aft": AcceleratedFailure}
 _MOST_TIMES = 100
@@ -156,10 +157,12 @@ class GradientBoostingSurvival(GradientBoosting):
         self,
         model: FittedModel,
         request: Request,
-        examples: Examples,
-        validation: Examples | None,
+        examples: AnyExamples,
+        validation: AnyExamples | None,
         threads: Threads,
     ) -> FittedModel:
+        assert isinstance(examples, Examples)
+        assert isinstance(validation, Examples | None)
         loss, targets = request.target.loss, examples.targets
         assert isinstance(loss, SurvivalLoss)
         times = np.unique(targets[targets[:, 1] > 0, 0])

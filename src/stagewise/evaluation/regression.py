@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.losses.known import KnownRows
 from stagewise.evaluation.printing import Report, Section, count_rows
 from stagewise.evaluation.several import OutputsEvaluation
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss, Sample
+from stagewise.losses.known import KnownRows
 from stagewise.losses.stacks import Quantiles, Stack
 from stagewise.model.outputs import Outputs
 

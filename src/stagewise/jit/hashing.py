@@ -27,14 +27,14 @@ def random_fraction(key: int, index: int) -> float:
     return random_bits(key, index) * 2.0**-53
 
 
-def random_fractions(key: int, count: int) -> Array:
-    """Return the first `count` values of `random_fraction`."""
+def random_fractions(key: int, count: int, start: int = 0) -> Array:
+    """Return `count` values of `random_fraction`, from index `start` on."""
     fractions = np.empty(count)
-    _fill_fractions(key, fractions)
+    _fill_fractions(key, start, fractions)
     return fractions
 
 
 @kernel
-def _fill_fractions(key: int, fractions: Array) -> None:
+def _fill_fractions(key: int, start: int, fractions: Array) -> None:
     for index in range(len(fractions)):
-        fractions[index] = random_fraction(key, index)
+        fractions[index] = random_fraction(key, start + index)

@@ -15,9 +15,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import optimize
 
-from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Objective, Sample, Visit
+from stagewise.losses.known import KnownRows
 from stagewise.losses.noise import NOISES, fill_noise
 from stagewise.losses.survival import (
     BLOCK_ROWS,

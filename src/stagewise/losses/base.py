@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import optimize
 
-from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array
 from stagewise.jit.sums import enter, total
+from stagewise.losses.known import KnownRows
 from stagewise.threads import Threads
 
 _LARGEST_MOVE = 40.0

@@ -14,10 +14,10 @@ from functools import cached_property
 
 import numpy as np
 
-from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Objective, Sample, Visit
 from stagewise.losses.elementary import exp, log
+from stagewise.losses.known import KnownRows
 from stagewise.losses.survival import (
     BLOCK_ROWS,
     PARALLEL_FROM_ROWS,

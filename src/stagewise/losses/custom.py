@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array
 from stagewise.losses.base import Leaves, Sample
+from stagewise.losses.known import KnownRows
 from stagewise.losses.logistic import class_logs, logistic_probabilities, minimise_intercept
 from stagewise.losses.rowwise import RowLoss
 

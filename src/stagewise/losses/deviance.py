@@ -12,11 +12,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import special
 
-from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import SMALLEST, exp, log
+from stagewise.losses.known import Known, KnownRows
 from stagewise.losses.rowwise import Formula, ScalarLoss
 
 _CAUTION_OF_ZEROS = 9.0

@@ -1,11 +1,10 @@
 """AdaBoost's loss, on targets of ±1."""
 
 import numpy as np
-from scipy import special
 
-from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp
+from stagewise.losses.known import Known, KnownRows
 from stagewise.losses.logistic import class_logs, logistic_probabilities
 from stagewise.losses.rowwise import Formula, ScalarLoss
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array
 from stagewise.losses.base import Sample
+from stagewise.losses.known import KnownRows
 from stagewise.losses.rowwise import ScalarLoss
 from stagewise.losses.squared import mean_residual
 

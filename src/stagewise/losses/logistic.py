@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import optimize
 
-from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp, log
+from stagewise.losses.known import Known, KnownRows
 from stagewise.losses.rowwise import Formula, RowLoss
 
 

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array
 from stagewise.losses.base import BaseLoss, Objective, Visit
+from stagewise.losses.known import KnownRows
 from stagewise.losses.lambdas import fill_lambdas, new_pairs
 from stagewise.losses.queries import gather_queries, measure_ndcg
 from stagewise.threads import Threads

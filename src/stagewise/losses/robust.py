@@ -11,9 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Leaves, Sample
+from stagewise.losses.known import KnownRows
 from stagewise.losses.rowwise import ScalarLoss
 from stagewise.losses.selection import (
     Groups,

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array
 from stagewise.losses.base import Leaves, Sample
+from stagewise.losses.known import Known, KnownRows
 from stagewise.losses.rowwise import RowLoss
 
 

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from stagewise.losses.known import Known, KnownRows
 from stagewise.jit import Array
 from stagewise.jit.hashing import random_fractions
 from stagewise.losses.base import BaseLoss, Sample
+from stagewise.losses.known import KnownRows
 
 Learnt = Mapping[str, Array]
 """The vectors that, beside a score, decide a survival curve."""

@@ -7,8 +7,8 @@ import numpy as np
 from stagewise.data.calendar import find_zone
 from stagewise.data.columns import KINDS, MOST_DIRECT_LEVELS, Column
 from stagewise.data.derived import Derived, Lookup, Sum
-from stagewise.data.schema import ARRAY_TYPES, Schema
-from stagewise.data.source import MAX_ROWS
+from stagewise.data.schema import Schema
+from stagewise.data.source import ARRAY_TYPES, MAX_ROWS
 from stagewise.data.targets import MAX_TARGETS
 from stagewise.model.calibration import (
     LEAST_WEIGHT,

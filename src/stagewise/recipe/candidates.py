@@ -17,9 +17,10 @@ from stagewise.data.derived import (
     find_keys,
     read_keys,
 )
-from stagewise.data.statistics import LEAST_EVIDENCE, Evidence, fit_statistics, measure_agreement
+from stagewise.data.statistics import LEAST_EVIDENCE, Evidence, fit_statistics
 from stagewise.jit import Array
-from stagewise.recipe.trials import Inputs, Learner, learn_statistics
+from stagewise.parts import in_memory
+from stagewise.recipe.trials import Inputs, Learner, LevelLearner
 from stagewise.training.examples import sample_rows
 
 _COLUMNS_TO_PAIR, _COLUMNS_TO_COMBINE, _COLUMNS_IN_SCORE = 8, 10, 40
@@ -69,10 +70,13 @@ class Candidates:
         scores = regression.fit(self.inputs.examples.source_rows, self.inputs.evidence)
         return [(score, partial(regression.learn, at, score)) for at, score in enumerate(scores)]
 
-    def lookups(self, rows: Array, left: Evidence, pairs: bool) -> list[tuple[Derived, Learner]]:
+    def lookups(
+        self, rows: Array, left: Evidence, pairs: bool, room: int
+    ) -> list[tuple[Derived, Learner]]:
         """Return statistics for the keys whose `rows` agree in what a scout `left` unexplained.
 
         A key is a pair of two categories' levels, or a value that a numeric column often repeats.
+        They take up no more inputs than there is `room` for.
         """
         special, most = self.inputs.schema.special, len(rows) / _ROWS_PER_VALUE
         categories = [
@@ -86,7 +90,7 @@ class Candidates:
             if _FEWEST_VALUES_TO_LOOK_UP <= self._count_values(column) <= most
         ]
         judged = [(self._judge(group, rows, left), group) for group in groups]
-        found, room = [], _MOST_LOOKUP_INPUTS
+        found, room = [], min(room + 1, _MOST_LOOKUP_INPUTS)
         for scores, group in sorted(judged, key=lambda entry: -entry[0].max()):
             outputs = np.flatnonzero(scores > LEAST_EVIDENCE).tolist()
             if 0 < len(outputs) < room:
@@ -141,7 +145,7 @@ class Candidates:
         if all(self.inputs.schema.column(column).tables is not None for column in group):
             rows, left = self.inputs.examples.source_rows, self.inputs.evidence
         keys, codes = np.unique(read_keys(np.array(group), self._read)[rows], return_inverse=True)
-        return measure_agreement(codes, len(keys), left)
+        return left.pooled().measure_agreement(in_memory(codes), len(keys))
 
     def _look_up(self, group: tuple[int, ...], outputs: list[int]) -> tuple[Derived, Learner]:
         rows, keys = self.inputs.examples.source_rows, read_keys(np.array(group), self._read)
@@ -150,7 +154,7 @@ class Candidates:
         codes = find_keys(known, keys)
         tables = fit_statistics(codes[rows], len(known) + 1, outputs, self.inputs.evidence)[0]
         lookup = Lookup(*self._own(*group), known, tables)
-        return lookup, partial(learn_statistics, codes, tables[0], outputs)
+        return lookup, LevelLearner(codes, tables[0], outputs)
 
 
 @dataclass(frozen=True)

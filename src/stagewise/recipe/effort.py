@@ -17,6 +17,17 @@ _MOST_CELLS_FOR_ALL_STYLES = 60_000_000
 _ROUNDS_WANTED, _LEADERS_SHARE = 200, 0.5
 _SLOWEST, _USUAL_RATE, _FASTEST = 0.03, 0.1, 0.3
 _MOST_ROUNDS = 10_000
+_MOST_CELLS_FOR_TWO_COPIES, _COLUMNS_PER_DERIVED = 2**28, 10
+
+
+def is_cramped(shape: tuple[int, int]) -> bool:
+    """Say whether a table that is not in memory is so large that its bins may barely fit."""
+    return shape[0] * shape[1] > _MOST_CELLS_FOR_TWO_COPIES
+
+
+def count_room(n_inputs: int) -> int:
+    """Return how many derived inputs such a table can afford beside its own."""
+    return max(1, n_inputs // _COLUMNS_PER_DERIVED)
 
 
 def count_folds(n_rows: int, n_units: int, loss: BaseLoss) -> tuple[int, int]:

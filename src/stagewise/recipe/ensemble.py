@@ -1,5 +1,6 @@
 """The recipe from start to finish: scout, derive inputs, race the styles, and add up the trees."""
 
+import sys
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,15 +17,17 @@ from stagewise.model.prediction import starting_scores
 from stagewise.params.settings import Settings
 from stagewise.recipe.blending import Judge
 from stagewise.recipe.deriving import Palette, derive_inputs
-from stagewise.recipe.effort import Effort, plan_effort
+from stagewise.recipe.effort import Effort, count_room, is_cramped, plan_effort
+from stagewise.recipe.parted import PartedInputs, PartedTrial
 from stagewise.recipe.race import Race, Runner, boost_until
 from stagewise.recipe.scouting import Scout
 from stagewise.recipe.styles import PLAIN, Style, is_tiny
-from stagewise.recipe.trials import Trial, plain_inputs
+from stagewise.recipe.trials import Inputs, Judging, Trial, plain_inputs
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, TreeStyle
-from stagewise.training.examples import Examples, HeldOut, TrainingData
+from stagewise.training.examples import HeldOut
 from stagewise.training.folds import Fold
+from stagewise.training.parted import AnyData, PartedData
 
 _MOST_ROWS_SIDE_BY_SIDE = 100_000
 _SCOUTING_SHARE, _RACING_SHARE = 0.2, 0.8
@@ -38,7 +41,7 @@ class Brief:
     given: Set[str]
     """The parameters that were not left automatic."""
     patience: int | str | None
-    judges: Sequence[Fold | Examples]
+    judges: Sequence[Judging]
     """For each member of a style, its fold or the validation set."""
     refits: bool
     """Whether the folds only choose, and the model is then fitted afresh on all the rows."""
@@ -59,18 +62,20 @@ class Blend:
 class Ensemble:
     """The members of one automatic fit."""
 
-    def __init__(self, data: TrainingData, loss: BaseLoss, brief: Brief, threads: Threads) -> None:
+    def __init__(self, data: AnyData, loss: BaseLoss, brief: Brief, threads: Threads) -> None:
         self._brief, self._loss, self._threads = brief, loss, threads
         n_rows, settings, seed = len(data.examples), brief.settings, brief.settings.random_state
-        self._side_by_side = n_rows <= _MOST_ROWS_SIDE_BY_SIDE
-        self._palette, effort = self._plan(data)
-        inputs = self._palette.inputs
+        is_here = not isinstance(data, PartedData)
+        self._side_by_side = is_here and n_rows <= _MOST_ROWS_SIDE_BY_SIDE
+        inputs, effort = self._plan(data)
         self.schema, self._whole = inputs.schema, inputs.trial(None, seed, len(brief.judges))
         # The members share their bins, so that the whole model's thresholds still fit in a byte.
         table, weights = self._whole.data.table, data.examples.weights
         self._bins = choose_bins(table, weights, settings.max_bins, threads)
         numbers = range(len(brief.judges))
-        trials = threads.map(lambda at, _: inputs.trial(brief.judges[at], seed, at), numbers)
+        trials = threads.map(
+            lambda at, _: inputs.trial(brief.judges[at], seed, at), numbers, is_here
+        )
         self.held_out = [trial.held_out for trial in trials if trial.held_out is not None]
         runners = [
             self._line_up(style, style.settle(settings, brief.given, n_rows, effort.rate), trials)
@@ -109,18 +114,30 @@ class Ensemble:
         ]
         return Blend(add_forests(self._whole.data.intercept, parts), by_trial, styles)
 
-    def _plan(self, data: TrainingData) -> tuple[Palette, Effort]:
+    def _plan(self, data: AnyData) -> tuple[Inputs | PartedInputs, Effort]:
         brief, settings = self._brief, self._brief.settings
         scout = Scout(settings, brief.given, self._threads, brief.deadline.share(_SCOUTING_SHARE))
-        inputs = plain_inputs(data, self._loss, settings.random_state)
+        seed, shape = settings.random_state, (len(data.examples), data.table.n_columns)
         judge = max(brief.judges, key=lambda own: len(own.train) if isinstance(own, Fold) else 0)
-        trial = inputs.trial(judge, settings.random_state, 0)
-        findings, is_late = scout.explore(inputs, trial), scout.deadline.has_passed
-        is_plain = is_late or is_tiny(len(data.examples))
-        palette = Palette(inputs) if is_plain else derive_inputs(inputs, trial, scout, findings)
+        if isinstance(data, PartedData):
+            parted = PartedInputs.plain(data, self._loss, seed)
+            inputs, trial = parted.sample(parted.trial(judge, seed, 0))
+        else:
+            parted, inputs = None, plain_inputs(data, self._loss, seed)
+            trial = inputs.trial(judge, seed, 0)
+        findings = scout.explore(
+            inputs, trial, len(judge.train) if isinstance(judge, Fold) else shape[0]
+        )
+        is_late, is_lean = scout.deadline.has_passed, parted is not None and is_cramped(shape)
+        self._palette = Palette(inputs)
+        if not is_late and not is_tiny(shape[0]):
+            room = count_room(shape[1]) if is_lean else sys.maxsize
+            self._palette = derive_inputs(inputs, trial, scout, findings, room)
+        inputs = self._palette.inputs
+        whole = inputs if parted is None else parted.extended_like(inputs)
         self._deadline = brief.deadline.share(_RACING_SHARE / (1 + 0.5 * brief.refits))
         effort = plan_effort(
-            (len(data.examples), data.table.n_columns),
+            shape,
             self._loss,
             len(brief.judges),
             findings.distance,
@@ -128,15 +145,18 @@ class Ensemble:
             max(1.0, self._deadline.seconds_left / findings.seconds_per_tree),
         )
         self._is_rushed = is_late or effort.is_rushed
-        return palette, effort
+        # Each style bins the rows for itself.
+        return whole, replace(effort, styles=effort.styles[:1]) if is_lean else effort
 
-    def _line_up(self, style: Style, settings: Settings, trials: list[Trial]) -> Runner:
+    def _line_up(
+        self, style: Style, settings: Settings, trials: Sequence[Trial | PartedTrial]
+    ) -> Runner:
         boosters = self._threads.map(
             lambda trial, _: self._enter(style, settings, trial), trials, self._side_by_side
         )
         return Runner(style, settings, boosters, self._brief.patience)
 
-    def _enter(self, style: Style, settings: Settings, trial: Trial) -> Booster:
+    def _enter(self, style: Style, settings: Settings, trial: Trial | PartedTrial) -> Booster:
         barred = self._palette.barred(style)
         bins: list[ColumnBins] = [
             replace(own, varies=False) if place in barred else own.coarsened(settings.max_bins)
@@ -157,7 +177,9 @@ class Ensemble:
         return self._threads.map(refit, chosen, self._side_by_side)
 
 
-def _pool_judges(loss: BaseLoss, trials: list[Trial], held_out: list[HeldOut]) -> Judge:
+def _pool_judges(
+    loss: BaseLoss, trials: Sequence[Trial | PartedTrial], held_out: list[HeldOut]
+) -> Judge:
     tests = [own.examples for own in held_out]
     starts = [
         starting_scores(trial.data.intercept, len(test), test.offsets)

@@ -51,13 +51,13 @@ class Scout:
     threads: Threads
     deadline: Deadline
 
-    def explore(self, inputs: Inputs, trial: Trial) -> Findings:
-        """Boost until the held-out loss stalls."""
+    def explore(self, inputs: Inputs, trial: Trial, n_rows: int) -> Findings:
+        """Boost until the held-out loss stalls. The trial may be a sample of `n_rows`."""
         examples, start = trial.data.examples, now()
         held_out = trial.held_out and _sample_held_out(trial.held_out, inputs.loss)
         data = trial.data.take(examples.sample(inputs.loss, _MOST_ROWS))
         booster = self._boost(inputs.loss, data, held_out, _MOST_ROUNDS, 255)
-        scale = max(1.0, len(examples) / _MOST_ROWS)
+        scale = max(1.0, n_rows / _MOST_ROWS)
         seconds = (now() - start) / booster.n_rounds * scale
         forest, best = booster.forest(), booster.best_round
         predict = partial(Predictor(forest).scores, trial.data.table, examples.offsets)

@@ -6,7 +6,6 @@ from the target is learnt again for each fold, from the fold's training rows alo
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,12 +18,16 @@ from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
 from stagewise.training.examples import Examples, HeldOut, TrainingData
-from stagewise.training.folds import Fold
+from stagewise.training.folds import Fold, Holdout
 
-_BUCKETS_SEEN = 56
+BUCKETS_SEEN = 56
 
 Learner = Callable[[Array, Evidence], Sequence[Array]]
 """Given some rows of the source and their evidence, returns inputs for all of its rows."""
+
+
+Judging = Fold | Holdout | Examples
+"""A member's fold, or the validation set."""
 
 
 class Trial(NamedTuple):
@@ -59,11 +62,11 @@ class Inputs:
         table = schema.read(self.examples.source)
         return replace(self, schema=schema, table=table, learners=tuple(learners))
 
-    def trial(self, judge: Fold | Examples | None, seed: int, number: int) -> Trial:
+    def trial(self, judge: Judging | None, seed: int, number: int) -> Trial:
         """Prepare a fold, or else all the examples beside any validation set."""
         seed = derive_key(seed, "trial", number)
         train = self.examples.take(judge.train) if isinstance(judge, Fold) else self.examples
-        intercept = train.find_intercept(self.loss)
+        intercept = self.loss.intercept(train.known)
         evidence = train.evidence(self.loss, intercept, seed)
         relearnt = {
             place: values
@@ -74,7 +77,7 @@ class Inputs:
         if isinstance(judge, Fold):
             test = self.examples.take(judge.test)
             held_out = HeldOut(test, table.select(test.rows))
-        elif judge is not None:
+        elif isinstance(judge, Examples):
             held_out = HeldOut(judge, judge.read(self.schema))
         data = TrainingData(train, self.schema, table.select(train.rows), intercept)
         return Trial(data, held_out, seed)
@@ -89,17 +92,28 @@ def plain_inputs(data: TrainingData, loss: BaseLoss, seed: int) -> Inputs:
         if column.tables is not None:
             codes, counts = read(position).astype(np.intp), column.tables[0]
             outputs = choose_outputs(codes[examples.source_rows], len(counts), evidence)
-            learner = partial(learn_statistics, codes, counts, outputs)
+            learner = LevelLearner(codes, counts, outputs)
             learners.append((np.flatnonzero(owners == position).tolist(), learner))
     return Inputs(examples, loss, evidence, schema, schema.read(examples.source), tuple(learners))
 
 
-def learn_statistics(
-    codes: Array, counts: Array, outputs: list[int], rows: Array, evidence: Evidence
-) -> list[Array]:
-    """Return each row's count and statistics, from the given rows' targets and never its own."""
-    tables, seen = fit_statistics(codes[rows], len(counts), outputs, evidence, _BUCKETS_SEEN)
-    inputs = tables.take(codes, axis=1)
-    inputs[:, rows] = seen
-    inputs[0] = counts[codes] - 1  # A new row will not have been counted either.
-    return list(inputs)
+@dataclass(frozen=True)
+class LevelLearner:
+    """Learns target statistics, given each row's code and each level's count."""
+
+    codes: Array
+    counts: Array
+    outputs: list[int]
+
+    def __call__(self, rows: Array, evidence: Evidence) -> list[Array]:
+        """Return each row's count and statistics, from these rows' targets and never its own."""
+        codes, counts, outputs = self.codes, self.counts, self.outputs
+        tables, seen = fit_statistics(codes[rows], len(counts), outputs, evidence, BUCKETS_SEEN)
+        inputs = tables.take(codes, axis=1)
+        inputs[:, rows] = seen
+        return with_counts(counts, codes, inputs)
+
+
+def with_counts(counts: Array, codes: Array, inputs: Array) -> list[Array]:
+    """Return a fold's inputs with the counts of the whole table in place of its own."""
+    return [counts[codes] - 1, *inputs[1:]]  # A new row will not have been counted either.

@@ -18,9 +18,9 @@ from stagewise.threads import Threads
 from stagewise.training.constraints import Constraints
 from stagewise.training.curves import loss_curve
 from stagewise.training.engine import Assignment, Engine
-from stagewise.training.examples import HeldOut, TrainingData
 from stagewise.training.finishing import FinishedTree, assemble_forest
 from stagewise.training.local import LocalEngine
+from stagewise.training.parted import AnyData, AnyHeldOut
 
 
 class TreeStyle(NamedTuple):
@@ -39,11 +39,11 @@ class Booster:
 
     def __init__(
         self,
-        data: TrainingData,
+        data: AnyData,
         loss: BaseLoss,
         settings: Settings,
         threads: Threads,
-        held_out: HeldOut | None = None,
+        held_out: AnyHeldOut | None = None,
         earlier: FittedModel | None = None,
         style: TreeStyle = PLAIN_TREES,
         bins: list[ColumnBins] | None = None,
@@ -64,7 +64,8 @@ class Booster:
         self._is_judged = held_out is not None
         self.first_loss = self._differentiate()
         if earlier is not None and held_out is not None:
-            for earlier_loss in loss_curve(earlier.predictor, *held_out, loss, threads).tolist():
+            curve = loss_curve(earlier.predictor, held_out, loss, threads)
+            for earlier_loss in curve.tolist():
                 self._note_held_out(earlier_loss)
 
     @property

@@ -16,8 +16,11 @@ from stagewise.model.prediction import Predictor
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster
-from stagewise.training.examples import Examples, HeldOut, prepare
+from stagewise.training.examples import Examples
 from stagewise.training.folds import Fold
+from stagewise.training.parted import AnyExamples
+from stagewise.training.preparing import hold_out, prepare
+from stagewise.training.scoring import score_table
 
 
 class _FittedFold(NamedTuple):
@@ -48,7 +51,7 @@ class CrossValidation:
             own_deadline = Deadline.after(allowance)
             data = prepare(examples.take(fold.train), loss, categorical, settings.random_state)
             test = examples.take(fold.test)
-            booster = Booster(data, loss, settings, team, HeldOut(test, test.read(data.schema)))
+            booster = Booster(data, loss, settings, team, hold_out(test, data.schema))
             while booster.n_rounds < settings.n_estimators and not (
                 booster.n_rounds and own_deadline.has_passed
             ):
@@ -68,15 +71,13 @@ class CrossValidation:
         scores = []
         for fold, fitted in zip(self._folds, self._fitted, strict=True):
             test = self._examples.take(fold.test)
-            rows = test.read(fitted.schema), test.offsets, n_rounds
-            scores.append(Predictor(fitted.forest).scores(*rows, self._n_threads))
-        return pool_scores(self._examples, self._folds, scores)
+            rows = hold_out(test, fitted.schema).table, test.offsets, n_rounds
+            scores.append(score_table(Predictor(fitted.forest), *rows, self._n_threads))
+        return pool_scores(self._examples, [fold.test for fold in self._folds], scores)
 
 
-def pool_scores(examples: Examples, folds: list[Fold], scores: list[Array]) -> OutOfFold:
+def pool_scores(examples: AnyExamples, tests: list[Array], scores: list[Array]) -> OutOfFold:
     """Gather the folds' held-out scores by row. A row that was held out twice gets their mean."""
-    positions = np.concatenate([fold.test for fold in folds])
-    counts = np.bincount(positions)
-    held = np.flatnonzero(counts)
-    means = [np.bincount(positions, own)[held] / counts[held] for own in np.hstack(scores)]
-    return OutOfFold(examples.source.n_rows, examples.source_rows[held], np.array(means))
+    held, places, counts = np.unique(np.concatenate(tests), return_inverse=True, return_counts=True)
+    means = [np.bincount(places, own) / counts for own in np.hstack(scores)]
+    return OutOfFold(examples.source.n_rows, examples.locate(held), np.array(means))

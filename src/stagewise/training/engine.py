@@ -4,21 +4,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import NamedTuple
 
 from stagewise.backends.records import Order
 from stagewise.data.binned import Features
+from stagewise.data.parted import AnyTable, list_parts
 from stagewise.data.table import Table
 from stagewise.data.thresholds import ColumnBins
 from stagewise.data.weights import Weights
 from stagewise.jit import Array
-from stagewise.losses import BaseLoss
+from stagewise.losses import BaseLoss, Sample
 from stagewise.model.fitted import FittedModel
-from stagewise.model.prediction import starting_scores
 from stagewise.params.settings import Settings
+from stagewise.parts import Parts
 from stagewise.threads import Threads
-from stagewise.training.examples import Examples, HeldOut, TrainingData
+from stagewise.training.examples import Examples
 from stagewise.training.finishing import FinishedTree, Finishing, new_finishing
 from stagewise.training.methods import METHODS
+from stagewise.training.parted import AnyData, AnyExamples, AnyHeldOut, PartedExamples, in_parts
+from stagewise.training.scoring import first_scores
 from stagewise.training.splits import LEAST_CURVATURE, SplitRules
 from stagewise.training.valuing import Valuer
 
@@ -107,12 +111,21 @@ class Blueprint:
         return self.line_search or self.loss.has_own_leaves or len(self.features.directions) > 0
 
 
+class Piece(NamedTuple):
+    """One part of the rows, ready to be binned."""
+
+    first: int
+    """The position of its first row among all the examples."""
+    table: Table
+    sample: Sample
+
+
 @dataclass(frozen=True)
 class Assignment(Blueprint):
     """The model that an engine is to train, and its rows."""
 
-    data: TrainingData
-    held_out: HeldOut | None
+    data: AnyData
+    held_out: AnyHeldOut | None
     bins: list[ColumnBins]
     earlier: FittedModel | None
 
@@ -120,12 +133,51 @@ class Assignment(Blueprint):
         """Return what another process needs, beside some rows of its own."""
         return Blueprint(*(getattr(self, field.name) for field in fields(Blueprint)))
 
-    def first_scores(self, examples: Examples, table: Table, threads: Threads) -> Array:
+    @cached_property
+    def training_loss(self) -> BaseLoss:
+        """The loss in the unit that suits the training rows. Held-out rows keep `loss`."""
+        return self.loss.rescaled(self.data.examples.known)
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether the rows are on a cluster, and can be had only as `pieces`."""
+        return isinstance(self.data.examples, PartedExamples)
+
+    @property
+    def rows(self) -> tuple[Examples, AnyTable]:
+        """The training rows, if they are on this machine."""
+        return _here(self.data.examples, self.data.table)
+
+    @property
+    def held_out_rows(self) -> tuple[Examples, AnyTable] | None:
+        return self.held_out and _here(*self.held_out)
+
+    def first_scores(self, examples: Examples, table: AnyTable, threads: Threads) -> Array:
         """Return some rows' scores before this fit's first tree."""
-        if self.earlier is None:
-            return starting_scores(self.data.intercept, len(examples), examples.offsets)
-        n_rounds = self.earlier.forest.n_rounds
-        return self.earlier.predictor.scores(table, examples.offsets, n_rounds, threads.size)
+        intercept = self.data.intercept
+        return first_scores(intercept, self.earlier, table, examples.offsets, threads.size)
+
+    def pieces(self) -> Parts[Piece]:
+        """Return the training rows in the parts that they come in."""
+        return self._cut(self.data.examples, self.data.table)
+
+    def held_out_pieces(self) -> Parts[Piece] | None:
+        """Return any held-out rows likewise. They may be here though the others are not."""
+        return None if self.held_out is None else self._cut(*self.held_out)
+
+    def _cut(self, examples: AnyExamples, table: AnyTable) -> Parts[Piece]:
+        start = self.data.intercept, self.earlier
+
+        def begin(part: Table, own: Examples) -> Piece:
+            scores = first_scores(*start, part, own.offsets, 1)
+            return Piece(own.first, part, Sample(own.targets, scores, own.weights.values))
+
+        return list_parts(table).then(begin, in_parts(examples).parts)
+
+
+def _here(examples: AnyExamples, table: AnyTable) -> tuple[Examples, AnyTable]:
+    assert isinstance(examples, Examples)
+    return examples, table
 
 
 def most_leaves(settings: Settings, n_rows: int) -> int:

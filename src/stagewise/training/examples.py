@@ -1,21 +1,25 @@
-"""Labelled rows, and what must be learnt from them before the first tree."""
+"""Labelled rows whose targets are in memory."""
 
-from collections.abc import Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from stagewise.data.schema import Schema, fit_schema
+from stagewise.data.parted import PartedSource
+from stagewise.data.schema import Schema
 from stagewise.data.source import Source
 from stagewise.data.statistics import Evidence
 from stagewise.data.table import Table
-from stagewise.data.weights import Weights, scale_weights
+from stagewise.data.weights import Scale, Weights
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.losses import BaseLoss
+from stagewise.losses.known import KnownRows
 from stagewise.model.prediction import starting_scores
+from stagewise.threads import blocks
+
+_DRAWS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -29,35 +33,60 @@ class Examples:
     given_weights: Array | None
     offsets: Array | None
     """Of shape `(outputs, rows)`."""
+    first: int = 0
+    whole_scale: Scale | None = None
+    """Where they are one part of more: the first one's position, and the scale of all weights."""
 
     def __len__(self) -> int:
         return len(self.targets)
 
     @cached_property
+    def scale(self) -> Scale:
+        return self.whole_scale or Scale.of(self.given_weights, len(self))
+
+    @cached_property
     def weights(self) -> Weights:
-        return scale_weights(self.given_weights, len(self))
+        return self.scale.apply(self.given_weights)
 
     @property
     def total_weight(self) -> float:
-        return len(self) if self.given_weights is None else float(self.given_weights.sum())
+        return self.scale.given_total
+
+    @property
+    def scaled_total(self) -> float:
+        """The sum of the weights that the rows train with."""
+        return self.known.total_weight
+
+    @cached_property
+    def known(self) -> KnownRows:
+        return KnownRows.of(self.targets, self.weights.values, self.offsets)
+
+    @property
+    def has_offsets(self) -> bool:
+        return self.offsets is not None
 
     @property
     def source_rows(self) -> Array:
         return np.arange(len(self)) if self.rows is None else self.rows
 
-    def take(self, positions: Array) -> Self:
+    def locate(self, positions: Array) -> Array:
+        """Return the rows of the source that some examples are."""
+        return positions if self.rows is None else self.rows[positions]
+
+    def find(self, rows: Array) -> Array:
+        """Return the positions of the examples that some rows of the source are."""
+        return rows if self.rows is None else np.searchsorted(self.rows, rows)
+
+    def take(self, positions: Array | slice) -> Self:
         """Return some of these examples."""
+        numbers = np.r_[positions] if isinstance(positions, slice) else positions
         return replace(
             self,
-            rows=positions if self.rows is None else self.rows[positions],
+            rows=self.locate(numbers),
             targets=self.targets[positions],
             given_weights=None if self.given_weights is None else self.given_weights[positions],
-            offsets=None if self.offsets is None else self.offsets.take(positions, axis=1),
+            offsets=None if self.offsets is None else self.offsets.take(numbers, axis=1),
         )
-
-    def find_intercept(self, loss: BaseLoss) -> Array:
-        """Return each output's score before the first tree."""
-        return loss.intercept(self.targets, self.weights.values, self.offsets)
 
     def residuals(self, loss: BaseLoss, scores: Array) -> Array:
         """Return the pseudo-residuals, in the shape of `scores`."""
@@ -78,10 +107,12 @@ class Examples:
             scores = starting_scores(intercept, len(self), self.offsets)
             return self.residuals(loss, scores)
 
-        return Evidence(find_residuals, self.weights.values, derive_key(seed, "levels"))
+        return Evidence(find_residuals, self.weights.values, derive_key(seed, "levels"), self.first)
 
     def read(self, schema: Schema) -> Table:
-        """Return the inputs that a model with this schema predicts from."""
+        """Return the inputs that a model with this schema predicts from, in memory."""
+        if isinstance(self.source, PartedSource):
+            return schema.read(self.source.part(self.source_rows))
         return schema.read(self.source).select(self.rows)
 
 
@@ -110,12 +141,9 @@ class HeldOut(NamedTuple):
 
 def sample_rows(n_rows: int, most: int, key: int) -> Array:
     """Return all of so many rows, or about `most` of them at random, in order."""
-    return np.flatnonzero(random_fractions(key, n_rows) * n_rows < most)
 
+    def draw(rows: slice) -> Array:
+        fractions = random_fractions(key, rows.stop - rows.start, rows.start)
+        return rows.start + np.flatnonzero(fractions * n_rows < most)
 
-def prepare(examples: Examples, loss: BaseLoss, categorical: Set[int], seed: int) -> TrainingData:
-    """Learn a schema and an intercept from these examples alone."""
-    intercept = examples.find_intercept(loss)
-    evidence = examples.evidence(loss, intercept, seed)
-    schema, table = fit_schema(examples.source, categorical, examples.rows, evidence)
-    return TrainingData(examples, schema, table, intercept)
+    return np.concatenate(list(map(draw, blocks(n_rows, _DRAWS_AT_ONCE))))

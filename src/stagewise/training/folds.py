@@ -1,13 +1,14 @@
 """Divides examples into folds: by dealing them out, or as the user's splitter says."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from stagewise.data.parted import PartedSource
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, random_fractions
-from stagewise.training.examples import Examples
+from stagewise.training.examples import Examples, sample_rows
 
 
 class Fold(NamedTuple):
@@ -17,13 +18,30 @@ class Fold(NamedTuple):
     test: Array
 
 
-def count_units(examples: Examples, groups: Array | None) -> int:
+class Holdout(NamedTuple):
+    """A fold on a cluster, whose training rows are all the others and too many to list."""
+
+    test: Array
+
+
+def draw_holdouts(n_examples: int, n_folds: int, n_wanted: int, seed: int) -> list[Holdout]:
+    """Return some of so many folds, with no work or memory for the rows that they train on."""
+    rows = sample_rows(n_examples, n_examples * n_wanted // n_folds, derive_key(seed, "folds"))
+    return [Holdout(rows[number::n_wanted]) for number in range(n_wanted)]
+
+
+def count_units(examples: Sized, groups: Array | None) -> int:
     """Return how many rows or groups there are to deal."""
     return len(examples) if groups is None else int(np.count_nonzero(np.bincount(groups)))
 
 
 def deal_folds(
-    examples: Examples, n_folds: int, classes: Array | None, groups: Array | None, seed: int
+    examples: Examples,
+    n_folds: int,
+    classes: Array | None,
+    groups: Array | None,
+    seed: int,
+    n_wanted: int | None = None,
 ) -> list[Fold]:
     """Shuffle the rows, or whole groups, into folds with alike sizes and shares of each class."""
     units = np.arange(len(examples)) if groups is None else groups
@@ -43,7 +61,7 @@ def deal_folds(
     numbers = dealt[units]
     return [
         Fold(np.flatnonzero(numbers != number), np.flatnonzero(numbers == number))
-        for number in range(n_folds)
+        for number in range(n_folds)[:n_wanted]
     ]
 
 
@@ -60,6 +78,8 @@ def check_folds(pairs: Iterable[Any], examples: Examples, groups: Array | None) 
             )
         train, test = (positions[_as_positions(side, n_rows, number)] for side in pair)
         fold = Fold(train[train >= 0], test[test >= 0])
+        if isinstance(examples.source, PartedSource):  # It is read from first row to last.
+            fold = Fold(*map(np.sort, fold))
         _require_apart(fold, len(examples), groups, number)
         folds.append(fold)
     if not folds:

@@ -6,7 +6,7 @@ from stagewise.backends.cpu.backend import ScoredRows, TrainingRows
 from stagewise.backends.cpu.histograms import CHUNK_ROWS
 from stagewise.backends.records import Order
 from stagewise.data.binned import BinnedRows, bin_rows
-from stagewise.data.table import Table
+from stagewise.data.parted import AnyTable
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss, Sample
 from stagewise.threads import Threads
@@ -25,20 +25,21 @@ class LocalEngine(Engine):
     """Fits one tree after another in the same memory, each in one compiled call a thread."""
 
     def __init__(self, assignment: Assignment, threads: Threads) -> None:
-        data, settings, features = assignment.data, assignment.settings, assignment.features
-        examples, loss = data.examples, assignment.loss
+        settings, features, loss = assignment.settings, assignment.features, assignment.loss
+        (examples, table), others = assignment.rows, assignment.held_out_rows
 
-        def hold(examples: Examples, table: Table, loss: BaseLoss, n_segments: int) -> ScoredRows:
+        def hold(
+            examples: Examples, table: AnyTable, loss: BaseLoss, n_segments: int
+        ) -> ScoredRows:
             scores = assignment.first_scores(examples, table, threads)
             binned = bin_rows(table, assignment.bins, features, threads)
             sample = Sample(examples.targets, scores, examples.weights.values)
             return ScoredRows(binned, sample, loss, threads, assignment.most_nodes, n_segments)
 
-        rescaled = loss.rescaled(examples.targets, examples.weights.values)
         fitting = settings.subsample, assignment.least_squares, assignment.shares_trees
-        scored = hold(examples, data.table, rescaled, 1 + (settings.subsample < 1))
+        scored = hold(examples, table, assignment.training_loss, 1 + (settings.subsample < 1))
         self._rows = rows = TrainingRows(scored, examples.weights, *fitting)
-        self._held_out = held_out = assignment.held_out and hold(*assignment.held_out, loss, 1)
+        self._held_out = held_out = others and hold(*others, loss, 1)
         self._valuer = assignment.valuer(rows.fit_leaves, rows.search_step)
         binned = rows.shards.binned
         layout = describe_layout(features, binned)

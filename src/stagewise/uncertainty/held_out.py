@@ -10,6 +10,7 @@ from stagewise.jit.hashing import derive_key
 from stagewise.model.calibration import LEAST_WEIGHT
 from stagewise.model.fitted import FittedModel
 from stagewise.training.examples import Examples, sample_rows
+from stagewise.training.parted import AnyExamples
 
 _MOST_ROWS = 2**15
 """Enough to put a 90% coverage within a fifth of a point."""
@@ -33,21 +34,22 @@ class HeldOutRows:
     def from_fit(
         cls,
         model: FittedModel,
-        examples: Examples,
+        examples: AnyExamples,
         groups: Array | None,
-        validation: Examples | None,
+        validation: AnyExamples | None,
         n_threads: int,
     ) -> Self | None:
         """Take the rows that folds held out, or else those of the validation set, if any."""
         if model.out_of_fold is not None:
-            places = np.searchsorted(examples.source_rows, model.out_of_fold.rows)
+            _, rows, scores = model.out_of_fold
+            places = examples.find(rows[kept := _choose(len(rows))])
             own_groups = None if groups is None else groups[places]
-            return cls.from_scores(examples.take(places), model.out_of_fold.scores, own_groups)
+            return cls(examples.take(places), scores[:, kept], own_groups)
         if validation is None:
             return None
         some = validation.take(_choose(len(validation)))
-        rows = some.read(model.schema), some.offsets, model.best_round
-        return cls(some, model.predictor.scores(*rows, n_threads), None)
+        inputs = some.read(model.schema), some.offsets, model.best_round
+        return cls(some, model.predictor.scores(*inputs, n_threads), None)
 
     @property
     def weights(self) -> Array | None:

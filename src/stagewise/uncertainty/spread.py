@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.losses.known import KnownRows
 from stagewise.clock import Deadline
 from stagewise.data.statistics import choose_outputs, fit_statistics
 from stagewise.data.table import DenseTable
 from stagewise.data.thresholds import choose_bins
 from stagewise.jit import Array
+from stagewise.losses.known import KnownRows
 from stagewise.losses.rowwise import ScalarLoss
 from stagewise.model.calibration import Spread, count_levels, plain_schema
 from stagewise.model.fitted import FittedModel

@@ -1,0 +1,104 @@
+"""Opens a table that can be read again and again in batches, such as a Polars `LazyFrame`."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+
+from stagewise.data.parted import open_parts, outline
+from stagewise.data.source import Source, choose_names, open_source
+from stagewise.parts import LocalParts
+from stagewise.threads import blocks
+
+MOST_CELLS_HELD = 2**24
+"""A table up to this size is simply read into memory."""
+_BATCH_CELLS, _LEAST_BATCH_ROWS = 2**22, 1000
+_ROWS_MARKED = 64
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A table as a stream of Polars frames."""
+
+    names: Sequence[Hashable]
+    n_rows: int
+    read: Callable[[list[Any]], Iterable[Any]]
+    """Yields some columns of all the rows, in batches of any sizes."""
+
+
+def is_scan(data: Any) -> bool:
+    """Say whether this is a table that is read in batches."""
+    return isinstance(data, Scan) or nw.dependencies.is_polars_lazyframe(data)
+
+
+def collect(values: Any) -> Any:
+    """Read targets, weights or the like into memory, if they are a `LazyFrame`."""
+    if not nw.dependencies.is_polars_lazyframe(values):
+        return values
+    frame = values.collect(engine="streaming")
+    return frame.to_series() if frame.width == 1 else frame
+
+
+def count_batch_rows(n_columns: int) -> int:
+    """Return how many rows to read at a time."""
+    return max(_LEAST_BATCH_ROWS, _BATCH_CELLS // max(1, n_columns))
+
+
+def open_table(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
+    """Do as `open_source` does, but leave a long scan's rows where they are."""
+    if not is_scan(data):
+        return open_source(data, wanted)
+    import polars as pl
+
+    scan = data if isinstance(data, Scan) else _scan_lazy_frame(data)
+    names = choose_names(scan.names, wanted)
+    shape = outline(scan.n_rows, len(names), names)
+    if scan.n_rows * len(names) <= MOST_CELLS_HELD:
+        return open_source(pl.concat(scan.read(list(names)), rechunk=True))
+    batches = blocks(scan.n_rows, count_batch_rows(len(names)))
+    sizes, marks = [rows.stop - rows.start for rows in batches], dict[int, int]()
+
+    def start() -> Iterator[Source]:
+        for number, batch in enumerate(_cut(scan.read(list(names)), sizes)):
+            mark = batch[:: 1 + len(batch) // _ROWS_MARKED].hash_rows().implode().hash().item()
+            if marks.setdefault(number, mark) != mark:
+                raise _changed()
+            yield open_source(batch)
+
+    return open_parts(LocalParts(start, len(sizes)), sizes, shape)
+
+
+def _scan_lazy_frame(frame: Any) -> Scan:
+    import polars as pl
+
+    def read(names: list[Any]) -> Iterable[Any]:
+        chosen = frame.select(pl.selectors.by_name(names))
+        return chosen.collect_batches(chunk_size=count_batch_rows(len(names)))
+
+    n_rows = frame.select(pl.len()).collect(engine="streaming").item()
+    return Scan(frame.collect_schema().names(), n_rows, read)
+
+
+def _cut(stream: Iterable[Any], sizes: list[int]) -> Iterator[Any]:
+    """Return a stream's rows in batches of just these sizes."""
+    import polars as pl
+
+    frames, waiting = iter(stream), list[Any]()
+    for size in sizes:
+        while sum(map(len, waiting)) < size:
+            if (frame := next(frames, None)) is None:
+                raise _changed()
+            waiting.append(frame)
+        joined = pl.concat(waiting)
+        waiting = [joined[size:]] if len(joined) > size else []
+        yield joined[:size].rechunk()
+    if waiting or any(map(len, frames)):
+        raise _changed()
+
+
+def _changed() -> ValueError:
+    return ValueError(
+        "X is read several times, but gave other rows or another order the second time. Write it "
+        "to a file with sink_parquet, and scan that."
+    )

@@ -1,0 +1,121 @@
+"""An estimator as the reader of `fit`'s rows: in memory, in a scan, or on a cluster."""
+
+import copy
+from contextlib import ExitStack
+from dataclasses import replace
+
+from sklearn.base import clone
+
+from stagewise.data.scans import open_table
+from stagewise.data.source import Source
+from stagewise.data.weights import read_weights
+from stagewise.estimators.arguments import Given, has_validation, require_width, to_examples
+from stagewise.estimators.exporting import ExportingEstimator
+from stagewise.estimators.lazy import divide, is_scattered
+from stagewise.estimators.scattered import ScatteredRows
+from stagewise.estimators.target import Target, count_targets, name_targets
+from stagewise.jit import Array
+from stagewise.losses.custom import name_loss
+from stagewise.model.fitted import FittedModel
+from stagewise.params.settings import is_automatic, resolve
+from stagewise.training.examples import Examples
+from stagewise.training.parted import AnyExamples, PartedExamples
+from stagewise.training.stepping import require_steppable
+
+
+class ReadingEstimator(ExportingEstimator):
+    """Turns the training and validation sets into examples. `cluster` frees what they hold."""
+
+    def _read_training(
+        self, given: Given, earlier: FittedModel | None, is_reread: bool, cluster: ExitStack
+    ) -> tuple[AnyExamples, Target]:
+        examples: AnyExamples
+        if is_scattered(given.X):
+            examples, target = self._read_scattered(given, earlier, cluster)
+        else:
+            source = open_table(given.X) if earlier is None else self._open(given.X)
+            source = source.read_once() if is_reread else source
+            kept = read_weights(given.sample_weight, source.n_rows)
+            values, classes = self._read_target(given, source.n_rows, kept[1], None)
+            names = name_targets(given.y)
+            target = self._choose_target(classes, count_targets(values), names, earlier)
+            examples = to_examples(source, given, target, values, kept)
+            self._require_signal(examples, "y", "groups")
+        return examples, replace(target, loss=target.loss.settled(examples.known))
+
+    def _read_validation(
+        self,
+        held: Given,
+        given: Given,
+        source: Source,
+        target: Target,
+        earlier: FittedModel | None,
+        cluster: ExitStack,
+    ) -> AnyExamples | None:
+        names = source.names if earlier is None else earlier.schema.names
+        try:
+            if not has_validation(held, given):
+                return None
+            if is_scattered(held.X):
+                rows = ScatteredRows(cluster.enter_context(divide(held)), names, clone(self))
+                require_width(rows.source, source.n_columns)
+                return rows.read(target)
+            require_width(own := open_table(held.X, names), source.n_columns)
+            examples = self._match_examples(own, held, target)
+        except ValueError as error:
+            raise ValueError(f"In the validation set (X_val, y_val): {error}") from error
+        self._require_signal(examples, "y_val", "groups_val")
+        return examples
+
+    def _require_signal(self, examples: Examples, y: str, groups: str) -> None:
+        """Refuse rows from which nothing could be learnt, given the names of their arguments."""
+
+    def _require_one_place(self, given: Given, held: Given) -> None:
+        """Refuse, before any row is read, what cannot be done where the rows are."""
+        if not is_scattered(given.X):
+            if is_scattered(held.X):
+                raise ValueError("X_val is on a cluster, but X is not. Call X_val.compute() first.")
+            return
+        loss, place = self._make_loss(self.loss, self.get_params(), 2, 0), "on a cluster"
+        method = loss.methods[0] if self.method == "auto" else self.method
+        settings = resolve(copy.copy(self).set_params(random_state=0), method, 1, {})
+        require_steppable(loss, name_loss(self.loss), settings, place)
+        for is_asked, option, advice in (
+            (self.cv is not None, "cv", "Pass X_val and y_val to choose the rounds."),
+            (given.groups is not None, "groups", "Hold out whole groups as X_val and y_val."),
+            (settings.max_bins is None, "Exact splits (max_bins=None)", "Set max_bins=255."),
+            (settings.device != "cpu", f"device={settings.device!r}", "Leave it out."),
+        ):
+            if is_asked:
+                raise ValueError(f"{option} cannot be used {place}. {advice}")
+
+    def _read_scattered(
+        self, given: Given, earlier: FittedModel | None, cluster: ExitStack
+    ) -> tuple[PartedExamples, Target]:
+        names = None if earlier is None else earlier.schema.names
+        rows = ScatteredRows(cluster.enter_context(divide(given)), names, clone(self))
+        if earlier is not None:
+            require_width(rows.source, earlier.schema.n_columns)
+        target = self._choose_target(
+            rows.find_classes(), rows.n_targets, rows.target_names, earlier
+        )
+        return rows.read(target), target
+
+    def _choose_target(
+        self,
+        classes: Array | None,
+        n_targets: int,
+        names: tuple[str, ...],
+        earlier: FittedModel | None,
+    ) -> Target:
+        options = self.get_params()
+        if earlier is not None and earlier.n_targets == n_targets:
+            options |= {
+                name: own
+                for name, own in earlier.settings.items()
+                if is_automatic(options.get(name))
+            }
+        loss = self._make_loss(
+            self.loss, options, 0 if classes is None else len(classes), n_targets
+        )
+        return Target(loss, name_loss(self.loss), classes, n_targets, names)
