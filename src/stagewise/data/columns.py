@@ -112,7 +112,8 @@ class Column:
         if not isinstance(values, Times) or values.kind != self.kind:
             return _nothing(name, values, f"{self.kind}s")
         # A time without a zone is the same on UTC's clocks and as an instant, but on no others.
-        if None in (self.zone, values.zone) and {self.zone, values.zone} - {None, "UTC"}:
+        zones = {self.zone, values.zone}
+        if None in zones and zones - {None, "UTC"} and not is_all_missing(values):
             raise ValueError(
                 f"Column {name!r} has {_describe_zone(values.zone)}, but had "
                 f"{_describe_zone(self.zone)} when the model was fitted. Give it the same."
