@@ -30,6 +30,17 @@ def _xgboost(classify: bool, threads: int) -> Any:
     return _estimator("xgboost", "XGB", classify, **_COMMON, max_bin=255, n_jobs=threads)
 
 
+def _dask_lightgbm(classify: bool, threads: int) -> Any:
+    settings = _lightgbm(classify, threads).get_params()
+    return _estimator("lightgbm.dask", "DaskLGBM", classify, **settings)
+
+
+def _dask_xgboost(classify: bool, threads: int) -> Any:
+    tracker = import_module("xgboost.collective").Config(tracker_host_ip="127.0.0.1")
+    settings = {**_COMMON, "max_bin": 255, "n_jobs": threads, "coll_cfg": tracker}
+    return _estimator("xgboost.dask", "DaskXGB", classify, **settings)
+
+
 def _hessboost(classify: bool, threads: int) -> Any:
     settings = {**_COMMON, "max_bin": 255, "n_jobs": threads}
     return _estimator("hessboost.sklearn", "Hessboost", classify, **settings)
@@ -76,4 +87,9 @@ LIBRARIES: dict[str, Callable[[bool, int], Any]] = {
     "CatBoost": _catboost,
     "scikit-learn": _scikit_learn,
     "hessboost": _hessboost,
+}
+ON_DASK: dict[str, Callable[[bool, int], Any]] = {
+    "stagewise": _stagewise,
+    "lightgbm.dask": _dask_lightgbm,
+    "xgboost.dask": _dask_xgboost,
 }

@@ -1,14 +1,20 @@
 """A real cluster of worker processes, and tables to train on it."""
 
 import contextlib
+import gc
 import logging
+import os
+import threading
+import time
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import psutil
 from dask import delayed
 from distributed import Client, LocalCluster
+from tables import assert_same_trees
 
 
 @contextlib.contextmanager
@@ -38,3 +44,45 @@ def cut(values, *ends):
         sizes = tuple(stop - start for start, stop in bounds)
         return da.from_array(values, (sizes, *values.shape[1:]))
     return dd.from_delayed([delayed(values.iloc[slice(*own)]) for own in bounds], values.iloc[:0])
+
+
+def kill(client, *workers):
+    """End some workers' processes at once, as the system does when memory runs out."""
+    for process in client.run(os.getpid, workers=list(workers)).values():
+        psutil.Process(process).kill()
+
+
+def _list_leftovers(dask_worker):
+    from stagewise.training.remote.holder import Holder
+
+    keys = [
+        key for key in (*dask_worker.data, *dask_worker.state.actors) if "stagewise" in str(key)
+    ]
+    holders = [own for own in gc.get_objects() if type(own) is Holder]
+    threads = [own.name for own in threading.enumerate() if own.name.startswith("stagewise-")]
+    return [*keys, *map(repr, holders), *threads]
+
+
+def assert_freed(client):
+    """Wait until no worker has anything of a fit's, without the help of the garbage collector."""
+    for _ in range(100):
+        if not any((left := client.run(_list_leftovers)).values()):
+            return
+        time.sleep(0.1)
+    raise AssertionError(left)
+
+
+def find_members(client):
+    """Return the workers that hold rows, the leader first."""
+
+    def find(dask_worker):
+        return [own._leader is not None for own in dask_worker.state.actors.values()]
+
+    found = {worker: leads for worker, leads in client.run(find).items() if leads}
+    return sorted(found, key=found.get, reverse=True)
+
+
+def assert_same_model(first, second):
+    assert_same_trees(first, second)
+    np.testing.assert_array_equal(first.train_loss_, second.train_loss_)
+    assert first.best_iteration_ == second.best_iteration_

@@ -19,7 +19,7 @@ Part = TypeVar("Part")
 def divide(
     session: Session, arguments: Mapping[str, Any], make: Callable[..., Part]
 ) -> DaskParts[Part]:
-    """Return `make(**arguments)` for the rows of each block of X that has any."""
+    """Return `make(**arguments)` for the rows of each block of X."""
     opened, name = open_blocks(arguments), new_key("survey")
     keys = [key for own in opened.blocks.values() for key in own]
     looks = {(name, at): Task((name, at), _look, TaskRef(key)) for at, key in enumerate(keys)}
@@ -27,17 +27,16 @@ def divide(
     futures = session.start(opened.graph | looks, [*looks, *(keys if opened.is_shuffled else ())])
     found = dict(zip(keys, (box.value for box in session.fetch(futures[: len(keys)])), strict=True))
     surveys = {own: [found[key][0] for key in blocks] for own, blocks in opened.blocks.items()}
+    if not any(block.n_rows for block in surveys["X"]):
+        raise ValueError("X has no rows.")
     checked = {
         own: [Task(None, partial(require_same, own, found[key][1]), TaskRef(key)) for key in blocks]
         for own, blocks in opened.blocks.items()
     }
     parts = [
         Task(None, partial(_assemble, partial(make, **opened.constants), [*own]), *own.values())
-        for own, block in zip(pair(opened, checked, surveys), surveys["X"], strict=True)
-        if block.n_rows
+        for own in pair(opened, checked, surveys)
     ]
-    if not parts:
-        raise ValueError("X has no rows.")
     return DaskParts(session, parts, {}, futures)
 
 

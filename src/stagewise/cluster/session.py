@@ -91,7 +91,8 @@ class Session:
 
     def locate(self, futures: Sequence[Any]) -> list[str | None]:
         """Return for each future a worker that has its result, if any has."""
-        found = self.client.who_has(futures) if futures else {}
+        # The client's own method refuses futures whose data is gone.
+        found = self.wait(self.client.scheduler.who_has(keys=[own.key for own in futures]))
         return [min(found.get(future.key, ()), default=None) for future in futures]
 
     def fetch(self, futures: Sequence[Any], check: Check | None = None) -> list[Any]:
@@ -113,7 +114,7 @@ class Session:
         outcome = asyncio.run_coroutine_threadsafe(finish(), self.client.loop.asyncio_loop)
         try:
             while not concurrent.futures.wait([outcome], _SECONDS_BETWEEN_CHECKS).done:
-                threads = self._count_threads()
+                threads = self.count_threads()
                 if check is not None:
                     check(threads)
             return outcome.result()
@@ -122,11 +123,12 @@ class Session:
 
     def await_workers(self) -> dict[str, int]:
         """Return each worker's count of threads, once there is a worker."""
-        while not (threads := self._count_threads()):
+        while not (threads := self.count_threads()):
             time.sleep(_SECONDS_BETWEEN_CHECKS)
         return threads
 
-    def _count_threads(self) -> dict[str, int]:
+    def count_threads(self) -> dict[str, int]:
+        """Return each worker's count of threads, unless waiting for one is in vain."""
         if self.client.status != "running":
             raise RuntimeError("The Dask client was closed, or lost its scheduler, during the fit.")
         if threads := self.client.nthreads():

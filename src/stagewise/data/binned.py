@@ -1,6 +1,5 @@
 """The training rows as bin numbers, laid out for the kernels that read them."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -81,7 +80,7 @@ def bin_rows(
         sparse = bin_entries(table, coder, features.group_starts, threads.size)
         nothing, no_places = np.zeros(0, np.uint8), np.zeros(0, np.int64)
         return BinnedRows(nothing, nothing, no_places, no_places, table.n_rows, 0, sparse)
-    room = _Room(table.n_rows, len(coder.columns), coder.dtype)
+    room = _Room(Codes.allocate(len(coder.columns), table.n_rows, coder.dtype))
 
     def encode(part: Table, plan: Plan, first: int, rows: slice, worker: int) -> None:
         coder.encode(part, plan, rows, room.codes, first + rows.start)
@@ -100,22 +99,39 @@ def new_coder(bins: list[ColumnBins], features: Features) -> Coder:
     return Coder(columns, [bins[column].thresholds for column in columns])
 
 
-def join_codes(parts: Sequence[Array]) -> BinnedRows:
-    """Lay out some parts' bins, each in the shape `(features, rows)`, end to end."""
-    room = _Room(sum(own.shape[1] for own in parts), len(parts[0]), parts[0].dtype)
-    np.concatenate(parts, axis=1, out=room.codes)
-    room.copy_by_row(0, room.binned.n_rows)
+class Codes(NamedTuple):
+    """`BinnedRows.by_column` by itself, which is all that need travel."""
+
+    by_column: Array
+    shape: tuple[int, int]
+    """Features and rows."""
+    kind: np.dtype
+
+    @classmethod
+    def allocate(cls, n_features: int, n_rows: int, kind: np.dtype) -> "Codes":
+        # The spare bytes let any bin be read as a 4-byte word.
+        by_column = np.zeros(n_features * n_rows * kind.itemsize + 4, np.uint8)
+        return cls(by_column, (n_features, n_rows), kind)
+
+    @property
+    def values(self) -> Array:
+        return self.by_column[:-4].view(self.kind).reshape(self.shape)
+
+
+def lay_out(codes: Codes, threads: Threads) -> BinnedRows:
+    """Add the copy by row to rows that are already coded."""
+    room = _Room(codes._replace(by_column=np.require(codes.by_column, requirements="W")))
+    parts = blocks(room.binned.n_rows, 2**16)
+    threads.map(lambda rows, _: room.copy_by_row(rows.start, rows.stop), parts)
     return room.binned
 
 
 class _Room:
     """Both copies of some rows' bins, which are written to `codes` first."""
 
-    def __init__(self, n_rows: int, n_features: int, kind: np.dtype) -> None:
-        width = kind.itemsize
-        # The spare bytes let any bin be read as a 4-byte word.
-        by_column = np.zeros(n_features * n_rows * width + 4, np.uint8)
-        self.codes = by_column[:-4].view(kind).reshape(n_features, n_rows)
+    def __init__(self, codes: Codes) -> None:
+        by_column, (n_features, n_rows), kind = codes
+        self.codes, width = codes.values, kind.itemsize
         if width == 1:
             slab, padded = SLAB_FEATURES, -(-n_features // 4) * 4
             padded += 4 * (padded % slab in (12, 28, 60))  # Then no row straddles two cache lines.

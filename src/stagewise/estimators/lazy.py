@@ -87,11 +87,13 @@ def _gather_scores(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     by_row = {field.name: arguments.get(field.name) for field in fields(Given)}
     own, n_trees = _for_workers(estimator), estimator._count_rounds(arguments.get("n_trees"))
 
-    def score(part: Given) -> Given:
+    def score(part: Given) -> Given | None:
+        if not part.X.shape[0]:
+            return None
         return replace(part, X=own._scores(part.X, n_trees, part.offset, part.exposure))
 
     with divide(Given(**by_row)) as parts:
-        scored = parts.then(score).gather()
+        scored = [part for part in parts.then(score).gather() if part is not None]
     joined = {
         name: join_blocks(int(name == "X"), *(getattr(part, name) for part in scored))
         for name, value in by_row.items()

@@ -137,4 +137,8 @@ class Booster:
 
 
 def _start_engine(assignment: Assignment, threads: Threads) -> Engine:
+    if assignment.is_scattered:
+        from stagewise.training.remote.engine import ClusterEngine  # It needs Dask.
+
+        return ClusterEngine(assignment)
     return LocalEngine(assignment, threads)

@@ -1,0 +1,179 @@
+"""Times fitting on a Dask cluster beside other libraries, and measures and projects its traffic.
+
+The workers are processes on this machine, with one thread each. The table is already in their
+memory, in equal shares, when the clock starts. The libraries take turns, after a small fit each,
+and each time is the median of its repeats.
+"""
+
+import argparse
+import logging
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import dask.array as da
+from cases import Case
+from distributed import Client, LocalCluster, wait
+from libraries import ON_DASK
+from markdown_table import print_table
+from sklearn.metrics import log_loss
+
+from stagewise.training.remote.member import Member
+from stagewise.training.remote.roster import CHILDREN
+
+_IN_MEMORY = "stagewise in memory"
+_BLOCKS_PER_WORKER, _PROJECTED = 4, (8, 64, 256)
+_BYTES_PER_SECOND, _SECONDS_PER_TRIP = 1.25e9, 0.2e-3
+
+
+class Link(NamedTuple):
+    """What passes between a member and whoever calls it, for one tree, in both directions."""
+
+    messages: float
+    size: float
+
+
+def _start(n_workers: int) -> LocalCluster:
+    quiet = {"dashboard_address": None, "silence_logs": logging.ERROR, "memory_limit": None}
+    return LocalCluster(n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", **quiet)
+
+
+def _spread(client: Client, values: Any) -> Any:
+    workers, blocks = sorted(client.nthreads()), []
+    n_blocks = _BLOCKS_PER_WORKER * len(workers)
+    for at in range(n_blocks):
+        own = values[len(values) * at // n_blocks : len(values) * (at + 1) // n_blocks]
+        future = client.scatter(own, workers=[workers[at // _BLOCKS_PER_WORKER]], hash=False)
+        blocks.append(da.from_delayed(future, own.shape, own.dtype))
+    spread = da.concatenate(blocks).persist()
+    wait(spread)
+    return spread
+
+
+def _race(data: Any, options: argparse.Namespace) -> dict[str, tuple[float, float]]:
+    """Return each library's seconds and held-out loss."""
+    rows, targets, _, test_rows, test_targets = data
+    times: dict[str, list[float]] = {name: [] for name in (_IN_MEMORY, *options.libraries)}
+    losses = {}
+    with _start(options.workers) as cluster, Client(cluster) as client:
+        small, large = ([_spread(client, own[:end]) for own in data[:2]] for end in (80_000, None))
+        test = _spread(client, test_rows)
+
+        def fit(name: str, table: Any) -> Any:
+            if name == _IN_MEMORY:
+                n_rows = len(table[1])
+                return ON_DASK["stagewise"](True, options.workers).fit(
+                    rows[:n_rows], targets[:n_rows]
+                )
+            return ON_DASK[name](True, 1).fit(*table)
+
+        for name in times:
+            fit(name, small)
+        for _ in range(options.repeats):
+            for name, own in times.items():
+                start = time.perf_counter()
+                model = fit(name, large)
+                own.append(time.perf_counter() - start)
+                losses[name] = log_loss(test_targets, model.predict_proba(test).compute())
+    return {name: (statistics.median(own), losses[name]) for name, own in times.items()}
+
+
+def _count_calls(dask_worker: Any) -> None:
+    dask_worker.traffic = traffic = Counter()
+
+    def counted(method: Callable[..., Any]) -> Callable[..., Any]:
+        async def call(member: Member, message: bytes) -> bytes:
+            reply = await method(member, message)
+            traffic[method.__name__, "messages"] += 2
+            traffic[method.__name__, "size"] += len(message) + len(reply)
+            return reply
+
+        return call
+
+    Member.lead, Member.answer = counted(Member.lead), counted(Member.answer)
+
+
+def _measure_links(data: Any, n_workers: int) -> tuple[Link, Link]:
+    """Return the client's link to the leader, and the busiest link between two workers."""
+    with _start(n_workers) as cluster, Client(cluster) as client:
+        client.run(_count_calls)
+        model = ON_DASK["stagewise"](True, 1).fit(*(_spread(client, own) for own in data[:2]))
+        counts = client.run(lambda dask_worker: dask_worker.traffic).values()
+
+    def busiest(method: str) -> Link:
+        most = (max(own[method, field] for own in counts) for field in Link._fields)
+        return Link(*(count / model.n_estimators_ for count in most))
+
+    return busiest("lead"), busiest("answer")
+
+
+def _count_links(n_workers: int) -> tuple[int, int]:
+    """Return the busiest worker's links, and how many take turns between a leaf and the root."""
+    children = [min(CHILDREN, max(0, n_workers - 1 - CHILDREN * at)) for at in range(n_workers)]
+    at = in_turn = 0
+    while at < n_workers:
+        at, in_turn = CHILDREN * at + 1, in_turn + children[at]
+    return max(count + (at > 0) for at, count in enumerate(children)), in_turn
+
+
+def _describe(n_workers: int, client: Link, link: Link) -> dict[str, str]:
+    n_links = _count_links(n_workers)[0]
+    return {
+        "Client's messages": f"{client.messages:.0f}",
+        "Client's kB": f"{client.size / 1e3:.1f}",
+        "Busiest worker's messages": f"{n_links * link.messages:.0f}",
+        "Busiest worker's MB": f"{n_links * link.size / 1e6:.1f}",
+    }
+
+
+def _project(links: tuple[Link, Link], alone: float, together: float, n_rows: int) -> None:
+    """Keep the rows a worker, and charge each link on the longest path all that one cost here."""
+    client, link = links
+    network = link.size / _BYTES_PER_SECOND + link.messages / 2 * _SECONDS_PER_TRIP
+    projected = {}
+    for n_workers in _PROJECTED:
+        seconds = alone + _count_links(n_workers)[1] * (max(0.0, together - alone) + network)
+        projected[f"{n_workers} workers"] = {
+            "Million rows": f"{n_workers * n_rows / 2e6:.0f}",
+            **_describe(n_workers, client, link),
+            "Milliseconds a tree": f"{1000 * seconds:.0f}",
+            "Share spent on rows": f"{alone / seconds:.0%}",
+        }
+    print_table("Projected, for each tree", projected)
+
+
+def main() -> None:
+    """Run the race, then count the traffic."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--libraries", nargs="+", choices=ON_DASK, default=list(ON_DASK))
+    parser.add_argument("--rows", type=int, default=4_000_000)
+    parser.add_argument("--columns", type=int, default=28)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.set_defaults(workers=2)
+    options = parser.parse_args()
+    options.libraries = list(dict.fromkeys(["stagewise", *options.libraries]))
+    case = Case(options.rows, options.columns)
+    data = case.make(options.seed)
+    results = _race(data, options)
+    ours = results["stagewise"][0]
+    cells = {
+        name: {
+            "Seconds": f"{own:.1f}",
+            "Against ours": f"{own / ours:.2f}×",
+            "Log loss": f"{loss:.4f}",
+        }
+        for name, (own, loss) in results.items()
+    }
+    print_table(f"{case}, on {options.workers} workers or threads", cells)
+    links = {count: _measure_links(data, count) for count in (options.workers, _PROJECTED[0])}
+    measured = {f"{count} workers": _describe(count, *own) for count, own in links.items()}
+    print_table("Measured, for each tree", measured)
+    n_trees = ON_DASK["stagewise"](True, 1).n_estimators
+    _project(links[2], results[_IN_MEMORY][0] / n_trees, ours / n_trees, options.rows)
+
+
+if __name__ == "__main__":
+    main()
