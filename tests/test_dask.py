@@ -235,7 +235,7 @@ def test_what_cannot_be_recovered_is_an_error(client):
 
 def test_losing_every_worker_is_an_error(client):
     def strike(progress):
-        for nanny in client.cluster.workers.values():
+        for nanny in list(client.cluster.workers.values()):
             client.sync(nanny.close)
 
     patience = dask.config.set({"distributed.deploy.lost-worker-timeout": "0.3s"})
