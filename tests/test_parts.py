@@ -340,7 +340,7 @@ def test_bad_rows_are_refused():
             cut(X),
             np.where(np.arange(N_ROWS) == 800, np.nan, 1),
             None,
-            "partition 4: y contains NaN",
+            "one partition: y contains NaN",
         ),
         (cut(X), np.ones(N_ROWS), None, "only one class"),
         (cut(X), y > 0, np.zeros(N_ROWS), "All 3,000 sample weights are zero"),

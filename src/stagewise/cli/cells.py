@@ -5,7 +5,7 @@ left disagree about a cell, or only a few stray cells rule out the last, the use
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import polars as pl
 
@@ -30,6 +30,15 @@ TEXT = Column("category")
 """Asks for a column as text, before there is a model to know its levels."""
 _SAMPLE = 200
 _POINT, _COMMA = number_spelling(".").flag, number_spelling(",").flag
+MARKS = frozenset([_POINT, _COMMA])
+
+
+class Reading(NamedTuple):
+    """How a column is read: as text, as whole numbers, or else in a spelling."""
+
+    spelling: Spelling | None
+    dtype: Any
+    has_blanks: bool
 
 
 class CellReader:
@@ -50,26 +59,64 @@ class CellReader:
 
     def read(self, batch: pl.DataFrame, lines: pl.Series) -> pl.DataFrame:
         """Return a batch of text with its types. `lines` says where each row is in the file."""
-        columns, readings = {}, {}
-        for written in batch:
-            name, column = written.name, self._known.get(written.name)
-            # Most columns are tidy numbers, which need no more than one cast.
-            is_tidy = (
-                not self._missing and not _is_text(column) and _are_plain(written.head(_SAMPLE))
-            )
-            is_tidy = is_tidy and _are_plain(written)
-            texts = written if is_tidy else _blank(written.str.strip_chars(), ["", *self._missing])
-            if not _is_text(column):
-                values = texts if is_tidy else _blank(texts, MISSING_WORDS)
-                readings[name] = self._narrow(values, column, lines)
-            columns[name] = texts if readings.get(name) else _read_text(texts, column, lines)
+        return pl.DataFrame(
+            {name: own for name, (_, own) in self.decide(batch, lines, set()).items()}
+        )
+
+    def decide(
+        self, batch: pl.DataFrame, lines: pl.Series, marks: set[str]
+    ) -> dict[str, tuple[Reading, pl.Series]]:
+        """Return how each column is read, and its values. Add to the file's decimal `marks`."""
+        tried = {written.name: self.try_spellings(written, lines) for written in batch}
         # A column that can only have decimal commas, or only points, speaks for the whole file.
-        settled = {found[0][0].flag for found in readings.values() if len(found) == 1}
-        marks = settled & {_POINT, _COMMA}
-        for name, found in readings.items():
+        marks |= {found[0][0].flag for _, found in tried.values() if len(found) == 1} & MARKS
+        decided = {}
+        for name, (texts, found) in tried.items():
+            has_blanks, spelling = texts.has_nulls(), None
             if found:
-                columns[name] = self._choose(columns[name], found, marks, lines)
-        return pl.DataFrame(columns)
+                spelling, values = self._choose(texts, found, marks, lines)
+            else:
+                values = _read_text(texts, self._known.get(name), lines, has_blanks)
+            decided[name] = Reading(spelling, values.dtype, has_blanks), values
+        return decided
+
+    def try_spellings(
+        self, written: pl.Series, lines: pl.Series
+    ) -> tuple[pl.Series, list[tuple[Spelling, pl.Series]]]:
+        """Return a column's text, and the spellings that fit it, each with what it reads."""
+        texts, values = self._clean(written, _is_text(column := self._known.get(written.name)))
+        return texts, [] if _is_text(column) else self._narrow(values, column, lines)
+
+    def apply(
+        self, batch: pl.DataFrame, lines: pl.Series, readings: Mapping[str, Reading]
+    ) -> pl.DataFrame:
+        """Return a batch with its types, where the whole file has settled those."""
+
+        def read(written: pl.Series) -> pl.Series:
+            spelling, dtype, has_blanks = readings[written.name]
+            is_plain = dtype.is_numeric() and (spelling is None or spelling.flag in ("", _POINT))
+            if is_plain and not self._missing:
+                plain = written.cast(dtype, strict=False)
+                if plain.null_count() == written.null_count():
+                    return plain
+            texts, values = self._clean(written, dtype == pl.String)
+            if dtype == pl.String:
+                return _read_text(texts, self._known.get(written.name), lines, has_blanks)
+            if is_plain and (plain := values.cast(dtype, strict=False)).count() == values.count():
+                return plain
+            assert spelling is not None
+            return spelling.read(values).cast(dtype)
+
+        return pl.DataFrame({written.name: read(written) for written in batch})
+
+    def _clean(self, written: pl.Series, is_text: bool) -> tuple[pl.Series, pl.Series]:
+        """Return the cells without spaces or blanks, and then also without words for missing."""
+        # Most columns are tidy numbers, which need no more than one cast.
+        may_be_tidy = not self._missing and not is_text and _are_plain(written.head(_SAMPLE))
+        if may_be_tidy and _are_plain(written):
+            return written, written
+        texts = _blank(written.str.strip_chars(), ["", *self._missing])
+        return texts, texts if is_text else _blank(texts, MISSING_WORDS)
 
     def _narrow(
         self, texts: pl.Series, column: Column | None, lines: pl.Series
@@ -106,14 +153,14 @@ class CellReader:
         found: list[tuple[Spelling, pl.Series]],
         marks: set[str],
         lines: pl.Series,
-    ) -> pl.Series:
+    ) -> tuple[Spelling, pl.Series]:
         if len(marks) == 1:
             found = [one for one in found if one[0].flag in marks] or found
         (first, values), *others = found
         # Where nothing hints at decimal commas, 1.234 is what it seems.
         expects_points = others and first.flag == _POINT and not self._expects_commas
         if expects_points and not texts.str.contains(",").any():
-            return values
+            return first, values
         for other, other_values in others:
             if (differ := values != other_values).any():
                 row = differ.arg_true()[0]
@@ -122,7 +169,7 @@ class CellReader:
                     f"may be {values[row]} or {other_values[row]}. "
                     f"Pass {first.flag} or {other.flag}."
                 )
-        return values
+        return first, values
 
 
 def _are_plain(texts: pl.Series) -> bool:
@@ -162,10 +209,12 @@ def _looks_like_codes(texts: pl.Series) -> bool:
     return bool(padded.any() and not texts.str.contains(fraction).any())
 
 
-def _read_text(texts: pl.Series, column: Column | None, lines: pl.Series) -> pl.Series:
+def _read_text(
+    texts: pl.Series, column: Column | None, lines: pl.Series, has_blanks: bool
+) -> pl.Series:
     if column is None or not column.levels:
         # R writes NA for what is missing. Where blanks do that job, it is a word, such as Namibia.
-        return texts if texts.has_nulls() else _blank(texts, ["NA"])
+        return texts if has_blanks else _blank(texts, ["NA"])
     levels = [level for level in column.levels if isinstance(level, str)]
     texts = texts if "NA" in levels else _blank(texts, ["NA"])
     texts = texts.replace({level.strip(): level for level in levels if level != level.strip()})

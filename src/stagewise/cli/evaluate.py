@@ -1,13 +1,17 @@
 """`stagewise evaluate` and `stagewise report`, which measure a saved model on labelled rows."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
+import polars as pl
 
 from stagewise import load, write_report
 from stagewise.cli.cells import TEXT
 from stagewise.cli.flags import (
+    DATA,
     INPUT_FILE,
     OUTPUT_FILE,
     column_flag,
@@ -18,13 +22,17 @@ from stagewise.cli.flags import (
 from stagewise.cli.matching import Predictors, expected_names, match_classes
 from stagewise.cli.reading import TextOptions, open_data
 from stagewise.cli.roles import Roles
+from stagewise.cli.rows import Arguments, hold_out
 from stagewise.data.columns import NUMBER, Column
+from stagewise.data.scans import Scan
+
+_MOST_ROWS_REPORTED = 200_000
 
 
 def _labelled_rows() -> list[click.Parameter]:
     return [
         click.Argument(["model_file"], metavar="MODEL", type=INPUT_FILE),
-        click.Argument(["data"], type=INPUT_FILE),
+        click.Argument(["data"], type=DATA),
         column_flag("--target", "The true values. By default, what was fitted.", multiple=True),
         column_flag("--weight", "A column of sample weights."),
         column_flag("--groups", "A ranker's queries."),
@@ -45,7 +53,8 @@ def evaluate(
         if not hasattr(model, "classes_"):
             raise ValueError("--positive names a class, but this model predicts numbers.")
         [options["positive"]] = match_classes([positive], _classes(model))
-    click.echo(model.evaluate(**_read(model, data, flags), **options))
+    with _read(model, data, flags) as rows:
+        click.echo(model.evaluate(**rows, **options))
 
 
 @click.command(params=_labelled_rows())
@@ -54,11 +63,23 @@ def report(model_file: Path, data: Path, out: Path, **flags: Any) -> None:
     """Write one HTML page about MODEL: how well it predicts the rows of DATA, with pictures."""
     require_other_file(out, model_file, data)
     model = load(model_file)
-    write_report(model, path=out, note=f"Measured on {data.name}.", **_read(model, data, flags))
+    with _read(model, data, flags) as rows:
+        report_on(model, rows, out, f"Measured on {data.name}.")
+
+
+def report_on(model: Any, rows: Arguments, out: Path, note: str) -> None:
+    """Write the page. Of a table that is not in memory, it shows a sample."""
+    if isinstance(X := rows["X"], Scan):
+        if not X.is_small and X.n_rows > _MOST_ROWS_REPORTED:
+            rows = hold_out(rows, _MOST_ROWS_REPORTED / X.n_rows, model)[1]
+            note += f" This page is of a sample of {len(rows['y']):,}."
+        rows = rows | {"X": rows["X"].collect()}
+    write_report(model, path=out, note=note, **rows)
     click.echo(f"Report written to {out}.", err=True)
 
 
-def _read(model: Any, data: Path, flags: dict[str, Any]) -> dict[str, Any]:
+@contextlib.contextmanager
+def _read(model: Any, data: Path, flags: dict[str, Any]) -> Iterator[Arguments]:
     """Return the file's columns as the arguments of `evaluate`."""
     flags["target"] = flags["target"] or model._model.target_names
     if not flags["target"]:
@@ -75,14 +96,22 @@ def _read(model: Any, data: Path, flags: dict[str, Any]) -> dict[str, Any]:
         known = predictors.known | roles.kinds
         if model._task != "survival":  # Its times may be durations, and its events booleans.
             known |= dict.fromkeys(roles.targets, _target_kind(classes))
-        [(table, _)] = file.batches(
-            list(dict.fromkeys([*known, *roles.targets])), known, whole=True
-        )
-    columns = roles.read(table)
-    if classes:
-        labels = {name: match_classes(table[name].to_list(), classes) for name in roles.targets}
-        columns["y"] = labels if len(labels) > 1 else labels[roles.targets[0]]
-    return {"X": predictors.select(table), **columns}
+        table = file.scan(list(dict.fromkeys([*known, *roles.targets])), known)
+        columns = roles.read_all(table)
+        if classes:
+            labels = [_respell(own, classes) for own in pl.DataFrame(columns["y"])]
+            columns["y"] = pl.DataFrame(labels) if labels[1:] else labels[0]
+        is_named = all(isinstance(name, str) for name in model.schema_.labels)
+        X = predictors.select_lazily(table) if is_named else predictors.select(table.collect())
+        yield {"X": X, **columns}
+
+
+def _respell(labels: pl.Series, classes: list[Any]) -> pl.Series:
+    """Return the class that each label means, looking at each distinct one once."""
+    meant = pl.Series(
+        labels.name, match_classes(labels.unique().sort().to_list(), classes), strict=False
+    )
+    return meant.gather(labels.rank("dense") - 1)
 
 
 def _classes(model: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """`stagewise fit`."""
 
+import contextlib
 import importlib
 import time
 from collections import defaultdict
@@ -7,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import click
-import polars as pl
 
-from stagewise import Checkpoint, load, write_report
+from stagewise import Checkpoint, load
 from stagewise.cli.cells import TEXT
+from stagewise.cli.evaluate import report_on
 from stagewise.cli.flags import (
-    INPUT_FILE,
+    DATA,
     OUTPUT_FILE,
     column_flag,
     known_part_flags,
@@ -23,7 +24,7 @@ from stagewise.cli.matching import match_classes
 from stagewise.cli.parameters import parameter_flags, read_parameters
 from stagewise.cli.reading import TextOptions, open_data
 from stagewise.cli.roles import Roles
-from stagewise.cli.splitting import split_rows
+from stagewise.cli.rows import Arguments, LabelledRows, LocalRows
 from stagewise.cli.tasks import MOST_NUMBERED_CLASSES, infer_task
 from stagewise.data.columns import NUMBER
 from stagewise.data.source import listed
@@ -40,7 +41,7 @@ _ROW_NOTES = {
 
 @click.command(
     params=[
-        click.Argument(["data"], type=INPUT_FILE),
+        click.Argument(["data"], type=DATA),
         column_flag("--target", "The column to predict. Repeatable.", required=True, multiple=True),
         column_flag("--event", "Whether each row's event happened, at the time in --target."),
         column_flag("--drop", "A column to leave out. Repeatable.", multiple=True),
@@ -71,10 +72,15 @@ _ROW_NOTES = {
     metavar="ROUNDS",
     help="Also save to --out this often. After a crash, repeat the command with --warm-start.",
 )
+@click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Read DATA and train on the Dask cluster at this address.",
+)
 def fit(
     data: Path, out: Path | None, report: Path | None, test_size: float | None, **flags: Any
 ) -> None:
-    """Fit a model to DATA, a CSV, TSV or Parquet file, and report how well it does."""
+    """Fit a model to DATA, a CSV, TSV or Parquet file or a Parquet folder, and report on it."""
     _check_outputs(data, out, report)
     task, every = flags.pop("task"), flags.pop("checkpoint_every")
     if out is None and (every or flags["warm_start"]):
@@ -83,26 +89,29 @@ def fit(
         if task not in (None, "survival"):
             raise ValueError(f"--event is for survival, not {task}.")
         task, flags["target"] = "survival", [*flags["target"], event]
-    columns, params = _read(data, flags)
-    names = listed(pl.DataFrame(columns["y"]).columns)
-    if out and params.get("warm_start"):
-        model = load(out)
-    else:
-        model = ESTIMATORS[task or infer_task(columns["y"], params)]()
-    check_parameters(model.set_params(**params))
-    click.echo(f"Task: {model._task} of {names} (--task overrules this).", err=True)
-    train, test = (columns, columns) if test_size is None else _hold_out(columns, test_size, model)
-    start = time.perf_counter()
-    model.fit(**train, callbacks=[Checkpoint(out, every)] if out and every else [])
-    _describe(model, len(train["y"]), time.perf_counter() - start)
-    if model._task != "ranking":
-        test = {role: values for role, values in test.items() if role != "groups"}
-    if out is not None:
-        if test_size and hasattr(model, "calibrate") and model._model.calibration is None:
-            model.calibrate(**test)
-        model.set_params(warm_start=False).save(out)
-    click.echo(f"Saved to {out}." if out else "Not saved: pass --out to keep the model.", err=True)
-    _show_results(model, test, "Training" if test_size is None else "Held-out", report)
+    with contextlib.ExitStack() as stack:
+        rows, params = _read(data, flags, stack)
+        if out and params.get("warm_start"):
+            model = load(out)
+        else:
+            model = ESTIMATORS[task or infer_task(rows.targets, rows.n_rows, params)]()
+        check_parameters(model.set_params(**params))
+        names = listed(rows.targets.columns)
+        click.echo(f"Task: {model._task} of {names} (--task overrules this).", err=True)
+        sides, start = rows.divide(test_size, model), time.perf_counter()
+        model.fit(**sides.train, callbacks=[Checkpoint(out, every)] if out and every else [])
+        _describe(model, sides.n_trained, time.perf_counter() - start)
+        test = sides.test
+        if model._task != "ranking":
+            test = {role: values for role, values in test.items() if role != "groups"}
+        if out is not None:
+            if test_size and hasattr(model, "calibrate") and model._model.calibration is None:
+                model.calibrate(**test)
+            model.set_params(warm_start=False).save(out)
+        saved = f"Saved to {out}." if out else "Not saved: pass --out to keep the model."
+        click.echo(saved, err=True)
+        label = "Training" if test_size is None else "Held-out"
+        _show_results(model, test, label, sides.is_sample, report)
 
 
 fit.params.extend([*text_flags(), *parameter_flags()])
@@ -118,46 +127,47 @@ def _check_outputs(data: Path, out: Path | None, report: Path | None) -> None:
         importlib.import_module("stagewise.plot")
 
 
-def _read(data: Path, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the file's columns as the arguments of `fit`, and the estimator's parameters."""
+def _read(
+    data: Path, flags: dict[str, Any], stack: contextlib.ExitStack
+) -> tuple[LabelledRows, dict[str, Any]]:
+    """Return the file's rows, which `stack` keeps open, and the estimator's parameters."""
     options = TextOptions(*map(flags.pop, ("encoding", "decimal", "date_format", "missing")))
     roles, dropped, numeric = Roles.take(flags), flags.pop("drop"), flags.pop("numeric")
-    with open_data(data, [*roles.names, *dropped], options) as file:
-        roles, text = roles.found_in(file), file.find(flags["categorical_features"])
-        known = dict.fromkeys(file.find(numeric), NUMBER) | roles.kinds | dict.fromkeys(text, TEXT)
-        unused = {*file.find(dropped), *roles.names}
-        names = [name for name in file.names if name not in unused]
-        [(table, _)] = file.batches(list(dict.fromkeys([*names, *roles.names])), known, whole=True)
-    flags["categorical_features"] = tuple(name for name in text if name in names)
-    params = read_parameters(flags)
-    if isinstance(weights := params.get("class_weight"), dict):
-        classes = match_classes(list(weights), table[roles.targets[0]].unique().to_list())
-        params["class_weight"] = dict(zip(classes, weights.values(), strict=True))
-    return {"X": table.select(pl.selectors.by_name(names)), **roles.read(table)}, params
-
-
-def _hold_out(columns: dict[str, Any], share: float, model: Any) -> list[dict[str, Any]]:
-    """Return the columns' rows to train on, and their rows to test on."""
-    # A survival model's last target is its event, which is as well worth spreading as a class.
-    by_class, last = (
-        model._task in ("classification", "survival"),
-        pl.DataFrame(columns["y"])[:, -1],
+    address, file = (
+        flags.pop("scheduler"),
+        stack.enter_context(open_data(data, [*roles.names, *dropped], options)),
     )
-    sides = split_rows(last, columns.get("groups"), share, by_class, model.random_state)
-    if not model._uses_groups():  # The groups have done their job, and the fit would refuse them.
-        columns = {role: values for role, values in columns.items() if role != "groups"}
-    return [{role: values[rows] for role, values in columns.items()} for rows in sides]
+    roles, text = roles.found_in(file), file.find(flags["categorical_features"])
+    known = dict.fromkeys(file.find(numeric), NUMBER) | roles.kinds | dict.fromkeys(text, TEXT)
+    unused = {*file.find(dropped), *roles.names}
+    predictors = [name for name in file.names if name not in unused]
+    flags["categorical_features"] = tuple(name for name in text if name in predictors)
+    params, names = read_parameters(flags), list(dict.fromkeys([*predictors, *roles.names]))
+    rows: LabelledRows
+    if address is None:
+        rows = LocalRows(file.scan(names, known), predictors, roles)
+    else:
+        from stagewise.cli.scheduler import ClusterRows, connect
+
+        client = stack.enter_context(connect(address))
+        rows = ClusterRows(client, file.batches(names, known), predictors, roles)
+    if isinstance(weights := params.get("class_weight"), dict):
+        classes = match_classes(list(weights), rows.targets[:, 0].unique().to_list())
+        params["class_weight"] = dict(zip(classes, weights.values(), strict=True))
+    return rows, params
 
 
-def _show_results(model: Any, rows: dict[str, Any], label: str, report: Path | None) -> None:
+def _show_results(
+    model: Any, rows: Arguments, label: str, is_sample: bool, report: Path | None
+) -> None:
+    note = _ROW_NOTES[label] + " These are a sample of them." * is_sample
     evaluation = model.evaluate(**rows)
     click.echo(f"{label} rows: {evaluation.n_rows:,}")
     for name, value in evaluation.headline.items():
         click.echo(f"{label} {name}: {spell(value)}")
-    click.echo(f"\n{model.summary()}\n{_ROW_NOTES[label]}\n\n{evaluation}")
+    click.echo(f"\n{model.summary()}\n{note}\n\n{evaluation}")
     if report is not None:
-        write_report(model, path=report, note=_ROW_NOTES[label], **rows)
-        click.echo(f"Report written to {report}.", err=True)
+        report_on(model, rows, report, note)
 
 
 def _describe(model: Any, n_rows: int, seconds: float) -> None:

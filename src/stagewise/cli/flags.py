@@ -7,7 +7,10 @@ from typing import Any
 
 import click
 
+from stagewise.cli.parquet import SUFFIXES
+
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+DATA = click.Path(exists=True, path_type=Path)
 OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
@@ -58,7 +61,10 @@ def require_other_file(out: Path | None, *inputs: Path) -> None:
         raise ValueError(f"Cannot write {out}: there is no folder {out.parent}.")
     if not os.access(folder, os.W_OK):
         raise ValueError(f"Cannot write {out}: the folder {folder} is read-only.")
-    if out.is_file() and any(map(out.samefile, inputs)):
+    is_part = out.suffix.lower() in SUFFIXES and any(
+        map(out.resolve().is_relative_to, map(Path.resolve, inputs))
+    )
+    if out.is_file() and (is_part or any(map(out.samefile, inputs))):
         raise ValueError(f"Writing {out} would overwrite an input. Choose another name.")
 
 

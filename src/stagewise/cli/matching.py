@@ -1,7 +1,7 @@
 """Finds in a file what a fitted model needs: its predictors, and its classes."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import polars as pl
@@ -10,6 +10,7 @@ from stagewise.cli.layout import fold
 from stagewise.cli.reading import DataFile
 from stagewise.cli.spellings import read_plain_numbers
 from stagewise.data.columns import Column
+from stagewise.data.scans import Scan
 from stagewise.data.schema import Schema
 
 
@@ -32,6 +33,15 @@ class Predictors:
             )
         self.known: dict[str, Column] = {name: schema.column(at) for at, name in enumerate(names)}
         self._names = dict(zip(schema.names or names, names, strict=True))
+
+    def select_lazily(self, table: Scan) -> Scan:
+        """Return the predictors of a table that is not in memory, under the model's names."""
+
+        def read(keys: list[Any]) -> Iterator[pl.DataFrame]:
+            for rows in table.read([self._names[key] for key in keys]):
+                yield rows.rename({self._names[key]: key for key in keys})
+
+        return Scan(list(self._names), table.n_rows, read)
 
     def select(self, table: pl.DataFrame) -> dict[Hashable, pl.Series]:
         """Return the predictors among some rows, under the model's names for them."""

@@ -12,6 +12,7 @@ import polars as pl
 from stagewise import load
 from stagewise.cli.answers import Answers
 from stagewise.cli.flags import (
+    DATA,
     INPUT_FILE,
     OUTPUT_FILE,
     known_part_flags,
@@ -28,7 +29,7 @@ from stagewise.threads import blocks
 
 _ROW_OPTIONS = [
     click.argument("model_file", metavar="MODEL", type=INPUT_FILE),
-    click.argument("data", type=INPUT_FILE),
+    click.argument("data", type=DATA),
     click.option(
         "--out", type=OUTPUT_FILE, help="Write to this CSV or TSV file, not standard output."
     ),
@@ -108,7 +109,7 @@ def write_rows(
         known = predictors.known | roles.kinds
         parts = (
             (typed[rows], written[rows])
-            for typed, written in file.batches(list(known), known)
+            for typed, written in file.stream(list(known), known)
             for rows in blocks(len(typed), most_rows)
         )
         for number, (typed, written) in enumerate(parts):

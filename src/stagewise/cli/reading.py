@@ -1,23 +1,31 @@
-"""Reads a CSV, TSV or Parquet file, a batch of typed rows at a time."""
+"""Reads a CSV, TSV or Parquet file, or a Parquet folder, a batch of typed rows at a time."""
 
 import contextlib
 import shutil
 import tempfile
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
-from stagewise.cli.cells import CellReader
+from stagewise.cli import parquet
+from stagewise.cli.cells import CellReader, Reading
 from stagewise.cli.layout import Layout, find_layout, fold, require_even_rows
+from stagewise.cli.settling import Rows, settle_columns
+from stagewise.cli.text import TextBlock, cut_blocks, is_filled
 from stagewise.data.columns import Column
+from stagewise.data.scans import Scan
 from stagewise.data.source import listed
 from stagewise.params.declaration import suggest
+from stagewise.threads import blocks
 
-_LINE = "\0line"
-_BATCH_CELLS = 2**22
+_BATCH_CELLS, _LEAST_BATCH_ROWS = 2**23, 1000
+_BYTES_PER_CELL, _LEAST_BLOCK_BYTES, _MOST_TEXT_HELD = 4, 2**12, 2**27
 
 
 @dataclass(frozen=True)
@@ -30,30 +38,20 @@ class TextOptions:
     missing: tuple[str, ...]
 
 
-class DataFile:
-    """An open table. `layout` is None for Parquet, whose columns have their own types."""
+@dataclass(frozen=True)
+class Batch:
+    """Some rows, which any process that sees the file can read."""
 
-    def __init__(self, path: Path, layout: Layout | None, options: TextOptions) -> None:
-        self._path, self._layout, self._options = path, layout, options
-        if layout is None:
-            self._frame = pl.scan_parquet(path, glob=False)
-            self.names = [
-                name for name in self._frame.collect_schema() if name != "__index_level_0__"
-            ]
-            return
-        self.names = [name for name in layout.names if name]
-        self._frame = pl.scan_csv(
-            path,
-            has_header=False,
-            separator=layout.separator,
-            eol_char=layout.line_end,
-            skip_lines=layout.header_end,
-            schema={name or f"\0{at}": pl.String for at, name in enumerate(layout.names)},
-            row_index_name=_LINE,
-            row_index_offset=layout.header_end + 1,
-            raise_if_empty=False,
-            glob=False,
-        )
+    n_rows: int
+    read: Callable[[list[str]], pl.DataFrame]
+    """Returns the named columns, in the types that they have in all the batches."""
+
+
+class DataFile(ABC):
+    """An open table. Its methods' `known` has the columns whose kind a model or a flag settles."""
+
+    def __init__(self, path: Path, names: list[str]) -> None:
+        self._path, self.names = path, names
 
     def find(self, names: Sequence[str]) -> list[str]:
         """Return some columns' names as this file spells them, or say which it lacks."""
@@ -68,34 +66,141 @@ class DataFile:
             raise ValueError(f"{self._path.name} has no column {listed(absent)}.{hint}")
         return [own for own in found if own is not None]
 
-    def batches(
-        self, names: list[str], known: Mapping[str, Column], *, whole: bool = False
+    @abstractmethod
+    def stream(
+        self, names: list[str], known: Mapping[str, Column]
     ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-        """Yield the named columns with their types, beside all the columns as they are written."""
-        size, options, is_empty = max(1000, _BATCH_CELLS // len(self.names)), self._options, True
-        parts = [self._frame.collect()] if whole else self._frame.collect_batches(chunk_size=size)
-        separator = self._layout.separator if self._layout else ""
-        cells = CellReader(known, separator, options.decimal, options.date_format, options.missing)
-        self._rows_are_even = False
-        for part in parts:
-            rows = part if self._layout is None else self._check_rows(part, self._layout)
-            if len(rows):
-                is_empty, chosen = False, rows.select(pl.selectors.by_name(names))
-                yield (chosen if self._layout is None else cells.read(chosen, rows[_LINE])), rows
-        if is_empty:
+        """Yield, in one pass, the named columns with their types beside all as they are written."""
+
+    @abstractmethod
+    def batches(self, names: list[str], known: Mapping[str, Column]) -> list[Batch]:
+        """Return the ways to read the named columns, whose kinds the whole file decides."""
+
+    def scan(self, names: list[str], known: Mapping[str, Column]) -> Scan:
+        """Return the named columns as a table that is read whenever it is needed."""
+        batches = self.batches(names, known)
+        n_rows = sum(batch.n_rows for batch in batches)
+        return Scan(names, n_rows, lambda wanted: (batch.read(wanted) for batch in batches))
+
+    def _require_rows(self, n_rows: int) -> None:
+        if not n_rows:
             raise ValueError(f"{self._path.name} has no rows.")
 
-    def _check_rows(self, rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
-        cells = pl.exclude(_LINE)
-        if len(layout.names) > 1:  # In a single column, a blank row is a missing value.
-            rows = rows.filter(pl.any_horizontal(cells.str.contains(r"\S").fill_null(False)))
+
+class _ParquetData(DataFile):
+    def __init__(self, path: Path) -> None:
+        self._files = parquet.list_files(path)
+        self._schema = parquet.find_schema(self._files)
+        super().__init__(path, self._schema.names())
+
+    def stream(
+        self, names: list[str], known: Mapping[str, Column]
+    ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        for batch in self.batches(names, known):
+            rows = batch.read(self.names)
+            yield rows.select(pl.selectors.by_name(names)), rows
+
+    def batches(self, names: list[str], known: Mapping[str, Column]) -> list[Batch]:
+        size, batches = max(_LEAST_BATCH_ROWS, _BATCH_CELLS // len(self.names)), []
+        for file in self._files:
+            for rows in blocks(file.scan().select(pl.len()).collect().item(), size):
+                n_rows = rows.stop - rows.start
+                batches.append(Batch(n_rows, partial(file.read, self._schema, rows.start, n_rows)))
+        self._require_rows(len(batches))
+        return batches
+
+
+class _TextData(DataFile):
+    def __init__(self, path: Path, layout: Layout, options: TextOptions) -> None:
+        super().__init__(path.absolute(), [name for name in layout.names if name])
+        self._layout, self._options, self._rows_are_even = layout, options, False
+
+    def stream(
+        self, names: list[str], known: Mapping[str, Column]
+    ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        cells = self._new_reader(known)
+        for _, rows, lines in self._go_through(self._cut()):
+            yield cells.read(rows.select(pl.selectors.by_name(names)), lines), rows
+
+    def batches(self, names: list[str], known: Mapping[str, Column]) -> list[Batch]:
+        filled: list[_Filled] = []
+
+        def look() -> Iterator[Rows]:
+            for block, rows, lines in self._go_through(self._cut()):
+                filled.append(block)
+                yield rows, lines
+
+        def read_alone(name: str) -> Rows:
+            texts, lines = zip(*(block.read([name]) for block in filled), strict=True)
+            return pl.concat(texts), pl.concat(lines)
+
+        new_reader = partial(self._new_reader, known)
+        read = partial(
+            _read_typed, new_reader(), settle_columns(new_reader, names, look(), read_alone)
+        )
+        return [Batch(block.n_rows, partial(read, block)) for block in filled]
+
+    def scan(self, names: list[str], known: Mapping[str, Column]) -> Scan:
+        if self._path.stat().st_size > _MOST_TEXT_HELD:
+            return super().scan(names, known)
+        [(_, rows, lines)] = self._go_through(cut_blocks(self._path, self._layout, _MOST_TEXT_HELD))
+        table = self._new_reader(known).read(rows.select(pl.selectors.by_name(names)), lines)
+        return Scan(names, len(table), lambda wanted: [table.select(pl.selectors.by_name(wanted))])
+
+    def _new_reader(self, known: Mapping[str, Column]) -> CellReader:
+        own = self._options
+        return CellReader(known, self._layout.separator, own.decimal, own.date_format, own.missing)
+
+    def _cut(self) -> Iterator[TextBlock]:
+        size = max(_LEAST_BLOCK_BYTES, _BYTES_PER_CELL * _BATCH_CELLS)
+        return cut_blocks(self._path, self._layout, size)
+
+    def _go_through(
+        self, blocks: Iterable[TextBlock]
+    ) -> Iterator[tuple["_Filled", pl.DataFrame, pl.Series]]:
+        """Check the blocks, and yield those that have rows, with their text and their lines."""
+        line, n_rows = self._layout.header_end + 1, 0
+        for block in blocks:
+            whole = block.read()
+            blanks = (~is_filled(whole)).arg_true()
+            filled = _Filled(block, line, len(whole) - len(blanks), blanks.to_list())
+            line, n_rows = line + len(whole), n_rows + filled.n_rows
+            if filled.n_rows:
+                rows, lines = filled.keep(whole)
+                self._check_rows(rows)
+                yield filled, rows, lines
+        self._require_rows(n_rows)
+
+    def _check_rows(self, rows: pl.DataFrame) -> None:
         if rows[:, -1].has_nulls() and not self._rows_are_even:  # Short rows are padded with nulls.
-            require_even_rows(self._path, layout)
+            require_even_rows(self._path, self._layout)
             self._rows_are_even = True
-        for at, name in enumerate(layout.names):
+        for at, name in enumerate(self._layout.names):
             if at and not name and rows[f"\0{at}"].str.contains(r"\S").any():
                 raise ValueError(f"Column {at + 1} of {self._path.name} has values but no name.")
-        return rows
+
+
+class _Filled(NamedTuple):
+    """The rows of a block that are not blank."""
+
+    block: TextBlock
+    first_line: int
+    n_rows: int
+    blanks: list[int]
+
+    def read(self, names: list[str]) -> Rows:
+        return self.keep(self.block.read(names))
+
+    def keep(self, whole: pl.DataFrame) -> Rows:
+        places = pl.int_range(len(whole), eager=True)
+        kept = ~places.is_in(self.blanks)
+        return whole.filter(kept), places.filter(kept) + self.first_line
+
+
+def _read_typed(
+    cells: CellReader, readings: Mapping[str, Reading], block: _Filled, names: list[str]
+) -> pl.DataFrame:
+    return cells.apply(*block.read(names), readings)
 
 
 @contextlib.contextmanager
@@ -104,12 +209,12 @@ def open_data(path: Path, expected: Sequence[str], options: TextOptions) -> Iter
     layout = None
     with tempfile.TemporaryDirectory() as folder:
         try:
-            if path.suffix.lower() not in (".parquet", ".pq"):
+            if path.suffix.lower() not in parquet.SUFFIXES and not path.is_dir():
                 if options.encoding or not path.is_file():  # A pipe can be read only once.
                     path = _copy_as_utf8(path, options.encoding or "utf-8", Path(folder, path.name))
                 layout = find_layout(path, expected)
             try:
-                yield DataFile(path, layout, options)
+                yield _ParquetData(path) if layout is None else _TextData(path, layout, options)
             except pl.exceptions.PolarsError as error:
                 if layout is not None:
                     require_even_rows(path, layout)

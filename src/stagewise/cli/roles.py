@@ -8,6 +8,7 @@ import polars as pl
 from stagewise.cli.cells import TEXT
 from stagewise.cli.reading import DataFile
 from stagewise.data.columns import NUMBER, Column
+from stagewise.data.scans import Scan
 
 _ARGUMENTS = {
     "weight": "sample_weight",
@@ -52,6 +53,10 @@ class Roles:
                     "another target."
                 )
         return found
+
+    def read_all(self, table: Scan) -> dict[str, Any]:
+        """Do as `read` does, with just these columns of a table in memory."""
+        return self.read(table.select(list(dict.fromkeys(self.names))).collect())
 
     def read(self, table: pl.DataFrame) -> dict[str, Any]:
         """Return the columns as the estimator's arguments. None may have gaps."""

@@ -13,6 +13,17 @@ def split_rows(
 
     Unlike scikit-learn's splitters, this accepts a class of one row, which it keeps for training.
     """
+    is_held = choose_held(targets, groups, share, by_class, seed)
+    if not is_held.any():
+        count, kind = (len(targets), "rows") if groups is None else (groups.n_unique(), "groups")
+        raise ValueError(f"--test-size {share} holds out none of the {count:,} {kind}.")
+    return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+
+
+def choose_held(
+    targets: pl.Series, groups: pl.Series | None, share: float, by_class: bool, seed: int | None
+) -> Array:
+    """Say which rows are held out, which may be none."""
     units = np.arange(len(targets)) if groups is None else _number(groups)
     strata = np.zeros(units.max() + 1, np.intp)
     if by_class:  # A group goes with the rarest class in it.
@@ -24,11 +35,7 @@ def split_rows(
     held = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
     _, firsts, members = np.unique(strata[order], return_index=True, return_inverse=True)
     held[firsts[np.bincount(members, ~held) == 0]] = False
-    if not held.any():
-        kind = "rows" if groups is None else "groups"
-        raise ValueError(f"--test-size {share} holds out none of the {len(order):,} {kind}.")
-    is_held = np.isin(units, order[held])
-    return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+    return np.isin(units, order[held])
 
 
 def _number(values: pl.Series) -> Array:

@@ -11,7 +11,7 @@ from stagewise.params.declaration import parameters_of
 MOST_NUMBERED_CLASSES = 10
 
 
-def infer_task(targets: pl.Series | pl.DataFrame, params: Mapping[str, Any]) -> str:
+def infer_task(targets: pl.DataFrame, n_rows: int, params: Mapping[str, Any]) -> str:
     """Return the one task that has these parameters, or else the one that suits the targets."""
     owners = [
         task
@@ -21,7 +21,7 @@ def infer_task(targets: pl.Series | pl.DataFrame, params: Mapping[str, Any]) -> 
     ]
     if len(owners) == 1:
         return owners[0]
-    columns = pl.DataFrame(targets).get_columns()
+    columns = targets.get_columns()
     for column in columns:
         if column.dtype.is_temporal():
             raise ValueError(
@@ -34,5 +34,5 @@ def infer_task(targets: pl.Series | pl.DataFrame, params: Mapping[str, Any]) -> 
     values = pl.concat(
         column.unique().cast(pl.Float64, strict=False) for column in columns
     ).unique()
-    most = 2 if len(columns) > 1 else min(MOST_NUMBERED_CLASSES, max(2, len(targets) // 2))
+    most = 2 if len(columns) > 1 else min(MOST_NUMBERED_CLASSES, max(2, n_rows // 2))
     return "classification" if len(values) <= most and (values % 1 == 0).all() else "regression"

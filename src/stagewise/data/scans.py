@@ -1,19 +1,21 @@
 """Opens a table that can be read again and again in batches, such as a Polars `LazyFrame`."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import narwhals.stable.v2 as nw
+import numpy as np
 
 from stagewise.data.parted import open_parts, outline
 from stagewise.data.source import Source, choose_names, open_source
+from stagewise.jit import Array
 from stagewise.parts import LocalParts
 from stagewise.threads import blocks
 
-MOST_CELLS_HELD = 2**24
+_MOST_CELLS_HELD = 2**24
 """A table up to this size is simply read into memory."""
-_BATCH_CELLS, _LEAST_BATCH_ROWS = 2**22, 1000
+_BATCH_CELLS, _LEAST_BATCH_ROWS = 2**23, 1000
 _ROWS_MARKED = 64
 
 
@@ -25,6 +27,33 @@ class Scan:
     n_rows: int
     read: Callable[[list[Any]], Iterable[Any]]
     """Yields some columns of all the rows, in batches of any sizes."""
+
+    @property
+    def is_small(self) -> bool:
+        return self.n_rows * len(self.names) <= _MOST_CELLS_HELD
+
+    def select(self, names: Sequence[Hashable]) -> Self:
+        """Return some of its columns."""
+        return replace(self, names=names)
+
+    def __getitem__(self, rows: Array) -> Self:
+        """Return some of its rows, which must be ascending."""
+        kept, read_all = np.zeros(self.n_rows, bool), self.read
+        kept[rows] = True
+
+        def read(names: list[Any]) -> Iterator[Any]:
+            first = 0
+            for frame in read_all(names):
+                yield frame.filter(kept[first : first + len(frame)])
+                first += len(frame)
+
+        return replace(self, n_rows=len(rows), read=read)
+
+    def collect(self) -> Any:
+        """Return it as one frame."""
+        import polars as pl
+
+        return pl.concat(self.read(list(self.names)), rechunk=True)
 
 
 def is_scan(data: Any) -> bool:
@@ -40,7 +69,7 @@ def collect(values: Any) -> Any:
     return frame.to_series() if frame.width == 1 else frame
 
 
-def count_batch_rows(n_columns: int) -> int:
+def _count_batch_rows(n_columns: int) -> int:
     """Return how many rows to read at a time."""
     return max(_LEAST_BATCH_ROWS, _BATCH_CELLS // max(1, n_columns))
 
@@ -49,14 +78,12 @@ def open_table(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
     """Do as `open_source` does, but leave a long scan's rows where they are."""
     if not is_scan(data):
         return open_source(data, wanted)
-    import polars as pl
-
     scan = data if isinstance(data, Scan) else _scan_lazy_frame(data)
     names = choose_names(scan.names, wanted)
     shape = outline(scan.n_rows, len(names), names)
-    if scan.n_rows * len(names) <= MOST_CELLS_HELD:
-        return open_source(pl.concat(scan.read(list(names)), rechunk=True))
-    batches = blocks(scan.n_rows, count_batch_rows(len(names)))
+    if scan.select(names).is_small:
+        return open_source(scan.select(names).collect())
+    batches = blocks(scan.n_rows, _count_batch_rows(len(names)))
     sizes, marks = [rows.stop - rows.start for rows in batches], dict[int, int]()
 
     def start() -> Iterator[Source]:
@@ -72,11 +99,16 @@ def open_table(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
 def _scan_lazy_frame(frame: Any) -> Scan:
     import polars as pl
 
-    def read(names: list[Any]) -> Iterable[Any]:
-        chosen = frame.select(pl.selectors.by_name(names))
-        return chosen.collect_batches(chunk_size=count_batch_rows(len(names)))
-
     n_rows = frame.select(pl.len()).collect(engine="streaming").item()
+
+    def read(names: list[Any]) -> Iterable[Any]:
+        chosen, size = frame.select(pl.selectors.by_name(names)), _count_batch_rows(len(names))
+        plan = chosen.slice(1, 1).explain()
+        # A stream holds several whole row groups at once, so it serves only where slices cannot.
+        if "Parquet SCAN" in plan and "SLICE: " in plan and "SLICE[" not in plan:
+            return (chosen.slice(first, size).collect() for first in range(0, n_rows, size))
+        return chosen.collect_batches(chunk_size=size)
+
     return Scan(frame.collect_schema().names(), n_rows, read)
 
 

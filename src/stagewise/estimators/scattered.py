@@ -29,7 +29,6 @@ class _Light(NamedTuple):
     given: Given
     """Its `X` is an outline."""
     array_types: list[str | None]
-    number: int
 
 
 class _Summary(NamedTuple):
@@ -45,14 +44,14 @@ class ScatteredRows:
     """A user's rows in parts. `reader` is an estimator that is not fitted, and knows its `y`."""
 
     def __init__(self, parts: Parts[Given], names: Sequence[Hashable] | None, reader: Any) -> None:
-        lights = parts.then(partial(_lighten, names), range(len(parts))).kept()
-        found = lights.then(_naming_part(partial(_summarise, reader))).gather()
+        lights = parts.then(partial(_lighten, names)).kept()
+        found = lights.then(_on_filled(partial(_summarise, reader))).gather()
         numbers = [number for number, own in enumerate(found) if own is not None]
         self._summaries = summaries = [own for own in found if own is not None]
-        first, sizes = summaries[0].shape if summaries else outline(0, 1, None), []
-        for number, own in zip(numbers, summaries, strict=True):
-            _require_same_columns(first, own.shape, number)
-            sizes.append(own.shape.n_rows)
+        first = summaries[0].shape if summaries else outline(0, 1, None)  # That is an error.
+        sizes = [own.shape.n_rows for own in summaries]
+        for own in summaries:
+            _require_same_columns(first, own.shape)
         require_weight(sum(own.n_positive for own in summaries), sum(sizes))
         sources = parts.only(numbers).then(lambda given: open_source(given.X, first.names))
         types = [kind for own in summaries for kind in own.array_types]
@@ -75,10 +74,10 @@ class ScatteredRows:
             values, _ = reader._read_target(given, n_rows, kept[1], target.classes)
             return to_examples(given.X, given, target, values, kept)
 
-        return PartedExamples.pool(self.source, self._lights.then(_naming_part(read)).kept())
+        return PartedExamples.pool(self.source, self._lights.then(_on_filled(read)).kept())
 
 
-def _lighten(names: Sequence[Hashable] | None, given: Given, number: int) -> _Light | None:
+def _lighten(names: Sequence[Hashable] | None, given: Given) -> _Light | None:
     if not given.X.shape[0]:
         return None
     if sparse.issparse(given.X):
@@ -86,7 +85,7 @@ def _lighten(names: Sequence[Hashable] | None, given: Given, number: int) -> _Li
     source = open_source(given.X, names)
     # A column that is a view would keep its whole table alive.
     light = replace(copy.deepcopy(replace(given, X=None)), X=outline_of(source))
-    return _Light(light, [source.array_type] if source.is_matrix else [], number)
+    return _Light(light, [source.array_type] if source.is_matrix else [])
 
 
 def _summarise(reader: Any, light: _Light) -> _Summary:
@@ -105,8 +104,8 @@ def _summarise(reader: Any, light: _Light) -> _Summary:
     )
 
 
-def _naming_part(step: Callable[[_Light], Result]) -> Callable[[_Light | None], Any]:
-    """Skip empty parts, and say which part an error is about, since it counts only that one's."""
+def _on_filled(step: Callable[[_Light], Result]) -> Callable[[_Light | None], Any]:
+    """Skip empty parts, and say that an error counts only one part's rows."""
 
     def run(light: _Light | None) -> Result | None:
         if light is None:
@@ -114,14 +113,14 @@ def _naming_part(step: Callable[[_Light], Result]) -> Callable[[_Light | None], 
         try:
             return step(light)
         except ValueError as error:
-            raise ValueError(f"In partition {light.number}: {error}") from error
+            raise ValueError(f"In one partition: {error}") from error
 
     return run
 
 
-def _require_same_columns(first: Source, other: Source, number: int) -> None:
+def _require_same_columns(first: Source, other: Source) -> None:
     if differ := set(first.labels) ^ set(other.labels):
         raise ValueError(
-            f"Partition {number} of X has other columns than the first: only one of them has "
+            "The partitions of X have other columns than each other: only some have "
             f"{listed(sorted(differ, key=str))}."
         )

@@ -1,0 +1,108 @@
+"""A file's rows as the arguments of `fit`, when a Dask cluster is to read and train on them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from stagewise.cli.reading import Batch
+from stagewise.cli.roles import Roles
+from stagewise.cli.rows import Arguments, Sides, is_by_class
+from stagewise.cli.splitting import choose_held
+from stagewise.data.targets import MAX_CLASSES
+from stagewise.jit.hashing import derive_key, random_fractions
+
+try:
+    import dask.dataframe as dd
+    import pandas as pd
+    import pyarrow as pa
+    from distributed import Client
+except ImportError as error:
+    raise ModuleNotFoundError(
+        '--scheduler needs Dask. In the stagewise checkout, run: pip install ".[dask]"'
+    ) from error
+
+_MOST_ROWS_MEASURED = 100_000
+_WITH_GAPS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+"""As floats, which is how pandas would mark their gaps, large integers would merge."""
+
+
+def connect(address: str) -> Any:
+    """Return a client, which makes the cluster at this address the current one until it closes."""
+    return Client(address)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What a worker does with a batch."""
+
+    names: list[str]
+    roles: Roles
+    share: float | None = None
+    by_class: bool = False
+    seed: int | None = None
+
+    def list_targets(self, batch: Batch, number: int) -> pl.DataFrame:
+        table = batch.read(list(dict.fromkeys(self.roles.names)))
+        return _distinct(pl.DataFrame(self.roles.read(table)["y"]))
+
+    def read_training(self, batch: Batch, number: int) -> Any:
+        table = batch.read(self.names)
+        return _to_pandas(table if self.share is None else table.filter(~self._held(table, number)))
+
+    def read_sample(self, chance: float, batch: Batch, number: int) -> tuple[pl.DataFrame, int]:
+        """Return a sample of the rows to report on, and the number of those held out."""
+        table = batch.read(self.names)
+        table = table if self.share is None else table.filter(self._held(table, number))
+        drawn = random_fractions(derive_key("measured", number), len(table)) < chance
+        return table.filter(drawn), 0 if self.share is None else len(table)
+
+    def _held(self, table: pl.DataFrame, number: int) -> pl.Series:
+        assert self.share is not None
+        seed = derive_key(self.seed or 0, number) if number else self.seed
+        last = table[self.roles.targets[-1]]
+        return pl.Series(choose_held(last, None, self.share, self.by_class, seed))
+
+
+class ClusterRows:
+    """Batches that the workers read. Only a sample of their rows comes here, to report on."""
+
+    def __init__(
+        self, client: Any, batches: list[Batch], predictors: list[str], roles: Roles
+    ) -> None:
+        if "groups" in roles.others:
+            raise ValueError("--groups cannot be used on a cluster. Leave it or --scheduler out.")
+        self._client, self._batches, self._predictors = client, batches, predictors
+        self._job = _Job(list(dict.fromkeys([*predictors, *roles.names])), roles)
+        self.n_rows = sum(batch.n_rows for batch in batches)
+        self.targets = _distinct(pl.concat(self._map(self._job.list_targets)))
+
+    def divide(self, share: float | None, model: Any) -> Sides:
+        """Hold out any share of each batch's rows."""
+        job = replace(self._job, share=share, by_class=is_by_class(model), seed=model.random_state)
+        batches, chance = self._batches, _MOST_ROWS_MEASURED / (self.n_rows * (share or 1))
+        found = self._map(partial(job.read_sample, chance))
+        test, n_held = pl.concat(own for own, _ in found), sum(count for _, count in found)
+        if not len(test):
+            raise ValueError(f"--test-size {share} holds out none of the {self.n_rows:,} rows.")
+        like, numbers = _to_pandas(test.clear()), list(range(len(batches)))
+        frame = dd.from_map(job.read_training, batches, numbers, meta=like, enforce_metadata=False)
+        targets = job.roles.targets
+        train: Arguments = {role: frame[name] for role, name in job.roles.others.items()}
+        train |= {"X": frame[self._predictors], "y": frame[targets if targets[1:] else targets[0]]}
+        shown = {"X": test.select(pl.selectors.by_name(self._predictors)), **job.roles.read(test)}
+        return Sides(train, shown, self.n_rows - n_held, is_sample=chance < 1)
+
+    def _map(self, step: Callable[[Batch, int], Any]) -> list[Any]:
+        numbers = range(len(self._batches))
+        return self._client.gather(self._client.map(step, self._batches, numbers, pure=False))
+
+
+def _distinct(targets: pl.DataFrame) -> pl.DataFrame:
+    return targets.unique().head(MAX_CLASSES + 1)
+
+
+def _to_pandas(table: pl.DataFrame) -> Any:
+    return table.to_pandas(types_mapper=_WITH_GAPS.get)
