@@ -47,6 +47,8 @@ def _fit(path: Path, flags: list[str], cap: int) -> dict[str, str]:
             resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 
     start, command = time.perf_counter(), [sys.executable, "-m", "stagewise", "fit", path, *flags]
+    # Polars' allocator would keep addresses that it has freed, and the cap would count those.
+    os.environ["_RJEM_MALLOC_CONF"] = "retain:false"
     child = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=limit)  # noqa: PLW1509
     with child.stdout as output:
         lines = output.read().splitlines()

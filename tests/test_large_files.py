@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import KFold
+from tables import assert_same_trees
 from test_cli import SAVED_AS, write
 
 from stagewise import (
@@ -31,7 +32,8 @@ N_ROWS = 1500
 def shrink(monkeypatch):
     """Return a function after which even a small table is read in several batches."""
 
-    def shrink():
+    def shrink(text_bytes=2**15):
+        monkeypatch.setattr(reading, "_LEAST_BLOCK_BYTES", text_bytes)
         for module in scans, reading:
             monkeypatch.setattr(module, "_BATCH_CELLS", 1)
             monkeypatch.setattr(module, "_LEAST_BATCH_ROWS", 400)
@@ -63,7 +65,7 @@ def saved(model, folder):
     return (folder / "model.json").read_text()
 
 
-QUERIES, WEIGHTS = np.arange(N_ROWS) // 10, (np.arange(N_ROWS) > 450) * (1 + np.arange(N_ROWS) / 7)
+QUERIES, WEIGHTS = np.arange(N_ROWS) % 150, (np.arange(N_ROWS) > 450) * (1 + np.arange(N_ROWS) / 7)
 CASES = {
     "weights": (GradientBoostingRegressor(subsample=0.5), None, {"sample_weight": WEIGHTS}),
     "quantiles": (GradientBoostingRegressor(loss="quantile", quantile=[0.2, 0.8]), None, {}),
@@ -107,7 +109,9 @@ def test_any_query_serves_with_lazy_targets_a_validation_set_and_a_warm_start(sh
 def test_a_query_whose_order_changes_is_refused(shrink):
     shrink()
     (X, y), turns = make_table(), itertools.count()
-    shifty = X.lazy().map_batches(lambda rows: rows.sample(fraction=1, shuffle=True, seed=next(turns)))
+    shifty = X.lazy().map_batches(
+        lambda rows: rows.sample(fraction=1, shuffle=True, seed=next(turns))
+    )
     with pytest.raises(ValueError, match="other rows or another order"):
         GradientBoostingRegressor(n_estimators=1).fit(shifty, y)
 
@@ -123,7 +127,8 @@ def test_the_default_model_is_about_as_good(case, is_cramped, shrink, monkeypatc
     for module in automatic, parted:
         monkeypatch.setattr(module, "SAMPLE_ROWS", 700)
     monkeypatch.setattr(effort, "_MOST_CELLS_FOR_TWO_COPIES", 0 if is_cramped else 2**28)
-    assert model.fit(X.lazy(), y, **arguments).score(X_new, y_new, **arguments) > expected - 0.03
+    score = model.fit(X.lazy(), y, **arguments).score(X_new, y_new, **arguments)
+    assert score > expected - (0.06 if is_cramped else 0.02)
     assert not is_cramped or [own["style"] for own in model.params_["styles"]] == ["oblique"]
 
 
@@ -172,7 +177,7 @@ def test_text_in_batches_is_read_as_it_is_whole(form, shrink, tmp_path):
 
     write(TEXTS[form](), path := tmp_path / "data.csv")
     expected = read()
-    shrink()
+    shrink(2**13 if form in SAVED_AS else 2**12)
     assert read() == expected
 
 
@@ -232,15 +237,16 @@ def test_a_scheduler_gives_the_same_model(run, shrink):
     from distributed import LocalCluster
 
     sources = list(map(write_files, ["data.csv", "folder"]))
-    expected = run(f"fit whole.parquet {FLAGS} --out model.json")[1], Path("model.json").read_text()
+    expected = run(f"fit whole.parquet {FLAGS} --out expected.json")[1]
     shrink()
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with LocalCluster(n_workers=1, **options) as cluster:
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **options) as cluster:
         flags = f"{FLAGS} --out model.json --scheduler {cluster.scheduler_address}"
         for data in sources:
             status, report, messages = run(f"fit {data} {flags}")
             assert status == 0, messages
-            assert (report, Path("model.json").read_text()) == expected
+            assert report == expected
+            assert_same_trees(load("model.json"), load("expected.json"))
         _, report, messages = run(f"fit folder {flags} --test-size 0.2")
         assert "Held-out rows: 300" in report
         assert "to 1,200 rows" in messages

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,7 +20,7 @@ from stagewise.data.parted import (
 )
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
-from stagewise.data.statistics import PooledEvidence
+from stagewise.data.statistics import Evidence, PooledEvidence
 from stagewise.data.table import Table
 from stagewise.data.weights import Scale, Weights
 from stagewise.jit import Array
@@ -45,6 +45,8 @@ class PartedExamples:
     """Each part's first position among the examples, and then their number."""
     scale: Scale
     has_offsets: bool
+    whole: Examples | None = None
+    """The same examples in one piece, if only their source is in parts."""
 
     @classmethod
     def pool(
@@ -95,7 +97,22 @@ class PartedExamples:
 
     def evidence(self, loss: BaseLoss, intercept: Array, seed: int) -> PooledEvidence:
         """Return what these rows say about the target, for the statistics of categories."""
-        parts = self.parts.then(lambda own: own.evidence(loss, intercept, seed))
+        whole = None if loss.is_rowwise else self.whole
+        joint = (
+            None if whole is None else cache(whole.evidence(loss, intercept, seed).find_residuals)
+        )
+
+        def testify(own: Examples) -> Evidence:
+            evidence, rows = (
+                own.evidence(loss, intercept, seed),
+                slice(own.first, own.first + len(own)),
+            )
+            if joint is None:
+                return evidence
+            # Where the loss spans rows, their residuals depend on the other parts too.
+            return replace(evidence, find_residuals=lambda: joint()[:, rows])
+
+        parts = self.parts.then(testify)
         is_kept = not isinstance(self.source, PartedSource)  # Its residuals then serve all columns.
         return PooledEvidence(parts.kept() if is_kept else parts, self.scaled_total)
 
@@ -195,7 +212,7 @@ def in_parts(examples: AnyExamples) -> PartedExamples:
         source.starts if examples.rows is None else np.searchsorted(examples.rows, source.starts)
     )
     parts = in_memory(*list_rows(starts)).then(partial(_cut, examples), list_rows(source.starts))
-    return PartedExamples.pool(source, parts)
+    return replace(PartedExamples.pool(source, parts), whole=examples)
 
 
 def _cut(examples: Examples, positions: slice, rows: slice) -> Examples:
