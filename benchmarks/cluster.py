@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import dask.array as da
+import numpy as np
 from cases import Case
 from distributed import Client, LocalCluster, wait
 from libraries import ON_DASK
@@ -24,7 +25,8 @@ from stagewise.training.remote.member import Member
 from stagewise.training.remote.roster import CHILDREN
 
 _IN_MEMORY = "stagewise in memory"
-_BLOCKS_PER_WORKER, _PROJECTED = 4, (8, 64, 256)
+_WORKERS, _PROJECTED = 2, (8, 64, 256)
+_BLOCKS_PER_WORKER, _FEW_ROWS = 4, 80_000
 _BYTES_PER_SECOND, _SECONDS_PER_TRIP = 1.25e9, 0.2e-3
 
 
@@ -36,7 +38,7 @@ class Link(NamedTuple):
 
 
 def _start(n_workers: int) -> LocalCluster:
-    quiet = {"dashboard_address": None, "silence_logs": logging.ERROR, "memory_limit": None}
+    quiet = {"dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR, "memory_limit": 0}
     return LocalCluster(n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", **quiet)
 
 
@@ -57,20 +59,21 @@ def _race(data: Any, options: argparse.Namespace) -> dict[str, tuple[float, floa
     rows, targets, _, test_rows, test_targets = data
     times: dict[str, list[float]] = {name: [] for name in (_IN_MEMORY, *options.libraries)}
     losses = {}
-    with _start(options.workers) as cluster, Client(cluster) as client:
-        small, large = ([_spread(client, own[:end]) for own in data[:2]] for end in (80_000, None))
+    with _start(_WORKERS) as cluster, Client(cluster) as client:
+        small, large = (
+            [_spread(client, own[:end]) for own in data[:2]] for end in (_FEW_ROWS, None)
+        )
         test = _spread(client, test_rows)
 
-        def fit(name: str, table: Any) -> Any:
+        def fit(name: str, table: Any, **settings: Any) -> Any:
             if name == _IN_MEMORY:
-                n_rows = len(table[1])
-                return ON_DASK["stagewise"](True, options.workers).fit(
-                    rows[:n_rows], targets[:n_rows]
-                )
-            return ON_DASK[name](True, 1).fit(*table)
+                local = (own[: len(table[1])] for own in (rows, targets))
+                return ON_DASK["stagewise"](True, _WORKERS).fit(*local)
+            return ON_DASK[name](True, 1).set_params(**settings).fit(*table)
 
         for name in times:
             fit(name, small)
+        fit("stagewise", large, n_estimators=1)  # Large tables use a few more kernels.
         for _ in range(options.repeats):
             for name, own in times.items():
                 start = time.perf_counter()
@@ -128,20 +131,35 @@ def _describe(n_workers: int, client: Link, link: Link) -> dict[str, str]:
     }
 
 
-def _project(links: tuple[Link, Link], alone: float, together: float, n_rows: int) -> None:
-    """Keep the rows a worker, and charge each link on the longest path all that one cost here."""
+def _time_link(data: Any) -> float:
+    """Return what a link adds to a tree's seconds, on so few rows that little else can differ."""
+
+    def time_tree(rows: Any, targets: Any) -> float:
+        moments: list[float] = []
+        model = ON_DASK["stagewise"](True, _WORKERS)
+        model.fit(rows, targets, callbacks=lambda _: moments.append(time.perf_counter()))
+        return statistics.median(np.diff(moments))
+
+    few = [own[:_FEW_ROWS] for own in data[:2]]
+    with _start(_WORKERS) as cluster, Client(cluster) as client:
+        return time_tree(*(_spread(client, own) for own in few)) - time_tree(*few)
+
+
+def _project(links: tuple[Link, Link], per_tree: float, per_link: float, n_rows: int) -> None:
+    """Keep the rows a worker, and let the links on the longest path overlap in nothing."""
     client, link = links
     network = link.size / _BYTES_PER_SECOND + link.messages / 2 * _SECONDS_PER_TRIP
     projected = {}
     for n_workers in _PROJECTED:
-        seconds = alone + _count_links(n_workers)[1] * (max(0.0, together - alone) + network)
+        seconds = per_tree - per_link + _count_links(n_workers)[1] * (per_link + network)
         projected[f"{n_workers} workers"] = {
-            "Million rows": f"{n_workers * n_rows / 2e6:.0f}",
+            "Million rows": f"{n_workers * n_rows / _WORKERS / 1e6:.0f}",
             **_describe(n_workers, client, link),
-            "Milliseconds a tree": f"{1000 * seconds:.0f}",
-            "Share spent on rows": f"{alone / seconds:.0%}",
+            "Milliseconds": f"{1000 * seconds:.0f}",
+            "Rows a second, against 2 workers": f"{n_workers / _WORKERS * per_tree / seconds:.1f}×",
         }
-    print_table("Projected, for each tree", projected)
+    measures = f"{1000 * per_tree:.0f} ms a tree and {1000 * per_link:.0f} ms a link"
+    print_table(f"Projected for each tree, from {measures}", projected)
 
 
 def main() -> None:
@@ -152,7 +170,6 @@ def main() -> None:
     parser.add_argument("--columns", type=int, default=28)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
-    parser.set_defaults(workers=2)
     options = parser.parse_args()
     options.libraries = list(dict.fromkeys(["stagewise", *options.libraries]))
     case = Case(options.rows, options.columns)
@@ -167,12 +184,12 @@ def main() -> None:
         }
         for name, (own, loss) in results.items()
     }
-    print_table(f"{case}, on {options.workers} workers or threads", cells)
-    links = {count: _measure_links(data, count) for count in (options.workers, _PROJECTED[0])}
+    print_table(f"{case}, on {_WORKERS} workers or threads", cells)
+    links = {count: _measure_links(data, count) for count in (_WORKERS, _PROJECTED[0])}
     measured = {f"{count} workers": _describe(count, *own) for count, own in links.items()}
     print_table("Measured, for each tree", measured)
     n_trees = ON_DASK["stagewise"](True, 1).n_estimators
-    _project(links[2], results[_IN_MEMORY][0] / n_trees, ours / n_trees, options.rows)
+    _project(links[_WORKERS], ours / n_trees, _time_link(data), options.rows)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -14,13 +15,23 @@ import pandas as pd
 import psutil
 from dask import delayed
 from distributed import Client, LocalCluster
+from distributed.utils import get_mp_context
 from tables import assert_same_trees
+
+from stagewise.training.remote.holder import Holder
+
+_PRELOADED = ["dask.dataframe", "pytest", "stagewise.estimators.classifier", Holder.__module__]
 
 
 @contextlib.contextmanager
 def start_cluster(n_workers, threads=1):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options |= {"scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.CRITICAL}
+    forked = {"distributed.worker.multiprocessing-method": "forkserver"}
+    with dask.config.set(forked):  # Each worker, and each successor, is then spared the imports.
+        get_mp_context().set_forkserver_preload(_PRELOADED)
     with (
+        dask.config.set(forked),
         LocalCluster(n_workers=n_workers, threads_per_worker=threads, **options) as cluster,
         Client(cluster) as client,
     ):
@@ -53,8 +64,6 @@ def kill(client, *workers):
 
 
 def _list_leftovers(dask_worker):
-    from stagewise.training.remote.holder import Holder
-
     keys = [
         key for key in (*dask_worker.data, *dask_worker.state.actors) if "stagewise" in str(key)
     ]

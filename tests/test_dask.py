@@ -103,6 +103,15 @@ def test_a_warm_start_continues_bit_for_bit(client):
     assert_same_model(model, GradientBoostingRegressor(**SAMPLED).fit(X, Y))
 
 
+def test_the_default_model_shares_trees_among_classes(client):
+    held = {"X_val": X_VAL, "y_val": CLASSES_VAL, "callbacks": lambda progress: progress.round > 3}
+    model = GradientBoostingClassifier(learning_rate=0.5)
+    remote = clone(model).fit(cut(X, 999), cut(CLASSES, 999), **held)
+    local = model.fit(X, CLASSES, **held)
+    assert remote.forest_.value.shape[1:] == (3,)
+    assert remote.validation_loss_[-1] == pytest.approx(local.validation_loss_[-1], rel=0.05)
+
+
 def test_arguments_may_be_cut_in_other_places(client):
     rows, model = X.iloc[:, :10].to_numpy(), GradientBoostingRegressor(n_estimators=2)
     array, kept = da.from_array(rows, (800, 4)), rows[:, 1] > 0
@@ -260,8 +269,8 @@ SIGNS = [(1, 0), (1, -1), (-1, 0), (-1, -1)]
 
 def test_rows_are_dealt_by_threads_and_few_move():
     stocks = [Stock([range(70)], "a"), Stock([range(70, 80), range(90, 100)], "b")]
-    hands = deal([*stocks, Stock([range(80, 90)], "gone")], {"a": 2, "b": 2, "c": 1})
+    hands = deal([*stocks, Stock([range(80, 90)], "gone")], {"a": 2, "b": 2, "c": 1}, 5)
     runs = {name: [run for own in hand.values() for run in own] for name, hand in hands.items()}
-    assert [sum(map(len, own)) for own in runs.values()] == [40, 40, 20]
+    assert [sum(map(len, own)) for own in runs.values()] == [43, 38, 19]
     assert sorted(row for own in runs.values() for run in own for row in run) == [*range(100)]
-    assert (hands["a"], hands["b"][1]) == ({0: [range(40)]}, stocks[1].runs)
+    assert (hands["a"], hands["b"][1]) == ({0: [range(43)]}, stocks[1].runs)

@@ -12,7 +12,6 @@ from stagewise.jit.sums import add_values, new_ledger, total
 from stagewise.losses.base import BaseLoss, Objective, Visit
 from stagewise.threads import Threads, blocks
 
-_BLOCK_ROWS = 2**15
 _PARALLEL_FROM_SCORES = 50_000
 
 
@@ -76,6 +75,7 @@ class RowObjective(Objective):
     """A mean over rows, whose sum is the same however they are shared out."""
 
     loss: RowLoss
+    block_rows = 2**15
 
     def differentiate(
         self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
@@ -105,7 +105,7 @@ class RowObjective(Objective):
 
     @functools.cached_property
     def _blocks(self) -> list[slice]:
-        return blocks(len(self.targets), _BLOCK_ROWS)
+        return blocks(len(self.targets), self.block_rows)
 
     @functools.cached_property
     def spare(self) -> Array:

@@ -23,13 +23,14 @@ def choose_workers(stocks: Iterable[Stock], threads: Mapping[str, int], most: in
     return sorted(threads, key=lambda worker: (-threads[worker], -held[worker], worker))[:most]
 
 
-def deal(stocks: Sequence[Stock], threads: Mapping[str, int]) -> dict[str, Hand]:
-    """Share the rows out in proportion to threads. A worker that gets none is left out."""
+def deal(stocks: Sequence[Stock], threads: Mapping[str, int], extra: int) -> dict[str, Hand]:
+    """Share the rows by threads, after some `extra` for the first worker. Some may get none."""
     n_rows, n_threads = sum(len(run) for own in stocks for run in own.runs), sum(threads.values())
-    room, before = {}, 0
+    room, before, n_rows = {}, 0, n_rows - extra
     for worker, count in threads.items():
         room[worker] = n_rows * (before + count) // n_threads - n_rows * before // n_threads
         before += count
+    room[next(iter(threads))] += extra
     hands: dict[str, Hand] = defaultdict(dict)
 
     def give(worker: str | None, number: int, run: range) -> range:

@@ -22,8 +22,10 @@ from stagewise.training.remote.roster import Roster
 from stagewise.training.remote.routes import Addition
 from stagewise.training.remote.stores import Store
 
-LEAST_CELLS = 2**19
+LEAST_CELLS = 2**21
 """A worker with fewer rows times features than this would cost more in messages than it saves."""
+_CELLS_WHILE_WAITING = 2**23
+"""What one of the leader's threads gets through in the time that a tree's messages take."""
 _MOST_FAILURES = 8
 _SECONDS_BETWEEN_LOOKS, _GROWTH_WORTH_MOVING = 1.0, 1.25
 
@@ -50,6 +52,7 @@ class ClusterEngine(Engine):
         blueprint = assignment.without_rows()
         self._briefing = Briefing(blueprint, assignment.training_loss, totals)
         self._most_workers = max(1, blueprint.n_rows * len(coder.columns) // LEAST_CELLS)
+        self._rows_while_waiting = _CELLS_WHILE_WAITING // max(1, len(coder.columns))
         self._additions: list[Addition] = []
         self._measured: _Measurement | None = None
         self._roster: Roster | None = None
@@ -106,7 +109,10 @@ class ClusterEngine(Engine):
         stocks = [store.restock() for store in self._stores]
         threads = self._session.await_workers()
         chosen = choose_workers(stocks[0], threads, self._most_workers)
-        training = self._stores[0].share_out({worker: threads[worker] for worker in chosen})
+        extra = min(
+            self._rows_while_waiting * threads[chosen[0]], self._briefing.blueprint.n_rows // 4
+        )
+        training = self._stores[0].share_out({own: threads[own] for own in chosen}, extra)
         threads = {worker: threads[worker] for worker in training}
         held_out = self._stores[1].share_out(threads) if len(self._stores) > 1 else {}
         self._roster = roster = Roster(self._session, self._briefing, training, held_out)

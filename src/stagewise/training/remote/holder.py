@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from stagewise.data.binned import lay_out
 from stagewise.jit import Array
 from stagewise.jit.sums import new_ledger
 from stagewise.losses import BaseLoss, Sample
+from stagewise.losses.rowwise import RowObjective
 from stagewise.threads import Threads
 from stagewise.training import team
 from stagewise.training.crew import POOL_BYTES, Crew, describe_layout
@@ -19,6 +21,10 @@ from stagewise.training.growth import MOST_SEARCHES
 from stagewise.training.remote.bales import Bale
 from stagewise.training.remote.routes import Addition, read_routes, read_tree
 from stagewise.training.room import Keeping, histogram_size, new_growth
+
+_BLOCK_ROWS = 7 * 2**10
+"""Dask has a worker's allocator return freed memory to the system at once. With larger blocks, the
+loss would spend two thirds of its time on faulting in its temporary arrays."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,9 @@ class Holder:
             sample = Sample(targets, np.array(scores, order="C"), weights)
             binned = lay_out(bale.codes, threads)
             size = blueprint.most_nodes, n_segments
-            return ScoredRows(binned, sample, loss, threads, *size, bale.runs)
+            scored = ScoredRows(binned, sample, loss, threads, *size, bale.runs)
+            cast("RowObjective", scored.objective).block_rows = _BLOCK_ROWS
+            return scored
 
         scored = hold(training, briefing.training_loss, 1 + (subsample < 1))
         weights = replace(blueprint.weights, values=scored.sample.weights)

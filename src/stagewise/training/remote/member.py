@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -82,6 +83,7 @@ class Member:
             except CancelledError:  # It would be taken for the end of Dask's own coroutine.
                 return ConnectionAbortedError("The fit has left this worker.")
             except Exception as error:  # noqa: BLE001 - raised below, without the frames' rows
+                error.add_note(f"On a worker:\n{traceback.format_exc()}")
                 return error.with_traceback(None)
 
         result = await asyncio.get_running_loop().run_in_executor(self._thread, run)

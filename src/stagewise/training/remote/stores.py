@@ -43,9 +43,9 @@ class Store:
         self._stored += self._locate([_Stored(Stock(runs, None), own) for runs, own in pairs])
         return [own.stock for own in self._stored]
 
-    def share_out(self, threads: Mapping[str, int]) -> dict[str, Any]:
+    def share_out(self, threads: Mapping[str, int], extra: int = 0) -> dict[str, Any]:
         """Start to gather the restocked rows on these workers, and return each one's bale."""
-        hands = deal([own.stock for own in self._stored], threads)
+        hands = deal([own.stock for own in self._stored], threads, extra)
         self._stored = [self._gather(worker, hand) for worker, hand in hands.items()]
         return {worker: own.future for worker, own in zip(hands, self._stored, strict=True)}
 
