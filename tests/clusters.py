@@ -63,6 +63,16 @@ def kill(client, *workers):
         psutil.Process(process).kill()
 
 
+def sabotage(client, worker, step, action):
+    """Have a worker do something else the next time that it is to take a step with its rows."""
+
+    def replace(dask_worker):
+        (member,) = dask_worker.state.actors.values()
+        setattr(member._relay.holder, step, lambda *arguments: action())
+
+    client.run(replace, workers=[worker])
+
+
 def _list_leftovers(dask_worker):
     keys = [
         key for key in (*dask_worker.data, *dask_worker.state.actors) if "stagewise" in str(key)

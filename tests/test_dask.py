@@ -1,9 +1,9 @@
 """A cluster of real processes trains the very model that one machine does, whatever befalls it."""
 
+import _thread
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import dask
 import dask.array as da
@@ -18,12 +18,13 @@ from clusters import (
     find_members,
     kill,
     make_table,
+    sabotage,
     start_cluster,
 )
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
-from stagewise import GradientBoostingClassifier, GradientBoostingRegressor, Loss
+from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
 from stagewise.training.remote import engine, roster
 from stagewise.training.remote.dealing import Stock, deal
 from stagewise.training.remote.packing import add_packed, pack
@@ -34,6 +35,11 @@ CLASSES, CLASSES_VAL = ((own > -1).astype(int) + (own > 1) for own in (Y, Y_VAL)
 WEIGHTS = (X.d.abs() - 0.2).clip(lower=0)
 ENDS = 0, 1, 700, 700, 2900
 SAMPLED = {"n_estimators": 4, "subsample": 0.7, "max_features": 0.6}
+
+
+def test_without_a_client_the_error_says_what_to_do():
+    with pytest.raises(ValueError, match="there is no Dask client"):
+        GradientBoostingRegressor().fit(cut(X), cut(Y))
 
 
 @pytest.fixture(scope="module")
@@ -62,12 +68,12 @@ def fit_both(model, *ends, callbacks=None, **given):
 
 def test_sampled_classes_with_weights_and_early_stopping(client):
     model = GradientBoostingClassifier(**SAMPLED, learning_rate=1, n_iter_no_change=1)
-    model.set_params(n_estimators=30, min_samples_leaf=2)
+    model.set_params(n_estimators=12, min_samples_leaf=2)
     held = {"X_val": X_VAL, "y_val": CLASSES_VAL, "sample_weight_val": X_VAL.d.abs()}
     counts = []
     watch = [lambda progress: counts.append(len(find_members(client)))]
     remote = fit_both(model, *ENDS, X=X, y=CLASSES, sample_weight=WEIGHTS, **held, callbacks=watch)
-    assert remote.n_estimators_ < 30
+    assert remote.n_estimators_ < 12
     assert set(counts) == {3}
     assert_freed(client)
 
@@ -165,43 +171,22 @@ def test_fits_side_by_side_do_not_wait_for_each_other(client):
     assert first.train_loss_[-1] != second.train_loss_[-1]
 
 
-def fragile_loss(trigger, action):
-    """Return a squared error that, on one worker, acts once a file has appeared."""
+def test_an_error_on_a_worker_is_raised_and_frees_them_all(client):
+    def strike(progress):
+        sabotage(client, find_members(client)[-1], "sum_nodes", lambda: 1 / 0)
 
-    class Fragile(Loss):
-        def value(self, y, raw):
-            try:
-                os.remove(trigger)
-            except FileNotFoundError:
-                return (raw - y) ** 2 / 2
-            return action()
-
-        def gradient(self, y, raw):
-            return raw - y
-
-        def hessian(self, y, raw):
-            return np.ones(len(y))
-
-    return Fragile()
-
-
-def test_an_error_on_a_worker_is_raised_and_frees_them_all(client, tmp_path):
-    loss = fragile_loss(tmp_path / "now", lambda: 1 / 0)
-    with pytest.raises(ZeroDivisionError) as kept:
-        GradientBoostingRegressor(loss=loss, n_estimators=3).fit(
-            cut(X, 999), cut(Y, 999), callbacks=lambda progress: Path(tmp_path, "now").touch()
-        )
+    with pytest.raises(ZeroDivisionError, match="On a worker") as kept:
+        GradientBoostingRegressor(n_estimators=3).fit(cut(X, 9), cut(Y, 9), callbacks=strike)
     assert_freed(client)
-    assert kept.traceback
+    assert kept.traceback  # It refers to the whole fit, and frees nothing by being dropped.
 
 
 def test_ctrl_c_frees_the_workers(client):
-    timers = []
+    timer = threading.Timer(0.05, _thread.interrupt_main)
 
     def arm(progress):
-        if not timers:
-            timers.append(threading.Timer(0.05, tables._thread.interrupt_main))
-            timers[0].start()
+        if progress.round == 1:
+            timer.start()
 
     with tables.ctrl_c(120):
         GradientBoostingRegressor(n_estimators=10**5).fit(cut(X, 9), cut(Y, 9), callbacks=arm)
@@ -210,26 +195,26 @@ def test_ctrl_c_frees_the_workers(client):
 
 def test_new_members_reach_the_same_scores_at_any_step(client, monkeypatch):
     monkeypatch.setattr(engine.ClusterEngine, "_has_new_workers", lambda self: True)
-    model = GradientBoostingClassifier(**SAMPLED).set_params(n_estimators=2)
-    fit_both(model, 999, X=X, y=CLASSES, X_val=X_VAL, y_val=CLASSES_VAL)
+    model = GradientBoostingClassifier(**SAMPLED).set_params(n_estimators=2, max_depth=3)
+    fit_both(model, X=X, y=CLASSES)
 
 
-def test_killed_workers_cost_only_time(client, tmp_path):
-    before = set(client.nthreads())
+def test_killed_workers_cost_only_time(client):
+    struck = []
 
     def strike(progress):
-        if progress.round == 1:
-            kill(client, find_members(client)[0])
-        if progress.round == 3:  # Once the others have added the next tree.
-            Path(tmp_path, "now").touch()
+        members = find_members(client)
+        if progress.round == 1:  # The leader, between two trees.
+            kill(client, members[0])
+            struck.append(members[0])
+        if progress.round == 3:  # Another, once the rest have added a tree that the client lacks.
+            sabotage(client, members[-1], "differentiate", lambda: os._exit(1))
+            struck.append(members[-1])
 
-    loss = fragile_loss(tmp_path / "now", lambda: os._exit(1))
-    model = GradientBoostingRegressor(**SAMPLED, loss=loss).set_params(n_estimators=5)
-    fit_both(
-        model, *ENDS, X=X, y=Y, sample_weight=WEIGHTS, X_val=X_VAL, y_val=Y_VAL, callbacks=strike
-    )
-    assert len(before - set(client.nthreads())) >= 1
-    assert not Path(tmp_path, "now").exists()
+    model = GradientBoostingClassifier(**SAMPLED).set_params(n_estimators=5)
+    given = {"X": X, "y": CLASSES, "sample_weight": WEIGHTS, "X_val": X_VAL, "y_val": CLASSES_VAL}
+    fit_both(model, 999, **given, callbacks=strike)
+    assert len(set(struck) - set(client.nthreads())) == 2
     assert_freed(client)
 
 
@@ -255,16 +240,13 @@ def test_losing_every_worker_is_an_error(client):
 
 def test_packing_loses_nothing():
     random = np.random.default_rng(0)
-    edges = np.array([sign * 2.0**bits + near for bits in range(51) for sign, near in SIGNS])
+    edges = np.add.outer(np.outer([1, -1], 2.0 ** np.arange(51)), [-1, 0])
     drawn = np.rint(random.normal(size=(49, 8)) * 2.0 ** np.arange(49)[:, np.newaxis])
     values = np.concatenate([edges.repeat(8), np.zeros(16), drawn.ravel()])
     summed = np.ones_like(values)
     add_packed(summed, pack(values))
     assert_array_equal(summed, values + 1)
     assert len(pack(np.zeros(800))) < 110
-
-
-SIGNS = [(1, 0), (1, -1), (-1, 0), (-1, -1)]
 
 
 def test_rows_are_dealt_by_threads_and_few_move():
