@@ -1,6 +1,6 @@
 """Times `stagewise fit` on a file that is larger than the memory it may use.
 
-    python benchmarks/large_files.py FOLDER [--rows 30000000] [--cap-gb 4] [flags of fit]
+    python benchmarks/large_files.py FOLDER [--rows 30000000] [--cap-gib 4] [flags of fit]
 
 It writes the file to FOLDER unless it is there, and leaves it. Linux only.
 """
@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=30_000_000)
     parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
     parser.add_argument("--targets", nargs="*", default=["label", "amount"])
-    parser.add_argument("--cap-gb", type=float, default=4, help="0 for no cap")
+    parser.add_argument("--cap-gib", type=float, default=4, help="0 for no cap")
     options, given = parser.parse_known_args()
     path = options.folder / f"{options.rows}.{options.format}"
     if not path.exists():  # In another process, whose peak the fits then do not inherit.
@@ -79,7 +79,7 @@ def main() -> None:
     for target in options.targets:
         other = "amount" if target == "label" else "label"
         flags = ["--target", target, "--drop", other, *given]
-        results[target] = _fit(path, flags, int(options.cap_gb * 1e9))
+        results[target] = _fit(path, flags, int(options.cap_gib * 2**30))
     size = f"{options.rows:,} rows × {_COLUMNS} columns, {path.stat().st_size / 1e9:.1f} GB"
     print_table(f"{size}: {' '.join(given)}", results)
 

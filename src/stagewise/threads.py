@@ -145,4 +145,5 @@ class Threads:
             except BaseException as error:  # noqa: BLE001 - raised again in the calling thread
                 self._outcomes.put(error)
             else:
+                del job  # While the thread waits, it would keep the job's rows in memory.
                 self._outcomes.put(None)

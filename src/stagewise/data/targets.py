@@ -97,7 +97,7 @@ def as_labels(values: Any, n_rows: int) -> Array:
 
 
 def distinct_labels(labels: Array) -> Array:
-    """Return each label once, in any order."""
+    """Return each label once. They are sorted unless they are Python objects."""
     if labels.dtype == object:  # Hashing spares a sort of every row's text.
         return np.array(list(set(labels)), object)
     parts = blocks(len(labels), _BLOCK_ROWS)

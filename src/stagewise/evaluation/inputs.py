@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.source import listed
+from stagewise.data.targets import distinct_labels
 from stagewise.jit import Array
 
 
@@ -29,7 +30,8 @@ def encode_together(labels: dict[str, Array]) -> tuple[list[Any], list[Array]]:
 
 def _factorize(labels: Array) -> tuple[list[Any], Array]:
     if labels.dtype != object:
-        distinct, codes = np.unique(labels, return_inverse=True)
+        distinct = distinct_labels(labels)
+        codes = np.searchsorted(distinct, labels)
         # As Python values, times in nanoseconds would become integers.
         return list(distinct) if distinct.dtype.kind in "mM" else distinct.tolist(), codes
     seen: dict[Any, int] = {}

@@ -5,7 +5,7 @@ held-out rows that are few enough to keep in memory.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple, Self
@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stagewise.data.derived import Lookup, Read, find_keys, read_keys
-from stagewise.data.parted import Chosen
+from stagewise.data.parted import Chosen, pick
 from stagewise.data.schema import Schema
 from stagewise.data.statistics import PooledEvidence
 from stagewise.data.table import Table
@@ -45,6 +45,8 @@ class PartedTrial(NamedTuple):
     data: PartedData
     held_out: HeldOut | None
     seed: int
+    seen: list[Parts[list[Array]]]
+    """The training rows' inputs from each set of statistics."""
 
 
 class _Relearnt(NamedTuple):
@@ -65,6 +67,8 @@ class PartedInputs:
     evidence: PooledEvidence
     schema: Schema
     relearnt: tuple[_Relearnt, ...]
+    tests: dict[bytes, Examples] = field(default_factory=dict)
+    """The held-out rows that are in memory already, by their positions."""
 
     @classmethod
     def plain(cls, data: PartedData, loss: BaseLoss, seed: int) -> Self:
@@ -84,7 +88,10 @@ class PartedInputs:
         """Return some of a trial's training rows in memory, as inputs and as a trial."""
         whole, seed = trial.data, trial.seed
         positions = whole.examples.sample(self.loss, SAMPLE_ROWS)
-        examples, table = in_parts(whole.examples).take(positions), whole.table.gather(positions)
+        parted = in_parts(whole.examples)
+        examples, places = parted.take(positions), [own.places for own in self.relearnt]
+        seen = (np.hstack(pick(own, parted.starts, positions, _take)) for own in trial.seen)
+        table = _read(self.schema, places, Chosen(examples.source, None), *map(list, seen))
         evidence = examples.evidence(self.loss, whole.intercept, seed)
         data = TrainingData(examples, self.schema, table, whole.intercept)
         inputs = Inputs(examples, self.loss, evidence, self.schema, table, ())
@@ -125,18 +132,24 @@ class PartedInputs:
         if isinstance(judge, Examples):
             held_out = HeldOut(judge, judge.read(schema))
         elif judge is not None:
-            test = in_parts(self.examples).take(judge.test)
+            if (key := judge.test.tobytes()) not in self.tests:
+                self.tests[key] = in_parts(self.examples).take(judge.test)
+            test = self.tests[key]
             read, unseen = schema.reader(test.source), []
             for own, tables in zip(relearnt, fitted, strict=True):
                 entries = own.coding(read)
                 unseen.append(with_counts(own.counts, entries, tables[:, entries]))
             held_out = HeldOut(test, _read(schema, places, Chosen(test.source, None), *unseen))
-        return PartedTrial(PartedData(train, schema, table, intercept), held_out, seed)
+        return PartedTrial(PartedData(train, schema, table, intercept), held_out, seed, inputs)
 
     def _keep_for_training(self, judge: Judging | None) -> AnyExamples:
         if isinstance(judge, Holdout):
             return in_parts(self.examples).without(judge.test)
         return self.examples.take(judge.train) if isinstance(judge, Fold) else self.examples
+
+
+def _take(inputs: list[Array], rows: Array) -> Array:
+    return np.array([own[rows] for own in inputs])
 
 
 def _code_column(position: int, read: Read) -> Array:

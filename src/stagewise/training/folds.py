@@ -43,7 +43,10 @@ def deal_folds(
     seed: int,
     n_wanted: int | None = None,
 ) -> list[Fold]:
-    """Shuffle the rows, or whole groups, into folds with alike sizes and shares of each class."""
+    """Shuffle the rows, or whole groups, into folds with alike sizes and shares of each class.
+
+    Only the first `n_wanted` are returned, if that is given.
+    """
     units = np.arange(len(examples)) if groups is None else groups
     sizes = np.bincount(units)
     strata = np.zeros(len(sizes), np.intp)
@@ -59,9 +62,11 @@ def deal_folds(
     dealt = np.empty(len(sizes), np.intp)
     dealt[order] = turns
     numbers = dealt[units]
+    # Beside the bins of a table that is not in memory, the lists of its rows count.
+    kind = np.int32 if isinstance(examples.source, PartedSource) else np.intp
+    tests = (numbers == number for number in range(n_folds)[:n_wanted])
     return [
-        Fold(np.flatnonzero(numbers != number), np.flatnonzero(numbers == number))
-        for number in range(n_folds)[:n_wanted]
+        Fold(np.flatnonzero(~own).astype(kind, copy=False), np.flatnonzero(own)) for own in tests
     ]
 
 
