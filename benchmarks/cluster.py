@@ -26,7 +26,8 @@ from stagewise.training.remote.roster import CHILDREN
 
 _IN_MEMORY = "stagewise in memory"
 _WORKERS, _PROJECTED = 2, (8, 64, 256)
-_BLOCKS_PER_WORKER, _FEW_ROWS = 4, 80_000
+_BLOCKS_PER_WORKER, _FEW_ROWS, _COUNTED_TREES = 4, 200_000, 20
+"""The few rows are just enough for both workers to be used."""
 _BYTES_PER_SECOND, _SECONDS_PER_TRIP = 1.25e9, 0.2e-3
 
 
@@ -102,7 +103,8 @@ def _measure_links(data: Any, n_workers: int) -> tuple[Link, Link]:
     """Return the client's link to the leader, and the busiest link between two workers."""
     with _start(n_workers) as cluster, Client(cluster) as client:
         client.run(_count_calls)
-        model = ON_DASK["stagewise"](True, 1).fit(*(_spread(client, own) for own in data[:2]))
+        model = ON_DASK["stagewise"](True, 1).set_params(n_estimators=_COUNTED_TREES)
+        model.fit(*(_spread(client, own) for own in data[:2]))
         counts = client.run(lambda dask_worker: dask_worker.traffic).values()
 
     def busiest(method: str) -> Link:

@@ -27,11 +27,12 @@ _PRELOADED = ["dask.dataframe", "pytest", "stagewise.estimators.classifier", Hol
 def start_cluster(n_workers, threads=1):
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     options |= {"scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.CRITICAL}
-    forked = {"distributed.worker.multiprocessing-method": "forkserver"}
-    with dask.config.set(forked):  # Each worker, and each successor, is then spared the imports.
+    settings = {"distributed.worker.multiprocessing-method": "forkserver"}
+    settings["distributed.deploy.lost-worker-timeout"] = "1h"  # Or it may close a later successor.
+    with dask.config.set(settings):  # Each worker, and each successor, is then spared the imports.
         get_mp_context().set_forkserver_preload(_PRELOADED)
     with (
-        dask.config.set(forked),
+        dask.config.set(settings),
         LocalCluster(n_workers=n_workers, threads_per_worker=threads, **options) as cluster,
         Client(cluster) as client,
     ):

@@ -51,7 +51,7 @@ def cluster():
 @pytest.fixture
 def client(cluster, monkeypatch):
     """Three workers, which all take part however few the rows, and pass their sums in a chain."""
-    monkeypatch.setattr(engine, "LEAST_CELLS", 1)
+    monkeypatch.setattr(engine, "CELLS_PER_QUESTION", 1)
     monkeypatch.setattr(roster, "CHILDREN", 1)
     cluster.wait_for_workers(3, timeout=60)
     return cluster

@@ -32,8 +32,9 @@ def open_blocks(arguments: Mapping[str, Any]) -> Opened:
     lazy = {name: own for name, own in arguments.items() if dask.is_dask_collection(own)}
     in_memory = {name: own for name, own in arguments.items() if name not in constants | lazy}
     for name, own in lazy.items():
-        if getattr(own, "ndim", 0) not in (1, 2):
-            raise ValueError(f"{name} must be a Dask array or frame of one or two dimensions.")
+        if not hasattr(type(own), "ndim") or own.ndim not in (1 + (name == "X"), 2):
+            kinds = "frame or 2-D array" if name == "X" else "series, frame or array of rows"
+            raise ValueError(f"{name} is a Dask collection, but not a {kinds}.")
     arrays = {name: own for name, own in lazy.items() if isinstance(own, da.Array)}
     graph: dict[Any, Any] = {}
     blocks: dict[str, list[Any]] = {}

@@ -3,6 +3,7 @@
 import dataclasses
 import pickle
 import sys
+import uuid
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -21,6 +22,11 @@ class Box(Generic[Value]):
 
     def __sizeof__(self) -> int:
         return _measure(self.value, 6)
+
+
+def new_key(name: str) -> str:
+    """Return a key that no other task has, under a name for Dask's dashboard."""
+    return f"stagewise_{name}-{uuid.uuid4().hex}"
 
 
 def constant(value: Any, key: Any = None) -> Task:

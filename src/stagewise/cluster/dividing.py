@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from dask.task_spec import Task, TaskRef
 
 from stagewise.cluster.blocks import open_blocks
-from stagewise.cluster.boxes import Box
+from stagewise.cluster.boxes import Box, new_key
 from stagewise.cluster.pairing import pair
 from stagewise.cluster.parts import DaskParts
-from stagewise.cluster.session import Session, new_key
+from stagewise.cluster.session import Session
 from stagewise.cluster.surveys import Survey, fingerprint, require_same, survey
 
 Part = TypeVar("Part")

@@ -1,19 +1,17 @@
 """Applies a function to each block of rows, lazily, with any of Dask's schedulers."""
 
 import math
-import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
 
 from stagewise.cluster.blocks import Opened, count_rows, open_blocks
-from stagewise.cluster.boxes import Box, constant
+from stagewise.cluster.boxes import Box, constant, new_key
 from stagewise.cluster.pairing import pair
 from stagewise.cluster.surveys import Survey, require_matching, survey
 from stagewise.jit import Array
@@ -23,7 +21,7 @@ _IN_PARTITION = " in a partition (give both the same partitions)"
 
 def map_rows(function: Callable[..., Array], arguments: Mapping[str, Any], like: Array) -> Any:
     """Return a Dask array of `function(**arguments)`, whose rows are `like` those of an array."""
-    opened, name = open_blocks(arguments), f"stagewise_predict-{uuid.uuid4().hex}"
+    opened, name = open_blocks(arguments), new_key("predict")
     nodes = {own: [*map(TaskRef, keys)] for own, keys in opened.blocks.items()}
     lengths = {own: _known_lengths(arguments[own], len(nodes[own])) for own in nodes}
     if opened.in_memory or not all(_may_agree(own, lengths["X"]) for own in lengths.values()):
@@ -31,7 +29,7 @@ def map_rows(function: Callable[..., Array], arguments: Mapping[str, Any], like:
         parts, lengths["X"] = pair(opened, nodes, surveys), [own.n_rows for own in surveys["X"]]
     else:
         parts = [dict(zip(nodes, own, strict=True)) for own in zip(*nodes.values(), strict=True)]
-    model = name.replace("predict", "model")
+    model = new_key("model")
     graph = opened.graph | {model: constant(partial(function, **opened.constants), model)}
     for at, part in enumerate(parts):
         key, apply = (name, at, *[0] * (like.ndim - 1)), partial(_apply, like[:0], [*part])
@@ -52,8 +50,12 @@ def _survey_blocks(opened: Opened, name: str, lengths: list[float]) -> list[Surv
     """Count the rows now, unless Dask knows them."""
     if not math.isnan(sum(lengths)):
         return [Survey(int(length), None) for length in lengths]
-    blocks = [Delayed(key, opened.graph) for key in opened.blocks[name]]
-    return list(dask.compute(*map(dask.delayed(survey), blocks)))
+    whole, keys = new_key("survey"), enumerate(opened.blocks[name])
+    graph: dict[Any, Any] = {
+        (whole, at): Task((whole, at), survey, TaskRef(key)) for at, key in keys
+    }
+    graph[whole] = Task(whole, list, List(*map(TaskRef, graph)))
+    return Delayed(whole, opened.graph | graph).compute()
 
 
 def _apply(empty: Array, names: list[str], function: Box[Any], *blocks: Any) -> Array:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from dask.task_spec import Task, TaskRef
 
-from stagewise.cluster.boxes import apply, constant
-from stagewise.cluster.session import Session, new_key
+from stagewise.cluster.boxes import apply, constant, new_key
+from stagewise.cluster.session import Session
 from stagewise.parts import Parts
 from stagewise.threads import blocks
 

@@ -4,7 +4,6 @@ import asyncio
 import concurrent.futures
 import contextlib
 import time
-import uuid
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self
@@ -14,7 +13,7 @@ from dask.task_spec import Task, TaskRef
 from dask.utils import parse_timedelta
 
 from stagewise.clock import now
-from stagewise.cluster.boxes import apply, constant
+from stagewise.cluster.boxes import apply, constant, new_key
 
 try:
     import distributed
@@ -28,11 +27,6 @@ Check = Callable[[Mapping[str, int]], None]
 """Is shown the workers' threads now and then while a result is awaited, and may raise an error."""
 
 _SECONDS_BETWEEN_CHECKS = 0.25
-
-
-def new_key(name: str) -> str:
-    """Return a key that no other task has, under a name for Dask's dashboard."""
-    return f"stagewise_{name}-{uuid.uuid4().hex}"
 
 
 class Session:

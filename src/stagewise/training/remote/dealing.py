@@ -15,12 +15,15 @@ class Stock(NamedTuple):
     worker: str | None
 
 
-def choose_workers(stocks: Iterable[Stock], threads: Mapping[str, int], most: int) -> list[str]:
-    """Return at most so many workers: those with most threads, and then with most rows."""
+def choose_workers(
+    stocks: Iterable[Stock], threads: Mapping[str, int], most: int
+) -> dict[str, int]:
+    """Keep at most so many workers: first those with most threads, and then with most rows."""
     held = Counter[str | None]()
     for stock in stocks:
         held[stock.worker] += sum(map(len, stock.runs))
-    return sorted(threads, key=lambda worker: (-threads[worker], -held[worker], worker))[:most]
+    ranked = sorted(threads, key=lambda worker: (-threads[worker], -held[worker], worker))
+    return {worker: threads[worker] for worker in ranked[:most]}
 
 
 def deal(stocks: Sequence[Stock], threads: Mapping[str, int], extra: int) -> dict[str, Hand]:

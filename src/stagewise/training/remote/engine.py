@@ -12,7 +12,7 @@ from stagewise.clock import now
 from stagewise.cluster.parts import DaskParts
 from stagewise.data.binned import new_coder
 from stagewise.jit import Array
-from stagewise.training.engine import Assignment, Engine
+from stagewise.training.engine import Assignment, Blueprint, Engine
 from stagewise.training.finishing import FinishedTree
 from stagewise.training.remote.bales import make_bale
 from stagewise.training.remote.dealing import choose_workers
@@ -22,10 +22,9 @@ from stagewise.training.remote.roster import Roster
 from stagewise.training.remote.routes import Addition
 from stagewise.training.remote.stores import Store
 
-LEAST_CELLS = 2**21
-"""A worker with fewer rows times features than this would cost more in messages than it saves."""
-_CELLS_WHILE_WAITING = 2**23
-"""What one of the leader's threads gets through in the time that a tree's messages take."""
+CELLS_PER_QUESTION = 2**20
+"""The rows times features that a thread fits a tree to while one question travels and returns."""
+_MOST_QUESTIONS = 128
 _MOST_FAILURES = 8
 _SECONDS_BETWEEN_LOOKS, _GROWTH_WORTH_MOVING = 1.0, 1.25
 
@@ -51,8 +50,9 @@ class ClusterEngine(Engine):
         totals = assignment.data.examples.scaled_total, judged
         blueprint = assignment.without_rows()
         self._briefing = Briefing(blueprint, assignment.training_loss, totals)
-        self._most_workers = max(1, blueprint.n_rows * len(coder.columns) // LEAST_CELLS)
-        self._rows_while_waiting = _CELLS_WHILE_WAITING // max(1, len(coder.columns))
+        self._rows_while_waiting = _count_idle_rows(blueprint)
+        # A worker with far fewer rows than that would cost more time than it saves.
+        self._most_workers = max(1, 4 * blueprint.n_rows // self._rows_while_waiting)
         self._additions: list[Addition] = []
         self._measured: _Measurement | None = None
         self._roster: Roster | None = None
@@ -107,19 +107,16 @@ class ClusterEngine(Engine):
         """Share the rows among the workers that there are now, and bring their scores up."""
         start = now()
         stocks = [store.restock() for store in self._stores]
-        threads = self._session.await_workers()
-        chosen = choose_workers(stocks[0], threads, self._most_workers)
-        extra = min(
-            self._rows_while_waiting * threads[chosen[0]], self._briefing.blueprint.n_rows // 4
-        )
-        training = self._stores[0].share_out({own: threads[own] for own in chosen}, extra)
+        threads = choose_workers(stocks[0], self._session.await_workers(), self._most_workers)
+        self._n_threads, n_rows = sum(threads.values()), self._briefing.blueprint.n_rows
+        extra = min(self._rows_while_waiting * max(threads.values()), n_rows // 4)
+        training = self._stores[0].share_out(threads, extra)
         threads = {worker: threads[worker] for worker in training}
         held_out = self._stores[1].share_out(threads) if len(self._stores) > 1 else {}
         self._roster = roster = Roster(self._session, self._briefing, training, held_out)
         roster.start({stock.worker for own in stocks for stock in own if stock.worker})
         if self._measured is not None:
             self._replay(roster, self._measured)
-        self._n_threads = sum(threads.values())
         self._next_look = now() + max(_SECONDS_BETWEEN_LOOKS, now() - start)
         return roster
 
@@ -146,3 +143,10 @@ class ClusterEngine(Engine):
         roster, self._roster = self._roster, None
         if roster is not None:
             roster.close()
+
+
+def _count_idle_rows(blueprint: Blueprint) -> int:
+    """Estimate how many rows a thread gets through in the time that a tree's messages take."""
+    settings, n_features = blueprint.settings, max(1, len(blueprint.features.columns))
+    steps = settings.max_leaf_nodes or settings.max_depth or _MOST_QUESTIONS
+    return max(1, min(steps + 3, _MOST_QUESTIONS) * CELLS_PER_QUESTION // n_features)

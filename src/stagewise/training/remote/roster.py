@@ -7,7 +7,8 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from stagewise.cluster.session import Check, Session, new_key
+from stagewise.cluster.boxes import new_key
+from stagewise.cluster.session import Check, Session
 from stagewise.training.remote.holder import Briefing
 from stagewise.training.remote.member import Member, Seat
 
