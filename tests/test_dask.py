@@ -227,14 +227,21 @@ def test_what_cannot_be_recovered_is_an_error(client):
     assert_freed(client)
 
 
-def test_losing_every_worker_is_an_error(client):
-    def strike(progress):
-        for nanny in list(client.cluster.workers.values()):
+def test_losing_the_only_possible_worker_and_then_all_are_errors(client):
+    """It leaves no worker, so it is the last test to use the cluster."""
+    model, nannies = GradientBoostingRegressor(n_estimators=3), [*client.cluster.workers.values()]
+
+    def end(*some):
+        for nanny in some:
             client.sync(nanny.close)
 
+    tied = cut(X.iloc[:, :3].to_numpy()).map_blocks(np.copy)
+    tied = client.persist(tied, workers=[nannies[0].worker_address])
+    with pytest.raises(RuntimeError, match="may run only on a worker that has gone"):
+        model.fit(tied, Y, callbacks=lambda progress: end(nannies[0]))
     patience = dask.config.set({"distributed.deploy.lost-worker-timeout": "0.3s"})
     with patience, pytest.raises(RuntimeError, match="has had no worker"):
-        GradientBoostingRegressor(n_estimators=3).fit(cut(X), cut(Y), callbacks=strike)
+        model.fit(cut(X), cut(Y), callbacks=lambda progress: end(*nannies[1:]))
     assert client.nthreads() == {}
 
 

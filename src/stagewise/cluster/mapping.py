@@ -51,11 +51,9 @@ def _survey_blocks(opened: Opened, name: str, lengths: list[float]) -> list[Surv
     if not math.isnan(sum(lengths)):
         return [Survey(int(length), None) for length in lengths]
     whole, keys = new_key("survey"), enumerate(opened.blocks[name])
-    graph: dict[Any, Any] = {
-        (whole, at): Task((whole, at), survey, TaskRef(key)) for at, key in keys
-    }
-    graph[whole] = Task(whole, list, List(*map(TaskRef, graph)))
-    return Delayed(whole, opened.graph | graph).compute()
+    looks = {(whole, at): Task((whole, at), survey, TaskRef(key)) for at, key in keys}
+    listing = {whole: Task(whole, list, List(*map(TaskRef, looks)))}
+    return Delayed(whole, opened.graph | looks | listing).compute()
 
 
 def _apply(empty: Array, names: list[str], function: Box[Any], *blocks: Any) -> Array:

@@ -3,6 +3,8 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import itertools
+import threading
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -26,7 +28,8 @@ except ImportError as error:
 Check = Callable[[Mapping[str, int]], None]
 """Is shown the workers' threads now and then while a result is awaited, and may raise an error."""
 
-_SECONDS_BETWEEN_CHECKS = 0.25
+_SECONDS_BETWEEN_CHECKS, _CHECKS_BETWEEN_SEARCHES = 0.25, 4
+_CONFIGURING = threading.Lock()  # Dask's settings belong to the whole process.
 
 
 class Session:
@@ -69,7 +72,8 @@ class Session:
     def follow(self, graph: Mapping[Any, Any], keys: Sequence[Any], **options: Any) -> list[Any]:
         """Start tasks of our own, which go before reading more of the table, to save memory."""
         # Their constants are in the graph on purpose: what is scattered cannot be recovered.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+        quiet = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
+        with _CONFIGURING, dask.config.set(quiet):
             return self.start(graph, keys, priority=1, **options)
 
     def send(self, value: Any) -> Any:
@@ -91,8 +95,16 @@ class Session:
 
     def fetch(self, futures: Sequence[Any], check: Check | None = None) -> list[Any]:
         """Return the results of some futures."""
+        turns = itertools.count(1)
+
+        def check_all(threads: Mapping[str, int]) -> None:
+            if check is not None:
+                check(threads)
+            if next(turns) % _CHECKS_BETWEEN_SEARCHES == 0:
+                self._require_runnable([future.key for future in futures])
+
         try:
-            return self.wait(self.client.gather(list(futures), asynchronous=True), check)
+            return self.wait(self.client.gather(list(futures), asynchronous=True), check_all)
         except concurrent.futures.CancelledError as error:
             raise RuntimeError(
                 "Some of the table is gone from the cluster, and Dask cannot compute it again. "
@@ -136,3 +148,25 @@ class Session:
                 "slow to start, raise Dask's setting distributed.deploy.lost-worker-timeout."
             )
         return threads
+
+    def _require_runnable(self, keys: list[Any]) -> None:
+        """Refuse to wait for a task of the user's that may run only on workers that have gone."""
+
+        def find_stranded(dask_scheduler: Any) -> Any:  # Nested, so it needs no stagewise there.
+            tasks, workers = dask_scheduler.tasks, dask_scheduler.workers.keys()
+            waiting = [tasks[key] for key in keys if dask_scheduler.unrunnable and key in tasks]
+            seen = set(waiting)
+            for task in waiting:
+                allowed = task.worker_restrictions
+                is_stranded = task.state == "no-worker" and allowed and workers.isdisjoint(allowed)
+                if is_stranded and not (task.loose_restrictions or "stagewise_" in str(task.key)):
+                    return task.key
+                waiting += (new := set(task.waiting_on or ()) - seen)
+                seen |= new
+            return None
+
+        if (key := self.client.run_on_scheduler(find_stranded)) is not None:
+            raise RuntimeError(
+                f"The table's task {key} may run only on a worker that has gone, so Dask cannot "
+                "compute it again. Persist the table with allow_other_workers=True."
+            )
