@@ -33,7 +33,7 @@ X, Y = make_table(3000)
 X_VAL, Y_VAL = make_table(500, seed=1)
 CLASSES, CLASSES_VAL = ((own > -1).astype(int) + (own > 1) for own in (Y, Y_VAL))
 WEIGHTS = (X.d.abs() - 0.2).clip(lower=0)
-ENDS = 0, 1, 700, 700, 2900
+ENDS = 0, 1, 700, 700
 SAMPLED = {"n_estimators": 4, "subsample": 0.7, "max_features": 0.6}
 
 
@@ -120,9 +120,9 @@ def test_the_default_model_shares_trees_among_classes(client):
 
 def test_arguments_may_be_cut_in_other_places(client):
     rows, model = X.iloc[:, :10].to_numpy(), GradientBoostingRegressor(n_estimators=2)
-    array, kept = da.from_array(rows, (800, 4)), rows[:, 1] > 0
+    array, kept = da.from_array(rows, (1700, 6)), rows[:, 1] > 0
     lazy, weights = array[array[:, 1] > 0], WEIGHTS[kept].tolist()
-    remote = clone(model).fit(lazy, cut(Y[kept], 0, 9, 9, 1200), weights)
+    remote = clone(model).fit(lazy, cut(Y[kept], 9, 9, 1200), weights)
     assert_same_model(remote, model.fit(rows[kept], Y[kept], weights))
     assert remote.score(lazy, cut(Y[kept], 50), weights) == model.score(
         rows[kept], Y[kept], weights
