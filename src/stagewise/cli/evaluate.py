@@ -19,7 +19,7 @@ from stagewise.cli.flags import (
     require_other_file,
     text_flags,
 )
-from stagewise.cli.matching import Predictors, expected_names, match_classes
+from stagewise.cli.matching import Predictors, expected_names, respell_labels
 from stagewise.cli.reading import TextOptions, open_data
 from stagewise.cli.roles import Roles
 from stagewise.cli.rows import Arguments, hold_out
@@ -52,7 +52,7 @@ def evaluate(
     if positive is not None:
         if not hasattr(model, "classes_"):
             raise ValueError("--positive names a class, but this model predicts numbers.")
-        [options["positive"]] = match_classes([positive], _classes(model))
+        [options["positive"]] = respell_labels([positive], _classes(model))
     with _read(model, data, flags) as rows:
         click.echo(model.evaluate(**rows, **options))
 
@@ -109,7 +109,7 @@ def _read(model: Any, data: Path, flags: dict[str, Any]) -> Iterator[Arguments]:
 def _respell(labels: pl.Series, classes: list[Any]) -> pl.Series:
     """Return the class that each label means, looking at each distinct one once."""
     meant = pl.Series(
-        labels.name, match_classes(labels.unique().sort().to_list(), classes), strict=False
+        labels.name, respell_labels(labels.unique().sort().to_list(), classes), strict=False
     )
     return meant.gather(labels.rank("dense") - 1)
 

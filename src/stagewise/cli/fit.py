@@ -20,7 +20,7 @@ from stagewise.cli.flags import (
     require_other_file,
     text_flags,
 )
-from stagewise.cli.matching import match_classes
+from stagewise.cli.matching import respell_labels
 from stagewise.cli.parameters import parameter_flags, read_parameters
 from stagewise.cli.reading import TextOptions, open_data
 from stagewise.cli.roles import Roles
@@ -133,10 +133,8 @@ def _read(
     """Return the file's rows, which `stack` keeps open, and the estimator's parameters."""
     options = TextOptions(*map(flags.pop, ("encoding", "decimal", "date_format", "missing")))
     roles, dropped, numeric = Roles.take(flags), flags.pop("drop"), flags.pop("numeric")
-    address, file = (
-        flags.pop("scheduler"),
-        stack.enter_context(open_data(data, [*roles.names, *dropped], options)),
-    )
+    file = stack.enter_context(open_data(data, [*roles.names, *dropped], options))
+    address = flags.pop("scheduler")
     roles, text = roles.found_in(file), file.find(flags["categorical_features"])
     known = dict.fromkeys(file.find(numeric), NUMBER) | roles.kinds | dict.fromkeys(text, TEXT)
     unused = {*file.find(dropped), *roles.names}
@@ -152,7 +150,7 @@ def _read(
         client = stack.enter_context(connect(address))
         rows = ClusterRows(client, file.batches(names, known), predictors, roles)
     if isinstance(weights := params.get("class_weight"), dict):
-        classes = match_classes(list(weights), rows.targets[:, 0].unique().to_list())
+        classes = respell_labels(list(weights), rows.targets[:, 0].unique().to_list())
         params["class_weight"] = dict(zip(classes, weights.values(), strict=True))
     return rows, params
 

@@ -48,7 +48,7 @@ class Predictors:
         return {key: table[name] for key, name in self._names.items()}
 
 
-def match_classes(labels: list[Any], classes: list[Any]) -> list[Any]:
+def respell_labels(labels: list[Any], classes: list[Any]) -> list[Any]:
     """Respell labels as the classes that they mean: "YES" as "yes", or 1.0 as "1".
 
     A label that could mean several classes, or none, stays as it is.

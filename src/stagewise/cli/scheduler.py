@@ -81,6 +81,7 @@ class ClusterRows:
 
     def divide(self, share: float | None, model: Any) -> Sides:
         """Hold out any share of each batch's rows."""
+        model._require_scatterable(has_groups=False)
         job = replace(self._job, share=share, by_class=is_by_class(model), seed=model.random_state)
         batches, chance = self._batches, _MOST_ROWS_MEASURED / (self.n_rows * (share or 1))
         found = self._map(partial(job.read_sample, chance))

@@ -23,7 +23,7 @@ class Tally(NamedTuple):
     weights: Array
 
 
-def sample_rows(table: AnyTable, weights: Weights, max_bins: int) -> Array | None:
+def sample_by_weight(table: AnyTable, weights: Weights, max_bins: int) -> Array | None:
     """Draw one row from each equal slice of the total weight, as if counted rows were repeated."""
     size, total = max(_SAMPLE_ROWS, _ROWS_PER_BIN * max_bins), weights.total
     if total <= size:

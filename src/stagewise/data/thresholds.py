@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.parted import AnyTable, PartedTable
-from stagewise.data.sampling import Tally, sample_rows, tally_columns
+from stagewise.data.sampling import Tally, sample_by_weight, tally_columns
 from stagewise.data.table import DenseTable, SparseTable, Table
 from stagewise.data.weights import Weights, on_grid
 from stagewise.jit import Array
@@ -97,7 +97,7 @@ def choose_bins(
     table: AnyTable, weights: Weights, max_bins: int | None, threads: Threads
 ) -> list[ColumnBins]:
     """Cut every column into at most `max_bins` bins of similar weight, or one a distinct value."""
-    sample = None if max_bins is None else sample_rows(table, weights, max_bins)
+    sample = None if max_bins is None else sample_by_weight(table, weights, max_bins)
     if isinstance(table, PartedTable) and max_bins and sample is None:  # No larger than a sample.
         if weights.values is not None:
             each: Any = table.weights.gather()

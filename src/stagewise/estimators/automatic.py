@@ -79,9 +79,8 @@ def _choose_judges(request: Request, examples: AnyExamples) -> Sequence[Judging]
     n_units = count_units(examples, groups)
     n_dealt, n_fitted = count_folds(len(examples), n_units, loss)
     if request.validation is not None:
-        return [_in_memory(request.validation, loss, _MOST_ROWS_JUDGING)] * min(
-            n_fitted, _MOST_REPEATS
-        )
+        judge = _in_memory(request.validation, loss, _MOST_ROWS_JUDGING)
+        return [judge] * min(n_fitted, _MOST_REPEATS)
     if isinstance(examples, PartedExamples):
         return draw_holdouts(len(examples), n_dealt, n_fitted, seed)
     if n_units < 2:

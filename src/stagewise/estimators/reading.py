@@ -72,17 +72,19 @@ class ReadingEstimator(ExportingEstimator):
 
     def _require_one_place(self, given: Given, held: Given) -> None:
         """Refuse, before any row is read, what cannot be done where the rows are."""
-        if not is_scattered(given.X):
-            if is_scattered(held.X):
-                raise ValueError("X_val is on a cluster, but X is not. Call X_val.compute() first.")
-            return
+        if is_scattered(given.X):
+            self._require_scatterable(given.groups is not None)
+        elif is_scattered(held.X):
+            raise ValueError("X_val is on a cluster, but X is not. Call X_val.compute() first.")
+
+    def _require_scatterable(self, has_groups: bool) -> None:
         loss, place = self._make_loss(self.loss, self.get_params(), 2, 0), "on a cluster"
         method = loss.methods[0] if self.method == "auto" else self.method
         settings = resolve(copy.copy(self).set_params(random_state=0), method, 1, {})
         require_steppable(loss, name_loss(self.loss), settings, place)
         for is_asked, option, advice in (
             (self.cv is not None, "cv", "Pass X_val and y_val to choose the rounds."),
-            (given.groups is not None, "groups", "Hold out whole groups as X_val and y_val."),
+            (has_groups, "groups", "Hold out whole groups as X_val and y_val."),
             (settings.max_bins is None, "Exact splits (max_bins=None)", "Set max_bins=255."),
             (settings.device != "cpu", f"device={settings.device!r}", "Leave it out."),
         ):

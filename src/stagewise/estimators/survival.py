@@ -190,7 +190,7 @@ def _choose_sample(
         return own.targets[:, 1].sum() >= min(_FEWEST_HELD_OUT_EVENTS, examples.targets[:, 1].sum())
 
     if (kept := model.out_of_fold) is not None:
-        held = examples.take(np.searchsorted(examples.source_rows, kept.rows))
+        held = examples.take(examples.find(kept.rows))
         if suffices(held):
             return Sample(held.targets, kept.scores, held.weights.values)
     own = validation if validation is not None and suffices(validation) else examples

@@ -116,7 +116,6 @@ class Ensemble:
 
     def _plan(self, data: AnyData) -> tuple[Inputs | PartedInputs, Effort]:
         brief, settings = self._brief, self._brief.settings
-        scout = Scout(settings, brief.given, self._threads, brief.deadline.share(_SCOUTING_SHARE))
         seed, shape = settings.random_state, (len(data.examples), data.table.n_columns)
         judge = max(brief.judges, key=lambda own: len(own.train) if isinstance(own, Fold) else 0)
         if isinstance(data, PartedData):
@@ -125,9 +124,9 @@ class Ensemble:
         else:
             parted, inputs = None, plain_inputs(data, self._loss, seed)
             trial = inputs.trial(judge, seed, 0)
-        findings = scout.explore(
-            inputs, trial, len(judge.train) if isinstance(judge, Fold) else shape[0]
-        )
+        scout = Scout(settings, brief.given, self._threads, brief.deadline.share(_SCOUTING_SHARE))
+        n_trained = len(judge.train) if isinstance(judge, Fold) else shape[0]
+        findings = scout.explore(inputs, trial, n_trained)
         is_late, is_lean = scout.deadline.has_passed, parted is not None and is_cramped(shape)
         self._palette = Palette(inputs)
         if not is_late and not is_tiny(shape[0]):
