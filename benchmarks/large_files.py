@@ -2,7 +2,8 @@
 
     python benchmarks/large_files.py FOLDER [--rows 30000000] [--cap-gib 4] [flags of fit]
 
-It writes the file to FOLDER unless it is there, and leaves it. Linux only.
+It writes the file to FOLDER unless it is there, and leaves it. The cap counts memory that is
+reserved but never touched too, so it is stricter than a container's. Linux only.
 """
 
 import argparse

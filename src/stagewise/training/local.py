@@ -31,8 +31,8 @@ class LocalEngine(Engine):
         def hold(
             examples: Examples, table: AnyTable, loss: BaseLoss, n_segments: int
         ) -> ScoredRows:
-            scores = assignment.first_scores(examples, table, threads)
             binned = bin_rows(table, assignment.bins, features, threads)
+            scores = assignment.first_scores(examples, table, threads)
             sample = Sample(examples.targets, scores, examples.weights.values)
             return ScoredRows(binned, sample, loss, threads, assignment.most_nodes, n_segments)
 
