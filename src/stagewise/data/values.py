@@ -52,8 +52,10 @@ def is_missing(value: Any) -> bool:
 def is_all_missing(values: Values) -> bool:
     """Say whether a column holds nothing, in which case its type says nothing either."""
     if isinstance(values, Levels):
+        if (first := values.codes[0]) >= 0 and values.levels[first] is not None:
+            return False
         missing = np.array([*(level is None for level in values.levels), True])
-        return bool(missing[values.codes[0]] and missing[values.codes].all())
+        return bool(missing[values.codes].all())
     numbers = values.values if isinstance(values, Numbers) else values.microseconds
     parts = numbers[:1], numbers  # The first row nearly always settles it.
     return all((np.ma.getmaskarray(part) | np.isnan(np.asarray(part))).all() for part in parts)
