@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import column_or_1d
 
 from stagewise.data.on_gpu import GpuArray, is_on_gpu
+from stagewise.data.scans import collect
 from stagewise.data.values import is_missing, keep_types
 from stagewise.jit import Array
 from stagewise.threads import blocks
@@ -136,6 +137,7 @@ def encode_labels(labels: Array) -> tuple[Array, Array]:
 def _to_array(name: str, values: Any) -> Array:
     if values is None:
         raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
+    values = collect(values)
     if nw.dependencies.is_into_series(values):
         series = nw.from_native(values, series_only=True)
         _refuse_missing(name, series.null_count())
