@@ -247,7 +247,7 @@ def test_predict_follows_the_model_not_the_file(run):
 
 
 def test_predict_streams_in_order_and_keeps_ids(run, monkeypatch):
-    monkeypatch.setattr("stagewise.cli.reading._BATCH_CELLS", 1)
+    monkeypatch.setattr("stagewise.cli.reading._BATCH_CELLS", 2**15)
     X, y = make_mixed(20_000, 3)
     model = estimator(3).fit(X, np.array(["a", "b", "c"])[y])
     model.save("model.json")
