@@ -29,6 +29,7 @@ def start_cluster(n_workers, threads=1):
     options |= {"scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.CRITICAL}
     settings = {"distributed.worker.multiprocessing-method": "forkserver"}
     settings["distributed.deploy.lost-worker-timeout"] = "1h"  # Or it may close a later successor.
+    settings["distributed.scheduler.active-memory-manager.start"] = False  # It would move data.
     with dask.config.set(settings):  # Each worker, and each successor, is then spared the imports.
         get_mp_context().set_forkserver_preload(_PRELOADED)
     with (
@@ -58,10 +59,32 @@ def cut(values, *ends):
     return dd.from_delayed([delayed(values.iloc[slice(*own)]) for own in bounds], values.iloc[:0])
 
 
+def await_workers(client, count):
+    """Wait for killed workers' successors. The cluster's own method may trust an old count."""
+    for _ in range(1200):
+        nannies = {nanny.worker_address for nanny in client.cluster.workers.values()}
+        if len(nannies & client.nthreads().keys()) == count:
+            return
+        time.sleep(0.05)
+    raise TimeoutError(client.nthreads())
+
+
 def kill(client, *workers):
     """End some workers' processes at once, as the system does when memory runs out."""
     for process in client.run(os.getpid, workers=list(workers)).values():
         psutil.Process(process).kill()
+
+
+def drop_copies(client, collection, worker):
+    """Leave a collection on one worker alone. Dask copies data to wherever it runs a task."""
+    keys = [future.key for future in client.futures_of(collection)]
+
+    def drop(dask_scheduler):
+        for key in keys:
+            for other in {own.address for own in dask_scheduler.tasks[key].who_has} - {worker}:
+                dask_scheduler.request_remove_replicas(other, [key], stimulus_id="test")
+
+    client.run_on_scheduler(drop)
 
 
 def sabotage(client, worker, step, action):

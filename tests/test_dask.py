@@ -14,7 +14,9 @@ import tables
 from clusters import (
     assert_freed,
     assert_same_model,
+    await_workers,
     cut,
+    drop_copies,
     find_members,
     kill,
     make_table,
@@ -53,7 +55,7 @@ def client(cluster, monkeypatch):
     """Three workers, which all take part however few the rows, and pass their sums in a chain."""
     monkeypatch.setattr(engine, "CELLS_PER_QUESTION", 1)
     monkeypatch.setattr(roster, "CHILDREN", 1)
-    cluster.wait_for_workers(3, timeout=60)
+    await_workers(cluster, 3)
     return cluster
 
 
@@ -221,8 +223,13 @@ def test_killed_workers_cost_only_time(client):
 def test_what_cannot_be_recovered_is_an_error(client):
     model = GradientBoostingRegressor(n_estimators=3)
     (future,) = client.scatter([X], workers=[holder := min(client.nthreads())], hash=False)
+
+    def strike(progress):
+        drop_copies(client, future, holder)
+        kill(client, holder)
+
     with pytest.raises(RuntimeError, match="Dask cannot compute it again"):
-        model.fit(dd.from_delayed([future], X[:0]), Y, callbacks=lambda _: kill(client, holder))
+        model.fit(dd.from_delayed([future], X[:0]), Y, callbacks=strike)
     fit_both(model, 999, X=X, y=Y)
     assert_freed(client)
 
@@ -235,10 +242,14 @@ def test_losing_the_only_possible_worker_and_then_all_are_errors(client):
         for nanny in some:
             client.sync(nanny.close)
 
+    def strike(progress):
+        drop_copies(client, tied, nannies[0].worker_address)
+        end(nannies[0])
+
     tied = cut(X.iloc[:, :3].to_numpy()).map_blocks(np.copy)
     tied = client.persist(tied, workers=[nannies[0].worker_address])
     with pytest.raises(RuntimeError, match="may run only on a worker that has gone"):
-        model.fit(tied, Y, callbacks=lambda progress: end(nannies[0]))
+        model.fit(tied, Y, callbacks=strike)
     patience = dask.config.set({"distributed.deploy.lost-worker-timeout": "0.3s"})
     with patience, pytest.raises(RuntimeError, match="has had no worker"):
         model.fit(cut(X), cut(Y), callbacks=lambda progress: end(*nannies[1:]))
