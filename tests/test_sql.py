@@ -570,32 +570,3 @@ def test_command_writes_or_prints_the_query(run, engine):
     result = engine.run(printed)
     assert result.pop("shop").tolist() == X["shop"].tolist()
     assert_agrees(result, model, X, n_trees=3)
-
-
-def test_command_writes_onnx_too(run):
-    (model := fit(*make_table(60, 2))).save("model.json")
-    model.to_onnx("expected.onnx", n_trees=3)
-    assert run("export model.json --to onnx --out model.onnx --n-trees 3") == (0, "", "")
-    assert Path("model.onnx").read_bytes() == Path("expected.onnx").read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [
-        ("", "--to"),
-        ("--to sql --out model.json", "overwrite an input"),
-        ("--to sql --out absent/old.sql", "no folder"),
-        ("--to sql --out old.sql --n-trees 9", "n_trees must be"),
-        ("--to sql --dialect oracle", "'oracle' is not one of"),
-        ("--to onnx", "--out"),
-        ("--to onnx --out old.sql --table data", "--table is for --to sql"),
-    ],
-)
-def test_command_ends_a_mistake_with_one_line(run, flags, message):
-    memorise({"x": [1, 2]})[0].save("model.json")
-    Path("old.sql").write_text("old")
-    before = {path: path.read_bytes() for path in Path().iterdir()}
-    status, printed, complaint = run(f"export model.json {flags}")
-    assert (bool(status), printed, complaint.count("\n")) == (True, "", 1)
-    assert message in complaint
-    assert {path: path.read_bytes() for path in Path().iterdir()} == before

@@ -102,7 +102,9 @@ def distinct_labels(labels: Array) -> Array:
     if labels.dtype == object:  # Hashing spares a sort of every row's text.
         return np.array(list(set(labels)), object)
     parts = blocks(len(labels), _BLOCK_ROWS)
-    return np.unique(np.concatenate([labels[:0], *(np.unique(labels[part]) for part in parts)]))
+    # Asked for counts, NumPy sorts, which for few distinct numbers is far faster than its hashing.
+    found = (np.unique(labels[part], return_counts=True)[0] for part in parts)
+    return np.unique(np.concatenate([labels[:0], *found]))
 
 
 def encode_labels(labels: Array) -> tuple[Array, Array]:
