@@ -1,7 +1,7 @@
 """Joins the parts of a column, whose types may differ, as they would be in one table."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,8 +59,8 @@ def join_values(name: Hashable, parts: Sequence[Values], categorical: bool) -> V
 
 def join_numbers(parts: Sequence[Array]) -> Array:
     """Return numbers end to end, in a type that holds them all."""
-    is_masked = any(map(np.ma.isMaskedArray, parts))
-    return np.ma.concatenate(parts) if is_masked else np.concatenate(parts)
+    join: Any = np.ma.concatenate if any(map(np.ma.isMaskedArray, parts)) else np.concatenate
+    return join(parts)
 
 
 def take_values(values: Values, rows: slice | Array | None) -> Values:

@@ -188,5 +188,5 @@ def _of_columns(shape: Source, read: Callable[[int, bool], Values]) -> Source:
     return replace(shape, read=read, part=part)
 
 
-def _refuse(*asked: Hashable | Array) -> NoReturn:
+def _refuse(*asked: object) -> NoReturn:
     raise AssertionError("These rows are not in memory.")
