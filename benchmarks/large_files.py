@@ -73,6 +73,7 @@ def main() -> None:
     options, given = parser.parse_known_args()
     path = options.folder / f"{options.rows}.{options.format}"
     if not path.exists():  # In another process, whose peak the fits then do not inherit.
+        options.folder.mkdir(parents=True, exist_ok=True)
         writer = multiprocessing.Process(target=_write, args=(path, options.rows))
         writer.start()
         writer.join()
