@@ -40,3 +40,15 @@ class GpuArray:
 
     def __getitem__(self, index: Any) -> Array:
         return self.native[index].get()
+
+    def floats(self, rows: slice | Array) -> Any:
+        """Return some rows as a CuPy array of float32 or float64, ready for any stream to read."""
+        values = self.native[rows]
+        values = values if self.dtype in (np.float32, np.float64) else values.astype(np.float64)
+        import_cupy().cuda.get_current_stream().synchronize()
+        return values
+
+
+def on_host(values: Any) -> Any:
+    """Return a copy of an array that is on a GPU, or anything else as it is."""
+    return GpuArray(values)[...] if is_on_gpu(values) else values

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
-from stagewise.data.on_gpu import GpuArray, is_on_gpu
+from stagewise.data.on_gpu import on_host
 from stagewise.data.scans import collect
 from stagewise.data.values import is_missing, keep_types
 from stagewise.jit import Array
@@ -149,13 +149,11 @@ def _to_array(name: str, values: Any) -> Array:
     if nw.dependencies.is_into_dataframe(values):
         columns = nw.from_native(values, eager_only=True).iter_columns()
         return np.column_stack([_to_array(name, column.to_native()) for column in columns])
-    if is_on_gpu(values):
-        return GpuArray(values)[...]
     if sparse.issparse(values):
         return values.toarray()
     if np.ma.isMaskedArray(values):
         _refuse_missing(name, np.count_nonzero(np.ma.getmaskarray(values)))
-    array = np.asarray(keep_types(values))
+    array = np.asarray(keep_types(on_host(values)))
     if array.dtype == object:
         _refuse_missing(name, sum(map(is_missing, array.flat)))
     return array

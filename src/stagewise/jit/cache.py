@@ -35,7 +35,8 @@ def cache_folder() -> Path:
 
 
 @functools.cache
-def _announce_compilation() -> None:
+def announce_compilation() -> None:
+    """Explain the wait, once in a process."""
     print("stagewise: compiling kernels for this machine, on first use only.", file=sys.stderr)
 
 
@@ -71,7 +72,7 @@ class KernelCache(caching.FunctionCache):
         with contextlib.suppress(OSError):
             if (compiled := super().load_overload(signature, context)) is not None:
                 return compiled
-        _announce_compilation()
+        announce_compilation()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
