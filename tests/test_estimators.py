@@ -71,7 +71,7 @@ def test_automatic_values_are_shown():
         ({"min_samples_split": 1}, "min_samples_split must be"),
         ({"max_features": 6}, "only 5 columns"),
         ({"n_jobs": 0}, "n_jobs must be"),
-        ({"device": "tpu"}, 'device must be "cpu", "cuda"'),
+        ({"device": "cuda"}, 'device must be "cpu"'),
     ],
 )
 def test_bad_parameters_are_named(params, message):

@@ -12,9 +12,6 @@ from stagewise.jit import Array, inline
 from stagewise.jit.vectors import LANES
 
 HESSIANS, COUNTS, BIN_SIZE = LANES, 2 * LANES, 3 * LANES
-BATCH_NODES = 64
-MOST_SEARCHES = 4 * BATCH_NODES
-"""Each node of a batch gives up to two jobs, and each job has room for two searches."""
 
 NODE = np.dtype(
     [

@@ -12,7 +12,6 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from stagewise.data.frames import from_series
-from stagewise.data.on_gpu import GpuArray, is_on_gpu
 from stagewise.data.values import Values, from_array, keep_types
 from stagewise.jit import Array
 from stagewise.params.declaration import suggest
@@ -120,7 +119,7 @@ def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
         )
     if hasattr(data, "collect") or hasattr(data, "compute"):
         raise TypeError(f"X is a lazy {type(data).__name__}. Collect it into memory first.")
-    return _open_on_gpu(data) if is_on_gpu(data) else _open_array(data)
+    return _open_array(data)
 
 
 def _open_array(data: Any) -> Source:
@@ -140,23 +139,6 @@ def _open_array(data: Any) -> Source:
     n_rows, n_columns = matrix.shape
     numbers = matrix if matrix.dtype.kind in "biuf" else None
     return Source(n_rows, n_columns, None, read, lambda rows: _open_array(matrix[rows]), numbers)
-
-
-def _open_on_gpu(data: Any) -> Source:
-    matrix = GpuArray(data)
-    if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
-        raise ValueError(
-            "X must be a matrix of real numbers, but is an array on a GPU of shape "
-            f"{matrix.shape} and type {matrix.dtype}."
-        )
-    return Source(
-        matrix.shape[0],
-        matrix.shape[1],
-        None,
-        lambda column, categorical: from_array(column, matrix[:, column], categorical),
-        lambda rows: _open_on_gpu(matrix.native[rows]),
-        matrix,
-    )
 
 
 def _open_sparse(data: Any) -> Source:

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
-from stagewise.data.on_gpu import on_host
 from stagewise.data.scans import collect
 from stagewise.data.values import is_missing, keep_types
 from stagewise.jit import Array
@@ -153,7 +152,7 @@ def _to_array(name: str, values: Any) -> Array:
         return values.toarray()
     if np.ma.isMaskedArray(values):
         _refuse_missing(name, np.count_nonzero(np.ma.getmaskarray(values)))
-    array = np.asarray(keep_types(on_host(values)))
+    array = np.asarray(keep_types(values))
     if array.dtype == object:
         _refuse_missing(name, sum(map(is_missing, array.flat)))
     return array

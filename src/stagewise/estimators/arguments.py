@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from stagewise.data.on_gpu import on_host
 from stagewise.data.scans import collect, is_scan
 from stagewise.data.source import Source, find_columns, listed, open_source
 from stagewise.data.values import Levels, Numbers, numbers_as_levels
@@ -30,8 +29,8 @@ class Given:
     groups: Any = None
 
     def collected(self) -> Self:
-        """Return it with all but `X` in memory, where some of that is lazy or on a GPU."""
-        vectors = {name: on_host(collect(own)) for name, own in vars(self).items() if name != "X"}
+        """Return it with all but `X` in memory, where some of that is lazy."""
+        vectors = {name: collect(own) for name, own in vars(self).items() if name != "X"}
         return replace(self, **vectors)
 
 

@@ -31,7 +31,6 @@ from stagewise.params.declaration import check_parameters, parameters_of
 from stagewise.params.settings import Settings, is_automatic, resolve
 from stagewise.threads import Threads, usable_threads
 from stagewise.training.examples import Examples
-from stagewise.training.gpu_engine import require_device
 from stagewise.training.parted import AnyExamples
 
 
@@ -108,7 +107,6 @@ class GradientBoosting(ReadingEstimator):
         self._require_effect(automatic, given, held)
         require_continuable(earlier, automatic)
         settings = self._resolve(examples, target, earlier)
-        require_device(examples.source, target.loss, target.loss_name, settings)
         if earlier is not None:
             require_same_task(earlier, settings, target, given)
         if isinstance(examples, Examples) and given.groups is not None:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -11,7 +10,6 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from stagewise.backends.cuda.prediction import GpuScorer
 from stagewise.data.parted import PartedSource, with_rows
 from stagewise.data.scans import open_table
 from stagewise.data.source import Source, open_source
@@ -27,7 +25,7 @@ from stagewise.losses.choosing import make_loss
 from stagewise.losses.custom import AbsentLoss, Loss, name_loss
 from stagewise.model.document import to_document, write_value
 from stagewise.model.file import write_file
-from stagewise.model.fitted import FittedModel, Scorer
+from stagewise.model.fitted import FittedModel
 from stagewise.params.boosting import BoostingParams
 from stagewise.params.declaration import check_parameters, require_known
 from stagewise.params.splitters import describe_folds
@@ -61,7 +59,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         """Write the whole estimator to a JSON file, atomically. `stagewise.load` reads it."""
         self._count_rounds(None)
         check_parameters(self)
-        params = self.get_params(deep=False) | {"device": "cpu"}  # The file must open anywhere.
+        params = self.get_params(deep=False)
         if isinstance(self.random_state, np.random.RandomState):
             params["random_state"] = self.params_["random_state"]
         if not isinstance(self.cv, Integral | None):
@@ -194,15 +192,12 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         source = self._open(X)
         self._require_known_parts(offset, exposure)
         offsets = self._target.read_offsets(offset, exposure, source.n_rows)
-        scorer: Scorer = partial(model.predictor.scores, n_rounds=n_rounds, n_jobs=self.n_jobs)
-        if self.device == "cuda":
-            scorer = GpuScorer(model, n_rounds, self.n_jobs).scores
         if not isinstance(source, PartedSource):
-            return model.score(source, offsets, scorer)
+            return model.score(source, offsets, n_rounds, self.n_jobs)
         scores = np.empty((model.forest.n_outputs, source.n_rows))
         for rows, part in with_rows(source.parts, source.starts):
             own = None if offsets is None else offsets[:, rows]
-            scores[:, rows] = model.score(part, own, scorer)
+            scores[:, rows] = model.score(part, own, n_rounds, self.n_jobs)
         return scores
 
     def _staged_scores(

@@ -1,5 +1,6 @@
 """Fits one model for a given number of rounds, and finds which of them is best."""
 
+import dataclasses
 import math
 from functools import partial
 from typing import Any
@@ -76,7 +77,7 @@ def _require_same_start(request: Request, booster: Booster) -> None:
     """Folds start from nothing, so they speak for a continued model only if nothing changed."""
     if (earlier := request.earlier) is None:
         return
-    settings = request.settings.describe()
+    settings = dataclasses.asdict(request.settings)
     changed = {name for name, value in settings.items() if earlier.settings.get(name) != value}
     if changed - {"n_estimators"} or not math.isclose(booster.first_loss, earlier.train_loss[-1]):
         raise ValueError(
@@ -89,7 +90,7 @@ def _assemble(
     request: Request, data: AnyData, booster: Booster, crossed: CrossValidation | None
 ) -> FittedModel:
     """Return the model as far as it has been boosted."""
-    settings = request.settings.describe()
+    settings = dataclasses.asdict(request.settings)
     if request.validation is not None:
         settings["n_iter_no_change"] = _choose_patience(request)
     if request.deadline != Deadline():

@@ -12,7 +12,6 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from stagewise.data.on_gpu import on_host
 from stagewise.estimators.arguments import Given
 from stagewise.jit import Array
 from stagewise.parts import Parts
@@ -63,8 +62,7 @@ def scores_where_they_lie(method: Method) -> Method:
     @functools.wraps(method)
     def measure(estimator: Any, X: Any, *more: Any, **options: Any) -> Any:
         if not is_scattered(X):
-            options = {name: on_host(value) for name, value in options.items()}
-            return method(estimator, X, *map(on_host, more), **options)
+            return method(estimator, X, *more, **options)
         arguments = _name_arguments(method, estimator, X, *more, **options)
         return method(estimator, **arguments | _gather_scores(estimator, arguments))
 

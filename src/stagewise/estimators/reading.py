@@ -86,7 +86,6 @@ class ReadingEstimator(ExportingEstimator):
             (self.cv is not None, "cv", "Pass X_val and y_val to choose the rounds."),
             (has_groups, "groups", "Hold out whole groups as X_val and y_val."),
             (settings.max_bins is None, "Exact splits (max_bins=None)", "Set max_bins=255."),
-            (settings.device != "cpu", f"device={settings.device!r}", "Leave it out."),
         ):
             if is_asked:
                 raise ValueError(f"{option} cannot be used {place}. {advice}")

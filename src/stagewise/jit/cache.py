@@ -35,8 +35,7 @@ def cache_folder() -> Path:
 
 
 @functools.cache
-def announce_compilation() -> None:
-    """Explain the wait, once in a process."""
+def _announce_compilation() -> None:
     print("stagewise: compiling kernels for this machine, on first use only.", file=sys.stderr)
 
 
@@ -72,7 +71,7 @@ class KernelCache(caching.FunctionCache):
         with contextlib.suppress(OSError):
             if (compiled := super().load_overload(signature, context)) is not None:
                 return compiled
-        announce_compilation()
+        _announce_compilation()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

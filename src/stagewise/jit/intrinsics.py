@@ -133,12 +133,6 @@ def to_integer(call: Call) -> Any:
     return call.builder.sub(shifted, call.builder.bitcast(FLOAT64(ANCHOR), INT64))
 
 
-@operation(lambda value: types.int64)
-def widen(call: Call) -> Any:
-    """Return any integer as an int64, in which mixed arithmetic stays whole."""
-    return call.integer(0)
-
-
 @operation(lambda bits: types.int64)
 def lowest_bit(call: Call) -> Any:
     """Return the position of the lowest set bit."""

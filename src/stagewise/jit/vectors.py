@@ -100,28 +100,12 @@ _define_operator(operator.le, "<=")
 
 
 def _load(call: Call) -> Any:
-    return _load_aligned(call, 1)
-
-
-def _load_aligned(call: Call, n_elements: int) -> Any:
-    kind = call.context.get_value_type(call.result_type)
-    return call.builder.load(
-        call.address(kind), align=call.types[0].dtype.bitwidth // 8 * n_elements
-    )
+    return call.builder.load(call.address(call.context.get_value_type(call.result_type)), align=1)
 
 
 load = operation(lambda array, index: _VectorType(array.dtype, LANES))(_load)
-load_one = operation(lambda array, index: _VectorType(array.dtype, 1))(_load)
-load_like = operation(lambda array, index, model: _VectorType(array.dtype, model.width))(_load)
-"""Load as many lanes as another vector has."""
 load_pair = operation(lambda array, index: _VectorType(array.dtype, 2))(_load)
 load_sixteen = operation(lambda array, index: _VectorType(array.dtype, 16))(_load)
-
-
-@operation(lambda array, index: _VectorType(array.dtype, 128 // array.dtype.bitwidth))
-def load_aligned(call: Call) -> Any:
-    """Load 16 bytes from an address that is a multiple of 16, which a GPU does in one step."""
-    return _load_aligned(call, call.result_type.width)
 
 
 @operation(lambda array, index: types.UniTuple(_VectorType(array.dtype, LANES), 2))
@@ -207,12 +191,6 @@ def repeat(call: Call) -> Any:
     return _as_vector(call, 0, call.result_type)
 
 
-@operation(lambda value, model: model)
-def repeat_like(call: Call) -> Any:
-    """Return a vector of another's type, with `value` in every lane."""
-    return _as_vector(call, 0, call.result_type)
-
-
 @operation(lambda vector, index: vector.element)
 def lane(call: Call) -> Any:
     """Return one element of a vector."""
@@ -241,11 +219,11 @@ def count_true(call: Call) -> Any:
     return call.builder.ctpop(_mask_bits(call))
 
 
-@operation(lambda integers: _VectorType(types.float64, integers.width))
+@operation(lambda integers: _VectorType(types.float64, LANES))
 def to_floats(call: Call) -> Any:
     """Convert integers below 2**51 in size, exactly and without AVX-512's instruction for it."""
-    floats = ir.VectorType(FLOAT64, width := call.result_type.width)
-    anchor = floats([ANCHOR] * width)
-    integers = call.builder.sext(call.values[0], ir.VectorType(INT64, width))
+    floats = ir.VectorType(FLOAT64, LANES)
+    anchor = floats([ANCHOR] * LANES)
+    integers = call.builder.sext(call.values[0], ir.VectorType(INT64, LANES))
     shifted = call.builder.add(integers, call.builder.bitcast(anchor, integers.type))
     return call.builder.fsub(call.builder.bitcast(shifted, floats), anchor)

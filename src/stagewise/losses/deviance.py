@@ -16,7 +16,7 @@ import numpy as np
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import SMALLEST, exp, log
 from stagewise.losses.known import Known, KnownRows
-from stagewise.losses.rowwise import Formula, ScalarLoss
+from stagewise.losses.rowwise import ScalarLoss
 
 _CAUTION_OF_ZEROS = 9.0
 _LOWEST_LEAF = -19.0
@@ -87,9 +87,8 @@ class Poisson(_Deviance):
 
     power, title = 1.0, "Poisson deviance"
 
-    @property
-    def formula(self) -> Formula:
-        return Formula(_poisson, (self._scale,))
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        _poisson(targets, scores, derivatives, losses, self._scale)
 
 
 class Gamma(_Deviance):
@@ -98,9 +97,8 @@ class Gamma(_Deviance):
     power, title = 2.0, "Gamma deviance"
     has_constant_hessian = True
 
-    @property
-    def formula(self) -> Formula:
-        return Formula(_gamma)
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        _gamma(targets, scores, derivatives, losses)
 
 
 @dataclass
@@ -114,9 +112,8 @@ class Tweedie(_Deviance):
     def power(self) -> float:
         return float(self.tweedie_power)
 
-    @property
-    def formula(self) -> Formula:
-        return Formula(_tweedie, (self.power, self._scale))
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        _tweedie(targets, scores, derivatives, losses, self.power, self._scale)
 
 
 @kernel

@@ -6,7 +6,7 @@ from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp
 from stagewise.losses.known import Known, KnownRows
 from stagewise.losses.logistic import class_logs, logistic_probabilities
-from stagewise.losses.rowwise import Formula, ScalarLoss
+from stagewise.losses.rowwise import ScalarLoss
 
 
 class Exponential(ScalarLoss):
@@ -15,9 +15,8 @@ class Exponential(ScalarLoss):
     link = "half_logit"
     has_probabilities = True
 
-    @property
-    def formula(self) -> Formula:
-        return Formula(_fill)
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        _fill(targets, scores, derivatives, losses)
 
     def intercept(self, rows: KnownRows) -> Array:
         def by_side(known: Known) -> list[Array]:

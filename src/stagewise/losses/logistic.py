@@ -6,7 +6,7 @@ from scipy import optimize
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp, log
 from stagewise.losses.known import Known, KnownRows
-from stagewise.losses.rowwise import Formula, RowLoss
+from stagewise.losses.rowwise import RowLoss
 
 
 class LogLoss(RowLoss):
@@ -18,10 +18,6 @@ class LogLoss(RowLoss):
     def __init__(self, n_classes: int) -> None:
         self.n_classes, self.shares_trees = n_classes, n_classes > 2
         self.n_outputs = n_classes if n_classes > 2 else 1
-
-    @property
-    def formula(self) -> Formula:
-        return Formula(_logistic) if self.n_outputs == 1 else Formula(_softmax, spans_outputs=True)
 
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
         losses = np.empty(len(targets))

@@ -2,8 +2,6 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,30 +13,10 @@ from stagewise.threads import Threads, blocks
 _PARALLEL_FROM_SCORES = 50_000
 
 
-class Formula(NamedTuple):
-    """A loss as one kernel, which a GPU can run too."""
-
-    kernel: Callable[..., None]
-    """Takes what `ScalarLoss.fill` does, and then the constants."""
-    constants: tuple[float, ...] = ()
-    spans_outputs: bool = False
-    """Whether it takes what `differentiate` does, room for the losses, and two spare rows."""
-
-
 class RowLoss(BaseLoss):
     """A loss that each row has by itself."""
 
     is_rowwise = True
-    share = 1.0
-    """What the sum of its `terms` is multiplied by."""
-
-    @property
-    def formula(self) -> Formula | None:
-        return None
-
-    def terms(self, targets: Array) -> list[tuple["RowLoss", Array]]:
-        """Return the losses that it adds up, in the order of their outputs, with their targets."""
-        return [(self, targets)]
 
     @abstractmethod
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
@@ -59,11 +37,9 @@ class RowLoss(BaseLoss):
 class ScalarLoss(RowLoss):
     """A loss of one target and one score."""
 
+    @abstractmethod
     def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
         """Write each row's loss, and its gradient followed by any hessian. All arrays are flat."""
-        formula = self.formula
-        assert formula is not None, "A loss without a formula overrides this."
-        formula.kernel(targets, scores, derivatives, losses, *formula.constants)
 
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
         rows, losses = slice(start, start + len(targets)), np.empty(len(targets))

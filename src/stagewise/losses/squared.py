@@ -5,7 +5,7 @@ import numpy as np
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Sample
 from stagewise.losses.known import KnownRows
-from stagewise.losses.rowwise import Formula, ScalarLoss
+from stagewise.losses.rowwise import ScalarLoss
 
 
 class SquaredError(ScalarLoss):
@@ -14,9 +14,8 @@ class SquaredError(ScalarLoss):
     has_constant_hessian = True
     gradient_scale = 2.0
 
-    @property
-    def formula(self) -> Formula:
-        return Formula(_fill)
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        _fill(targets, scores, derivatives, losses)
 
     def intercept(self, rows: KnownRows) -> Array:
         return mean_residual(rows)

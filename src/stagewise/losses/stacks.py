@@ -10,7 +10,7 @@ import numpy as np
 from stagewise.jit import Array
 from stagewise.losses.base import Leaves, Sample
 from stagewise.losses.known import Known, KnownRows
-from stagewise.losses.rowwise import Formula, RowLoss
+from stagewise.losses.rowwise import RowLoss
 
 
 class Stack(RowLoss):
@@ -28,15 +28,6 @@ class Stack(RowLoss):
     def own_targets(self, targets: Array, output: int) -> Array:
         """Return what one output is fitted to."""
         return targets[:, output]
-
-    @property
-    def formula(self) -> Formula | None:
-        """The first part's. All parts are of one kind."""
-        return self.parts[0].formula
-
-    def terms(self, targets: Array) -> list[tuple[RowLoss, Array]]:
-        parts = enumerate(self.parts)
-        return [term for at, part in parts for term in part.terms(self.own_targets(targets, at))]
 
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
         losses = np.zeros(len(targets))

@@ -1,6 +1,5 @@
 """All that a fit leaves behind."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -10,7 +9,6 @@ import numpy as np
 from stagewise.data.rows import RowReader
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
-from stagewise.data.table import Table
 from stagewise.jit import Array
 from stagewise.model.calibration import Calibration
 from stagewise.model.forest import Forest
@@ -19,9 +17,6 @@ from stagewise.threads import blocks
 
 _PART_CELLS, _LEAST_PART_ROWS = 2**22, 2**13
 _CACHED = "predictor", "row_reader"
-
-Scorer = Callable[[Table, Array | None], Array]
-"""Returns the raw scores of a table with any offsets."""
 
 
 class OutOfFold(NamedTuple):
@@ -68,16 +63,18 @@ class FittedModel:
         is_plain = not (self.needs_offset or self.needs_exposure)
         return RowReader(self.schema) if is_plain and self.predictor.coder.float_search else None
 
-    def score(self, source: Source, offsets: Array | None, scorer: Scorer) -> Array:
+    def score(
+        self, source: Source, offsets: Array | None, n_rounds: int, n_jobs: int | None
+    ) -> Array:
         """Return a table's raw scores, reading no more than a block of its rows at a time."""
         size = max(_LEAST_PART_ROWS, _PART_CELLS // len(self.forest.thresholds))
         is_ready = source.matrix is not None and not (self.schema.special or self.schema.derived)
         if is_ready or source.n_rows <= size:
-            return scorer(self.schema.read(source), offsets)
+            return self.predictor.scores(self.schema.read(source), offsets, n_rounds, n_jobs)
         scores = np.empty((self.forest.n_outputs, source.n_rows))
         for rows in blocks(source.n_rows, size):
             own = self.schema.read(source.part(rows)), None if offsets is None else offsets[:, rows]
-            scores[:, rows] = scorer(*own)
+            scores[:, rows] = self.predictor.scores(*own, n_rounds, n_jobs)
         return scores
 
     def using(self, predictor: Predictor) -> Self:

@@ -178,12 +178,7 @@ class BoostingParams:
         Kind("a negative integer", lambda value: isinstance(value, Integral) and value < 0),
         NONE,
     )
-    device: str = param(
-        "cpu",
-        'Where training and the prediction of batches run. "cuda" is an NVIDIA GPU, which gives '
-        "the same model.",
-        words("cpu", "cuda"),
-    )
+    device: str = param("cpu", "Where training runs.", words("cpu"))
     verbose: bool | Auto = param(
         "auto",
         'Whether to show a progress bar on standard error. "auto" shows it in a terminal or a '

@@ -30,7 +30,7 @@ AUTOMATIC: dict[str, dict[str, Any]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The values that decide a model, and where it is trained."""
+    """The values that decide a model."""
 
     method: str
     n_estimators: int
@@ -49,11 +49,6 @@ class Settings:
     """Each column's direction."""
     interaction_cst: list[list[int]] | str | None = None
     """Groups of column positions, or a word that stands for some."""
-    device: str = "cpu"
-
-    def describe(self) -> dict[str, Any]:
-        """Return what a model records, which is the same on any device."""
-        return {name: value for name, value in dataclasses.asdict(self).items() if name != "device"}
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some values changed."""

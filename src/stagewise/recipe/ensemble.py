@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -109,7 +109,7 @@ class Ensemble:
             parts = [(forest, 1 / len(by_trial)) for forest in by_trial]
         styles = [
             {"style": runner.style.name, "weight": weight}
-            | runner.settings.replace(n_estimators=runner.best_round).describe()
+            | asdict(runner.settings.replace(n_estimators=runner.best_round))
             for weight, runner in chosen
         ]
         return Blend(add_forests(self._whole.data.intercept, parts), by_trial, styles)

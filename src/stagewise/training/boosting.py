@@ -19,7 +19,6 @@ from stagewise.training.constraints import Constraints
 from stagewise.training.curves import loss_curve
 from stagewise.training.engine import Assignment, Engine
 from stagewise.training.finishing import FinishedTree, assemble_forest
-from stagewise.training.gpu_engine import GpuEngine
 from stagewise.training.local import LocalEngine
 from stagewise.training.parted import AnyData, AnyHeldOut
 
@@ -142,4 +141,4 @@ def _start_engine(assignment: Assignment, threads: Threads) -> Engine:
         from stagewise.training.remote.engine import ClusterEngine  # It needs Dask.
 
         return ClusterEngine(assignment)
-    return (GpuEngine if assignment.settings.device == "cuda" else LocalEngine)(assignment, threads)
+    return LocalEngine(assignment, threads)

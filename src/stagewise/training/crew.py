@@ -10,7 +10,7 @@ from stagewise.backends.cpu.histograms import PASS_GROUPS, SLAB_GROUPS, new_chun
 from stagewise.backends.cpu.leaves import STEP_ROWS, Tally
 from stagewise.backends.cpu.partition import SIDES_ROWS
 from stagewise.backends.cpu.ranking import new_ranking
-from stagewise.backends.records import BIN_SIZE, MOST_SEARCHES, Order
+from stagewise.backends.records import BIN_SIZE, Order
 from stagewise.data.binned import BinnedRows, Features
 from stagewise.jit import specialise, tickets
 from stagewise.jit.vectors import LANES, aligned_zeros
@@ -18,7 +18,7 @@ from stagewise.threads import Threads
 from stagewise.training import tasks
 from stagewise.training.engine import Blueprint
 from stagewise.training.finishing import Finishing
-from stagewise.training.growth import Growth
+from stagewise.training.growth import MOST_SEARCHES, Growth
 from stagewise.training.levels import SORTED_SHAPE
 from stagewise.training.room import histogram_size
 from stagewise.training.team import START, VALUED, work

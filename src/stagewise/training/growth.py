@@ -9,11 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.records import BATCH_NODES, GrowingTree
+from stagewise.backends.records import GrowingTree
 from stagewise.data.binned import Features
 from stagewise.jit import Array, Record, inline, routine
 from stagewise.jit.hashing import random_bits, random_fraction
 from stagewise.training.splits import CUT_PLACES, SplitRules, outranks, settle
+
+BATCH_NODES = 64
+MOST_SEARCHES = 4 * BATCH_NODES
+"""Each node of a batch gives up to two jobs, and each job has room for two searches."""
 
 COUNTERS = np.dtype([(name, "i8") for name in ("nodes", "queued", "free", "batch", "jobs")])
 

@@ -7,7 +7,7 @@ So levels are sorted in place, searched like any bins, and put back.
 from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
 from stagewise.data.binned import Features
 from stagewise.data.columns import MOST_DIRECT_LEVELS
-from stagewise.jit import Array, Record, inline, routine
+from stagewise.jit import Array, Record, routine
 from stagewise.jit.vectors import LANES
 from stagewise.training.splits import SplitRules, search_group
 
@@ -17,8 +17,8 @@ _KEY, _BIN = 3, 4
 
 
 @routine
-def sort_levels(histogram: Array, n_bins: int, l2: float, sorted_bins: Array) -> None:
-    """Sort one feature's bins, with a copy in `sorted_bins`. Missing is first, and empty last."""
+def _sort_levels(histogram: Array, n_bins: int, l2: float, sorted_bins: Array) -> None:
+    """Sort one feature's bins into `sorted_bins`. Missing stays first, and empty bins go last."""
     for index in range(n_bins):
         at, place = index * BIN_SIZE, index
         key = histogram[at] / (histogram[at + HESSIANS] + l2 + 1.0)
@@ -32,7 +32,6 @@ def sort_levels(histogram: Array, n_bins: int, l2: float, sorted_bins: Array) ->
         for part in range(3):
             at = int(sorted_bins[place, _BIN]) * BIN_SIZE + part * LANES
             sorted_bins[place, part] = histogram[at]
-    _write_levels(histogram, n_bins, sorted_bins, False)
 
 
 @routine
@@ -41,18 +40,6 @@ def _write_levels(histogram: Array, n_bins: int, sorted_bins: Array, restore: bo
         at = (int(sorted_bins[place, _BIN]) if restore else place) * BIN_SIZE
         for part in range(3):
             histogram[at + part * LANES] = sorted_bins[place, part]
-
-
-@inline
-def name_levels(best: Record, n_bins: int, sorted_bins: Array, ranked_bins: Array) -> None:
-    """Restate a cut in so many sorted bins as sets of levels, or as none if there are no bins."""
-    best.left_levels = best.seen_levels = 0
-    for place in range(n_bins):
-        if sorted_bins[place, 2]:
-            code = int(sorted_bins[place, _BIN])
-            bit = 1 << (ranked_bins[code] if len(ranked_bins) else code)
-            best.seen_levels |= bit
-            best.left_levels |= bit * (place <= best.below if place else best.missing_left)
 
 
 @routine
@@ -74,11 +61,16 @@ def search_bins(
     n_bins = min(len(histogram) // BIN_SIZE, SORTED_SHAPE[1])
     for lane in range(len(unordered)):
         if unordered[lane]:
-            sort_levels(histogram[lane:], n_bins, rules.l2, sorted_bins[lane])
+            _sort_levels(histogram[lane:], n_bins, rules.l2, sorted_bins[lane])
+            _write_levels(histogram[lane:], n_bins, sorted_bins[lane], False)
     if search_group(histogram, group, usable, node, rules, features, best):
-        lane = best.feature % LANES
-        own_bins = ranked_bins[lane, : ranked_bins.shape[1] if len(ranked_bins) else 0]
-        name_levels(best, n_bins * unordered[lane], sorted_bins[lane], own_bins)
+        lane, best.left_levels, best.seen_levels = best.feature % LANES, 0, 0
+        for place in range(n_bins if unordered[lane] else 0):
+            if sorted_bins[lane, place, 2]:
+                code = int(sorted_bins[lane, place, _BIN])
+                bit = 1 << (ranked_bins[lane, code] if len(ranked_bins) else code)
+                best.seen_levels |= bit
+                best.left_levels |= bit * (place <= best.below if place else best.missing_left)
         if len(ranked_bins) and not unordered[lane]:
             best.below, best.above = ranked_bins[lane, best.below], ranked_bins[lane, best.above]
     for lane in range(len(unordered)):

@@ -4,18 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.records import (
-    BATCH_NODES,
-    BIN_SIZE,
-    MOST_SEARCHES,
-    NODE,
-    SPLIT,
-    GrowingTree,
-)
+from stagewise.backends.records import BIN_SIZE, NODE, SPLIT, GrowingTree
 from stagewise.data.binned import Features
 from stagewise.jit.vectors import LANES
 from stagewise.training.engine import Blueprint, most_leaves
-from stagewise.training.growth import COUNTERS, Growth, Limits
+from stagewise.training.growth import BATCH_NODES, COUNTERS, MOST_SEARCHES, Growth, Limits
 
 _LEAST_SLOTS = 4
 

@@ -1,4 +1,4 @@
-"""Finds the best split in a histogram, for `LANES` features at once, or for one on a GPU's thread.
+"""Finds the best split in a histogram, for `LANES` features at once.
 
 With `a = H_left + l2` and `b = H_right + l2`, a split's gain is
 `G_left**2 / a + G_right**2 / b - G**2 / (H + l2)`. Since `a + b` is the same for all of a node's
@@ -15,18 +15,7 @@ from typing import NamedTuple
 from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS, Scales
 from stagewise.data.binned import Features
 from stagewise.jit import Array, Record, inline, routine
-from stagewise.jit.vectors import (
-    LANES,
-    Vector,
-    count_true,
-    lane,
-    load,
-    load_like,
-    repeat,
-    repeat_like,
-    to_floats,
-    where,
-)
+from stagewise.jit.vectors import LANES, Vector, count_true, lane, load, repeat, to_floats, where
 
 LEAST_CURVATURE = 1e-3
 """A Newton step over less curvature than this is not to be trusted, so no leaf is made for one."""
@@ -63,24 +52,12 @@ def scale_rules(rules: SplitRules, scales: Scales) -> SplitRules:
     )
 
 
-class Stretch(NamedTuple):
-    """Some of a histogram's bins, after each of which a split is tried."""
-
-    n_bins: int
-    first: int
-    """1 if missing values go right, and otherwise 0."""
-    start: int
-    stop: int
-    before: tuple[Vector, Vector, Vector]
-    """The gradient, hessian and count of the bins from `first` to before `start`."""
-
-
 @inline
-def _aim(histogram: Array, stretch: Stretch, aims: Vector, least: Vector, most: Vector) -> Vector:
+def _aim(histogram: Array, first: int, aims: Vector, least: Vector, most: Vector) -> Vector:
     """Return the count of rows on the left, within bounds, that is nearest to each aim."""
-    count, nearest, best = repeat_like(0.0, aims), repeat_like(-1.0, aims), repeat_like(1e300, aims)
-    for index in range(stretch.first, stretch.n_bins - 1):
-        count = count + load_like(histogram, index * BIN_SIZE + COUNTS, aims)
+    count, nearest, best = repeat(0.0), repeat(-1.0), repeat(1e300)
+    for index in range(first, len(histogram) // BIN_SIZE - 1):
+        count = count + load(histogram, index * BIN_SIZE + COUNTS)
         miss = (count - aims) * (count - aims)
         better = (count >= least) & (count <= most) & (best > miss)
         nearest, best = where(better, count, nearest), where(better, miss, best)
@@ -101,34 +78,28 @@ def _bounded_steps(gradient: Vector, hessian: Vector, node: Record) -> tuple[Vec
 
 
 @inline
-def scan(
-    histogram: Array,
-    stretch: Stretch,
-    cuts: Vector,
-    node: Record,
-    rules: SplitRules,
-    directions: Array,
-) -> tuple[Vector, Vector]:
-    """Return each feature's best separation in a stretch, or -1, and its bin."""
-    gradient, hessian, count = stretch.before
-    best, best_bin = repeat_like(-1.0, count), repeat_like(0.0, count)
+def _scan(
+    histogram: Array, first: int, cuts: Vector, node: Record, rules: SplitRules, directions: Array
+) -> Vector:
+    """Return each feature's best separation, or -1, and its bin. Bins before `first` go right."""
+    gradient = hessian = count = best_bin = repeat(0.0)
+    best = repeat(-1.0)
     total_gradient, total_hessian = node.gradient, node.hessian
-    least_rows = repeat_like(rules.least_rows, count)
-    most_rows = repeat_like(node.count - rules.least_rows, count)
+    least_rows, most_rows = repeat(rules.least_rows), repeat(node.count - rules.least_rows)
     if rules.random_cuts:
         aims = to_floats(cuts) * (node.count / (CUT_PLACES + 1))
         # Missing values alone on the right would mirror a split that the first direction offers.
-        short_of_all = node.count - 1.0 - load_like(histogram, COUNTS, count) * float(stretch.first)
+        short_of_all = node.count - 1.0 - load(histogram, COUNTS) * float(first)
         most_rows = where(most_rows > short_of_all, short_of_all, most_rows)
-        least_rows = most_rows = _aim(histogram, stretch, aims, least_rows, most_rows)
-    most_hessian, whole_cost = total_hessian - rules.least_hessian, repeat_like(0.0, count)
+        least_rows = most_rows = _aim(histogram, first, aims, least_rows, most_rows)
+    most_hessian, whole_cost = total_hessian - rules.least_hessian, repeat(0.0)
     if len(directions):
-        whole = repeat_like(total_gradient, count), repeat_like(total_hessian + rules.l2, count)
+        whole = repeat(total_gradient), repeat(total_hessian + rules.l2)
         whole_cost = _bounded_steps(whole[0], whole[1], node)[1]
-    for index in range(stretch.start, stretch.stop):
-        gradient = gradient + load_like(histogram, index * BIN_SIZE, count)
-        hessian = hessian + load_like(histogram, index * BIN_SIZE + HESSIANS, count)
-        count = count + load_like(histogram, index * BIN_SIZE + COUNTS, count)
+    for index in range(first, len(histogram) // BIN_SIZE - 1):
+        gradient = gradient + load(histogram, index * BIN_SIZE)
+        hessian = hessian + load(histogram, index * BIN_SIZE + HESSIANS)
+        count = count + load(histogram, index * BIN_SIZE + COUNTS)
         left, right = hessian + rules.l2, total_hessian - hessian + rules.l2
         difference = gradient * right - (total_gradient - gradient) * left
         separation = difference * difference / (left * right)
@@ -139,7 +110,7 @@ def scan(
             right_step, right_cost = _bounded_steps(total_gradient - gradient, right, node)
             separation = separation - (left_cost + right_cost - whole_cost) * (left + right)
             # Missing values by themselves have no place in the order.
-            rise, wanted = right_step - left_step, load_like(directions, 0, count) * min(index, 1)
+            rise, wanted = right_step - left_step, load(directions, 0) * min(index, 1)
             allowed = allowed & (rise * wanted >= 0.0) & (rise * rise > 0.0)
         better = allowed & (separation > best)
         best, best_bin = where(better, separation, best), where(better, index, best_bin)
@@ -171,42 +142,26 @@ def search_group(
     cuts, n_bins = load(usable, group * LANES), len(histogram) // BIN_SIZE
     offered = cuts > 0
     n_directions = 1 + (count_true(offered & (load(histogram, COUNTS) > 0.0)) > 0)
-    improved, directions, zeros = False, features.directions[group * LANES :], repeat(0.0)
+    improved, directions = False, features.directions[group * LANES :]
     for first in range(n_directions if count_true(offered) else 0):
-        whole = Stretch(n_bins, first, first, n_bins - 1, (zeros, zeros, zeros))
-        separations, bins = scan(histogram, whole, cuts, node, rules, directions)
+        separations, bins = _scan(histogram, first, cuts, node, rules, directions)
         for index in range(LANES):
-            feature, found = group * LANES + index, (lane(separations, index), lane(bins, index))
-            improved |= usable[feature] > 0 and offer(best, feature, first, found, features)
+            feature, separation = group * LANES + index, lane(separations, index)
+            if usable[feature] and outranks(separation, feature, best, features):
+                best.gain, best.feature, best.below = separation, feature, int(lane(bins, index))
+                best.missing_left, improved = first == 0, True
     if improved:
-        describe_sides(histogram[best.feature - group * LANES :], n_bins, best)
+        own = histogram[best.feature - group * LANES :]
+        gradient = hessian = count = 0.0
+        for index in range(0 if best.missing_left else 1, best.below + 1):
+            gradient += own[index * BIN_SIZE]
+            hessian += own[index * BIN_SIZE + HESSIANS]
+            count += own[index * BIN_SIZE + COUNTS]
+        best.left_gradient, best.left_hessian, best.left_count = gradient, hessian, count
+        best.saw_missing, best.above = own[COUNTS] > 0.0, best.below + 1
+        while best.above < n_bins - 1 and own[best.above * BIN_SIZE + COUNTS] == 0.0:
+            best.above += 1
     return improved
-
-
-@inline
-def offer(
-    best: Record, feature: int, first: int, found: tuple[float, float], features: Features
-) -> bool:
-    """Replace `best` if what a scan `found` beats it, and say whether it did."""
-    if not outranks(found[0], feature, best, features):
-        return False
-    best.gain, best.feature, best.below = found[0], feature, int(found[1])
-    best.missing_left = first == 0
-    return True
-
-
-@inline
-def describe_sides(histogram: Array, n_bins: int, best: Record) -> None:
-    """Add up a split's left side, from a histogram that begins at its feature's lane."""
-    gradient = hessian = count = 0.0
-    for index in range(0 if best.missing_left else 1, best.below + 1):
-        gradient += histogram[index * BIN_SIZE]
-        hessian += histogram[index * BIN_SIZE + HESSIANS]
-        count += histogram[index * BIN_SIZE + COUNTS]
-    best.left_gradient, best.left_hessian, best.left_count = gradient, hessian, count
-    best.saw_missing, best.above = histogram[COUNTS] > 0.0, best.below + 1
-    while best.above < n_bins - 1 and histogram[best.above * BIN_SIZE + COUNTS] == 0.0:
-        best.above += 1
 
 
 @routine

@@ -7,7 +7,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from stagewise.backends.records import BATCH_NODES, Order
+from stagewise.backends.records import Order
 from stagewise.backends.rounding import Rounding, choose_scales, new_rounding, read_scales
 from stagewise.data.binned import Features
 from stagewise.jit import kernel, specialise
@@ -15,7 +15,7 @@ from stagewise.losses import BaseLoss
 from stagewise.params.settings import Settings
 from stagewise.training.engine import Blueprint, Engine
 from stagewise.training.finishing import FinishedTree, Finishing, copy_finished, finish_tree
-from stagewise.training.growth import Growth, next_batch, plant_root, queue_splits
+from stagewise.training.growth import BATCH_NODES, Growth, next_batch, plant_root, queue_splits
 from stagewise.training.methods import METHODS
 from stagewise.training.room import Keeping, histogram_size, new_growth
 from stagewise.training.splits import SplitRules, scale_rules

@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from stagewise.backends.cpu.backend import ScoredRows, TrainingRows
-from stagewise.backends.records import MOST_SEARCHES, Order
+from stagewise.backends.records import Order
 from stagewise.data.binned import lay_out
 from stagewise.jit import Array
 from stagewise.jit.sums import new_ledger
@@ -17,6 +17,7 @@ from stagewise.threads import Threads
 from stagewise.training import team
 from stagewise.training.crew import POOL_BYTES, Crew, describe_layout
 from stagewise.training.engine import Blueprint
+from stagewise.training.growth import MOST_SEARCHES
 from stagewise.training.remote.bales import Bale
 from stagewise.training.remote.routes import Addition, read_routes, read_tree
 from stagewise.training.room import Keeping, histogram_size, new_growth
