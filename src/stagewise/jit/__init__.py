@@ -41,10 +41,17 @@ def inline(function: Function) -> Function:
     return routine(function, merged=True)
 
 
-def specialise(function: Function, *arguments: Any) -> Function:
-    """Return a kernel's compiled form for arguments of these types, which it will not check.
+def bypass_dispatch(function: Function) -> Function:
+    """Return the only compiled form of a kernel, for arguments like those it was just called with.
 
-    Checking the types of large tuples anew can take longer than the call itself.
+    Checking the types of large tuples anew can take longer than the call itself, and `specialise`
+    would spend a tenth of a small fit on finding them.
     """
+    forms = list(cast("Any", function).overloads.values())
+    return forms[0].entry_point if len(forms) == 1 else function
+
+
+def specialise(function: Function, *arguments: Any) -> Function:
+    """Return a kernel's compiled form for arguments of these types, which it will not check."""
     dispatcher = cast("Any", function)
     return cast("Function", dispatcher.compile(tuple(map(dispatcher.typeof_pyval, arguments))))

@@ -12,7 +12,7 @@ from stagewise.backends.cpu.partition import SIDES_ROWS
 from stagewise.backends.cpu.ranking import new_ranking
 from stagewise.backends.records import BIN_SIZE, Order
 from stagewise.data.binned import BinnedRows, Features
-from stagewise.jit import specialise, tickets
+from stagewise.jit import bypass_dispatch, tickets
 from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.threads import Threads
 from stagewise.training import tasks
@@ -81,7 +81,9 @@ class Crew:
         self._arguments = [
             (*shared, _new_scratch(worker, layout, spare_size, finishing)) for worker in range(size)
         ]
-        self._work = specialise(work, Order(0, 0, 0, 0), *self._arguments[0])
+        tickets.abandon(team.board)  # With no task to take, a call only loads the kernel.
+        work(Order(0, 0, 0, 0), *self._arguments[0])
+        self._work = bypass_dispatch(work)
 
     def run(self, order: Order, phase: int) -> None:
         """Fit a tree from its `START`, or go on once it is `VALUED`."""
