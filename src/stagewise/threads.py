@@ -37,6 +37,21 @@ def blocks(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
+class Offer:
+    """Work that the calling thread can finish by itself, but that others may join."""
+
+    def __init__(
+        self, job: Callable[[int], object], dismiss: Callable[[], None], size: int
+    ) -> None:
+        """`job(worker)` must not raise, and must end soon after `dismiss` is called."""
+        self.job, self.dismiss, self.absent = job, dismiss, list(range(1, size))
+
+    def take(self, worker: int) -> None:
+        """Take part, and then wait to be asked again."""
+        self.job(worker)
+        self.absent.append(worker)
+
+
 class Threads:
     """A team of `size` threads: the calling one is worker 0, and the others start when needed."""
 
@@ -45,6 +60,7 @@ class Threads:
         self._owns_stopping = stopped is None
         self._helpers: list[tuple[threading.Thread, SimpleQueue[Any]]] = []
         self._outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+        self._offer: Offer | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -52,6 +68,7 @@ class Threads:
     def __exit__(self, kind: object, *exception: object) -> None:
         if kind is not None and self._owns_stopping:
             self._stopped.set()
+        self.withdraw()
         for _, inbox in self._helpers:
             inbox.put(None)
         for thread, _ in self._helpers:
@@ -62,8 +79,9 @@ class Threads:
         """Run `job(worker)` on several workers. On an error or Ctrl-C, `stop` must end them."""
         workers = min(workers, self.size)
         try:
+            self.withdraw()
             for worker in range(1, workers):
-                self._inbox(worker).put(job)
+                self._inbox(worker).put(partial(self._report, job))
             job(0)
             for _ in range(1, workers):
                 if (error := self._outcomes.get()) is not None:
@@ -71,6 +89,21 @@ class Threads:
         except BaseException:
             stop()
             raise
+
+    def invite(self, offer: Offer) -> None:
+        """Wake the workers that have left an offer. Nothing waits for them to come or to go."""
+        if offer is not self._offer:
+            self.withdraw()
+            self._offer = offer
+        while offer.absent:
+            self._inbox(offer.absent[0]).put(offer.take)
+            del offer.absent[0]
+
+    def withdraw(self) -> None:
+        """Free the workers from any offer."""
+        if self._offer is not None:
+            self._offer.dismiss()
+            self._offer = None
 
     def share(
         self, job: Callable[[Item, "Threads"], Result], items: Sequence[Item]
@@ -140,10 +173,13 @@ class Threads:
 
     def _serve(self, worker: int, inbox: "SimpleQueue[Any]") -> None:
         while (job := inbox.get()) is not None:
-            try:
-                job(worker)
-            except BaseException as error:  # noqa: BLE001 - raised again in the calling thread
-                self._outcomes.put(error)
-            else:
-                del job  # While the thread waits, it would keep the job's rows in memory.
-                self._outcomes.put(None)
+            job(worker)
+            del job  # While the thread waits, it would keep the job's rows in memory.
+
+    def _report(self, job: Callable[[int], object], worker: int) -> None:
+        try:
+            job(worker)
+        except BaseException as error:  # noqa: BLE001 - raised again in the calling thread
+            self._outcomes.put(error)
+        else:
+            self._outcomes.put(None)

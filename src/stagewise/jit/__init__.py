@@ -55,3 +55,12 @@ def specialise(function: Function, *arguments: Any) -> Function:
     """Return a kernel's compiled form for arguments of these types, which it will not check."""
     dispatcher = cast("Any", function)
     return cast("Function", dispatcher.compile(tuple(map(dispatcher.typeof_pyval, arguments))))
+
+
+def address_of(function: Function, *arguments: Any) -> int:
+    """Return where a kernel's form for such arguments lies, for `intrinsics.call_at`."""
+    dispatcher = cast("Any", function)
+    kinds = tuple(map(dispatcher.typeof_pyval, arguments))
+    dispatcher.compile(kinds)
+    form = dispatcher.overloads[kinds]
+    return int(form.library.get_pointer_to_function(form.fndesc.llvm_func_name))

@@ -166,6 +166,22 @@ def atomic_replace(call: Call) -> Any:
     return call.builder.extract_value(outcome, 1)
 
 
+@operation(lambda address, *arguments: types.void)
+def call_at(call: Call) -> None:
+    """Call the kernel at an address, which must have been compiled for these arguments."""
+    convention, kinds = call.context.call_conv, call.types[1:]
+    pointer = convention.get_function_type(types.none, kinds).as_pointer()
+    function = call.builder.inttoptr(call.integer(0), pointer)
+    convention.call_function(call.builder, function, types.none, kinds, call.values[1:])
+
+
+@operation(lambda: types.void)
+def pause(call: Call) -> None:
+    """Tell an x86 core that this thread only waits, so that the core's other thread runs faster."""
+    if binding.get_process_triple().startswith("x86_64"):
+        call.external("llvm.x86.sse2.pause", ir.VoidType())
+
+
 if sys.platform == "win32":
     _system_yield = ctypes.windll.kernel32.SwitchToThread
 else:

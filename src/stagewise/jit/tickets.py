@@ -3,6 +3,7 @@
 A tree needs dozens of short phases, and waking a sleeping thread takes longer than many of them.
 So threads wait for the next phase by spinning. Nobody leads: whoever finishes a phase's last task
 opens the next one. A thread that arrives late, leaves early or loses its core holds up no others.
+When the board closes, helpers linger for a moment, in which Python usually opens it again.
 
 Each thread has its own run of a phase's tasks, so the same data stays in the same core's cache
 from phase to phase. When that run is done, it takes tasks from the far end of the others'.
@@ -16,32 +17,41 @@ from stagewise.jit.intrinsics import (
     atomic_read,
     atomic_replace,
     atomic_write,
+    pause,
     yield_core,
 )
 
 _LINE = 16  # Counters that different threads write are two cache lines apart.
-PHASE, _CLOSED, _UNFINISHED, _RUNS = 0, 1, _LINE, 2 * _LINE
+PHASE, _CLOSED, _DISMISSED, _UNFINISHED, _RUNS = 0, 1, 2, _LINE, 2 * _LINE
 _FRONT = 2**32  # A run is one word: its first task times this, plus its end.
-_SPINS_BEFORE_YIELDING = 5000
+_SPINS_A_YIELD, _SPINS_TO_LINGER = 512, 16_384
 
 
-def new_board(n_threads: int, phase: int) -> Array:
-    """Return the counters that the threads share, with a first phase of one task open."""
+def new_board(n_threads: int) -> Array:
+    """Return the counters that the threads share, with no phase open."""
     board = np.zeros(_RUNS + n_threads * _LINE, np.int64)
-    board[PHASE], board[_UNFINISHED], board[_RUNS] = phase, 1, 1
+    board[_CLOSED] = 1
     return board
 
 
-def abandon(board: Array) -> None:
-    """Make every thread leave after its present task."""
-    board[_CLOSED] = 1
+def dismiss(board: Array) -> None:
+    """Make every thread but the first leave after its present task."""
+    board[_DISMISSED] = 1
+
+
+@inline
+def reopen(board: Array, phase: int, n_tasks: int) -> None:
+    """Open a first phase on a board that is closed."""
+    board[_CLOSED] = board[_DISMISSED] = 0
+    open_phase(board, phase, n_tasks)
 
 
 @inline
 def claim_task(board: Array, worker: int) -> int:
     """Wait for a task of the open phase and return its number, or -1 once the board closes."""
-    n_threads, owner, spins = (len(board) - _RUNS) // _LINE, worker, 0
-    while not atomic_read(board, _CLOSED):
+    n_threads, owner, spins, lingered = (len(board) - _RUNS) // _LINE, worker, 0, 0
+    patience = _SPINS_TO_LINGER if worker else 1
+    while lingered < patience and not (worker and atomic_read(board, _DISMISSED)):
         run = atomic_read(board, _RUNS + owner * _LINE)
         first, end = run >> 32, run & (_FRONT - 1)
         if first < end:
@@ -49,10 +59,12 @@ def claim_task(board: Array, worker: int) -> int:
             if atomic_replace(board, _RUNS + owner * _LINE, run, rest):
                 return first if owner == worker else end - 1
         # Runs are filled one by one, so a thread looks at its own again before taking another's.
-        spins += 1
+        spins, lingered = spins + 1, lingered + atomic_read(board, _CLOSED)
         owner = (worker + spins // 2) % n_threads if spins % 2 else worker
-        if spins > _SPINS_BEFORE_YIELDING:
+        if spins % _SPINS_A_YIELD == 0:
             yield_core()
+        elif spins > 2 * n_threads:
+            pause()
     return -1
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import SMALLEST, exp, log
 from stagewise.losses.known import Known, KnownRows
-from stagewise.losses.rowwise import ScalarLoss
+from stagewise.losses.rowwise import Formula, ScalarLoss
 
 _CAUTION_OF_ZEROS = 9.0
 _LOWEST_LEAF = -19.0
@@ -87,8 +87,8 @@ class Poisson(_Deviance):
 
     power, title = 1.0, "Poisson deviance"
 
-    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-        _poisson(targets, scores, derivatives, losses, self._scale)
+    def formula(self) -> Formula:
+        return Formula(_poisson, self._scale)
 
 
 class Gamma(_Deviance):
@@ -97,8 +97,8 @@ class Gamma(_Deviance):
     power, title = 2.0, "Gamma deviance"
     has_constant_hessian = True
 
-    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-        _gamma(targets, scores, derivatives, losses)
+    def formula(self) -> Formula:
+        return Formula(_gamma)
 
 
 @dataclass
@@ -112,12 +112,13 @@ class Tweedie(_Deviance):
     def power(self) -> float:
         return float(self.tweedie_power)
 
-    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-        _tweedie(targets, scores, derivatives, losses, self.power, self._scale)
+    def formula(self) -> Formula:
+        return Formula(_tweedie, self.power, self._scale)
 
 
 @kernel
-def _poisson(targets: Array, scores: Array, pairs: Array, losses: Array, scale: float) -> None:
+def _poisson(targets: Array, scores: Array, pairs: Array, losses: Array, constants: Array) -> None:
+    scale = constants[0]
     for row in range(len(targets)):
         losses[row] = targets[row] * (log(targets[row] + SMALLEST) - scores[row])
     for row in range(len(targets)):
@@ -127,7 +128,7 @@ def _poisson(targets: Array, scores: Array, pairs: Array, losses: Array, scale: 
 
 
 @kernel
-def _gamma(targets: Array, scores: Array, gradients: Array, losses: Array) -> None:
+def _gamma(targets: Array, scores: Array, gradients: Array, losses: Array, _: Array) -> None:
     for row in range(len(targets)):
         losses[row] = scores[row] - log(targets[row] + SMALLEST)
     for row in range(len(targets)):
@@ -136,9 +137,8 @@ def _gamma(targets: Array, scores: Array, gradients: Array, losses: Array) -> No
 
 
 @kernel
-def _tweedie(
-    targets: Array, scores: Array, pairs: Array, losses: Array, power: float, scale: float
-) -> None:
+def _tweedie(targets: Array, scores: Array, pairs: Array, losses: Array, constants: Array) -> None:
+    power, scale = constants[0], constants[1]
     low, high = 1.0 - power, 2.0 - power
     over_low, over_high = 2.0 / low, 2.0 / high
     for row in range(len(targets)):

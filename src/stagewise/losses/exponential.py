@@ -6,7 +6,7 @@ from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp
 from stagewise.losses.known import Known, KnownRows
 from stagewise.losses.logistic import class_logs, logistic_probabilities
-from stagewise.losses.rowwise import ScalarLoss
+from stagewise.losses.rowwise import Formula, ScalarLoss
 
 
 class Exponential(ScalarLoss):
@@ -15,8 +15,8 @@ class Exponential(ScalarLoss):
     link = "half_logit"
     has_probabilities = True
 
-    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-        _fill(targets, scores, derivatives, losses)
+    def formula(self) -> Formula:
+        return Formula(_fill)
 
     def intercept(self, rows: KnownRows) -> Array:
         def by_side(known: Known) -> list[Array]:
@@ -33,7 +33,7 @@ class Exponential(ScalarLoss):
 
 
 @kernel
-def _fill(signs: Array, scores: Array, pairs: Array, losses: Array) -> None:
+def _fill(signs: Array, scores: Array, pairs: Array, losses: Array, _: Array) -> None:
     for row in range(len(signs)):
         losses[row] = loss = exp(-signs[row] * scores[row])
         pairs[2 * row], pairs[2 * row + 1] = -signs[row] * loss, loss

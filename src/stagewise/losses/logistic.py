@@ -6,7 +6,7 @@ from scipy import optimize
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp, log
 from stagewise.losses.known import Known, KnownRows
-from stagewise.losses.rowwise import RowLoss
+from stagewise.losses.rowwise import Formula, RowLoss
 
 
 class LogLoss(RowLoss):
@@ -19,12 +19,15 @@ class LogLoss(RowLoss):
         self.n_classes, self.shares_trees = n_classes, n_classes > 2
         self.n_outputs = n_classes if n_classes > 2 else 1
 
+    def formula(self) -> Formula:
+        return Formula(_logistic if self.n_outputs == 1 else _softmax)
+
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
-        losses = np.empty(len(targets))
+        losses, pairs = np.empty(len(targets)), derivatives.reshape(len(derivatives), -1)
         if self.n_outputs == 1:
-            _logistic(targets, scores[0, start:], derivatives[0, start:], losses)
+            _logistic(targets, scores[0, start:], pairs[0, 2 * start :], losses, np.empty(0))
         else:
-            _softmax(targets, scores, start, derivatives, losses, np.empty((2, len(targets))))
+            _softmax(targets, scores, pairs, start, losses, np.empty(2 * len(targets)))
         return losses
 
     def intercept(self, rows: KnownRows) -> Array:
@@ -98,8 +101,7 @@ def _share_many(scores: Array, probabilities: Array) -> None:
 
 
 @kernel
-def _logistic(targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-    pairs = derivatives.flat
+def _logistic(targets: Array, scores: Array, pairs: Array, losses: Array, _: Array) -> None:
     for row in range(len(targets)):
         losses[row] = exp(-abs(scores[row]))
     for row in range(len(targets)):  # Two short loops overlap their rows better than a long one.
@@ -113,9 +115,10 @@ def _logistic(targets: Array, scores: Array, derivatives: Array, losses: Array) 
 
 @kernel
 def _softmax(
-    targets: Array, scores: Array, start: int, derivatives: Array, losses: Array, scratch: Array
+    targets: Array, scores: Array, derivatives: Array, start: int, losses: Array, room: Array
 ) -> None:
-    n_classes, n_rows, highest, total = len(scores), len(targets), scratch[0], scratch[1]
+    n_classes, n_rows = len(scores), len(targets)
+    highest, total = room[:n_rows], room[n_rows:]
     for row in range(n_rows):
         highest[row], total[row] = -np.inf, 0.0
     for output in range(n_classes):
@@ -123,7 +126,7 @@ def _softmax(
         for row in range(n_rows):
             highest[row] = own[row] if own[row] > highest[row] else highest[row]
     for output in range(n_classes):
-        own, pairs = scores[output, start:], derivatives[output, start:].flat
+        own, pairs = scores[output, start:], derivatives[output, 2 * start :]
         for row in range(n_rows):
             odds = exp(own[row] - highest[row])
             pairs[2 * row] = pairs[2 * row + 1] = odds
@@ -135,7 +138,7 @@ def _softmax(
     # Friedman's factor: K scores have only K - 1 degrees of freedom, so each takes a shorter step.
     stiffness = n_classes / (n_classes - 1)
     for output in range(n_classes):
-        pairs = derivatives[output, start:].flat
+        pairs = derivatives[output, 2 * start :]
         for row in range(n_rows):
             probability = pairs[2 * row] * total[row]
             pairs[2 * row] = probability - (1.0 if targets[row] == output else 0.0)

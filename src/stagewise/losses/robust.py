@@ -14,7 +14,7 @@ import numpy as np
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Leaves, Sample
 from stagewise.losses.known import KnownRows
-from stagewise.losses.rowwise import ScalarLoss
+from stagewise.losses.rowwise import Formula, ScalarLoss
 from stagewise.losses.selection import (
     Groups,
     fit_each_leaf,
@@ -63,8 +63,8 @@ class _Pinball(_RobustLoss):
         """The quantile of a leaf with hardly a row beyond it falls short."""
         return max(_LEAST_ROWS, math.ceil(_ROWS_BEYOND_A_LEAF / min(self.level, 1 - self.level)))
 
-    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-        _pinball(targets, scores, self.level, self.gradient_scale, derivatives, losses)
+    def formula(self) -> Formula:
+        return Formula(_pinball, self.level, self.gradient_scale)
 
     def centres(self, groups: Groups) -> Array:
         return quantiles(groups, self.level)
@@ -118,8 +118,8 @@ class Huber(_RobustLoss):
         group = one_group(deviations[apart], None if weights is None else weights[apart])
         return replace(self, huber_delta=float(quantiles(group, 0.5)[0]) or 1.0)
 
-    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-        _huber(targets, scores, float(self.huber_delta), derivatives, losses)
+    def formula(self) -> Formula:
+        return Formula(_huber, float(self.huber_delta))
 
     def centres(self, groups: Groups) -> Array:
         return huber_centres(groups, self.huber_delta)
@@ -131,8 +131,9 @@ def _without(targets: Array, offsets: Array | None) -> Array:
 
 @kernel
 def _pinball(
-    targets: Array, scores: Array, level: float, scale: float, gradients: Array, losses: Array
+    targets: Array, scores: Array, gradients: Array, losses: Array, constants: Array
 ) -> None:
+    level, scale = constants[0], constants[1]
     for row in range(len(targets)):
         excess = scores[row] - targets[row]
         gradients[row] = (1.0 - level) * (excess > 0.0) - level * (excess < 0.0)
@@ -140,7 +141,10 @@ def _pinball(
 
 
 @kernel
-def _huber(targets: Array, scores: Array, delta: float, gradients: Array, losses: Array) -> None:
+def _huber(
+    targets: Array, scores: Array, gradients: Array, losses: Array, constants: Array
+) -> None:
+    delta = constants[0]
     for row in range(len(targets)):
         excess = scores[row] - targets[row]
         capped = excess if excess < delta else delta

@@ -2,6 +2,7 @@
 
 import functools
 from abc import abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,6 +12,18 @@ from stagewise.losses.base import BaseLoss, Objective, Visit
 from stagewise.threads import Threads, blocks
 
 _PARALLEL_FROM_SCORES = 50_000
+
+
+class Formula:
+    """A loss's kernel, which the training threads can call without Python.
+
+    For one output it takes the arguments of `ScalarLoss.fill`, and then the constants as an array.
+    For several, it takes the targets, all the scores and the derivatives by output, the first
+    row, the losses, and twice as much room again.
+    """
+
+    def __init__(self, kernel: Callable[..., None], *constants: float) -> None:
+        self.kernel, self.constants = kernel, np.array(constants, np.float64)
 
 
 class RowLoss(BaseLoss):
@@ -25,6 +38,10 @@ class RowLoss(BaseLoss):
         Their derivatives go to their places in `derivatives`.
         """
 
+    def formula(self) -> Formula | None:
+        """Return the kernel that does all of `differentiate`, if there is one."""
+        return None
+
     def bind(self, targets: Array, weights: Array | None) -> "RowObjective":
         return RowObjective(self, targets, weights)
 
@@ -35,11 +52,13 @@ class RowLoss(BaseLoss):
 
 
 class ScalarLoss(RowLoss):
-    """A loss of one target and one score."""
+    """A loss of one target and one score. It has a `formula`, or else a `fill` of its own."""
 
-    @abstractmethod
     def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
         """Write each row's loss, and its gradient followed by any hessian. All arrays are flat."""
+        formula = self.formula()
+        assert formula is not None
+        formula.kernel(targets, scores, derivatives, losses, formula.constants)
 
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
         rows, losses = slice(start, start + len(targets)), np.empty(len(targets))

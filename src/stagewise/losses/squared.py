@@ -5,7 +5,7 @@ import numpy as np
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Sample
 from stagewise.losses.known import KnownRows
-from stagewise.losses.rowwise import ScalarLoss
+from stagewise.losses.rowwise import Formula, ScalarLoss
 
 
 class SquaredError(ScalarLoss):
@@ -14,8 +14,8 @@ class SquaredError(ScalarLoss):
     has_constant_hessian = True
     gradient_scale = 2.0
 
-    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
-        _fill(targets, scores, derivatives, losses)
+    def formula(self) -> Formula:
+        return Formula(_fill)
 
     def intercept(self, rows: KnownRows) -> Array:
         return mean_residual(rows)
@@ -33,7 +33,7 @@ def mean_residual(rows: KnownRows) -> Array:
 
 
 @kernel
-def _fill(targets: Array, scores: Array, gradients: Array, losses: Array) -> None:
+def _fill(targets: Array, scores: Array, gradients: Array, losses: Array, _: Array) -> None:
     for row in range(len(targets)):
         gradients[row] = gradient = scores[row] - targets[row]
         losses[row] = gradient * gradient

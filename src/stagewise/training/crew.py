@@ -1,6 +1,7 @@
 """Sets aside the threads' working memory, and runs their compiled loop."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +11,20 @@ from stagewise.backends.cpu.histograms import PASS_GROUPS, SLAB_GROUPS, new_chun
 from stagewise.backends.cpu.leaves import STEP_ROWS, Tally
 from stagewise.backends.cpu.partition import SIDES_ROWS
 from stagewise.backends.cpu.ranking import new_ranking
+from stagewise.backends.cpu.scoring import ROOM
 from stagewise.backends.records import BIN_SIZE, Order
 from stagewise.data.binned import BinnedRows, Features
-from stagewise.jit import bypass_dispatch, tickets
+from stagewise.jit import Array, bypass_dispatch, tickets
+from stagewise.jit.sums import new_ledger
 from stagewise.jit.vectors import LANES, aligned_zeros
-from stagewise.threads import Threads
+from stagewise.threads import Offer, Threads
 from stagewise.training import tasks
 from stagewise.training.engine import Blueprint
 from stagewise.training.finishing import Finishing
 from stagewise.training.growth import MOST_SEARCHES, Growth
 from stagewise.training.levels import SORTED_SHAPE
 from stagewise.training.room import histogram_size
-from stagewise.training.team import START, VALUED, work
+from stagewise.training.team import JOIN, JUDGE, SCORE, START, work
 
 POOL_BYTES = 2**28
 _PART_ROWS, _PARALLEL_FROM_CELLS = 2**12, 50_000
@@ -72,34 +75,47 @@ class Crew:
         size = 1 if n_cells < _PARALLEL_FROM_CELLS else threads.size
         self.finishing = finishing = blueprint.finishing(size)
         self._team = team = _new_team(size, layout, len(growth.free_slots))
-        self.histograms, self._threads = team.histograms, threads
-        self._boards = {phase: tickets.new_board(size, phase) for phase in (START, VALUED)}
+        self.histograms, self._threads, self._ledgers = team.histograms, threads, new_ledger(size)
+        self._training = rows.scored
         others = local._replace(starts=local.starts[:1]) if held_out is None else held_out.shards
         most_rows = max(np.diff(own.starts).max(initial=0) for own in (local, others))
         spare_size = SIDES_ROWS + (most_rows | 15) + 1
-        shared = local, others, rows.gradients, growth, blueprint.rules, features, finishing, team
-        self._arguments = [
-            (*shared, _new_scratch(worker, layout, spare_size, finishing)) for worker in range(size)
+        shared = local, others, rows.drawing, growth, blueprint.rules, features, finishing, team
+        arguments = [
+            (*shared, _new_scratch(worker, layout, spare_size, finishing, self._ledgers[worker]))
+            for worker in range(size)
         ]
-        tickets.abandon(team.board)  # With no task to take, a call only loads the kernel.
-        work(Order(0, 0, 0, 0), *self._arguments[0])
-        self._work = bypass_dispatch(work)
+        work(JOIN, *arguments[0])  # With no task to take, a call only loads the kernel.
+        self._work, self._arguments = (compiled := bypass_dispatch(work)), arguments[0]
+        dismiss = partial(tickets.dismiss, team.board)
+        self._offer = Offer(lambda worker: compiled(JOIN, *arguments[worker]), dismiss, size)
 
     def run(self, order: Order, phase: int) -> None:
         """Fit a tree from its `START`, or go on once it is `VALUED`."""
-        board = self._team.board
-        board[:] = self._boards[phase]
-
-        def take_part(worker: int) -> None:
-            while self._work(order, *self._arguments[worker]):
-                pass
-
-        self._threads.run(take_part, lambda: tickets.abandon(board), self._team.size)
+        self._team.order[:] = order
+        self._open(phase)
 
     def run_only(self, order: Order, phase: int) -> None:
         """Run one phase. From then on, this crew fits no whole tree."""
         self._team.plan["asked"] = phase
         self.run(order, START)
+
+    def add_up(self, rows: ScoredRows) -> Array:
+        """Differentiate the training or held-out rows, and return a ledger of their losses."""
+        if not rows.scoring.address:
+            return rows.add_up()
+        self._ledgers.fill(0)
+        self._open(SCORE if rows is self._training else JUDGE)
+        return np.add.reduce(self._ledgers)
+
+    def dismiss(self) -> None:
+        """Let the threads go, and with them their hold on the rows."""
+        self._threads.withdraw()
+
+    def _open(self, phase: int) -> None:
+        self._threads.invite(self._offer)
+        while self._work(phase, *self._arguments):
+            phase = JOIN
 
 
 def _new_team(size: int, layout: Layout, n_slots: int) -> tasks.Team:
@@ -107,7 +123,8 @@ def _new_team(size: int, layout: Layout, n_slots: int) -> tasks.Team:
     return tasks.Team(
         size=size,
         part_rows=layout.part_rows,
-        board=tickets.new_board(size, START),
+        board=tickets.new_board(size),
+        order=np.zeros(len(Order._fields), np.int64),
         histograms=histograms.reshape(n_slots, layout.histogram_size),
         plan=np.zeros(1, tasks.PLAN),
         spans=layout.spans,
@@ -116,7 +133,7 @@ def _new_team(size: int, layout: Layout, n_slots: int) -> tasks.Team:
 
 
 def _new_scratch(
-    worker: int, layout: Layout, spare_size: int, finishing: Finishing
+    worker: int, layout: Layout, spare_size: int, finishing: Finishing, ledger: Array
 ) -> tasks.Scratch:
     pairs = np.zeros(2 * STEP_ROWS, np.int64)
     return tasks.Scratch(
@@ -127,4 +144,6 @@ def _new_scratch(
         levels=np.zeros(SORTED_SHAPE),
         spare=np.empty(spare_size, np.uint32),
         tally=Tally(finishing.sums[worker], finishing.weights[worker], pairs),
+        ledger=ledger,
+        room=aligned_zeros(ROOM, np.float64),
     )

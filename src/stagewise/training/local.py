@@ -1,6 +1,7 @@
 """The engine for rows in this process."""
 
 import math
+from typing import Any
 
 from stagewise.backends.cpu.backend import ScoredRows, TrainingRows
 from stagewise.backends.cpu.histograms import CHUNK_ROWS
@@ -8,6 +9,7 @@ from stagewise.backends.records import Order
 from stagewise.data.binned import BinnedRows, bin_rows
 from stagewise.data.parted import AnyTable
 from stagewise.jit import Array
+from stagewise.jit.sums import total
 from stagewise.losses import BaseLoss, Sample
 from stagewise.threads import Threads
 from stagewise.training.crew import POOL_BYTES, Crew, Layout, describe_layout
@@ -28,18 +30,16 @@ class LocalEngine(Engine):
         settings, features, loss = assignment.settings, assignment.features, assignment.loss
         (examples, table), others = assignment.rows, assignment.held_out_rows
 
-        def hold(
-            examples: Examples, table: AnyTable, loss: BaseLoss, n_segments: int
-        ) -> ScoredRows:
+        def hold(examples: Examples, table: AnyTable, loss: BaseLoss, *fitting: Any) -> ScoredRows:
             binned = bin_rows(table, assignment.bins, features, threads)
             scores = assignment.first_scores(examples, table, threads)
             sample = Sample(examples.targets, scores, examples.weights.values)
-            return ScoredRows(binned, sample, loss, threads, assignment.most_nodes, n_segments)
+            return ScoredRows(binned, sample, loss, threads, assignment.most_nodes, *fitting)
 
-        fitting = settings.subsample, assignment.least_squares, assignment.shares_trees
-        scored = hold(examples, table, assignment.training_loss, 1 + (settings.subsample < 1))
-        self._rows = rows = TrainingRows(scored, examples.weights, *fitting)
-        self._held_out = held_out = others and hold(*others, loss, 1)
+        fitting = 1 + (settings.subsample < 1), assignment.shares_trees
+        self._scored = scored = hold(examples, table, assignment.training_loss, *fitting)
+        rows = TrainingRows(scored, examples.weights, settings.subsample, assignment.least_squares)
+        self._held_out = held_out = others and hold(*others, loss)
         self._valuer = assignment.valuer(rows.fit_leaves, rows.search_step)
         binned = rows.shards.binned
         layout = describe_layout(features, binned)
@@ -48,7 +48,9 @@ class LocalEngine(Engine):
         self._n_nodes = growth.counters["nodes"]
 
     def differentiate(self, mixture: Array | None) -> float:
-        return self._rows.differentiate(mixture)
+        rows = self._scored
+        rows.prepare(mixture)
+        return self._mean_loss(rows) if rows.scoring.address else rows.differentiate()
 
     def fit_tree(self, order: Order) -> FinishedTree:
         self._crew.run(order, START)
@@ -59,12 +61,19 @@ class LocalEngine(Engine):
         return copy_finished(finishing, size)
 
     def held_out_loss(self) -> float:
-        assert self._held_out is not None
-        return self._held_out.mean_loss()
+        rows = self._held_out
+        assert rows is not None
+        return self._mean_loss(rows) if rows.scoring.address else rows.mean_loss()
 
     def held_out_scores(self) -> Array:
         assert self._held_out is not None
         return self._held_out.shards.scores
+
+    def close(self) -> None:
+        self._crew.dismiss()
+
+    def _mean_loss(self, rows: ScoredRows) -> float:
+        return total(self._crew.add_up(rows)) / rows.objective.total_weight
 
 
 def _choose_keeping(binned: BinnedRows, layout: Layout) -> Keeping:

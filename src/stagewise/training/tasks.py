@@ -32,6 +32,8 @@ class Team(NamedTuple):
     part_rows: int
     """Fewer rows than this do not repay merging their histogram into another thread's."""
     board: Array
+    order: Array
+    """The present tree's `Order`."""
     histograms: Array
     """One histogram a slot."""
     plan: Array
@@ -55,6 +57,8 @@ class Scratch(NamedTuple):
     levels: Array
     spare: Array
     tally: Tally
+    ledger: Array
+    room: Array
 
 
 @inline

@@ -4,33 +4,36 @@ The rows are planted in the root. Each batch of nodes then passes through three 
 its rows, sum the large children in parts, and search the children for their own splits. Last, the
 leaves are summed, and their values are added to the scores.
 
-A team that holds only some of the rows is instead asked for one phase at a time.
+A team that holds only some of the rows is instead asked for one phase at a time. Either kind also
+scores its rows between trees.
 """
 
 from stagewise.backends.cpu import shards
 from stagewise.backends.cpu.partition import Partition, count_rows, split_shard
-from stagewise.backends.cpu.shards import Gradients, Shards
+from stagewise.backends.cpu.scoring import score_rows
+from stagewise.backends.cpu.shards import Drawing, Shards
 from stagewise.backends.records import Order
 from stagewise.backends.rounding import choose_scales, read_scales
 from stagewise.data.binned import Features
 from stagewise.jit import inline, kernel, routine
-from stagewise.jit.tickets import PHASE, claim_task, finish_task, open_phase
+from stagewise.jit.tickets import PHASE, claim_task, finish_task, open_phase, reopen
 from stagewise.training.finishing import Finishing, finish_tree
 from stagewise.training.growth import Growth, next_batch, plant_root, queue_splits
 from stagewise.training.splits import SplitRules, scale_rules
 from stagewise.training.tasks import Scratch, Team, search_span, sum_part
 
-START, VALUED, PLANT, PARTITION, _SUM, SEARCH, LEAVES, ADD, REPLAY = range(9)
+START, VALUED, PLANT, PARTITION, _SUM, SEARCH, LEAVES, ADD, REPLAY, SCORE, JUDGE = range(11)
+JOIN = -1
 _MOST_PART_ROWS = 2**16
 _ROWS_BEFORE_PAUSE = 2**21
 
 
 @kernel
 def work(
-    order: Order,
+    first_phase: int,
     local: Shards,
     held_out: Shards,
-    gradients: Gradients,
+    drawing: Drawing,
     growth: Growth,
     rules: SplitRules,
     features: Features,
@@ -38,17 +41,21 @@ def work(
     team: Team,
     scratch: Scratch,
 ) -> bool:
-    """Run tasks. Return False when the tree is done, or True to let Python look for Ctrl-C."""
-    handled, n_shards = 0, len(local.starts) - 1
-    while handled < _ROWS_BEFORE_PAUSE:
+    """Open a phase or `JOIN` one, and run tasks. Return True to let Python look for Ctrl-C."""
+    handled, n_shards, n_held = 0, len(local.starts) - 1, len(held_out.starts) - 1
+    if first_phase != JOIN:
+        n_tasks = n_shards if first_phase == SCORE else n_held if first_phase == JUDGE else 1
+        reopen(team.board, first_phase, n_tasks)
+    while handled < _ROWS_BEFORE_PAUSE or scratch.worker:
         task = claim_task(team.board, scratch.worker)
         if task < 0:
             return False
         phase, size = team.board[PHASE], growth.counters[0].nodes
-        rows = shards.rounded_rows(local, gradients, order.source)
+        order = Order(team.order[0], team.order[1], team.order[2], team.order[3])
+        rows = shards.rounded_rows(local, drawing, order.source)
         scaled = scale_rules(rules, rows.derivatives.scales)
         if phase == PLANT:
-            shards.plant(local, gradients, order.source, order.row_key, task, scratch.spare)
+            shards.plant(local, drawing, order.source, order.row_key, task, scratch.spare)
         elif phase == PARTITION:
             for place in range(growth.counters[0].batch):
                 node = growth.batch[place]
@@ -59,7 +66,7 @@ def work(
             handled += search_span(rows, growth, scaled, features, team, scratch, task)
         elif phase == LEAVES:
             shards.label(local, growth.tree, size, task, scratch.spare)
-            shards.sum_shard(local, gradients, order.output, task, scratch.tally)
+            shards.sum_shard(local, drawing, order.output, task, scratch.tally)
             handled += local.starts[1] * len(finishing.values)
         elif phase in (ADD, REPLAY):
             own, shard = (local, task) if task < n_shards else (held_out, task - n_shards)
@@ -67,21 +74,28 @@ def work(
                 shards.follow(own, growth.tree, size, shard, scratch.spare)
             labels = own.partition.order
             shards.add_tree(own.starts, labels, own.scores, order.output, finishing.values, shard)
+        elif phase in (SCORE, JUDGE):
+            own = local if phase == SCORE else held_out
+            span = own.starts[task], own.starts[task + 1]
+            score_rows(own.scoring, own.scores, span, scratch.worker, scratch.ledger, scratch.room)
+            handled += own.starts[1] * len(own.scores)
         if not finish_task(team.board):
             continue
-        if team.plan[0].asked:
-            _obey(local.partition, growth, features, team, len(held_out.starts) - 1)
+        if phase in (SCORE, JUDGE):
+            open_phase(team.board, phase, 0)
+        elif team.plan[0].asked:
+            _obey(local.partition, growth, features, team, n_held)
         elif phase == START:
             open_phase(team.board, PLANT, n_shards)
         elif phase in (LEAVES, VALUED, ADD):
             if phase == LEAVES:
-                scales = rows.derivatives.scales, read_scales(gradients.rounding, True)[0]
+                scales = rows.derivatives.scales, read_scales(drawing.rounding, True)[0]
                 finish_tree(growth.tree, size, finishing, *scales)
             waits = phase == ADD or (phase == LEAVES and finishing.awaits_values)
-            open_phase(team.board, ADD, 0 if waits else n_shards + len(held_out.starts) - 1)
+            open_phase(team.board, ADD, 0 if waits else n_shards + n_held)
         else:
             if phase == PLANT:
-                count = choose_scales(gradients.rounding, order.source, order.output)
+                count = choose_scales(drawing.rounding, order.source, order.output)
                 plant_root(growth, count, order.column_key, len(features.columns), rules)
             _advance(growth, scaled, features, team, n_shards)
     return True

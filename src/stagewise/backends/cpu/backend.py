@@ -8,13 +8,13 @@ import numpy as np
 
 from stagewise.backends.cpu.mixing import mix_outputs
 from stagewise.backends.cpu.partition import Partition
-from stagewise.backends.cpu.shards import Gradients, Shards
+from stagewise.backends.cpu.scoring import new_scoring
+from stagewise.backends.cpu.shards import Drawing, Shards
 from stagewise.backends.rounding import find_largest, new_rounding
 from stagewise.data.binned import BinnedRows
 from stagewise.data.weights import Weights
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss, Leaves, Sample
-from stagewise.losses.base import Visit
 from stagewise.losses.rowwise import RowObjective
 from stagewise.threads import Threads, blocks
 
@@ -34,6 +34,7 @@ class ScoredRows:
         threads: Threads,
         most_nodes: int,
         n_segments: int = 1,
+        mixes: bool = False,
         runs: Sequence[range] = (),
     ) -> None:
         """If the rows are not all the examples, `runs` gives their positions among those."""
@@ -49,72 +50,56 @@ class ScoredRows:
         origins = np.array([cut.start for cut in cuts], np.int64)
         bounds = np.empty((most_nodes, len(starts) - 1, n_segments, 2), np.int32)
         partition = Partition(np.empty(n_rows, np.uint32), bounds)
-        self.shards = Shards(binned, partition, starts, origins, sample.scores)
+        self.scoring = new_scoring(loss, sample, threads.size, mixes)
+        self.shards = Shards(binned, partition, starts, origins, sample.scores, self.scoring)
+        derivatives = self.scoring.derivatives
+        by_row = derivatives.reshape(len(derivatives), n_rows, 1 + self.scoring.paired)
+        self._arguments = sample.scores, by_row, threads
+
+    def prepare(self, mixture: Array | None) -> None:
+        """Forget the last derivatives' sizes, and take any mixture for the next."""
+        self.scoring.largest.fill(0)
+        if mixture is not None:
+            self.scoring.mixture[:] = mixture
 
     def mean_loss(self) -> float:
-        """Return the mean loss at the present scores."""
+        """Return the mean loss at the present scores, from Python."""
         return self.objective.mean_loss(self.sample.scores, self.threads)
 
+    def differentiate(self) -> float:
+        """Compute the derivatives and any mixture of them from Python. Return the mean loss."""
+        return self.objective.differentiate(*self._arguments, self._visit)
+
     def add_up(self) -> Array:
-        """Return a ledger of the weighted losses, to which other rows' can be added."""
-        objective = cast("RowObjective", self.objective)
-        return objective.add_up(self.sample.scores, objective.spare, self.threads)
+        """Do likewise, but return a ledger of the weighted losses, to which others can be added."""
+        return cast("RowObjective", self.objective).add_up(*self._arguments, self._visit)
+
+    def _visit(self, rows: slice, worker: int) -> None:
+        own = self.scoring
+        if len(own.mixture):
+            mix_outputs(own.derivatives, own.paired, own.mixture, rows.start, rows.stop)
+        find_largest(own.derivatives, own.paired, rows.start, rows.stop, own.largest[worker])
 
 
 class TrainingRows:
     """Rows that trees are also fitted to."""
 
     def __init__(
-        self,
-        rows: ScoredRows,
-        weights: Weights,
-        subsample: float,
-        least_squares: tuple[bool, bool],
-        mixes: bool,
+        self, rows: ScoredRows, weights: Weights, subsample: float, least_squares: tuple[bool, bool]
     ) -> None:
-        self._rows, self._loss, self.shards = rows, rows.objective.loss, rows.shards
-        n_sources, paired = self._loss.n_outputs + mixes, not self._loss.has_constant_hessian
-        self._derivatives = np.empty((n_sources, self.shards.binned.n_rows, 1 + paired))
-        self._largest = np.zeros((rows.threads.size, n_sources, 2), np.int64)
+        self.scored, self._loss, self.shards = rows, rows.objective.loss, rows.shards
         self._room = np.empty((2, self.shards.binned.n_rows * self._loss.leaves_need_rows))
-        self.gradients = Gradients(
-            values=self._derivatives.reshape(n_sources, -1),
-            paired=paired,
-            weights=np.empty(0) if weights.values is None else weights.values,
-            subsample=subsample,
-            rounding=new_rounding(self._largest.view(np.float64), weights, *least_squares),
-        )
-
-    def differentiate(self, mixture: Array | None) -> float:
-        """Compute the derivatives, and any mixture of them, and return the mean loss."""
-        own, visit = self._rows, self._start_visits(mixture)
-        return own.objective.differentiate(own.sample.scores, self._derivatives, own.threads, visit)
-
-    def add_up(self, mixture: Array | None) -> Array:
-        """Do as `differentiate` does, but return a ledger of the weighted losses."""
-        own, visit = self._rows, self._start_visits(mixture)
-        objective = cast("RowObjective", own.objective)
-        return objective.add_up(own.sample.scores, self._derivatives, own.threads, visit)
+        rounding = new_rounding(rows.scoring.largest.view(np.float64), weights, *least_squares)
+        self.drawing = Drawing(subsample, rounding)
 
     def search_step(self, output: int, values: Array) -> float:
         """Return the multiple of these leaf values that minimises the sampled rows' loss."""
-        labels, (targets, scores, weights) = self.shards.partition.order, self._rows.sample
-        rows = np.flatnonzero(labels & 1 == 0) if self.gradients.subsample < 1 else slice(None)
+        labels, (targets, scores, weights) = self.shards.partition.order, self.scored.sample
+        rows = np.flatnonzero(labels & 1 == 0) if self.drawing.subsample < 1 else slice(None)
         sample = Sample(targets[rows], scores[:, rows], None if weights is None else weights[rows])
         return self._loss.best_step(sample, output, values[labels[rows] >> 1])
 
     def fit_leaves(self, output: int, steps: Array, kept: Array) -> Array:
         """Return the loss's own values for the leaves of the tree that the rows are labelled by."""
-        leaves = Leaves(self.shards.partition.order, steps, kept, self._room, self._rows.threads)
-        return self._loss.fit_leaves(self._rows.sample, output, leaves)
-
-    def _start_visits(self, mixture: Array | None) -> Visit:
-        values, paired, *_ = self.gradients
-
-        def visit(rows: slice, worker: int) -> None:
-            if mixture is not None:
-                mix_outputs(values, paired, mixture, rows.start, rows.stop)
-            find_largest(values, paired, rows.start, rows.stop, self._largest[worker])
-
-        self._largest.fill(0)
-        return visit
+        leaves = Leaves(self.shards.partition.order, steps, kept, self._room, self.scored.threads)
+        return self._loss.fit_leaves(self.scored.sample, output, leaves)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from stagewise.backends.cpu import leaves
 from stagewise.backends.cpu.histograms import Rows
 from stagewise.backends.cpu.partition import Partition, plant_shard, split_shard
+from stagewise.backends.cpu.scoring import Scoring
 from stagewise.backends.records import GrowingTree
 from stagewise.backends.rounding import (
     SAMPLED,
@@ -28,38 +29,35 @@ class Shards(NamedTuple):
     origins: Array
     """The position of each shard's first row among all the examples, of which these may be some."""
     scores: Array
+    scoring: Scoring
 
 
-class Gradients(NamedTuple):
-    """What trees are fitted to."""
+class Drawing(NamedTuple):
+    """How each tree takes the training rows' derivatives."""
 
-    values: Array
-    """`Derivatives.values` for each output, and then for their mixture if there is one."""
-    paired: bool
-    weights: Array
     subsample: float
     rounding: Rounding
 
 
 @inline
-def rounded_rows(shards: Shards, gradients: Gradients, source: int) -> Rows:
+def rounded_rows(shards: Shards, drawing: Drawing, source: int) -> Rows:
     """Return the rows with the derivatives that the present tree is split by."""
-    scales, shift = read_scales(gradients.rounding, False)
-    own = Derivatives(gradients.values[source], gradients.paired, gradients.weights, scales, shift)
+    (scales, shift), scoring = read_scales(drawing.rounding, False), shards.scoring
+    own = Derivatives(scoring.derivatives[source], scoring.paired, scoring.weights, scales, shift)
     return Rows(shards.binned, shards.partition, own)
 
 
 @inline
 def plant(
-    shards: Shards, gradients: Gradients, source: int, key: int, shard: int, spare: Array
+    shards: Shards, drawing: Drawing, source: int, key: int, shard: int, spare: Array
 ) -> None:
     """Sample a shard's rows into the root, and add them to the census."""
-    start, stop, paired = shards.starts[shard], shards.starts[shard + 1], gradients.paired
-    draw = gradients.subsample, key, shards.origins[shard]
+    start, stop, scoring = shards.starts[shard], shards.starts[shard + 1], shards.scoring
+    draw = drawing.subsample, key, shards.origins[shard]
     count = plant_shard(shards.partition, shard, start, stop, draw, spare)
-    atomic_add(gradients.rounding.census, SAMPLED, count)
-    values = gradients.values[source, start << paired : stop << paired]
-    take_census(gradients.rounding, source, values, paired, gradients.weights[start:stop])
+    atomic_add(drawing.rounding.census, SAMPLED, count)
+    values = scoring.derivatives[source, start << scoring.paired : stop << scoring.paired]
+    take_census(drawing.rounding, source, values, scoring.paired, scoring.weights[start:stop])
 
 
 @routine
@@ -82,16 +80,16 @@ def follow(shards: Shards, tree: GrowingTree, size: int, shard: int, spare: Arra
 
 @inline
 def sum_shard(
-    shards: Shards, gradients: Gradients, first: int, shard: int, tally: leaves.Tally
+    shards: Shards, drawing: Drawing, first: int, shard: int, tally: leaves.Tally
 ) -> None:
     """Add a labelled shard's rows to their leaves' sums, for the outputs from `first` on."""
-    start, stop = shards.starts[shard], shards.starts[shard + 1]
-    labels, scales = shards.partition.order, read_scales(gradients.rounding, True)[0]
+    start, stop, scoring = shards.starts[shard], shards.starts[shard + 1], shards.scoring
+    labels, scales = shards.partition.order, read_scales(drawing.rounding, True)[0]
     for place in range(len(tally.sums)):
-        values = gradients.values[first + place]
-        own = Derivatives(values, gradients.paired, gradients.weights, scales, 0)
+        values = scoring.derivatives[first + place]
+        own = Derivatives(values, scoring.paired, scoring.weights, scales, 0)
         leaves.sum_leaves(own, labels, start, stop, tally.pairs, tally.sums[place])
-    leaves.weigh_leaves(gradients.weights[start:stop], labels[start:stop], tally.weights)
+    leaves.weigh_leaves(scoring.weights[start:stop], labels[start:stop], tally.weights)
 
 
 @routine

@@ -46,33 +46,33 @@ class Holder:
         blueprint, features = briefing.blueprint, briefing.blueprint.features
         subsample, self.threads = blueprint.settings.subsample, threads
 
-        def hold(bale: Bale, loss: BaseLoss, n_segments: int) -> ScoredRows:
+        def hold(bale: Bale, loss: BaseLoss, n_segments: int, mixes: bool) -> ScoredRows:
             targets, scores, weights = bale.sample
             weights = None if weights is None else np.require(weights, None, ["C", "W", "A"])
             sample = Sample(targets, np.array(scores, order="C"), weights)
             binned = lay_out(bale.codes, threads)
-            size = blueprint.most_nodes, n_segments
+            size = blueprint.most_nodes, n_segments, mixes
             scored = ScoredRows(binned, sample, loss, threads, *size, bale.runs)
             cast("RowObjective", scored.objective).block_rows = _BLOCK_ROWS
             return scored
 
-        scored = hold(training, briefing.training_loss, 1 + (subsample < 1))
+        scored = hold(training, briefing.training_loss, 1 + (subsample < 1), blueprint.shares_trees)
         weights = replace(blueprint.weights, values=scored.sample.weights)
-        fitting = subsample, blueprint.least_squares, blueprint.shares_trees
-        self.rows = rows = TrainingRows(scored, weights, *fitting)
-        self._held_out = None if held_out is None else hold(held_out, blueprint.loss, 1)
+        self.rows = rows = TrainingRows(scored, weights, subsample, blueprint.least_squares)
+        self._held_out = None if held_out is None else hold(held_out, blueprint.loss, 1, False)
         self._held_out_runs = [] if held_out is None else held_out.runs
         self.layout = layout = describe_layout(features, rows.shards.binned)
         # Every node is summed into a slot, even one that has no rows here.
         keeping = Keeping(1, 0, MOST_SEARCHES, POOL_BYTES // (8 * histogram_size(features)))
         self._growth = new_growth(blueprint, keeping, 0)
         self._crew = Crew(blueprint, rows, self._held_out, self._growth, layout, threads)
-        self._rounding = rows.gradients.rounding
+        self._rounding = rows.drawing.rounding
 
     def differentiate(self, mixture: Array | None) -> tuple[Array, Array]:
         """Return ledgers of the training and held-out losses, and the largest derivatives."""
-        held_out = new_ledger() if self._held_out is None else self._held_out.add_up()
-        ledgers = np.stack([self.rows.add_up(mixture), held_out])
+        held_out = new_ledger() if self._held_out is None else self._crew.add_up(self._held_out)
+        self.rows.scored.prepare(mixture)
+        ledgers = np.stack([self._crew.add_up(self.rows.scored), held_out])
         return ledgers, self._rounding.largest.max(axis=0)
 
     def plant(self, order: Order, largest: Array) -> Array:
