@@ -73,6 +73,16 @@ class GrowingTree(NamedTuple):
     """The best split of each node, whether or not it has been made."""
 
 
+class LeafSums(NamedTuple):
+    """The sums of each leaf's sampled rows, which are all zeros between trees."""
+
+    derivatives: Array
+    """For each of a tree's outputs and each node, a gradient and a hessian."""
+    weights: Array
+    """Empty where every row weighs one."""
+    lock: Array
+
+
 class Scales(NamedTuple):
     """How derivatives become whole numbers: each is multiplied by its scale, then rounded."""
 

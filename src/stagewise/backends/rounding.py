@@ -93,7 +93,10 @@ def find_largest(values: Array, paired: bool, start: int, stop: int, largest: Ar
             gradient, hessian = read_row(own, paired, row)
             gradients = max(gradients, bits_of(abs(gradient)))
             hessians = max(hessians, bits_of(abs(hessian)))
-        largest[output, 0], largest[output, 1] = gradients, hessians
+        if (
+            gradients > largest[output, 0] or hessians > largest[output, 1]
+        ):  # Others share its line.
+            largest[output, 0], largest[output, 1] = gradients, hessians
 
 
 class Rounding(NamedTuple):

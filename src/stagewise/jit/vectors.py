@@ -178,10 +178,9 @@ def permute(call: Call) -> Any:
 
 @operation(lambda array, index, value: types.void)
 def add_at(call: Call) -> None:
-    """Add to the integer cell at `index`, in an array of cells that are as wide as `value`."""
+    """Add an integer, or a vector of them, from `array[index]` on."""
     builder, value = call.builder, call.values[2]
-    array = call.context.make_array(call.types[0])(call.context, builder, call.values[0])
-    cell = builder.gep(builder.bitcast(array.data, value.type.as_pointer()), [call.integer(1)])
+    cell = call.address(value.type)
     builder.store(builder.add(builder.load(cell, align=8), value), cell, align=8)
 
 

@@ -125,12 +125,14 @@ def _softmax(
         own = scores[output, start:]
         for row in range(n_rows):
             highest[row] = own[row] if own[row] > highest[row] else highest[row]
-    for output in range(n_classes):
-        own, pairs = scores[output, start:], derivatives[output, 2 * start :]
+    for output in range(n_classes):  # Each class's odds wait in the place of its derivatives.
+        own, odds = scores[output, start:], derivatives[output, 2 * start :]
         for row in range(n_rows):
-            odds = exp(own[row] - highest[row])
-            pairs[2 * row] = pairs[2 * row + 1] = odds
-            total[row] += odds
+            odds[row] = own[row] - highest[row]
+        for row in range(n_rows):
+            odds[row] = exp(odds[row])
+        for row in range(n_rows):
+            total[row] += odds[row]
     for row in range(n_rows):
         losses[row], total[row] = log(total[row]), 1.0 / total[row]
     for row in range(n_rows):
@@ -138,8 +140,10 @@ def _softmax(
     # Friedman's factor: K scores have only K - 1 degrees of freedom, so each takes a shorter step.
     stiffness = n_classes / (n_classes - 1)
     for output in range(n_classes):
-        pairs = derivatives[output, 2 * start :]
+        pairs, probabilities = derivatives[output, 2 * start :], highest
         for row in range(n_rows):
-            probability = pairs[2 * row] * total[row]
+            probabilities[row] = pairs[row] * total[row]
+        for row in range(n_rows):
+            probability = probabilities[row]
             pairs[2 * row] = probability - (1.0 if targets[row] == output else 0.0)
             pairs[2 * row + 1] = stiffness * probability * (1.0 - probability)

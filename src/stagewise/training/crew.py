@@ -8,7 +8,7 @@ import numpy as np
 
 from stagewise.backends.cpu.backend import ScoredRows, TrainingRows
 from stagewise.backends.cpu.histograms import PASS_GROUPS, SLAB_GROUPS, new_chunk
-from stagewise.backends.cpu.leaves import STEP_ROWS, Tally
+from stagewise.backends.cpu.leaves import new_tally
 from stagewise.backends.cpu.partition import SIDES_ROWS
 from stagewise.backends.cpu.ranking import new_ranking
 from stagewise.backends.cpu.scoring import ROOM
@@ -20,7 +20,6 @@ from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.threads import Offer, Threads
 from stagewise.training import tasks
 from stagewise.training.engine import Blueprint
-from stagewise.training.finishing import Finishing
 from stagewise.training.growth import MOST_SEARCHES, Growth
 from stagewise.training.levels import SORTED_SHAPE
 from stagewise.training.room import histogram_size
@@ -73,16 +72,16 @@ class Crew:
         local, features = rows.shards, blueprint.features
         n_cells = local.binned.n_rows * len(features.columns)
         size = 1 if n_cells < _PARALLEL_FROM_CELLS else threads.size
-        self.finishing = finishing = blueprint.finishing(size)
+        self.finishing = finishing = blueprint.finishing()
         self._team = team = _new_team(size, layout, len(growth.free_slots))
         self.histograms, self._threads, self._ledgers = team.histograms, threads, new_ledger(size)
         self._training = rows.scored
         others = local._replace(starts=local.starts[:1]) if held_out is None else held_out.shards
         most_rows = max(np.diff(own.starts).max(initial=0) for own in (local, others))
-        spare_size = SIDES_ROWS + (most_rows | 15) + 1
+        spare_size, most_nodes = SIDES_ROWS + (most_rows | 15) + 1, blueprint.most_nodes
         shared = local, others, rows.drawing, growth, blueprint.rules, features, finishing, team
         arguments = [
-            (*shared, _new_scratch(worker, layout, spare_size, finishing, self._ledgers[worker]))
+            (*shared, _new_scratch(worker, layout, spare_size, most_nodes, self._ledgers[worker]))
             for worker in range(size)
         ]
         work(JOIN, *arguments[0])  # With no task to take, a call only loads the kernel.
@@ -133,9 +132,8 @@ def _new_team(size: int, layout: Layout, n_slots: int) -> tasks.Team:
 
 
 def _new_scratch(
-    worker: int, layout: Layout, spare_size: int, finishing: Finishing, ledger: Array
+    worker: int, layout: Layout, spare_size: int, most_nodes: int, ledger: Array
 ) -> tasks.Scratch:
-    pairs = np.zeros(2 * STEP_ROWS, np.int64)
     return tasks.Scratch(
         worker=worker,
         chunk=new_chunk(),
@@ -143,7 +141,7 @@ def _new_scratch(
         histogram=aligned_zeros(layout.span_size, np.float64),
         levels=np.zeros(SORTED_SHAPE),
         spare=np.empty(spare_size, np.uint32),
-        tally=Tally(finishing.sums[worker], finishing.weights[worker], pairs),
+        tally=new_tally(most_nodes),
         ledger=ledger,
         room=aligned_zeros(ROOM, np.float64),
     )

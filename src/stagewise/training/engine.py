@@ -101,10 +101,10 @@ class Blueprint:
         asking = fit_leaves if refits else None, search_step if self.line_search else None
         return Valuer(self.settings.learning_rate, self.rules.l2, self.features.directions, *asking)
 
-    def finishing(self, n_workers: int) -> Finishing:
-        """Allocate room for the leaves, which so many threads sum."""
-        shape = n_workers, self.loss.n_outputs if self.shares_trees else 1, self.most_nodes
-        return new_finishing(self.settings, self.weights, self._awaits_values, shape)
+    def finishing(self) -> Finishing:
+        """Allocate room for the leaves."""
+        shape = self.loss.n_outputs if self.shares_trees else 1, self.most_nodes
+        return new_finishing(self.settings, self.weights, self._awaits_values, *shape)
 
     @property
     def _awaits_values(self) -> bool:

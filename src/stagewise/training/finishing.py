@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.records import GrowingTree, Scales
+from stagewise.backends.records import GrowingTree, LeafSums, Scales
 from stagewise.backends.rounding import WEIGHT_SCALE
 from stagewise.data.binned import Features
 from stagewise.data.thresholds import ColumnBins
@@ -29,10 +29,7 @@ class Finishing(NamedTuple):
     nodes: Array
     values: Array
     """For each output, in the order of growth, in which `nodes["grown"]` gives a node's place."""
-    sums: Array
-    """Every thread's `Tally.sums`."""
-    weights: Array
-    """Every thread's `Tally.weights`, which are empty where every row weighs one."""
+    sums: LeafSums
     l2: float
     least_curvature: float
     shrinkage: float
@@ -42,15 +39,14 @@ class Finishing(NamedTuple):
 
 
 def new_finishing(
-    settings: Settings, weights: Weights, awaits_values: bool, shape: tuple[int, int, int]
+    settings: Settings, weights: Weights, awaits_values: bool, width: int, most_nodes: int
 ) -> Finishing:
-    """Allocate room for a `shape` of so many threads, outputs a tree, and nodes."""
-    n_workers, width, most_nodes = shape
+    """Allocate room for trees of so many outputs and nodes."""
+    shapes = (width, most_nodes, 2), 0 if weights.values is None else most_nodes, 1
     return Finishing(
         nodes=np.zeros(most_nodes, FINISHED),
         values=np.zeros((width, most_nodes)),
-        sums=np.zeros((n_workers, width, 2 * most_nodes, 2), np.int64),
-        weights=np.zeros((n_workers, 0 if weights.values is None else 2 * most_nodes), np.int64),
+        sums=LeafSums(*(np.zeros(shape, np.int64) for shape in shapes)),
         l2=settings.l2_regularization / weights.unit,
         # Splits see only the mixture's curvature, so one output's own may be next to none.
         least_curvature=LEAST_CURVATURE if width > 1 else 0.0,
@@ -77,7 +73,7 @@ def finish_tree(
     tree: GrowingTree, size: int, finishing: Finishing, of_splits: Scales, of_leaves: Scales
 ) -> None:
     """Give every node its shrunken Newton step `-G / (H + l2)`, its weight and its split's gain."""
-    nodes, sums, weights, listed = finishing.nodes, finishing.sums, finishing.weights, 1
+    nodes, weights, listed = finishing.nodes, finishing.sums.weights, 1
     gain_unit = of_splits.hessian / of_splits.gradient / of_splits.gradient
     nodes[0].grown = 0
     for index in range(size):  # Level by level, so the order does not depend on batches.
@@ -88,11 +84,9 @@ def finish_tree(
             listed += 2
     for index in range(size - 1, -1, -1):  # Children before their parents.
         node, grown = nodes[index], nodes[index].grown
-        node.rows, total = tree.nodes[grown].count, 0
-        for worker in range(len(weights) if weights.size else 0):
-            total += weights[worker, 2 * grown]
-            weights[worker, 2 * grown] = weights[worker, 2 * grown + 1] = 0
-        node.weight = total / WEIGHT_SCALE if weights.size else node.rows
+        node.rows = node.weight = tree.nodes[grown].count
+        if len(weights):
+            node.weight, weights[grown] = weights[grown] / WEIGHT_SCALE, 0
         node.gain, node.missing_left, node.left_levels = 0.0, False, 0
         if node.left:
             left, right = nodes[node.left], nodes[node.left + 1]
@@ -102,21 +96,17 @@ def finish_tree(
                 _steer_unseen(tree.splits[grown], left.weight >= right.weight)
             _copy_split(tree.splits[grown], node, gain_unit)
     for output in range(len(finishing.values)):
-        own = sums[0, output]
+        own = finishing.sums.derivatives[output]
         for grown in range(size - 1, -1, -1):
             left = tree.nodes[grown].left
-            for part in range(2):
-                for worker in range(1, len(sums)):
-                    own[2 * grown, part] += sums[worker, output, 2 * grown, part]
-                if left:
-                    own[2 * grown, part] = own[2 * left, part] + own[2 * left + 2, part]
-            gradient, hessian = own[2 * grown, 0], own[2 * grown, 1]
+            for part in range(2 if left else 0):
+                own[grown, part] = own[left, part] + own[left + 1, part]
+            gradient, hessian = own[grown, 0], own[grown, 1]
             curvature = max(hessian / of_leaves.hessian + finishing.l2, finishing.least_curvature)
             step = -gradient / of_leaves.gradient / curvature if curvature else 0.0
             finishing.values[output, grown] = step * finishing.shrinkage
-        for worker in range(len(sums)):
-            for label in range(2 * size):
-                sums[worker, output, label, 0] = sums[worker, output, label, 1] = 0
+        for grown in range(size):
+            own[grown, 0] = own[grown, 1] = 0
 
 
 @inline

@@ -47,7 +47,7 @@ class SteppedEngine(Engine):
         self.growth = new_growth(blueprint, Keeping(1, 1, BATCH_NODES + 2, most_slots), n_spans)
         largest = np.zeros((1, blueprint.loss.n_outputs + blueprint.shares_trees, 2))
         self.rounding = new_rounding(largest, weights, *blueprint.least_squares)
-        loss, self.finishing = blueprint.loss, blueprint.finishing(1)
+        loss, self.finishing = blueprint.loss, blueprint.finishing()
         self._valuer = blueprint.valuer(lambda output, steps, kept: loss.value_steps(steps))
         self._state = self.growth, self.rounding, blueprint.rules, features, self.finishing
         self._step = specialise(_step, Order(0, 0, 0, 0), True, *self._state)
@@ -65,7 +65,7 @@ class SteppedEngine(Engine):
 
     @abstractmethod
     def sum_leaves(self, order: Order, size: int) -> None:
-        """Label the rows by a tree of `size` nodes, and fill `finishing.sums` and `.weights`."""
+        """Label the rows by a tree of `size` nodes, and fill `finishing.sums`."""
 
     @abstractmethod
     def add_tree(self, order: Order, size: int) -> None:

@@ -66,7 +66,9 @@ def work(
             handled += search_span(rows, growth, scaled, features, team, scratch, task)
         elif phase == LEAVES:
             shards.label(local, growth.tree, size, task, scratch.spare)
-            shards.sum_shard(local, drawing, order.output, task, scratch.tally)
+            shards.sum_shard(
+                local, drawing, order.output, size, task, scratch.tally, finishing.sums
+            )
             handled += local.starts[1] * len(finishing.values)
         elif phase in (ADD, REPLAY):
             own, shard = (local, task) if task < n_shards else (held_out, task - n_shards)
@@ -130,7 +132,7 @@ def _obey(
     elif phase == START and asked == SEARCH:
         _open_jobs(growth, features, team, True)
     else:
-        n_shards = partition.bounds.shape[1] + (n_held if asked >= ADD else 0)
+        n_shards = len(partition.bounds) + (n_held if asked >= ADD else 0)
         open_phase(team.board, asked, n_shards if phase == START else 0)
 
 

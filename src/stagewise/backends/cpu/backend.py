@@ -48,7 +48,7 @@ class ScoredRows:
         cuts = [run[rows] for run in runs or [range(n_rows)] for rows in blocks(len(run), size)]
         starts = np.cumsum([0, *map(len, cuts)], dtype=np.int64)
         origins = np.array([cut.start for cut in cuts], np.int64)
-        bounds = np.empty((most_nodes, len(starts) - 1, n_segments, 2), np.int32)
+        bounds = np.empty((len(starts) - 1, most_nodes, n_segments, 2), np.int32)
         partition = Partition(np.empty(n_rows, np.uint32), bounds)
         self.scoring = new_scoring(loss, sample, threads.size, mixes)
         self.shards = Shards(binned, partition, starts, origins, sample.scores, self.scoring)

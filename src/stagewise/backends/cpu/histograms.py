@@ -35,6 +35,7 @@ PASS_GROUPS, SLAB_GROUPS = 2, SLAB_FEATURES // LANES
 GROUP_CELLS = 256 * LANES
 STEP_ROWS = 512
 _PASS_FEATURES, _MOST_PASSES = PASS_GROUPS * LANES, SLAB_GROUPS // PASS_GROUPS
+_FETCHES_FROM_ROWS, _FETCH_ROWS = 2**13, 16
 _PASS_BYTES = (STEP_ROWS + 4) * _PASS_FEATURES
 
 Part = tuple[int, int]
@@ -102,9 +103,18 @@ def _copy_step(derivatives: Derivatives, slab: Slab, chunk: Chunk, first: int, s
 @routine
 def _pack(derivatives: Derivatives, chunk: Chunk, size: int) -> None:
     """Round and pack the derivatives that were copied."""
+    if derivatives.paired:  # With a constant layout, the loops need not gather.
+        _pack_as(derivatives, True, chunk, size)
+    else:
+        _pack_as(derivatives, False, chunk, size)
+
+
+@inline
+def _pack_as(derivatives: Derivatives, paired: bool, chunk: Chunk, size: int) -> None:
     packed, shift = chunk.packed, derivatives.gradient_shift
     weights = chunk.weights[: len(derivatives.weights)]
-    copied = Derivatives(chunk.values, derivatives.paired, weights, derivatives.scales, shift)
+    copied = Derivatives(chunk.values, paired, weights, derivatives.scales, shift)
+    size = size + LANES - 1 & -LANES  # A few stale rows cost less than a scalar tail.
     if shift:
         for position in range(size):
             gradient, hessian = rounded(copied, position)
@@ -121,62 +131,93 @@ def _counted(hessian: float) -> int:
 
 
 @inline
-def _add_four(cells: Array, first: int, codes: int, value: Vector) -> None:
-    add_at(cells, first + (codes & 255) * LANES, value)
-    add_at(cells, first + 1 + (codes >> 8 & 255) * LANES, value)
-    add_at(cells, first + 2 + (codes >> 16 & 255) * LANES, value)
-    add_at(cells, first + 3 + (codes >> 24 & 255) * LANES, value)
+def _add_four(cells: Array, words: int, first: int, codes: int, count: int, value: Vector) -> None:
+    """Add to the cells, of so many `words`, of the first `count` of four features."""
+    add_at(cells, (first + (codes & 255) * LANES) * words, value)
+    if count > 1:
+        add_at(cells, (first + 1 + (codes >> 8 & 255) * LANES) * words, value)
+    if count > 2:
+        add_at(cells, (first + 2 + (codes >> 16 & 255) * LANES) * words, value)
+        add_at(cells, (first + 3 + (codes >> 24 & 255) * LANES) * words, value)
 
 
 @inline
-def _add_sixteen(cells: Array, low: int, high: int, width: int, value: Vector) -> None:
-    _add_four(cells, 0, low, value)
+def _add_sixteen(cells: Array, words: int, low: int, high: int, width: int, value: Vector) -> None:
+    _add_four(cells, words, 0, low, 4, value)
     if width > 4:
-        _add_four(cells, 4, low >> 32, value)
-    if width > 8:
-        _add_four(cells, GROUP_CELLS, high, value)
-    if width > 12:
-        _add_four(cells, GROUP_CELLS + 4, high >> 32, value)
+        _add_four(cells, words, 4, low >> 32, width - 4, value)
+        if width > 8:
+            _add_four(cells, words, GROUP_CELLS, high, width - 8, value)
+            if width > 12:
+                _add_four(cells, words, GROUP_CELLS + 4, high >> 32, width - 12, value)
+
+
+@inline
+def _add_rows(
+    cells: Array, bins: Array, packed: Array, narrow: bool, width: int, size: int
+) -> None:
+    low, high = read_long(bins, 0), read_long(bins, 8)
+    for position in range(size):
+        # The next row is read before this one's writes, so the read need not wait for them.
+        at = (position + 1) * _PASS_FEATURES
+        next_low, next_high = read_long(bins, at), read_long(bins, at + 8)
+        if narrow:
+            _add_sixteen(cells, 1, low, high, width, packed[position])
+        else:
+            _add_sixteen(cells, 2, low, high, width, load_pair(packed, 2 * position))
+        low, high = next_low, next_high
 
 
 @routine
 def _add_pass(
-    derivatives: Derivatives, slab: Slab, chunk: Chunk, first: int, size: int, place: int
+    derivatives: Derivatives, slab: Slab, chunk: Chunk, later: Array, size: int, place: int
 ) -> None:
-    """Add a step's rows to the cells of 16 features, and start fetching the next step's."""
+    """Add a step's rows to the cells of 16 features, and start fetching some `later` rows."""
     narrow, width = derivatives.gradient_shift > 0, slab.width - place * _PASS_FEATURES
-    cells = chunk.cells[place * PASS_GROUPS * GROUP_CELLS * (1 if narrow else 2) :]
-    bins, later_rows = chunk.bins[place * _PASS_BYTES :], chunk.rows[first + STEP_ROWS :]
-    low, high = read_long(bins, 0), read_long(bins, 8)
-    for position in range(size):
-        # The next row is read before this one's writes, so the read need not wait for them.
-        at, later = (position + 1) * _PASS_FEATURES, later_rows[position]
-        next_low, next_high = read_long(bins, at), read_long(bins, at + 8)
-        if not place:
-            prefetch(slab.bins, later * slab.stride)
-            prefetch(slab.bins, later * slab.stride + slab.width - 1)
-        if width <= _PASS_FEATURES:
-            fetch_row(derivatives, later)
-        if narrow:
-            _add_sixteen(cells, low, high, width, chunk.packed[position])
+    words = 1 if narrow else 2
+    cells, stride = (
+        chunk.cells[place * PASS_GROUPS * GROUP_CELLS * words :],
+        _FETCH_ROWS if len(later) else size,
+    )
+    for start in range(0, size, stride):
+        if start < len(later):
+            _fetch_rows(derivatives, slab, later[start:], not place, width <= _PASS_FEATURES)
+        bins = chunk.bins[place * _PASS_BYTES + start * _PASS_FEATURES :]
+        packed, count = chunk.packed[start * words :], min(stride, size - start)
+        if width >= _PASS_FEATURES:  # This copy of the loop has no tests of the width.
+            _add_rows(cells, bins, packed, narrow, _PASS_FEATURES, count)
         else:
-            _add_sixteen(cells, low, high, width, load_pair(chunk.packed, 2 * position))
-        low, high = next_low, next_high
+            _add_rows(cells, bins, packed, narrow, width, count)
+
+
+@inline
+def _fetch_rows(
+    derivatives: Derivatives, slab: Slab, rows: Array, bins: bool, values: bool
+) -> None:
+    for position in range(_FETCH_ROWS if bins else 0):
+        prefetch(slab.bins, rows[position] * slab.stride)
+        if slab.stride & slab.stride - 1:  # Only then can a row straddle two cache lines.
+            prefetch(slab.bins, rows[position] * slab.stride + slab.width - 1)
+    for position in range(_FETCH_ROWS if values else 0):
+        fetch_row(derivatives, rows[position])
 
 
 @routine
 def add_chunk(rows: Rows, chunk: Chunk, node: int, part: Part, group: int, n_groups: int) -> None:
     """Add the first chunk of part of a node's rows to the cells of some groups in one slab."""
     binned, size = rows.binned, min(part[1] - part[0], CHUNK_ROWS)
-    gather_rows(rows.partition, node, part[0], min(part[1], part[0] + size + STEP_ROWS), chunk.rows)
+    n_known = min(part[1] - part[0], size + STEP_ROWS)
+    gather_rows(rows.partition, node, part[0], part[0] + n_known, chunk.rows)
+    n_fetched = n_known if binned.n_rows >= _FETCHES_FROM_ROWS else 0  # Fewer stay in the cache.
     width = min(len(binned.starts) - group * LANES, n_groups * LANES)
     slab = Slab(binned.by_row[binned.starts[group * LANES] :], binned.strides[group * LANES], width)
     for first in range(0, size, STEP_ROWS):
         n_rows = min(STEP_ROWS, size - first)
         _copy_step(rows.derivatives, slab, chunk, first, n_rows)
         _pack(rows.derivatives, chunk, n_rows)
+        later = chunk.rows[first + STEP_ROWS : n_fetched]
         for place in range(-(-width // _PASS_FEATURES)):
-            _add_pass(rows.derivatives, slab, chunk, first, n_rows, place)
+            _add_pass(rows.derivatives, slab, chunk, later, n_rows, place)
 
 
 @routine

@@ -14,19 +14,27 @@ from stagewise.backends.rounding import Derivatives, rounded, whole_weight
 from stagewise.data.binned import BinnedRows
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import read_long
-from stagewise.jit.vectors import add_at, load_pair
+from stagewise.jit.vectors import add_at, aligned_zeros, load_pair
 
-STEP_ROWS = 256
+_STEP_ROWS, _WAYS, _MOST_NODES_IN_WAYS = 256, 4, 256
 
 
 class Tally(NamedTuple):
-    """One thread's sums by label, which are all zeros between trees."""
+    """One thread's sums by label. Those of sampled rows are zeros between tasks."""
 
     sums: Array
-    """For each of a tree's outputs, pairs of gradient and hessian."""
+    """Pairs of gradient and hessian."""
     weights: Array
     pairs: Array
     """Room for the rounded derivatives of a step's rows."""
+
+
+def new_tally(most_nodes: int) -> Tally:
+    """Allocate one thread's sums."""
+    n_labels = 2 * max(most_nodes, _WAYS * _MOST_NODES_IN_WAYS)
+    return Tally(
+        *(aligned_zeros(size, np.int64) for size in (2 * n_labels, n_labels, 2 * _STEP_ROWS))
+    )
 
 
 @inline
@@ -43,7 +51,7 @@ def label_rows(
     """Label the rows of one shard, for a tree of `size` nodes."""
     order, sides, labels = partition.order, spare, spare[SIDES_ROWS:]
     for node in range(size):
-        left, bounds = tree.nodes[node].left, partition.bounds[node, shard]
+        left, bounds = tree.nodes[node].left, partition.bounds[shard, node]
         if not tree.nodes[node].has_rows or (left and tree.nodes[left].has_rows):
             continue
         for segment in range(len(bounds)):
@@ -67,36 +75,59 @@ def _round_step(derivatives: Derivatives, paired: bool, first: int, size: int, o
         out[2 * place], out[2 * place + 1] = int(gradient), int(hessian)
 
 
+@inline
+def _way_size(n_nodes: int) -> int:
+    """Rows of one leaf wait for each other's additions, so a small tree spreads them over copies."""
+    return 4 * _MOST_NODES_IN_WAYS if n_nodes <= _MOST_NODES_IN_WAYS else 0
+
+
 @routine
 def sum_leaves(
-    derivatives: Derivatives,
-    labels: Array,
-    start: int,
-    stop: int,
-    spare: Array,
-    sums: Array,
+    derivatives: Derivatives, labels: Array, start: int, stop: int, n_nodes: int, tally: Tally
 ) -> None:
-    """Add some rows' gradients and hessians to `sums[label]`."""
-    for first in range(start, stop, STEP_ROWS):
-        size, own = min(STEP_ROWS, stop - first), labels[first:]
+    """Add some rows' gradients and hessians to the tally."""
+    sums, pairs, way = tally.sums, tally.pairs, _way_size(n_nodes)
+    for first in range(start, stop, _STEP_ROWS):
+        size, own = min(_STEP_ROWS, stop - first), labels[first:]
         if derivatives.paired:  # With a constant layout, each copy of the loop vectorises.
-            _round_step(derivatives, True, first, size, spare)
+            _round_step(derivatives, True, first, size, pairs)
         else:
-            _round_step(derivatives, False, first, size, spare)
-        # Labels read two at a time wait half as often for the last write's address.
-        for place in range(0, size - 1, 2):
-            both = read_long(own, place)
-            add_at(sums, both & 0xFFFFFFFF, load_pair(spare, 2 * place))
-            add_at(sums, both >> 32, load_pair(spare, 2 * place + 2))
-        if size % 2:
-            add_at(sums, own[size - 1], load_pair(spare, 2 * size - 2))
+            _round_step(derivatives, False, first, size, pairs)
+        # Labels that are read before the writes need not wait for those.
+        for place in range(0, size & -_WAYS, _WAYS):
+            low, high = 2 * read_long(own, place), 2 * read_long(own, place + 2)
+            add_at(sums, low & 0xFFFFFFFF, load_pair(pairs, 2 * place))
+            add_at(sums, way + (low >> 32), load_pair(pairs, 2 * place + 2))
+            add_at(sums, 2 * way + (high & 0xFFFFFFFF), load_pair(pairs, 2 * place + 4))
+            add_at(sums, 3 * way + (high >> 32), load_pair(pairs, 2 * place + 6))
+        for place in range(size & -_WAYS, size):
+            add_at(sums, 2 * own[place], load_pair(pairs, 2 * place))
 
 
 @inline
-def weigh_leaves(weights: Array, labels: Array, totals: Array) -> None:
-    """Add any rows' weights to `totals[label]`."""
+def move_sums(tally: Tally, n_nodes: int, totals: Array) -> None:
+    """Move the tally's sums of sampled rows to `totals[node]`."""
+    way = _way_size(n_nodes)
+    for copy in range(_WAYS if way else 1):
+        own = tally.sums[copy * way :]
+        for node in range(n_nodes):
+            add_at(totals, 2 * node, load_pair(own, 4 * node))
+            own[4 * node] = own[4 * node + 1] = 0
+
+
+@inline
+def weigh_leaves(weights: Array, labels: Array, tally: Tally) -> None:
+    """Add any rows' weights to the tally."""
     for row in range(len(weights)):
-        totals[labels[row]] += whole_weight(weights[row])
+        tally.weights[labels[row]] += whole_weight(weights[row])
+
+
+@inline
+def move_weights(tally: Tally, totals: Array) -> None:
+    """Move the tally's weights of sampled rows to `totals[node]`."""
+    for node in range(len(totals)):
+        totals[node] += tally.weights[2 * node]
+        tally.weights[2 * node] = 0
 
 
 @inline

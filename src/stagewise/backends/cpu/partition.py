@@ -42,7 +42,7 @@ class Partition(NamedTuple):
 
     order: Array
     bounds: Array
-    """`bounds[node, shard, segment]` is a start and a stop in `order`."""
+    """`bounds[shard, node, segment]` is a start and a stop in `order`."""
 
 
 @routine
@@ -50,7 +50,7 @@ def plant_shard(
     partition: Partition, shard: int, start: int, stop: int, draw: Draw, spare: Array
 ) -> int:
     """Put a shard's rows in the root, sample some of them, and return how many that took."""
-    order, bounds = partition.order[start:stop], partition.bounds[0, shard]
+    order, bounds = partition.order[start:stop], partition.bounds[shard, 0]
     (share, key, origin), taken = draw, stop - start
     if share < 1.0:
         for position in range(taken):  # By itself, this loop vectorises.
@@ -146,7 +146,7 @@ def split_shard(
     spare: Array,
 ) -> None:
     """Move a node's rows in one shard to its children."""
-    bounds, left = partition.bounds[:, shard], tree.nodes[node].left
+    bounds, left = partition.bounds[shard], tree.nodes[node].left
     for segment in range(bounds.shape[1]):
         start, stop = bounds[node, segment, 0], bounds[node, segment, 1]
         rows = partition.order[start:stop]
@@ -158,7 +158,7 @@ def split_shard(
 @inline
 def count_rows(partition: Partition, node: int) -> int:
     """Count a node's sampled rows."""
-    bounds, count = partition.bounds[node], 0
+    bounds, count = partition.bounds[:, node], 0
     for shard in range(len(bounds)):
         count += bounds[shard, 0, 1] - bounds[shard, 0, 0]
     return count
@@ -167,7 +167,7 @@ def count_rows(partition: Partition, node: int) -> int:
 @routine
 def gather_rows(partition: Partition, node: int, first: int, last: int, out: Array) -> None:
     """Copy the sampled rows of a node from its `first` to before its `last`."""
-    bounds, passed = partition.bounds[node], 0
+    bounds, passed = partition.bounds[:, node], 0
     for shard in range(len(bounds)):
         start, size = bounds[shard, 0, 0], bounds[shard, 0, 1] - bounds[shard, 0, 0]
         skipped, wanted = max(first - passed, 0), min(last - passed, size)
@@ -175,12 +175,14 @@ def gather_rows(partition: Partition, node: int, first: int, last: int, out: Arr
         for position in range(wanted - skipped):
             out[np.uint64(target + position)] = partition.order[np.uint64(source + position)]
         passed += size
+        if passed >= last:
+            break
 
 
 @routine
 def gradients_vary(partition: Partition, derivatives: Derivatives, node: int) -> bool:
     """Say whether any two of a node's sampled rows have different gradients."""
-    bounds, previous = partition.bounds[node], np.nan
+    bounds, previous = partition.bounds[:, node], np.nan
     for shard in range(len(bounds)):
         for position in range(bounds[shard, 0, 0], bounds[shard, 0, 1]):
             gradient = derivatives.values[partition.order[position] << derivatives.paired]

@@ -6,7 +6,7 @@ from stagewise.backends.cpu import leaves
 from stagewise.backends.cpu.histograms import Rows
 from stagewise.backends.cpu.partition import Partition, plant_shard, split_shard
 from stagewise.backends.cpu.scoring import Scoring
-from stagewise.backends.records import GrowingTree
+from stagewise.backends.records import GrowingTree, LeafSums
 from stagewise.backends.rounding import (
     SAMPLED,
     Derivatives,
@@ -17,6 +17,7 @@ from stagewise.backends.rounding import (
 from stagewise.data.binned import BinnedRows
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import atomic_add
+from stagewise.jit.tickets import end_turn, take_turn
 
 
 class Shards(NamedTuple):
@@ -80,16 +81,26 @@ def follow(shards: Shards, tree: GrowingTree, size: int, shard: int, spare: Arra
 
 @inline
 def sum_shard(
-    shards: Shards, drawing: Drawing, first: int, shard: int, tally: leaves.Tally
+    shards: Shards,
+    drawing: Drawing,
+    first: int,
+    size: int,
+    shard: int,
+    tally: leaves.Tally,
+    into: LeafSums,
 ) -> None:
     """Add a labelled shard's rows to their leaves' sums, for the outputs from `first` on."""
     start, stop, scoring = shards.starts[shard], shards.starts[shard + 1], shards.scoring
     labels, scales = shards.partition.order, read_scales(drawing.rounding, True)[0]
-    for place in range(len(tally.sums)):
+    leaves.weigh_leaves(scoring.weights[start:stop], labels[start:stop], tally)
+    for place in range(len(into.derivatives)):
         values = scoring.derivatives[first + place]
         own = Derivatives(values, scoring.paired, scoring.weights, scales, 0)
-        leaves.sum_leaves(own, labels, start, stop, tally.pairs, tally.sums[place])
-    leaves.weigh_leaves(scoring.weights[start:stop], labels[start:stop], tally.weights)
+        leaves.sum_leaves(own, labels, start, stop, size, tally)
+        take_turn(into.lock, 0)
+        leaves.move_sums(tally, size, into.derivatives[place])
+        leaves.move_weights(tally, into.weights[:size])
+        end_turn(into.lock, 0)
 
 
 @routine

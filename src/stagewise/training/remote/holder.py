@@ -94,11 +94,11 @@ class Holder:
 
     def sum_leaves(self, order: Order, scales: Array, routes: bytes) -> tuple[Array, Array]:
         """Label the rows by a grown tree. Return its nodes' sums and weights, of sampled rows."""
-        finishing, self._rounding.chosen[:] = self._crew.finishing, scales
-        n_labels = 2 * self._take_tree(routes)
+        own, self._rounding.chosen[:] = self._crew.finishing.sums, scales
+        size = self._take_tree(routes)
         self._crew.run_only(order, team.LEAVES)
-        sums, weights = finishing.sums[:, :, :n_labels], finishing.weights[:, :n_labels]
-        totals = sums[:, :, ::2].sum(axis=0), weights[:, ::2].sum(axis=0)
+        sums, weights = own.derivatives[:, :size], own.weights[:size]
+        totals = sums.copy(), weights.copy()
         sums[:] = weights[:] = 0
         return totals
 

@@ -72,9 +72,9 @@ class Leader(SteppedEngine):
         self._searchers.run_only(order, SEARCH)
 
     def sum_leaves(self, order: Order, size: int) -> None:
-        routes, labels = write_tree(self.growth.tree, size), slice(0, 2 * size, 2)
+        routes, own = write_tree(self.growth.tree, size), self.finishing.sums
         sums, weights = self._ask(questions.LeafSums(order, self.rounding.chosen, routes))
-        self.finishing.sums[0, :, labels], self.finishing.weights[0, labels] = sums, weights
+        own.derivatives[:, :size], own.weights[:size] = sums, weights
 
     def add_tree(self, order: Order, size: int) -> None:
         # It needs no answer, so it goes with the next question.
