@@ -12,7 +12,7 @@ from stagewise.jit.vectors import LANES
 
 _DENSE_FROM = 0.15
 """From this share of cells on, a byte a cell is both smaller and faster than a list of entries."""
-_ENTRIES_PER_ROW, _STRIPE_BINS = 4, 2**11
+_ENTRIES_PER_ROW, _STRIPE_BINS = 2, 2**11
 
 
 class SparseBins(NamedTuple):

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -59,6 +61,19 @@ class DenseTable:
         """Return part of one column."""
         matrix, position = self.places[column]
         return self.read(matrix, rows, position)
+
+    def columns(self, columns: Sequence[int], rows: Array) -> list[Array]:
+        """Return some rows of several columns. Neighbours in a row are fetched together."""
+        found: list[Array] = []
+        for matrix, group in groupby((self.places[one] for one in columns), itemgetter(0)):
+            positions, steps = [place[1] for place in group], self.matrices[matrix].strides
+            low, high = min(positions), max(positions) + 1
+            if abs(steps[1]) < abs(steps[0]) and high - low <= 2 * len(positions):
+                block = self.read(matrix, rows, slice(low, high))
+                found += (block[:, position - low] for position in positions)
+            else:
+                found += (self.read(matrix, rows, position) for position in positions)
+        return found
 
 
 @dataclass(frozen=True)

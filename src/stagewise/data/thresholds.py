@@ -6,6 +6,7 @@ split after bin `b` sends `x < thresholds[b - 1]` left.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ from stagewise.data.sampling import Tally, sample_by_weight, tally_columns
 from stagewise.data.table import DenseTable, SparseTable, Table
 from stagewise.data.weights import Weights, on_grid
 from stagewise.jit import Array
-from stagewise.threads import Threads
+from stagewise.threads import Threads, blocks
 
-_PARALLEL_FROM_ROWS = 8_000
+_PARALLEL_FROM_ROWS, _COLUMNS_A_READ = 8_000, 16
 _LARGEST_EXACT_INTEGER = 2**52
 
 
@@ -147,12 +148,17 @@ def _cut_columns(
     threads: Threads,
 ) -> dict[int, ColumnBins]:
     read = _column_reader(table, rows, weights)
-    found = threads.map(
-        lambda column, _: _cut_column(*read(column), max_bins, sampled),
-        columns,
-        isinstance(table, DenseTable) and table.n_rows >= _PARALLEL_FROM_ROWS,
-    )
-    return dict(zip(columns, found, strict=True))
+
+    def cut(run: slice, _: int) -> list[ColumnBins]:
+        own = columns[run]
+        if isinstance(table, DenseTable) and rows is not None:
+            found = table.columns(own, rows)
+            return [_cut_column(values, weights, max_bins, sampled) for values in found]
+        return [_cut_column(*read(column), max_bins, sampled) for column in own]
+
+    runs = blocks(len(columns), min(_COLUMNS_A_READ, -(-len(columns) // threads.size)))
+    is_large = isinstance(table, DenseTable) and table.n_rows >= _PARALLEL_FROM_ROWS
+    return dict(zip(columns, chain(*threads.map(cut, runs, is_large)), strict=True))
 
 
 def _column_reader(
@@ -160,10 +166,7 @@ def _column_reader(
 ) -> Callable[[int], tuple[Array, Array | None]]:
     """Return a function that gives a column's values and their weights, in the sample or in all."""
     if isinstance(table, DenseTable):
-        return lambda column: (
-            table.column(column, slice(None) if sample is None else sample),
-            weights,
-        )
+        return lambda column: (table.column(column), weights)
     masses = np.bincount(
         np.arange(table.n_rows) if sample is None else sample, weights, table.n_rows
     )
@@ -185,10 +188,10 @@ def _cut_column(
     column: Array, weights: Array | None, max_bins: int | None, sampled: bool
 ) -> ColumnBins:
     ordered, weights = sort_present(column, weights)
-    firsts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1  # Where each next value begins.
+    firsts = (ordered[1:] != ordered[:-1]).nonzero()[0] + 1  # Where each next value begins.
     varies = len(firsts) > 0 or 0 < len(ordered) < len(column)
     if max_bins is not None and len(firsts) >= max_bins:
-        ends = np.append(firsts, len(ordered))
+        ends = np.concatenate([firsts, [len(ordered)]])
         reached = ends if weights is None else np.cumsum(weights)[ends - 1]
         firsts = firsts[_even_cuts(reached, max_bins)]
     ends = ordered[[0, -1]] if len(ordered) else ordered
@@ -201,7 +204,7 @@ def _cut_column(
     if sampled and varies and not huge and len(thresholds) + 3 <= max_bins:
         # Spare bins keep rare extremes that the sample missed apart from its own.
         outer = [ends[0], np.nextafter(float(ends[1]), np.inf)]
-        thresholds = np.unique(np.concatenate([thresholds, outer]))
+        thresholds = _distinct(np.sort(np.concatenate([thresholds, outer])))
     return ColumnBins(thresholds, varies)
 
 
@@ -228,7 +231,8 @@ def _even_cuts(reached: Array, max_bins: int) -> Array:
     A value heavier than one bin's share counts as just that share, so a column that is mostly
     zeros still spends all its other bins on the rest.
     """
-    masses = np.diff(reached, prepend=0)
+    masses = reached.copy()
+    masses[1:] -= reached[:-1]
     if masses.max() * max_bins > reached[-1]:
         ascending = np.sort(masses)
         # The share that is left for each bin once the heaviest 0, 1, 2... values have their own.
@@ -238,4 +242,9 @@ def _even_cuts(reached: Array, max_bins: int) -> Array:
     targets = np.arange(1, max_bins) * (reached[-1] / max_bins * (1 - 1e-12))
     if reached.dtype.kind != "f":
         targets = np.ceil(targets).astype(reached.dtype)
-    return np.unique(np.minimum(np.searchsorted(reached, targets), len(reached) - 2))
+    return _distinct(np.minimum(reached.searchsorted(targets), len(reached) - 2))
+
+
+def _distinct(ascending: Array) -> Array:
+    """Do as `np.unique` does, in a tenth of its time."""
+    return np.concatenate([ascending[:1], ascending[1:][ascending[1:] != ascending[:-1]]])

@@ -61,6 +61,10 @@ class Booster:
         blueprint = len(data.examples), self._weights, loss, settings, self._features, *style
         assignment = Assignment(*blueprint, data, held_out, self._bins, earlier)
         self._engine = _start_engine(assignment, threads)
+        n_features = len(self._features.columns)
+        self._draws_columns = (
+            style.random_cuts or settings.features_per_node(n_features) < n_features
+        )
         self._is_judged = held_out is not None
         self.first_loss = self._differentiate()
         if earlier is not None and held_out is not None:
@@ -93,9 +97,8 @@ class Booster:
         n_outputs, seed, number = len(self._intercept), self._settings.random_state, self.n_rounds
         # Deriving a key costs a small table a noticeable share of each round.
         row_key = derive_key(seed, "rows", number) if self._settings.subsample < 1 else 0
-        draws = self._settings.max_features or self._style.random_cuts
         for output in range(1 if self._style.shares_trees else n_outputs):
-            column_key = derive_key(seed, "columns", number, output) if draws else 0
+            column_key = derive_key(seed, "columns", number, output) if self._draws_columns else 0
             source = n_outputs if self._style.shares_trees else output
             order = Order(source, output, row_key, column_key)
             self._trees.append(self._engine.fit_tree(order))

@@ -26,7 +26,7 @@ from stagewise.training.room import histogram_size
 from stagewise.training.team import JOIN, JUDGE, SCORE, START, work
 
 POOL_BYTES = 2**28
-_PART_ROWS, _PARALLEL_FROM_CELLS = 2**12, 50_000
+_PART_ROWS, _CELLS_A_THREAD = 2**12, 25_000
 
 
 class Layout(NamedTuple):
@@ -57,6 +57,12 @@ def describe_layout(features: Features, binned: BinnedRows) -> Layout:
     )
 
 
+def count_members(binned: BinnedRows, threads: Threads) -> int:
+    """Return how many threads would have more to do than to wait for one another."""
+    n_features = len(binned.starts) + len(binned.sparse.zero_codes)
+    return max(1, min(threads.size, binned.n_rows * n_features // _CELLS_A_THREAD))
+
+
 class Crew:
     """Some threads, and all that they need to run `team.work` on a tree."""
 
@@ -70,8 +76,7 @@ class Crew:
         threads: Threads,
     ) -> None:
         local, features = rows.shards, blueprint.features
-        n_cells = local.binned.n_rows * len(features.columns)
-        size = 1 if n_cells < _PARALLEL_FROM_CELLS else threads.size
+        size = count_members(local.binned, threads)
         self.finishing = finishing = blueprint.finishing()
         self._team = team = _new_team(size, layout, len(growth.free_slots))
         self.histograms, self._threads, self._ledgers = team.histograms, threads, new_ledger(size)

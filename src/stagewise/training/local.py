@@ -12,7 +12,7 @@ from stagewise.jit import Array
 from stagewise.jit.sums import total
 from stagewise.losses import BaseLoss, Sample
 from stagewise.threads import Threads
-from stagewise.training.crew import POOL_BYTES, Crew, Layout, describe_layout
+from stagewise.training.crew import POOL_BYTES, Crew, Layout, count_members, describe_layout
 from stagewise.training.engine import Assignment, Engine
 from stagewise.training.examples import Examples
 from stagewise.training.finishing import FinishedTree, copy_finished
@@ -20,7 +20,7 @@ from stagewise.training.room import Keeping, new_growth
 from stagewise.training.team import START, VALUED
 
 _ROWS_PER_BIN_TO_KEEP = 2.5
-_BATCH_BYTES = 2**19
+_BATCH_BYTES_A_THREAD = 2**18
 
 
 class LocalEngine(Engine):
@@ -43,7 +43,8 @@ class LocalEngine(Engine):
         self._valuer = assignment.valuer(rows.fit_leaves, rows.search_step)
         binned = rows.shards.binned
         layout = describe_layout(features, binned)
-        growth = new_growth(assignment, _choose_keeping(binned, layout), layout.most_spans)
+        keeping = _choose_keeping(binned, layout, count_members(binned, threads))
+        growth = new_growth(assignment, keeping, layout.most_spans)
         self._crew = Crew(assignment, rows, held_out, growth, layout, threads)
         self._n_nodes = growth.counters["nodes"]
 
@@ -76,12 +77,17 @@ class LocalEngine(Engine):
         return total(self._crew.add_up(rows)) / rows.objective.total_weight
 
 
-def _choose_keeping(binned: BinnedRows, layout: Layout) -> Keeping:
-    # Sparse rows are always summed into a slot, which may then as well be kept.
-    rows_to_keep = math.ceil(_ROWS_PER_BIN_TO_KEEP * layout.most_bins) if binned.width else 1
+def _choose_keeping(binned: BinnedRows, layout: Layout, n_threads: int) -> Keeping:
+    batch_bytes = max(_BATCH_BYTES_A_THREAD * max(2, n_threads), binned.n_rows // 2)
+    if binned.width:
+        rows_to_keep = math.ceil(layout.most_bins * _ROWS_PER_BIN_TO_KEEP)
+        rows_to_share = max(CHUNK_ROWS + 1, rows_to_keep)
+    else:  # A sparse row adds so little that a node is seldom worth a pass over cold memory.
+        rows_to_keep = layout.part_rows // 2
+        rows_to_share = 2 * layout.part_rows * layout.most_spans
     return Keeping(
         rows_to_keep=rows_to_keep,
-        rows_to_share=max(CHUNK_ROWS + 1, rows_to_keep) if binned.width else 1,
-        slots_per_batch=max(_BATCH_BYTES, binned.n_rows // 2) // (8 * layout.histogram_size),
+        rows_to_share=rows_to_share,
+        slots_per_batch=batch_bytes // (8 * layout.histogram_size),
         most_slots=POOL_BYTES // (8 * layout.histogram_size),
     )

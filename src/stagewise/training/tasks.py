@@ -115,20 +115,29 @@ def search_span(
             nodes[index].varies = gradients_vary(rows.partition, rows.derivatives, index)
     # Ranks differ from node to node, so a histogram by rank cannot be kept or subtracted.
     few_rows = node.count * _BINS_PER_ROW_TO_RANK < starts[first + 1] - starts[first]
-    ranked = few_rows and node.slot < 0 and derived < 0
+    ranked = few_rows and node.slot < 0 and derived < 0 and rows.binned.width > 0
     unsummed = node.count < growth.limits.rows_to_share
     packed = unsummed and rows.binned.width == 1 and not ranked
     if packed:
         add_chunk(rows, chunk, built, whole, first, last - first)
+    target = (
+        team.histograms[node.slot, starts[first] * BIN_SIZE :]
+        if node.slot >= 0
+        else scratch.histogram
+    )
+    if unsummed and not rows.binned.width:
+        _clear(target[: (starts[last] - starts[first]) * BIN_SIZE])
+        sum_stripe(rows, chunk.rows, built, whole, span, starts[first : last + 1], target)
     for group in range(first, last):
         n_bins, at = starts[group + 1] - starts[group], starts[group] * BIN_SIZE
-        histogram = team.histograms[node.slot, at:] if node.slot >= 0 else scratch.histogram
+        is_reused = node.slot < 0 and rows.binned.width > 0  # Then it stays in the nearest cache.
+        histogram = target if is_reused else target[at - starts[first] * BIN_SIZE :]
         if ranked:
             n_bins = rank_bins(rows, chunk.rows, scratch.ranking, built, node.count, group)
         histogram = histogram[: n_bins * BIN_SIZE]
         if packed:
             drain(chunk.cells, group - first, rows.derivatives.gradient_shift, histogram, n_bins, 0)
-        elif unsummed:
+        elif unsummed and rows.binned.width:
             _clear(histogram)
             sum_group(rows, chunk.rows, scratch.ranking, built, whole, group, ranked, histogram)
         if built == 0:

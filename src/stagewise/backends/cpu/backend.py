@@ -19,7 +19,8 @@ from stagewise.losses.rowwise import RowObjective
 from stagewise.threads import Threads, blocks
 
 _SHARD_ROWS = 2**16
-_SHARED_FROM_ROWS = 4096
+
+_LEAST_SHARD_ROWS = 2048
 _MOST_BOUNDS = 2**22
 
 
@@ -41,8 +42,9 @@ class ScoredRows:
         self.sample, self.threads, n_rows = sample, threads, binned.n_rows
         self.objective = loss.bind(sample.targets, sample.weights)
         # Cache-sized shards, in even shares, unless a huge tree's bounds would outweigh the rows.
-        n_shards = min(math.ceil(n_rows / _SHARD_ROWS), _MOST_BOUNDS // most_nodes)
-        n_sharing = threads.size if n_rows >= _SHARED_FROM_ROWS else 1
+        most_shards = max(1, _MOST_BOUNDS // most_nodes)
+        n_sharing = max(1, min(threads.size, n_rows // _LEAST_SHARD_ROWS, most_shards))
+        n_shards = min(math.ceil(n_rows / _SHARD_ROWS), most_shards)
         n_shards = max(1, math.ceil(n_shards / n_sharing)) * n_sharing
         size = max(1, math.ceil(n_rows / n_shards))
         cuts = [run[rows] for run in runs or [range(n_rows)] for rows in blocks(len(run), size)]

@@ -6,7 +6,7 @@ from stagewise.backends.cpu.histograms import CHUNK_ROWS, Part, Rows
 from stagewise.backends.cpu.partition import gather_rows
 from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
 from stagewise.backends.rounding import fetch_row, rounded
-from stagewise.jit import Array, routine
+from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import prefetch
 from stagewise.jit.vectors import LANES, lane, load, repeat
 
@@ -18,6 +18,50 @@ def sum_stripe(
     rows: Rows, buffer: Array, node: int, part: Part, stripe: int, starts: Array, out: Array
 ) -> None:
     """Add part of a node's rows to the histogram of one stripe, whose groups begin at `starts`."""
+    entries, size = rows.binned.sparse, part[1] - part[0]
+    first = stripe * entries.stripe_groups * LANES
+    if size == rows.binned.n_rows:
+        gradient, hessian = _add_by_feature(rows, first, starts, out)
+    else:
+        gradient, hessian = _add_by_row(rows, buffer, node, part, stripe, out)
+    _add_zeros(out, starts, entries.zero_codes[first:], (gradient, hessian, float(size)))
+
+
+@inline
+def _add_entry(out: Array, at: int, gradient: float, hessian: float) -> None:
+    out[np.uint64(at)] += gradient
+    out[np.uint64(at + HESSIANS)] += hessian
+    out[np.uint64(at + COUNTS)] += 1.0
+
+
+@routine
+def _add_by_feature(rows: Rows, first: int, starts: Array, out: Array) -> tuple[float, float]:
+    """Add all the rows, from the `first` feature on, and return their totals.
+
+    A feature's bins stay in the nearest cache, and no branch depends on a row's length.
+    """
+    entries, gradients, hessians = rows.binned.sparse, 0, 0
+    for place in range(min((len(starts) - 1) * LANES, len(entries.zero_codes) - first)):
+        own = out[(starts[place // LANES] - starts[0]) * BIN_SIZE + place % LANES :]
+        stored = slice(
+            entries.feature_starts[first + place], entries.feature_starts[first + place + 1]
+        )
+        numbers, codes = entries.rows[stored], entries.codes[stored]
+        for entry in range(len(codes)):
+            fetch_row(rows.derivatives, numbers[min(entry + _AHEAD, len(codes) - 1)])
+            gradient, hessian = rounded(rows.derivatives, numbers[entry])
+            _add_entry(own, codes[entry] * BIN_SIZE, gradient, hessian)
+    for row in range(rows.binned.n_rows):
+        gradient, hessian = rounded(rows.derivatives, row)
+        gradients, hessians = gradients + int(gradient), hessians + int(hessian)
+    return float(gradients), float(hessians)
+
+
+@routine
+def _add_by_row(
+    rows: Rows, buffer: Array, node: int, part: Part, stripe: int, out: Array
+) -> tuple[float, float]:
+    """Add part of a node's rows, and return their totals."""
     entries = rows.binned.sparse
     row_starts, places = entries.row_starts[stripe * rows.binned.n_rows :], entries.places
     gradients = hessians = 0.0
@@ -32,12 +76,8 @@ def sum_stripe(
             gradients, hessians = gradients + gradient, hessians + hessian
             for entry in range(row_starts[row], row_starts[row + 1]):
                 place = places[np.uint64(entry)]
-                at = place // LANES * BIN_SIZE + place % LANES
-                out[at] += gradient
-                out[at + HESSIANS] += hessian
-                out[at + COUNTS] += 1.0
-    zero_codes = entries.zero_codes[stripe * entries.stripe_groups * LANES :]
-    _add_zeros(out, starts, zero_codes, (gradients, hessians, float(part[1] - part[0])))
+                _add_entry(out, place // LANES * BIN_SIZE + place % LANES, gradient, hessian)
+    return gradients, hessians
 
 
 @routine
@@ -45,10 +85,14 @@ def _add_zeros(out: Array, starts: Array, zero_codes: Array, totals: tuple[float
     """Give each feature's bin of zero whatever its stored entries leave of the totals."""
     for group in range(len(starts) - 1):
         first = (starts[group] - starts[0]) * BIN_SIZE
-        for part in range(3):
-            rest = repeat(totals[part])
-            for index in range(starts[group + 1] - starts[group]):
-                rest = rest - load(out, first + index * BIN_SIZE + part * LANES)
-            for place in range(min(LANES, len(zero_codes) - group * LANES)):
-                at = first + zero_codes[group * LANES + place] * BIN_SIZE + part * LANES + place
-                out[at] += lane(rest, place)
+        rests = repeat(totals[0]), repeat(totals[1]), repeat(totals[2])
+        for at in range(first, (starts[group + 1] - starts[0]) * BIN_SIZE, BIN_SIZE):
+            rests = (
+                rests[0] - load(out, at),
+                rests[1] - load(out, at + HESSIANS),
+                rests[2] - load(out, at + COUNTS),
+            )
+        for place in range(min(LANES, len(zero_codes) - group * LANES)):
+            at = first + zero_codes[group * LANES + place] * BIN_SIZE + place
+            for part in range(3):
+                out[at + part * LANES] += lane(rests[part], place)
