@@ -1,0 +1,68 @@
+"""The rows of the training benchmark. Each varies one thing from `BASE`, or is a public table."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cases import Case
+from libraries import USUAL, Trees
+from real_tables import FashionMnist, Indexed
+from suite import list_tables
+
+BASE = Case(100_000, 30)
+
+
+class Row(NamedTuple):
+    """One fit that every library is given."""
+
+    table: Any
+    trees: Trees = USUAL
+    from_file: bool = False
+    """Whether a new process reads a CSV file, fits, and saves the model."""
+
+    def __str__(self) -> str:
+        notes = str(self.table), str(self.trees), "CSV to saved model" * self.from_file
+        return ", ".join(filter(None, notes))
+
+
+def _vary(**change: Any) -> Row:
+    return Row(replace(BASE, **change))
+
+
+def list_rows(data: Path, fashion: Path) -> dict[str, list[Row]]:
+    """Return the rows, by group."""
+    flights = Indexed(data, "flights")
+    return {
+        "rows": [_vary(rows=10**power) for power in range(3, 8)],
+        "columns": [_vary(columns=count) for count in (5, 200, 2000)],
+        "trees": [
+            *(Row(BASE, Trees(depth=depth)) for depth in (1, 12)),
+            *(Row(BASE, Trees(depth=None, leaves=count)) for count in (31, 255)),
+            Row(BASE, Trees(rounds=2000)),
+            Row(BASE, Trees(share=0.7)),
+        ],
+        "targets": [*(_vary(classes=count) for count in (0, 5, 26)), _vary(weighted=True)],
+        "cells": [
+            _vary(missing=0.2),
+            *(_vary(values=count) for count in (2, 10)),
+            *(_vary(form="pandas", levels=count) for count in (12, 1000)),
+            _vary(columns=2000, density=0.01),
+        ],
+        "inputs": [
+            _vary(by_column=True),
+            _vary(form="float64"),
+            _vary(form="float64", by_column=True),
+            _vary(form="pandas"),
+            _vary(form="polars"),
+        ],
+        "commands": [
+            Row(replace(BASE, form="pandas"), from_file=True),
+            Row(replace(BASE, form="pandas", rows=1_000_000), from_file=True),
+            Row(flights, from_file=True),
+        ],
+        "public": [
+            *(Row(Indexed(data, name)) for name in list_tables(data)),
+            Row(flights),
+            Row(FashionMnist(fashion), Trees(rounds=20)),
+        ],
+    }
