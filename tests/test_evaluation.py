@@ -17,6 +17,7 @@ from tables import estimator, make_table
 
 from stagewise import confusion_report
 from stagewise.evaluation.classification import ClassifierEvaluation, Predictions
+from stagewise.evaluation.significance import exact_interval, p_value_above
 
 FOLDER = Path(__file__).parent / "reference"
 CARET_NAMES = {
@@ -196,6 +197,16 @@ def test_a_regressor_is_measured_beside_the_best_constant():
         baseline
     )
     assert "undefined" in str(model.evaluate(X[:1], [1.0], offset=[0.0]))
+
+
+@pytest.mark.parametrize(("hits", "trials"), [(0, 9), (9, 9), (1, 1), (7, 20), (70_100, 100_000)])
+@pytest.mark.parametrize("rate", [0.0, 0.7, 1.0])
+def test_interval_and_p_value_are_the_binomial_tests(hits, trials, rate):
+    assert exact_interval(hits, trials) == pytest.approx(
+        tuple(stats.binomtest(hits, trials).proportion_ci(0.95, "exact"))
+    )
+    expected = stats.binomtest(hits, trials, rate, "greater").pvalue
+    assert p_value_above(hits, trials, rate) == pytest.approx(expected)
 
 
 def test_importing_the_package_loads_nothing_slow():

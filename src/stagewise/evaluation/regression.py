@@ -24,26 +24,23 @@ class RegressorEvaluation(Report):
     """
 
     def __init__(self, loss: BaseLoss, sample: Sample, offsets: Array | None) -> None:
-        from sklearn import metrics  # It is slow to load, and fitting has no need of it.
-
         targets, predictions = sample.targets.astype(np.float64), loss.predict(sample.scores)[0]
         self.n_rows, self.is_weighted = len(targets), sample.weights is not None
         weights = None if sample.weights is None else sample.weights / sample.weights.max()
 
-        def measure(metric: Any, guesses: Any) -> float:
-            guesses = np.broadcast_to(guesses, targets.shape)
-            return float(metric(targets, guesses, sample_weight=weights))
+        def mean(values: Array) -> float:
+            return float(np.average(values, weights=weights))
 
-        varies = np.ptp(targets) > 0
-        self.rmse = measure(metrics.root_mean_squared_error, predictions)
-        self.mae = measure(metrics.mean_absolute_error, predictions)
-        self.r2 = measure(metrics.r2_score, predictions) if varies else math.nan
-        self.share_below = float(np.average(targets <= predictions, weights=weights))
+        errors, varies = targets - predictions, np.ptp(targets) > 0
+        squares, variance = mean(errors**2), mean((targets - mean(targets)) ** 2)
+        self.rmse, self.mae = math.sqrt(squares), mean(np.abs(errors))
+        self.r2 = 1 - squares / variance if varies and variance else math.nan
+        self.share_below = mean(targets <= predictions)
         self.loss, best_constant = _own_losses(loss, sample._replace(weights=weights), offsets)
         median = np.quantile(targets, 0.5, weights=weights, method="inverted_cdf")
         self.baseline = {
-            "rmse": measure(metrics.root_mean_squared_error, np.average(targets, weights=weights)),
-            "mae": measure(metrics.mean_absolute_error, median),
+            "rmse": math.sqrt(variance),
+            "mae": mean(np.abs(targets - median)),
             "r2": 0.0 if varies else math.nan,
             "loss": best_constant,
         }

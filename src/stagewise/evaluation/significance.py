@@ -1,25 +1,23 @@
-"""The interval and the tests of a confusion table. `scipy.stats` is slow to load, so it waits."""
+"""The interval and the tests of a confusion table. `scipy.stats` would be slow to load."""
 
 import math
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 
 def exact_interval(hits: int, trials: int) -> tuple[float, float]:
     """Return Clopper and Pearson's 95% interval for a rate."""
-    from scipy import stats
-
-    low, high = stats.binomtest(hits, trials).proportion_ci(0.95, "exact")
+    misses = trials - hits
+    low = special.betaincinv(hits, misses + 1, 0.025) if hits else 0.0
+    high = special.betaincinv(hits + 1, misses, 0.975) if misses else 1.0
     return float(low), float(high)
 
 
 def p_value_above(hits: int, trials: int, rate: float) -> float:
     """Return the chance of at least so many hits at the given rate."""
-    from scipy import stats
-
-    return float(stats.binomtest(hits, trials, rate, "greater").pvalue)
+    return float(special.betainc(hits, trials - hits + 1, rate)) if hits else 1.0
 
 
 def mcnemar_p_value(table: Any) -> float:
@@ -28,8 +26,6 @@ def mcnemar_p_value(table: Any) -> float:
     Two classes get a continuity correction, and more get Bowker's test. A pair of classes that is
     never confused either way contributes 0/0, which leaves the result undefined.
     """
-    from scipy import stats
-
     n_pairs = math.comb(table.shape[0], 2)
     pairs = sparse.triu(table + table.T, k=1, format="coo")
     if not n_pairs or pairs.nnz < n_pairs:
@@ -37,4 +33,4 @@ def mcnemar_p_value(table: Any) -> float:
     gaps = np.abs(2.0 * table[pairs.row, pairs.col] - pairs.data)
     if n_pairs == 1:
         gaps = np.maximum(gaps - 1, 0)
-    return float(stats.chi2.sf((gaps**2 / pairs.data).sum(), n_pairs))
+    return float(special.chdtrc(n_pairs, (gaps**2 / pairs.data).sum()))
