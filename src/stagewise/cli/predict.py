@@ -23,7 +23,7 @@ from stagewise.cli.matching import Predictors, expected_names
 from stagewise.cli.reading import TextOptions, open_data
 from stagewise.cli.roles import Roles
 from stagewise.data.schema import Schema
-from stagewise.data.source import MAX_ROWS
+from stagewise.params.limits import MAX_ROWS
 from stagewise.files import replacing
 from stagewise.threads import blocks
 

@@ -15,8 +15,8 @@ from stagewise.data.frames import from_series
 from stagewise.data.values import Values, from_array, keep_types
 from stagewise.jit import Array
 from stagewise.params.declaration import suggest
+from stagewise.params.limits import MAX_COLUMNS, MAX_ROWS, require_within
 
-MAX_ROWS = 2**31 - 1
 ARRAY_TYPES = (
     "bool",
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
@@ -41,8 +41,8 @@ class Source:
     def __post_init__(self) -> None:
         if not self.n_columns or not self.n_rows:
             raise ValueError(f"X has no {'rows' if self.n_columns else 'columns'}.")
-        if self.n_rows > MAX_ROWS:
-            raise ValueError(f"X has {self.n_rows:,} rows; the limit is {MAX_ROWS:,}.")
+        require_within(self.n_rows, MAX_ROWS, "X has {} rows")
+        require_within(self.n_columns, MAX_COLUMNS, "X has {} columns")
 
     def read_once(self) -> "Source":
         """Return a source that keeps each column it has read, for use by several folds."""

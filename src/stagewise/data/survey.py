@@ -13,6 +13,7 @@ from stagewise.data.source import Source
 from stagewise.data.values import Level
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
+from stagewise.params.limits import MAX_LEVELS, require_within
 from stagewise.parts import Parts
 
 _FEWEST_IDS = 10
@@ -35,12 +36,13 @@ def survey_columns(
     """Return the columns that are not plain numbers, by position, as one part."""
     positions = sorted(categorical) if source.is_matrix else range(source.n_columns)
     shape = outline_of(source)
+    describe = partial(_describe_all, shape)
 
     def survey(may_hash: Set[int]) -> Parts[dict[int, Any]]:
         def look(part: Chosen) -> dict[int, _Findings]:
             return {at: _look(part, at, at in categorical, at in may_hash) for at in positions}
 
-        return parts.then(look).merged(partial(_merge, shape)).then(_describe_all).kept()
+        return parts.then(look).merged(partial(_merge, shape)).then(describe).kept()
 
     suspects = set(positions if len(parts) > 1 else ())
     columns = survey(suspects)
@@ -82,11 +84,12 @@ def _join(name: Hashable, first: _Findings, second: _Findings) -> _Findings:
     return _Findings(family, n_rows, np.concatenate([_hash(first.levels), _hash(second.levels)]))
 
 
-def _describe_all(findings: dict[int, _Findings]) -> dict[int, Column | None]:
-    return {at: column for at, own in findings.items() if (column := _describe(own)) is not NUMBER}
+def _describe_all(source: Source, findings: dict[int, _Findings]) -> dict[int, Column | None]:
+    columns = {at: _describe(source.name(at), own) for at, own in findings.items()}
+    return {at: column for at, column in columns.items() if column is not NUMBER}
 
 
-def _describe(findings: _Findings) -> Column | None:
+def _describe(name: Hashable, findings: _Findings) -> Column | None:
     """Return None for a column whose levels were hashed, but which is no id after all."""
     (kind, zone), n_rows, levels = findings
     if kind is None:
@@ -98,5 +101,7 @@ def _describe(findings: _Findings) -> Column | None:
     if len(levels) < 2 or len(levels) == n_rows > _FEWEST_IDS:
         return IGNORED
     present: set[Any] = levels - {None}
+    advice = "Merge its rare levels, or drop it."
+    require_within(len(present), MAX_LEVELS, f"Column {name!r} has {{}} levels", advice)
     texts = {level for level in levels if isinstance(level, str)}
     return Column("category", (*sorted(present - texts), *sorted(texts)))

@@ -1,5 +1,6 @@
 """Checks the inputs that have one value a row: targets, weights and offsets."""
 
+import math
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
@@ -12,12 +13,12 @@ from sklearn.utils import column_or_1d
 from stagewise.data.scans import collect
 from stagewise.data.values import is_missing, keep_types
 from stagewise.jit import Array
+from stagewise.params.limits import LARGEST_SIZE, MAX_CLASSES, MAX_TARGETS, require_within
 from stagewise.threads import blocks
 
-_LARGEST_SIZE = 1e140
-"""Beyond this and its inverse, sums of squares could overflow or vanish."""
 _BLOCK_ROWS = 2**15
-MAX_CLASSES, MAX_TARGETS = 10_000, 1_000
+_FEWEST_IDS, _LEAST_SHARE_OF_IDS = 100, 0.9
+_IF_A_QUANTITY = "If it is a quantity, use GradientBoostingRegressor."
 
 
 def as_numbers(name: str, values: Any, shape: tuple[int, ...]) -> Array:
@@ -35,10 +36,10 @@ def as_numbers(name: str, values: Any, shape: tuple[int, ...]) -> Array:
             raise ValueError(f"{name} must hold only numbers: {error}.") from error
     _require_finite(name, array)
     largest = max(-float(array.min()), float(array.max()))
-    if largest > _LARGEST_SIZE or (name == "y" and 0 < largest < 1 / _LARGEST_SIZE):
+    if largest > LARGEST_SIZE or (name == "y" and 0 < largest < 1 / LARGEST_SIZE):
         raise ValueError(
             f"The largest size in {name} is {largest:.3g}, outside the limits of "
-            f"{1 / _LARGEST_SIZE:.0e} and {_LARGEST_SIZE:.0e}. Rescale it."
+            f"{1 / LARGEST_SIZE:.0e} and {LARGEST_SIZE:.0e}. Rescale it."
         )
     return array
 
@@ -50,8 +51,9 @@ def as_columns(y: Any, n_rows: int) -> Array:
         return values
     if values.shape[1] == 1:
         return column_or_1d(values, warn=True)
-    if not 0 < values.shape[1] <= MAX_TARGETS:
-        raise ValueError(f"y has {values.shape[1]:,} columns, but may have 1 to {MAX_TARGETS:,}.")
+    if not values.shape[1]:
+        raise ValueError("y has no columns.")
+    require_within(values.shape[1], MAX_TARGETS, "y has {} columns")
     if len(values) != n_rows:
         raise ValueError(f"y has {len(values):,} rows, but X has {n_rows:,}.")
     return values
@@ -99,11 +101,24 @@ def as_labels(values: Any, n_rows: int) -> Array:
 def distinct_labels(labels: Array) -> Array:
     """Return each label once. They are sorted unless they are Python objects."""
     if labels.dtype == object:  # Hashing spares a sort of every row's text.
-        return np.array(list(set(labels)), object)
-    parts = blocks(len(labels), _BLOCK_ROWS)
-    # Asked for counts, NumPy sorts, which for few distinct numbers is far faster than its hashing.
-    found = (np.unique(labels[part], return_counts=True)[0] for part in parts)
-    return np.unique(np.concatenate([labels[:0], *found]))
+        distinct = np.array(list(set(labels)), object)
+    else:
+        parts = blocks(len(labels), _BLOCK_ROWS)
+        # Asked for counts, NumPy sorts, which for few distinct numbers is far faster than hashing.
+        found = (np.unique(labels[part], return_counts=True)[0] for part in parts)
+        distinct = np.unique(np.concatenate([labels[:0], *found]))
+    require_within(len(distinct), MAX_CLASSES, "y has {} classes", _IF_A_QUANTITY)
+    return distinct
+
+
+def require_shared_classes(n_classes: int, n_rows: int) -> None:
+    """Refuse training labels that hardly any two rows share, which no tree could learn."""
+    if n_classes > max(_FEWEST_IDS, _LEAST_SHARE_OF_IDS * n_rows):
+        raise ValueError(
+            f"y has {n_classes:,} classes in {n_rows:,} rows, so it looks like an id. Beyond "
+            f"{_FEWEST_IDS} classes, the limit is {_LEAST_SHARE_OF_IDS:.0%} of the rows. "
+            + _IF_A_QUANTITY
+        )
 
 
 def encode_labels(labels: Array) -> tuple[Array, Array]:
@@ -118,11 +133,6 @@ def encode_labels(labels: Array) -> tuple[Array, Array]:
         raise ValueError(
             f"y has only one class, {classes.tolist()[0]!r}, among the rows that have weight. "
             "A classifier needs at least two."
-        )
-    if len(classes) > MAX_CLASSES:
-        raise ValueError(
-            f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. "
-            "If it is a quantity, use GradientBoostingRegressor."
         )
     kind = np.min_scalar_type(len(classes))
     if labels.dtype != object:
@@ -149,6 +159,7 @@ def _to_array(name: str, values: Any) -> Array:
         columns = nw.from_native(values, eager_only=True).iter_columns()
         return np.column_stack([_to_array(name, column.to_native()) for column in columns])
     if sparse.issparse(values):
+        require_within(math.prod(values.shape[1:]), MAX_TARGETS, name + " has {} columns")
         return values.toarray()
     if np.ma.isMaskedArray(values):
         _refuse_missing(name, np.count_nonzero(np.ma.getmaskarray(values)))

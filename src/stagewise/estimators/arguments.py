@@ -13,7 +13,7 @@ from stagewise.estimators.target import Target
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.training.examples import Examples
-from stagewise.training.folds import Fold, check_folds, count_units, deal_folds
+from stagewise.training.folds import Fold, check_folds, count_units, deal_folds, require_few_folds
 from stagewise.training.parted import AnyExamples
 
 
@@ -115,10 +115,13 @@ def read_folds(
         if int(cv) > (n_units := count_units(examples, numbers)):
             units = "rows" if groups is None else "groups"
             raise ValueError(f"cv is {cv}, but there are only {n_units:,} {units} to hold out.")
+        require_few_folds(int(cv), len(examples))
         return deal_folds(examples, int(cv), loss.strata(examples.targets), numbers, seed)
     # A splitter only counts the rows of X, which a dict of columns or a scan would misstate.
     is_uncounted = isinstance(X, dict) or is_scan(X)
     rows = np.empty((examples.source.n_rows, 0)) if is_uncounted else X
+    if hasattr(cv, "get_n_splits"):
+        require_few_folds(cv.get_n_splits(rows, y, groups), examples.source.n_rows)
     pairs = cv.split(rows, y, groups) if hasattr(cv, "split") else cv
     return check_folds(pairs, examples, numbers)
 

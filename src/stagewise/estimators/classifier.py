@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from stagewise.data.source import listed
-from stagewise.data.targets import as_columns, as_labels, encode_labels
+from stagewise.data.targets import as_columns, as_labels, encode_labels, require_shared_classes
 from stagewise.estimators.arguments import Given, match_classes
 from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
@@ -151,6 +151,7 @@ class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
         labels = self._read_labels(given, n_rows)[rows]
         if classes is None:
             classes, codes = encode_labels(labels.ravel())
+            require_shared_classes(len(classes), labels.size)
         else:
             codes = match_classes(labels.ravel(), classes)
         if labels.ndim == 2 and len(classes) > 2:

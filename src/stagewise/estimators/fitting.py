@@ -16,6 +16,7 @@ from stagewise.threads import Threads
 from stagewise.training.boosting import Booster
 from stagewise.training.cross_validation import CrossValidation
 from stagewise.training.examples import Examples
+from stagewise.training.goal import Goal
 from stagewise.training.parted import AnyData
 from stagewise.training.preparing import hold_out, prepare, resume
 
@@ -44,11 +45,11 @@ def fit_single(request: Request, threads: Threads) -> FittedModel:
         def snapshot() -> Any:
             return request.as_estimator(_assemble(request, data, booster, crossed))
 
-        is_over = booster.n_rounds >= total or booster.has_stalled(patience)
+        goal = Goal(total, request.deadline, patience)
+        is_over = goal.is_met(booster)
         while not is_over:
             booster.add_round()
-            number, is_late = booster.n_rounds, request.deadline.has_passed
-            is_over = number == total or booster.has_stalled(patience) or is_late
+            number, is_over = booster.n_rounds, goal.is_met(booster)
             losses = booster.losses[-1], booster.held_out_losses[-1] if held_out else None
             bar.count_rounds(1, *losses)
             if request.callbacks:

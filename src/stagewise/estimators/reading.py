@@ -21,6 +21,9 @@ from stagewise.params.settings import is_automatic, resolve
 from stagewise.training.examples import Examples
 from stagewise.training.parted import AnyExamples, PartedExamples
 from stagewise.training.stepping import require_steppable
+from stagewise.params.limits import MAX_SCORES, require_within
+
+_FEWER_SCORES = "Fit a sample of the rows, or fewer classes or targets."
 
 
 class ReadingEstimator(ExportingEstimator):
@@ -39,6 +42,8 @@ class ReadingEstimator(ExportingEstimator):
             values, classes = self._read_target(given, source.n_rows, kept[1], None)
             names = name_targets(given.y)
             target = self._choose_target(classes, count_targets(values), names, earlier)
+            subject = f"{len(values):,} rows of {target.loss.n_outputs:,} outputs make {{}} scores"
+            require_within(len(values) * target.loss.n_outputs, MAX_SCORES, subject, _FEWER_SCORES)
             examples = to_examples(source, given, target, values, kept)
             self._require_signal(examples, "y", "groups")
         return examples, replace(target, loss=target.loss.settled(examples.known))

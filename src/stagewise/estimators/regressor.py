@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from stagewise.data.targets import MAX_TARGETS, as_columns, as_numbers
+from stagewise.data.targets import as_columns, as_numbers
+from stagewise.params.limits import MAX_TARGETS
 from stagewise.estimators.arguments import Given
 from stagewise.estimators.intervals import IntervalEstimator
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie

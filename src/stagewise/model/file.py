@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stagewise.files import FilePath, replacing
+from stagewise.params.limits import MAX_FILE_BYTES, require_within
 
 FORMAT, VERSION = "stagewise-model", 3
 
@@ -14,8 +15,11 @@ def write_file(path: FilePath, content: dict[str, Any]) -> None:
     """Write `content` in its envelope, atomically."""
     text = _canonical(content)
     head = json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(text)})
+    pieces = head[:-1].encode(), b',\n"content": ', text, b"}\n"
+    advice = "It could not be loaded. Fit a smaller model, or pickle this one."
+    require_within(sum(map(len, pieces)), MAX_FILE_BYTES, "The model takes {} bytes", advice)
     with replacing(path) as stream:
-        stream.write(head[:-1].encode() + b',\n"content": ' + text + b"}\n")
+        stream.writelines(pieces)
 
 
 def read_file(path: FilePath) -> tuple[Any, int]:
@@ -24,6 +28,7 @@ def read_file(path: FilePath) -> tuple[Any, int]:
         start = stream.read(64)
         if not start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
             raise ValueError(f"{path} is not a stagewise model: it is not a JSON object.")
+        require_within(Path(path).stat().st_size, MAX_FILE_BYTES, f"{path} has {{}} bytes")
         data = start + stream.read()
     try:
         envelope = json.loads(data)

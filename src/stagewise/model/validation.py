@@ -8,8 +8,8 @@ from stagewise.data.calendar import find_zone
 from stagewise.data.columns import KINDS, MOST_DIRECT_LEVELS, Column
 from stagewise.data.derived import Derived, Lookup, Sum
 from stagewise.data.schema import Schema
-from stagewise.data.source import ARRAY_TYPES, MAX_ROWS
-from stagewise.data.targets import MAX_TARGETS
+from stagewise.data.source import ARRAY_TYPES
+from stagewise.params.limits import MAX_CLASSES, MAX_ROWS, MAX_TARGETS
 from stagewise.model.calibration import (
     LEAST_WEIGHT,
     N_HINTS,
@@ -52,7 +52,8 @@ def validate(model: FittedModel) -> None:
     fits = type(n_targets) is int and 0 <= n_targets <= MAX_TARGETS
     require(fits and all(isinstance(name, str) for name in names), "its targets are wrong")
     if model.classes is not None:
-        require(model.classes.ndim == 1 and len(model.classes) > 1, "it has too few classes")
+        fits = model.classes.ndim == 1 and 1 < len(model.classes) <= MAX_CLASSES
+        require(fits, f"it must have from 2 to {MAX_CLASSES:,} classes")
     _validate_calibration(model)
 
 

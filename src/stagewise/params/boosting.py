@@ -18,9 +18,9 @@ from stagewise.params.declaration import (
     param,
     words,
 )
+from stagewise.params.limits import MAX_ROUNDS, MAX_THREADS
 
 Auto = Literal["auto"]
-_MOST_THREADS = 4096
 
 
 def _is_object_with(value: Any, method: str) -> bool:
@@ -50,7 +50,7 @@ class BoostingParams:
     n_estimators: int | Auto = param(
         "auto", 'Boosting rounds of one model, where more than two classes take a tree each. With '
         '"newton", "auto" blends several models whose rounds are chosen on held-out rows.',
-        integer(1), AUTO,
+        integer(1, MAX_ROUNDS), AUTO,
     )  # fmt: skip
     learning_rate: float | Auto = param(
         "auto", "Shrinkage applied to each tree.", number(allow_zero=False), AUTO
@@ -122,7 +122,7 @@ class BoostingParams:
         'Rounds without a lower loss on X_val after which the fit ends. "auto" is 5 divided by '
         "the learning rate, and at least 10. None never ends it early. The automatic recipe "
         "applies it to its folds. With neither, a number watches the training loss.",
-        integer(1),
+        integer(1, MAX_ROUNDS),
         NONE,
         AUTO,
     )
@@ -166,7 +166,7 @@ class BoostingParams:
         0,
         "Seed for dealing folds, sampling rows and columns, and ordering rows in target "
         "statistics. None draws a new one for each fit.",
-        integer(0),
+        integer(0, None),
         Kind("a RandomState", lambda value: isinstance(value, np.random.RandomState)),
         NONE,
     )
@@ -174,7 +174,7 @@ class BoostingParams:
         None,
         "Threads. None or -1 is all usable cores, -2 is all but one, and so on. It never changes "
         "the model.",
-        integer(1, _MOST_THREADS),
+        integer(1, MAX_THREADS),
         Kind("a negative integer", lambda value: isinstance(value, Integral) and value < 0),
         NONE,
     )

@@ -4,12 +4,15 @@ import dataclasses
 import difflib
 import functools
 import math
+import sys
 import textwrap
 from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
+
+from stagewise.params.limits import MAX_ROWS, require_within
 
 Class = TypeVar("Class", bound=type)
 
@@ -21,13 +24,14 @@ class Kind:
     description: str
     accepts: Callable[[Any], bool]
     words: tuple[str, ...] = ()
+    limit: int | None = None
+    """For whole numbers: a bound too far out to be worth a place in the description."""
 
 
-def integer(least: int, most: float = math.inf) -> Kind:
-    """Accept whole numbers between two bounds."""
-    bounds = f">= {least}" if most == math.inf else f"from {least} to {most:,}"
+def integer(least: int, limit: int | None = MAX_ROWS) -> Kind:
+    """Accept whole numbers from `least` up."""
     return Kind(
-        f"an integer {bounds}", lambda value: _is(value, Integral) and least <= value <= most
+        f"an integer >= {least}", lambda value: _is(value, Integral) and value >= least, limit=limit
     )
 
 
@@ -36,7 +40,8 @@ def number(*, allow_zero: bool, most: float = math.inf) -> Kind:
     bounds = (">= 0" if allow_zero else "> 0") + ("" if most == math.inf else f" and <= {most}")
 
     def accepts(value: Any) -> bool:
-        finite = _is(value, Real) and math.isfinite(value)
+        # Unlike `math.isfinite`, this takes integers that are too large for a float.
+        finite = _is(value, Real) and abs(value) < math.inf and int(value) <= sys.float_info.max
         return finite and 0 <= value <= most and (allow_zero or value > 0)
 
     return Kind(f"a number {bounds}", accepts)
@@ -85,9 +90,13 @@ class Parameter:
 
     def check(self, value: Any) -> None:
         """Raise an error that says what would be right, unless the value is."""
-        if not any(kind.accepts(value) for kind in self.kinds):
-            hint = suggest(value, [word for kind in self.kinds for word in kind.words])
-            raise ValueError(f"{self.name} must be {self.accepted}, not {value!r}.{hint}")
+        for kind in self.kinds:
+            if kind.accepts(value):
+                if kind.limit is not None:
+                    require_within(value, kind.limit, self.name + " is {}")
+                return
+        hint = suggest(value, [word for kind in self.kinds for word in kind.words])
+        raise ValueError(f"{self.name} must be {self.accepted}, not {value!r}.{hint}")
 
 
 def param(default: Any, help: str, *kinds: Kind) -> Any:  # noqa: A002

@@ -27,6 +27,7 @@ from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, TreeStyle
 from stagewise.training.examples import HeldOut
 from stagewise.training.folds import Fold
+from stagewise.training.goal import Goal
 from stagewise.training.parted import AnyData, PartedData
 
 _MOST_ROWS_SIDE_BY_SIDE = 100_000
@@ -170,7 +171,7 @@ class Ensemble:
         def refit(entry: tuple[float, Runner], worker: int) -> tuple[Forest, float]:
             weight, runner = entry
             booster = self._enter(runner.style, runner.settings, self._whole)
-            boost_until(runner.best_round, Deadline())(booster, worker)
+            boost_until(Goal(runner.best_round), booster)
             return booster.forest(), weight
 
         return self._threads.map(refit, chosen, self._side_by_side)

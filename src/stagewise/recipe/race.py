@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from stagewise.recipe.blending import Judge
 from stagewise.recipe.styles import Style
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster
+from stagewise.training.goal import Goal
 
 _LONGEST_TURN = 32
 _PATIENCE_TIMES_RATE, _PATIENCE_SHARE = 1.5, 0.3
@@ -96,7 +98,7 @@ class Race:
             members = [
                 own for fold in zip(*(one.boosters for one in running), strict=True) for own in fold
             ]
-            threads.map(boost_until(target, deadline), members, side_by_side)
+            threads.map(partial(boost_until, Goal(target, deadline)), members, side_by_side)
             for runner in running:
                 runner.review(self.judge)
             self.ran_out_of_time = deadline.has_passed
@@ -116,11 +118,7 @@ class Race:
                     runner.stop()
 
 
-def boost_until(n_rounds: int, deadline: Deadline) -> Callable[[Booster, int], None]:
-    """Return a job that brings a booster to so many rounds, or to one if time has run out."""
-
-    def boost(booster: Booster, worker: int) -> None:
-        while booster.n_rounds < n_rounds and not (booster.n_rounds and deadline.has_passed):
-            booster.add_trees()
-
-    return boost
+def boost_until(goal: Goal, booster: Booster, worker: int = 0) -> None:
+    """Add rounds without judging each, as the race looks at held-out rows only after a turn."""
+    while not goal.is_met(booster):
+        booster.add_trees()

@@ -18,6 +18,7 @@ from stagewise.recipe.trials import Inputs, Trial
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, TreeStyle
 from stagewise.training.examples import HeldOut, TrainingData
+from stagewise.training.goal import Goal
 
 _RATE, _MOST_ROUNDS, _PATIENCE, _BINS = 0.3, 100, 12, 64
 _EARLY_ROUND, _ROUNDS_TO_RANK = 10, 25
@@ -99,10 +100,8 @@ class Scout:
             settings = settings.replace(l2_regularization=2.0)
         style = TreeStyle(shares_trees=loss.shares_trees)
         booster = Booster(data, loss, settings, self.threads, held_out, style=style)
-        booster.add_round()
-        while booster.n_rounds < n_rounds and not (
-            booster.has_stalled(_PATIENCE) or self.deadline.has_passed
-        ):
+        goal = Goal(n_rounds, self.deadline, _PATIENCE)
+        while not goal.is_met(booster):
             booster.add_round()
         return booster
 

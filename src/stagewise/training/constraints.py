@@ -18,8 +18,7 @@ from stagewise.data.thresholds import ColumnBins
 from stagewise.jit import Array
 from stagewise.jit.vectors import LANES
 from stagewise.params.settings import Settings
-
-MOST_GROUPS = 50_000
+from stagewise.params.limits import MAX_GROUPS
 
 
 @dataclass(frozen=True)
@@ -90,15 +89,15 @@ class Constraints:
 def _list_groups(given: list[list[int]] | str | None, n_columns: int) -> list[list[int]]:
     if isinstance(given, str):
         size = min(n_columns, 2 if given == "pairwise" else 1)
-        found = itertools.islice(itertools.combinations(range(n_columns), size), MOST_GROUPS + 1)
+        found = itertools.islice(itertools.combinations(range(n_columns), size), MAX_GROUPS + 1)
         groups = list(map(list, found))
     elif given is None:
         return []
     else:  # As in scikit-learn, the columns that no group names are one more.
         groups = [*given, sorted(set(range(n_columns)).difference(*given))]
-    if len(groups) > MOST_GROUPS:
+    if len(groups) > MAX_GROUPS:
         raise ValueError(
-            f"interaction_cst makes more than {MOST_GROUPS:,} groups of the {n_columns:,} columns, "
+            f"interaction_cst makes more than {MAX_GROUPS:,} groups of the {n_columns:,} columns, "
             "which is the limit. List the groups that matter."
         )
     return groups

@@ -18,6 +18,7 @@ from stagewise.threads import Threads
 from stagewise.training.boosting import Booster
 from stagewise.training.examples import Examples
 from stagewise.training.folds import Fold
+from stagewise.training.goal import Goal
 from stagewise.training.parted import AnyExamples
 from stagewise.training.preparing import hold_out, prepare
 from stagewise.training.scoring import score_table
@@ -48,13 +49,11 @@ class CrossValidation:
         allowance = deadline.seconds_left / (math.ceil(len(folds) / threads.size) + 1)
 
         def fit(fold: Fold, team: Threads) -> _FittedFold:
-            own_deadline = Deadline.after(allowance)
+            goal = Goal(settings.n_estimators, Deadline.after(allowance))
             data = prepare(examples.take(fold.train), loss, categorical, settings.random_state)
             test = examples.take(fold.test)
             booster = Booster(data, loss, settings, team, hold_out(test, data.schema))
-            while booster.n_rounds < settings.n_estimators and not (
-                booster.n_rounds and own_deadline.has_passed
-            ):
+            while not goal.is_met(booster):
                 booster.add_round()
                 after_round(booster.held_out_losses[-1])
             losses = booster.held_out_losses

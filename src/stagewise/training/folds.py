@@ -8,6 +8,7 @@ import numpy as np
 from stagewise.data.parted import PartedSource
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, random_fractions
+from stagewise.params.limits import FOLDS_FOR_ANY_ROWS, MAX_FOLDS, MAX_ROWS_IN_FOLDS, require_within
 from stagewise.training.examples import Examples, sample_rows
 
 
@@ -33,6 +34,13 @@ def draw_holdouts(n_examples: int, n_folds: int, n_wanted: int, seed: int) -> li
 def count_units(examples: Sized, groups: Array | None) -> int:
     """Return how many rows or groups there are to deal."""
     return len(examples) if groups is None else int(np.count_nonzero(np.bincount(groups)))
+
+
+def require_few_folds(n_folds: int, n_rows: int) -> None:
+    """Refuse more folds than can be afforded, since each lists all the rows."""
+    limit = max(FOLDS_FOR_ANY_ROWS, min(MAX_FOLDS, MAX_ROWS_IN_FOLDS // n_rows))
+    subject = f"cv makes at least {{}} folds of {n_rows:,} rows"
+    require_within(n_folds, limit, subject, "Five or ten usually do as well.")
 
 
 def deal_folds(
@@ -76,6 +84,7 @@ def check_folds(pairs: Iterable[Any], examples: Examples, groups: Array | None) 
     positions = np.full(n_rows, -1)
     positions[slice(None) if examples.rows is None else examples.rows] = np.arange(len(examples))
     for number, pair in enumerate(pairs, 1):
+        require_few_folds(number, n_rows)
         if not hasattr(pair, "__len__") or len(pair) != 2:
             raise ValueError(
                 "cv must be a count, a splitter or a list of (train, test) row positions, but "
