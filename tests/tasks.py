@@ -126,13 +126,19 @@ TASKS = [
     _regression("squared_error", pairs),
     _regression("absolute_error", pairs),
     _regression("poisson", count_pairs),
-    *(
-        Task(GradientBoostingClassifier, loss, make_y)
-        for loss in ("log_loss", "exponential", "hinge", "squared_error")
-        for make_y in (two, three, labels)
-    ),
     Task(GradientBoostingClassifier, Logistic(), two),
     Task(GradientBoostingClassifier, Softmax(), three),
+]
+# A loss that is not listed above comes under the laws all the same.
+TASKS += [
+    Task(estimator, name, make_y)
+    for estimator, forms in (
+        (GradientBoostingRegressor, [amounts]),
+        (GradientBoostingClassifier, [two, three, labels]),
+    )
+    for name, kind in estimator._losses.items()
+    if name == kind.names[0] and (estimator, name) not in [(own.kind, own.loss) for own in TASKS]
+    for make_y in forms
 ]
 every_task = pytest.mark.parametrize("task", TASKS, ids=str)
 

@@ -8,8 +8,8 @@ from tables import estimator, make_mixed
 
 _SMALL_KERNEL = """
 import numpy as np
-from stagewise.losses.choosing import REGRESSION_LOSSES
-print(REGRESSION_LOSSES["squared_error"]().evaluate(np.array([3.0]), np.array([[1.0]]))[0][0])
+from stagewise.losses.squared import SquaredError
+print(SquaredError().evaluate(np.array([3.0]), np.array([[1.0]]))[0][0])
 """
 
 

@@ -8,9 +8,12 @@ from sklearn import metrics
 from tasks import every_task
 
 from stagewise.losses import Sample
-from stagewise.losses.choosing import classification_loss, regression_loss
+from stagewise.losses.choosing import losses_for, make_loss
+from stagewise.losses.hinge import Hinge
 from stagewise.losses.known import KnownRows
+from stagewise.losses.logistic import LogLoss
 from stagewise.losses.selection import huber_centres, one_group, quantiles
+from stagewise.losses.stacks import OneVsRest
 
 
 def draw(task, n_rows=200):
@@ -95,7 +98,8 @@ def test_no_step_is_better_than_the_best_step(task):
     ],
 )
 def test_losses_are_the_usual_metrics(name, metric, options):
-    loss = regression_loss(name, {"quantile": 0.3, "huber_delta": 0.7, "tweedie_power": 1.2}, 0)
+    options = {"quantile": 0.3, "huber_delta": 0.7, "tweedie_power": 1.2}
+    loss = make_loss(losses_for("regression")[name], options)
     random = np.random.default_rng(0)
     y, scores = random.poisson(1, 500) * random.random(500), 3 * random.normal(size=(1, 500))
     y += 0.01 * (name == "gamma")
@@ -122,11 +126,11 @@ def test_selection_agrees_with_sorting_and_root_finding(seed):
 
 def test_hinge_takes_the_smallest_of_equally_good_steps():
     sample = Sample(np.array([1, 1]), np.array([[0.0, 0.5]]), None)
-    assert classification_loss("hinge", 2, 0).best_step(sample, 0, np.array([0.001, 1.0])) == 1000
+    assert OneVsRest(Hinge(), 2).best_step(sample, 0, np.array([0.001, 1.0])) == 1000
 
 
 def test_log_loss_is_accurate_at_any_score():
     scores = np.concatenate([np.linspace(-50, 50, 2001), [-1e300, -600, 600, 1e300]])
-    losses, gradients = classification_loss("log_loss", 2, 0).evaluate(np.ones(2005), scores[None])
+    losses, gradients = LogLoss(2).evaluate(np.ones(2005), scores[None])
     assert_allclose(losses, np.logaddexp(0, -scores), rtol=1e-15, atol=5e-16)
     assert_allclose(gradients[0], -special.expit(-scores), rtol=1e-15, atol=1e-300)

@@ -43,7 +43,7 @@ def mean_ndcg(scores, gains, groups, cutoff=10, weights=None):
 
 
 def differentiate(relevances, scores, cutoff, gain="linear"):
-    loss, derivatives = NDCG(cutoff, gain), np.empty((1, len(scores), 2))
+    loss, derivatives = NDCG(ndcg_cutoff=cutoff, ndcg_gain=gain), np.empty((1, len(scores), 2))
     objective = loss.bind(np.column_stack([relevances, np.zeros(len(scores))]), None)
     value = objective.differentiate(np.array([scores], float), derivatives, Threads(1))
     return value, derivatives[0]

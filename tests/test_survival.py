@@ -61,6 +61,10 @@ def slopes(function, scores, weights):
     return rises / 2e-5 * weights.sum() / weights
 
 
+def aft(noise, scale):
+    return AcceleratedFailure(aft_distribution=noise, aft_scale=scale)
+
+
 def differentiate(loss, y, scores, weights):
     derivatives = loss.new_derivatives(len(y))
     value = loss.bind(y, weights).differentiate(scores[None], derivatives, Threads(1))
@@ -82,7 +86,7 @@ def test_cox_loss_and_gradients_with_ties_weights_and_huge_scores(size, shift):
 def test_aft_loss_and_derivatives(noise):
     y, random = draw(30)[1], np.random.default_rng(1)
     scores, weights = random.normal(3, 1, 30), random.uniform(0.1, 3, 30)
-    loss = AcceleratedFailure(noise, 0.8)
+    loss = aft(noise, 0.8)
     value, gradients, hessians = differentiate(loss, y, scores, weights)
     assert value == pytest.approx(aft_loss(y, scores, weights, noise, 0.8), rel=1e-11)
     expected = slopes(lambda own: aft_loss(y, own, weights, noise, 0.8), scores, weights)
@@ -95,7 +99,7 @@ def test_aft_loss_and_derivatives(noise):
 def test_normal_tail_is_accurate_far_out():
     z = np.concatenate([np.linspace(-30, 30, 601), [-700, 700]])
     y = np.column_stack([np.ones(len(z)), np.zeros(len(z))])
-    value, gradients, _ = differentiate(AcceleratedFailure("normal", 1.0), y, -z, None)
+    value, gradients, _ = differentiate(aft("normal", 1.0), y, -z, None)
     assert value == pytest.approx(-stats.norm.logsf(z).mean(), rel=1e-12)
     hazards = np.exp(stats.norm.logpdf(z) - stats.norm.logsf(z))
     assert_allclose(-gradients, hazards, rtol=1e-10, atol=1e-300)
@@ -105,7 +109,7 @@ def test_normal_tail_is_accurate_far_out():
 @pytest.mark.parametrize("noise", NOISES)
 def test_aft_stays_finite_at_huge_scores(noise, scale):
     y, scores = draw(40)[1], np.linspace(-700, 700, 40)
-    value, gradients, hessians = differentiate(AcceleratedFailure(noise, scale), y, scores, None)
+    value, gradients, hessians = differentiate(aft(noise, scale), y, scores, None)
     assert np.isfinite([value, *gradients, *hessians]).all()
     assert (hessians >= 0).all()
 

@@ -23,8 +23,8 @@ from stagewise.cli.matching import Predictors, expected_names
 from stagewise.cli.reading import TextOptions, open_data
 from stagewise.cli.roles import Roles
 from stagewise.data.schema import Schema
-from stagewise.params.limits import MAX_ROWS
 from stagewise.files import replacing
+from stagewise.params.limits import MAX_ROWS
 from stagewise.threads import blocks
 
 _ROW_OPTIONS = [

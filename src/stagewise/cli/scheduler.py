@@ -11,8 +11,8 @@ from stagewise.cli.reading import Batch
 from stagewise.cli.roles import Roles
 from stagewise.cli.rows import Arguments, Sides, is_by_class
 from stagewise.cli.splitting import choose_held
-from stagewise.params.limits import MAX_CLASSES
 from stagewise.jit.hashing import derive_key, random_fractions
+from stagewise.params.limits import MAX_CLASSES
 
 try:
     import dask.dataframe as dd

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import fields
 from numbers import Integral
 from typing import Any, Self
 
@@ -19,7 +20,10 @@ from stagewise.estimators.arguments import (
 from stagewise.estimators.automatic import fit_automatically
 from stagewise.estimators.callbacks import Callback
 from stagewise.estimators.constraints import read_interactions, read_monotonic
+from stagewise.estimators.explaining import ExplainingEstimator
+from stagewise.estimators.exporting import ExportingEstimator
 from stagewise.estimators.fitting import fit_single
+from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.estimators.reading import ReadingEstimator
 from stagewise.estimators.request import Request
 from stagewise.estimators.resuming import require_continuable, require_same_task
@@ -34,7 +38,9 @@ from stagewise.training.examples import Examples
 from stagewise.training.parted import AnyExamples
 
 
-class GradientBoosting(ReadingEstimator):
+class GradientBoosting(
+    ReadingEstimator, InspectableEstimator, ExplainingEstimator, ExportingEstimator
+):
     """The base of the estimators."""
 
     def fit(
@@ -112,13 +118,11 @@ class GradientBoosting(ReadingEstimator):
         if isinstance(examples, Examples) and given.groups is not None:
             rows = slice(None) if examples.rows is None else examples.rows
             numbers = read_groups(given.groups, source.n_rows, rows)
-        chosen = {name for name, value in self.get_params().items() if not is_automatic(value)}
+        chosen = {
+            field.name for field in fields(Settings) if not is_automatic(vars(self)[field.name])
+        }
         weighed, weighed_validation = self._weigh(examples, validation, target)
-
-        def complete(model: FittedModel) -> FittedModel:
-            return self._complete(model, request, examples, validation, threads)
-
-        request = Request(
+        request: Request = Request(
             examples=weighed,
             target=target,
             has_offset=given.offset is not None,
@@ -129,16 +133,17 @@ class GradientBoosting(ReadingEstimator):
             groups=numbers,
             folds=read_folds(self.cv, given, examples, numbers, target.loss, settings.random_state),
             validation=weighed_validation,
+            unweighed=(examples, validation),
             patience=int(wait) if isinstance(wait := self.n_iter_no_change, Integral) else wait,
             deadline=deadline,
             earlier=earlier,
             callbacks=callbacks,
             verbose=self.verbose,
-            as_estimator=lambda model: copy.copy(self)._adopt(complete(model)),
+            as_estimator=lambda own: copy.copy(self)._adopt(self._complete(own, request, threads)),
         )
         with Threads(usable_threads(self.n_jobs)) as threads:
             model = (fit_automatically if automatic else fit_single)(request, threads)
-            return self._adopt(complete(model))
+            return self._adopt(self._complete(model, request, threads))
 
     def _weigh(
         self, examples: AnyExamples, validation: AnyExamples | None, target: Target
@@ -146,15 +151,8 @@ class GradientBoosting(ReadingEstimator):
         """Return both sets with the weights that they are trained and judged with."""
         return examples, validation
 
-    def _complete(
-        self,
-        model: FittedModel,
-        request: Request,
-        examples: AnyExamples,
-        validation: AnyExamples | None,
-        threads: Threads,
-    ) -> FittedModel:
-        """Add what the task needs beside the trees, from both sets with the user's own weights."""
+    def _complete(self, model: FittedModel, request: Request, threads: Threads) -> FittedModel:
+        """Add what the task needs beside the trees."""
         return model
 
     def _is_automatic(self) -> bool:
@@ -178,9 +176,11 @@ class GradientBoosting(ReadingEstimator):
                 stacklevel=4,
             )
         owner: type = type(self)
+        own = self._losses[self.loss].parameters() if isinstance(self.loss, str) else []
         for loss, kind in self._losses.items():
-            for name in kind.parameters() if loss != self.loss else ():
-                if not np.array_equal(getattr(self, name), parameters_of(owner)[name].default):
+            for name in kind.parameters():
+                default = parameters_of(owner)[name].default
+                if name not in own and not np.array_equal(getattr(self, name), default):
                     raise ValueError(f"{name} has no effect unless loss={loss!r}. Set that too.")
 
     def _resolve(

@@ -1,6 +1,5 @@
 """What intervals and sets share: calibration on held-out rows, during `fit` or after it."""
 
-from abc import abstractmethod
 from numbers import Real
 from typing import Any, Self
 
@@ -9,11 +8,12 @@ from stagewise.estimators.arguments import Given, read_groups
 from stagewise.estimators.base import GradientBoosting
 from stagewise.estimators.request import Request
 from stagewise.losses import BaseLoss
-from stagewise.model.calibration import Calibration
 from stagewise.model.fitted import FittedModel
 from stagewise.threads import Threads, usable_threads
-from stagewise.training.parted import AnyExamples
+from stagewise.uncertainty.errors import calibrate_errors
 from stagewise.uncertainty.held_out import HeldOutRows
+from stagewise.uncertainty.sets import calibrate_sets
+from stagewise.uncertainty.spread import BRIEF, THOROUGH, Effort, SpreadFitter
 
 
 class CalibratedEstimator(GradientBoosting):
@@ -40,39 +40,18 @@ class CalibratedEstimator(GradientBoosting):
         numbers = None if groups is None else read_groups(groups, n_rows, examples.source_rows)
         rows = HeldOutRows.from_scores(examples, scores, numbers)
         with Threads(usable_threads(self.n_jobs)) as threads:
-            found = self._learn_errors(self._model, self._loss, rows, False, threads, Deadline())
-        self._model = self._model.calibrated(found)
+            self._model = _calibrate(self._model, self._loss, rows, THOROUGH, threads, Deadline())
         return self
 
-    @abstractmethod
-    def _learn_errors(
-        self,
-        model: FittedModel,
-        loss: BaseLoss,
-        rows: HeldOutRows,
-        is_hurried: bool,
-        threads: Threads,
-        deadline: Deadline,
-    ) -> Calibration:
-        """Return what to keep of the held-out rows."""
-
-    def _complete(
-        self,
-        model: FittedModel,
-        request: Request,
-        examples: AnyExamples,
-        validation: AnyExamples | None,
-        threads: Threads,
-    ) -> FittedModel:
+    def _complete(self, model: FittedModel, request: Request, threads: Threads) -> FittedModel:
         if model is request.earlier:  # A warm start that added nothing.
             return model
-        rows = HeldOutRows.from_fit(model, examples, request.groups, validation, threads.size)
+        rows = HeldOutRows.from_fit(model, *request.unweighed, request.groups, threads.size)
         if rows is None:
             return model
         # A single model is fitted so quickly that thorough work would show in its time.
-        is_hurried, loss = not self._is_automatic(), request.target.loss
-        found = self._learn_errors(model, loss, rows, is_hurried, threads, request.deadline)
-        return model.calibrated(found)
+        effort = THOROUGH if self._is_automatic() else BRIEF
+        return _calibrate(model, request.target.loss, rows, effort, threads, request.deadline)
 
     def _read_calibration(self, coverage: Any) -> Any:
         """Check that the model can answer for this coverage, and return its calibration."""
@@ -88,3 +67,19 @@ class CalibratedEstimator(GradientBoosting):
                 'X_val and y_val, or with n_estimators="auto".'
             )
         return self._model.calibration
+
+
+def _calibrate(
+    model: FittedModel,
+    loss: BaseLoss,
+    rows: HeldOutRows,
+    effort: Effort,
+    threads: Threads,
+    deadline: Deadline,
+) -> FittedModel:
+    if model.classes is not None:
+        return model.changed(calibration=calibrate_sets(rows, loss))
+    fitter = SpreadFitter(model, rows, effort, threads, deadline)
+    errors = calibrate_errors(model, loss, rows, fitter)
+    settings = model.settings | ({"cut_short": True} if fitter.is_cut_short else {})
+    return model.changed(calibration=errors, settings=settings)

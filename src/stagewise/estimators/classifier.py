@@ -1,6 +1,6 @@
 """Gradient boosting for classification."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -11,25 +11,28 @@ from sklearn.utils.metaestimators import available_if
 from stagewise.data.source import listed
 from stagewise.data.targets import as_columns, as_labels, encode_labels, require_shared_classes
 from stagewise.estimators.arguments import Given, match_classes
+from stagewise.estimators.calibrating import CalibratedEstimator
 from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
-from stagewise.estimators.sets import SetEstimator
 from stagewise.estimators.target import CUSTOM_LOSS, Target
 from stagewise.evaluation.classification import LABEL_MEASURES, ClassifierEvaluation, Predictions
 from stagewise.evaluation.several import OutputsEvaluation
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.losses.choosing import CLASSIFICATION_LOSSES, classification_loss
+from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
 from stagewise.losses.stacks import Stack
 from stagewise.model.fitted import FittedModel
 from stagewise.model.outputs import name_outputs
-from stagewise.params.declaration import NONE, declares_parameters, param, words
+from stagewise.params.declaration import NONE, borrows_parameters, declares_parameters, param, words
 from stagewise.training.parted import AnyExamples
+from stagewise.uncertainty.sets import choose_sets
+
+_LOSSES = losses_for("classification")
 
 
 def _has_probabilities(model: "GradientBoostingClassifier") -> bool:
-    loss = getattr(model, "_loss", None) or CLASSIFICATION_LOSSES.get(str(model.loss))
+    loss = getattr(model, "_loss", None) or _LOSSES.get(str(model.loss))
     if loss is not None and not loss.has_probabilities:
         name = model.params_["loss"] if model.__sklearn_is_fitted__() else model.loss
         raise AttributeError(
@@ -40,7 +43,8 @@ def _has_probabilities(model: "GradientBoostingClassifier") -> bool:
 
 
 @declares_parameters
-class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
+@borrows_parameters(*_LOSSES.values())
+class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
     """Gradient-boosted trees that predict a class, or which of several labels apply."""
 
     loss: str | Loss = param(
@@ -48,7 +52,7 @@ class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
         'The loss to minimise. "exponential" is AdaBoost\'s. "hinge" and "squared_error" (also '
         'spelt "squared_loss" or "ls") give no probabilities. All but "log_loss" fit each class '
         "against the rest on targets of ±1.",
-        words(*CLASSIFICATION_LOSSES),
+        words(*_LOSSES),
         CUSTOM_LOSS,
     )
     class_weight: Any = param(
@@ -59,7 +63,7 @@ class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
         NONE,
     )
 
-    _task, _losses = "classification", CLASSIFICATION_LOSSES
+    _task, _losses = "classification", _LOSSES
 
     @lazy_for_dask
     def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
@@ -103,6 +107,18 @@ class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
         """Yield what `predict_proba` gives after each round."""
         stages = self._staged_scores(X, n_trees, offset)
         return map(self._loss.probabilities, stages)
+
+    @lazy_for_dask
+    def predict_set(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Array:
+        """Return which of `classes_` each row may be, so that a share `coverage` of sets is right.
+
+        No set is empty. With several labels, a set is right if it holds all that apply. The share
+        is an average over rows that are drawn as the held-out ones were. If those were too few to
+        vouch for it, every set is full. See `calibrate`.
+        """
+        calibration, scores = self._read_calibration(coverage), self._scores(X, None, offset)
+        has_labels = self._model.n_targets > 0
+        return choose_sets(calibration, scores, self._loss, has_labels, float(coverage))
 
     @scores_where_they_lie
     def evaluate(
@@ -166,11 +182,6 @@ class GradientBoostingClassifier(ClassifierMixin, SetEstimator):
         if y.ndim == 2:
             return as_labels(y.ravel(), y.size).reshape(y.shape)
         return as_labels(y, n_rows)
-
-    def _make_loss(
-        self, loss: Any, options: Mapping[str, Any], n_classes: int, n_targets: int
-    ) -> BaseLoss:
-        return classification_loss(loss, n_classes, n_targets)
 
     def _weigh(
         self, examples: AnyExamples, validation: AnyExamples | None, target: Target

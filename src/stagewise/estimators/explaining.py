@@ -5,7 +5,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from stagewise.estimators.inspecting import InspectableEstimator
+from stagewise.estimators.fitted import FittedEstimator
 from stagewise.estimators.lazy import lazy_for_dask
 from stagewise.jit import Array
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from stagewise.explain.explainer import Explainer
 
 
-class ExplainingEstimator(InspectableEstimator):
+class ExplainingEstimator(FittedEstimator):
     """An estimator that can divide each prediction among the columns."""
 
     @property

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stagewise.estimators.explaining import ExplainingEstimator
+from stagewise.estimators.fitted import FittedEstimator
 from stagewise.export.plan import Plan, plan_export
 from stagewise.files import FilePath, replacing
 
 
-class ExportingEstimator(ExplainingEstimator):
+class ExportingEstimator(FittedEstimator):
     """An estimator whose model can run without Python."""
 
     def to_onnx(self, path: FilePath, *, n_trees: int | None = None) -> None:

@@ -21,7 +21,7 @@ from stagewise.estimators.target import Target
 from stagewise.files import FilePath
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.losses.choosing import make_loss
+from stagewise.losses.choosing import stack_losses
 from stagewise.losses.custom import AbsentLoss, Loss, name_loss
 from stagewise.model.document import to_document, write_value
 from stagewise.model.file import write_file
@@ -98,8 +98,9 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
     def _make_loss(
         self, loss: Any, options: Mapping[str, Any], n_classes: int, n_targets: int
     ) -> BaseLoss:
-        """Return a loss by its name, which reads its parameters from `options`."""
-        return make_loss(self._losses[loss], options)
+        """Return a named or custom loss, which reads its parameters from `options`."""
+        kind = self._losses[loss] if isinstance(loss, str) else loss
+        return stack_losses(kind, options, n_classes, n_targets)
 
     def _to_numbers(self, scores: Array) -> Array:
         """Turn raw scores into numeric predictions, with the rows on the first axis."""

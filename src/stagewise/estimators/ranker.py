@@ -1,7 +1,7 @@
 """Gradient boosting for ranking."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils import Tags
@@ -13,35 +13,32 @@ from stagewise.estimators.base import GradientBoosting
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.evaluation.ranking import RankerEvaluation
 from stagewise.jit import Array
-from stagewise.losses import BaseLoss
-from stagewise.losses.ndcg import NDCG
-from stagewise.losses.queries import GAINS
-from stagewise.params.declaration import declares_parameters, integer, param, words
+from stagewise.losses.choosing import losses_for
+from stagewise.params.declaration import (
+    borrows_parameters,
+    declares_parameters,
+    param,
+    words,
+)
 from stagewise.training.examples import Examples
+
+_LOSSES = losses_for("ranking")
 
 
 @declares_parameters
+@borrows_parameters(*_LOSSES.values())
 class GradientBoostingRanker(GradientBoosting):
     """Gradient-boosted trees that order the rows of each query, by LambdaMART.
 
     `y` is each row's relevance, from 0 up, and `groups` is its query. Rows may come in any order.
     """
 
-    loss: str = param("ndcg", "The loss to minimise: one minus the mean NDCG.", words("ndcg"))
-    ndcg_cutoff: int = param(
-        10,
-        "How many of each query's top places count, in training and in the reported losses.",
-        integer(1),
-    )
-    ndcg_gain: str = param(
-        "exponential",
-        'What a row is worth: 2**y - 1, which suits grades, or with "linear" y itself, which suits '
-        "counts and amounts.",
-        words(*GAINS),
-    )
+    loss: str = param("ndcg", "The loss to minimise: one minus the mean NDCG.", words(*_LOSSES))
+    if TYPE_CHECKING:  # The losses declare these, where type checkers cannot see them.
+        ndcg_cutoff: Any = ...
+        ndcg_gain: Any = ...
 
-    _task = "ranking"
-    _losses: ClassVar[Mapping[str, type[BaseLoss]]] = {"ndcg": NDCG}
+    _task, _losses = "ranking", _LOSSES
 
     @lazy_for_dask
     def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:

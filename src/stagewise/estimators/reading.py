@@ -10,23 +10,23 @@ from stagewise.data.scans import open_table
 from stagewise.data.source import Source
 from stagewise.data.weights import read_weights
 from stagewise.estimators.arguments import Given, has_validation, require_width, to_examples
-from stagewise.estimators.exporting import ExportingEstimator
+from stagewise.estimators.fitted import FittedEstimator
 from stagewise.estimators.lazy import divide, is_scattered
 from stagewise.estimators.scattered import ScatteredRows
 from stagewise.estimators.target import Target, count_targets, name_targets
 from stagewise.jit import Array
 from stagewise.losses.custom import name_loss
 from stagewise.model.fitted import FittedModel
+from stagewise.params.limits import MAX_SCORES, require_within
 from stagewise.params.settings import is_automatic, resolve
 from stagewise.training.examples import Examples
 from stagewise.training.parted import AnyExamples, PartedExamples
 from stagewise.training.stepping import require_steppable
-from stagewise.params.limits import MAX_SCORES, require_within
 
 _FEWER_SCORES = "Fit a sample of the rows, or fewer classes or targets."
 
 
-class ReadingEstimator(ExportingEstimator):
+class ReadingEstimator(FittedEstimator):
     """Turns the training and validation sets into examples. `cluster` frees what they hold."""
 
     def _read_training(
@@ -83,7 +83,8 @@ class ReadingEstimator(ExportingEstimator):
             raise ValueError("X_val is on a cluster, but X is not. Call X_val.compute() first.")
 
     def _require_scatterable(self, has_groups: bool) -> None:
-        loss, place = self._make_loss(self.loss, self.get_params(), 2, 0), "on a cluster"
+        n_classes = 2 if self._task == "classification" else 0
+        loss, place = self._make_loss(self.loss, vars(self), n_classes, 0), "on a cluster"
         method = loss.methods[0] if self.method == "auto" else self.method
         settings = resolve(copy.copy(self).set_params(random_state=0), method, 1, {})
         require_steppable(loss, name_loss(self.loss), settings, place)
@@ -114,7 +115,7 @@ class ReadingEstimator(ExportingEstimator):
         names: tuple[str, ...],
         earlier: FittedModel | None,
     ) -> Target:
-        options = self.get_params()
+        options = dict(vars(self))
         if earlier is not None and earlier.n_targets == n_targets:
             options |= {
                 name: own

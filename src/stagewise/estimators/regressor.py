@@ -1,80 +1,55 @@
 """Gradient boosting for regression."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from stagewise.data.targets import as_columns, as_numbers
-from stagewise.params.limits import MAX_TARGETS
 from stagewise.estimators.arguments import Given
-from stagewise.estimators.intervals import IntervalEstimator
+from stagewise.estimators.calibrating import CalibratedEstimator
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.estimators.target import CUSTOM_LOSS
 from stagewise.evaluation.regression import evaluate_regression
 from stagewise.jit import Array
-from stagewise.losses import BaseLoss, Sample
-from stagewise.losses.choosing import REGRESSION_LOSSES, regression_loss
+from stagewise.losses import Sample
+from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
 from stagewise.losses.stacks import Quantiles, Stack
 from stagewise.model.outputs import name_outputs
 from stagewise.params.declaration import (
-    AUTO,
-    Kind,
-    between,
+    borrows_parameters,
     declares_parameters,
-    number,
     param,
     words,
 )
+from stagewise.uncertainty.inputs import make_hints
+from stagewise.uncertainty.intervals import predict_intervals
 
-_LEVEL = between(0, 1)
-
-
-def _are_levels(value: Any) -> bool:
-    is_list = isinstance(value, list | tuple | np.ndarray) and np.ndim(value) == 1
-    return (
-        is_list
-        and all(map(_LEVEL.accepts, value))
-        and 0 < len(set(value)) == len(value) <= MAX_TARGETS
-    )
+_LOSSES = losses_for("regression")
 
 
 @declares_parameters
-class GradientBoostingRegressor(RegressorMixin, IntervalEstimator):
+@borrows_parameters(*_LOSSES.values())
+class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
     """Gradient-boosted trees that predict a number, or several."""
 
     loss: str | Loss = param(
         "squared_error",
         'The loss to minimise. "squared_loss" and "ls" are other names for "squared_error". '
         '"poisson", "gamma" and "tweedie" have a log link.',
-        words(*REGRESSION_LOSSES),
+        words(*_LOSSES),
         CUSTOM_LOSS,
     )
-    quantile: Any = param(
-        0.5,
-        'The level that loss="quantile" predicts. A list gives columns that never cross.',
-        _LEVEL,
-        Kind(f"a list of up to {MAX_TARGETS:,} different ones", _are_levels),
-    )
-    huber_delta: float | str = param(
-        "auto",
-        'The error beyond which loss="huber" grows linearly. "auto" is the median distance of y '
-        "from its median.",
-        number(allow_zero=False),
-        AUTO,
-    )
-    tweedie_power: float = param(
-        1.5,
-        'The power of the mean that the variance follows under loss="tweedie". Near 1 it is like '
-        '"poisson", and near 2 like "gamma".',
-        between(1, 2),
-    )
+    if TYPE_CHECKING:  # The losses declare these, where type checkers cannot see them.
+        quantile: Any = ...
+        huber_delta: Any = ...
+        tweedie_power: Any = ...
 
-    _task, _losses = "regression", REGRESSION_LOSSES
+    _task, _losses = "regression", _LOSSES
 
     @lazy_for_dask
     def predict(
@@ -91,6 +66,23 @@ class GradientBoostingRegressor(RegressorMixin, IntervalEstimator):
     ) -> Iterator[Array]:
         """Yield what `predict` gives after each round."""
         return map(self._to_numbers, self._staged_scores(X, n_trees, offset, exposure))
+
+    @lazy_for_dask
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, *, offset: Any = None, exposure: Any = None
+    ) -> Array:
+        """Return bounds that hold a share `coverage` of new targets, and are wider where noisier.
+
+        The shape is `(rows, 2)`, or `(rows, 2, targets)` with several targets. The share is an
+        average over rows that are drawn as the held-out ones were. If those were too few to vouch
+        for it, the bounds are infinite. See `calibrate`.
+        """
+        calibration, model = self._read_calibration(coverage), self._model
+        table, offsets, n_rounds = self._read_rows(X, None, offset, exposure)
+        scores = model.predictor.scores(table, offsets, n_rounds, self.n_jobs)
+        rows = self._open(X), make_hints(model, self._loss, scores, offsets)
+        bounds = predict_intervals(calibration, model.schema, *rows, float(coverage), self.n_jobs)
+        return bounds if model.n_targets else bounds[..., 0]
 
     @scores_where_they_lie
     def evaluate(
@@ -136,11 +128,6 @@ class GradientBoostingRegressor(RegressorMixin, IntervalEstimator):
     ) -> tuple[Array, None]:
         y = as_columns(given.y, n_rows)
         return as_numbers("y", y, (n_rows, *y.shape[1:2]))[rows], None
-
-    def _make_loss(
-        self, loss: Any, options: Mapping[str, Any], n_classes: int, n_targets: int
-    ) -> BaseLoss:
-        return regression_loss(loss, options, n_targets)
 
     def _to_numbers(self, scores: Array) -> Array:
         numbers = self._loss.predict(scores)

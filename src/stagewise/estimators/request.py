@@ -34,6 +34,8 @@ class Request:
     folds: list[Fold]
     """Those that `cv` asks for."""
     validation: AnyExamples | None
+    unweighed: tuple[AnyExamples, AnyExamples | None]
+    """The examples and the validation set, with the user's own weights but no class weights."""
     patience: int | str | None
     deadline: Deadline
     earlier: FittedModel | None

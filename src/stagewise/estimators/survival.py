@@ -1,7 +1,6 @@
 """Gradient boosting for survival."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,18 +18,15 @@ from stagewise.evaluation.concordance import concordance
 from stagewise.evaluation.survival import SurvivalEvaluation
 from stagewise.jit import Array
 from stagewise.losses import Sample
-from stagewise.losses.aft import AcceleratedFailure
-from stagewise.losses.cox import Cox
-from stagewise.losses.noise import NOISES
+from stagewise.losses.choosing import losses_for
 from stagewise.losses.survival import SurvivalLoss, draw_panel
 from stagewise.model.fitted import FittedModel
 from stagewise.model.validation import require
-from stagewise.params.declaration import AUTO, between, declares_parameters, param, words
+from stagewise.params.declaration import borrows_parameters, declares_parameters, param, words
 from stagewise.threads import Threads
 from stagewise.training.examples import Examples
-from stagewise.training.parted import AnyExamples
 
-_LOSSES: dict[str, type[SurvivalLoss]] = {"cox": Cox, "aft": AcceleratedFailure}
+_LOSSES = losses_for("survival")
 _MOST_TIMES = 100
 _FEWEST_HELD_OUT_EVENTS = 100
 _MOST_SCORED = 2**13
@@ -38,6 +34,7 @@ _MOST_SCORED = 2**13
 
 
 @declares_parameters
+@borrows_parameters(*_LOSSES.values())
 class GradientBoostingSurvival(GradientBoosting):
     """Gradient-boosted trees that model the time to an event.
 
@@ -51,18 +48,9 @@ class GradientBoostingSurvival(GradientBoosting):
         "time, and predicts a median time.",
         words(*_LOSSES),
     )
-    aft_distribution: str = param(
-        "normal",
-        'The noise in the log of the time under loss="aft". It makes the time log-normal, '
-        'log-logistic or, for "extreme", Weibull.',
-        words(*NOISES),
-    )
-    aft_scale: float | str = param(
-        "auto",
-        'The size of that noise. "auto" estimates it along with the trees.',
-        between(1e-6, 1e6),
-        AUTO,
-    )
+    if TYPE_CHECKING:  # The losses declare these, where type checkers cannot see them.
+        aft_distribution: Any = ...
+        aft_scale: Any = ...
 
     _task, _losses = "survival", _LOSSES
     if TYPE_CHECKING:  # At run time, an annotation would declare a parameter.
@@ -153,14 +141,8 @@ class GradientBoostingSurvival(GradientBoosting):
         with np.errstate(over="ignore"):
             return self._loss.forecast(scores[0], self._model.learnt)
 
-    def _complete(
-        self,
-        model: FittedModel,
-        request: Request,
-        examples: AnyExamples,
-        validation: AnyExamples | None,
-        threads: Threads,
-    ) -> FittedModel:
+    def _complete(self, model: FittedModel, request: Request, threads: Threads) -> FittedModel:
+        examples, validation = request.unweighed
         assert isinstance(examples, Examples)
         assert isinstance(validation, Examples | None)
         loss, targets = request.target.loss, examples.targets
@@ -168,7 +150,7 @@ class GradientBoostingSurvival(GradientBoosting):
         times = np.unique(targets[targets[:, 1] > 0, 0])
         places = np.linspace(0, len(times) - 1, min(len(times), _MOST_TIMES)).round().astype(int)
         learnt = loss.learn(_choose_sample(model, examples, validation, threads))
-        return replace(model, learnt={"times": times[places], **learnt}).using(model.predictor)
+        return model.changed(learnt={"times": times[places], **learnt})
 
     def _adopt(self, model: FittedModel) -> Self:
         loss, learnt = self._make_loss(model.settings["loss"], model.settings, 0, 2), model.learnt

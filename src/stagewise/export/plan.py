@@ -59,4 +59,6 @@ def plan_export(model: FittedModel, loss: BaseLoss, n_rounds: int, at_zero: floa
         return Plan(model, n_rounds, "softmax" if kind == "class" else "logistic")
     if loss.link == "half_logit":
         return Plan(model, n_rounds, "scaled_logistic" if kind == "class" else "logistic", 2.0)
-    return Plan(model, n_rounds, "exp", shift=float(np.log(at_zero)))
+    if loss.link in ("log", "log_time", "log_hazard"):
+        return Plan(model, n_rounds, "exp", shift=float(np.log(at_zero)))
+    raise ValueError(f"No export knows the {loss.link!r} link of {model.settings['loss']!r}.")

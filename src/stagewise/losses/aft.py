@@ -8,7 +8,7 @@ those of a fixed one.
 
 import copy
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -27,6 +27,7 @@ from stagewise.losses.survival import (
     draw_panel,
     split_targets,
 )
+from stagewise.params.declaration import AUTO, between, declares_parameters, param, words
 from stagewise.threads import Threads, blocks
 
 _PANEL_ROWS = 1024
@@ -38,13 +39,24 @@ _CHUNK_ROWS = 512
 _TOLERANCE, _MOST_STEPS = 1e-4, 100
 
 
-@dataclass
+@declares_parameters
 class AcceleratedFailure(SurvivalLoss):
     """The negative log likelihood of a log-normal, log-logistic or Weibull time."""
 
-    aft_distribution: str = "normal"
-    aft_scale: Any = "auto"
+    aft_distribution: str = param(
+        "normal",
+        'The noise in the log of the time under loss="aft". It makes the time log-normal, '
+        'log-logistic or, for "extreme", Weibull.',
+        words(*NOISES),
+    )
+    aft_scale: Any = param(
+        "auto",
+        'The size of that noise. "auto" estimates it along with the trees.',
+        between(1e-6, 1e6),
+        AUTO,
+    )
 
+    names = ("aft",)
     link = "log_time"
     meaning = "the negative log likelihood of the log times"
     risk_sign = -1.0

@@ -74,13 +74,20 @@ class Objective(ABC):
 class BaseLoss(ABC):
     """A loss of raw scores. It owns its domain, derivatives, starting value, leaves and link.
 
-    A loss that reads parameters of the estimator is a dataclass, with a field for each.
+    Any subclass in this package that has `names` is offered by the estimators of its `tasks`. One
+    that has parameters `declares_parameters` as they do, and they then take those too.
     """
 
+    names: tuple[str, ...] = ()
+    """What `loss=` calls it. A subclass does not inherit them."""
+    tasks: tuple[str, ...] = ("regression",)
+    """Or "classification", "ranking" or "survival". A `ScalarLoss` gets classes as ±1."""
     methods: tuple[str, ...] = ("newton", "friedman", "line_search")
     """The methods that can minimise it; the first is its default."""
     link = "identity"
     """The function that turns a prediction into a raw score."""
+    variance_power = 0.0
+    """The power of the mean that it takes the variance of the targets to follow."""
     title = ""
     """What an evaluation calls it, unless that shows it anyway."""
     n_outputs = 1

@@ -34,6 +34,7 @@ _WIDEST_SPAN = 300.0
 class Cox(SurvivalLoss):
     """The negative log partial likelihood."""
 
+    names = ("cox",)
     link = "log_hazard"
     meaning = "the negative log partial likelihood"
     risk_sign = 1.0

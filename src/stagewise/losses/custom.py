@@ -108,6 +108,7 @@ class Custom(RowLoss):
                 f"The link of {name_loss(loss)} must be {links[0]!r} or {links[1]!r} in a "
                 f"{'classifier' if n_classes else 'regressor'}, not {self.link!r}."
             )
+        self.variance_power = float(self.link == "log")  # For want of more, as in Poisson's.
         self.is_at_hand = not isinstance(loss, AbsentLoss)
         self.title = name_loss(loss) if self.is_at_hand else ""
         self._has_own_link = _defines(loss, "inverse_link")

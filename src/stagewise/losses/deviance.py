@@ -7,8 +7,6 @@ then least at exactly `log(1 - G / H)`, to which the Newton step `-G / H` is onl
 
 import copy
 import math
-from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -17,6 +15,7 @@ from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import SMALLEST, exp, log
 from stagewise.losses.known import Known, KnownRows
 from stagewise.losses.rowwise import Formula, ScalarLoss
+from stagewise.params.declaration import between, declares_parameters, param
 
 _CAUTION_OF_ZEROS = 9.0
 _LOWEST_LEAF = -19.0
@@ -29,13 +28,8 @@ class _Deviance(ScalarLoss):
     gradient_scale = 2.0
     _scale = 1.0
 
-    @property
-    @abstractmethod
-    def power(self) -> float:
-        """The power of the mean that the variance follows."""
-
     def check(self, targets: Array) -> None:
-        name, takes_zero = type(self).__name__.lower(), self.power < 2
+        name, takes_zero = self.names[0], self.variance_power < 2
         if outside := np.count_nonzero(targets < 0 if takes_zero else targets <= 0):
             raise ValueError(
                 f"loss={name!r} needs y {'>=' if takes_zero else '>'} 0, but y has {outside:,} "
@@ -55,7 +49,7 @@ class _Deviance(ScalarLoss):
         positive, mean = rows.means(lambda known: [known.targets > 0, known.targets]).tolist()
         typical = mean / (positive or 1)
         scaled = copy.copy(self)
-        scaled._scale = float(typical or 1) ** (self.power - 2) / (
+        scaled._scale = float(typical or 1) ** (self.variance_power - 2) / (
             1 + _CAUTION_OF_ZEROS * (1 - positive)
         )
         return scaled
@@ -70,7 +64,7 @@ class _Deviance(ScalarLoss):
             offsets = known.scores(np.zeros(1))[0]
             with np.errstate(divide="ignore"):
                 logs = np.log(known.targets.astype(np.float64))
-            return [(2 - self.power) * offsets, (1 - self.power) * offsets + logs]
+            return [(2 - self.variance_power) * offsets, (1 - self.variance_power) * offsets + logs]
 
         return np.diff(rows.log_mean_exps(expected_and_observed))
 
@@ -85,7 +79,8 @@ def _are_all_zero(rows: KnownRows) -> bool:
 class Poisson(_Deviance):
     """For counts."""
 
-    power, title = 1.0, "Poisson deviance"
+    names, title = ("poisson",), "Poisson deviance"
+    variance_power = 1.0
 
     def formula(self) -> Formula:
         return Formula(_poisson, self._scale)
@@ -94,26 +89,32 @@ class Poisson(_Deviance):
 class Gamma(_Deviance):
     """For positive amounts whose spread grows in step with their mean."""
 
-    power, title = 2.0, "Gamma deviance"
+    names, title = ("gamma",), "Gamma deviance"
+    variance_power = 2.0
     has_constant_hessian = True
 
     def formula(self) -> Formula:
         return Formula(_gamma)
 
 
-@dataclass
+@declares_parameters
 class Tweedie(_Deviance):
     """For amounts that are often zero."""
 
-    tweedie_power: float = 1.5
-    title = "Tweedie deviance"
+    tweedie_power: float = param(
+        1.5,
+        'The power of the mean that the variance follows under loss="tweedie". Near 1 it is like '
+        '"poisson", and near 2 like "gamma".',
+        between(1, 2),
+    )
 
-    @property
-    def power(self) -> float:
-        return float(self.tweedie_power)
+    names, title = ("tweedie",), "Tweedie deviance"
+
+    def __post_init__(self) -> None:
+        self.variance_power = float(self.tweedie_power)
 
     def formula(self) -> Formula:
-        return Formula(_tweedie, self.power, self._scale)
+        return Formula(_tweedie, self.variance_power, self._scale)
 
 
 @kernel

@@ -12,6 +12,7 @@ from stagewise.losses.rowwise import Formula, ScalarLoss
 class Exponential(ScalarLoss):
     """`exp(-y * score)`, which is least where the score is half of the log-odds."""
 
+    names, tasks = ("exponential",), ("classification",)
     link = "half_logit"
     has_probabilities = True
 

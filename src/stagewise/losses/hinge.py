@@ -15,6 +15,7 @@ _TOLERANCE = 1e-12
 class Hinge(ScalarLoss):
     """`max(0, 1 - y * score)`. It has no curvature, so only a line search can size its trees."""
 
+    names, tasks = ("hinge",), ("classification",)
     methods = ("line_search",)
     has_constant_hessian = True
 

@@ -12,6 +12,7 @@ from stagewise.losses.rowwise import Formula, RowLoss
 class LogLoss(RowLoss):
     """Minus the log of the probability given to the true class."""
 
+    names, tasks = ("log_loss",), ("classification",)
     link = "logit"
     has_probabilities = True
 

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,19 +10,30 @@ from stagewise.jit import Array
 from stagewise.losses.base import BaseLoss, Objective, Visit
 from stagewise.losses.known import KnownRows
 from stagewise.losses.lambdas import fill_lambdas, new_pairs
-from stagewise.losses.queries import gather_queries, measure_ndcg
+from stagewise.losses.queries import GAINS, gather_queries, measure_ndcg
+from stagewise.params.declaration import declares_parameters, integer, param, words
 from stagewise.threads import Threads
 
 _BLOCK_ROWS = 2**13
 
 
-@dataclass
+@declares_parameters
 class NDCG(BaseLoss):
     """One minus the mean NDCG of the queries. A row's targets are its relevance and its query."""
 
-    ndcg_cutoff: int
-    ndcg_gain: str
+    ndcg_cutoff: int = param(
+        10,
+        "How many of each query's top places count, in training and in the reported losses.",
+        integer(1),
+    )
+    ndcg_gain: str = param(
+        "exponential",
+        'What a row is worth: 2**y - 1, which suits grades, or with "linear" y itself, which suits '
+        "counts and amounts.",
+        words(*GAINS),
+    )
 
+    names, tasks = ("ndcg",), ("ranking",)
     methods = ("newton",)
     gradient_scale = 0.0
 

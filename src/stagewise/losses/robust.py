@@ -6,7 +6,7 @@ each leaf then takes the value that minimises its rows' loss.
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -22,8 +22,20 @@ from stagewise.losses.selection import (
     one_group,
     quantiles,
 )
+from stagewise.params.declaration import AUTO, Kind, between, declares_parameters, number, param
+from stagewise.params.limits import MAX_TARGETS
 
 _LEAST_ROWS, _ROWS_BEYOND_A_LEAF = 16, 5
+_LEVEL = between(0, 1)
+
+
+def _are_levels(value: Any) -> bool:
+    is_list = isinstance(value, list | tuple | np.ndarray) and np.ndim(value) == 1
+    return (
+        is_list
+        and all(map(_LEVEL.accepts, value))
+        and 0 < len(set(value)) == len(value) <= MAX_TARGETS
+    )
 
 
 class _RobustLoss(ScalarLoss):
@@ -84,28 +96,42 @@ class _Pinball(_RobustLoss):
 class AbsoluteError(_Pinball):
     """`abs(y - score)`, which is least at the median. It is twice that quantile's loss."""
 
+    names = ("absolute_error",)
     level = 0.5
     gradient_scale = 2.0
 
 
-@dataclass
+@declares_parameters
 class Quantile(_Pinball):
     """The pinball loss, which is least where a share `quantile` of the targets is below."""
 
-    quantile: float = 0.5
-    title = "Pinball loss"
+    quantile: Any = param(
+        0.5,
+        'The level that loss="quantile" predicts. A list gives columns that never cross.',
+        _LEVEL,
+        Kind(f"a list of up to {MAX_TARGETS:,} different ones", _are_levels),
+    )
+
+    names, title = ("quantile",), "Pinball loss"
 
     @property
     def level(self) -> float:
         return float(self.quantile)
 
 
-@dataclass
+@declares_parameters
 class Huber(_RobustLoss):
     """Half of the squared error up to `huber_delta`, and a straight line from there."""
 
-    huber_delta: Any = "auto"
-    title = "Huber loss"
+    huber_delta: Any = param(
+        "auto",
+        'The error beyond which loss="huber" grows linearly. "auto" is the median distance of y '
+        "from its median.",
+        number(allow_zero=False),
+        AUTO,
+    )
+
+    names, title = ("huber",), "Huber loss"
 
     def settled(self, rows: KnownRows) -> Self:
         if self.huber_delta != "auto":

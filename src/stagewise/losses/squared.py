@@ -11,6 +11,7 @@ from stagewise.losses.rowwise import Formula, ScalarLoss
 class SquaredError(ScalarLoss):
     """`(y - score)**2`. The derivatives are those of half of it, so a gradient is a residual."""
 
+    names, tasks = ("squared_error", "squared_loss", "ls"), ("regression", "classification")
     has_constant_hessian = True
     gradient_scale = 2.0
 

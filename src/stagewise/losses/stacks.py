@@ -18,7 +18,11 @@ class Stack(RowLoss):
 
     def __init__(self, parts: Sequence[RowLoss], averages: bool = True) -> None:
         self.parts, self.n_outputs, first = parts, len(parts), parts[0]
-        self.methods, self.link = first.methods, first.link
+        self.methods, self.link, self.variance_power = (
+            first.methods,
+            first.link,
+            first.variance_power,
+        )
         self.has_own_leaves, self.leaves_need_rows = first.has_own_leaves, first.leaves_need_rows
         self.has_constant_hessian = first.has_constant_hessian
         self.has_probabilities = first.has_probabilities

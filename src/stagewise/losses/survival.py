@@ -21,6 +21,7 @@ BLOCK_ROWS, PARALLEL_FROM_ROWS = 2**15, 50_000
 class SurvivalLoss(BaseLoss):
     """A loss of times that may be censored on the right."""
 
+    tasks = ("survival",)
     meaning: str
     """What the loss is, in a sentence of a report."""
     risk_sign: float

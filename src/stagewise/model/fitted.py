@@ -82,9 +82,9 @@ class FittedModel:
         vars(self)["predictor"] = predictor
         return self
 
-    def calibrated(self, calibration: Calibration) -> Self:
-        """Return this model with another calibration."""
-        other = replace(self, calibration=calibration)
+    def changed(self, **changes: Any) -> Self:
+        """Return a model with the same forest, and so the same predictor."""
+        other = replace(self, **changes)
         return other.using(self.predictor) if "predictor" in vars(self) else other
 
     def curves(self) -> dict[str, Array | None]:

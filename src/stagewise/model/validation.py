@@ -9,7 +9,6 @@ from stagewise.data.columns import KINDS, MOST_DIRECT_LEVELS, Column
 from stagewise.data.derived import Derived, Lookup, Sum
 from stagewise.data.schema import Schema
 from stagewise.data.source import ARRAY_TYPES
-from stagewise.params.limits import MAX_CLASSES, MAX_ROWS, MAX_TARGETS
 from stagewise.model.calibration import (
     LEAST_WEIGHT,
     N_HINTS,
@@ -21,6 +20,7 @@ from stagewise.model.calibration import (
 )
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import NODE_FIELDS, Forest
+from stagewise.params.limits import MAX_CLASSES, MAX_ROWS, MAX_TARGETS
 
 
 def require(condition: Any, failure: str) -> None:

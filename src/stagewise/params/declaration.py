@@ -133,6 +133,19 @@ def require_known(owner: type, names: Iterable[str], error: type[Exception]) -> 
             raise error(f"{owner.__name__} has no parameter {name!r}.{suggest(name, known)}")
 
 
+def borrows_parameters(*lenders: type) -> Callable[[Class], Class]:
+    """Have a class that is about to declare its parameters take those of other classes too."""
+
+    def borrow(owner: Class) -> Class:
+        for lender in filter(dataclasses.is_dataclass, lenders):
+            for own in parameters_of(lender).values():
+                owner.__annotations__[own.name] = Any
+                setattr(owner, own.name, param(own.default, own.help, *own.kinds))
+        return owner
+
+    return borrow
+
+
 @dataclass_transform(kw_only_default=True, eq_default=False)
 def declares_parameters(owner: Class) -> Class:
     """Give a class a keyword-only constructor for its parameters, and document them."""

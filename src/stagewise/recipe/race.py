@@ -1,7 +1,7 @@
 """Boosts every style on every fold, side by side, until each stalls or falls behind."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any

@@ -17,8 +17,8 @@ from stagewise.data.schema import Schema
 from stagewise.data.thresholds import ColumnBins
 from stagewise.jit import Array
 from stagewise.jit.vectors import LANES
-from stagewise.params.settings import Settings
 from stagewise.params.limits import MAX_GROUPS
+from stagewise.params.settings import Settings
 
 
 @dataclass(frozen=True)

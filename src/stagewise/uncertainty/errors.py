@@ -6,17 +6,14 @@ of the prediction, since their shape often changes with it, as that of counts do
 
 import numpy as np
 
-from stagewise.clock import Deadline
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.losses.stacks import Stack
 from stagewise.model.calibration import Errors
 from stagewise.model.fitted import FittedModel
-from stagewise.threads import Threads
 from stagewise.uncertainty.held_out import HeldOutRows
 from stagewise.uncertainty.inputs import make_hints
 from stagewise.uncertainty.ranks import count_effective, rank
-from stagewise.uncertainty.spread import Effort, SpreadFitter
+from stagewise.uncertainty.spread import SpreadFitter
 
 _BAND_ROWS, _BAND_ROWS_WITH_A_PILE, _MOST_BANDS = 1000, 250, 12
 _LEAST_PILE_ROWS, _LEAST_PILE_SHARE = 5, 0.01
@@ -24,15 +21,10 @@ _SMALLEST_MEAN, _LARGEST_SIZE = 1e-150, 1e300
 
 
 def calibrate_errors(
-    model: FittedModel,
-    loss: BaseLoss,
-    rows: HeldOutRows,
-    effort: Effort,
-    threads: Threads,
-    deadline: Deadline,
+    model: FittedModel, loss: BaseLoss, rows: HeldOutRows, fitter: SpreadFitter
 ) -> tuple[Errors, ...]:
     """Return the errors of each target."""
-    fitter, examples = SpreadFitter(model, rows, effort, threads, deadline), rows.examples
+    examples = rows.examples
     columns = examples.targets.astype(np.float64).reshape(len(examples), -1).T
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         hints = make_hints(model, loss, rows.scores, examples.offsets)
@@ -48,7 +40,8 @@ def expected_sizes(predictions: Array, power: float, logs: Array | float) -> Arr
 def _calibrate_target(
     targets: Array, hints: Array, rows: HeldOutRows, loss: BaseLoss, fitter: SpreadFitter
 ) -> Errors:
-    predictions, power, weights = hints[0], _choose_power(loss), rows.weights
+    predictions, weights = hints[0], rows.weights
+    power = min(loss.variance_power / 2, 1.0)  # A model file allows no more.
     errors = targets - predictions
     sizes = np.fmin(np.abs(errors) / expected_sizes(predictions, power, 0.0), _LARGEST_SIZE)
     spread, logs = fitter.fit(sizes, hints)
@@ -68,12 +61,6 @@ def _calibrate_target(
     members = [np.flatnonzero(numbers == number) for number in range(len(edges) + 1)]
     bands = tuple(rank(scores[own], None if weights is None else weights[own]) for own in members)
     return Errors(power, spread, floor, ceiling, is_nonnegative, edges, bands)
-
-
-def _choose_power(loss: BaseLoss) -> float:
-    """Follow the variance that a log link's loss assumes. A custom one's is taken for Poisson's."""
-    own = loss.parts[0] if isinstance(loss, Stack) else loss
-    return getattr(own, "power", 1.0) / 2 if loss.link == "log" else 0.0
 
 
 def _find_pile(targets: Array) -> float:

@@ -35,8 +35,8 @@ class HeldOutRows:
         cls,
         model: FittedModel,
         examples: AnyExamples,
-        groups: Array | None,
         validation: AnyExamples | None,
+        groups: Array | None,
         n_threads: int,
     ) -> Self | None:
         """Take the rows that folds held out, or else those of the validation set, if any."""

@@ -81,21 +81,27 @@ class SpreadFitter:
         self._has_groups, self._schema = rows.groups is not None, plain_schema(model.schema)
         self._n_effective = count_effective(examples.given_weights, len(examples))
         n_folds = min(effort.n_folds, count_units(examples, rows.groups))
-        self._is_idle = self._n_effective < _FEWEST_ROWS or n_folds < 2 or deadline.has_passed
-        if not self._is_idle:
+        self._is_idle = self._n_effective < _FEWEST_ROWS or n_folds < 2
+        self.is_cut_short = False
+        if not self._is_idle and not deadline.has_passed:
             self._folds = deal_folds(examples, n_folds, None, rows.groups, _SEED)
             self._inputs = choose_inputs(model)
             self._matrix = gather(examples.read(self._schema), self._inputs, slice(None))
 
     def fit(self, sizes: Array, hints: Array) -> tuple[Spread | None, Array | float]:
         """Return a spread, if one helps, and each row's log size by trees that did not see it."""
-        if self._is_idle or not sizes.any() or self._deadline.has_passed:
+        if self._is_idle or not sizes.any() or self._runs_out():
             return None, 0.0
         examples = replace(self._examples, targets=_relative_logs(sizes, self._examples))
         direct, many = count_levels(self._schema, self._inputs)
         effects, seen = self._measure_levels(examples, many)
         forest, logs = self._boost(examples, join(self._matrix, direct, seen, hints))
         return (None, 0.0) if forest is None else (Spread(self._inputs, effects, forest), logs)
+
+    def _runs_out(self) -> bool:
+        """Say whether time is up, with work still to do."""
+        self.is_cut_short = self._deadline.has_passed
+        return self.is_cut_short
 
     def _measure_levels(
         self, examples: Examples, many: dict[int, int]
@@ -126,7 +132,7 @@ class SpreadFitter:
         logs = best_logs = np.zeros((1, len(examples)))
         best_round, best_loss = 0, objective.mean_loss(logs, threads)
         for number in range(1, effort.most_rounds + 1):
-            if number > best_round + effort.patience or self._deadline.has_passed:
+            if number > best_round + effort.patience or self._runs_out():
                 break
             logs = np.empty_like(logs)
             for booster, fold in zip(boosters, self._folds, strict=True):
