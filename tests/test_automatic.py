@@ -275,6 +275,19 @@ def test_scaling_the_target_scales_the_fit():
         assert_allclose(automatic(learning_rate=0.4).fit(X, y * scale).predict(X) / scale, expected)
 
 
+@pytest.mark.parametrize("is_validated", [False, True])
+def test_a_target_in_large_units_does_not_starve_another(is_validated):
+    X, y = make_table(1200)
+    both = np.column_stack([y, 1000 * np.random.default_rng(1).normal(size=len(y))])
+    held = {"X_val": X[600:900], "y_val": both[600:900]} if is_validated else {}
+    model = automatic(learning_rate=0.2).fit(X[:600], both[:600], **held)
+    errors = (model.predict(X[900:]) - both[900:]) ** 2
+    assert (errors.mean(axis=0) < [0.5, 1.15] * both[900:].var(axis=0)).all()
+    assert model.train_loss_[model.best_iteration_ - 1] == pytest.approx(
+        mean_squared_error(both[:600], model.predict(X[:600]))
+    )
+
+
 @pytest.mark.parametrize("params", [{}, {"n_estimators": 10**6}, {"n_estimators": 10**6, "cv": 3}])
 @pytest.mark.parametrize("limit", [1e-9, 150])
 def test_a_time_limit_gives_the_model_so_far(params, limit, monkeypatch):

@@ -265,6 +265,13 @@ def test_a_fit_that_is_out_of_time_gets_one_width():
     assert hits(bounds, y[TEST]).mean() == pytest.approx(0.9, abs=0.03)
 
 
+def test_a_fit_with_all_its_rounds_but_no_time_for_widths_is_cut_short():
+    X, y = make_noisy()
+    for seconds, is_short in (1e-9, True), (1e6, False):
+        model = regressor(n_estimators=1, cv=2, time_limit=seconds).fit(X[:1500], y[:1500])
+        assert model.params_["cut_short"] is is_short
+
+
 def test_a_calibration_lasts_only_as_long_as_its_trees():
     X, y = make_noisy(1000)
     model = regressor(cv=None, warm_start=True).fit(X[:500], y[:500])

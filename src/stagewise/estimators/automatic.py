@@ -9,7 +9,7 @@ from stagewise.clock import Deadline
 from stagewise.data.parted import PartedSource
 from stagewise.estimators.callbacks import Progress, wants_to_stop
 from stagewise.estimators.progress import progress_bar
-from stagewise.estimators.request import Request
+from stagewise.estimators.request import Request, choose_round
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel, OutOfFold
@@ -41,7 +41,11 @@ def fit_automatically(request: Request, threads: Threads) -> FittedModel:
     brief = Brief(*given, judges, refits, request.deadline)
     with progress_bar(None, request.verbose) as bar:
         data = prepare(examples, loss, request.categorical, request.settings.random_state)
-        ensemble = Ensemble(data, loss, brief, threads)
+        # Targets share one number of rounds, which their units must not decide.
+        is_mixed = request.target.classes is None and request.target.n_targets > 1
+        ensemble = Ensemble(
+            data, loss.balanced(examples.known) if is_mixed else loss, brief, threads
+        )
         race, bar.total = ensemble.race, ensemble.race.budget
 
         def snapshot() -> Any:
@@ -115,10 +119,18 @@ def _assemble(
         list(zip(map(Predictor, blend.by_trial), ensemble.held_out, strict=True)) if folds else []
     )
 
-    def trace(examples: AnyExamples) -> Array:
+    def trace(examples: AnyExamples, loss: BaseLoss) -> Array:
         if not loss.is_rowwise:
             examples = _in_memory(examples, loss, _MOST_ROWS_TRACED_TOGETHER)
         return loss_curve(predictor, hold_out(examples, schema), loss, threads)
+
+    def trace_held_out(loss: BaseLoss) -> tuple[Array | None, Array | None]:
+        crossed = threads.share(lambda entry, team: loss_curve(*entry, loss, team), judged)
+        weights = [held.examples.total_weight for _, held in judged]
+        return (
+            np.average(crossed, 0, weights) if folds else None,
+            None if request.validation is None else trace(request.validation, loss),
+        )
 
     def predict_out_of_fold(n_rounds: int) -> OutOfFold:
         scores = [
@@ -127,19 +139,15 @@ def _assemble(
         ]
         return pool_scores(request.examples, folds, scores)
 
-    crossed = threads.share(lambda entry, team: loss_curve(*entry, loss, team), judged)
-    weights = [held.examples.total_weight for _, held in judged]
-    curves = (
-        trace(request.examples),
-        np.average(crossed, 0, weights) if folds else None,
-        None if request.validation is None else trace(request.validation),
-    )
+    curves = trace(request.examples, loss), *trace_held_out(loss)
+    best = choose_round(*(curves[1:] if ensemble.loss is loss else trace_held_out(ensemble.loss)))
     settings = _describe(request, blend, len(folds), 1 if refits else len(judges))
     if request.deadline != Deadline():
         settings["cut_short"] = ensemble.is_cut_short
     settings["derived_inputs"] = schema.input_names()[len(schema.input_columns()) :]
     out_of_fold = predict_out_of_fold if folds else None
-    return request.to_model(schema, blend.forest, settings, curves, out_of_fold).using(predictor)
+    model = request.to_model(schema, blend.forest, settings, curves, best, out_of_fold)
+    return model.using(predictor)
 
 
 def _describe(request: Request, blend: Blend, n_folds: int, n_members: int) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import copy
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import fields
 from numbers import Integral
 from typing import Any, Self
 
@@ -118,9 +117,7 @@ class GradientBoosting(
         if isinstance(examples, Examples) and given.groups is not None:
             rows = slice(None) if examples.rows is None else examples.rows
             numbers = read_groups(given.groups, source.n_rows, rows)
-        chosen = {
-            field.name for field in fields(Settings) if not is_automatic(vars(self)[field.name])
-        }
+        chosen = {name for name in vars(settings) if not is_automatic(getattr(self, name))}
         weighed, weighed_validation = self._weigh(examples, validation, target)
         request: Request = Request(
             examples=weighed,

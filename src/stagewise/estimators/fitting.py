@@ -10,8 +10,9 @@ import numpy as np
 from stagewise.clock import Deadline
 from stagewise.estimators.callbacks import Progress, wants_to_stop
 from stagewise.estimators.progress import progress_bar
-from stagewise.estimators.request import Request
+from stagewise.estimators.request import Request, choose_round
 from stagewise.model.fitted import FittedModel
+from stagewise.params.limits import MAX_ROUNDS, MAX_TREES, require_within
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster
 from stagewise.training.cross_validation import CrossValidation
@@ -21,6 +22,7 @@ from stagewise.training.parted import AnyData
 from stagewise.training.preparing import hold_out, prepare, resume
 
 _PATIENCE_TIMES_RATE, _LEAST_PATIENCE = 5, 10
+_FEWER_TREES = "Lower it, or let time_limit, or X_val and y_val without cv, end the fit."
 
 
 def fit_single(request: Request, threads: Threads) -> FittedModel:
@@ -30,7 +32,13 @@ def fit_single(request: Request, threads: Threads) -> FittedModel:
     done = 0 if earlier is None else earlier.forest.n_rounds
     if earlier is not None and done == total and not request.folds and validation is None:
         return earlier
-    data, patience = _prepare(request), _choose_patience(request)
+    patience = _choose_patience(request)
+    # Folds fit every round, whatever may then end the model on all the rows.
+    may_stop = not request.folds and (patience is not None or bool(request.callbacks))
+    if not may_stop and request.deadline == Deadline():
+        subject = f"n_estimators={total:,} makes {{}} trees"
+        require_within(total * loss.n_outputs, MAX_TREES, subject, _FEWER_TREES)
+    data = _prepare(request)
     held_out = None if validation is None else hold_out(validation, data.schema)
     with progress_bar(total * (1 + len(request.folds)) - done, request.verbose) as bar:
         booster, crossed = Booster(data, loss, settings, threads, held_out, earlier), None
@@ -64,7 +72,8 @@ def _choose_patience(request: Request) -> int | None:
         return request.patience
     if request.validation is None:
         return None
-    return max(_LEAST_PATIENCE, math.ceil(_PATIENCE_TIMES_RATE / request.settings.learning_rate))
+    rounds = min(_PATIENCE_TIMES_RATE / request.settings.learning_rate, MAX_ROUNDS)
+    return max(_LEAST_PATIENCE, math.ceil(rounds))
 
 
 def _prepare(request: Request) -> AnyData:
@@ -105,5 +114,5 @@ def _assemble(
         None if crossed is None else crossed.losses[: booster.n_rounds],
         None if request.validation is None else np.array(booster.held_out_losses),
     )
-    predict = None if crossed is None else crossed.predict
-    return request.to_model(data.schema, booster.forest(), settings, curves, predict)
+    best, predict = choose_round(*curves[1:]), None if crossed is None else crossed.predict
+    return request.to_model(data.schema, booster.forest(), settings, curves, best, predict)

@@ -50,11 +50,11 @@ class Request:
         forest: Forest,
         settings: dict[str, Any],
         curves: tuple[Array, Array | None, Array | None],
+        best: int | None,
         predict_out_of_fold: Callable[[int], OutOfFold] | None,
     ) -> FittedModel:
         """Return a model, given its training, cross-validation and validation losses."""
-        judged = curves[2] if curves[1] is None else curves[1]
-        best = forest.n_rounds if judged is None else int(np.nanargmin(judged)) + 1
+        best = best or forest.n_rounds
         return FittedModel(
             schema=schema,
             forest=forest,
@@ -70,3 +70,9 @@ class Request:
             validation_loss=curves[2],
             out_of_fold=None if predict_out_of_fold is None else predict_out_of_fold(best),
         )
+
+
+def choose_round(cv_loss: Array | None, validation_loss: Array | None) -> int | None:
+    """Return the round with the lowest held-out loss, if there is any. Folds come first."""
+    judged = validation_loss if cv_loss is None else cv_loss
+    return None if judged is None else int(np.nanargmin(judged)) + 1

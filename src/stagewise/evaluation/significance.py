@@ -4,20 +4,21 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+import scipy
+from scipy import sparse
 
 
 def exact_interval(hits: int, trials: int) -> tuple[float, float]:
     """Return Clopper and Pearson's 95% interval for a rate."""
     misses = trials - hits
-    low = special.betaincinv(hits, misses + 1, 0.025) if hits else 0.0
-    high = special.betaincinv(hits + 1, misses, 0.975) if misses else 1.0
+    low = scipy.special.betaincinv(hits, misses + 1, 0.025) if hits else 0.0
+    high = scipy.special.betaincinv(hits + 1, misses, 0.975) if misses else 1.0
     return float(low), float(high)
 
 
 def p_value_above(hits: int, trials: int, rate: float) -> float:
     """Return the chance of at least so many hits at the given rate."""
-    return float(special.betainc(hits, trials - hits + 1, rate)) if hits else 1.0
+    return float(scipy.special.betainc(hits, trials - hits + 1, rate)) if hits else 1.0
 
 
 def mcnemar_p_value(table: Any) -> float:
@@ -33,4 +34,4 @@ def mcnemar_p_value(table: Any) -> float:
     gaps = np.abs(2.0 * table[pairs.row, pairs.col] - pairs.data)
     if n_pairs == 1:
         gaps = np.maximum(gaps - 1, 0)
-    return float(special.chdtrc(n_pairs, (gaps**2 / pairs.data).sum()))
+    return float(scipy.special.chdtrc(n_pairs, (gaps**2 / pairs.data).sum()))

@@ -106,6 +106,8 @@ class BaseLoss(ABC):
     """Whether the recipe may serve all the outputs with one tree a round."""
     gradient_scale = 1.0
     """What the gradients must be multiplied by to be the loss's own, or 0 if they never are."""
+    emphases: Array | float = 1.0
+    """For each output, a further multiplier of its loss and gradients, from `balanced`."""
 
     @classmethod
     def parameters(cls) -> list[str]:
@@ -129,6 +131,10 @@ class BaseLoss(ABC):
 
     def rescaled(self, rows: KnownRows) -> Self:
         """Return this loss with derivatives in a unit that suits one model's training rows."""
+        return self
+
+    def balanced(self, rows: KnownRows) -> Self:
+        """Return this loss with its targets counting alike, whatever their units."""
         return self
 
     def options(self) -> dict[str, Any]:

@@ -12,9 +12,13 @@ from stagewise.losses.base import Leaves, Sample
 from stagewise.losses.known import Known, KnownRows
 from stagewise.losses.rowwise import RowLoss
 
+_MOST_EMPHASIS = 1e100
+
 
 class Stack(RowLoss):
     """The mean of one loss for each column of the targets."""
+
+    emphases: Array
 
     def __init__(self, parts: Sequence[RowLoss], averages: bool = True) -> None:
         self.parts, self.n_outputs, first = parts, len(parts), parts[0]
@@ -27,7 +31,7 @@ class Stack(RowLoss):
         self.has_constant_hessian = first.has_constant_hessian
         self.has_probabilities = first.has_probabilities
         self.share = 1 / self.n_outputs if averages else 1.0
-        self.gradient_scale = first.gradient_scale * self.share
+        self.gradient_scale, self.emphases = first.gradient_scale * self.share, np.ones(len(parts))
 
     def own_targets(self, targets: Array, output: int) -> Array:
         """Return what one output is fitted to."""
@@ -37,7 +41,8 @@ class Stack(RowLoss):
         losses = np.zeros(len(targets))
         for output, part in enumerate(self.parts):
             own, values = slice(output, output + 1), self.own_targets(targets, output)
-            losses += part.differentiate(values, scores[own], start, derivatives[own])
+            each = part.differentiate(values, scores[own], start, derivatives[own])
+            losses += np.multiply(each, self.emphases[output], out=each)
         return losses * self.share
 
     def intercept(self, rows: KnownRows) -> Array:
@@ -51,6 +56,13 @@ class Stack(RowLoss):
 
     def rescaled(self, rows: KnownRows) -> Self:
         return self._of([part.rescaled(own) for part, own in self._with_rows(rows)])
+
+    def balanced(self, rows: KnownRows) -> Self:
+        """Scale each part so that its best constant has the same loss as the others'."""
+        sizes = np.abs([_constant_loss(part, own) for part, own in self._with_rows(rows)])
+        other, least = self._of(self.parts), sizes.mean() / _MOST_EMPHASIS
+        other.emphases = sizes.mean() / np.where(sizes > 0, np.maximum(sizes, least), np.inf)
+        return other
 
     def options(self) -> dict[str, Any]:
         """Give one value where the outputs agree on it, and otherwise a list."""
@@ -95,6 +107,11 @@ class Stack(RowLoss):
             return Known(self.own_targets(known.targets, output), known.weights, offsets)
 
         return ((part, rows.seen_as(partial(narrow, at))) for at, part in enumerate(self.parts))
+
+
+def _constant_loss(loss: RowLoss, rows: KnownRows) -> float:
+    constant = loss.intercept(rows)
+    return rows.means(lambda own: loss.evaluate(own.targets, own.scores(constant))[:1])[0]
 
 
 class Quantiles(Stack):

@@ -61,12 +61,12 @@ class Judge:
         unit = abs(self.mean_loss(self._starts + moves.mean(axis=0)))
         if not unit or not self._loss.gradient_scale:
             return even
-        pull = _PULL / self.n_rows
+        pull, emphases = _PULL / self.n_rows, np.reshape(self._loss.emphases, (-1, 1))
 
         def objective(weights: Array) -> tuple[float, Array]:
             scores = self._starts + np.einsum("s,sor->or", weights, moves)
             loss, gradients = self._evaluate(scores)
-            slopes = np.einsum("sor,or->s", moves, gradients * self._shares)
+            slopes = np.einsum("sor,or->s", moves, gradients * self._shares * emphases)
             return (
                 loss / unit + pull * ((weights - even) ** 2).sum(),
                 slopes * self._loss.gradient_scale / unit + 2 * pull * (weights - even),

@@ -64,7 +64,7 @@ class Ensemble:
     """The members of one automatic fit."""
 
     def __init__(self, data: AnyData, loss: BaseLoss, brief: Brief, threads: Threads) -> None:
-        self._brief, self._loss, self._threads = brief, loss, threads
+        self._brief, self.loss, self._threads = brief, loss, threads
         n_rows, settings, seed = len(data.examples), brief.settings, brief.settings.random_state
         is_here = not isinstance(data, PartedData)
         self._side_by_side = is_here and n_rows <= _MOST_ROWS_SIDE_BY_SIDE
@@ -120,10 +120,10 @@ class Ensemble:
         seed, shape = settings.random_state, (len(data.examples), data.table.n_columns)
         judge = max(brief.judges, key=lambda own: len(own.train) if isinstance(own, Fold) else 0)
         if isinstance(data, PartedData):
-            parted = PartedInputs.plain(data, self._loss, seed)
+            parted = PartedInputs.plain(data, self.loss, seed)
             inputs, trial = parted.sample(parted.trial(judge, seed, 0))
         else:
-            parted, inputs = None, plain_inputs(data, self._loss, seed)
+            parted, inputs = None, plain_inputs(data, self.loss, seed)
             trial = inputs.trial(judge, seed, 0)
         scout = Scout(settings, brief.given, self._threads, brief.deadline.share(_SCOUTING_SHARE))
         n_trained = len(judge.train) if isinstance(judge, Fold) else shape[0]
@@ -138,7 +138,7 @@ class Ensemble:
         self._deadline = brief.deadline.share(_RACING_SHARE / (1 + 0.5 * brief.refits))
         effort = plan_effort(
             shape,
-            self._loss,
+            self.loss,
             len(brief.judges),
             findings.distance,
             settings.learning_rate if "learning_rate" in brief.given else None,
@@ -163,9 +163,9 @@ class Ensemble:
             for place, own in enumerate(self._bins)
         ]
         team = self._threads.team(1) if self._side_by_side else self._threads
-        trees = TreeStyle(style.random_cuts, shares_trees=self._loss.shares_trees)
+        trees = TreeStyle(style.random_cuts, shares_trees=self.loss.shares_trees)
         own = settings.replace(random_state=derive_key(trial.seed, style.name))
-        return Booster(trial.data, self._loss, own, team, trial.held_out, style=trees, bins=bins)
+        return Booster(trial.data, self.loss, own, team, trial.held_out, style=trees, bins=bins)
 
     def _refit(self, chosen: list[tuple[float, Runner]]) -> list[tuple[Forest, float]]:
         def refit(entry: tuple[float, Runner], worker: int) -> tuple[Forest, float]:
