@@ -1,5 +1,8 @@
 """The scikit-learn surface: parameters, staged prediction, sampling and composition."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -162,3 +165,17 @@ def test_progress_shows_only_when_asked_for_or_watched(capsys):
     assert "8/8" in shown.err
     assert "loss" in shown.err
     assert not shown.out
+
+
+@pytest.mark.parametrize("params", [{"cv": 2}, {"n_estimators": "auto", "learning_rate": 0.5}])
+def test_a_fit_lets_go_of_its_table_at_once(params):
+    X, y = make_table()
+    table = weakref.ref(X)
+    gc.disable()
+    try:
+        model = estimator(**params).fit(X, y)
+        del X
+        assert model.n_estimators_
+        assert table() is None
+    finally:
+        gc.enable()

@@ -98,8 +98,8 @@ def test_no_step_is_better_than_the_best_step(task):
     ],
 )
 def test_losses_are_the_usual_metrics(name, metric, options):
-    options = {"quantile": 0.3, "huber_delta": 0.7, "tweedie_power": 1.2}
-    loss = make_loss(losses_for("regression")[name], options)
+    params = {"quantile": 0.3, "huber_delta": 0.7, "tweedie_power": 1.2}
+    loss = make_loss(losses_for("regression")[name], params)
     random = np.random.default_rng(0)
     y, scores = random.poisson(1, 500) * random.random(500), 3 * random.normal(size=(1, 500))
     y += 0.01 * (name == "gamma")

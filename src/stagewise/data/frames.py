@@ -62,3 +62,13 @@ def _factorize(series: "nw.Series[Any]") -> Levels:
     encoded = series.to_native().cast(polars.String).cast(polars.Categorical(own))
     codes = encoded.to_physical().cast(polars.Int64).fill_null(-1).to_numpy()
     return Levels(codes, as_levels(own.to_series().to_list()))
+
+
+def is_frame(data: Any) -> bool:
+    """Say whether this is any library's data frame. Narwhals is slow to rule out an array."""
+    return not isinstance(data, np.ndarray) and nw.dependencies.is_into_dataframe(data)
+
+
+def is_series(data: Any) -> bool:
+    """Say whether this is a column of any library's data frame."""
+    return not isinstance(data, np.ndarray) and nw.dependencies.is_into_series(data)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from stagewise.data.frames import from_series
+from stagewise.data.frames import from_series, is_frame, is_series
 from stagewise.data.values import Values, from_array, keep_types
 from stagewise.jit import Array
 from stagewise.params.declaration import suggest
@@ -100,7 +100,7 @@ def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
     if isinstance(data, Mapping):
         names = choose_names(data.keys(), wanted)
         return _open_columns(names, [_as_column(name, data[name]) for name in names])
-    if nw.dependencies.is_into_dataframe(data):
+    if is_frame(data):
         _require_unique(getattr(data, "column_names", None) or data.columns)
         frame = nw.from_native(data, eager_only=True)
         names = choose_names(frame.columns, wanted)
@@ -123,7 +123,10 @@ def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
 
 
 def _open_array(data: Any) -> Source:
-    matrix = check_array(keep_types(data), dtype=None, ensure_all_finite=False, input_name="X")
+    matrix = keep_types(data)
+    # A plain matrix of floats has nothing to check, and asking would slow a small fit.
+    if type(data) is not np.ndarray or data.ndim != 2 or not data.size or data.dtype.kind != "f":
+        matrix = check_array(matrix, dtype=None, ensure_all_finite=False, input_name="X")
     if np.ma.isMaskedArray(data):
         matrix = np.ma.array(matrix, mask=data.mask)
 
@@ -181,7 +184,7 @@ def _open_columns(names: tuple[Hashable, ...], columns: list[Any]) -> Source:
 
 
 def _as_column(name: Hashable, values: Any) -> Any:
-    if nw.dependencies.is_into_series(values):
+    if is_series(values):
         return nw.from_native(values, series_only=True)
     column = np.atleast_1d(keep_types(values))
     if column.ndim > 1:

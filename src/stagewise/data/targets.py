@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
+from stagewise.data.frames import is_frame, is_series
 from stagewise.data.scans import collect
 from stagewise.data.values import is_missing, keep_types
 from stagewise.jit import Array
@@ -149,13 +150,13 @@ def _to_array(name: str, values: Any) -> Array:
     if values is None:
         raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
     values = collect(values)
-    if nw.dependencies.is_into_series(values):
+    if is_series(values):
         series = nw.from_native(values, series_only=True)
         _refuse_missing(name, series.null_count())
         return series.to_numpy()
     if isinstance(values, Mapping):
         return np.column_stack([_to_array(name, column) for column in values.values()])
-    if nw.dependencies.is_into_dataframe(values):
+    if is_frame(values):
         columns = nw.from_native(values, eager_only=True).iter_columns()
         return np.column_stack([_to_array(name, column.to_native()) for column in columns])
     if sparse.issparse(values):

@@ -1,14 +1,14 @@
 """Fits by the automatic recipe."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from stagewise.clock import Deadline
-from stagewise.data.parted import PartedSource
 from stagewise.estimators.callbacks import Progress, wants_to_stop
-from stagewise.estimators.progress import progress_bar
+from stagewise.estimators.progress import ProgressBar
 from stagewise.estimators.request import Request, choose_round
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
@@ -23,7 +23,7 @@ from stagewise.training.cross_validation import pool_scores
 from stagewise.training.curves import loss_curve
 from stagewise.training.examples import Examples
 from stagewise.training.folds import Fold, Holdout, count_units, deal_folds, draw_holdouts
-from stagewise.training.parted import AnyExamples, PartedExamples, in_parts
+from stagewise.training.parted import AnyExamples, PartedExamples, in_parts, is_in_memory
 from stagewise.training.preparing import hold_out, prepare
 
 _MOST_REPEATS, _MOST_UNUSED_SHARE = 3, 0.15
@@ -39,39 +39,37 @@ def fit_automatically(request: Request, threads: Threads) -> FittedModel:
     refits = _leaves_rows_unused(request, judges)
     given = request.settings, request.given, request.patience
     brief = Brief(*given, judges, refits, request.deadline)
-    with progress_bar(None, request.verbose) as bar:
+    with ProgressBar(None, request.verbose) as bar:
         data = prepare(examples, loss, request.categorical, request.settings.random_state)
         # Targets share one number of rounds, which their units must not decide.
         is_mixed = request.target.classes is None and request.target.n_targets > 1
         ensemble = Ensemble(
             data, loss.balanced(examples.known) if is_mixed else loss, brief, threads
         )
-        race, bar.total = ensemble.race, ensemble.race.budget
+        race = ensemble.race
 
-        def snapshot() -> Any:
-            return request.as_estimator(_assemble(request, ensemble, judges, False, threads))
+        def snapshot(model: FittedModel | None = None) -> Any:
+            model = model or _assemble(request, ensemble, judges, False, threads)
+            return request.as_estimator(model, request, threads)
 
         for n_rounds in ensemble.run():
             leader = min(race.runners, key=lambda runner: runner.best_loss)
-            train_loss = float(np.mean([booster.losses[-1] for booster in leader.boosters]))
-            bar.count_rounds(
-                min(race.spent, race.budget) - int(bar.n), train_loss, leader.best_loss
-            )
-            progress = Progress(n_rounds, None, train_loss, leader.best_loss, snapshot)
-            if wants_to_stop(request.callbacks, progress):
+            losses = float(np.mean([own.losses[-1] for own in leader.boosters])), leader.best_loss
+            bar.show(min(race.spent, race.budget), race.budget, *losses)
+            if wants_to_stop(request.callbacks, Progress(n_rounds, None, *losses, snapshot)):
                 return _assemble(request, ensemble, judges, refits, threads)
         for runner in race.runners:
             runner.stop()
-        model = _assemble(request, ensemble, judges, refits, threads)
-        bar.total = bar.n
+        model, spent = _assemble(request, ensemble, judges, refits, threads), race.spent
+        bar.show(spent, spent, *losses)
     last = model.forest.n_rounds, model.forest.n_rounds, model.train_loss[-1], leader.best_loss
-    wants_to_stop(request.callbacks, Progress(*last, lambda: request.as_estimator(model)))
+    wants_to_stop(request.callbacks, Progress(*last, partial(snapshot, model)))
     return model
 
 
 def _in_memory(examples: AnyExamples, loss: BaseLoss, most: int) -> Examples:
     """Return examples whose rows are in memory as they are, and of others about so many."""
-    if isinstance(examples, Examples) and not isinstance(examples.source, PartedSource):
+    if is_in_memory(examples):
         return examples
     return in_parts(examples).take(examples.sample(loss, most))
 

@@ -119,7 +119,7 @@ class GradientBoosting(
             numbers = read_groups(given.groups, source.n_rows, rows)
         chosen = {name for name in vars(settings) if not is_automatic(getattr(self, name))}
         weighed, weighed_validation = self._weigh(examples, validation, target)
-        request: Request = Request(
+        request = Request(
             examples=weighed,
             target=target,
             has_offset=given.offset is not None,
@@ -136,7 +136,7 @@ class GradientBoosting(
             earlier=earlier,
             callbacks=callbacks,
             verbose=self.verbose,
-            as_estimator=lambda own: copy.copy(self)._adopt(self._complete(own, request, threads)),
+            as_estimator=lambda *fit: copy.copy(self)._adopt(self._complete(*fit)),
         )
         with Threads(usable_threads(self.n_jobs)) as threads:
             model = (fit_automatically if automatic else fit_single)(request, threads)

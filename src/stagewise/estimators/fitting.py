@@ -9,7 +9,7 @@ import numpy as np
 
 from stagewise.clock import Deadline
 from stagewise.estimators.callbacks import Progress, wants_to_stop
-from stagewise.estimators.progress import progress_bar
+from stagewise.estimators.progress import ProgressBar
 from stagewise.estimators.request import Request, choose_round
 from stagewise.model.fitted import FittedModel
 from stagewise.params.limits import MAX_ROUNDS, MAX_TREES, require_within
@@ -40,18 +40,20 @@ def fit_single(request: Request, threads: Threads) -> FittedModel:
         require_within(total * loss.n_outputs, MAX_TREES, subject, _FEWER_TREES)
     data = _prepare(request)
     held_out = None if validation is None else hold_out(validation, data.schema)
-    with progress_bar(total * (1 + len(request.folds)) - done, request.verbose) as bar:
+    with ProgressBar(total * (1 + len(request.folds)) - done, request.verbose) as bar:
         booster, crossed = Booster(data, loss, settings, threads, held_out, earlier), None
         if request.folds:
             assert isinstance(examples, Examples)
             _require_same_start(request, booster)
             parts = examples, request.folds, loss, request.categorical, settings, threads
             deadline = request.deadline if earlier is None else Deadline()
-            crossed = CrossValidation(*parts, deadline, partial(bar.count_rounds, 1, None))
+            crossed = CrossValidation(*parts, deadline, partial(bar.count_round, None))
             total = len(crossed.losses)
 
         def snapshot() -> Any:
-            return request.as_estimator(_assemble(request, data, booster, crossed))
+            return request.as_estimator(
+                _assemble(request, data, booster, crossed), request, threads
+            )
 
         goal = Goal(total, request.deadline, patience)
         is_over = goal.is_met(booster)
@@ -59,7 +61,7 @@ def fit_single(request: Request, threads: Threads) -> FittedModel:
             booster.add_round()
             number, is_over = booster.n_rounds, goal.is_met(booster)
             losses = booster.losses[-1], booster.held_out_losses[-1] if held_out else None
-            bar.count_rounds(1, *losses)
+            bar.count_round(*losses)
             if request.callbacks:
                 progress = Progress(number, number if is_over else total, *losses, snapshot)
                 is_over |= wants_to_stop(request.callbacks, progress)

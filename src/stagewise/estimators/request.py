@@ -14,6 +14,7 @@ from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.model.forest import Forest
 from stagewise.params.settings import Settings
+from stagewise.threads import Threads
 from stagewise.training.folds import Fold
 from stagewise.training.parted import AnyExamples
 
@@ -42,7 +43,8 @@ class Request:
     """The model that a warm start continues."""
     callbacks: Sequence[Callback]
     verbose: Any
-    as_estimator: Callable[[FittedModel], Any]
+    as_estimator: Callable[[FittedModel, "Request", Threads], Any]
+    """Makes a fitted copy of the estimator, for a callback."""
 
     def to_model(
         self,

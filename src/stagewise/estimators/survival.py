@@ -8,6 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import Tags
 
+from stagewise.data.frames import is_frame
 from stagewise.data.targets import as_numbers
 from stagewise.data.values import keep_types
 from stagewise.estimators.arguments import Given
@@ -191,7 +192,7 @@ def _split_columns(y: Any) -> list[Any]:
         raise ValueError("This requires y to be passed, but the target y is None.")
     if isinstance(y, Mapping):
         columns = list(y.values())
-    elif nw.dependencies.is_into_dataframe(y):
+    elif is_frame(y):
         columns = [own.to_numpy() for own in nw.from_native(y, eager_only=True).iter_columns()]
     elif (array := np.asanyarray(keep_types(y))).dtype.names:
         # scikit-survival puts a boolean event first.

@@ -115,7 +115,8 @@ def check_parameters(instance: Any) -> None:
     """Raise an error for the first of an object's parameters that has a wrong value."""
     owner: type = type(instance)
     for parameter in parameters_of(owner).values():
-        parameter.check(getattr(instance, parameter.name))
+        if (value := getattr(instance, parameter.name)) is not parameter.default:
+            parameter.check(value)
 
 
 def suggest(given: Any, options: Iterable[str]) -> str:

@@ -59,7 +59,9 @@ class Inputs:
             first += derived.n_inputs
         derived_inputs = (*self.schema.derived, *(derived for derived, _ in additions))
         schema = replace(self.schema, derived=derived_inputs)
-        table = schema.read(self.examples.source)
+        read = schema.reader(self.examples.source)
+        more = [values for derived, _ in additions for values in derived.inputs(read)]
+        table = self.table.with_columns(dict(enumerate(more, self.table.n_columns)))
         return replace(self, schema=schema, table=table, learners=tuple(learners))
 
     def trial(self, judge: Judging | None, seed: int, number: int) -> Trial:

@@ -43,6 +43,15 @@ def require_few_folds(n_folds: int, n_rows: int) -> None:
     require_within(n_folds, limit, subject, "Five or ten usually do as well.")
 
 
+def stratify(units: Array, classes: Array | None) -> Array:
+    """Return a stratum for each unit: that of its rarest class, which most needs spreading."""
+    strata = np.zeros(units.max() + 1, np.intp)
+    if classes is not None:
+        rarity = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
+        np.maximum.at(strata, units, rarity[classes])
+    return strata
+
+
 def deal_folds(
     examples: Examples,
     n_folds: int,
@@ -56,11 +65,7 @@ def deal_folds(
     Only the first `n_wanted` are returned, if that is given.
     """
     units = np.arange(len(examples)) if groups is None else groups
-    sizes = np.bincount(units)
-    strata = np.zeros(len(sizes), np.intp)
-    if classes is not None:  # A group counts for its rarest class, which most needs spreading.
-        rarity = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
-        np.maximum.at(strata, units, rarity[classes])
+    sizes, strata = np.bincount(units), stratify(units, classes)
     order = np.argsort(random_fractions(derive_key(seed, "folds"), len(sizes)))
     order = order[np.lexsort((-sizes[order], strata[order]))]
     order = order[sizes[order] > 0]

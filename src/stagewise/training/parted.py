@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial, reduce
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeGuard
 
 import numpy as np
 
@@ -197,6 +197,11 @@ class PartedHeldOut(NamedTuple):
 
 AnyData = TrainingData | PartedData
 AnyHeldOut = HeldOut | PartedHeldOut
+
+
+def is_in_memory(examples: AnyExamples) -> TypeGuard[Examples]:
+    """Say whether the table is in memory, and not only the targets."""
+    return not isinstance(examples.source, PartedSource)
 
 
 def in_parts(examples: AnyExamples) -> PartedExamples:

@@ -3,14 +3,13 @@
 from collections.abc import Set
 
 from stagewise.data.learning import fit_schema, read_part, resume_schema
-from stagewise.data.parted import PartedSource
 from stagewise.data.schema import Schema
 from stagewise.data.table import Table
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
 from stagewise.parts import Parts
-from stagewise.training.examples import Examples, HeldOut, TrainingData
+from stagewise.training.examples import HeldOut, TrainingData
 from stagewise.training.parted import (
     AnyData,
     AnyExamples,
@@ -19,6 +18,7 @@ from stagewise.training.parted import (
     PartedExamples,
     PartedHeldOut,
     in_parts,
+    is_in_memory,
 )
 
 
@@ -39,7 +39,7 @@ def resume(examples: AnyExamples, loss: BaseLoss, earlier: FittedModel, seed: in
 
 def hold_out(examples: AnyExamples, schema: Schema) -> AnyHeldOut:
     """Return examples with the inputs that a model with this schema predicts from."""
-    if isinstance(examples, Examples) and not isinstance(examples.source, PartedSource):
+    if is_in_memory(examples):
         return HeldOut(examples, examples.read(schema))
     parted = in_parts(examples)
     inputs = parted.chosen.then(lambda part: read_part(schema, part, {}))
@@ -53,6 +53,6 @@ def _assemble(
     inputs: Parts[Table],
     intercept: Array,
 ) -> AnyData:
-    if isinstance(examples, Examples) and not isinstance(examples.source, PartedSource):
+    if is_in_memory(examples):
         return TrainingData(examples, schema, inputs.gather()[0], intercept)
     return PartedData(examples, schema, parted.as_table(schema, inputs), intercept)
