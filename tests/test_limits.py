@@ -136,6 +136,24 @@ def test_a_fit_that_ends_early_may_ask_for_any_number_of_rounds(params, more, tm
     assert stagewise.load(tmp_path / "model.json").n_estimators_ < 100
 
 
+@pytest.mark.parametrize("cv", [None, 2])
+def test_a_model_that_will_pass_the_limit_is_refused_from_its_first_rounds(cv):
+    model = estimator(n_estimators=10**7, max_depth=None, learning_rate=1e-6, cv=cv)
+    with pytest.raises(ValueError, match=r"By round 10,000,000 .* nodes; the limit is 100,000,000"):
+        model.fit(X, y)
+    assert not hasattr(model, "forest_")
+
+
+def test_a_fit_that_may_end_early_is_refused_only_at_the_limit(monkeypatch):
+    monkeypatch.setattr("stagewise.training.goal.MAX_NODES", 60)
+    stumps = estimator(n_estimators=10**9, max_depth=1, warm_start=True)
+    assert stumps.fit(X, y, callbacks=lambda progress: progress.round == 20).n_estimators_ == 20
+    with pytest.raises(ValueError, match="By round 21 the trees would have about 63 nodes"):
+        stumps.fit(X, y, callbacks=lambda progress: False)
+    with pytest.raises(ValueError, match="nodes; the limit is 60"):
+        estimator(n_estimators="auto").fit(X, y)
+
+
 def test_a_file_past_the_limit_is_neither_written_nor_read(tmp_path, monkeypatch):
     model, path = estimator().fit(X, y), tmp_path / "model.json"
     model.save(path)

@@ -1,5 +1,7 @@
 """Laws that every loss obeys by itself."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,13 +9,22 @@ from scipy import optimize, special
 from sklearn import metrics
 from tasks import every_task
 
-from stagewise.losses import Sample
+from stagewise.losses import BaseLoss, Sample
 from stagewise.losses.choosing import losses_for, make_loss
 from stagewise.losses.hinge import Hinge
 from stagewise.losses.known import KnownRows
 from stagewise.losses.logistic import LogLoss
 from stagewise.losses.selection import huber_centres, one_group, quantiles
 from stagewise.losses.stacks import OneVsRest
+
+
+def test_no_two_losses_share_a_name():
+    def family(kind):
+        return {kind}.union(*map(family, kind.__subclasses__()))
+
+    for kind in family(BaseLoss):
+        for task, name in itertools.product(kind.tasks, vars(kind).get("names", ())):
+            assert losses_for(task)[name] is kind
 
 
 def draw(task, n_rows=200):

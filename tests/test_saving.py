@@ -261,6 +261,13 @@ def test_no_wrong_field_gets_past_loading(saved, is_blend):
     assert refused > 150
 
 
+def test_a_file_that_claims_too_many_classes_is_refused(saved):
+    content, _ = read_file(saved)
+    write_file(saved, content | {"classes": {"type": "int64", "labels": [*range(10_001)]}})
+    with pytest.raises(ValueError, match="from 2 to 10,000 classes"):
+        load(saved)
+
+
 def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):
     before = saved.read_bytes()
 

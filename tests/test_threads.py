@@ -58,7 +58,7 @@ def test_forked_child():
 
 def test_ctrl_c_leaves_no_thread_and_no_model():
     expected, (X, y) = fit_and_predict(0), make_table(45_000, 8)
-    model = estimator(n_estimators=10**9, n_jobs=3)
+    model = estimator(n_estimators=10**5, n_jobs=3)
     with ctrl_c(0.3):
         model.fit(X, y)
     assert not hasattr(model, "forest_")

@@ -254,7 +254,7 @@ def test_ctrl_c_stops_every_fold():
     X, y = make_table(500)
     estimator(cv=4).fit(X, y)  # An interrupt may also be lost in the compiler's callbacks.
     with ctrl_c(0.3):
-        estimator(n_estimators=10**6, cv=4, n_jobs=3).fit(X, y)
+        estimator(n_estimators=10**5, cv=4, n_jobs=3).fit(X, y)
 
 
 def test_the_bar_shows_losses_and_is_quiet_in_a_pipe(capsys):

@@ -33,9 +33,9 @@ def fit_single(request: Request, threads: Threads) -> FittedModel:
     if earlier is not None and done == total and not request.folds and validation is None:
         return earlier
     patience = _choose_patience(request)
-    # Folds fit every round, whatever may then end the model on all the rows.
-    may_stop = not request.folds and (patience is not None or bool(request.callbacks))
-    if not may_stop and request.deadline == Deadline():
+    is_timed = request.deadline != Deadline()
+    is_firm = not is_timed and patience is None and not request.callbacks
+    if is_firm or (request.folds and not is_timed):  # Only time ends a fold early.
         subject = f"n_estimators={total:,} makes {{}} trees"
         require_within(total * loss.n_outputs, MAX_TREES, subject, _FEWER_TREES)
     data = _prepare(request)
@@ -55,7 +55,7 @@ def fit_single(request: Request, threads: Threads) -> FittedModel:
                 _assemble(request, data, booster, crossed), request, threads
             )
 
-        goal = Goal(total, request.deadline, patience)
+        goal = Goal(total, request.deadline, patience, is_firm)
         is_over = goal.is_met(booster)
         while not is_over:
             booster.add_round()

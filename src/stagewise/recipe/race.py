@@ -15,7 +15,7 @@ from stagewise.recipe.blending import Judge
 from stagewise.recipe.styles import Style
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster
-from stagewise.training.goal import Goal
+from stagewise.training.goal import Goal, require_few_nodes
 
 _LONGEST_TURN = 32
 _PATIENCE_TIMES_RATE, _PATIENCE_SHARE = 1.5, 0.3
@@ -99,6 +99,8 @@ class Race:
                 own for fold in zip(*(one.boosters for one in running), strict=True) for own in fold
             ]
             threads.map(partial(boost_until, Goal(target, deadline)), members, side_by_side)
+            held = (own.n_nodes for runner in self.runners for own in runner.boosters)
+            require_few_nodes(sum(held), target)
             for runner in running:
                 runner.review(self.judge)
             self.ran_out_of_time = deadline.has_passed

@@ -52,6 +52,7 @@ class Booster:
         self._weights, self._intercept = data.examples.weights, data.intercept
         self._earlier = None if earlier is None else earlier.forest
         self._trees: list[FinishedTree] = []
+        self.n_nodes = 0 if earlier is None else len(earlier.forest.left)
         self.losses: list[float] = [] if earlier is None else earlier.train_loss.tolist()
         self.held_out_losses: list[float] = []
         self.best_round = self.n_rounds
@@ -98,7 +99,8 @@ class Booster:
             column_key = derive_key(seed, "columns", number, output) if draws else 0
             source = n_outputs if self._style.shares_trees else output
             order = Order(source, output, row_key, column_key)
-            self._trees.append(self._engine.fit_tree(order))
+            self._trees.append(tree := self._engine.fit_tree(order))
+            self.n_nodes += tree.values.shape[1]
         self.losses.append(math.nan)
         self.losses[-1] = self._differentiate()
         if not math.isfinite(self.losses[-1]):

@@ -49,7 +49,9 @@ class CrossValidation:
         allowance = deadline.seconds_left / (math.ceil(len(folds) / threads.size) + 1)
 
         def fit(fold: Fold, team: Threads) -> _FittedFold:
-            goal = Goal(settings.n_estimators, Deadline.after(allowance))
+            goal = Goal(
+                settings.n_estimators, Deadline.after(allowance), None, allowance == math.inf
+            )
             data = prepare(examples.take(fold.train), loss, categorical, settings.random_state)
             test = examples.take(fold.test)
             booster = Booster(data, loss, settings, team, hold_out(test, data.schema))
