@@ -81,6 +81,10 @@ def test_a_table_past_a_limit_is_refused(n_classes, table, targets, message):
         estimator(n_classes).fit(table, targets)
 
 
+def test_a_confusion_report_takes_any_number_of_classes():
+    assert stagewise.confusion_report(np.arange(10_001), np.arange(10_001)).accuracy == 1
+
+
 def test_a_validation_set_may_have_one_row_a_class():
     labels = np.arange(300) % 150
     model = estimator(2, n_estimators=1).fit(X, labels, X_val=X[:150], y_val=labels[:150])

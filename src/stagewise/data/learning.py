@@ -44,8 +44,7 @@ def resume_schema(schema: Schema, parts: Parts[Chosen], evidence: PooledEvidence
         if at not in fitted or not replace(column, tables=fitted[at].tables).has_tables_of(column):
             raise ValueError(
                 "warm_start needs the same rows, targets and weights as before, because the model "
-                f"holds target statistics for column {schema.names[at] if schema.names else at!r}. "
-                "Fit a new model instead."
+                f"holds target statistics for column {schema.name(at)!r}. Fit a new model instead."
             )
     return _read(schema, parts, fitted)
 

@@ -52,10 +52,22 @@ class Schema:
         """Return what is known about one column."""
         return self.special.get(position, NUMBER)
 
+    def name(self, position: int) -> Hashable:
+        """Return what to call a column in a message."""
+        return self.names[position] if self.names else position
+
     def input_columns(self) -> Array:
         """Return the position of the column behind each input, short of the derived ones."""
         extra = [at for at, column in self.special.items() for _ in range(1, column.n_inputs)]
         return np.concatenate([np.arange(self.n_columns), np.array(extra, np.intp)])
+
+    def input_origins(self) -> list[tuple[int | Derived, int]]:
+        """Return what each input comes from, and which of that one's inputs it is."""
+        return [
+            *((at, 0) for at in range(self.n_columns)),
+            *((at, part) for at, own in self.special.items() for part in range(1, own.n_inputs)),
+            *((own, part) for own in self.derived for part in range(own.n_inputs)),
+        ]
 
     def input_names(self) -> list[str]:
         """Return what to call each input, such as `visit (hour)`."""
@@ -91,7 +103,7 @@ class Schema:
             if sparse.issparse(source.matrix):
                 return source.matrix[:, [position]].toarray().ravel().astype(np.float64)
             values = source.read(position, column.kind == "category")
-            return column.as_floats(self.names[position] if self.names else position, values)
+            return column.as_floats(self.name(position), values)
 
         return lambda position: read(int(position))
 
@@ -108,7 +120,7 @@ class Schema:
             if column.kind == "ignored":
                 return [np.broadcast_to(np.float32(np.nan), source.n_rows)]
             values = source.read(position, column.kind == "category")
-            return column.inputs(self.names[position] if self.names else position, values)
+            return column.inputs(self.name(position), values)
 
         source = in_one_part(source)
         if not self.derived:

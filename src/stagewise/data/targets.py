@@ -102,12 +102,16 @@ def as_labels(values: Any, n_rows: int) -> Array:
 def distinct_labels(labels: Array) -> Array:
     """Return each label once. They are sorted unless they are Python objects."""
     if labels.dtype == object:  # Hashing spares a sort of every row's text.
-        distinct = np.array(list(set(labels)), object)
-    else:
-        parts = blocks(len(labels), _BLOCK_ROWS)
-        # Asked for counts, NumPy sorts, which for few distinct numbers is far faster than hashing.
-        found = (np.unique(labels[part], return_counts=True)[0] for part in parts)
-        distinct = np.unique(np.concatenate([labels[:0], *found]))
+        return np.array(list(set(labels)), object)
+    parts = blocks(len(labels), _BLOCK_ROWS)
+    # Asked for counts, NumPy sorts, which for few distinct numbers is far faster than its hashing.
+    found = (np.unique(labels[part], return_counts=True)[0] for part in parts)
+    return np.unique(np.concatenate([labels[:0], *found]))
+
+
+def find_classes(labels: Array) -> Array:
+    """Do as `distinct_labels` does, unless there are too many to train on."""
+    distinct = distinct_labels(labels)
     require_within(len(distinct), MAX_CLASSES, "y has {} classes", _IF_A_QUANTITY)
     return distinct
 
@@ -124,7 +128,7 @@ def require_shared_classes(n_classes: int, n_rows: int) -> None:
 
 def encode_labels(labels: Array) -> tuple[Array, Array]:
     """Return the sorted classes, and each row's position among them."""
-    distinct, parts = distinct_labels(labels), blocks(len(labels), _BLOCK_ROWS)
+    distinct, parts = find_classes(labels), blocks(len(labels), _BLOCK_ROWS)
     try:
         classes = np.unique(distinct)
     except TypeError as error:

@@ -28,7 +28,6 @@ from stagewise.estimators.request import Request
 from stagewise.estimators.resuming import require_continuable, require_same_task
 from stagewise.estimators.summary import Summary, summarise
 from stagewise.estimators.target import Target
-from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
 from stagewise.params.declaration import check_parameters, parameters_of
 from stagewise.params.settings import Settings, is_automatic, resolve
@@ -154,9 +153,7 @@ class GradientBoosting(
 
     def _is_automatic(self) -> bool:
         """Say whether `fit` follows the recipe. The textbook methods have textbook defaults."""
-        kind = self._losses[self.loss] if isinstance(self.loss, str) else BaseLoss
-        method = kind.methods[0] if self.method == "auto" else self.method
-        return is_automatic(self.n_estimators) and method == "newton"
+        return is_automatic(self.n_estimators) and self._choose_method() == "newton"
 
     def _uses_groups(self, has_validation: bool = False) -> bool:
         return self.cv is not None or (self._is_automatic() and not has_validation)
@@ -188,12 +185,11 @@ class GradientBoosting(
             raise ValueError(
                 f"max_features is {self.max_features}, but X has only {n_columns} columns."
             )
-        if self.method not in ("auto", *methods):
+        if (method := self._choose_method()) not in methods:
             usable = " or ".join(map(repr, methods))
             raise ValueError(
                 f"loss={target.loss_name!r} needs method={usable}, not {self.method!r}."
             )
-        method = methods[0] if self.method == "auto" else self.method
         settings = resolve(self, method, len(examples), target.loss.automatic()).replace(
             monotonic_cst=read_monotonic(self.monotonic_cst, examples.source, target),
             interaction_cst=read_interactions(self.interaction_cst, examples.source),

@@ -15,6 +15,7 @@ from stagewise.estimators.lazy import divide, is_scattered
 from stagewise.estimators.scattered import ScatteredRows
 from stagewise.estimators.target import Target, count_targets, name_targets
 from stagewise.jit import Array
+from stagewise.losses import BaseLoss
 from stagewise.losses.custom import name_loss
 from stagewise.model.fitted import FittedModel
 from stagewise.params.limits import MAX_SCORES, require_within
@@ -72,6 +73,10 @@ class ReadingEstimator(FittedEstimator):
         self._require_signal(examples, "y_val", "groups_val")
         return examples
 
+    def _choose_method(self) -> str:
+        kind = self._losses[self.loss] if isinstance(self.loss, str) else BaseLoss
+        return kind.methods[0] if self.method == "auto" else self.method
+
     def _require_signal(self, examples: Examples, y: str, groups: str) -> None:
         """Refuse rows from which nothing could be learnt, given the names of their arguments."""
 
@@ -85,8 +90,7 @@ class ReadingEstimator(FittedEstimator):
     def _require_scatterable(self, has_groups: bool) -> None:
         n_classes = 2 if self._task == "classification" else 0
         loss, place = self._make_loss(self.loss, vars(self), n_classes, 0), "on a cluster"
-        method = loss.methods[0] if self.method == "auto" else self.method
-        settings = resolve(copy.copy(self).set_params(random_state=0), method, 1, {})
+        settings = resolve(copy.copy(self).set_params(random_state=0), self._choose_method(), 1, {})
         require_steppable(loss, name_loss(self.loss), settings, place)
         for is_asked, option, advice in (
             (self.cv is not None, "cv", "Pass X_val and y_val to choose the rounds."),

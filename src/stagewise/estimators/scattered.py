@@ -11,7 +11,7 @@ from scipy import sparse
 
 from stagewise.data.parted import open_parts, outline, outline_of
 from stagewise.data.source import Source, listed, open_source
-from stagewise.data.targets import distinct_labels, encode_labels
+from stagewise.data.targets import encode_labels, find_classes
 from stagewise.data.weights import keep_positive, require_weight
 from stagewise.estimators.arguments import Given, to_examples
 from stagewise.estimators.target import Target, count_targets, name_targets
@@ -93,7 +93,7 @@ def _summarise(reader: Any, light: _Light) -> _Summary:
     weights, rows = keep_positive(given.sample_weight, n_rows)
     if reader._task == "classification":
         values = reader._read_labels(given, n_rows)[rows]
-        labels = distinct_labels(values.ravel())
+        labels = find_classes(values.ravel())
     else:
         values, _ = reader._read_target(given, n_rows, rows, None)
     about_y = count_targets(values), name_targets(given.y), labels

@@ -1,16 +1,12 @@
 """Gradient boosting for survival."""
 
-from collections.abc import Iterator, Mapping
-from datetime import timedelta
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import Tags
 
-from stagewise.data.frames import is_frame
-from stagewise.data.targets import as_numbers
-from stagewise.data.values import keep_types
+from stagewise.data.events import read_outcomes, read_times
 from stagewise.estimators.arguments import Given
 from stagewise.estimators.base import GradientBoosting
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
@@ -94,7 +90,7 @@ class GradientBoostingSurvival(GradientBoosting):
         grid = self.times_ if times is None else np.atleast_1d(times)
         if grid.ndim != 1 or not len(grid):
             raise ValueError(f"times must be a time or a list of them, but has shape {grid.shape}.")
-        grid = _read_times("times", grid, len(grid))
+        grid = read_times("times", grid, len(grid))
         with np.errstate(over="ignore", divide="ignore"):
             return self._loss.survival(scores, grid, self._model.learnt)
 
@@ -134,9 +130,7 @@ class GradientBoostingSurvival(GradientBoosting):
     def _read_target(
         self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None
     ) -> tuple[Array, None]:
-        first, second = _split_columns(given.y)
-        times = _read_times("y's time column", first, n_rows)
-        return np.column_stack([times, _read_events(second, times)])[rows], None
+        return read_outcomes(given.y, n_rows)[rows], None
 
     def _to_numbers(self, scores: Array) -> Array:
         with np.errstate(over="ignore"):
@@ -184,58 +178,3 @@ def _choose_sample(
     panel = own.take(order[drawn])
     rows = panel.read(model.schema), panel.offsets, model.best_round
     return Sample(panel.targets, model.predictor.scores(*rows, threads.size), weights)
-
-
-def _split_columns(y: Any) -> list[Any]:
-    """Return the times and the events apart, since one array could not hold both of their types."""
-    if y is None:
-        raise ValueError("This requires y to be passed, but the target y is None.")
-    if isinstance(y, Mapping):
-        columns = list(y.values())
-    elif is_frame(y):
-        columns = [own.to_numpy() for own in nw.from_native(y, eager_only=True).iter_columns()]
-    elif (array := np.asanyarray(keep_types(y))).dtype.names:
-        # scikit-survival puts a boolean event first.
-        columns = sorted((array[name] for name in array.dtype.names), key=lambda c: c.dtype == bool)
-    else:
-        columns = list(array.T) if array.ndim == 2 else [array]
-    if len(columns) != 2:
-        raise ValueError(
-            f"y must have two columns, the time and then the event, but has {len(columns):,}. "
-            'Pass, for instance, table[["time", "event"]] or np.column_stack([time, event]).'
-        )
-    return columns
-
-
-def _read_times(name: str, values: Any, n_rows: int) -> Array:
-    array, day = np.asanyarray(values), np.timedelta64(1, "D")
-    if array.dtype.kind == "M":
-        raise ValueError(f"{name} holds dates. Subtract each row's start, to give durations.")
-    if array.dtype.kind == "m":
-        values = array / day
-    elif array.dtype == object and array.ndim == 1:
-        values = [
-            own / day if isinstance(own, timedelta | np.timedelta64) else own for own in array
-        ]
-    times = as_numbers(name, values, (n_rows,)).astype(np.float64)
-    if negative := np.count_nonzero(times < 0):
-        raise ValueError(
-            f"{name} has {negative:,} negative values, such as {times.min():g}. Times must be >= 0."
-        )
-    return times
-
-
-def _read_events(values: Any, times: Array) -> Array:
-    could_be_swapped = np.isin(times, (0, 1)).all()
-    swap = "The columns look swapped: the time comes first, and then the event."
-    if could_be_swapped and np.asarray(values).dtype.kind == "m":
-        raise ValueError(f"y's event column holds durations. {swap}")
-    events = as_numbers("y's event column", values, times.shape)
-    if len(others := events[(events != 0) & (events != 1)]):
-        advice = "Compare it with the code of the event, as in status == 2."
-        raise ValueError(
-            "y's event column must be 1 or True for an event and 0 or False for a censored row, "
-            f"but has {len(others):,} other values, such as {others[0]:g}. "
-            + (swap if could_be_swapped else advice)
-        )
-    return events

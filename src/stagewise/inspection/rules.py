@@ -43,12 +43,10 @@ class RuleWriter:
     def __init__(self, model: FittedModel, brief: bool = False) -> None:
         schema, self._forest, self._brief = model.schema, model.forest, brief
         self._names = schema.input_names()
-        parts = {position: iter(column.parts) for position, column in schema.special.items()}
-        self._inputs = [
-            (schema.column(position), next(parts[position]) if position in parts else "")
-            for position in schema.input_columns().tolist()
-        ]
-        self._inputs += [(NUMBER, "")] * (len(self._names) - len(self._inputs))
+        self._inputs = []
+        for origin, part in schema.input_origins():
+            column = schema.column(origin) if isinstance(origin, int) else None
+            self._inputs.append((NUMBER, "") if column is None else (column, column.parts[part]))
 
     def threshold(self, node: int) -> float | int | None:
         """Return the number below which an input goes left, if the split has one."""

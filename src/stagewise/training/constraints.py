@@ -46,10 +46,8 @@ class Constraints:
         """Choose the features among the schema's inputs, and give them their rules."""
         if not self._directions.any() and not self._members.size:
             return arrange_features(bins)
-        sources = [[column] for column in self.schema.input_columns().tolist()]
-        sources += [
-            one.columns.tolist() for one in self.schema.derived for _ in range(one.n_inputs)
-        ]
+        origins = self.schema.input_origins()
+        sources = [[own] if isinstance(own, int) else own.columns.tolist() for own, _ in origins]
         n_plain = self.schema.n_columns
         features = arrange_features(
             [

@@ -24,11 +24,7 @@ class Features:
     def __init__(self, graph: Graph, model: FittedModel, inputs: Inputs) -> None:
         self._graph, self.inputs, self.schema = graph, inputs, model.schema
         self._thresholds = model.forest.thresholds
-        self._origins: list[tuple[int | Derived, int]] = [
-            *((at, 0) for at in range(self.schema.n_columns)),
-            *((at, n) for at, own in self.schema.special.items() for n in range(1, own.n_inputs)),
-            *((own, n) for own in self.schema.derived for n in range(own.n_inputs)),
-        ]
+        self._origins = self.schema.input_origins()
         self._numbers = functools.cache(self._read_numbers)
         self._positions = functools.cache(self._match_levels)
         self._hours = functools.cache(self._count_hours)

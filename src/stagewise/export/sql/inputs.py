@@ -33,13 +33,7 @@ class Inputs:
 
     def add_codes(self, query: Query, carried: Mapping[str, str]) -> None:
         """Begin a query. Its first step also makes the `carried` columns."""
-        schema = self._schema
-        origins: list[tuple[int | Derived, int]] = [(at, 0) for at in range(schema.n_columns)]
-        for position, column in schema.special.items():
-            origins += [(position, part) for part in range(1, column.n_inputs)]
-        origins += [
-            (derived, part) for derived in schema.derived for part in range(derived.n_inputs)
-        ]
+        origins = self._schema.input_origins()
         for of_input in self._splits.thresholds:
             origin, part = origins[of_input]
             if isinstance(origin, Derived):
