@@ -179,3 +179,9 @@ def test_a_fit_lets_go_of_its_table_at_once(params):
         assert table() is None
     finally:
         gc.enable()
+
+
+def test_a_classifier_with_an_offset_can_be_scored():
+    X, y = make_table(n_classes=2)
+    model = estimator(2).fit(X, y, offset=X[:, 0])
+    assert model.score(X, y, offset=X[:, 0]) == np.mean(model.predict(X, offset=X[:, 0]) == y)

@@ -152,9 +152,11 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
         return OutputsEvaluation(kind, each, LABEL_MEASURES)
 
     @scores_where_they_lie
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the share of rows whose class is predicted, or whose labels all are."""
-        return float(super().score(X, y, sample_weight))
+        from sklearn.metrics import accuracy_score  # It is slow to load, and fitting has no need.
+
+        return float(accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
