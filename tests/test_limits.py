@@ -41,6 +41,11 @@ def test_a_count_past_its_limit_is_refused_before_any_row_is_read(name, limit):
         estimator(**{name: limit + 1}).fit(None, None)
 
 
+def test_a_saved_model_opens_whatever_it_asked_for(tmp_path):
+    estimator().fit(X, y).set_params(max_depth=sys.maxsize).save(tmp_path / "model.json")
+    assert stagewise.load(tmp_path / "model.json").max_depth == sys.maxsize
+
+
 def test_a_number_beyond_floats_is_refused():
     with pytest.raises(ValueError, match="learning_rate must be a number"):
         estimator(learning_rate=10**400).fit(X, y)

@@ -58,7 +58,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
     def save(self, path: FilePath) -> None:
         """Write the whole estimator to a JSON file, atomically. `stagewise.load` reads it."""
         self._count_rounds(None)
-        check_parameters(self)
+        check_parameters(self, is_limited=False)
         params = self.get_params(deep=False)
         if isinstance(self.random_state, np.random.RandomState):
             params["random_state"] = self.params_["random_state"]

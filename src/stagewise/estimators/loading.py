@@ -42,7 +42,7 @@ def load(path: FilePath, *, loss: Loss | None = None) -> Any:
         model = from_document(content)
         params = _read_params(content["params"], model.settings.get("link"))
         estimator = ESTIMATORS[content["task"]](**params)
-        check_parameters(estimator)
+        check_parameters(estimator, is_limited=False)
         estimator._adopt(model)
         classifies = isinstance(estimator, GradientBoostingClassifier)
         suits = estimator._loss.n_outputs == model.forest.n_outputs

@@ -88,11 +88,11 @@ class Parameter:
         """The values it takes, in words."""
         return " or ".join(kind.description for kind in self.kinds)
 
-    def check(self, value: Any) -> None:
+    def check(self, value: Any, is_limited: bool) -> None:
         """Raise an error that says what would be right, unless the value is."""
         for kind in self.kinds:
             if kind.accepts(value):
-                if kind.limit is not None:
+                if is_limited and kind.limit is not None:
                     require_within(value, kind.limit, self.name + " is {}")
                 return
         hint = suggest(value, [word for kind in self.kinds for word in kind.words])
@@ -111,12 +111,15 @@ def parameters_of(owner: type) -> dict[str, Parameter]:
     return {field.name: Parameter(field.name, field.default, **field.metadata) for field in fields}
 
 
-def check_parameters(instance: Any) -> None:
-    """Raise an error for the first of an object's parameters that has a wrong value."""
+def check_parameters(instance: Any, is_limited: bool = True) -> None:
+    """Raise an error for the first of an object's parameters that has a wrong value.
+
+    Limits bind only a new fit. A model that exists can be saved and loaded whatever it asked for.
+    """
     owner: type = type(instance)
     for parameter in parameters_of(owner).values():
         if (value := getattr(instance, parameter.name)) is not parameter.default:
-            parameter.check(value)
+            parameter.check(value, is_limited)
 
 
 def suggest(given: Any, options: Iterable[str]) -> str:
