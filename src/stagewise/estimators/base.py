@@ -19,13 +19,15 @@ from stagewise.estimators.arguments import (
 from stagewise.estimators.automatic import fit_automatically
 from stagewise.estimators.callbacks import Callback
 from stagewise.estimators.constraints import read_interactions, read_monotonic
+from stagewise.estimators.explaining import ExplainingEstimator
+from stagewise.estimators.exporting import ExportingEstimator
 from stagewise.estimators.fitting import fit_single
+from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.estimators.reading import ReadingEstimator
 from stagewise.estimators.request import Request
 from stagewise.estimators.resuming import require_continuable, require_same_task
 from stagewise.estimators.summary import Summary, summarise
 from stagewise.estimators.target import Target
-from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
 from stagewise.params.declaration import check_parameters, parameters_of
 from stagewise.params.settings import Settings, is_automatic, resolve
@@ -34,7 +36,9 @@ from stagewise.training.examples import Examples
 from stagewise.training.parted import AnyExamples
 
 
-class GradientBoosting(ReadingEstimator):
+class GradientBoosting(
+    ReadingEstimator, InspectableEstimator, ExplainingEstimator, ExportingEstimator
+):
     """The base of the estimators."""
 
     def fit(
@@ -112,12 +116,8 @@ class GradientBoosting(ReadingEstimator):
         if isinstance(examples, Examples) and given.groups is not None:
             rows = slice(None) if examples.rows is None else examples.rows
             numbers = read_groups(given.groups, source.n_rows, rows)
-        chosen = {name for name, value in self.get_params().items() if not is_automatic(value)}
+        chosen = {name for name in vars(settings) if not is_automatic(getattr(self, name))}
         weighed, weighed_validation = self._weigh(examples, validation, target)
-
-        def complete(model: FittedModel) -> FittedModel:
-            return self._complete(model, request, examples, validation, threads)
-
         request = Request(
             examples=weighed,
             target=target,
@@ -129,16 +129,17 @@ class GradientBoosting(ReadingEstimator):
             groups=numbers,
             folds=read_folds(self.cv, given, examples, numbers, target.loss, settings.random_state),
             validation=weighed_validation,
+            unweighed=(examples, validation),
             patience=int(wait) if isinstance(wait := self.n_iter_no_change, Integral) else wait,
             deadline=deadline,
             earlier=earlier,
             callbacks=callbacks,
             verbose=self.verbose,
-            as_estimator=lambda model: copy.copy(self)._adopt(complete(model)),
+            as_estimator=lambda *fit: copy.copy(self)._adopt(self._complete(*fit)),
         )
         with Threads(usable_threads(self.n_jobs)) as threads:
             model = (fit_automatically if automatic else fit_single)(request, threads)
-            return self._adopt(complete(model))
+            return self._adopt(self._complete(model, request, threads))
 
     def _weigh(
         self, examples: AnyExamples, validation: AnyExamples | None, target: Target
@@ -146,22 +147,13 @@ class GradientBoosting(ReadingEstimator):
         """Return both sets with the weights that they are trained and judged with."""
         return examples, validation
 
-    def _complete(
-        self,
-        model: FittedModel,
-        request: Request,
-        examples: AnyExamples,
-        validation: AnyExamples | None,
-        threads: Threads,
-    ) -> FittedModel:
-        """Add what the task needs beside the trees, from both sets with the user's own weights."""
+    def _complete(self, model: FittedModel, request: Request, threads: Threads) -> FittedModel:
+        """Add what the task needs beside the trees."""
         return model
 
     def _is_automatic(self) -> bool:
         """Say whether `fit` follows the recipe. The textbook methods have textbook defaults."""
-        kind = self._losses[self.loss] if isinstance(self.loss, str) else BaseLoss
-        method = kind.methods[0] if self.method == "auto" else self.method
-        return is_automatic(self.n_estimators) and method == "newton"
+        return is_automatic(self.n_estimators) and self._choose_method() == "newton"
 
     def _uses_groups(self, has_validation: bool = False) -> bool:
         return self.cv is not None or (self._is_automatic() and not has_validation)
@@ -178,9 +170,11 @@ class GradientBoosting(ReadingEstimator):
                 stacklevel=4,
             )
         owner: type = type(self)
+        own = self._losses[self.loss].parameters() if isinstance(self.loss, str) else []
         for loss, kind in self._losses.items():
-            for name in kind.parameters() if loss != self.loss else ():
-                if not np.array_equal(getattr(self, name), parameters_of(owner)[name].default):
+            for name in kind.parameters():
+                default = parameters_of(owner)[name].default
+                if name not in own and not np.array_equal(getattr(self, name), default):
                     raise ValueError(f"{name} has no effect unless loss={loss!r}. Set that too.")
 
     def _resolve(
@@ -191,12 +185,11 @@ class GradientBoosting(ReadingEstimator):
             raise ValueError(
                 f"max_features is {self.max_features}, but X has only {n_columns} columns."
             )
-        if self.method not in ("auto", *methods):
+        if (method := self._choose_method()) not in methods:
             usable = " or ".join(map(repr, methods))
             raise ValueError(
                 f"loss={target.loss_name!r} needs method={usable}, not {self.method!r}."
             )
-        method = methods[0] if self.method == "auto" else self.method
         settings = resolve(self, method, len(examples), target.loss.automatic()).replace(
             monotonic_cst=read_monotonic(self.monotonic_cst, examples.source, target),
             interaction_cst=read_interactions(self.interaction_cst, examples.source),

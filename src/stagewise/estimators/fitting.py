@@ -9,17 +9,20 @@ import numpy as np
 
 from stagewise.clock import Deadline
 from stagewise.estimators.callbacks import Progress, wants_to_stop
-from stagewise.estimators.progress import progress_bar
-from stagewise.estimators.request import Request
+from stagewise.estimators.progress import ProgressBar
+from stagewise.estimators.request import Request, choose_round
 from stagewise.model.fitted import FittedModel
+from stagewise.params.limits import MAX_ROUNDS, MAX_TREES, require_within
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster
 from stagewise.training.cross_validation import CrossValidation
 from stagewise.training.examples import Examples
+from stagewise.training.goal import Goal
 from stagewise.training.parted import AnyData
 from stagewise.training.preparing import hold_out, prepare, resume
 
 _PATIENCE_TIMES_RATE, _LEAST_PATIENCE = 5, 10
+_FEWER_TREES = "Lower it, or let time_limit, or X_val and y_val without cv, end the fit."
 
 
 def fit_single(request: Request, threads: Threads) -> FittedModel:
@@ -29,28 +32,36 @@ def fit_single(request: Request, threads: Threads) -> FittedModel:
     done = 0 if earlier is None else earlier.forest.n_rounds
     if earlier is not None and done == total and not request.folds and validation is None:
         return earlier
-    data, patience = _prepare(request), _choose_patience(request)
+    patience = _choose_patience(request)
+    is_timed = request.deadline != Deadline()
+    is_firm = not is_timed and patience is None and not request.callbacks
+    if is_firm or (request.folds and not is_timed):  # Only time ends a fold early.
+        subject = f"n_estimators={total:,} makes {{}} trees"
+        require_within(total * loss.n_outputs, MAX_TREES, subject, _FEWER_TREES)
+    data = _prepare(request)
     held_out = None if validation is None else hold_out(validation, data.schema)
-    with progress_bar(total * (1 + len(request.folds)) - done, request.verbose) as bar:
+    with ProgressBar(total * (1 + len(request.folds)) - done, request.verbose) as bar:
         booster, crossed = Booster(data, loss, settings, threads, held_out, earlier), None
         if request.folds:
             assert isinstance(examples, Examples)
             _require_same_start(request, booster)
             parts = examples, request.folds, loss, request.categorical, settings, threads
             deadline = request.deadline if earlier is None else Deadline()
-            crossed = CrossValidation(*parts, deadline, partial(bar.count_rounds, 1, None))
+            crossed = CrossValidation(*parts, deadline, partial(bar.count_round, None))
             total = len(crossed.losses)
 
         def snapshot() -> Any:
-            return request.as_estimator(_assemble(request, data, booster, crossed))
+            return request.as_estimator(
+                _assemble(request, data, booster, crossed), request, threads
+            )
 
-        is_over = booster.n_rounds >= total or booster.has_stalled(patience)
+        goal = Goal(total, request.deadline, patience, is_firm)
+        is_over = goal.is_met(booster)
         while not is_over:
             booster.add_round()
-            number, is_late = booster.n_rounds, request.deadline.has_passed
-            is_over = number == total or booster.has_stalled(patience) or is_late
+            number, is_over = booster.n_rounds, goal.is_met(booster)
             losses = booster.losses[-1], booster.held_out_losses[-1] if held_out else None
-            bar.count_rounds(1, *losses)
+            bar.count_round(*losses)
             if request.callbacks:
                 progress = Progress(number, number if is_over else total, *losses, snapshot)
                 is_over |= wants_to_stop(request.callbacks, progress)
@@ -63,7 +74,8 @@ def _choose_patience(request: Request) -> int | None:
         return request.patience
     if request.validation is None:
         return None
-    return max(_LEAST_PATIENCE, math.ceil(_PATIENCE_TIMES_RATE / request.settings.learning_rate))
+    rounds = min(_PATIENCE_TIMES_RATE / request.settings.learning_rate, MAX_ROUNDS)
+    return max(_LEAST_PATIENCE, math.ceil(rounds))
 
 
 def _prepare(request: Request) -> AnyData:
@@ -104,5 +116,5 @@ def _assemble(
         None if crossed is None else crossed.losses[: booster.n_rounds],
         None if request.validation is None else np.array(booster.held_out_losses),
     )
-    predict = None if crossed is None else crossed.predict
-    return request.to_model(data.schema, booster.forest(), settings, curves, predict)
+    best, predict = choose_round(*curves[1:]), None if crossed is None else crossed.predict
+    return request.to_model(data.schema, booster.forest(), settings, curves, best, predict)

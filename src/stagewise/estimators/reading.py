@@ -10,20 +10,24 @@ from stagewise.data.scans import open_table
 from stagewise.data.source import Source
 from stagewise.data.weights import read_weights
 from stagewise.estimators.arguments import Given, has_validation, require_width, to_examples
-from stagewise.estimators.exporting import ExportingEstimator
+from stagewise.estimators.fitted import FittedEstimator
 from stagewise.estimators.lazy import divide, is_scattered
 from stagewise.estimators.scattered import ScatteredRows
 from stagewise.estimators.target import Target, count_targets, name_targets
 from stagewise.jit import Array
+from stagewise.losses import BaseLoss
 from stagewise.losses.custom import name_loss
 from stagewise.model.fitted import FittedModel
+from stagewise.params.limits import MAX_SCORES, require_within
 from stagewise.params.settings import is_automatic, resolve
 from stagewise.training.examples import Examples
 from stagewise.training.parted import AnyExamples, PartedExamples
 from stagewise.training.stepping import require_steppable
 
+_FEWER_SCORES = "Fit a sample of the rows, or fewer classes or targets."
 
-class ReadingEstimator(ExportingEstimator):
+
+class ReadingEstimator(FittedEstimator):
     """Turns the training and validation sets into examples. `cluster` frees what they hold."""
 
     def _read_training(
@@ -39,6 +43,8 @@ class ReadingEstimator(ExportingEstimator):
             values, classes = self._read_target(given, source.n_rows, kept[1], None)
             names = name_targets(given.y)
             target = self._choose_target(classes, count_targets(values), names, earlier)
+            subject = f"{len(values):,} rows of {target.loss.n_outputs:,} outputs make {{}} scores"
+            require_within(len(values) * target.loss.n_outputs, MAX_SCORES, subject, _FEWER_SCORES)
             examples = to_examples(source, given, target, values, kept)
             self._require_signal(examples, "y", "groups")
         return examples, replace(target, loss=target.loss.settled(examples.known))
@@ -67,6 +73,10 @@ class ReadingEstimator(ExportingEstimator):
         self._require_signal(examples, "y_val", "groups_val")
         return examples
 
+    def _choose_method(self) -> str:
+        kind = self._losses[self.loss] if isinstance(self.loss, str) else BaseLoss
+        return kind.methods[0] if self.method == "auto" else self.method
+
     def _require_signal(self, examples: Examples, y: str, groups: str) -> None:
         """Refuse rows from which nothing could be learnt, given the names of their arguments."""
 
@@ -78,9 +88,9 @@ class ReadingEstimator(ExportingEstimator):
             raise ValueError("X_val is on a cluster, but X is not. Call X_val.compute() first.")
 
     def _require_scatterable(self, has_groups: bool) -> None:
-        loss, place = self._make_loss(self.loss, self.get_params(), 2, 0), "on a cluster"
-        method = loss.methods[0] if self.method == "auto" else self.method
-        settings = resolve(copy.copy(self).set_params(random_state=0), method, 1, {})
+        n_classes = 2 if self._task == "classification" else 0
+        loss, place = self._make_loss(self.loss, vars(self), n_classes, 0), "on a cluster"
+        settings = resolve(copy.copy(self).set_params(random_state=0), self._choose_method(), 1, {})
         require_steppable(loss, name_loss(self.loss), settings, place)
         for is_asked, option, advice in (
             (self.cv is not None, "cv", "Pass X_val and y_val to choose the rounds."),
@@ -109,7 +119,7 @@ class ReadingEstimator(ExportingEstimator):
         names: tuple[str, ...],
         earlier: FittedModel | None,
     ) -> Target:
-        options = self.get_params()
+        options = dict(vars(self))
         if earlier is not None and earlier.n_targets == n_targets:
             options |= {
                 name: own

@@ -14,6 +14,7 @@ from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.model.forest import Forest
 from stagewise.params.settings import Settings
+from stagewise.threads import Threads
 from stagewise.training.folds import Fold
 from stagewise.training.parted import AnyExamples
 
@@ -34,13 +35,16 @@ class Request:
     folds: list[Fold]
     """Those that `cv` asks for."""
     validation: AnyExamples | None
+    unweighed: tuple[AnyExamples, AnyExamples | None]
+    """The examples and the validation set, with the user's own weights but no class weights."""
     patience: int | str | None
     deadline: Deadline
     earlier: FittedModel | None
     """The model that a warm start continues."""
     callbacks: Sequence[Callback]
     verbose: Any
-    as_estimator: Callable[[FittedModel], Any]
+    as_estimator: Callable[[FittedModel, "Request", Threads], Any]
+    """Makes a fitted copy of the estimator, for a callback."""
 
     def to_model(
         self,
@@ -48,11 +52,11 @@ class Request:
         forest: Forest,
         settings: dict[str, Any],
         curves: tuple[Array, Array | None, Array | None],
+        best: int | None,
         predict_out_of_fold: Callable[[int], OutOfFold] | None,
     ) -> FittedModel:
         """Return a model, given its training, cross-validation and validation losses."""
-        judged = curves[2] if curves[1] is None else curves[1]
-        best = forest.n_rounds if judged is None else int(np.nanargmin(judged)) + 1
+        best = best or forest.n_rounds
         return FittedModel(
             schema=schema,
             forest=forest,
@@ -68,3 +72,9 @@ class Request:
             validation_loss=curves[2],
             out_of_fold=None if predict_out_of_fold is None else predict_out_of_fold(best),
         )
+
+
+def choose_round(cv_loss: Array | None, validation_loss: Array | None) -> int | None:
+    """Return the round with the lowest held-out loss, if there is any. Folds come first."""
+    judged = validation_loss if cv_loss is None else cv_loss
+    return None if judged is None else int(np.nanargmin(judged)) + 1

@@ -1,16 +1,12 @@
 """Gradient boosting for survival."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from datetime import timedelta
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import Tags
 
-from stagewise.data.targets import as_numbers
-from stagewise.data.values import keep_types
+from stagewise.data.events import read_outcomes, read_times
 from stagewise.estimators.arguments import Given
 from stagewise.estimators.base import GradientBoosting
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
@@ -19,18 +15,15 @@ from stagewise.evaluation.concordance import concordance
 from stagewise.evaluation.survival import SurvivalEvaluation
 from stagewise.jit import Array
 from stagewise.losses import Sample
-from stagewise.losses.aft import AcceleratedFailure
-from stagewise.losses.cox import Cox
-from stagewise.losses.noise import NOISES
+from stagewise.losses.choosing import losses_for
 from stagewise.losses.survival import SurvivalLoss, draw_panel
 from stagewise.model.fitted import FittedModel
 from stagewise.model.validation import require
-from stagewise.params.declaration import AUTO, between, declares_parameters, param, words
+from stagewise.params.declaration import borrows_parameters, declares_parameters, param, words
 from stagewise.threads import Threads
 from stagewise.training.examples import Examples
-from stagewise.training.parted import AnyExamples
 
-_LOSSES: dict[str, type[SurvivalLoss]] = {"cox": Cox, "aft": AcceleratedFailure}
+_LOSSES = losses_for("survival")
 _MOST_TIMES = 100
 _FEWEST_HELD_OUT_EVENTS = 100
 _MOST_SCORED = 2**13
@@ -38,6 +31,7 @@ _MOST_SCORED = 2**13
 
 
 @declares_parameters
+@borrows_parameters(*_LOSSES.values())
 class GradientBoostingSurvival(GradientBoosting):
     """Gradient-boosted trees that model the time to an event.
 
@@ -51,18 +45,9 @@ class GradientBoostingSurvival(GradientBoosting):
         "time, and predicts a median time.",
         words(*_LOSSES),
     )
-    aft_distribution: str = param(
-        "normal",
-        'The noise in the log of the time under loss="aft". It makes the time log-normal, '
-        'log-logistic or, for "extreme", Weibull.',
-        words(*NOISES),
-    )
-    aft_scale: float | str = param(
-        "auto",
-        'The size of that noise. "auto" estimates it along with the trees.',
-        between(1e-6, 1e6),
-        AUTO,
-    )
+    if TYPE_CHECKING:  # The losses declare these, where type checkers cannot see them.
+        aft_distribution: Any = ...
+        aft_scale: Any = ...
 
     _task, _losses = "survival", _LOSSES
     if TYPE_CHECKING:  # At run time, an annotation would declare a parameter.
@@ -105,7 +90,7 @@ class GradientBoostingSurvival(GradientBoosting):
         grid = self.times_ if times is None else np.atleast_1d(times)
         if grid.ndim != 1 or not len(grid):
             raise ValueError(f"times must be a time or a list of them, but has shape {grid.shape}.")
-        grid = _read_times("times", grid, len(grid))
+        grid = read_times("times", grid, len(grid))
         with np.errstate(over="ignore", divide="ignore"):
             return self._loss.survival(scores, grid, self._model.learnt)
 
@@ -145,22 +130,14 @@ class GradientBoostingSurvival(GradientBoosting):
     def _read_target(
         self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None
     ) -> tuple[Array, None]:
-        first, second = _split_columns(given.y)
-        times = _read_times("y's time column", first, n_rows)
-        return np.column_stack([times, _read_events(second, times)])[rows], None
+        return read_outcomes(given.y, n_rows)[rows], None
 
     def _to_numbers(self, scores: Array) -> Array:
         with np.errstate(over="ignore"):
             return self._loss.forecast(scores[0], self._model.learnt)
 
-    def _complete(
-        self,
-        model: FittedModel,
-        request: Request,
-        examples: AnyExamples,
-        validation: AnyExamples | None,
-        threads: Threads,
-    ) -> FittedModel:
+    def _complete(self, model: FittedModel, request: Request, threads: Threads) -> FittedModel:
+        examples, validation = request.unweighed
         assert isinstance(examples, Examples)
         assert isinstance(validation, Examples | None)
         loss, targets = request.target.loss, examples.targets
@@ -168,7 +145,7 @@ class GradientBoostingSurvival(GradientBoosting):
         times = np.unique(targets[targets[:, 1] > 0, 0])
         places = np.linspace(0, len(times) - 1, min(len(times), _MOST_TIMES)).round().astype(int)
         learnt = loss.learn(_choose_sample(model, examples, validation, threads))
-        return replace(model, learnt={"times": times[places], **learnt}).using(model.predictor)
+        return model.changed(learnt={"times": times[places], **learnt})
 
     def _adopt(self, model: FittedModel) -> Self:
         loss, learnt = self._make_loss(model.settings["loss"], model.settings, 0, 2), model.learnt
@@ -201,58 +178,3 @@ def _choose_sample(
     panel = own.take(order[drawn])
     rows = panel.read(model.schema), panel.offsets, model.best_round
     return Sample(panel.targets, model.predictor.scores(*rows, threads.size), weights)
-
-
-def _split_columns(y: Any) -> list[Any]:
-    """Return the times and the events apart, since one array could not hold both of their types."""
-    if y is None:
-        raise ValueError("This requires y to be passed, but the target y is None.")
-    if isinstance(y, Mapping):
-        columns = list(y.values())
-    elif nw.dependencies.is_into_dataframe(y):
-        columns = [own.to_numpy() for own in nw.from_native(y, eager_only=True).iter_columns()]
-    elif (array := np.asanyarray(keep_types(y))).dtype.names:
-        # scikit-survival puts a boolean event first.
-        columns = sorted((array[name] for name in array.dtype.names), key=lambda c: c.dtype == bool)
-    else:
-        columns = list(array.T) if array.ndim == 2 else [array]
-    if len(columns) != 2:
-        raise ValueError(
-            f"y must have two columns, the time and then the event, but has {len(columns):,}. "
-            'Pass, for instance, table[["time", "event"]] or np.column_stack([time, event]).'
-        )
-    return columns
-
-
-def _read_times(name: str, values: Any, n_rows: int) -> Array:
-    array, day = np.asanyarray(values), np.timedelta64(1, "D")
-    if array.dtype.kind == "M":
-        raise ValueError(f"{name} holds dates. Subtract each row's start, to give durations.")
-    if array.dtype.kind == "m":
-        values = array / day
-    elif array.dtype == object and array.ndim == 1:
-        values = [
-            own / day if isinstance(own, timedelta | np.timedelta64) else own for own in array
-        ]
-    times = as_numbers(name, values, (n_rows,)).astype(np.float64)
-    if negative := np.count_nonzero(times < 0):
-        raise ValueError(
-            f"{name} has {negative:,} negative values, such as {times.min():g}. Times must be >= 0."
-        )
-    return times
-
-
-def _read_events(values: Any, times: Array) -> Array:
-    could_be_swapped = np.isin(times, (0, 1)).all()
-    swap = "The columns look swapped: the time comes first, and then the event."
-    if could_be_swapped and np.asarray(values).dtype.kind == "m":
-        raise ValueError(f"y's event column holds durations. {swap}")
-    events = as_numbers("y's event column", values, times.shape)
-    if len(others := events[(events != 0) & (events != 1)]):
-        advice = "Compare it with the code of the event, as in status == 2."
-        raise ValueError(
-            "y's event column must be 1 or True for an event and 0 or False for a censored row, "
-            f"but has {len(others):,} other values, such as {others[0]:g}. "
-            + (swap if could_be_swapped else advice)
-        )
-    return events

@@ -74,13 +74,20 @@ class Objective(ABC):
 class BaseLoss(ABC):
     """A loss of raw scores. It owns its domain, derivatives, starting value, leaves and link.
 
-    A loss that reads parameters of the estimator is a dataclass, with a field for each.
+    Any subclass in this package that has `names` is offered by the estimators of its `tasks`. One
+    that has parameters `declares_parameters` as they do, and they then take those too.
     """
 
+    names: tuple[str, ...] = ()
+    """What `loss=` calls it. A subclass does not inherit them."""
+    tasks: tuple[str, ...] = ("regression",)
+    """Or "classification", "ranking" or "survival". A `ScalarLoss` gets classes as ±1."""
     methods: tuple[str, ...] = ("newton", "friedman", "line_search")
     """The methods that can minimise it; the first is its default."""
     link = "identity"
     """The function that turns a prediction into a raw score."""
+    variance_power = 0.0
+    """The power of the mean that it takes the variance of the targets to follow."""
     title = ""
     """What an evaluation calls it, unless that shows it anyway."""
     n_outputs = 1
@@ -99,6 +106,8 @@ class BaseLoss(ABC):
     """Whether the recipe may serve all the outputs with one tree a round."""
     gradient_scale = 1.0
     """What the gradients must be multiplied by to be the loss's own, or 0 if they never are."""
+    emphases: Array | float = 1.0
+    """For each output, a further multiplier of its loss and gradients, from `balanced`."""
 
     @classmethod
     def parameters(cls) -> list[str]:
@@ -122,6 +131,10 @@ class BaseLoss(ABC):
 
     def rescaled(self, rows: KnownRows) -> Self:
         """Return this loss with derivatives in a unit that suits one model's training rows."""
+        return self
+
+    def balanced(self, rows: KnownRows) -> Self:
+        """Return this loss with its targets counting alike, whatever their units."""
         return self
 
     def options(self) -> dict[str, Any]:

@@ -4,12 +4,15 @@ import dataclasses
 import difflib
 import functools
 import math
+import sys
 import textwrap
 from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
+
+from stagewise.params.limits import MAX_ROWS, require_within
 
 Class = TypeVar("Class", bound=type)
 
@@ -21,13 +24,14 @@ class Kind:
     description: str
     accepts: Callable[[Any], bool]
     words: tuple[str, ...] = ()
+    limit: int | None = None
+    """For whole numbers: a bound too far out to be worth a place in the description."""
 
 
-def integer(least: int, most: float = math.inf) -> Kind:
-    """Accept whole numbers between two bounds."""
-    bounds = f">= {least}" if most == math.inf else f"from {least} to {most:,}"
+def integer(least: int, limit: int | None = MAX_ROWS) -> Kind:
+    """Accept whole numbers from `least` up."""
     return Kind(
-        f"an integer {bounds}", lambda value: _is(value, Integral) and least <= value <= most
+        f"an integer >= {least}", lambda value: _is(value, Integral) and value >= least, limit=limit
     )
 
 
@@ -36,7 +40,8 @@ def number(*, allow_zero: bool, most: float = math.inf) -> Kind:
     bounds = (">= 0" if allow_zero else "> 0") + ("" if most == math.inf else f" and <= {most}")
 
     def accepts(value: Any) -> bool:
-        finite = _is(value, Real) and math.isfinite(value)
+        # Unlike `math.isfinite`, this takes integers that are too large for a float.
+        finite = _is(value, Real) and abs(value) < math.inf and int(value) <= sys.float_info.max
         return finite and 0 <= value <= most and (allow_zero or value > 0)
 
     return Kind(f"a number {bounds}", accepts)
@@ -83,11 +88,15 @@ class Parameter:
         """The values it takes, in words."""
         return " or ".join(kind.description for kind in self.kinds)
 
-    def check(self, value: Any) -> None:
+    def check(self, value: Any, is_limited: bool) -> None:
         """Raise an error that says what would be right, unless the value is."""
-        if not any(kind.accepts(value) for kind in self.kinds):
-            hint = suggest(value, [word for kind in self.kinds for word in kind.words])
-            raise ValueError(f"{self.name} must be {self.accepted}, not {value!r}.{hint}")
+        for kind in self.kinds:
+            if kind.accepts(value):
+                if is_limited and kind.limit is not None:
+                    require_within(value, kind.limit, self.name + " is {}")
+                return
+        hint = suggest(value, [word for kind in self.kinds for word in kind.words])
+        raise ValueError(f"{self.name} must be {self.accepted}, not {value!r}.{hint}")
 
 
 def param(default: Any, help: str, *kinds: Kind) -> Any:  # noqa: A002
@@ -102,11 +111,15 @@ def parameters_of(owner: type) -> dict[str, Parameter]:
     return {field.name: Parameter(field.name, field.default, **field.metadata) for field in fields}
 
 
-def check_parameters(instance: Any) -> None:
-    """Raise an error for the first of an object's parameters that has a wrong value."""
+def check_parameters(instance: Any, is_limited: bool = True) -> None:
+    """Raise an error for the first of an object's parameters that has a wrong value.
+
+    Limits bind only a new fit. A model that exists can be saved and loaded whatever it asked for.
+    """
     owner: type = type(instance)
     for parameter in parameters_of(owner).values():
-        parameter.check(getattr(instance, parameter.name))
+        if (value := getattr(instance, parameter.name)) is not parameter.default:
+            parameter.check(value, is_limited)
 
 
 def suggest(given: Any, options: Iterable[str]) -> str:
@@ -122,6 +135,19 @@ def require_known(owner: type, names: Iterable[str], error: type[Exception]) -> 
     for name in names:
         if name not in known:
             raise error(f"{owner.__name__} has no parameter {name!r}.{suggest(name, known)}")
+
+
+def borrows_parameters(*lenders: type) -> Callable[[Class], Class]:
+    """Have a class that is about to declare its parameters take those of other classes too."""
+
+    def borrow(owner: Class) -> Class:
+        for lender in filter(dataclasses.is_dataclass, lenders):
+            for own in parameters_of(lender).values():
+                owner.__annotations__[own.name] = Any
+                setattr(owner, own.name, param(own.default, own.help, *own.kinds))
+        return owner
+
+    return borrow
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)

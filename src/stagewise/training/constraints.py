@@ -17,9 +17,8 @@ from stagewise.data.schema import Schema
 from stagewise.data.thresholds import ColumnBins
 from stagewise.jit import Array
 from stagewise.jit.vectors import LANES
+from stagewise.params.limits import MAX_GROUPS
 from stagewise.params.settings import Settings
-
-MOST_GROUPS = 50_000
 
 
 @dataclass(frozen=True)
@@ -47,10 +46,8 @@ class Constraints:
         """Choose the features among the schema's inputs, and give them their rules."""
         if not self._directions.any() and not self._members.size:
             return arrange_features(bins)
-        sources = [[column] for column in self.schema.input_columns().tolist()]
-        sources += [
-            one.columns.tolist() for one in self.schema.derived for _ in range(one.n_inputs)
-        ]
+        origins = self.schema.input_origins()
+        sources = [[own] if isinstance(own, int) else own.columns.tolist() for own, _ in origins]
         n_plain = self.schema.n_columns
         features = arrange_features(
             [
@@ -90,15 +87,15 @@ class Constraints:
 def _list_groups(given: list[list[int]] | str | None, n_columns: int) -> list[list[int]]:
     if isinstance(given, str):
         size = min(n_columns, 2 if given == "pairwise" else 1)
-        found = itertools.islice(itertools.combinations(range(n_columns), size), MOST_GROUPS + 1)
+        found = itertools.islice(itertools.combinations(range(n_columns), size), MAX_GROUPS + 1)
         groups = list(map(list, found))
     elif given is None:
         return []
     else:  # As in scikit-learn, the columns that no group names are one more.
         groups = [*given, sorted(set(range(n_columns)).difference(*given))]
-    if len(groups) > MOST_GROUPS:
+    if len(groups) > MAX_GROUPS:
         raise ValueError(
-            f"interaction_cst makes more than {MOST_GROUPS:,} groups of the {n_columns:,} columns, "
+            f"interaction_cst makes more than {MAX_GROUPS:,} groups of the {n_columns:,} columns, "
             "which is the limit. List the groups that matter."
         )
     return groups

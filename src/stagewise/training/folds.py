@@ -8,6 +8,7 @@ import numpy as np
 from stagewise.data.parted import PartedSource
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, random_fractions
+from stagewise.params.limits import FOLDS_FOR_ANY_ROWS, MAX_FOLDS, MAX_ROWS_IN_FOLDS, require_within
 from stagewise.training.examples import Examples, sample_rows
 
 
@@ -35,6 +36,22 @@ def count_units(examples: Sized, groups: Array | None) -> int:
     return len(examples) if groups is None else int(np.count_nonzero(np.bincount(groups)))
 
 
+def require_few_folds(n_folds: int, n_rows: int) -> None:
+    """Refuse more folds than can be afforded, since each lists all the rows."""
+    limit = max(FOLDS_FOR_ANY_ROWS, min(MAX_FOLDS, MAX_ROWS_IN_FOLDS // n_rows))
+    subject = f"cv makes at least {{}} folds of {n_rows:,} rows"
+    require_within(n_folds, limit, subject, "Five or ten usually do as well.")
+
+
+def stratify(units: Array, classes: Array | None) -> Array:
+    """Return a stratum for each unit: that of its rarest class, which most needs spreading."""
+    strata = np.zeros(units.max() + 1, np.intp)
+    if classes is not None:
+        rarity = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
+        np.maximum.at(strata, units, rarity[classes])
+    return strata
+
+
 def deal_folds(
     examples: Examples,
     n_folds: int,
@@ -48,11 +65,7 @@ def deal_folds(
     Only the first `n_wanted` are returned, if that is given.
     """
     units = np.arange(len(examples)) if groups is None else groups
-    sizes = np.bincount(units)
-    strata = np.zeros(len(sizes), np.intp)
-    if classes is not None:  # A group counts for its rarest class, which most needs spreading.
-        rarity = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
-        np.maximum.at(strata, units, rarity[classes])
+    sizes, strata = np.bincount(units), stratify(units, classes)
     order = np.argsort(random_fractions(derive_key(seed, "folds"), len(sizes)))
     order = order[np.lexsort((-sizes[order], strata[order]))]
     order = order[sizes[order] > 0]
@@ -76,6 +89,7 @@ def check_folds(pairs: Iterable[Any], examples: Examples, groups: Array | None) 
     positions = np.full(n_rows, -1)
     positions[slice(None) if examples.rows is None else examples.rows] = np.arange(len(examples))
     for number, pair in enumerate(pairs, 1):
+        require_few_folds(number, n_rows)
         if not hasattr(pair, "__len__") or len(pair) != 2:
             raise ValueError(
                 "cv must be a count, a splitter or a list of (train, test) row positions, but "
