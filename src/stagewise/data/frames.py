@@ -10,13 +10,12 @@ from stagewise.data.values import Levels, Numbers, Times, Values, as_levels, fro
 
 def from_series(series: "nw.Series[Any]", categorical: bool) -> Values:
     """Read one column. If it is `categorical`, it may mix text and numbers."""
+    native_kind = getattr(series.to_native(), "dtype", None)
+    if isinstance(native_kind, np.dtype) and native_kind.kind in "biuf":  # Narwhals would be slow.
+        return Numbers(series.to_native().to_numpy())
     kind = series.dtype
     if kind in (nw.Int128, nw.UInt128):  # NumPy has no such integers.
         return from_series(series.cast(nw.Float64), categorical)
-    if series.implementation.is_pandas_like() and str(series.to_native().dtype).startswith(
-        "period"
-    ):
-        return from_array(series.name, series.to_native().dt.to_timestamp().to_numpy())
     if kind.is_float():
         return from_array(series.name, series.to_numpy())
     if kind.is_integer() or kind == nw.Boolean:
@@ -27,6 +26,8 @@ def from_series(series: "nw.Series[Any]", categorical: bool) -> Values:
         return Numbers(np.ma.array(filled.to_numpy(), mask=series.is_null().to_numpy()))
     if kind in (nw.String, nw.Categorical, nw.Enum) and not _holds_objects(series):
         return _factorize(series)
+    if _holds_periods(series):
+        return from_array(series.name, series.to_native().dt.to_timestamp().to_numpy())
     if isinstance(kind, nw.Datetime) and kind.time_zone:
         instants = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         times = from_array(series.name, instants.to_numpy())
@@ -38,6 +39,11 @@ def from_series(series: "nw.Series[Any]", categorical: bool) -> Values:
     return from_array(series.name, series.to_numpy(), categorical)
 
 
+def _holds_periods(series: "nw.Series[Any]") -> bool:
+    is_pandas = series.implementation.is_pandas_like()
+    return is_pandas and str(series.to_native().dtype).startswith("period")
+
+
 def _holds_objects(series: "nw.Series[Any]") -> bool:
     """Narwhals calls a pandas column of objects text if its first values are."""
     return series.implementation.is_pandas_like() and series.to_native().dtype == object
@@ -46,8 +52,12 @@ def _holds_objects(series: "nw.Series[Any]") -> bool:
 def _factorize(series: "nw.Series[Any]") -> Levels:
     """Give the levels numbers without making a Python object for each row."""
     if series.implementation.is_pandas_like():
-        codes, distinct = series.to_native().factorize()
-        return Levels(codes, as_levels(distinct.tolist()))
+        values = series.to_native().array
+        if hasattr(values, "categories") and len(values.categories) <= len(values):
+            codes, distinct = values.codes.astype(np.intp), values.categories
+        else:
+            codes, distinct = values.factorize()
+        return Levels(codes, as_levels(np.asarray(distinct.astype(object)).tolist()))
     if (
         series.implementation.is_pyarrow()
     ):  # Its dictionaries may hold numbers, and differ by chunk.

@@ -98,11 +98,13 @@ class Booster:
         n_outputs, seed, number = len(self._intercept), self._settings.random_state, self.n_rounds
         # Deriving a key costs a small table a noticeable share of each round.
         row_key = derive_key(seed, "rows", number) if self._settings.subsample < 1 else 0
+        orders = []
         for output in range(1 if self._style.shares_trees else n_outputs):
             column_key = derive_key(seed, "columns", number, output) if self._draws_columns else 0
             source = n_outputs if self._style.shares_trees else output
-            order = Order(source, output, row_key, column_key)
-            self._trees.append(tree := self._engine.fit_tree(order))
+            orders.append(Order(source, output, row_key, column_key))
+        for tree in self._engine.fit_trees(orders):
+            self._trees.append(tree)
             self.n_nodes += tree.values.shape[1]
         self.losses.append(math.nan)
         self.losses[-1] = self._differentiate()

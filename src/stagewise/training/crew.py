@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu.backend import ScoredRows, TrainingRows
+from stagewise.backends.cpu.backend import ScoredRows
 from stagewise.backends.cpu.histograms import PASS_GROUPS, SLAB_GROUPS, new_chunk
 from stagewise.backends.cpu.leaves import new_tally
 from stagewise.backends.cpu.partition import SIDES_ROWS
 from stagewise.backends.cpu.ranking import new_ranking
 from stagewise.backends.cpu.scoring import ROOM
+from stagewise.backends.cpu.shards import Drawing, Shards
 from stagewise.backends.records import BIN_SIZE, Order
 from stagewise.data.binned import BinnedRows, Features
 from stagewise.jit import Array, bypass_dispatch, tickets
@@ -20,10 +21,12 @@ from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.threads import Offer, Threads
 from stagewise.training import tasks
 from stagewise.training.engine import Blueprint
+from stagewise.training.finishing import FinishedTree, copy_finished
 from stagewise.training.growth import MOST_SEARCHES, Growth
 from stagewise.training.levels import SORTED_SHAPE
 from stagewise.training.room import histogram_size
-from stagewise.training.team import JOIN, JUDGE, SCORE, START, work
+from stagewise.training.team import JOIN, JUDGE, SCORE, START, VALUED, work
+from stagewise.training.valuing import Valuer
 
 POOL_BYTES = 2**28
 _PART_ROWS, _CELLS_A_THREAD = 2**12, 25_000
@@ -69,22 +72,22 @@ class Crew:
     def __init__(
         self,
         blueprint: Blueprint,
-        rows: TrainingRows,
-        held_out: ScoredRows | None,
+        local: Shards,
+        drawing: Drawing,
+        held_out: Shards | None,
         growth: Growth,
         layout: Layout,
         threads: Threads,
     ) -> None:
-        local, features = rows.shards, blueprint.features
-        size = count_members(local.binned, threads)
+        features, size = blueprint.features, count_members(local.binned, threads)
         self.finishing = finishing = blueprint.finishing()
         self._team = team = _new_team(size, layout, len(growth.free_slots))
         self.histograms, self._threads, self._ledgers = team.histograms, threads, new_ledger(size)
-        self._training = rows.scored
-        others = local._replace(starts=local.starts[:1]) if held_out is None else held_out.shards
+        self._local, self._n_nodes = local, growth.counters["nodes"]
+        others = local._replace(starts=local.starts[:1]) if held_out is None else held_out
         most_rows = max(np.diff(own.starts).max(initial=0) for own in (local, others))
         spare_size, most_nodes = SIDES_ROWS + (most_rows | 15) + 1, blueprint.most_nodes
-        shared = local, others, rows.drawing, growth, blueprint.rules, features, finishing, team
+        shared = local, others, drawing, growth, blueprint.rules, features, finishing, team
         arguments = [
             (*shared, _new_scratch(worker, layout, spare_size, most_nodes, self._ledgers[worker]))
             for worker in range(size)
@@ -94,22 +97,27 @@ class Crew:
         dismiss = partial(tickets.dismiss, team.board)
         self._offer = Offer(lambda worker: compiled(JOIN, *arguments[worker]), dismiss, size)
 
-    def run(self, order: Order, phase: int) -> None:
-        """Fit a tree from its `START`, or go on once it is `VALUED`."""
+    def fit_tree(self, order: Order, valuer: Valuer | None) -> FinishedTree:
+        """Grow a tree, give it its values, and add it to the scores."""
         self._team.order[:] = order
-        self._open(phase)
+        self._open(START)
+        size, finishing = self._n_nodes[0], self.finishing
+        if valuer is not None:
+            valuer.revalue(order.output, finishing.nodes[:size], finishing.values[0, :size])
+            self._open(VALUED)
+        return copy_finished(finishing, size)
 
     def run_only(self, order: Order, phase: int) -> None:
         """Run one phase. From then on, this crew fits no whole tree."""
-        self._team.plan["asked"] = phase
-        self.run(order, START)
+        self._team.order[:], self._team.plan["asked"] = order, phase
+        self._open(START)
 
     def add_up(self, rows: ScoredRows) -> Array:
         """Differentiate the training or held-out rows, and return a ledger of their losses."""
         if not rows.scoring.address:
             return rows.add_up()
         self._ledgers.fill(0)
-        self._open(SCORE if rows is self._training else JUDGE)
+        self._open(SCORE if rows.shards is self._local else JUDGE)
         return np.add.reduce(self._ledgers)
 
     def dismiss(self) -> None:

@@ -38,6 +38,10 @@ class Engine(ABC):
     def fit_tree(self, order: Order) -> FinishedTree:
         """Grow a tree, give it its values, and add it to the training and held-out scores."""
 
+    def fit_trees(self, orders: list[Order]) -> list[FinishedTree]:
+        """Fit a round's trees."""
+        return [self.fit_tree(order) for order in orders]
+
     @abstractmethod
     def held_out_loss(self) -> float:
         """Return the held-out rows' mean loss."""

@@ -3,8 +3,12 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from stagewise.backends.cpu.backend import ScoredRows, TrainingRows
 from stagewise.backends.cpu.histograms import CHUNK_ROWS
+from stagewise.backends.cpu.partition import Partition
+from stagewise.backends.cpu.shards import Drawing, Shards
 from stagewise.backends.records import Order
 from stagewise.data.binned import BinnedRows, bin_rows
 from stagewise.data.parted import AnyTable
@@ -13,14 +17,14 @@ from stagewise.jit.sums import total
 from stagewise.losses import BaseLoss, Sample
 from stagewise.threads import Threads
 from stagewise.training.crew import POOL_BYTES, Crew, Layout, count_members, describe_layout
-from stagewise.training.engine import Assignment, Engine
+from stagewise.training.engine import Assignment, Blueprint, Engine
 from stagewise.training.examples import Examples
-from stagewise.training.finishing import FinishedTree, copy_finished
+from stagewise.training.finishing import FinishedTree
 from stagewise.training.room import Keeping, new_growth
-from stagewise.training.team import START, VALUED
 
 _ROWS_PER_BIN_TO_KEEP = 2.5
 _BATCH_BYTES_A_THREAD = 2**18
+_LEAST_SOLO_CELLS, _MOST_SOLO_CELLS = 2**16, 2**22
 
 
 class LocalEngine(Engine):
@@ -41,12 +45,11 @@ class LocalEngine(Engine):
         rows = TrainingRows(scored, examples.weights, settings.subsample, assignment.least_squares)
         self._held_out = held_out = others and hold(*others, loss)
         self._valuer = assignment.valuer(rows.fit_leaves, rows.search_step)
-        binned = rows.shards.binned
-        layout = describe_layout(features, binned)
-        keeping = _choose_keeping(binned, layout, count_members(binned, threads))
-        growth = new_growth(assignment, keeping, layout.most_spans)
-        self._crew = Crew(assignment, rows, held_out, growth, layout, threads)
-        self._n_nodes = growth.counters["nodes"]
+        own, self._threads = (rows.shards, rows.drawing, held_out and held_out.shards), threads
+        self._crew = _new_crew(assignment, *own, threads)
+        self._soloists = []
+        if self._valuer is None and _suits_soloists(assignment, threads.size):
+            self._soloists = [_new_soloist(assignment, *own) for _ in range(threads.size)]
 
     def differentiate(self, mixture: Array | None) -> float:
         rows = self._scored
@@ -54,12 +57,17 @@ class LocalEngine(Engine):
         return self._mean_loss(rows) if rows.scoring.address else rows.differentiate()
 
     def fit_tree(self, order: Order) -> FinishedTree:
-        self._crew.run(order, START)
-        size, finishing = self._n_nodes[0], self._crew.finishing
-        if self._valuer is not None:
-            self._valuer.revalue(order.output, finishing.nodes[:size], finishing.values[0, :size])
-            self._crew.run(order, VALUED)
-        return copy_finished(finishing, size)
+        return self._crew.fit_tree(order, self._valuer)
+
+    def fit_trees(self, orders: list[Order]) -> list[FinishedTree]:
+        """Give the threads a tree each, as far as that comes out even, and share the rest."""
+        if not (soloists := self._soloists):
+            return super().fit_trees(orders)
+        even = len(orders) - len(orders) % len(soloists)
+        trees = self._threads.map(
+            lambda order, at: soloists[at].fit_tree(order, None), orders[:even]
+        )
+        return trees + super().fit_trees(orders[even:])
 
     def held_out_loss(self) -> float:
         rows = self._held_out
@@ -75,6 +83,37 @@ class LocalEngine(Engine):
 
     def _mean_loss(self, rows: ScoredRows) -> float:
         return total(self._crew.add_up(rows)) / rows.objective.total_weight
+
+
+def _new_crew(
+    blueprint: Blueprint, local: Shards, drawing: Drawing, held_out: Shards | None, threads: Threads
+) -> Crew:
+    layout = describe_layout(blueprint.features, local.binned)
+    keeping = _choose_keeping(local.binned, layout, count_members(local.binned, threads))
+    growth = new_growth(blueprint, keeping, layout.most_spans)
+    return Crew(blueprint, local, drawing, held_out, growth, layout, threads)
+
+
+def _suits_soloists(blueprint: Blueprint, n_threads: int) -> bool:
+    """Say whether a round has trees for all threads, each too small to be shared well."""
+    n_trees = 1 if blueprint.shares_trees else blueprint.loss.n_outputs
+    n_cells = blueprint.n_rows * len(blueprint.features.columns)
+    is_small = n_cells <= _MOST_SOLO_CELLS and blueprint.n_rows * n_threads <= _MOST_SOLO_CELLS
+    return 1 < n_threads <= n_trees and is_small and n_cells * n_trees >= _LEAST_SOLO_CELLS
+
+
+def _new_soloist(
+    blueprint: Blueprint, local: Shards, drawing: Drawing, held_out: Shards | None
+) -> Crew:
+    """Return a crew of one thread, which shares with others only what no two trees both write."""
+
+    def apart(shards: Shards) -> Shards:
+        return shards._replace(partition=Partition(*map(np.empty_like, shards.partition)))
+
+    rounding = drawing.rounding
+    rounding = rounding._replace(census=rounding.census.copy(), chosen=rounding.chosen.copy())
+    own = apart(local), drawing._replace(rounding=rounding), held_out and apart(held_out)
+    return _new_crew(blueprint, *own, Threads(1))
 
 
 def _choose_keeping(binned: BinnedRows, layout: Layout, n_threads: int) -> Keeping:

@@ -77,7 +77,7 @@ def _round_step(derivatives: Derivatives, paired: bool, first: int, size: int, o
 
 @inline
 def _way_size(n_nodes: int) -> int:
-    """Rows of one leaf wait for each other's additions, so a small tree spreads them over copies."""
+    """Additions to one leaf wait for each other, so a small tree spreads them over copies."""
     return 4 * _MOST_NODES_IN_WAYS if n_nodes <= _MOST_NODES_IN_WAYS else 0
 
 

@@ -30,7 +30,8 @@ class Leader(SteppedEngine):
         n_spans = math.ceil((len(blueprint.features.group_starts) - 1) / PASS_GROUPS)
         super().__init__(blueprint, n_spans, POOL_BYTES)
         layout = holder.layout._replace(spans=(PASS_GROUPS, PASS_GROUPS), most_spans=n_spans)
-        self._searchers = Crew(blueprint, holder.rows, None, self.growth, layout, holder.threads)
+        rows = holder.rows.shards, holder.rows.drawing, None
+        self._searchers = Crew(blueprint, *rows, self.growth, layout, holder.threads)
         self._relay, self._total_weights = relay, briefing.total_weights
         self._held_out_loss = math.nan
         self._unsent: list[Addition] = []
