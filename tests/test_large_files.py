@@ -32,13 +32,14 @@ N_ROWS = 1500
 def shrink(monkeypatch):
     """Return a function after which even a small table is read in several batches."""
 
-    def shrink(text_bytes=2**15):
+    def shrink(text_bytes=2**15, cells_kept=0):
         monkeypatch.setattr(reading, "_LEAST_BLOCK_BYTES", text_bytes)
         for module in scans, reading:
             monkeypatch.setattr(module, "_BATCH_CELLS", 1)
             monkeypatch.setattr(module, "_LEAST_BATCH_ROWS", 400)
         monkeypatch.setattr(scans, "_MOST_CELLS_HELD", 0)
         monkeypatch.setattr(reading, "_MOST_TEXT_HELD", 0)
+        monkeypatch.setattr(reading, "_MOST_CELLS_KEPT", cells_kept)
 
     monkeypatch.setattr(sampling, "_SAMPLE_ROWS", 512)
     monkeypatch.setattr(sampling, "_ROWS_PER_BIN", 2)
@@ -177,8 +178,9 @@ def test_text_in_batches_is_read_as_it_is_whole(form, shrink, tmp_path):
 
     write(TEXTS[form](), path := tmp_path / "data.csv")
     expected = read()
-    shrink(2**13 if form in SAVED_AS else 2**12)
-    assert read() == expected
+    for cells_kept in 0, 2000, 10**6:  # No room, room that runs out, and room for all.
+        shrink(2**13 if form in SAVED_AS else 2**12, cells_kept)
+        assert read() == expected
 
 
 def write_files(form):

@@ -4,13 +4,17 @@ A column starts with every spelling open, and each batch of rows rules some out.
 left disagree about a cell, or only a few stray cells rule out the last, the user is asked.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import polars as pl
 
 from stagewise.cli.spellings import Spelling, all_spellings, number_spelling, read_plain_numbers
 from stagewise.data.columns import Column
+
+Result = TypeVar("Result")
 
 MISSING_WORDS = (
     "NA",
@@ -67,7 +71,7 @@ class CellReader:
         self, batch: pl.DataFrame, lines: pl.Series, marks: set[str]
     ) -> dict[str, tuple[Reading, pl.Series]]:
         """Return how each column is read, and its values. Add to the file's decimal `marks`."""
-        tried = {written.name: self.try_spellings(written, lines) for written in batch}
+        tried = map_columns(partial(self.try_spellings, lines=lines), batch)
         # A column that can only have decimal commas, or only points, speaks for the whole file.
         marks |= {found[0][0].flag for _, found in tried.values() if len(found) == 1} & MARKS
         decided = {}
@@ -84,8 +88,12 @@ class CellReader:
         self, written: pl.Series, lines: pl.Series
     ) -> tuple[pl.Series, list[tuple[Spelling, pl.Series]]]:
         """Return a column's text, and the spellings that fit it, each with what it reads."""
-        texts, values = self._clean(written, _is_text(column := self._known.get(written.name)))
-        return texts, [] if _is_text(column) else self._narrow(values, column, lines)
+        if _is_text(column := self._known.get(written.name)):
+            return self._strip(written), []
+        if (plain := self._read_tidy(written)) is not None:
+            return written, self._narrow(written, plain, column, lines)
+        values = _blank(texts := self._strip(written), MISSING_WORDS)
+        return texts, self._narrow(values, read_plain_numbers(values), column, lines)
 
     def apply(
         self, batch: pl.DataFrame, lines: pl.Series, readings: Mapping[str, Reading]
@@ -99,27 +107,29 @@ class CellReader:
                 plain = written.cast(dtype, strict=False)
                 if plain.null_count() == written.null_count():
                     return plain
-            texts, values = self._clean(written, dtype == pl.String)
+            texts = self._strip(written)
             if dtype == pl.String:
                 return _read_text(texts, self._known.get(written.name), lines, has_blanks)
+            values = _blank(texts, MISSING_WORDS)
             if is_plain and (plain := values.cast(dtype, strict=False)).count() == values.count():
                 return plain
             assert spelling is not None
-            return spelling.read(values).cast(dtype)
+            return _read_distinct(spelling, values).cast(dtype)
 
-        return pl.DataFrame({written.name: read(written) for written in batch})
+        return pl.DataFrame(map_columns(read, batch))
 
-    def _clean(self, written: pl.Series, is_text: bool) -> tuple[pl.Series, pl.Series]:
-        """Return the cells without spaces or blanks, and then also without words for missing."""
-        # Most columns are tidy numbers, which need no more than one cast.
-        may_be_tidy = not self._missing and not is_text and _are_plain(written.head(_SAMPLE))
-        if may_be_tidy and _are_plain(written):
-            return written, written
-        texts = _blank(written.str.strip_chars(), ["", *self._missing])
-        return texts, texts if is_text else _blank(texts, MISSING_WORDS)
+    def _strip(self, written: pl.Series) -> pl.Series:
+        """Return the cells without spaces, blanks, or what the user calls missing."""
+        return _blank(written.str.strip_chars(), ["", *self._missing])
+
+    def _read_tidy(self, written: pl.Series) -> pl.Series | None:
+        """Return a column's numbers if, like most, it needs no more than one cast."""
+        if self._missing or not _has_all(read_plain_numbers(head := written.head(_SAMPLE)), head):
+            return None
+        return plain if _has_all(plain := read_plain_numbers(written), written) else None
 
     def _narrow(
-        self, texts: pl.Series, column: Column | None, lines: pl.Series
+        self, texts: pl.Series, plain: pl.Series, column: Column | None, lines: pl.Series
     ) -> list[tuple[Spelling, pl.Series]]:
         """Return the spellings that fit every cell so far, each with what it reads."""
         kind = None if column is None else "number" if column.kind == "category" else column.kind
@@ -128,7 +138,7 @@ class CellReader:
         ]
         if kind is None and _looks_like_codes(texts.drop_nulls()):
             return []
-        plain = read_plain_numbers(texts) if kind in (None, "number") else texts.clear(len(texts))
+        plain = plain if kind in (None, "number") else texts.clear(len(texts))
         if plain.null_count() > texts.null_count():
             attempts = _attempt(texts, spellings)
         elif plain.dtype.is_float():  # Its points may yet mark thousands.
@@ -172,8 +182,14 @@ class CellReader:
         return first, values
 
 
-def _are_plain(texts: pl.Series) -> bool:
-    return texts.cast(pl.Float64, strict=False).fill_nan(None).null_count() == texts.null_count()
+def map_columns(job: Callable[[pl.Series], Result], batch: pl.DataFrame) -> dict[str, Result]:
+    """Do a job for each column, side by side, since Polars gives a column only one thread."""
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        return dict(zip(batch.columns, pool.map(job, batch), strict=True))
+
+
+def _has_all(numbers: pl.Series, texts: pl.Series) -> bool:
+    return numbers.null_count() == texts.null_count() and not numbers.is_nan().any()
 
 
 def _all_fit(spelling: Spelling, texts: pl.Series) -> bool:
@@ -187,7 +203,15 @@ def _attempt(texts: pl.Series, spellings: list[Spelling]) -> list[tuple[Spelling
     sample = texts.drop_nulls().head(50 * _SAMPLE).unique(maintain_order=True).head(_SAMPLE)
     hinted = {hint for hint in {one.hint for one in spellings} if sample.str.contains(hint).any()}
     likely = [one for one in spellings if one.hint in hinted and one.read(sample).count()]
-    return [(spelling, spelling.read(texts)) for spelling in likely]
+    return [(spelling, _read_distinct(spelling, texts)) for spelling in likely]
+
+
+def _read_distinct(spelling: Spelling, texts: pl.Series) -> pl.Series:
+    """Read a column. Patterns are slow, so where values repeat, each is read once."""
+    if 2 * (head := texts.head(50 * _SAMPLE)).n_unique() > len(head):
+        return spelling.read(texts)
+    values = spelling.read(distinct := texts.unique())
+    return texts.replace_strict(distinct, values, return_dtype=values.dtype)
 
 
 def _is_text(column: Column | None) -> bool:

@@ -25,7 +25,11 @@ from stagewise.params.declaration import suggest
 from stagewise.threads import blocks
 
 _BATCH_CELLS, _LEAST_BATCH_ROWS = 2**23, 1000
-_BYTES_PER_CELL, _LEAST_BLOCK_BYTES, _MOST_TEXT_HELD = 4, 2**12, 2**27
+_BYTES_PER_CELL, _LEAST_BLOCK_BYTES = 4, 2**12
+_MOST_TEXT_HELD = 2**27
+"""A file up to this size is read in one piece."""
+_MOST_TEXT_KEPT, _MOST_CELLS_KEPT = 2**30, 2**26
+"""Up to these sizes a file's values stay in memory, since reading takes longer than most fits."""
 
 
 @dataclass(frozen=True)
@@ -78,9 +82,7 @@ class DataFile(ABC):
 
     def scan(self, names: list[str], known: Mapping[str, Column]) -> Scan:
         """Return the named columns as a table that is read whenever it is needed."""
-        batches = self.batches(names, known)
-        n_rows = sum(batch.n_rows for batch in batches)
-        return Scan(names, n_rows, lambda wanted: (batch.read(wanted) for batch in batches))
+        return _scan_batches(names, self.batches(names, known))
 
     def _require_rows(self, n_rows: int) -> None:
         if not n_rows:
@@ -123,6 +125,25 @@ class _TextData(DataFile):
             yield cells.read(rows.select(pl.selectors.by_name(names)), lines), rows
 
     def batches(self, names: list[str], known: Mapping[str, Column]) -> list[Batch]:
+        return self._settle(names, known, room=0)[0]
+
+    def scan(self, names: list[str], known: Mapping[str, Column]) -> Scan:
+        if (size := self._path.stat().st_size) <= _MOST_TEXT_HELD:
+            [(_, rows, lines)] = self._go_through(cut_blocks(self._path, self._layout, size + 1))
+            cells = self._new_reader(known)
+            return _scan_table(cells.read(rows.select(pl.selectors.by_name(names)), lines))
+        room = _MOST_CELLS_KEPT if size <= _MOST_TEXT_KEPT else 0
+        batches, kept = self._settle(names, known, room)
+        if (scan := _scan_batches(names, batches)).n_rows * len(names) > room:
+            return scan
+        if others := [name for name in names if name not in kept]:
+            kept |= scan.select(others).collect().to_dict()
+        return _scan_table(pl.DataFrame({name: kept[name] for name in names}))
+
+    def _settle(
+        self, names: list[str], known: Mapping[str, Column], room: int
+    ) -> tuple[list[Batch], dict[str, pl.Series]]:
+        """Go through the file to decide its columns. Return its batches, and any columns kept."""
         filled: list[_Filled] = []
 
         def look() -> Iterator[Rows]:
@@ -135,17 +156,9 @@ class _TextData(DataFile):
             return pl.concat(texts), pl.concat(lines)
 
         new_reader = partial(self._new_reader, known)
-        read = partial(
-            _read_typed, new_reader(), settle_columns(new_reader, names, look(), read_alone)
-        )
-        return [Batch(block.n_rows, partial(read, block)) for block in filled]
-
-    def scan(self, names: list[str], known: Mapping[str, Column]) -> Scan:
-        if self._path.stat().st_size > _MOST_TEXT_HELD:
-            return super().scan(names, known)
-        [(_, rows, lines)] = self._go_through(cut_blocks(self._path, self._layout, _MOST_TEXT_HELD))
-        table = self._new_reader(known).read(rows.select(pl.selectors.by_name(names)), lines)
-        return Scan(names, len(table), lambda wanted: [table.select(pl.selectors.by_name(wanted))])
+        readings, kept = settle_columns(new_reader, names, look(), read_alone, room)
+        read = partial(_read_typed, new_reader(), readings)
+        return [Batch(block.n_rows, partial(read, block)) for block in filled], kept
 
     def _new_reader(self, known: Mapping[str, Column]) -> CellReader:
         own = self._options
@@ -195,6 +208,16 @@ class _Filled(NamedTuple):
         places = pl.int_range(len(whole), eager=True)
         kept = ~places.is_in(self.blanks)
         return whole.filter(kept), places.filter(kept) + self.first_line
+
+
+def _scan_batches(names: list[str], batches: list[Batch]) -> Scan:
+    n_rows = sum(batch.n_rows for batch in batches)
+    return Scan(names, n_rows, lambda wanted: (batch.read(wanted) for batch in batches))
+
+
+def _scan_table(table: pl.DataFrame) -> Scan:
+    whole = Batch(len(table), lambda wanted: table.select(pl.selectors.by_name(wanted)))
+    return _scan_batches(table.columns, [whole])
 
 
 def _read_typed(

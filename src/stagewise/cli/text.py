@@ -41,7 +41,8 @@ def cut_blocks(path: Path, layout: Layout, size: int) -> Iterator[TextBlock]:
         file.seek(start)
         length = n_quotes = 0
         while text := file.read(size):
-            length, n_quotes = length + len(text), n_quotes + text.count(b'"')
+            length += len(text)
+            n_quotes += text.count(b'"') if b'"' in text else 0  # Looking is quicker than counting.
             if len(text) == size and (cut := _last_row_end(text, end, n_quotes)):
                 yield TextBlock(path, layout, start, length - len(text) + cut)
                 start += length - len(text) + cut
