@@ -132,7 +132,7 @@ def test_a_missing_extra_is_named_before_fitting(run, monkeypatch):
     write(clean())
     status, _, messages = run(FIT + " --report report.html")
     assert (status, messages.count("\n")) == (1, 1)
-    assert 'pip install ".[plot]"' in messages
+    assert 'plot extra. Run: pip install "matplotlib>=' in messages
     assert run(FIT)[0] == run("evaluate model.json data.csv")[0] == 0
 
 

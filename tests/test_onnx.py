@@ -435,5 +435,5 @@ def test_a_file_above_the_limit_is_refused(tmp_path, monkeypatch):
 def test_a_missing_extra_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "stagewise.export.onnx")
-    with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[onnx\]"'):
+    with pytest.raises(ModuleNotFoundError, match=r'onnx extra. Run: pip install "onnx>=[\d.]+"$'):
         importlib.import_module("stagewise.export.onnx")

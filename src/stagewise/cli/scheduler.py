@@ -11,18 +11,15 @@ from stagewise.cli.reading import Batch
 from stagewise.cli.roles import Roles
 from stagewise.cli.rows import Arguments, Sides, is_by_class
 from stagewise.cli.splitting import choose_held
+from stagewise.extras import needs_extra
 from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.params.limits import MAX_CLASSES
 
-try:
+with needs_extra("dask", "--scheduler"):
     import dask.dataframe as dd
     import pandas as pd
     import pyarrow as pa
     from distributed import Client
-except ImportError as error:
-    raise ModuleNotFoundError(
-        '--scheduler needs Dask. In the stagewise checkout, run: pip install ".[dask]"'
-    ) from error
 
 _MOST_ROWS_MEASURED = 100_000
 _WITH_GAPS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}

@@ -16,14 +16,10 @@ from dask.utils import parse_timedelta
 
 from stagewise.clock import now
 from stagewise.cluster.boxes import apply, constant, new_key
+from stagewise.extras import needs_extra
 
-try:
+with needs_extra("dask", "Training on Dask"):
     import distributed
-except ImportError as error:
-    raise ModuleNotFoundError(
-        'Training on Dask needs distributed. In the stagewise checkout, run: pip install ".[dask]"',
-        name=error.name,
-    ) from error
 
 Check = Callable[[Mapping[str, int]], None]
 """Is shown the workers' threads now and then while a result is awaited, and may raise an error."""

@@ -1,12 +1,9 @@
 """Pictures of a fitted model. Each function takes `ax=`, and returns the Matplotlib axes."""
 
-try:
+from stagewise.extras import needs_extra
+
+with needs_extra("plot", "Drawing pictures"):
     import matplotlib  # noqa: F401
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        'Pictures need Matplotlib. In the stagewise checkout, run: pip install ".[plot]"',
-        name=error.name,
-    ) from error
 
 from stagewise.plot.beeswarm import shap_summary
 from stagewise.plot.contributions import waterfall

@@ -1,12 +1,9 @@
 """A model as an ONNX graph. `docs/onnx.md` describes its inputs and outputs."""
 
-try:
+from stagewise.extras import needs_extra
+
+with needs_extra("onnx", "The ONNX export"):
     import onnx  # noqa: F401
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        'The ONNX export needs onnx. In the stagewise checkout, run: pip install ".[onnx]"',
-        name=error.name,
-    ) from error
 
 import json
 
