@@ -299,6 +299,19 @@ def test_a_model_fitted_on_an_array_reads_columns_by_position(run):
     assert "header" in run("predict model.json data.csv")[2]
 
 
+@pytest.mark.parametrize(
+    ("command", "slow"),
+    [
+        ("--help", {"numpy", "polars"}),
+        (FIT, {"matplotlib", "pandas", "scipy.optimize", "stagewise.explain"}),
+    ],
+)
+def test_a_command_imports_nothing_slow_that_it_does_not_use(command, slow, run):
+    write(clean())
+    code = f"import sys, stagewise.__main__; sys.exit(list({slow} & sys.modules.keys()) or 0)"
+    subprocess.run([sys.executable, "-c", code, *command.split()], check=True)
+
+
 def test_runs_as_a_program():
     ended = subprocess.run(
         [sys.executable, "-m", "stagewise", "fit", "absent.csv"], capture_output=True, check=False

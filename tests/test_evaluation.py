@@ -211,5 +211,5 @@ def test_interval_and_p_value_are_the_binomial_tests(hits, trials, rate):
 
 def test_importing_the_package_loads_nothing_slow():
     slow = {"matplotlib", "jinja2", "sklearn.metrics"}
-    code = f"import sys, stagewise.cli.main; assert not {slow} & sys.modules.keys()"
+    code = f"import sys, stagewise.cli.fit; assert not {slow} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,20 +1,19 @@
 """Gradient-boosted trees: Friedman's algorithm, a line-search booster and a fast Newton booster."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
-
-from stagewise.estimators.callbacks import Checkpoint, Progress
-from stagewise.estimators.classifier import GradientBoostingClassifier
-from stagewise.estimators.loading import load
-from stagewise.estimators.ranker import GradientBoostingRanker
-from stagewise.estimators.regressor import GradientBoostingRegressor
-from stagewise.estimators.survival import GradientBoostingSurvival
-from stagewise.evaluation.confusion import confusion_report
-from stagewise.losses.custom import Loss
-from stagewise.report.page import write_report
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stagewise import plot as plot
+    from stagewise.estimators.callbacks import Checkpoint, Progress
+    from stagewise.estimators.classifier import GradientBoostingClassifier
+    from stagewise.estimators.loading import load
+    from stagewise.estimators.ranker import GradientBoostingRanker
+    from stagewise.estimators.regressor import GradientBoostingRegressor
+    from stagewise.estimators.survival import GradientBoostingSurvival
+    from stagewise.evaluation.confusion import confusion_report
+    from stagewise.losses.custom import Loss
+    from stagewise.report.page import write_report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,9 +29,29 @@ __all__ = [
     "write_report",
 ]
 
+_HOMES = {
+    "Checkpoint": "estimators.callbacks",
+    "GradientBoostingClassifier": "estimators.classifier",
+    "GradientBoostingRanker": "estimators.ranker",
+    "GradientBoostingRegressor": "estimators.regressor",
+    "GradientBoostingSurvival": "estimators.survival",
+    "Loss": "losses.custom",
+    "Progress": "estimators.callbacks",
+    "confusion_report": "evaluation.confusion",
+    "load": "estimators.loading",
+    "write_report": "report.page",
+}
 
-def __getattr__(name: str) -> Any:
-    """Import `plot` on first use, since Matplotlib is optional and slow to load."""
-    if name == "plot":
-        return importlib.import_module("stagewise.plot")
-    raise AttributeError(f"module 'stagewise' has no attribute {name!r}")
+if not TYPE_CHECKING:  # A checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        """Import each name on first use, so that `--help` is quick and Matplotlib optional."""
+        if name == "plot":
+            return importlib.import_module("stagewise.plot")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'stagewise' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"stagewise.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

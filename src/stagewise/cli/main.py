@@ -1,20 +1,51 @@
 """The group of commands, and the way each one ends on a mistake."""
 
+import functools
+import gc
+import importlib
 import sys
 
 import click
 
 from stagewise import __version__
-from stagewise.cli.evaluate import evaluate, report
-from stagewise.cli.explain import explain
-from stagewise.cli.export import export
-from stagewise.cli.fit import fit
-from stagewise.cli.predict import predict
-from stagewise.cli.warmup import warmup
+
+_COMMANDS = {
+    "fit": ("fit", "Fit a model to a table, and report on it."),
+    "predict": ("predict", "Write a model's prediction for each row."),
+    "evaluate": ("evaluate", "Print how well a model predicts a table."),
+    "explain": ("explain", "Write each column's part in each row's prediction."),
+    "report": ("evaluate", "Write one HTML page about a model."),
+    "export": ("export", "Write a model as an ONNX file or an SQL query."),
+    "warmup": ("warmup", "Compile every kernel ahead of time."),
+}
+"""Each command's module and summary."""
+
+
+class _Commands(click.Group):
+    """Lists the commands by their summaries, and imports only the one that is run."""
+
+    def resolve_command(
+        self, context: click.Context, arguments: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, listed, rest = super().resolve_command(context, arguments)
+        return name, listed and load_command(name), rest
+
+
+@functools.cache
+def load_command(name: str) -> click.Command:
+    """Import a command, and with it the libraries that take most of a short run."""
+    # All that they make lives on, so looking for garbage in it, now or at exit, is wasted time.
+    gc.disable()
+    try:
+        return getattr(importlib.import_module(f"stagewise.cli.{_COMMANDS[name][0]}"), name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @click.group(
-    commands=[fit, predict, evaluate, explain, report, export, warmup],
+    cls=_Commands,
+    commands=[click.Command(name, short_help=text) for name, (_, text) in _COMMANDS.items()],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="stagewise")

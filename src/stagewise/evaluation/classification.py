@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # It loads `special`, which is slow, on first use.
 
 from stagewise.data.source import listed
 from stagewise.data.targets import as_labels
@@ -64,7 +64,7 @@ class ClassifierEvaluation(ConfusionReport):
             self.brier = brier_scale * squares
         self.baseline = {
             "accuracy": self.no_information_rate,
-            "log_loss": float(special.entr(shares).sum()),
+            "log_loss": float(scipy.special.entr(shares).sum()),
             "auc": math.nan if math.isnan(self.auc) else 0.5,
             "brier": brier_scale * float(shares @ (1 - shares)),
         }

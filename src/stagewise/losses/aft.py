@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import optimize
+import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Objective, Sample, Visit
@@ -98,7 +98,9 @@ class AcceleratedFailure(SurvivalLoss):
         side = math.copysign(1.0, slope(near))
         while side * slope(far := near - side * step) > 0:
             near, step = far, 2 * step
-        return np.array([optimize.brentq(slope, near, far, xtol=1e-9 * self.spread, disp=False)])
+        return np.array(
+            [scipy.optimize.brentq(slope, near, far, xtol=1e-9 * self.spread, disp=False)]
+        )
 
     def reach(self, sample: Sample, output: int) -> float:
         return 10 * (self.spread + float(np.ptp(self.take_logs(sample.targets[:, 0]))))

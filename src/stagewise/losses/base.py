@@ -6,7 +6,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import optimize
+import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.jit import Array
 from stagewise.jit.sums import enter, total
@@ -176,7 +176,7 @@ class BaseLoss(ABC):
         limit = self.reach(sample, output) / float(np.abs(direction).max())
         if slope(limit) <= 0:
             return limit
-        return float(optimize.brentq(slope, 0.0, limit, xtol=1e-15 * limit, maxiter=500))
+        return float(scipy.optimize.brentq(slope, 0.0, limit, xtol=1e-15 * limit, maxiter=500))
 
     def reach(self, sample: Sample, output: int) -> float:
         """Return how far one tree could ever need to move a score."""

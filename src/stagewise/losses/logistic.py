@@ -1,7 +1,7 @@
 """Log loss: logistic for two classes, softmax for more."""
 
 import numpy as np
-from scipy import optimize
+import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp, log
@@ -70,7 +70,7 @@ def minimise_intercept(loss: RowLoss, rows: KnownRows, guess: Array) -> Array:
         return means[0], means[1:]
 
     start, options = guess - rows.mean_offsets(), {"ftol": 0.0, "gtol": 1e-12}
-    found = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
+    found = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
     return np.asarray(found.x)
 
 

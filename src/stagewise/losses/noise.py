@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # It loads `special`, which is slow, on first use.
 
 from stagewise.jit import Array, inline, routine
 from stagewise.losses.elementary import exp, log, polynomial
@@ -46,8 +46,8 @@ class Noise(NamedTuple):
 
 
 NOISES = {
-    "normal": Noise(_NORMAL, lambda z: special.ndtr(-z), 0.0, 0.0),
-    "logistic": Noise(_LOGISTIC, lambda z: special.expit(-z), 0.0, 0.25),
+    "normal": Noise(_NORMAL, lambda z: scipy.special.ndtr(-z), 0.0, 0.0),
+    "logistic": Noise(_LOGISTIC, lambda z: scipy.special.expit(-z), 0.0, 0.25),
     "extreme": Noise(_EXTREME, lambda z: np.exp(-np.exp(z)), math.log(math.log(2)), 0.25),
 }
 

@@ -1,7 +1,7 @@
 """Weighs styles by their held-out loss."""
 
 import numpy as np
-from scipy import optimize
+import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.data.weights import scale_weights
 from stagewise.jit import Array
@@ -74,5 +74,7 @@ class Judge:
 
         # L-BFGS-B would wake BLAS threads, which then spin on the cores that boosting needs.
         bounds, options = [(0.0, _HEAVIEST)] * len(moves), {"ftol": 1e-6, "maxfun": 40}
-        found = optimize.minimize(objective, even, (), "TNC", True, bounds=bounds, options=options)
+        found = scipy.optimize.minimize(
+            objective, even, (), "TNC", True, bounds=bounds, options=options
+        )
         return found.x.round(3)
