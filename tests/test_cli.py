@@ -303,7 +303,7 @@ def test_a_model_fitted_on_an_array_reads_columns_by_position(run):
     ("command", "slow"),
     [
         ("--help", {"numpy", "polars"}),
-        (FIT, {"matplotlib", "pandas", "scipy.optimize", "stagewise.explain"}),
+        (FIT, {"matplotlib", "pandas", "scipy.optimize", "scipy.special", "scipy.stats"}),
     ],
 )
 def test_a_command_imports_nothing_slow_that_it_does_not_use(command, slow, run):

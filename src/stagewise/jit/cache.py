@@ -68,8 +68,9 @@ class KernelCache(caching.FunctionCache):
     _impl_class = _Implementation
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's method would first import all that its compiler needs, which loading does not.
         with contextlib.suppress(OSError):
-            if (compiled := super().load_overload(signature, context)) is not None:
+            if (compiled := self._load_overload(signature, context)) is not None:
                 return compiled
         _announce_compilation()
         return None
