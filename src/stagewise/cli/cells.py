@@ -34,6 +34,8 @@ TEXT = Column("category")
 """Asks for a column as text, before there is a model to know its levels."""
 _SAMPLE = 200
 _POINT, _COMMA = number_spelling(".").flag, number_spelling(",").flag
+_DECIMAL_POINT = r"\.(?:[0-9]{0,2}|[0-9]{4,})$"
+"""A point that cannot mark thousands."""
 MARKS = frozenset([_POINT, _COMMA])
 
 
@@ -142,13 +144,10 @@ class CellReader:
         if plain.null_count() > texts.null_count():
             attempts = _attempt(texts, spellings)
         elif plain.dtype.is_float():  # Its points may yet mark thousands.
-            kind, head = "number", texts.head(_SAMPLE)
-            attempts = [(one, plain) for one in spellings if one.flag == _POINT]
-            commas = [one for one in spellings if one.flag == _COMMA]
+            kind, attempts = "number", [(one, plain) for one in spellings if one.flag == _POINT]
             # Without points to fall back on, a failed attempt is needed to name the stray cell.
-            attempts += _attempt(
-                texts, [one for one in commas if not attempts or _all_fit(one, head)]
-            )
+            if not attempts or not texts.head(_SAMPLE).str.contains(_DECIMAL_POINT).any():
+                attempts += _attempt(texts, [one for one in spellings if one.flag == _COMMA])
         else:
             return [(Spelling("number", "", "", read_plain_numbers), plain)]
         found = [one for one in attempts if one[1].null_count() == texts.null_count()]
@@ -190,10 +189,6 @@ def map_columns(job: Callable[[pl.Series], Result], batch: pl.DataFrame) -> dict
 
 def _has_all(numbers: pl.Series, texts: pl.Series) -> bool:
     return numbers.null_count() == texts.null_count() and not numbers.is_nan().any()
-
-
-def _all_fit(spelling: Spelling, texts: pl.Series) -> bool:
-    return spelling.read(texts).null_count() == texts.null_count()
 
 
 def _attempt(texts: pl.Series, spellings: list[Spelling]) -> list[tuple[Spelling, pl.Series]]:

@@ -17,7 +17,7 @@ from stagewise.cli import parquet
 from stagewise.cli.cells import CellReader, Reading
 from stagewise.cli.layout import Layout, find_layout, fold, require_even_rows
 from stagewise.cli.settling import Rows, settle_columns
-from stagewise.cli.text import TextBlock, cut_blocks, is_filled
+from stagewise.cli.text import TextBlock, cut_blocks, is_filled, whole_block
 from stagewise.data.columns import Column
 from stagewise.data.scans import Scan
 from stagewise.data.source import listed
@@ -129,7 +129,7 @@ class _TextData(DataFile):
 
     def scan(self, names: list[str], known: Mapping[str, Column]) -> Scan:
         if (size := self._path.stat().st_size) <= _MOST_TEXT_HELD:
-            [(_, rows, lines)] = self._go_through(cut_blocks(self._path, self._layout, size + 1))
+            [(_, rows, lines)] = self._go_through([whole_block(self._path, self._layout)])
             cells = self._new_reader(known)
             return _scan_table(cells.read(rows.select(pl.selectors.by_name(names)), lines))
         room = _MOST_CELLS_KEPT if size <= _MOST_TEXT_KEPT else 0
@@ -166,7 +166,7 @@ class _TextData(DataFile):
 
     def _cut(self) -> Iterator[TextBlock]:
         size = max(_LEAST_BLOCK_BYTES, _BYTES_PER_CELL * _BATCH_CELLS)
-        return cut_blocks(self._path, self._layout, size)
+        return cut_blocks(self._path, self._layout, min(size, self._path.stat().st_size + 1))
 
     def _go_through(
         self, blocks: Iterable[TextBlock]

@@ -34,13 +34,20 @@ class TextBlock:
         return (frame if names is None else frame.select(pl.selectors.by_name(names))).collect()[1:]
 
 
+def whole_block(path: Path, layout: Layout) -> TextBlock:
+    """Return all the rows below the header."""
+    start = _find_body(path, layout)
+    return TextBlock(path, layout, start, max(0, path.stat().st_size - start))
+
+
 def cut_blocks(path: Path, layout: Layout, size: int) -> Iterator[TextBlock]:
     """Yield the rows below the header, in blocks of about so many bytes."""
     end, start = layout.line_end.encode(), _find_body(path, layout)
     with path.open("rb") as file:
         file.seek(start)
-        length = n_quotes = 0
-        while text := file.read(size):
+        length, n_quotes, text = 0, 0, bytearray(size)
+        while n_read := file.readinto(text):
+            del text[n_read:]
             length += len(text)
             n_quotes += text.count(b'"') if b'"' in text else 0  # Looking is quicker than counting.
             if len(text) == size and (cut := _last_row_end(text, end, n_quotes)):
@@ -69,7 +76,7 @@ def _find_body(path: Path, layout: Layout) -> int:
     return sum(len(line) + 1 for line in head.split(end)[: layout.header_end])
 
 
-def _last_row_end(text: bytes, end: bytes, n_quotes: int) -> int:
+def _last_row_end(text: bytearray, end: bytes, n_quotes: int) -> int:
     """Return the place after the last line end outside quotes, given all the quotes so far."""
     stop = len(text)
     while (place := text.rfind(end, 0, stop)) >= 0:
