@@ -134,6 +134,9 @@ def test_a_missing_extra_is_named_before_fitting(run, monkeypatch):
     assert (status, messages.count("\n")) == (1, 1)
     assert 'plot extra. Run: pip install "matplotlib>=' in messages
     assert run(FIT)[0] == run("evaluate model.json data.csv")[0] == 0
+    monkeypatch.delitem(sys.modules, "stagewise.report.pictures", raising=False)
+    monkeypatch.delattr("stagewise.report.pictures", raising=False)
+    assert 'pip install "matplotlib>=' in run("report model.json data.csv --out report.html")[2]
 
 
 def test_a_split_keeps_classes_in_proportion_and_groups_whole():

@@ -6,6 +6,7 @@ from typing import Any
 
 import stagewise
 from stagewise.evaluation.printing import Section
+from stagewise.extras import needs_extra
 from stagewise.files import FilePath, replacing
 from stagewise.names import one_line
 
@@ -58,7 +59,8 @@ def write_report(
     note : str, optional
         A line for the summary, such as where the rows came from.
     """
-    from stagewise.report import pictures  # Matplotlib is optional, and slow to load.
+    with needs_extra("plot", "The report"):
+        from stagewise.report import pictures
 
     options = {"sample_weight": sample_weight, "offset": offset}
     options |= {} if exposure is None else {"exposure": exposure}
