@@ -11,15 +11,18 @@ import polars as pl
 from stagewise import load, write_report
 from stagewise.cli.cells import TEXT
 from stagewise.cli.flags import (
-    DATA,
-    INPUT_FILE,
     OUTPUT_FILE,
     column_flag,
+    data_argument,
     known_part_flags,
-    require_other_file,
+    model_argument,
+    n_trees_flag,
     text_flags,
+    together,
+    weight_flag,
 )
 from stagewise.cli.matching import Predictors, expected_names, respell_labels
+from stagewise.cli.outputs import require_other_file
 from stagewise.cli.reading import TextOptions, open_data
 from stagewise.cli.roles import Roles
 from stagewise.cli.rows import Arguments, hold_out
@@ -28,21 +31,20 @@ from stagewise.data.scans import Scan
 
 _MOST_ROWS_REPORTED = 200_000
 
-
-def _labelled_rows() -> list[click.Parameter]:
-    return [
-        click.Argument(["model_file"], metavar="MODEL", type=INPUT_FILE),
-        click.Argument(["data"], type=DATA),
-        column_flag("--target", "The true values. By default, what was fitted.", multiple=True),
-        column_flag("--weight", "A column of sample weights."),
-        column_flag("--groups", "A ranker's queries."),
-        *known_part_flags(),
-        *text_flags(),
-    ]
+_labelled_rows = together(
+    model_argument,
+    data_argument,
+    column_flag("--target", "The true values. By default, what was fitted.", multiple=True),
+    weight_flag,
+    column_flag("--groups", "A ranker's queries."),
+    known_part_flags,
+    text_flags,
+)
 
 
-@click.command(params=_labelled_rows())
-@click.option("--n-trees", type=int, metavar="ROUNDS", help="Use only the first rounds.")
+@click.command()
+@_labelled_rows
+@n_trees_flag
 @click.option("--positive", metavar="CLASS", help="The class that sensitivity is about.")
 def evaluate(
     model_file: Path, data: Path, n_trees: int | None, positive: str | None, **flags: Any
@@ -57,7 +59,8 @@ def evaluate(
         click.echo(model.evaluate(**rows, **options))
 
 
-@click.command(params=_labelled_rows())
+@click.command()
+@_labelled_rows
 @click.option("--out", type=OUTPUT_FILE, required=True, help="The HTML file to write.")
 def report(model_file: Path, data: Path, out: Path, **flags: Any) -> None:
     """Write one HTML page about MODEL: how well it predicts the rows of DATA, with pictures."""
@@ -88,7 +91,8 @@ def _read(model: Any, data: Path, flags: dict[str, Any]) -> Iterator[Arguments]:
         if flags[flag] is not None and model._task != task:
             raise ValueError(f"--{flag} is for {task}, but this model is for {model._task}.")
     roles, classes = Roles.take(flags), _classes(model)
-    with open_data(data, expected_names(model.schema_) + roles.names, TextOptions(**flags)) as file:
+    expected = [*expected_names(model.schema_), *roles.names]
+    with open_data(data, expected, TextOptions.take(flags)) as file:
         roles = roles.found_in(file)
         predictors = Predictors(model.schema_, file, roles.names)
         if both := [name for name in roles.targets if name in predictors.known]:

@@ -4,17 +4,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import click
 import numpy as np
 import polars as pl
 
 from stagewise import load
-from stagewise.cli.predict import require_text_output, row_command, write_rows
+from stagewise.cli.outputs import require_text_output
+from stagewise.cli.writing import row_flags, write_rows
 from stagewise.model.outputs import name_outputs
 
 _MOST_CELLS = 2**22
 
 
-@row_command
+@click.command()
+@row_flags
 def explain(model_file: Path, data: Path, out: Path | None, **flags: Any) -> None:
     """Write each column's part in MODEL's prediction for each row of DATA.
 

@@ -1,6 +1,5 @@
 """`stagewise export`."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +7,13 @@ import click
 from click.core import ParameterSource
 
 from stagewise import load
-from stagewise.cli.flags import INPUT_FILE, OUTPUT_FILE, require_other_file
+from stagewise.cli.flags import OUTPUT_FILE, column_flag, model_argument, n_trees_flag
+from stagewise.cli.outputs import open_output, require_other_file
 from stagewise.export.sql import DIALECTS
-from stagewise.files import replacing
 
 
 @click.command()
-@click.argument("model_file", metavar="MODEL", type=INPUT_FILE)
+@model_argument
 @click.option(
     "--to",
     "form",
@@ -23,7 +22,7 @@ from stagewise.files import replacing
     help="The format.",
 )
 @click.option("--out", type=OUTPUT_FILE, help="Write to this file. Without it, SQL is printed.")
-@click.option("--n-trees", type=int, metavar="ROUNDS", help="Use only the first rounds.")
+@n_trees_flag
 @click.option(
     "--table",
     default="data",
@@ -46,15 +45,12 @@ from stagewise.files import replacing
     metavar="COLUMN",
     help="SQL: a column to carry through. Repeatable.",
 )
-@click.option(
+@column_flag(
     "--offset",
+    "SQL: a known part of the raw score. Repeat it to give one for each score.",
     multiple=True,
-    metavar="COLUMN",
-    help="SQL: a known part of the raw score. Repeat it to give one for each score.",
 )
-@click.option(
-    "--exposure", metavar="COLUMN", help="SQL: with a log link, a multiplier of the mean."
-)
+@column_flag("--exposure", "SQL: with a log link, a multiplier of the mean.")
 def export(model_file: Path, form: str, out: Path | None, n_trees: int | None, **sql: Any) -> None:
     """Write MODEL as an ONNX file or an SQL query."""
     require_other_file(out, model_file)
@@ -65,10 +61,7 @@ def export(model_file: Path, form: str, out: Path | None, n_trees: int | None, *
         load(model_file).to_onnx(out, n_trees=n_trees)
         return
     content = f"{load(model_file).to_sql(n_trees=n_trees, **sql)};\n".encode()
-    if out is None:
-        sys.stdout.buffer.write(content)
-        return
-    with replacing(out) as stream:
+    with open_output(out) as stream:
         stream.write(content)
 
 

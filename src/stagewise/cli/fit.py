@@ -13,14 +13,16 @@ from stagewise import Checkpoint, load
 from stagewise.cli.cells import TEXT
 from stagewise.cli.evaluate import report_on
 from stagewise.cli.flags import (
-    DATA,
     OUTPUT_FILE,
+    SHARE,
     column_flag,
+    data_argument,
     known_part_flags,
-    require_other_file,
     text_flags,
+    weight_flag,
 )
 from stagewise.cli.matching import respell_labels
+from stagewise.cli.outputs import require_other_file
 from stagewise.cli.parameters import parameter_flags, read_parameters
 from stagewise.cli.reading import TextOptions, open_data
 from stagewise.cli.roles import Roles
@@ -39,25 +41,20 @@ _ROW_NOTES = {
 }
 
 
-@click.command(
-    params=[
-        click.Argument(["data"], type=DATA),
-        column_flag("--target", "The column to predict. Repeatable.", required=True, multiple=True),
-        column_flag("--event", "Whether each row's event happened, at the time in --target."),
-        column_flag("--drop", "A column to leave out. Repeatable.", multiple=True),
-        column_flag("--numeric", "Numbers, despite leading zeros. Repeatable.", multiple=True),
-        column_flag("--weight", "A column of sample weights."),
-        *known_part_flags(),
-        column_flag(
-            "--groups", "A ranker's queries, or other rows to keep together in splits and folds."
-        ),
-    ]
-)
+@click.command()
+@data_argument
+@column_flag("--target", "The column to predict. Repeatable.", required=True, multiple=True)
+@column_flag("--event", "Whether each row's event happened, at the time in --target.")
+@column_flag("--drop", "A column to leave out. Repeatable.", multiple=True)
+@column_flag("--numeric", "A column of numbers, despite leading zeros. Repeatable.", multiple=True)
+@weight_flag
+@known_part_flags
+@column_flag("--groups", "A ranker's queries, or other rows to keep together in splits and folds.")
 @click.option("--out", type=OUTPUT_FILE, help="Save the model to this JSON file.")
 @click.option("--report", type=OUTPUT_FILE, help="Write an HTML page about the model to this file.")
 @click.option(
     "--test-size",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    type=SHARE,
     metavar="SHARE",
     help="Hold out this share of the rows, and report on them.",
 )
@@ -77,6 +74,8 @@ _ROW_NOTES = {
     metavar="ADDRESS",
     help="Read DATA and train on the Dask cluster at this address.",
 )
+@text_flags
+@parameter_flags()
 def fit(
     data: Path, out: Path | None, report: Path | None, test_size: float | None, **flags: Any
 ) -> None:
@@ -114,9 +113,6 @@ def fit(
         _show_results(model, test, label, sides.is_sample, report)
 
 
-fit.params.extend([*text_flags(), *parameter_flags()])
-
-
 def _check_outputs(data: Path, out: Path | None, report: Path | None) -> None:
     """Find now what would otherwise go wrong only after a long fit."""
     require_other_file(out, data)
@@ -131,7 +127,7 @@ def _read(
     data: Path, flags: dict[str, Any], stack: contextlib.ExitStack
 ) -> tuple[LabelledRows, dict[str, Any]]:
     """Return the file's rows, which `stack` keeps open, and the estimator's parameters."""
-    options = TextOptions(*map(flags.pop, ("encoding", "decimal", "date_format", "missing")))
+    options = TextOptions.take(flags)
     roles, dropped, numeric = Roles.take(flags), flags.pop("drop"), flags.pop("numeric")
     file = stack.enter_context(open_data(data, [*roles.names, *dropped], options))
     address = flags.pop("scheduler")

@@ -9,17 +9,18 @@ from typing import Any
 
 import click
 
+from stagewise.cli.flags import Decorator, together
 from stagewise.estimators.loading import ESTIMATORS
 from stagewise.params.declaration import Parameter, parameters_of
 
 
-def parameter_flags() -> list[click.Option]:
+def parameter_flags() -> Decorator:
     """Return the flags, made from the parameters' declarations."""
     variants: dict[str, dict[Parameter, list[str]]] = defaultdict(lambda: defaultdict(list))
     for task, kind in ESTIMATORS.items():
         for name, parameter in parameters_of(kind).items():
             variants[name][parameter].append(task)
-    return [_make_flag(name, own) for name, own in variants.items()]
+    return together(*(_make_flag(name, own) for name, own in variants.items()))
 
 
 def read_parameters(given: dict[str, Any]) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def read_parameters(given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _make_flag(name: str, variants: dict[Parameter, list[str]]) -> click.Option:
+def _make_flag(name: str, variants: dict[Parameter, list[str]]) -> Decorator:
     texts = [
         (f"For {' and '.join(tasks)}: " if len(tasks) < len(ESTIMATORS) else "")
         + f"{one.help} "
@@ -42,8 +43,8 @@ def _make_flag(name: str, variants: dict[Parameter, list[str]]) -> click.Option:
         )
         for one, tasks in variants.items()
     ]
-    return click.Option(
-        [f"--{name.replace('_', '-')}"],
+    return click.option(
+        f"--{name.replace('_', '-')}",
         multiple=name in _REPEATABLE,
         is_flag=next(iter(variants)).default is False,
         default=None,

@@ -6,10 +6,10 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import polars as pl
 
@@ -40,6 +40,11 @@ class TextOptions:
     decimal: str | None
     date_format: str | None
     missing: tuple[str, ...]
+
+    @classmethod
+    def take(cls, flags: dict[str, Any]) -> Self:
+        """Remove them from a command's flags."""
+        return cls(*(flags.pop(own.name) for own in fields(cls)))
 
 
 @dataclass(frozen=True)

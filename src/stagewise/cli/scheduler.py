@@ -1,6 +1,7 @@
 """A file's rows as the arguments of `fit`, when a Dask cluster is to read and train on them."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -26,9 +27,14 @@ _WITH_GAPS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 """As floats, which is how pandas would mark their gaps, large integers would merge."""
 
 
-def connect(address: str) -> Any:
-    """Return a client, which makes the cluster at this address the current one until it closes."""
-    return Client(address)
+@contextlib.contextmanager
+def connect(address: str) -> Iterator[Any]:
+    """Yield a client, which makes the cluster at this address the current one until it closes."""
+    with Client(address) as client:
+        try:
+            yield client
+        except RuntimeError as error:  # The cluster lost its workers or their rows.
+            raise OSError(str(error)) from error
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,17 @@ from matplotlib.colors import LinearSegmentedColormap
 from stagewise.inspection.study import Study, require_count
 from stagewise.jit import Array
 from stagewise.names import shorten
-from stagewise.plot.canvas import BLUE, GREY, ORANGE, PINK, SIZE, literal, open_axes
+from stagewise.plot.canvas import (
+    BLUE,
+    GREY,
+    ORANGE,
+    PINK,
+    SIZE,
+    literal,
+    name_lines,
+    note_omission,
+    open_axes,
+)
 from stagewise.plot.outputs import choose_output
 
 _MOST_ROWS, _MOST_CELLS, _BINS = 1_000, 16_000_000, 100
@@ -49,10 +59,7 @@ def shap_summary(
     ax = open_axes(ax, (SIZE[0], 1.4 + 0.32 * max(len(columns), 6)), grid="y")
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=1)
     _draw_dots(ax, values[:, columns].T, np.array([_rank(study, column) for column in columns]))
-    names = shorten([model.schema_.labels[column] for column in columns])
-    ax.set_yticks(range(len(names)), names, **literal(*names))
-    ax.set_ylim(len(names) - 0.4, -0.6)
-    ax.tick_params(axis="y", length=0)
+    name_lines(ax, shorten([model.schema_.labels[column] for column in columns]))
     ax.spines["left"].set_visible(False)
     ax.set_xlabel(f"SHAP value\n({scale})", **literal(scale))
     _list_sizes(ax, sizes[columns])
@@ -60,7 +67,7 @@ def shap_summary(
     notes += [f"{len(values):,} of {whole.table.n_rows:,} rows"] * (
         len(values) < whole.table.n_rows
     )
-    ax.set_title(", ".join(notes), loc="right", color=GREY, fontsize="small")
+    note_omission(ax, ", ".join(notes))
     return ax
 
 

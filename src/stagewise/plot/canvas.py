@@ -1,9 +1,6 @@
 """What the pictures share: axes, colours, and the drawing of users' text.
 
-Text from a user goes through `stagewise.names.shorten`, and is drawn with `literal`:
-
-    names = shorten(columns)
-    ax.set_yticks(range(len(names)), names, **literal(*names))
+Text from a user goes through `stagewise.names.shorten`, and is drawn with `literal`.
 """
 
 from functools import cache
@@ -41,6 +38,18 @@ def open_axes(ax: Axes | None, size: tuple[float, float] = SIZE, grid: str = "")
     for name in grid:
         getattr(ax, f"{name}axis").grid(True, color=FAINT, linewidth=0.8)
     return ax
+
+
+def name_lines(ax: Axes, names: list[str]) -> None:
+    """Label the heights 0, 1, 2 and so on, from the top down."""
+    ax.set_yticks(range(len(names)), names, **literal(*names))
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+
+
+def note_omission(ax: Axes, note: str) -> None:
+    """Say above a picture what it leaves out."""
+    ax.set_title(note, loc="right", color=GREY, fontsize="small")
 
 
 class FittingFigure(Figure):

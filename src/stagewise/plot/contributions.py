@@ -13,7 +13,7 @@ from stagewise.inspection.study import Study, require_count
 from stagewise.jit import Array
 from stagewise.model.outputs import name_outputs
 from stagewise.names import shorten
-from stagewise.plot.canvas import BLUE, GREY, INK, ORANGE, SIZE, literal, open_axes
+from stagewise.plot.canvas import BLUE, GREY, INK, ORANGE, SIZE, literal, name_lines, open_axes
 from stagewise.plot.outputs import choose_output
 from stagewise.plot.rulers import MISSING
 
@@ -103,11 +103,9 @@ def _draw_steps(ax: Axes, baseline: float, names: list[str], sizes: list[float])
     for line, (end, text) in enumerate(zip(ends, texts, strict=True)):
         style: dict[str, Any] = {"va": "center", "color": INK, "fontsize": "small"}
         ax.annotate(text, (end, line), (6, 0), textcoords="offset points", **style)
-    labels = ["Baseline", *names, "Raw score"]
-    ax.set_yticks(range(len(labels)), labels, **literal(*labels))
+    name_lines(ax, ["Baseline", *names, "Raw score"])
     for at in 0, -1:
         ax.get_yticklabels()[at].set(fontweight="bold", **literal())
-    ax.tick_params(axis="y", length=0)
     ax.locator_params(axis="x", nbins=5)
     span = np.ptp(stops) or abs(baseline) or 1.0
-    ax.set(xlim=(stops.min() - span / 20, stops.max() + span / 5), ylim=(len(labels) - 0.4, -0.6))
+    ax.set_xlim(stops.min() - span / 20, stops.max() + span / 5)

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from stagewise.inspection.study import require_count
 from stagewise.names import shorten
-from stagewise.plot.canvas import BLUE, GREY, INK, SIZE, literal, open_axes
+from stagewise.plot.canvas import BLUE, INK, SIZE, name_lines, note_omission, open_axes
 
 
 def influence(
@@ -22,11 +22,9 @@ def influence(
     ax = open_axes(ax, (SIZE[0], 1.2 + 0.26 * max(len(names), 4)), grid="x")
     bars = ax.barh(range(len(names)), shares[:top], height=0.7, color=BLUE)
     ax.bar_label(bars, fmt="%.1f", padding=3, color=INK, fontsize="small")
-    ax.set_yticks(range(len(names)), names, **literal(*names))
-    ax.tick_params(axis="y", length=0)
-    ax.set(xlim=(0, 1.12 * shares[0] or 100), ylim=(len(names) - 0.4, -0.6))
+    name_lines(ax, names)
+    ax.set_xlim(0, 1.12 * shares[0] or 100)
     ax.set_xlabel("Relative influence (%)")
     if rest := shares[top:]:
-        note = f"Top {top} of {len(shares):,} columns; the rest have {sum(rest):.1f}%"
-        ax.set_title(note, loc="right", color=GREY, fontsize="small")
+        note_omission(ax, f"Top {top} of {len(shares):,} columns; the rest have {sum(rest):.1f}%")
     return ax

@@ -11,7 +11,7 @@ from stagewise.evaluation.confusion import ConfusionReport
 from stagewise.inspection.study import require_count
 from stagewise.jit import Array
 from stagewise.names import display_width, shorten
-from stagewise.plot.canvas import GREY, INK, SEQUENTIAL, literal, open_axes
+from stagewise.plot.canvas import GREY, INK, SEQUENTIAL, literal, note_omission, open_axes
 
 _SLANT: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
 
@@ -56,8 +56,7 @@ def confusion(
     ax.figure.colorbar(image, scale, format=PercentFormatter(1), label="Share of reference class")
     scale.spines[:].set_color(GREY)
     if len(shown) < len(report.classes):
-        note = f"The {top} commonest of {len(report.classes):,} classes"
-        ax.set_title(note, loc="right", color=GREY, fontsize="small")
+        note_omission(ax, f"The {top} commonest of {len(report.classes):,} classes")
     return ax
 
 

@@ -55,9 +55,7 @@ def of_fit(model: Any) -> list[str]:
 
 def of_dependence(model: Any, X: Any, options: dict[str, Any]) -> list[str]:
     """Return the partial dependence on each of the most influential columns."""
-    n_rows = model._open(X).n_rows
-    rows = np.arange(n_rows)[read_weights(options["sample_weight"], n_rows)[1]]
-    sample = ""
+    rows, sample = _rows_with_weight(model, X, options["sample_weight"]), ""
     if len(rows) > _MOST_ROWS:
         sample = f" Averaged over a random {_MOST_ROWS:,} of the {len(rows):,} rows."
         rows = np.sort(np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False))
@@ -79,9 +77,9 @@ def of_contributions(model: Any, X: Any, options: dict[str, Any]) -> list[str]:
     """Return the SHAP values of many rows and of the first, unless the model has no splits."""
     if not model.feature_importances_.any():
         return []
-    known, n_rows = dict(options), model._open(X).n_rows
+    known = dict(options)
     weights = known.pop("sample_weight")
-    first = int(np.arange(n_rows)[read_weights(weights, n_rows)[1]][0])
+    first = int(_rows_with_weight(model, X, weights)[0])
     many = "SHAP values: a dot is one column's part in one row's raw score."
     one = f"The raw score of row {first:,}, counting from 0, built up from its columns' parts."
     return [
@@ -93,6 +91,11 @@ def of_contributions(model: Any, X: Any, options: dict[str, Any]) -> list[str]:
 def of_tree(model: Any) -> list[str]:
     """Return the first tree."""
     return [_draw("The first of the trees whose values add up to the score.", plot.tree, model)]
+
+
+def _rows_with_weight(model: Any, X: Any, weights: Any) -> Array:
+    n_rows = model._open(X).n_rows
+    return np.arange(n_rows)[read_weights(weights, n_rows)[1]]
 
 
 def _take(values: Any, rows: Array) -> Any:
