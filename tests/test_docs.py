@@ -104,7 +104,7 @@ def test_examples_run(page, workplace):
             exec(code, names)
         elif language == "sh":
             for command in re.findall(r"(?:^|&& )stagewise (.*)", code, re.MULTILINE):
-                main(shlex.split(command, comments=True))
+                main(shlex.split(command))
 
 
 def anchors(page):
