@@ -101,10 +101,11 @@ class Kernel(registry.CPUDispatcher):
         # The compiler makes millions of objects, and each collection would visit them all.
         with global_compiler_lock:
             collecting, start = gc.isenabled(), time.monotonic()
+            before = Kernel.seconds_compiling  # A kernel that this one calls must not count twice.
             gc.disable()
             try:
                 return super().compile(signature)
             finally:
-                Kernel.seconds_compiling += time.monotonic() - start
+                Kernel.seconds_compiling = before + time.monotonic() - start
                 if collecting:
                     gc.enable()

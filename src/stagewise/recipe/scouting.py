@@ -59,7 +59,8 @@ class Scout:
         data = trial.data.take(examples.sample(inputs.loss, _MOST_ROWS))
         booster = self._boost(inputs.loss, data, held_out, _MOST_ROUNDS, 255)
         scale = max(1.0, n_rows / _MOST_ROWS)
-        seconds = (now() - start) / booster.n_rounds * scale
+        # The clock steps back when another thread has compiled a kernel.
+        seconds = max(now() - start, 1e-6) / booster.n_rounds * scale
         forest, best = booster.forest(), booster.best_round
         predict = partial(Predictor(forest).scores, trial.data.table, examples.offsets)
         scores, early = (predict(n, self.threads.size) for n in (best, min(best, _EARLY_ROUND)))
