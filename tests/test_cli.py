@@ -132,8 +132,11 @@ def test_a_missing_extra_is_named_before_fitting(run, monkeypatch):
     write(clean())
     status, _, messages = run(FIT + " --report report.html")
     assert (status, messages.count("\n")) == (1, 1)
-    assert 'pip install ".[plot]"' in messages
+    assert 'plot extra. Run: pip install "matplotlib>=' in messages
     assert run(FIT)[0] == run("evaluate model.json data.csv")[0] == 0
+    monkeypatch.delitem(sys.modules, "stagewise.report.pictures", raising=False)
+    monkeypatch.delattr("stagewise.report.pictures", raising=False)
+    assert 'pip install "matplotlib>=' in run("report model.json data.csv --out report.html")[2]
 
 
 def test_a_split_keeps_classes_in_proportion_and_groups_whole():
@@ -297,6 +300,19 @@ def test_a_model_fitted_on_an_array_reads_columns_by_position(run):
     assert float(run("predict model.json data.csv")[1].split()[1]) == model.predict([[1, 0]])[0]
     write("1.5,0\n1,0\n")
     assert "header" in run("predict model.json data.csv")[2]
+
+
+@pytest.mark.parametrize(
+    ("command", "slow"),
+    [
+        ("--help", {"numpy", "polars"}),
+        (FIT, {"matplotlib", "pandas", "scipy.optimize", "scipy.special", "scipy.stats"}),
+    ],
+)
+def test_a_command_imports_nothing_slow_that_it_does_not_use(command, slow, run):
+    write(clean())
+    code = f"import sys, stagewise.__main__; sys.exit(list({slow} & sys.modules.keys()) or 0)"
+    subprocess.run([sys.executable, "-c", code, *command.split()], check=True)
 
 
 def test_runs_as_a_program():

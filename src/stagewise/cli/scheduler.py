@@ -1,6 +1,7 @@
 """A file's rows as the arguments of `fit`, when a Dask cluster is to read and train on them."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,27 +12,29 @@ from stagewise.cli.reading import Batch
 from stagewise.cli.roles import Roles
 from stagewise.cli.rows import Arguments, Sides, is_by_class
 from stagewise.cli.splitting import choose_held
+from stagewise.extras import needs_extra
 from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.params.limits import MAX_CLASSES
 
-try:
+with needs_extra("dask", "--scheduler"):
     import dask.dataframe as dd
     import pandas as pd
     import pyarrow as pa
     from distributed import Client
-except ImportError as error:
-    raise ModuleNotFoundError(
-        '--scheduler needs Dask. In the stagewise checkout, run: pip install ".[dask]"'
-    ) from error
 
 _MOST_ROWS_MEASURED = 100_000
 _WITH_GAPS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 """As floats, which is how pandas would mark their gaps, large integers would merge."""
 
 
-def connect(address: str) -> Any:
-    """Return a client, which makes the cluster at this address the current one until it closes."""
-    return Client(address)
+@contextlib.contextmanager
+def connect(address: str) -> Iterator[Any]:
+    """Yield a client, which makes the cluster at this address the current one until it closes."""
+    with Client(address) as client:
+        try:
+            yield client
+        except RuntimeError as error:  # The cluster lost its workers or their rows.
+            raise OSError(str(error)) from error
 
 
 @dataclass(frozen=True)
