@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -18,6 +19,7 @@ from stagewise.threads import Threads, usable_threads
         ((70_000, 20), 0, {"max_leaf_nodes": 20}),
         ((45_000, 4), 2, {"loss": "hinge", "max_bins": 1000}),
         ((6_000, 70), 3, {"max_depth": 9}),
+        ((90_000, 12), 0, {"subsample": 1.0}),
         ((5_000, 20), 0, {"method": "friedman", "max_depth": None}),
     ],
 )
@@ -29,6 +31,23 @@ def test_threads_do_not_change_the_model(shape, n_classes, params):
         assert_same_trees(one, other)
         assert_array_equal(one.train_loss_, other.train_loss_)
         assert_array_equal(raw(one, X), raw(other, X))
+
+
+@pytest.mark.parametrize("n_jobs", [2, 3, 5])
+def test_classes_side_by_side_give_the_same_model(n_jobs):
+    (X, y), (X_val, y_val) = make_table(3000, 8, 5), make_table(5000, 8, 5, seed=1)
+    fit = {"sample_weight": 1 + abs(X[:, 0]), "X_val": X_val, "y_val": y_val}
+    one, many = (
+        estimator(5, n_jobs=n, n_estimators=10, subsample=0.8).fit(X, y, **fit) for n in (1, n_jobs)
+    )
+    assert_same_trees(one, many)
+    assert_array_equal(one.validation_loss_, many.validation_loss_)
+
+
+def test_helpers_that_leave_during_a_slow_callback_change_nothing():
+    X, y = make_table(20_000, 10)
+    slow = estimator(n_jobs=3, n_estimators=8).fit(X, y, callbacks=lambda _: time.sleep(0.01))
+    assert_same_trees(slow, estimator(n_jobs=1, n_estimators=8).fit(X, y))
 
 
 def fit_and_predict(seed):

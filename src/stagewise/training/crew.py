@@ -29,7 +29,7 @@ from stagewise.training.team import JOIN, JUDGE, SCORE, START, VALUED, work
 from stagewise.training.valuing import Valuer
 
 POOL_BYTES = 2**28
-_PART_ROWS, _CELLS_A_THREAD = 2**12, 25_000
+_PART_ROWS, _CELLS_A_THREAD, _MOST_STRETCHES = 2**12, 25_000, 16
 
 
 class Layout(NamedTuple):
@@ -132,6 +132,7 @@ class Crew:
 
 def _new_team(size: int, layout: Layout, n_slots: int) -> tasks.Team:
     histograms = aligned_zeros(n_slots * layout.histogram_size, np.float64)
+    n_stretches = min(_MOST_STRETCHES, math.ceil(size / max(1, layout.most_spans)))
     return tasks.Team(
         size=size,
         part_rows=layout.part_rows,
@@ -140,7 +141,7 @@ def _new_team(size: int, layout: Layout, n_slots: int) -> tasks.Team:
         histograms=histograms.reshape(n_slots, layout.histogram_size),
         plan=np.zeros(1, tasks.PLAN),
         spans=layout.spans,
-        turns=np.zeros((MOST_SEARCHES, layout.most_spans), np.int64),
+        turns=np.zeros((MOST_SEARCHES // 2, layout.most_spans, n_stretches, LANES), np.int64),
     )
 
 

@@ -45,7 +45,8 @@ class LocalEngine(Engine):
         rows = TrainingRows(scored, examples.weights, settings.subsample, assignment.least_squares)
         self._held_out = held_out = others and hold(*others, loss)
         self._valuer = assignment.valuer(rows.fit_leaves, rows.search_step)
-        own, self._threads = (rows.shards, rows.drawing, held_out and held_out.shards), threads
+        own = rows.shards, rows.drawing, None if held_out is None else held_out.shards
+        self._threads = threads
         self._crew = _new_crew(assignment, *own, threads)
         self._soloists = []
         if self._valuer is None and _suits_soloists(assignment, threads.size):

@@ -44,7 +44,7 @@ class Team(NamedTuple):
     spans: tuple[int, int]
     """The shortest and the longest span that the layout of the rows allows."""
     turns: Array
-    """For each job and span, the lock that a part takes to be added to it."""
+    """For each job, span and stretch of that, a lock on a cache line of its own."""
 
 
 class Scratch(NamedTuple):
@@ -86,10 +86,20 @@ def sum_part(
     else:
         sum_stripe(rows, scratch.chunk.rows, index, part, span, starts, own)
     if n_parts > 1:
-        is_first = take_turn(team.turns[job], span) == 0
-        _combine(target, own, 0.0 if is_first else 1.0)
-        end_turn(team.turns[job], span)
+        _merge(target, own, team.turns[job, span], number)
     return part[1] - part[0]
+
+
+@inline
+def _merge(target: Array, part: Array, locks: Array, number: int) -> None:
+    """Add a part's histogram a stretch at a time. Parts begin at different ones, so few wait."""
+    size = -(-len(target) // (LANES * len(locks))) * LANES
+    for step in range(len(locks)):
+        place = (number + step) % len(locks)
+        stretch = slice(place * size, (place + 1) * size)
+        is_first = take_turn(locks[place], 0) == 0
+        _combine(target[stretch], part[stretch], 0.0 if is_first else 1.0)
+        end_turn(locks[place], 0)
 
 
 @inline

@@ -145,7 +145,10 @@ def _open_jobs(growth: Growth, features: Features, team: Team, are_summed: bool)
         most_rows, total_rows = max(most_rows, count), total_rows + count
     n_groups = len(features.group_starts) - 1
     if not are_summed and most_rows >= growth.limits.rows_to_share:
-        n_parts = team.size * -(-max(1, most_rows) // (team.size * _MOST_PART_ROWS))
+        # A part is at most half a thread's share, unless every thread has one of each node.
+        n_parts = min(team.size, 1 + 2 * team.size * most_rows // max(1, total_rows))
+        n_parts *= -(-most_rows // (n_parts * _MOST_PART_ROWS))
+        n_parts = max(1, min(n_parts, most_rows // team.part_rows))
         n_tasks = _plan(team, counters.jobs, n_groups, total_rows // team.part_rows, n_parts)
         open_phase(team.board, _SUM, n_tasks)
     else:
@@ -163,5 +166,6 @@ def _plan(team: Team, n_jobs: int, n_groups: int, pieces: int, n_parts: int) -> 
     plan.n_spans, plan.n_parts = -(-n_groups // plan.span), n_parts
     for job in range(n_jobs if n_parts > 1 else 0):
         for span in range(plan.n_spans):
-            team.turns[job, span] = 0
+            for stretch in range(team.turns.shape[2]):
+                team.turns[job, span, stretch, 0] = 0
     return plan.n_spans * n_parts * n_jobs

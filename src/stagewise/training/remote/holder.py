@@ -65,7 +65,7 @@ class Holder:
         # Every node is summed into a slot, even one that has no rows here.
         keeping = Keeping(1, 0, MOST_SEARCHES, POOL_BYTES // (8 * histogram_size(features)))
         self._growth = new_growth(blueprint, keeping, 0)
-        others = self._held_out and self._held_out.shards
+        others = None if self._held_out is None else self._held_out.shards
         self._crew = Crew(
             blueprint, rows.shards, rows.drawing, others, self._growth, layout, threads
         )
