@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import contestant
-from contestant import Contestant, Job
+import polars as pl
+from contestant import Contestant, Job, Run
 from libraries import ESTABLISHED
 from matrix import Row
 
-LOSS_TOLERANCE = 0.005
 _RUNS = (0.1, 7), (2.0, 3), (math.inf, 1)
 """How many times a row is run, if our first fit is quicker than so many seconds."""
 _HOPELESS_RATIO, _GRACE_SECONDS = 1.15, 2.0
@@ -24,7 +24,8 @@ class Result(NamedTuple):
     """One library's figures on one row."""
 
     seconds: float
-    memory: float
+    memory: float | None
+    """The peak bytes beyond the input, where that can be measured."""
     loss: float
 
 
@@ -33,14 +34,12 @@ def run_row(
 ) -> dict[str, Result]:
     """Return the results of the libraries that take the row and are not far too slow to count."""
     miniature, data = row.table.miniature().make(seed), row.table.make(seed)
-    runs: dict[str, list[tuple[float, float]]] = {}
+    runs: dict[str, list[Run]] = {}
     losses: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "rows.csv") if row.from_file else None
         if file:
-            import polars
-
-            polars.from_pandas(data.rows.assign(target=data.targets)).write_csv(file)
+            pl.from_pandas(data.rows.assign(target=data.targets)).write_csv(file)
         for name, own in contestants.items():
             rivals = [runs[other][0][0] for other in ESTABLISHED if other in runs]
             limit = min(rivals, default=math.inf) * _HOPELESS_RATIO + _GRACE_SECONDS
@@ -67,7 +66,7 @@ def run_row(
     }
 
 
-def _repeat(contestants: dict[str, Contestant], runs: dict[str, list[tuple[float, float]]]) -> None:
+def _repeat(contestants: dict[str, Contestant], runs: dict[str, list[Run]]) -> None:
     """Let quick fits take turns, so that a slow spell of the machine falls on all of them."""
     best = min((runs[name][0][0] for name in ESTABLISHED if name in runs), default=math.inf)
     close = [
@@ -79,14 +78,3 @@ def _repeat(contestants: dict[str, Contestant], runs: dict[str, list[tuple[float
         for name in close:
             time.sleep(0.03)  # The last library's threads may still be spinning.
             runs[name].append(contestants[name].call(contestant.time_fit))
-
-
-def fastest_peer(results: dict[str, Result]) -> str | None:
-    """Name the fastest established library. CatBoost counts only if it reaches our loss."""
-    most_loss = results["stagewise"].loss * (1 + LOSS_TOLERANCE)
-    counted = [
-        name
-        for name in ESTABLISHED
-        if name in results and (name != "CatBoost" or results[name].loss <= most_loss)
-    ]
-    return min(counted, key=lambda name: results[name].seconds, default=None)

@@ -16,6 +16,7 @@ from cases import Data
 from libraries import LIBRARIES, Trees, fit_arguments
 from sklearn.metrics import log_loss, root_mean_squared_error
 
+Run = tuple[float, float | None]
 _held: dict[str, Any] = {}
 
 
@@ -67,7 +68,7 @@ def unload() -> None:
     _held.clear()
 
 
-def time_fit() -> tuple[float, float]:
+def time_fit() -> Run:
     """Return a fit's seconds, and the most bytes that it added to the process, on Linux."""
     job, before, has_meter = _held["job"], 0, sys.platform == "linux"
     fit = partial(_run_command, job) if job.file else _fit
@@ -77,7 +78,7 @@ def time_fit() -> tuple[float, float]:
         Path("/proc/self/clear_refs").write_text("5")
         before = _resident_bytes("VmRSS")
     seconds = fit()
-    return seconds, _resident_bytes("VmHWM") - before if has_meter else float("nan")
+    return seconds, _resident_bytes("VmHWM") - before if has_meter and not job.file else None
 
 
 def held_out_loss() -> float:

@@ -1,17 +1,22 @@
-"""Prints the benchmarks' results."""
+"""Sets out the benchmarks' results."""
 
 from collections.abc import Mapping
 from typing import Any
 
+Cells = Mapping[Any, Mapping[str, str]]
 
-def print_table(title: str, rows: Mapping[Any, Mapping[str, str]]) -> None:
-    """Print a Markdown table, with the keys of `rows` down its side."""
+
+def format_table(rows: Cells) -> str:
+    """Return a Markdown table, with the keys of `rows` down its side."""
     header = ["", *next(iter(rows.values()))]
     lines = [
         header,
         ["---"] * len(header),
         *([str(key), *row.values()] for key, row in rows.items()),
     ]
-    print(
-        f"### {title}\n", *(f"| {' | '.join(line)} |" for line in lines), "", sep="\n", flush=True
-    )
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def print_table(title: str, rows: Cells) -> None:
+    """Print a table under a heading."""
+    print(f"### {title}\n\n{format_table(rows)}\n", flush=True)

@@ -33,34 +33,37 @@ def list_rows(data: Path, fashion: Path) -> dict[str, list[Row]]:
     """Return the rows, by group."""
     flights = Indexed(data, "flights")
     return {
-        "rows": [_vary(rows=10**power) for power in range(3, 8)],
-        "columns": [_vary(columns=count) for count in (5, 200, 2000)],
-        "trees": [
+        "1,000 to 10 million rows": [_vary(rows=10**power) for power in range(3, 8)],
+        "5 to 2,000 columns": [_vary(columns=count) for count in (5, 200, 2000)],
+        "Depth, leaves, rounds, sampling": [
             *(Row(BASE, Trees(depth=depth)) for depth in (1, 12)),
             *(Row(BASE, Trees(depth=None, leaves=count)) for count in (31, 255)),
             Row(BASE, Trees(rounds=2000)),
             Row(BASE, Trees(share=0.7)),
         ],
-        "targets": [*(_vary(classes=count) for count in (0, 5, 26)), _vary(weighted=True)],
-        "cells": [
+        "Regression, classes, weights": [
+            *(_vary(classes=count) for count in (0, 5, 26)),
+            _vary(weighted=True),
+        ],
+        "Missing, few-valued, categorical, sparse": [
             _vary(missing=0.2),
             *(_vary(values=count) for count in (2, 10)),
             *(_vary(form="pandas", levels=count) for count in (12, 1000)),
             _vary(columns=2000, density=0.01),
         ],
-        "inputs": [
+        "Arrays, pandas, Polars": [
             _vary(by_column=True),
             _vary(form="float64"),
             _vary(form="float64", by_column=True),
             _vary(form="pandas"),
             _vary(form="polars"),
         ],
-        "commands": [
+        "Command line": [
             Row(replace(BASE, form="pandas"), from_file=True),
             Row(replace(BASE, form="pandas", rows=1_000_000), from_file=True),
             Row(flights, from_file=True),
         ],
-        "public": [
+        "Public tables": [
             *(Row(Indexed(data, name)) for name in list_tables(data)),
             Row(flights),
             Row(FashionMnist(fashion), Trees(rounds=20)),

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from cases import Case
-from libraries import LIBRARIES
+from libraries import LIBRARIES, fit_arguments
 from markdown_table import print_table
 from racing import race
 
@@ -30,10 +30,7 @@ def _fit(name: str, case: Case, rows: Any, y: Any, shape: tuple[int, int], threa
         "CatBoost": {"max_depth": 32, "max_leaves": leaves, "grow_policy": "Lossguide"},
     }.get(name, {"max_depth": 0, "max_leaves": leaves, "grow_policy": "lossguide"})
     model.set_params(n_estimators=n_trees, **best_first if leaves else {})
-    texts = list(rows.select_dtypes("category")) if isinstance(rows, pd.DataFrame) else []
-    if texts and name == "XGBoost":
-        model.set_params(enable_categorical=True)
-    return model.fit(rows, y, **{"cat_features": texts} if texts and name == "CatBoost" else {})
+    return model.fit(rows, y, **fit_arguments(name, rows, None))
 
 
 def _calls(name: str, model: Any, classify: bool, threads: int) -> list[Callable[[Any], Any]]:

@@ -1,11 +1,9 @@
-"""Times text columns, sparse input, the command line and loading a model, beside other libraries.
+"""Times text columns, sparse input and loading a model, beside other libraries.
 
 The settings are those of `libraries.py`. The libraries take turns, and each figure is a median.
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -23,14 +21,6 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import stagewise
 
-_PEER_SCRIPT = """
-import sys, lightgbm, pandas
-X = pandas.read_csv(sys.argv[1], engine="pyarrow")
-X = X.astype({name: "category" for name in X if X[name].dtype.kind not in "if"})
-model = lightgbm.LGBMRegressor(max_depth=6, num_leaves=64, reg_lambda=1, n_jobs=2, verbose=-1)
-model.fit(X.drop(columns="arr_delay"), X["arr_delay"]).booster_.save_model(sys.argv[2])
-"""
-
 
 def _text_columns(flights: pd.DataFrame, repeats: int) -> None:
     """Race on text. The peers' columns are made categorical beforehand, outside their time."""
@@ -43,7 +33,7 @@ def _text_columns(flights: pd.DataFrame, repeats: int) -> None:
         "stagewise, pandas text": ("stagewise", X, {}),
         "stagewise, Polars text": ("stagewise", pl.from_pandas(X), {}),
         "LightGBM": ("LightGBM", coded, {}),
-        "XGBoost": ("XGBoost", coded, {"enable_categorical": True}),
+        "XGBoost": ("XGBoost", coded, {}),
         "CatBoost": ("CatBoost", coded, {"cat_features": text}),
     }
 
@@ -95,44 +85,20 @@ def _loading(folder: Path, repeats: int) -> None:
     report("Loading 1,000 trees from JSON", race(jobs, 3 * repeats), {})
 
 
-def _command_line(flights: pd.DataFrame, folder: Path, repeats: int) -> None:
-    data, model = folder / "flights.csv", folder / "model"
-    flights.to_csv(data, index=False)
-    ours = ["-m", "stagewise", "fit", data, "--target", "arr_delay", "--out", model]
-    commands = {
-        "`stagewise fit`": [
-            *ours,
-            "--n-estimators",
-            "100",
-            "--min-samples-leaf",
-            "20",
-            "--n-jobs",
-            "2",
-        ],
-        "A pandas and LightGBM script": ["-c", _PEER_SCRIPT, data, model],
-    }
-    run = partial(subprocess.run, check=True, capture_output=True)
-    jobs = {name: partial(run, [sys.executable, *command]) for name, command in commands.items()}
-    report("Flights from CSV to a saved model, in a new process", race(jobs, repeats), {})
-
-
 def main() -> None:
     """Run the chosen parts."""
     parser, parts = (
         argparse.ArgumentParser(description=__doc__),
-        ["text", "cli", "sparse", "loading"],
+        ["text", "sparse", "loading"],
     )
     parser.add_argument("--data", type=Path, required=True, help="has tasks/flights.parquet")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     flights = pd.read_parquet(options.data / "tasks" / "flights.parquet")
-    subprocess.run([sys.executable, "-m", "stagewise", "warmup"], check=True, capture_output=True)
     with tempfile.TemporaryDirectory() as folder:
         if "text" in options.parts:
             _text_columns(flights, options.repeats)
-        if "cli" in options.parts:
-            _command_line(flights, Path(folder), options.repeats)
         for flags_only in (False, True) if "sparse" in options.parts else ():
             _sparse(flags_only, options.repeats)
         if "loading" in options.parts:
