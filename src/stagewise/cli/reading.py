@@ -17,7 +17,7 @@ from stagewise.cli import parquet
 from stagewise.cli.cells import CellReader, Reading
 from stagewise.cli.layout import Layout, find_layout, fold, require_even_rows
 from stagewise.cli.settling import Rows, settle_columns
-from stagewise.cli.text import TextBlock, cut_blocks, is_filled, whole_block
+from stagewise.cli.text import TextBlock, cut_blocks, is_filled, read_ahead, whole_block
 from stagewise.data.columns import Column
 from stagewise.data.scans import Scan
 from stagewise.data.source import listed
@@ -178,8 +178,7 @@ class _TextData(DataFile):
     ) -> Iterator[tuple["_Filled", pl.DataFrame, pl.Series]]:
         """Check the blocks, and yield those that have rows, with their text and their lines."""
         line, n_rows = self._layout.header_end + 1, 0
-        for block in blocks:
-            whole = block.read()
+        for block, whole in read_ahead(blocks):
             blanks = (~is_filled(whole)).arg_true()
             filled = _Filled(block, line, len(whole) - len(blanks), blanks.to_list())
             line, n_rows = line + len(whole), n_rows + filled.n_rows

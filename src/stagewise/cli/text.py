@@ -1,6 +1,7 @@
 """Cuts a text table into blocks of whole rows, each of which can be read by itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +57,16 @@ def cut_blocks(path: Path, layout: Layout, size: int) -> Iterator[TextBlock]:
                 length = len(text) - cut
         if length:
             yield TextBlock(path, layout, start, length)
+
+
+def read_ahead(blocks: Iterable[TextBlock]) -> Iterator[tuple[TextBlock, pl.DataFrame]]:
+    """Yield each block with its text. Reading uses one core, so the next is read meanwhile."""
+    reads = ((block, block.read()) for block in blocks)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, reads, None)
+        while (found := coming.result()) is not None:
+            coming = pool.submit(next, reads, None)
+            yield found
 
 
 def is_filled(rows: pl.DataFrame) -> pl.Series:

@@ -124,6 +124,8 @@ def _auc(members: Array, ranking: Array, weights: Array) -> float:
     """
     order = np.argsort(ranking[members])
     ranked, others = ranking[members][order], ranking[~members]
+    if (weights == 1).all():  # Ascending searches stay in the cache.
+        others = np.sort(others)
     below = np.concatenate([[0.0], np.cumsum(weights[members][order])])
     beaten = (
         below[ranked.searchsorted(others, "left")] + below[ranked.searchsorted(others, "right")]
