@@ -9,7 +9,7 @@ from libraries import USUAL, Trees
 from real_tables import FashionMnist, Indexed
 from suite import list_tables
 
-BASE = Case(100_000, 30)
+BASE = Case(120_000, 25)
 
 
 class Row(NamedTuple):
@@ -34,22 +34,22 @@ def list_rows(data: Path, fashion: Path) -> dict[str, list[Row]]:
     flights = Indexed(data, "flights")
     return {
         "1,000 to 10 million rows": [_vary(rows=10**power) for power in range(3, 8)],
-        "5 to 2,000 columns": [_vary(columns=count) for count in (5, 200, 2000)],
+        "5 to 2,000 columns": [_vary(rows=80_000, columns=count) for count in (5, 30, 200, 2000)],
         "Depth, leaves, rounds, sampling": [
             *(Row(BASE, Trees(depth=depth)) for depth in (1, 12)),
             *(Row(BASE, Trees(depth=None, leaves=count)) for count in (31, 255)),
             Row(BASE, Trees(rounds=2000)),
-            Row(BASE, Trees(share=0.7)),
+            Row(BASE, Trees(share=0.6)),
         ],
         "Regression, classes, weights": [
             *(_vary(classes=count) for count in (0, 5, 26)),
             _vary(weighted=True),
         ],
         "Missing, few-valued, categorical, sparse": [
-            _vary(missing=0.2),
-            *(_vary(values=count) for count in (2, 10)),
-            *(_vary(form="pandas", levels=count) for count in (12, 1000)),
-            _vary(columns=2000, density=0.01),
+            _vary(missing=0.15),
+            *(_vary(values=count) for count in (3, 12)),
+            *(_vary(form="pandas", levels=count) for count in (20, 800)),
+            _vary(columns=3000, density=0.006),
         ],
         "Arrays, pandas, Polars": [
             _vary(by_column=True),

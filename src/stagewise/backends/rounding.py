@@ -19,7 +19,7 @@ import numpy as np
 
 from stagewise.backends.records import Scales
 from stagewise.data.weights import Weights
-from stagewise.jit import Array, inline, kernel, routine
+from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import atomic_add, bits_of, nearest, prefetch
 
 COUNT_BITS = 12
@@ -81,7 +81,7 @@ def whole_weight(weight: float) -> int:
     return int(weight * WEIGHT_SCALE + 0.5)
 
 
-@kernel
+@routine
 def find_largest(values: Array, paired: bool, start: int, stop: int, largest: Array) -> None:
     """Raise `largest[output]` to the sizes of that output's derivatives in some rows.
 

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from stagewise.jit import Array, inline, kernel
-from stagewise.jit.intrinsics import ANCHOR, bits_of, from_bits
+from stagewise.jit.intrinsics import ANCHOR, atomic_add, bits_of, from_bits
 
 _BASE, _ANCHOR_BITS = 2.0**32, int(np.float64(ANCHOR).view(np.int64))
 _INFINITY_BITS = int(np.float64(np.inf).view(np.int64))
@@ -73,6 +73,16 @@ def add_values(ledger: Array, values: Array) -> None:
     ledger[0, place] += high
     ledger[0, place - 1] += middle
     ledger[0, place - 2] += low
+
+
+@inline
+def move_ledger(source: Array, shared: Array) -> None:
+    """Empty a ledger into one that other threads add to as well."""
+    for row in range(LEDGER_SHAPE[0]):
+        for place in range(LEDGER_SHAPE[1]):
+            if source[row, place]:
+                atomic_add(shared[row], place, source[row, place])
+                source[row, place] = 0
 
 
 @kernel

@@ -13,6 +13,7 @@ from stagewise.backends.cpu.partition import SIDES_ROWS
 from stagewise.backends.cpu.ranking import new_ranking
 from stagewise.backends.cpu.scoring import ROOM
 from stagewise.backends.cpu.shards import Drawing, Shards
+from stagewise.backends.cpu.sparse import find_stripe_kernel
 from stagewise.backends.records import BIN_SIZE, Order
 from stagewise.data.binned import BinnedRows, Features
 from stagewise.jit import Array, bypass_dispatch, tickets
@@ -81,15 +82,15 @@ class Crew:
     ) -> None:
         features, size = blueprint.features, count_members(local.binned, threads)
         self.finishing = finishing = blueprint.finishing()
-        self._team = team = _new_team(size, layout, len(growth.free_slots))
-        self.histograms, self._threads, self._ledgers = team.histograms, threads, new_ledger(size)
+        self._team = team = _new_team(size, local, layout, len(growth.free_slots))
+        self.histograms, self._threads = team.histograms, threads
         self._local, self._n_nodes = local, growth.counters["nodes"]
         others = local._replace(starts=local.starts[:1]) if held_out is None else held_out
         most_rows = max(np.diff(own.starts).max(initial=0) for own in (local, others))
         spare_size, most_nodes = SIDES_ROWS + (most_rows | 15) + 1, blueprint.most_nodes
         shared = local, others, drawing, growth, blueprint.rules, features, finishing, team
         arguments = [
-            (*shared, _new_scratch(worker, layout, spare_size, most_nodes, self._ledgers[worker]))
+            (*shared, _new_scratch(worker, layout, spare_size, most_nodes))
             for worker in range(size)
         ]
         work(JOIN, *arguments[0])  # With no task to take, a call only loads the kernel.
@@ -116,21 +117,23 @@ class Crew:
         """Differentiate the training or held-out rows, and return a ledger of their losses."""
         if not rows.scoring.address:
             return rows.add_up()
-        self._ledgers.fill(0)
+        self._team.ledger.fill(0)
         self._open(SCORE if rows.shards is self._local else JUDGE)
-        return np.add.reduce(self._ledgers)
+        return self._team.ledger.copy()
 
     def dismiss(self) -> None:
         """Let the threads go, and with them their hold on the rows."""
         self._threads.withdraw()
 
     def _open(self, phase: int) -> None:
+        self._threads.heed_stop()
         self._threads.invite(self._offer)
         while self._work(phase, *self._arguments):
+            self._threads.heed_stop()
             phase = JOIN
 
 
-def _new_team(size: int, layout: Layout, n_slots: int) -> tasks.Team:
+def _new_team(size: int, local: Shards, layout: Layout, n_slots: int) -> tasks.Team:
     histograms = aligned_zeros(n_slots * layout.histogram_size, np.float64)
     n_stretches = min(_MOST_STRETCHES, math.ceil(size / max(1, layout.most_spans)))
     return tasks.Team(
@@ -138,6 +141,8 @@ def _new_team(size: int, layout: Layout, n_slots: int) -> tasks.Team:
         part_rows=layout.part_rows,
         board=tickets.new_board(size),
         order=np.zeros(len(Order._fields), np.int64),
+        ledger=new_ledger(),
+        sum_stripe=0 if local.binned.width else find_stripe_kernel(local.binned, local.partition),
         histograms=histograms.reshape(n_slots, layout.histogram_size),
         plan=np.zeros(1, tasks.PLAN),
         spans=layout.spans,
@@ -145,9 +150,7 @@ def _new_team(size: int, layout: Layout, n_slots: int) -> tasks.Team:
     )
 
 
-def _new_scratch(
-    worker: int, layout: Layout, spare_size: int, most_nodes: int, ledger: Array
-) -> tasks.Scratch:
+def _new_scratch(worker: int, layout: Layout, spare_size: int, most_nodes: int) -> tasks.Scratch:
     return tasks.Scratch(
         worker=worker,
         chunk=new_chunk(),
@@ -156,6 +159,6 @@ def _new_scratch(
         levels=np.zeros(SORTED_SHAPE),
         spare=np.empty(spare_size, np.uint32),
         tally=new_tally(most_nodes),
-        ledger=ledger,
+        ledger=new_ledger(),
         room=aligned_zeros(ROOM, np.float64),
     )

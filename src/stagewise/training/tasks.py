@@ -11,10 +11,10 @@ from stagewise.backends.cpu.histograms import CHUNK_ROWS, Chunk, Rows, add_chunk
 from stagewise.backends.cpu.leaves import Tally
 from stagewise.backends.cpu.partition import gradients_vary
 from stagewise.backends.cpu.ranking import Ranking, rank_bins, sum_group
-from stagewise.backends.cpu.sparse import sum_stripe
 from stagewise.backends.records import BIN_SIZE, HESSIANS
 from stagewise.data.binned import Features
 from stagewise.jit import Array, Record, inline, routine
+from stagewise.jit.intrinsics import call_at
 from stagewise.jit.tickets import end_turn, take_turn
 from stagewise.jit.vectors import LANES
 from stagewise.training.growth import Growth
@@ -34,6 +34,10 @@ class Team(NamedTuple):
     board: Array
     order: Array
     """The present tree's `Order`."""
+    ledger: Array
+    """The summed losses of the rows that were last scored."""
+    sum_stripe: int
+    """The address of that kernel, which is compiled only for sparse rows."""
     histograms: Array
     """One histogram a slot."""
     plan: Array
@@ -84,7 +88,7 @@ def sum_part(
     elif rows.binned.width:
         sum_group(rows, scratch.chunk.rows, scratch.ranking, index, part, group, False, own)
     else:
-        sum_stripe(rows, scratch.chunk.rows, index, part, span, starts, own)
+        call_at(team.sum_stripe, rows, scratch.chunk.rows, index, part, span, starts, own)
     if n_parts > 1:
         _merge(target, own, team.turns[job, span], number)
     return part[1] - part[0]
@@ -137,7 +141,9 @@ def search_span(
     )
     if unsummed and not rows.binned.width:
         _clear(target[: (starts[last] - starts[first]) * BIN_SIZE])
-        sum_stripe(rows, chunk.rows, built, whole, span, starts[first : last + 1], target)
+        call_at(
+            team.sum_stripe, rows, chunk.rows, built, whole, span, starts[first : last + 1], target
+        )
     for group in range(first, last):
         n_bins, at = starts[group + 1] - starts[group], starts[group] * BIN_SIZE
         is_reused = node.slot < 0 and rows.binned.width > 0  # Then it stays in the nearest cache.

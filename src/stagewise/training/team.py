@@ -16,6 +16,7 @@ from stagewise.backends.records import Order
 from stagewise.backends.rounding import choose_scales, read_scales
 from stagewise.data.binned import Features
 from stagewise.jit import inline, kernel, routine
+from stagewise.jit.sums import move_ledger
 from stagewise.jit.tickets import PHASE, claim_task, finish_task, open_phase, reopen
 from stagewise.training.finishing import Finishing, finish_tree
 from stagewise.training.growth import Growth, next_batch, plant_root, queue_splits
@@ -80,6 +81,7 @@ def work(
             own = local if phase == SCORE else held_out
             span = own.starts[task], own.starts[task + 1]
             score_rows(own.scoring, own.scores, span, scratch.worker, scratch.ledger, scratch.room)
+            move_ledger(scratch.ledger, team.ledger)
             handled += own.starts[1] * len(own.scores)
         if not finish_task(team.board):
             continue

@@ -6,11 +6,10 @@ from typing import cast
 
 import numpy as np
 
-from stagewise.backends.cpu.mixing import mix_outputs
 from stagewise.backends.cpu.partition import Partition
-from stagewise.backends.cpu.scoring import new_scoring
+from stagewise.backends.cpu.scoring import new_scoring, note_derivatives
 from stagewise.backends.cpu.shards import Drawing, Shards
-from stagewise.backends.rounding import find_largest, new_rounding
+from stagewise.backends.rounding import new_rounding
 from stagewise.data.binned import BinnedRows
 from stagewise.data.weights import Weights
 from stagewise.jit import Array
@@ -77,10 +76,7 @@ class ScoredRows:
         return cast("RowObjective", self.objective).add_up(*self._arguments, self._visit)
 
     def _visit(self, rows: slice, worker: int) -> None:
-        own = self.scoring
-        if len(own.mixture):
-            mix_outputs(own.derivatives, own.paired, own.mixture, rows.start, rows.stop)
-        find_largest(own.derivatives, own.paired, rows.start, rows.stop, own.largest[worker])
+        note_derivatives(self.scoring, rows.start, rows.stop, worker)
 
 
 class TrainingRows:

@@ -1,9 +1,9 @@
 """Mixes the derivatives of several outputs into one set, by which a shared tree is split."""
 
-from stagewise.jit import Array, kernel
+from stagewise.jit import Array, routine
 
 
-@kernel
+@routine
 def mix_outputs(values: Array, paired: bool, mixture: Array, start: int, stop: int) -> None:
     """Write to the last row of `values` the derivatives along one direction of the scores."""
     mixed = values[len(mixture), start << paired : stop << paired]

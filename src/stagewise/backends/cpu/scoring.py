@@ -6,7 +6,7 @@ import numpy as np
 
 from stagewise.backends.cpu.mixing import mix_outputs
 from stagewise.backends.rounding import find_largest
-from stagewise.jit import Array, address_of, routine
+from stagewise.jit import Array, address_of, inline, kernel, routine
 from stagewise.jit.intrinsics import call_at
 from stagewise.jit.sums import add_values
 from stagewise.losses import BaseLoss, Sample
@@ -64,6 +64,19 @@ def _read_only(values: Array, kind: type) -> Array:
     return view
 
 
+@inline
+def _note(scoring: Scoring, start: int, stop: int, worker: int) -> None:
+    if len(scoring.mixture):
+        mix_outputs(scoring.derivatives, scoring.paired, scoring.mixture, start, stop)
+    find_largest(scoring.derivatives, scoring.paired, start, stop, scoring.largest[worker])
+
+
+@kernel
+def note_derivatives(scoring: Scoring, start: int, stop: int, worker: int) -> None:
+    """Mix and measure some rows' derivatives, which Python has computed."""
+    _note(scoring, start, stop, worker)
+
+
 @routine
 def score_rows(
     scoring: Scoring, scores: Array, span: tuple[int, int], worker: int, ledger: Array, room: Array
@@ -81,9 +94,7 @@ def score_rows(
             call_at(scoring.address, targets, scores[0, start:], own, losses, scoring.constants)
         else:
             call_at(scoring.address, targets, scores, derivatives, start, losses, spare)
-        if len(scoring.mixture):
-            mix_outputs(derivatives, paired, scoring.mixture, start, start + size)
-        find_largest(derivatives, paired, start, start + size, scoring.largest[worker])
+        _note(scoring, start, start + size, worker)
         weights = scoring.weights[start : start + size]
         for row in range(len(weights)):
             losses[row] *= weights[row]

@@ -3,17 +3,25 @@
 import numpy as np
 
 from stagewise.backends.cpu.histograms import CHUNK_ROWS, Part, Rows
-from stagewise.backends.cpu.partition import gather_rows
-from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
-from stagewise.backends.rounding import fetch_row, rounded
-from stagewise.jit import Array, inline, routine
+from stagewise.backends.cpu.partition import Partition, gather_rows
+from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS, Scales
+from stagewise.backends.rounding import Derivatives, fetch_row, rounded
+from stagewise.data.binned import BinnedRows
+from stagewise.jit import Array, address_of, inline, kernel, routine
 from stagewise.jit.intrinsics import prefetch
 from stagewise.jit.vectors import LANES, lane, load, repeat
 
 _AHEAD = 16
 
 
-@routine
+def find_stripe_kernel(binned: BinnedRows, partition: Partition) -> int:
+    """Return the address of `sum_stripe`."""
+    floats, integers = np.empty(0), np.empty(0, np.int64)
+    rows = Rows(binned, partition, Derivatives(floats, False, floats, Scales(1.0, 1.0, False), 0))
+    return address_of(sum_stripe, rows, partition.order, 0, (0, 0), 0, integers, floats)
+
+
+@kernel
 def sum_stripe(
     rows: Rows, buffer: Array, node: int, part: Part, stripe: int, starts: Array, out: Array
 ) -> None:
