@@ -16,6 +16,7 @@ class Verdict(NamedTuple):
     ratio: float
     excess_loss: float
     hessboost_ratio: float | None
+    peer_memory: float | None
 
     @property
     def misses(self) -> list[str]:
@@ -29,13 +30,14 @@ class Verdict(NamedTuple):
 
     def cells(self) -> dict[str, str]:
         """Return its row of the table."""
+        memories = self.ours.memory, self.peer_memory
         return {
             "Our seconds": f"{self.ours.seconds:.3g}",
-            "Our MB": "" if self.ours.memory is None else f"{self.ours.memory / 1e6:,.0f}",
             "Fastest of four": self.peer,
             "Its time": f"{self.ratio:.2f}×",
             "Our loss against its": f"{self.excess_loss:+.2%}",
             "hessboost's time": f"{self.hessboost_ratio:.2f}×" if self.hessboost_ratio else "",
+            "MB: ours, its": ", ".join(f"{own / 1e6:.0f}" for own in memories if own is not None),
             "Misses": ", ".join(f"**{name}**" for name in self.misses),
         }
 
@@ -51,7 +53,11 @@ def judge(results: dict[str, Result]) -> Verdict:
     ]
     peer = min(counted, key=lambda name: results[name].seconds)
     ratio, excess = results[peer].seconds / ours.seconds, ours.loss / results[peer].loss - 1
-    return Verdict(ours, peer, ratio, excess, hessboost and hessboost.seconds / ours.seconds)
+    # CatBoost keeps memory between fits, and so escapes the measure.
+    memory = None if peer == "CatBoost" else results[peer].memory
+    return Verdict(
+        ours, peer, ratio, excess, hessboost and hessboost.seconds / ours.seconds, memory
+    )
 
 
 def summarise(verdicts: list[Verdict]) -> str:
