@@ -303,15 +303,23 @@ def test_a_model_fitted_on_an_array_reads_columns_by_position(run):
 
 
 @pytest.mark.parametrize(
-    ("command", "slow"),
+    ("command", "needed", "slow"),
     [
-        ("--help", {"numpy", "polars"}),
-        (FIT, {"matplotlib", "pandas", "scipy.optimize", "scipy.special", "scipy.stats"}),
+        ("--help", "click", {"numpy", "polars"}),
+        # Before 1.10, scikit-learn's base imports most of these itself.
+        (
+            FIT,
+            "sklearn.base",
+            {"matplotlib", "pandas", "scipy.optimize", "scipy.special", "scipy.stats"},
+        ),
     ],
 )
-def test_a_command_imports_nothing_slow_that_it_does_not_use(command, slow, run):
+def test_a_command_imports_nothing_slow_that_it_does_not_use(command, needed, slow, run):
     write(clean())
-    code = f"import sys, stagewise.__main__; sys.exit(list({slow} & sys.modules.keys()) or 0)"
+    code = (
+        f"import sys, {needed}; slow = {slow} - sys.modules.keys(); import stagewise.__main__; "
+        "sys.exit(list(slow & sys.modules.keys()) or 0)"
+    )
     subprocess.run([sys.executable, "-c", code, *command.split()], check=True)
 
 
