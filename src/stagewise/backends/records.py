@@ -93,6 +93,14 @@ class Scales(NamedTuple):
 
 
 @inline
+def add_to_bin(histogram: Array, at: int, gradient: float, hessian: float) -> None:
+    """Add one row to the bin whose gradient is at `histogram[at]`."""
+    histogram[np.uint64(at)] += gradient
+    histogram[np.uint64(at + HESSIANS)] += hessian
+    histogram[np.uint64(at + COUNTS)] += 1.0
+
+
+@inline
 def level_goes_right(left_levels: int, code: int) -> int:
     """Say whether a split on levels sends a bin to the right."""
     return ~left_levels >> code & 1

@@ -166,7 +166,8 @@ def _column_reader(
 ) -> Callable[[int], tuple[Array, Array | None]]:
     """Return a function that gives a column's values and their weights, in the sample or in all."""
     if isinstance(table, DenseTable):
-        return lambda column: (table.column(column), weights)
+        chosen = slice(None) if sample is None else sample
+        return lambda column: (table.column(column, chosen), weights)
     masses = np.bincount(
         np.arange(table.n_rows) if sample is None else sample, weights, table.n_rows
     )
@@ -246,5 +247,5 @@ def _even_cuts(reached: Array, max_bins: int) -> Array:
 
 
 def _distinct(ascending: Array) -> Array:
-    """Do as `np.unique` does, in a tenth of its time."""
+    """Do as `np.unique` does, without its cost of ordering them again."""
     return np.concatenate([ascending[:1], ascending[1:][ascending[1:] != ascending[:-1]]])

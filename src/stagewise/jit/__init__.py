@@ -53,14 +53,16 @@ def bypass_dispatch(function: Function) -> Function:
 
 def specialise(function: Function, *arguments: Any) -> Function:
     """Return a kernel's compiled form for arguments of these types, which it will not check."""
-    dispatcher = cast("Any", function)
-    return cast("Function", dispatcher.compile(tuple(map(dispatcher.typeof_pyval, arguments))))
+    return cast("Function", _compile_for(function, arguments).entry_point)
 
 
 def address_of(function: Function, *arguments: Any) -> int:
     """Return where a kernel's form for such arguments lies, for `intrinsics.call_at`."""
-    dispatcher = cast("Any", function)
+    form = _compile_for(function, arguments)
+    return int(form.library.get_pointer_to_function(form.fndesc.llvm_func_name))
+
+
+def _compile_for(dispatcher: Any, arguments: tuple[Any, ...]) -> Any:
     kinds = tuple(map(dispatcher.typeof_pyval, arguments))
     dispatcher.compile(kinds)
-    form = dispatcher.overloads[kinds]
-    return int(form.library.get_pointer_to_function(form.fndesc.llvm_func_name))
+    return dispatcher.overloads[kinds]

@@ -18,7 +18,6 @@ from stagewise.losses.rowwise import RowObjective
 from stagewise.threads import Threads, blocks
 
 _SHARD_ROWS = 2**16
-
 _LEAST_SHARD_ROWS = 2048
 _MOST_BOUNDS = 2**22
 

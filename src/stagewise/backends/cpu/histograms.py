@@ -175,10 +175,8 @@ def _add_pass(
     """Add a step's rows to the cells of 16 features, and start fetching some `later` rows."""
     narrow, width = derivatives.gradient_shift > 0, slab.width - place * _PASS_FEATURES
     words = 1 if narrow else 2
-    cells, stride = (
-        chunk.cells[place * PASS_GROUPS * GROUP_CELLS * words :],
-        _FETCH_ROWS if len(later) else size,
-    )
+    cells = chunk.cells[place * PASS_GROUPS * GROUP_CELLS * words :]
+    stride = _FETCH_ROWS if len(later) else size
     for start in range(0, size, stride):
         if start < len(later):
             _fetch_rows(derivatives, slab, later[start:], not place, width <= _PASS_FEATURES)

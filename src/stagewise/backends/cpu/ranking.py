@@ -10,7 +10,7 @@ import numpy as np
 
 from stagewise.backends.cpu.histograms import CHUNK_ROWS, Part, Rows
 from stagewise.backends.cpu.partition import gather_rows
-from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS
+from stagewise.backends.records import BIN_SIZE, add_to_bin
 from stagewise.backends.rounding import fetch_row, rounded
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import lowest_bit, prefetch, read_word
@@ -114,7 +114,4 @@ def sum_group(
         for position in range(size):
             gradient, hessian = rounded(rows.derivatives, buffer[position])
             for lane in range(n_lanes):
-                at = places[position, lane] * BIN_SIZE + lane
-                out[at] += gradient
-                out[at + HESSIANS] += hessian
-                out[at + COUNTS] += 1.0
+                add_to_bin(out, places[position, lane] * BIN_SIZE + lane, gradient, hessian)

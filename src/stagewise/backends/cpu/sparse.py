@@ -4,10 +4,10 @@ import numpy as np
 
 from stagewise.backends.cpu.histograms import CHUNK_ROWS, Part, Rows
 from stagewise.backends.cpu.partition import Partition, gather_rows
-from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS, Scales
+from stagewise.backends.records import BIN_SIZE, COUNTS, HESSIANS, Scales, add_to_bin
 from stagewise.backends.rounding import Derivatives, fetch_row, rounded
 from stagewise.data.binned import BinnedRows
-from stagewise.jit import Array, address_of, inline, kernel, routine
+from stagewise.jit import Array, address_of, kernel, routine
 from stagewise.jit.intrinsics import prefetch
 from stagewise.jit.vectors import LANES, lane, load, repeat
 
@@ -35,13 +35,6 @@ def sum_stripe(
     _add_zeros(out, starts, entries.zero_codes[first:], (gradient, hessian, float(size)))
 
 
-@inline
-def _add_entry(out: Array, at: int, gradient: float, hessian: float) -> None:
-    out[np.uint64(at)] += gradient
-    out[np.uint64(at + HESSIANS)] += hessian
-    out[np.uint64(at + COUNTS)] += 1.0
-
-
 @routine
 def _add_by_feature(rows: Rows, first: int, starts: Array, out: Array) -> tuple[float, float]:
     """Add all the rows, from the `first` feature on, and return their totals.
@@ -58,7 +51,7 @@ def _add_by_feature(rows: Rows, first: int, starts: Array, out: Array) -> tuple[
         for entry in range(len(codes)):
             fetch_row(rows.derivatives, numbers[min(entry + _AHEAD, len(codes) - 1)])
             gradient, hessian = rounded(rows.derivatives, numbers[entry])
-            _add_entry(own, codes[entry] * BIN_SIZE, gradient, hessian)
+            add_to_bin(own, codes[entry] * BIN_SIZE, gradient, hessian)
     for row in range(rows.binned.n_rows):
         gradient, hessian = rounded(rows.derivatives, row)
         gradients, hessians = gradients + int(gradient), hessians + int(hessian)
@@ -84,7 +77,7 @@ def _add_by_row(
             gradients, hessians = gradients + gradient, hessians + hessian
             for entry in range(row_starts[row], row_starts[row + 1]):
                 place = places[np.uint64(entry)]
-                _add_entry(out, place // LANES * BIN_SIZE + place % LANES, gradient, hessian)
+                add_to_bin(out, place // LANES * BIN_SIZE + place % LANES, gradient, hessian)
     return gradients, hessians
 
 
