@@ -14,6 +14,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+from derived_models import fit_every_kind
 from edges import edge_rows
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -22,7 +23,7 @@ from tasks import LogCosh, every_task
 
 import stagewise
 from stagewise.data.calendar import PARTS, calendar_parts
-from stagewise.data.derived import Lookup, Ratio, Sum
+from stagewise.data.derived import Lookup, Ratio, Sum, no_limits
 from stagewise.data.source import open_source
 from stagewise.export.onnx import calendar, graph, trees
 from stagewise.export.onnx.features import Features
@@ -129,6 +130,11 @@ def test_rankers_and_survival_models_agree(export):
         assert_agrees(export(model), model, edge_rows(model, X))
 
 
+def test_limits_and_rounded_keys_agree(export):
+    model, X, rows = fit_every_kind()
+    assert_agrees(export(model), model, pd.concat([rows, edge_rows(model, X, repeats=3)]))
+
+
 def test_derived_inputs_are_the_same_bit_for_bit():
     random = np.random.default_rng(0)
     X = make_mixed(2000)[0]
@@ -137,11 +143,12 @@ def test_derived_inputs_are_the_same_bit_for_bit():
     X.loc[:999, ["a", "b", "c"]] = random.choice(odd, (1000, 3))
     model = fit(X, make_mixed(2000)[1])._model
     numbers, pair_keys = np.array([-np.inf, 0.0, 5e-324, 1.0]), 2.0**26 * np.arange(10) + 3
+    limits, weights = np.array([[-5, 1e3], [0, np.inf], [-1e6, 0], [-1, 1]]), [1, -1, 0.1, 0]
     derived = (
-        Sum(np.array([7, 5, 6, 0]), np.ones(4), np.array([1, -1, 0.1, 0]), random.normal(size=4)),
-        Ratio(np.array([5, 6]), np.ones(2)),
-        Lookup(np.array([5]), np.ones(1), numbers, random.normal(size=(2, 5))),
-        Lookup(np.array([1, 2]), np.ones(2), pair_keys, random.normal(size=(2, 11))),
+        Sum(np.array([7, 5, 6, 0]), np.ones(4), limits, np.array(weights), random.normal(size=4)),
+        Ratio(np.array([5, 6]), np.ones(2), no_limits(2)),
+        Lookup(np.array([5]), np.ones(1), no_limits(1), numbers, random.normal(size=(2, 5))),
+        Lookup(np.array([1, 2]), np.ones(2), no_limits(2), pair_keys, random.normal(size=(2, 11))),
     )
     schema, first = replace(model.schema, derived=derived), len(model.forest.thresholds)
     forest = replace(model.forest, thresholds=model.forest.thresholds + (np.empty(0),) * 6)
@@ -186,11 +193,10 @@ def test_other_arrays(export):
     assert_agrees(session, model, mixed)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
-def test_saved_models_of_every_version_agree(version, export):
-    model = stagewise.load(SAVED / f"version{version}.json")
-    rows = pd.read_csv(SAVED / f"version{version}.csv", parse_dates=["visit"] * (version == 1))
-    options = {"exposure": rows["exposure"].to_numpy()} if version == 3 else {}
+@pytest.mark.parametrize("name", ["version3", "version3_default"])
+def test_saved_models_of_every_version_agree(name, export):
+    model, rows = stagewise.load(SAVED / f"{name}.json"), pd.read_csv(SAVED / f"{name}.csv")
+    options = {"exposure": rows["exposure"].to_numpy()} if "exposure" in rows else {}
     assert_agrees(export(model), model, rows, **options)
 
 

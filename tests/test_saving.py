@@ -13,6 +13,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from derived_models import fit_every_kind
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from tables import METHODS, assert_same_trees, estimator, make_mixed, make_table, raw
 
@@ -32,6 +33,11 @@ def path(tmp_path):
 def saved(path):
     estimator(3, n_estimators=2).fit(*make_mixed(n_classes=3)).save(path)
     return path
+
+
+def read_default_rows():
+    # Some versions of pandas' own parser miss the last bit.
+    return pd.read_csv(SAVED / "version3_default.csv", engine="pyarrow")
 
 
 def follow(content, trail):
@@ -132,20 +138,44 @@ def test_an_arrays_type_is_kept_and_checked(path):
         load(path)
 
 
-def test_format_version_1_still_opens():
-    rows = pd.read_csv(SAVED / "version1.csv", parse_dates=["visit"])
-    model = load(SAVED / "version1.json")
-    assert_allclose(model.decision_function(rows), rows[["low", "middle", "top"]], atol=1e-14)
-    assert model.classes_.tolist() == ["low", "middle", "top"]
-    assert model.get_params()["max_depth"] == 3
+@pytest.mark.parametrize("version", [1, 2])
+def test_formats_from_before_the_first_release_are_refused(version, saved):
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"version": version}))
+    with pytest.raises(ValueError, match=f"version {version}, from before the first release"):
+        load(saved)
 
 
-def test_format_version_2_still_opens():
-    rows = pd.read_csv(SAVED / "version2.csv")
-    model = load(SAVED / "version2.json")
-    assert_allclose(model.decision_function(rows), rows[["low", "middle", "top"]], atol=1e-14)
-    assert model.cv_loss_.argmin() + 1 == model.best_iteration_
-    assert np.isfinite(model.oof_prediction_).all(axis=1).sum() == 200
+def test_a_default_model_of_format_3_keeps_its_predictions(path):
+    rows, model = read_default_rows(), load(SAVED / "version3_default.json")
+    kinds = {(one.kind, len(one.columns)) for one in model.schema_.derived}
+    assert kinds == {("sum", 2), ("sum", 4), ("ratio", 2), ("lookup", 1), ("lookup", 2)}
+    model.save(path)
+    for copy in model, load(path):
+        expected = rows[copy.classes_]
+        assert_array_equal(copy.decision_function(rows), expected)
+        singly = [copy.decision_function(row)[0] for row in rows.to_dict("records")]
+        assert_array_equal(singly, expected)
+
+
+def test_limits_and_rounded_keys_are_saved(path):
+    model, _, rows = fit_every_kind()
+    model.save(path)
+    expected = model.predict(rows)
+    for copy in load(path), pickle.loads(pickle.dumps(model)):
+        assert_array_equal(copy.predict(rows), expected)
+
+
+@pytest.mark.parametrize(
+    ("number", "field", "value"),
+    [(0, "limits", np.nan), (0, "limits", 1e9), (-1, "limits", 0), (-1, "keys", 1e300)],
+)
+def test_broken_derived_inputs_are_refused(number, field, value, path):
+    fit_every_kind()[0].save(path)
+    content = read_file(path)[0]
+    change_array(content["schema"]["derived"][number][field], 0, value)
+    write_file(path, content)
+    with pytest.raises(ValueError, match=f"not a valid model.*{field}"):
+        load(path)
 
 
 def test_format_version_3_still_opens():
@@ -157,9 +187,7 @@ def test_format_version_3_still_opens():
 
 
 def test_an_earlier_version_can_be_calibrated(path):
-    rows, model = pd.read_csv(SAVED / "version2.csv"), load(SAVED / "version2.json")
-    with pytest.raises(ValueError, match="not calibrated"):
-        model.predict_set(rows)
+    rows, model = read_default_rows(), load(SAVED / "version3_default.json")
     model.calibrate(rows, np.roll(model.predict(rows), 1)).save(path)
     assert_array_equal(load(path).predict_set(rows, 0.8), model.predict_set(rows, 0.8))
 
@@ -227,7 +255,8 @@ def test_broken_trees_are_refused_even_with_a_right_checksum(field, index, value
     ],
 )
 def test_broken_calibrations_are_refused(trail, index, value, path):
-    content = read_file(SAVED / "version3.json")[0]
+    load(SAVED / "version3.json").save(path)
+    content = read_file(path)[0]
     change_array(follow(content["calibration"]["errors"][0], trail), index, value)
     write_file(path, content)
     with pytest.raises(ValueError, match="not a valid model"):
@@ -236,7 +265,8 @@ def test_broken_calibrations_are_refused(trail, index, value, path):
 
 def test_no_wrong_field_of_a_calibration_gets_past_loading(path):
     rows, refused = pd.read_csv(SAVED / "version3.csv"), 0
-    for _ in spoil_each_field(SAVED / "version3.json", path, ("calibration",)):
+    load(SAVED / "version3.json").save(path)
+    for _ in spoil_each_field(path, path, ("calibration",)):
         try:
             model = load(path)
         except ValueError:
@@ -251,8 +281,8 @@ def test_no_wrong_field_gets_past_loading(saved, is_blend):
     """Each field in turn is replaced by nonsense: the file is refused, or the model still works."""
     X, refused = make_mixed(40)[0], 0
     if is_blend:
-        X = pd.read_csv(SAVED / "version2.csv")
-        load(SAVED / "version2.json").save(saved)
+        X = read_default_rows()
+        load(SAVED / "version3_default.json").save(saved)
     for _ in spoil_each_field(saved, saved):
         try:
             assert np.isfinite(load(saved).predict_proba(X)).all()

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from derived_models import fit_every_kind
 from edges import edge_rows
 from tables import estimator, make_mixed, make_table
 from tasks import TASKS, Counts, every_task
@@ -184,6 +185,16 @@ def test_default_model_with_every_kind_of_derived_input(n_classes, engine):
     kinds = {(type(one), len(one.columns)) for one in used}
     assert kinds >= {(Sum, 2), (Ratio, 2), (Lookup, 1), (Lookup, 2)}
     engine.check(model, rows)
+
+
+def test_limits_and_rounded_keys(engine):
+    model, X, rows = fit_every_kind()
+    engine.check(model, pd.concat([rows, edge_rows(model, X, repeats=3)]))
+
+
+def test_a_default_model_of_format_3(engine):
+    saved = Path(__file__).parent / "saved" / "version3_default.json"
+    engine.check(stagewise.load(saved), pd.read_csv(saved.with_suffix(".csv")))
 
 
 def test_ratios_and_sums_of_zeros_and_infinities(engine):

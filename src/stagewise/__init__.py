@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from stagewise.losses.custom import Loss
     from stagewise.report.page import write_report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Checkpoint",
     "GradientBoostingClassifier",

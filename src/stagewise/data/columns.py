@@ -22,6 +22,14 @@ MOST_DIRECT_LEVELS = 30
 """With the missing and the unseen level, a split's levels then fit in 32 bits."""
 TIME_KINDS = "date", "duration", "time"
 KINDS = "number", "category", "ignored", *TIME_KINDS
+REASONS = {
+    "id": "an id",
+    "constant": "constant",
+    "empty": "empty",
+    "group": "only names the group",
+    "rare levels": "only rare levels",
+}
+"""Why a column may be ignored, and how a summary says so."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +44,10 @@ class Column:
 
     Each has an entry for every level, then one for an unseen level, then one for missing values.
     """
+    reason: str | None = None
+    """For an ignored column: one of `REASONS`, if it is known."""
+    is_mixed: bool = False
+    """Whether a category held both text and numbers, even if `levels` keeps only one sort."""
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -63,8 +75,7 @@ class Column:
     def inputs(self, name: Hashable, values: Values) -> list[Array]:
         """Return the columns of numbers that stand for these values."""
         if self.kind == "category":
-            codes = self.match_levels(name, values)
-            return [table[codes] for table in self.entry_inputs]
+            return list(self.entry_inputs.take(self.match_levels(name, values), axis=1))
         if self.kind == "number":
             return [_read_numbers(name, values)]
         microseconds = self._read_times(name, values)
@@ -85,8 +96,8 @@ class Column:
         entries = np.array([*(positions.get(level, unseen) for level in found.levels), unseen + 1])
         for place in np.flatnonzero(entries == unseen):
             # The number 1 and the text "1" are surely meant as one level, but "01" may not be.
-            if isinstance(level := found.levels[place], str) not in self._families:
-                now, before = ("text", "numbers") if isinstance(level, str) else ("numbers", "text")
+            if (now := _family(level := found.levels[place])) not in self.families:
+                [before] = self.families
                 raise ValueError(
                     f"Column {name!r} holds {now}, such as {level!r}, but its levels were {before} "
                     f"when the model was fitted, such as {self.levels[0]!r}. Convert it."
@@ -105,8 +116,9 @@ class Column:
         return np.array(direct, np.float32) if self.tables is None else self.tables
 
     @cached_property
-    def _families(self) -> set[bool]:
-        return {isinstance(level, str) for level in self.levels}
+    def families(self) -> set[str]:
+        """What a category's values may be: "numbers", "text" or both."""
+        return {"numbers", "text"} if self.is_mixed else set(map(_family, self.levels))
 
     def _read_times(self, name: Hashable, values: Values) -> Array:
         if not isinstance(values, Times) or values.kind != self.kind:
@@ -128,6 +140,10 @@ def name_statistics(n_tables: int) -> tuple[str, ...]:
     """Return what to call a row of counts and the rows of target statistics after it."""
     suffixes = [f" {number}" for number in range(1, n_tables)] if n_tables > 2 else [""]
     return "rows of level", *(f"target mean{suffix}" for suffix in suffixes)
+
+
+def _family(level: Level | None) -> str:
+    return "text" if isinstance(level, str) else "numbers"
 
 
 def _describe_zone(zone: str | None) -> str:

@@ -1,13 +1,25 @@
 """Inputs that are worked out from whole columns: weighted sums, ratios and target statistics."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from stagewise.data.columns import name_statistics
+from stagewise.data.derived_kernel import (
+    BLOCK_ROWS,
+    KEY,
+    LOOKUP,
+    RATIO,
+    STEP,
+    SUM,
+    TERM,
+    Packed,
+    compute_inputs,
+)
 from stagewise.jit import Array
 
 Read = Callable[[int], Array]
@@ -16,6 +28,9 @@ Read = Callable[[int], Array]
 PAIR_STRIDE = 2.0**26
 MOST_PAIRED_LEVELS = int(PAIR_STRIDE) - 2
 _MOST_TERMS_NAMED = 2
+_FLOAT32_WHOLE = 2.0**24
+"""Up to here, float32 holds every whole number."""
+_FLOAT32_OVERFLOW = 2.0**128
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +40,8 @@ class Derived(ABC):
     columns: Array
     shares: Array
     """How the credit for a split on it is divided among those columns."""
+    limits: Array
+    """Of shape (n_columns, 2): the lowest and highest value, to which each column is clipped."""
 
     kind: ClassVar[str]
 
@@ -32,9 +49,9 @@ class Derived(ABC):
     def n_inputs(self) -> int:
         return 1
 
-    @abstractmethod
     def inputs(self, read: Read) -> list[Array]:
-        """Return its values for some rows."""
+        """Return each input's values for the rows of `read`. For many, `DerivedBatch` is faster."""
+        return list(DerivedBatch([self]).inputs(read))
 
     @abstractmethod
     def names(self, labels: Sequence[str]) -> list[str]:
@@ -50,14 +67,6 @@ class Sum(Derived):
     """What stands in for a missing value of each column."""
 
     kind = "sum"
-
-    def inputs(self, read: Read) -> list[Array]:
-        total: Array = np.zeros(1)
-        with np.errstate(all="ignore"):
-            for column, weight, fill in zip(self.columns, self.weights, self.fills, strict=True):
-                values = read(column)
-                total = total + weight * np.where(np.isnan(values), fill, values)
-        return [total]
 
     def names(self, labels: Sequence[str]) -> list[str]:
         if len(labels) > _MOST_TERMS_NAMED:
@@ -76,10 +85,6 @@ class Ratio(Derived):
 
     kind = "ratio"
 
-    def inputs(self, read: Read) -> list[Array]:
-        with np.errstate(all="ignore"):  # Adding zero clears the sign of a negative zero.
-            return [read(self.columns[0]) / (read(self.columns[1]) + 0.0)]
-
     def names(self, labels: Sequence[str]) -> list[str]:
         return [" / ".join(labels)]
 
@@ -89,9 +94,11 @@ class Lookup(Derived):
     """Counts and target statistics for each pair of two columns' levels, or each value of one."""
 
     keys: Array
-    """Those that the training rows have, ascending."""
+    """Those that `read_keys` gives for the training rows, ascending."""
     tables: Array
     """A row of counts, then rows of statistics. Each ends with an entry for any other key."""
+    rounds_keys: bool = True
+    """Whether a number's float32 and float64 forms have the same entry."""
 
     kind = "lookup"
 
@@ -99,8 +106,45 @@ class Lookup(Derived):
     def n_inputs(self) -> int:
         return len(self.tables)
 
-    def inputs(self, read: Read) -> list[Array]:
-        return list(self.tables.take(find_keys(self.keys, read_keys(self.columns, read)), axis=1))
+    @property
+    def rounds_below(self) -> float:
+        """A key of less than this magnitude is rounded to float32's precision.
+
+        Rounding larger ones would merge whole numbers, such as codes. They are rounded only if
+        all the known keys are float32 already, as after a fit on float32.
+        """
+        if not self.rounds_keys or len(self.columns) > 1:
+            return 0.0
+        large = self.keys[np.abs(self.keys) > _FLOAT32_WHOLE]
+        is_float32 = len(large) > 0 and (_as_float32(large) == large).all()
+        return _FLOAT32_OVERFLOW if is_float32 else _FLOAT32_WHOLE
+
+    def list_matches(self) -> tuple[Array, Array]:
+        """Return all the keys that have an entry in `tables`, ascending, and the entry of each.
+
+        A key that is too large to round is also found by its float32 form, if no other shares it.
+        """
+        entries = np.arange(len(self.keys))
+        if not self.rounds_below:
+            return self.keys, entries
+        forms, firsts, counts = np.unique(
+            _as_float32(self.keys), return_index=True, return_counts=True
+        )
+        is_alias = (counts == 1) & np.isfinite(forms) & (np.abs(forms) >= _FLOAT32_WHOLE)
+        keys, kept = np.unique(np.append(self.keys, forms[is_alias]), return_index=True)
+        return keys, np.append(entries, firsts[is_alias])[kept]
+
+    def read_keys(self, read: Read) -> Array:
+        """Return the key of each row of `read`, which is NaN for a missing number.
+
+        It is a number for the row's pair of levels, or one column's value, clipped and rounded.
+        """
+        return DerivedBatch([self], lookup_step=KEY).inputs(read)[0]
+
+    def find_entries(self, read: Read) -> Array:
+        """Return each row's position in `keys` as prediction finds it, or else `len(keys)`."""
+        positions = np.arange(len(self.keys) + 1.0)[np.newaxis]
+        return replace(self, tables=positions).inputs(read)[0].astype(np.intp)
 
     def names(self, labels: Sequence[str]) -> list[str]:
         return [f"{' & '.join(labels)} ({part})" for part in name_statistics(len(self.tables))]
@@ -109,13 +153,68 @@ class Lookup(Derived):
 DERIVED_KINDS: dict[str, type[Derived]] = {kind.kind: kind for kind in (Sum, Ratio, Lookup)}
 
 
-def read_keys(columns: Array, read: Read) -> Array:
-    """Return a number for each row's pair of levels, or its value if there is one column."""
-    first = read(columns[0])
-    return first if len(columns) == 1 else first * PAIR_STRIDE + read(columns[1])
+class DerivedBatch:
+    """Computes the inputs of several `Derived` in one pass, reading each column once."""
+
+    def __init__(self, derived: Sequence[Derived], lookup_step: int = LOOKUP) -> None:
+        """With `lookup_step=KEY`, a lookup's only input is its key."""
+        self.columns: list[int] = sorted({at for one in derived for at in one.columns.tolist()})
+        """The positions of the user's columns that they need."""
+        steps, terms = np.zeros(len(derived), STEP), [np.empty(0, TERM)]
+        keys, entries, cells = [np.empty(0)], [np.empty(0, np.int64)], [np.empty(0)]
+        steps["n_inputs"] = 1
+        for step, one in zip(steps, derived, strict=True):
+            terms.append(_list_terms(one, self.columns))
+            step["kind"], step["n_terms"] = SUM if isinstance(one, Sum) else RATIO, len(one.columns)
+            if isinstance(one, Lookup):
+                step["kind"], step["rounds_below"] = lookup_step, one.rounds_below
+            if isinstance(one, Lookup) and lookup_step == LOOKUP:
+                matched, places = one.list_matches()
+                step["n_keys"], (step["n_inputs"], step["width"]) = len(matched), one.tables.shape
+                keys.append(matched)
+                entries.append(places)
+                cells.append(one.tables.ravel())
+        for part in "term", "input", "key":
+            steps[f"first_{part}"] = _starts(steps[f"n_{part}s"])
+        steps["first_cell"] = _starts(steps["n_inputs"] * steps["width"])
+        self.n_inputs = int(steps["n_inputs"].sum())
+        parts: list[list[Array]] = [terms, keys, entries, cells]
+        self._packed = Packed(steps, *(np.concatenate(arrays) for arrays in parts))
+
+    def inputs(self, read: Read) -> Array:
+        """Return an array of shape (n_inputs, n_rows). The columns of `read` are broadcast."""
+        columns = np.array(np.broadcast_arrays(*map(read, self.columns)), np.float64, order="C")
+        inputs = np.empty((self.n_inputs, *columns.shape[1:]))
+        n_rows = math.prod(columns.shape[1:])
+        self.fill(columns.reshape(len(columns), n_rows), inputs.reshape(len(inputs), n_rows))
+        return inputs
+
+    def fill(self, values: Array, inputs: Array) -> None:
+        """Compute `inputs`, of shape (n_inputs, n_rows), from a row of `values` for each column."""
+        compute_inputs(self._packed, values, inputs, np.empty(BLOCK_ROWS, np.int64))
 
 
-def find_keys(known: Array, keys: Array) -> Array:
-    """Return each key's position among the known ones, or their count if it is not one of them."""
-    places = np.searchsorted(known, keys)
-    return np.where(known.take(places, mode="clip") == keys, places, len(known))
+def no_limits(n_columns: int) -> Array:
+    """Return the limits that clip nothing, of shape (n_columns, 2)."""
+    return np.tile([-np.inf, np.inf], (n_columns, 1))
+
+
+def _list_terms(derived: Derived, columns: list[int]) -> Array:
+    """Return a `TERM` for each of the columns of `derived`, numbered by its place in `columns`."""
+    terms = np.zeros(len(derived.columns), TERM)
+    terms["column"] = np.searchsorted(columns, derived.columns)
+    terms["low"], terms["high"] = derived.limits.T
+    if isinstance(derived, Sum):
+        terms["weight"], terms["fill"] = derived.weights, derived.fills
+    elif isinstance(derived, Lookup):  # A key is a sum too.
+        terms["weight"], terms["fill"] = [PAIR_STRIDE, 1.0][-len(terms) :], np.nan
+    return terms
+
+
+def _starts(sizes: Array) -> Array:
+    return np.cumsum(sizes) - sizes
+
+
+def _as_float32(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32).astype(np.float64)

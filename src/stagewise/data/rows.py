@@ -80,15 +80,14 @@ class RowReader:
                 return None
             for place, part in zip(places, parts, strict=True):
                 inputs[place] = part
-        row = np.array([inputs], np.float64)
         if not self._schema.derived:
-            return row
-
-        def read(column: int) -> Array:
-            return np.array([float(entries[column])]) if column in entries else row[:, column]
-
-        more = [own for derived in self._schema.derived for own in derived.inputs(read)]
-        return np.concatenate([row[0], *more])[np.newaxis]
+            return np.array([inputs], np.float64)
+        batch = self._schema.derived_batch
+        row = np.empty((1, self._n_plain + batch.n_inputs))
+        row[0, : self._n_plain] = inputs
+        columns = np.array([entries.get(at, inputs[at]) for at in batch.columns], np.float64)
+        batch.fill(columns.reshape(-1, 1), row[0, self._n_plain :].reshape(-1, 1))
+        return row
 
 
 def _as_values(name: Hashable, value: Any, categorical: bool) -> Any:

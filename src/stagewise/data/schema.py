@@ -8,12 +8,13 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from stagewise.data.columns import NUMBER, Column
-from stagewise.data.derived import Derived, Read
+from stagewise.data.derived import Derived, DerivedBatch, Read
 from stagewise.data.parted import in_one_part
 from stagewise.data.source import Source, label_columns
 from stagewise.data.table import DenseTable, SparseTable, Table
@@ -43,6 +44,14 @@ class Schema:
     def level_counts(self) -> dict[int, int]:
         """The columns whose levels trees split into sets, and how many levels each has."""
         return {at: len(column.levels) for at, column in self.special.items() if column.is_direct}
+
+    @functools.cached_property
+    def derived_batch(self) -> DerivedBatch:
+        """All the derived inputs, prepared for reading."""
+        return DerivedBatch(self.derived)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "derived_batch"}
 
     @property
     def n_inputs(self) -> int:
@@ -126,8 +135,7 @@ class Schema:
         if not self.derived:
             return self._assemble(source, inputs)
         source = source.read_once()
-        table, read = self._assemble(source, inputs), self.reader(source)
-        more = [values for derived in self.derived for values in derived.inputs(read)]
+        table, more = self._assemble(source, inputs), self.derived_batch.inputs(self.reader(source))
         return table.with_columns(dict(enumerate(more, table.n_columns)))
 
     def _assemble(self, source: Source, inputs: Callable[[int], list[Array]]) -> Table:

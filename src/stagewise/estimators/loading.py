@@ -34,7 +34,7 @@ def load(path: FilePath, *, loss: Loss | None = None) -> Any:
     Raises
     ------
     ValueError
-        If the file is cut short, edited, from a newer version, or not a model.
+        If the file is cut short, edited, of a format version that it cannot read, or not a model.
     """
     content, version = read_file(path)
     try:

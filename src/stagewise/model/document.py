@@ -3,12 +3,13 @@
 import base64
 import math
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from stagewise.data.columns import Column
-from stagewise.data.derived import DERIVED_KINDS, Derived
+from stagewise.data.derived import DERIVED_KINDS, Derived, Lookup, no_limits
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
 from stagewise.model.calibration import Calibration, Errors, Scores, Spread
@@ -46,24 +47,16 @@ def to_document(model: FittedModel) -> dict[str, Any]:
 
 
 def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
-    """Return a document of any earlier version in the present one."""
-    if version < 2:
-        absent = dict.fromkeys(["cv_loss", "validation_loss", "out_of_fold"])
-        trees, n_rounds = document["forest"], len(_unpack(document["train_loss"]))
-        rounds = np.arange(n_rounds + 1, dtype=np.int64) * len(_unpack(trees["intercept"]))
-        forest = {**trees, "round_starts": _pack(rounds), "shares_trees": False}
-        schema = {**document["schema"], "derived": []}
-        document = {
-            **document,
-            **absent,
-            "best_round": n_rounds,
-            "forest": forest,
-            "schema": schema,
-        }
-    if version < 3:
-        names = [document["target_name"]] if document["target_name"] else []
-        added = {"n_targets": 0, "target_names": names, "needs_exposure": False, "learnt": {}}
-        document = {**document, **added, "calibration": None}
+    """Return a `document` of format `version` in the present one, with the same predictions."""
+    if version < 4:
+        table = document["schema"]
+        columns = [{**entry, "reason": None, "is_mixed": False} for entry in table["columns"]]
+        derived = [
+            {**entry, "limits": _pack(no_limits(len(_unpack(entry["columns"]))))}
+            | ({"rounds_keys": False} if entry["kind"] == Lookup.kind else {})
+            for entry in table["derived"]
+        ]
+        document = {**document, "schema": {**table, "columns": columns, "derived": derived}}
     return document
 
 
@@ -218,25 +211,32 @@ def _write_column(position: int, column: Column) -> dict[str, Any]:
         "zone": column.zone,
         "levels": write_value(list(column.levels)),
         "tables": None if column.tables is None else _pack(column.tables),
+        "reason": column.reason,
+        "is_mixed": column.is_mixed,
     }
 
 
 def _read_column(entry: dict[str, Any]) -> Column:
     levels = tuple(read_value(entry["levels"]))
     tables = entry["tables"] and _unpack(entry["tables"], np.float64).reshape(-1, len(levels) + 2)
-    return Column(entry["kind"], levels, entry["zone"], tables)
+    reason, is_mixed = entry["reason"], bool(entry["is_mixed"])
+    return Column(entry["kind"], levels, entry["zone"], tables, reason, is_mixed)
 
 
 def _write_derived(derived: Derived) -> dict[str, Any]:
-    return {"kind": derived.kind, **{name: _pack(own) for name, own in vars(derived).items()}}
+    values = {field.name: getattr(derived, field.name) for field in fields(derived)}
+    arrays = {name: _pack(value) for name, value in values.items() if isinstance(value, np.ndarray)}
+    return {"kind": derived.kind, **values, **arrays}
 
 
 def _read_derived(entry: dict[str, Any]) -> Derived:
-    names = entry.keys() - {"kind", "columns"}
-    arrays = {name: _unpack(entry[name], np.float64) for name in names}
-    if "tables" in arrays:
-        arrays["tables"] = arrays["tables"].reshape(-1, len(arrays["keys"]) + 1)
-    return DERIVED_KINDS[entry["kind"]](_unpack(entry["columns"], np.int64), **arrays)
+    kind, names = DERIVED_KINDS[entry["kind"]], entry.keys() - {"kind", "columns", "rounds_keys"}
+    values: dict[str, Any] = {name: _unpack(entry[name], np.float64) for name in names}
+    values["limits"] = values["limits"].reshape(-1, 2)
+    if kind is Lookup:
+        values["tables"] = values["tables"].reshape(-1, len(values["keys"]) + 1)
+        values["rounds_keys"] = bool(entry["rounds_keys"])
+    return kind(_unpack(entry["columns"], np.int64), **values)
 
 
 def _write_out_of_fold(kept: OutOfFold) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from typing import Any
 from stagewise.files import FilePath, replacing
 from stagewise.params.limits import MAX_FILE_BYTES, require_within
 
-FORMAT, VERSION = "stagewise-model", 3
+FORMAT, VERSION = "stagewise-model", 4
+_OLDEST_VERSION = 3
 
 
 def write_file(path: FilePath, content: dict[str, Any]) -> None:
@@ -37,7 +38,12 @@ def read_file(path: FilePath) -> tuple[Any, int]:
         raise ValueError(f"{path} is cut short or damaged: {error}.") from error
     if envelope.get("format") != FORMAT:
         raise ValueError(f"{path} is JSON, but not a stagewise model.")
-    if envelope.get("version") not in range(1, VERSION + 1):
+    if envelope.get("version") in range(1, _OLDEST_VERSION):
+        raise ValueError(
+            f"{path} has format version {envelope['version']}, from before the first release. "
+            f"This stagewise reads versions {_OLDEST_VERSION} to {VERSION}. Fit the model again."
+        )
+    if envelope.get("version") not in range(_OLDEST_VERSION, VERSION + 1):
         raise ValueError(
             f"{path} has format version {envelope.get('version')!r}, but this stagewise reads "
             f"versions up to {VERSION}. Upgrade stagewise."

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.calendar import find_zone
-from stagewise.data.columns import KINDS, MOST_DIRECT_LEVELS, Column
+from stagewise.data.columns import KINDS, MOST_DIRECT_LEVELS, REASONS, Column
 from stagewise.data.derived import Derived, Lookup, Sum
 from stagewise.data.schema import Schema
 from stagewise.data.source import ARRAY_TYPES
@@ -127,15 +127,22 @@ def _validate_derived(derived: Derived, schema: Schema) -> None:
         fits = kinds == {"number"} and sizes == {len(derived.weights), len(derived.fills)}
     elif isinstance(derived, Lookup):
         fits = (kinds, sizes) in (({"number"}, {1}), ({"category"}, {2}))
-        fits = fits and len(derived.keys) > 0 and len(derived.tables) > 1
+        fits = fits and len(derived.keys) > 0 and len(derived.tables) > 0
+        require(derived.keys[1:] > derived.keys[:-1], "a lookup's keys are out of order")
     else:
         fits = kinds == {"number"} and sizes == {2}
     require(fits and len(sizes) == 1, "a derived input does not suit its columns")
+    low, high = derived.limits.T
+    clips = np.isfinite(derived.limits).any()
+    fits = len(low) == len(columns) and (kinds == {"number"} or not clips)
+    require(fits & (low <= high), "a derived input's limits are wrong")
 
 
 def _validate_column(column: Column) -> None:
     require(column.kind in KINDS, f"a column has the unknown kind {column.kind!r}")
     require(bool(column.levels) == (column.kind == "category"), "a column's levels are wrong")
+    reasons = REASONS if column.kind == "ignored" else ()
+    require(column.reason in (None, *reasons), "a column is ignored for an unknown reason")
     require(len(set(column.levels)) == len(column.levels), "a level is listed twice")
     if column.is_direct:
         require(len(column.levels) <= MOST_DIRECT_LEVELS, "a column has too many levels")

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
+from stagewise.data.derived_kernel import VELTKAMP_FACTOR
 from stagewise.export.onnx.calendar import count_hours, find_part
 from stagewise.export.onnx.graph import Graph, Tensor
 from stagewise.export.onnx.inputs import Inputs
@@ -28,6 +29,8 @@ class Features:
         self._numbers = functools.cache(self._read_numbers)
         self._positions = functools.cache(self._match_levels)
         self._hours = functools.cache(self._count_hours)
+        self._clipped = functools.cache(self._clip)
+        self._filled = functools.cache(self._fill)
         self._places = functools.cache(self._find_keys)
 
     def thresholds(self, feature: int) -> Array:
@@ -76,26 +79,46 @@ class Features:
         graph = self._graph
         if isinstance(derived, Lookup):
             return graph.apply("Gather", derived.tables[part], self._places(derived))
-        columns = [self._numbers(position) for position in derived.columns.tolist()]
+        terms = list(zip(derived.columns.tolist(), *derived.limits.T.tolist(), strict=True))
         if isinstance(derived, Ratio):
+            above, below = (self._clipped(*term) for term in terms)
             # Adding zero would clear a zero's sign too, but runtimes optimise that away.
-            is_zero = graph.apply("Equal", columns[1], 0.0)
-            return graph.apply("Div", columns[0], graph.apply("Where", is_zero, 0.0, columns[1]))
+            is_zero = graph.apply("Equal", below, 0.0)
+            return graph.apply("Div", above, graph.apply("Where", is_zero, 0.0, below))
         assert isinstance(derived, Sum)
-        terms = (
-            graph.apply("Mul", graph.apply("Where", graph.apply("IsNaN", own), fill, own), weight)
-            for own, weight, fill in zip(columns, derived.weights, derived.fills, strict=True)
+        products = (
+            graph.apply("Mul", self._filled(*term, fill), weight)
+            for term, weight, fill in zip(terms, derived.weights, derived.fills, strict=True)
         )
         # A matrix product would add them in an order of its own, and round differently.
-        return functools.reduce(functools.partial(graph.apply, "Add"), terms)
+        return functools.reduce(functools.partial(graph.apply, "Add"), products)
+
+    def _clip(self, position: int, low: float, high: float) -> Tensor:
+        # The operators Clip, Min and Max leave it to the runtime what becomes of NaN.
+        graph, values = self._graph, self._numbers(position)
+        for beyond, limit, unlimited in ("Less", low, -np.inf), ("Greater", high, np.inf):
+            if limit != unlimited:
+                values = graph.apply("Where", graph.apply(beyond, values, limit), limit, values)
+        return values
+
+    def _fill(self, position: int, low: float, high: float, fill: float) -> Tensor:
+        graph, values = self._graph, self._clipped(position, low, high)
+        return graph.apply("Where", graph.apply("IsNaN", values), fill, values)
 
     def _find_keys(self, lookup: Lookup) -> Tensor:
-        graph, (first, *second), size = self._graph, lookup.columns.tolist(), len(lookup.keys)
-        if not second:
-            return look_up(graph, self._numbers(first), lookup.keys, np.arange(size), size)
-        high = graph.apply("Mul", self._positions(first), int(PAIR_STRIDE))
-        keys = graph.apply("Add", high, self._positions(second[0]))
-        return look_up(graph, keys, lookup.keys.astype(np.int64), np.arange(size), size)
+        graph, (first, *second) = self._graph, lookup.columns.tolist()
+        known, entries = lookup.list_matches()
+        if second:
+            high = graph.apply("Mul", self._positions(first), int(PAIR_STRIDE))
+            keys = graph.apply("Add", high, self._positions(second[0]))
+            return look_up(graph, keys, known.astype(np.int64), entries, len(lookup.keys))
+        keys = self._clipped(first, *lookup.limits[0].tolist())
+        if lookup.rounds_below:
+            scaled = graph.apply("Mul", keys, VELTKAMP_FACTOR)
+            rounded = graph.apply("Sub", scaled, graph.apply("Sub", scaled, keys))
+            is_small = graph.apply("Less", graph.apply("Abs", keys), lookup.rounds_below)
+            keys = graph.apply("Where", is_small, rounded, keys)
+        return look_up(graph, keys, known, entries, len(lookup.keys))
 
     def _match_levels(self, position: int) -> Tensor:
         name, levels = self.schema.labels[position], self.schema.column(position).levels

@@ -96,9 +96,9 @@ def _choose_type(model: FittedModel, position: int) -> np.dtype:
 
 
 def _choose_level_type(name: Hashable, column: Column) -> np.dtype:
-    numbers = [level for level in column.levels if not isinstance(level, str)]
-    if len(numbers) < len(column.levels):
+    if "text" in column.families:
         return TEXT
+    numbers = [level for level in column.levels if not isinstance(level, str)]
     if all(isinstance(level, int) for level in numbers) and max(map(abs, numbers)) >= 2**53:
         for kind, missing in _MISSING_INTEGERS.items():
             limits = np.iinfo(kind)

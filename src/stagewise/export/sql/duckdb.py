@@ -57,13 +57,13 @@ class DuckDB(Dialect):
     def read_level(self, field: Field) -> str:
         value, number, levels = field.sql, self.read_number(field.name), field.column.levels
         is_number = _has_type(value, _NUMBER_TYPES)
-        if isinstance(levels[0], str):  # Numbers come first.
+        if field.column.families == {"text"}:
             wrong = self.refuse(field.name, "text")
             return (
                 f"CASE WHEN NOT {is_number} THEN {_as_bytes(f'CAST({value} AS VARCHAR)')} "
                 f"WHEN {number} IS NOT NULL THEN {wrong} END"
             )
-        if isinstance(levels[-1], str):
+        if "text" in field.column.families:
             raise ValueError(
                 f"The levels of column {field.name!r} mix numbers and text, as no column of DuckDB "
                 "can. Make them all text, and fit again."

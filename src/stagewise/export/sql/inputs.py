@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
+from stagewise.data.derived_kernel import VELTKAMP_FACTOR
 from stagewise.data.schema import Schema
 from stagewise.export.sql.calendar import calendar_part, local_time
 from stagewise.export.sql.dialect import Dialect, Field
@@ -23,6 +24,8 @@ class Inputs:
     def __init__(self, dialect: Dialect, schema: Schema, splits: Splits) -> None:
         self._dialect, self._schema, self._splits = dialect, schema, splits
         self._read: dict[str, str] = {}
+        self._terms: dict[str, str] = {}
+        """The name of each expression that clips a column for derived inputs."""
         self._worked: dict[str, str] = {}
         self._level_tables: dict[int, KeyedTable] = {}
         self._derived_tables: dict[Lookup, KeyedTable] = {}
@@ -41,7 +44,8 @@ class Inputs:
             else:
                 self._code_column(of_input, origin, part)
         query.add({**carried, **self._read})
-        query.add(self._worked)
+        query.add({name: term for term, name in self._terms.items()})
+        query.add(self._worked, drop=self._terms.values())
         add_lookups(query, list(self._level_tables.values()))
         add_lookups(query, list(self._derived_tables.values()))
         query.add(
@@ -76,19 +80,19 @@ class Inputs:
         if isinstance(derived, Lookup):
             if derived not in self._derived_tables:
                 self._derived_tables[derived] = self._derived_table(derived)
-            self._code_table(of_input, self._derived_tables[derived], derived.tables[part])
+            entries = np.append(derived.list_matches()[1], len(derived.keys))
+            self._code_table(of_input, self._derived_tables[derived], derived.tables[part, entries])
             return
-        values, number = [self._number(at) for at in derived.columns.tolist()], self._dialect.number
+        number = self._dialect.number
         if isinstance(derived, Sum):
-            terms = zip(derived.weights.tolist(), values, derived.fills.tolist(), strict=True)
             result = " + ".join(
-                f"{number(weight)} * coalesce({value}, {number(fill)})"
-                for weight, value, fill in terms
+                f"{number(weight)} * {self._term(derived, place)}"
+                for place, weight in enumerate(derived.weights.tolist())
             )
         else:
             assert isinstance(derived, Ratio)
             # An engine may make NULL of a division by zero.
-            above, below = values
+            above, below = self._term(derived, 0), self._term(derived, 1)
             extreme = f"{above} * {number(math.inf)}"
             result = f"CASE WHEN {below} = 0 THEN {extreme} ELSE {above} / {below} END"
         self._worked[name := f"derived{of_input}"] = self._dialect.without_nan(result)
@@ -113,6 +117,18 @@ class Inputs:
         name = f"number{position}"
         self._read[name] = self._dialect.read_number(self._field(position).name)
         return name
+
+    def _term(self, derived: Derived, place: int) -> str:
+        """Name the column at `place` in `derived`, clipped, and for a sum with its fill."""
+        number, value = self._dialect.number, self._number(int(derived.columns[place]))
+        low, high = map(number, derived.limits[place].tolist())
+        term = (
+            f"CASE WHEN {value} < {low} THEN {low} WHEN {value} > {high} THEN {high} "
+            f"ELSE {value} END"
+        )
+        if isinstance(derived, Sum):
+            term = f"coalesce({term}, {number(float(derived.fills[place]))})"
+        return self._terms.setdefault(term, f"term{len(self._terms)}")
 
     def _levels(self, position: int) -> tuple[str, list[list[str]]]:
         """Return a category's values, and the spellings of each of its levels."""
@@ -144,8 +160,15 @@ class Inputs:
     def _derived_table(self, lookup: Lookup) -> KeyedTable:
         first, *others = lookup.columns.tolist()
         if not others:
-            spellings = [[self._dialect.number(key)] for key in lookup.keys.tolist()]
-            return KeyedTable(self._number(first), spellings)
+            number, key = self._dialect.number, self._term(lookup, 0)
+            if lookup.rounds_below:
+                scaled = f"{key} * {number(VELTKAMP_FACTOR)}"
+                key = (
+                    f"CASE WHEN abs({key}) < {number(lookup.rounds_below)} "
+                    f"THEN {scaled} - ({scaled} - {key}) ELSE {key} END"
+                )
+            self._worked[name := f"key{len(self._derived_tables)}"] = key
+            return KeyedTable(name, [[number(one)] for one in lookup.list_matches()[0].tolist()])
         high, low = self._entry(first), self._entry(others[0])
         key = f"CAST({high} AS BIGINT) * {int(PAIR_STRIDE)} + {low}"
         return KeyedTable(key, [[str(int(one))] for one in lookup.keys.tolist()])

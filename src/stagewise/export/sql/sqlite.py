@@ -86,9 +86,7 @@ class SQLite(Dialect):
         return f"CASE WHEN {number} IS {value} THEN {number} ELSE {wrong} END"
 
     def read_level(self, field: Field) -> str:
-        families = sorted(
-            {"text" if isinstance(one, str) else "numbers" for one in field.column.levels}
-        )
+        families = sorted(field.column.families)
         types = {"text": "'text'", "numbers": "'integer', 'real'"}
         allowed = ", ".join(types[family] for family in families)
         return (
