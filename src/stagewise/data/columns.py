@@ -65,10 +65,12 @@ class Column:
         """Whether trees split its levels into sets themselves."""
         return self.kind == "category" and self.tables is None
 
-    def has_tables_of(self, other: "Column") -> bool:
-        """Say whether both have the same statistics, up to rounding."""
-        if self.tables is None or other.tables is None or self.tables.shape != other.tables.shape:
+    def is_like(self, other: "Column") -> bool:
+        """Say whether both have the same kind, levels and statistics, up to rounding."""
+        if (self.kind, self.levels, self.n_inputs) != (other.kind, other.levels, other.n_inputs):
             return False
+        if self.tables is None or other.tables is None:
+            return self.tables is other.tables
         sizes = np.abs(other.tables).max(axis=1, keepdims=True)
         return bool((np.abs(self.tables - other.tables) <= 1e-9 * sizes).all())
 

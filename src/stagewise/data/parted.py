@@ -24,6 +24,8 @@ class Chosen(NamedTuple):
     source: Source
     rows: Array | None
     """Their places in the source, where they are not all of it."""
+    units: Array | None = None
+    """`Examples.units` of these rows."""
 
     @property
     def n_rows(self) -> int:
@@ -33,13 +35,9 @@ class Chosen(NamedTuple):
         """Return the values of these rows, given those of all the source's."""
         return values if self.rows is None else values[self.rows]
 
-    def spread(self, values: Array) -> Array:
-        """Undo `narrow`. The other rows keep their places, which are never read."""
-        if self.rows is None:
-            return values
-        spread = np.zeros(self.source.n_rows)
-        spread[self.rows] = values
-        return spread
+    def read(self, position: int, categorical: bool) -> Values:
+        """Return these rows of one column."""
+        return take_values(self.source.read(position, categorical), self.rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +82,7 @@ class PartedTable:
             return [part.column(column, own) for column in range(part.n_columns)]
 
         columns = zip(*pick(self.parts, self.starts, rows, read), strict=True)
-        matrices = [join_numbers(own)[:, np.newaxis] for own in columns]
-        return DenseTable(matrices, [(at, 0) for at in range(len(matrices))], self.level_counts)
+        return DenseTable.of_columns(list(map(join_numbers, columns)), self.level_counts)
 
 
 AnyTable = Table | PartedTable

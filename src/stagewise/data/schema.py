@@ -119,13 +119,11 @@ class Schema:
     def _name_part(self, position: int, part: str) -> str:
         return f"{self.labels[position]} ({part})" if part else str(self.labels[position])
 
-    def read(self, source: Source, seen: Mapping[int, list[Array]] | None = None) -> Table:
-        """Return a table's inputs, taking those of some columns from `seen`."""
+    def read(self, source: Source) -> Table:
+        """Return a table's inputs."""
 
         def inputs(position: int) -> list[Array]:
             column = self.column(position)
-            if seen and seen.get(position):
-                return seen[position]
             if column.kind == "ignored":
                 return [np.broadcast_to(np.float32(np.nan), source.n_rows)]
             values = source.read(position, column.kind == "category")

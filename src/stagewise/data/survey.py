@@ -1,24 +1,49 @@
-"""Finds the kind and the levels of each column, from what each part of the table holds."""
+"""Schema inference: each column's kind and levels, from what each part of the table holds."""
 
+import re
 from collections.abc import Hashable, Set
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stagewise.data.columns import IGNORED, NUMBER, Column
-from stagewise.data.joining import Family, find_family, join_families, take_values, to_levels
+from stagewise.data.columns import MOST_DIRECT_LEVELS, NUMBER, Column
+from stagewise.data.joining import Family, find_family, join_families, to_levels
 from stagewise.data.parted import Chosen, outline_of
+from stagewise.data.schema import Schema
 from stagewise.data.source import Source
-from stagewise.data.values import Level
+from stagewise.data.units import UnitCounts
+from stagewise.data.values import Level, Levels, Numbers
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
 from stagewise.params.limits import MAX_LEVELS, require_within
 from stagewise.parts import Parts
 
 _FEWEST_IDS = 10
-"""Beyond this many rows, a column with a new level on every row is an id."""
+"""Up to this many numbers may all differ by chance."""
 _FEWEST_TO_HASH = 1000
+
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_ID_WORD = re.compile(
+    r"(u|uu|gu|row|record|user|customer|client|patient|passenger|order|case|item|product)?id"
+    r"|identifier"
+)
+_COUNTER_NAME = re.compile(
+    r"(.* )?(no|nr|nbr|num|number|key|serial)|(row )?(index|idx)|row(num|number| ?names?)?|unnamed"
+)
+
+
+class ColumnRoles(NamedTuple):
+    """What the user's arguments say of some columns, by position."""
+
+    categorical: Set[int] = frozenset()
+    group_names: Set[int] = frozenset()
+    """The columns that repeat `groups`."""
+
+
+class _LevelCounts(NamedTuple):
+    levels: list[Level | None]
+    counts: UnitCounts
 
 
 class _Findings(NamedTuple):
@@ -26,82 +51,161 @@ class _Findings(NamedTuple):
 
     family: Family
     n_rows: int
-    levels: set[Level | None] | Array
-    """Or only their hashes, where they seem to be ids, which would take too much room."""
+    levels: _LevelCounts | None = None
+    ids: Array | None = None
+    """For a column that may be an id: a row of its values or their hashes, and one of any units."""
 
 
-def survey_columns(
-    source: Source, parts: Parts[Chosen], categorical: Set[int]
-) -> Parts[dict[int, Column]]:
-    """Return the columns that are not plain numbers, by position, as one part."""
-    positions = sorted(categorical) if source.is_matrix else range(source.n_columns)
-    shape = outline_of(source)
-    describe = partial(_describe_all, shape)
+def is_named_like_id(name: Hashable, is_whole: bool = False) -> bool:
+    """Recognise names such as `CustomerID`, and for whole numbers also `order_no` or `index`."""
+    words = [word.lower() for word in _WORDS.findall(name)] if isinstance(name, str) else []
+    if any(map(_ID_WORD.fullmatch, words[:1] + words[-1:])):
+        return True
+    return is_whole and (name == "" or bool(_COUNTER_NAME.fullmatch(" ".join(words))))
 
-    def survey(may_hash: Set[int]) -> Parts[dict[int, Any]]:
+
+def ignored(reason: str) -> Column:
+    """Return a column that the model does not read."""
+    return Column("ignored", reason=reason)
+
+
+def infer_schema(source: Source, parts: Parts[Chosen], roles: ColumnRoles) -> Schema:
+    """Learn a schema from some rows of a table's parts, without looking at any target."""
+    categorical, shape = roles.categorical, outline_of(source)
+    candidates = categorical if source.is_matrix else range(source.n_columns)
+    positions = sorted({*candidates} - roles.group_names)
+
+    def survey(may_hash: Set[int]) -> dict[int, Any]:
         def look(part: Chosen) -> dict[int, _Findings]:
             return {at: _look(part, at, at in categorical, at in may_hash) for at in positions}
 
-        return parts.then(look).merged(partial(_merge, shape)).then(describe).kept()
+        # Levels are sifted where they were found, as they may be nearly one a row.
+        merged = parts.then(look).merged(partial(_merge, shape))
+        return merged.then(partial(_describe_all, shape)).gather()[0]
 
     suspects = set(positions if len(parts) > 1 else ())
-    columns = survey(suspects)
-    [unsure] = columns.then(lambda found: {at for at in found if found[at] is None}).gather()
-    return survey(suspects - unsure) if unsure else columns
+    columns = survey(suspects) if positions else {}
+    if unsure := {at for at, column in columns.items() if column is None}:
+        columns = survey(suspects - unsure)
+    special = dict(sorted((columns | dict.fromkeys(roles.group_names, ignored("group"))).items()))
+    return Schema(source.n_columns, source.names, special, array_type=source.array_type)
 
 
 def _look(part: Chosen, position: int, is_marked: bool, may_hash: bool) -> _Findings:
-    values, n_rows = take_values(part.source.read(position, is_marked), part.rows), part.n_rows
-    family = find_family(values, is_marked)
-    if family.kind != "category":
-        if is_marked and family.kind:
-            raise ValueError(
-                f"Column {part.source.name(position)!r} holds {family.kind}s. Make it text to use "
-                "as levels."
-            )
-        return _Findings(family, n_rows, {None})
-    found = to_levels(values)
-    used = np.flatnonzero(np.bincount(found.codes + 1))
-    levels = {found.levels[code - 1] if code else None for code in used.tolist()}
-    hashes = may_hash and len(levels) == n_rows >= _FEWEST_TO_HASH
-    return _Findings(family, n_rows, _hash(levels) if hashes else levels)
+    values, name = part.read(position, is_marked), part.source.name(position)
+    findings = _Findings(find_family(values, is_marked), part.n_rows)
+    if findings.family.kind is None:
+        return findings
+    if findings.family.kind == "category":
+        counts = _count_levels(to_levels(values), part.units)
+        if may_hash and len(counts.levels) == part.n_rows >= _FEWEST_TO_HASH:
+            return findings._replace(ids=_hash_levels(counts))
+        return findings._replace(levels=counts)
+    if is_marked:
+        kind = findings.family.kind
+        raise ValueError(f"Column {name!r} holds {kind}s. Make it text to use as levels.")
+    if isinstance(values, Numbers) and is_named_like_id(name, is_whole=True):
+        return findings._replace(ids=_list_ids(name, values.values, part.units))
+    return findings
 
 
-def _hash(levels: set[Any] | Array) -> Array:
-    return np.fromiter(map(derive_key, levels), np.int64) if isinstance(levels, set) else levels
+def _count_levels(found: Levels, units: Array | None) -> _LevelCounts:
+    levels = [None, *found.levels]
+    rows, bits = UnitCounts.of(found.codes.astype(np.intp) + 1, len(levels), units)
+    used = np.flatnonzero(rows)
+    counts = UnitCounts(rows[used], None if bits is None else bits[used])
+    return _pool_levels([_LevelCounts([levels[code] for code in used.tolist()], counts)])
+
+
+def _pool_levels(parts: list[_LevelCounts]) -> _LevelCounts:
+    """Add up the counts of equal levels."""
+    codes: dict[Level | None, int] = {}
+    places = [codes.setdefault(level, len(codes)) for part in parts for level in part.levels]
+    counts = UnitCounts.pool([part.counts for part in parts], np.array(places), len(codes))
+    return _LevelCounts(list(codes), counts)
+
+
+def _hash_levels(counts: _LevelCounts) -> Array:
+    levels: Any = counts.levels
+    return np.fromiter(map(derive_key, levels), np.int64)[np.newaxis]
+
+
+def _list_ids(name: Hashable, column: Array, units: Array | None) -> Array | None:
+    """Return `_Findings.ids` of some numbers, unless they already show that they are no ids."""
+    present = ~np.ma.getmaskarray(column) & ~np.isnan(np.asarray(column))
+    values = np.asarray(column)[present]
+    is_whole = (np.abs(values) < 2**63) & (values == np.floor(values.astype(np.float64)))
+    is_whole |= values.dtype.kind != "f"
+    if not is_named_like_id(name, bool(is_whole.all())):
+        return None
+    bits = values.astype(np.float64).view(np.int64)
+    keys = np.where(is_whole, np.where(is_whole, values, 0).astype(np.int64), bits)
+    ids = keys[np.newaxis] if units is None else np.array([keys, units[present]])
+    return ids if _count_ids(ids) else None
+
+
+def _count_ids(ids: Array) -> int:
+    """Return how many distinct values there are, or 0 if two units share one."""
+    if len(ids) == 1:
+        return ids.shape[1] if np.diff(np.sort(ids[0])).all() else 0
+    steps = np.diff(ids[:, np.argsort(ids[0])]) != 0
+    return 0 if (steps[1] & ~steps[0]).any() else 1 + int(steps[0].sum())
 
 
 def _merge(
     source: Source, first: dict[int, _Findings], second: dict[int, _Findings]
 ) -> dict[int, _Findings]:
-    return {at: _join(source.name(at), own, second[at]) for at, own in first.items()}
+    return {at: _join(source.name(at), found, second[at]) for at, found in first.items()}
 
 
 def _join(name: Hashable, first: _Findings, second: _Findings) -> _Findings:
-    family, n_rows = join_families(name, first.family, second.family), first.n_rows + second.n_rows
-    if isinstance(first.levels, set) and isinstance(second.levels, set):
-        return _Findings(family, n_rows, first.levels | second.levels)
-    return _Findings(family, n_rows, np.concatenate([_hash(first.levels), _hash(second.levels)]))
+    family, both = join_families(name, first.family, second.family), (first, second)
+    joined = _Findings(family, first.n_rows + second.n_rows)
+    filled = [found for found in both if found.family.kind]
+    if len(filled) < 2:
+        return (filled or both)[0]._replace(n_rows=joined.n_rows)
+    if first.levels and second.levels:
+        return joined._replace(levels=_pool_levels([first.levels, second.levels]))
+    ids: Any = [_hash_levels(found.levels) if found.levels else found.ids for found in both]
+    return joined if ids[0] is None or ids[1] is None else joined._replace(ids=np.hstack(ids))
 
 
 def _describe_all(source: Source, findings: dict[int, _Findings]) -> dict[int, Column | None]:
-    columns = {at: _describe(source.name(at), own) for at, own in findings.items()}
+    columns = {at: _describe(source.name(at), found) for at, found in findings.items()}
     return {at: column for at, column in columns.items() if column is not NUMBER}
 
 
 def _describe(name: Hashable, findings: _Findings) -> Column | None:
     """Return None for a column whose levels were hashed, but which is no id after all."""
-    (kind, zone), n_rows, levels = findings
+    (kind, zone), n_rows, counts, ids = findings
     if kind is None:
-        return IGNORED
-    if kind != "category":
-        return NUMBER if kind == "number" else Column(kind, zone=zone)
-    if not isinstance(levels, set):
-        return IGNORED if len(levels) == n_rows and np.diff(np.sort(levels)).all() else None
-    if len(levels) < 2 or len(levels) == n_rows > _FEWEST_IDS:
-        return IGNORED
-    present: set[Any] = levels - {None}
+        return ignored("empty")
+    if counts is not None:
+        return _describe_levels(name, counts, n_rows)
+    n_ids = 0 if ids is None else _count_ids(ids)
+    if kind == "category":
+        return ignored("id") if n_ids == n_rows else None
+    if kind == "number":
+        return ignored("id") if n_ids > _FEWEST_IDS else NUMBER
+    return Column(kind, zone=zone)
+
+
+def _describe_levels(name: Hashable, counts: _LevelCounts, n_rows: int) -> Column:
+    sizes: dict[Any, int] = dict(zip(counts.levels, counts.counts.sizes.tolist(), strict=True))
+    n_present = int(counts.counts.rows.sum())
+    if None in sizes:
+        n_present -= int(counts.counts.rows[counts.levels.index(None)])
+        del sizes[None]
+    if len(sizes) == 1 and n_present == n_rows:
+        return ignored("constant")
+    if not (kept := [level for level, size in sizes.items() if size > 1]):
+        return ignored("id" if len(sizes) == n_present else "rare levels")
     advice = "Merge its rare levels, or drop it."
-    require_within(len(present), MAX_LEVELS, f"Column {name!r} has {{}} levels", advice)
-    texts = {level for level in levels if isinstance(level, str)}
-    return Column("category", (*sorted(present - texts), *sorted(texts)))
+    require_within(len(kept), MAX_LEVELS, f"Column {name!r} has {{}} levels", advice)
+    texts = [level for level in kept if isinstance(level, str)]
+    levels = (*sorted({*kept}.difference(texts)), *sorted(texts))
+    is_mixed = len({isinstance(level, str) for level in sizes}) > 1
+    if len(levels) <= MOST_DIRECT_LEVELS:
+        return Column("category", levels, is_mixed=is_mixed)
+    tables = np.array([[*map(sizes.__getitem__, levels), 0, n_rows - n_present]], np.float64)
+    return Column("category", levels, tables=tables, is_mixed=is_mixed)

@@ -25,6 +25,12 @@ class DenseTable:
     selection: Array | None = None
     """The rows in use, where that is not all of them."""
 
+    @classmethod
+    def of_columns(cls, columns: Sequence[Array], level_counts: Mapping[int, int]) -> Self:
+        """Return a table with a matrix for each column."""
+        matrices = [values[:, np.newaxis] for values in columns]
+        return cls(matrices, [(at, 0) for at in range(len(matrices))], level_counts)
+
     @property
     def n_rows(self) -> int:
         return len(self.matrices[0] if self.selection is None else self.selection)
@@ -46,6 +52,18 @@ class DenseTable:
             places[column] = len(matrices), 0
             matrices.append(values[:, np.newaxis])
         return replace(self, matrices=matrices, places=[places[at] for at in range(len(places))])
+
+    def appended(self, columns: Sequence[Array]) -> Self:
+        """Append columns, each with a value for every row in use."""
+
+        def spread(values: Array) -> Array:
+            if self.selection is None:
+                return values
+            padded = np.zeros(len(self.matrices[0]), values.dtype)
+            padded[self.selection] = values
+            return padded
+
+        return self.with_columns(dict(enumerate(map(spread, columns), self.n_columns)))
 
     def compacted(self) -> Self:
         """Return a copy of only the rows in use."""
@@ -109,6 +127,10 @@ class SparseTable:
         places |= {column: at for at, column in enumerate(columns, self.n_columns)}
         chosen = joined[:, [places[at] for at in range(len(places))]]
         return replace(self, by_row=chosen.sorted_indices())
+
+    def appended(self, columns: Sequence[Array]) -> Self:
+        """Append columns."""
+        return self.with_columns(dict(enumerate(columns, self.n_columns)))
 
     def compacted(self) -> Self:
         """Return itself, since it holds only the rows in use."""

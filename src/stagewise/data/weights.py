@@ -11,7 +11,7 @@ from stagewise.data.targets import as_numbers
 from stagewise.jit import Array
 from stagewise.jit.sums import enter, total
 
-_LARGEST_COUNT = 256
+_LARGEST_COUNT, _ROWS_IN_CAP = 256, 5
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,19 @@ def require_weight(n_positive: int, n_rows: int) -> None:
 def scale_weights(weights: Array | None, n_rows: int) -> Weights:
     """Put positive weights in the form to train with."""
     return Scale.of(weights, n_rows).apply(weights)
+
+
+def cap_weights(weights: Array, share: float) -> Array:
+    """Lower the largest weights until none is above a `share` of the total, or five mean rows'."""
+    share, ascending = max(share, _ROWS_IN_CAP / len(weights)), np.sort(weights)
+    # For each weight, the total if it were the cap.
+    totals = np.cumsum(ascending) + ascending * np.arange(len(weights) - 1, -1, -1)
+    n_kept = np.count_nonzero(ascending <= share * totals)
+    if n_kept == len(weights):
+        return weights
+    return np.minimum(
+        weights, share * ascending[:n_kept].sum() / (1 - share * (len(weights) - n_kept))
+    )
 
 
 def find_anchor(total: float) -> float:

@@ -5,16 +5,20 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from stagewise.data.scans import collect, is_scan
 from stagewise.data.source import Source, find_columns, listed, open_source
+from stagewise.data.units import number_units
 from stagewise.data.values import Levels, Numbers, numbers_as_levels
 from stagewise.estimators.target import Target
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.training.examples import Examples
+from stagewise.training.examples import Examples, sample_rows
 from stagewise.training.folds import Fold, check_folds, count_units, deal_folds, require_few_folds
 from stagewise.training.parted import AnyExamples
+
+_ROWS_COMPARED = 2_000
 
 
 @dataclass(frozen=True)
@@ -94,15 +98,31 @@ def read_groups(groups: Any, n_rows: int, rows: Array | slice) -> Array:
     codes = np.array(merged)[values.codes[rows]]
     if missing := np.count_nonzero(codes < 0):
         raise ValueError(f"groups is missing in {missing:,} rows. Give each row a group.")
-    _, firsts, codes = np.unique(codes, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[codes]
+    return number_units(codes)
+
+
+def find_group_columns(groups: Any, source: Source) -> set[int]:
+    """Return the positions of the columns that hold the same values as `groups`.
+
+    Only numbers need to be found: the levels of a category that names the group are all rare.
+    """
+    values = open_source({"groups": groups}).read(0, True) if groups is not None else None
+    if not isinstance(values, Numbers) or sparse.issparse(source.matrix):
+        return set()
+    rows = sample_rows(source.n_rows, _ROWS_COMPARED, 0)
+    sample, wanted = source.part(rows), values.values[rows]
+    columns = (sample.read(position, True) for position in range(source.n_columns))
+    return {
+        position
+        for position, column in enumerate(columns)
+        if isinstance(column, Numbers) and np.array_equal(column.values, wanted)
+    }
 
 
 def read_folds(
     cv: Any,
     given: Given,
     examples: AnyExamples,
-    numbers: Array | None,
     loss: BaseLoss,
     seed: int,
 ) -> list[Fold]:
@@ -112,18 +132,19 @@ def read_folds(
         return []
     assert isinstance(examples, Examples)
     if isinstance(cv, Integral):
-        if int(cv) > (n_units := count_units(examples, numbers)):
-            units = "rows" if groups is None else "groups"
+        if int(cv) > (n_units := count_units(examples)):
+            units = "distinct rows" if examples.has_units else "rows"
+            units = units if groups is None else "groups"
             raise ValueError(f"cv is {cv}, but there are only {n_units:,} {units} to hold out.")
         require_few_folds(int(cv), len(examples))
-        return deal_folds(examples, int(cv), loss.strata(examples.targets), numbers, seed)
+        return deal_folds(examples, int(cv), loss.strata(examples.targets), seed)
     # A splitter only counts the rows of X, which a dict of columns or a scan would misstate.
     is_uncounted = isinstance(X, dict) or is_scan(X)
     rows = np.empty((examples.source.n_rows, 0)) if is_uncounted else X
     if hasattr(cv, "get_n_splits"):
         require_few_folds(cv.get_n_splits(rows, y, groups), examples.source.n_rows)
     pairs = cv.split(rows, y, groups) if hasattr(cv, "split") else cv
-    return check_folds(pairs, examples, numbers)
+    return check_folds(pairs, examples, None if groups is None else examples.units)
 
 
 def find_categorical(given: Any, source: Source) -> set[int]:

@@ -16,15 +16,14 @@ from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.model.prediction import Predictor
 from stagewise.recipe.effort import count_folds
 from stagewise.recipe.ensemble import Blend, Brief, Ensemble
-from stagewise.recipe.parted import SAMPLE_ROWS
-from stagewise.recipe.trials import Judging
+from stagewise.recipe.fold_data import SAMPLE_ROWS, Judging
 from stagewise.threads import Threads
 from stagewise.training.cross_validation import pool_scores
 from stagewise.training.curves import loss_curve
 from stagewise.training.examples import Examples
 from stagewise.training.folds import Fold, Holdout, count_units, deal_folds, draw_holdouts
-from stagewise.training.parted import AnyExamples, PartedExamples, in_parts, is_in_memory
-from stagewise.training.preparing import hold_out, prepare
+from stagewise.training.parted import AnyExamples, PartedExamples, in_memory_sample, is_in_memory
+from stagewise.training.preparing import hold_out
 
 _MOST_REPEATS, _MOST_UNUSED_SHARE = 3, 0.15
 _MOST_ROWS_JUDGING, _MOST_ROWS_TRACED_TOGETHER = 100_000, 250_000
@@ -38,14 +37,12 @@ def fit_automatically(request: Request, threads: Threads) -> FittedModel:
     judges = _choose_judges(request, examples)
     refits = _leaves_rows_unused(request, judges)
     given = request.settings, request.given, request.patience
-    brief = Brief(*given, judges, refits, request.deadline)
+    brief = Brief(*given, judges, refits, request.derives_inputs, request.deadline)
     with ProgressBar(None, request.verbose) as bar:
-        data = prepare(examples, loss, request.categorical, request.settings.random_state)
         # Targets share one number of rounds, which their units must not decide.
         is_mixed = request.target.classes is None and request.target.n_targets > 1
-        ensemble = Ensemble(
-            data, loss.balanced(examples.known) if is_mixed else loss, brief, threads
-        )
+        judged_by = loss.balanced(examples.known) if is_mixed else loss
+        ensemble = Ensemble(examples, request.schema, judged_by, brief, threads)
         race = ensemble.race
 
         def snapshot(model: FittedModel | None = None) -> Any:
@@ -69,28 +66,26 @@ def fit_automatically(request: Request, threads: Threads) -> FittedModel:
 
 def _in_memory(examples: AnyExamples, loss: BaseLoss, most: int) -> Examples:
     """Return examples whose rows are in memory as they are, and of others about so many."""
-    if is_in_memory(examples):
-        return examples
-    return in_parts(examples).take(examples.sample(loss, most))
+    return examples if is_in_memory(examples) else in_memory_sample(examples, loss, most)
 
 
 def _choose_judges(request: Request, examples: AnyExamples) -> Sequence[Judging]:
-    groups, loss, seed = request.groups, request.target.loss, request.settings.random_state
+    loss, seed = request.target.loss, request.settings.random_state
     if request.folds:
         return request.folds
-    n_units = count_units(examples, groups)
+    n_units = count_units(examples)
     n_dealt, n_fitted = count_folds(len(examples), n_units, loss)
     if request.validation is not None:
         judge = _in_memory(request.validation, loss, _MOST_ROWS_JUDGING)
         return [judge] * min(n_fitted, _MOST_REPEATS)
     if isinstance(examples, PartedExamples):
-        return draw_holdouts(len(examples), n_dealt, n_fitted, seed)
+        return draw_holdouts(examples, n_dealt, n_fitted, seed)
     if n_units < 2:
         raise ValueError(
             'n_estimators="auto" must hold out rows, but all are in one group. '
             "Give n_estimators a number."
         )
-    return deal_folds(examples, n_dealt, loss.strata(examples.targets), groups, seed, n_fitted)
+    return deal_folds(examples, n_dealt, loss.strata(examples.targets), seed, n_fitted)
 
 
 def _leaves_rows_unused(request: Request, judges: Sequence[Judging]) -> bool:
@@ -110,12 +105,11 @@ def _assemble(
     refits: bool,
     threads: Threads,
 ) -> FittedModel:
-    blend, schema, loss = ensemble.blend(refits), ensemble.schema, request.target.loss
+    blend, loss = ensemble.blend(refits), request.target.loss
+    schema = blend.schema
     folds = [one.test for one in judges if isinstance(one, Fold | Holdout)]
     predictor = Predictor(blend.forest)
-    judged = (
-        list(zip(map(Predictor, blend.by_trial), ensemble.held_out, strict=True)) if folds else []
-    )
+    judged = [(Predictor(one.forest), one.held_out) for one in blend.by_fold if folds]
 
     def trace(examples: AnyExamples, loss: BaseLoss) -> Array:
         if not loss.is_rowwise:

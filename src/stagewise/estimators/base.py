@@ -4,15 +4,18 @@ import copy
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from stagewise.clock import Deadline
+from stagewise.data.survey import ColumnRoles
 from stagewise.estimators.arguments import (
     Given,
     find_categorical,
+    find_group_columns,
     read_folds,
     read_groups,
 )
@@ -34,6 +37,7 @@ from stagewise.params.settings import Settings, is_automatic, resolve
 from stagewise.threads import Threads, usable_threads
 from stagewise.training.examples import Examples
 from stagewise.training.parted import AnyExamples
+from stagewise.training.preparing import survey
 
 
 class GradientBoosting(
@@ -102,7 +106,7 @@ class GradientBoosting(
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         is_reread = self.cv is not None or automatic
         examples, target = self._read_training(given, earlier, is_reread, cluster)
-        source, units, numbers = examples.source, None, None
+        source, units = examples.source, None
         if isinstance(examples, Examples) and held.X is None:
             units = target.loss.units(examples.targets)
         # One row, or one query, can spare none to judge by.
@@ -115,7 +119,11 @@ class GradientBoosting(
             require_same_task(earlier, settings, target, given)
         if isinstance(examples, Examples) and given.groups is not None:
             rows = slice(None) if examples.rows is None else examples.rows
-            numbers = read_groups(given.groups, source.n_rows, rows)
+            examples = replace(examples, units=read_groups(given.groups, source.n_rows, rows))
+        categorical = find_categorical(self.categorical_features, source)
+        roles = ColumnRoles(categorical, find_group_columns(given.groups, source))
+        deals_folds = isinstance(self.cv, Integral) or (automatic and self.cv is None)
+        examples, schema = survey(examples, roles, deals_folds)
         chosen = {name for name in vars(settings) if not is_automatic(getattr(self, name))}
         weighed, weighed_validation = self._weigh(examples, validation, target)
         request = Request(
@@ -123,11 +131,12 @@ class GradientBoosting(
             target=target,
             has_offset=given.offset is not None,
             has_exposure=given.exposure is not None,
-            categorical=find_categorical(self.categorical_features, source),
+            schema=schema,
+            roles=roles,
+            derives_inputs=bool(self.derived_inputs),
             settings=settings,
             given=chosen | target.loss.automatic().keys(),
-            groups=numbers,
-            folds=read_folds(self.cv, given, examples, numbers, target.loss, settings.random_state),
+            folds=read_folds(self.cv, given, examples, target.loss, settings.random_state),
             validation=weighed_validation,
             unweighed=(examples, validation),
             patience=int(wait) if isinstance(wait := self.n_iter_no_change, Integral) else wait,

@@ -1,5 +1,6 @@
 """What intervals and sets share: calibration on held-out rows, during `fit` or after it."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -36,9 +37,10 @@ class CalibratedEstimator(GradientBoosting):
         The arguments mean what they do in `fit`.
         """
         examples, scores = self._read_labelled(Given(X, y, sample_weight, offset, exposure), None)
-        n_rows = examples.source.n_rows
-        numbers = None if groups is None else read_groups(groups, n_rows, examples.source_rows)
-        rows = HeldOutRows.from_scores(examples, scores, numbers)
+        if groups is not None:
+            units = read_groups(groups, examples.source.n_rows, examples.source_rows)
+            examples = replace(examples, units=units)
+        rows = HeldOutRows.from_scores(examples, scores)
         with Threads(usable_threads(self.n_jobs)) as threads:
             self._model = _calibrate(self._model, self._loss, rows, THOROUGH, threads, Deadline())
         return self
@@ -46,7 +48,7 @@ class CalibratedEstimator(GradientBoosting):
     def _complete(self, model: FittedModel, request: Request, threads: Threads) -> FittedModel:
         if model is request.earlier:  # A warm start that added nothing.
             return model
-        rows = HeldOutRows.from_fit(model, *request.unweighed, request.groups, threads.size)
+        rows = HeldOutRows.from_fit(model, *request.unweighed, threads.size)
         if rows is None:
             return model
         # A single model is fitted so quickly that thorough work would show in its time.

@@ -16,6 +16,7 @@ from stagewise.params.limits import MAX_ROUNDS, MAX_TREES, require_within
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster
 from stagewise.training.cross_validation import CrossValidation
+from stagewise.training.encoding import TargetEncoder
 from stagewise.training.examples import Examples
 from stagewise.training.goal import Goal
 from stagewise.training.parted import AnyData
@@ -38,14 +39,14 @@ def fit_single(request: Request, threads: Threads) -> FittedModel:
     if is_firm or (request.folds and not is_timed):  # Only time ends a fold early.
         subject = f"n_estimators={total:,} makes {{}} trees"
         require_within(total * loss.n_outputs, MAX_TREES, subject, _FEWER_TREES)
-    data = _prepare(request)
+    data = _prepare(request, threads)
     held_out = None if validation is None else hold_out(validation, data.schema)
     with ProgressBar(total * (1 + len(request.folds)) - done, request.verbose) as bar:
         booster, crossed = Booster(data, loss, settings, threads, held_out, earlier), None
         if request.folds:
             assert isinstance(examples, Examples)
             _require_same_start(request, booster)
-            parts = examples, request.folds, loss, request.categorical, settings, threads
+            parts = examples, request.folds, loss, request.roles, settings, threads
             deadline = request.deadline if earlier is None else Deadline()
             crossed = CrossValidation(*parts, deadline, partial(bar.count_round, None))
             total = len(crossed.losses)
@@ -78,11 +79,11 @@ def _choose_patience(request: Request) -> int | None:
     return max(_LEAST_PATIENCE, math.ceil(rounds))
 
 
-def _prepare(request: Request) -> AnyData:
-    examples, loss, seed = request.examples, request.target.loss, request.settings.random_state
+def _prepare(request: Request, threads: Threads) -> AnyData:
+    encoder = TargetEncoder(request.target.loss, request.settings.random_state, threads)
     if request.earlier is None:
-        return prepare(examples, loss, request.categorical, seed)
-    return resume(examples, loss, request.earlier, seed)
+        return prepare(request.examples, request.schema, encoder)
+    return resume(request.examples, request.schema, request.earlier, encoder)
 
 
 def _require_same_start(request: Request, booster: Booster) -> None:

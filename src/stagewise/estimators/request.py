@@ -8,6 +8,7 @@ import numpy as np
 
 from stagewise.clock import Deadline
 from stagewise.data.schema import Schema
+from stagewise.data.survey import ColumnRoles
 from stagewise.estimators.callbacks import Callback
 from stagewise.estimators.target import Target
 from stagewise.jit import Array
@@ -27,11 +28,13 @@ class Request:
     target: Target
     has_offset: bool
     has_exposure: bool
-    categorical: Set[int]
+    schema: Schema
+    """What a survey of the examples found, which owes nothing to their targets."""
+    roles: ColumnRoles
+    derives_inputs: bool
     settings: Settings
     given: Set[str]
     """The parameters that were not left automatic."""
-    groups: Array | None
     folds: list[Fold]
     """Those that `cv` asks for."""
     validation: AnyExamples | None

@@ -34,6 +34,19 @@ def random_fractions(key: int, count: int, start: int = 0) -> Array:
     return fractions
 
 
+def hash_integers(key: int, values: Array) -> Array:
+    """Return `random_bits` at each of some int64 `values`."""
+    hashes = np.array(values, np.int64)
+    _hash_in_place(key, hashes)
+    return hashes
+
+
+@kernel
+def _hash_in_place(key: int, values: Array) -> None:
+    for index in range(len(values)):
+        values[index] = random_bits(key, values[index])
+
+
 @kernel
 def _fill_fractions(key: int, start: int, fractions: Array) -> None:
     for index in range(len(fractions)):

@@ -141,6 +141,12 @@ class BoostingParams:
         NONE,
         words("auto", "from_dtype"),
     )
+    derived_inputs: bool = param(
+        True,
+        "Whether the default model may build inputs from several columns, such as ratios and pairs "
+        "of categories. With False, each split reads one column.",
+        FLAG,
+    )
     monotonic_cst: Any = param(
         None,
         "Columns that the prediction may only rise with (1) or fall with (-1), while all others "

@@ -1,27 +1,21 @@
 """Proposes derived inputs, from the columns that a scout found to matter."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.derived import (
-    MOST_PAIRED_LEVELS,
-    Derived,
-    Lookup,
-    Ratio,
-    Read,
-    Sum,
-    find_keys,
-    read_keys,
-)
-from stagewise.data.statistics import LEAST_EVIDENCE, Evidence, fit_statistics
+from stagewise.data.derived import MOST_PAIRED_LEVELS, Derived, Lookup, Ratio, Read, Sum, no_limits
+from stagewise.data.level_effects import LevelSample
+from stagewise.data.target_encoding import Terms
 from stagewise.jit import Array
-from stagewise.parts import in_memory
-from stagewise.recipe.trials import Inputs, Learner, LevelLearner
-from stagewise.training.examples import sample_rows
+from stagewise.losses import BaseLoss
+from stagewise.training.encoding_plan import SIGNIFICANT
+from stagewise.training.examples import Examples, TrainingData, sample_rows
+from stagewise.training.residuals import find_terms
 
 _COLUMNS_TO_PAIR, _COLUMNS_TO_COMBINE, _COLUMNS_IN_SCORE = 8, 10, 40
 _MOST_LOOKUP_INPUTS, _MOST_SCORES = 60, 32
@@ -30,15 +24,59 @@ _SAMPLE_ROWS = 10_000
 _PENALTY = 1.0
 
 
+class Ridge(NamedTuple):
+    """A ridge regression on some standardised columns, yet to be fitted."""
+
+    blank: Sum
+    spreads: Array
+
+
+class Choice(NamedTuple):
+    """The derived inputs that a fold gets, short of what it must learn from its own targets."""
+
+    lookups: Sequence[tuple[Lookup, list[int]]] = ()
+    """Each without keys, and with the places in `Residuals` that it has a statistic of."""
+    oblique: Sequence[Derived] = ()
+    ridge: Ridge | None = None
+
+    def fit_linear(self, sample: TrainingData, loss: BaseLoss) -> list[Derived]:
+        """Return a ridge regression's score for each output."""
+        if self.ridge is None:
+            return []
+        (blank, spreads), examples = (
+            self.ridge,
+            sample.examples.take(sample.examples.sample(loss, _SAMPLE_ROWS)),
+        )
+        read, weights = sample.schema.reader(examples.source), examples.weights.values
+        values = np.array([read(column)[examples.source_rows] for column in blank.columns])
+        values = values.clip(blank.limits[:, :1], blank.limits[:, 1:])
+        standard = np.nan_to_num((values - blank.fills[:, np.newaxis]) / spreads[:, np.newaxis])
+        standard = standard.clip(-1e3, 1e3)
+        weighted = standard if weights is None else standard * weights
+        terms = find_terms(loss, examples, examples.starting_scores(sample.intercept))
+        residuals = np.array([one.numerators for one in terms[: loss.n_outputs]])
+        # Unlike BLAS, einsum adds in the same order however many threads the machine has.
+        products = np.einsum("ir,jr->ij", weighted, standard) + _PENALTY * np.eye(len(standard))
+        moments = np.einsum("ir,or->io", standard, residuals)
+        return [
+            replace(blank, weights=one) for one in np.linalg.solve(products, moments).T / spreads
+        ]
+
+
 @dataclass(frozen=True)
 class Candidates:
-    """The candidates for some inputs, whose columns have these gains."""
+    """The candidates for one fold, whose columns have these gains."""
 
-    inputs: Inputs
+    fold: TrainingData
+    """A sample of its training rows."""
+    common: Examples
+    """A sample of all the rows, whose inputs give every fold the same scales and limits."""
+    loss: BaseLoss
     gains: Array
     admits: Callable[[Iterable[int]], bool]
     """Says whether the constraints let an input be made from some columns."""
     _samples: dict[int, Array] = field(default_factory=dict)
+    _limits: dict[int, tuple[float, float]] = field(default_factory=dict)
 
     def oblique(self) -> list[Derived]:
         """Return sums, differences and ratios of pairs of the leading numeric columns."""
@@ -48,37 +86,28 @@ class Candidates:
             first, second = map(self._sample, pair)
             # Four digits, so that a rule reads exactly as it is printed.
             scale = float(f"{first.std() / second.std():.4g}")
-            means = np.array([first.mean(), second.mean()])
-            found += [Sum(*self._own(*pair), np.array([1, w]), means) for w in (scale, -scale)]
+            means, fields = np.array([first.mean(), second.mean()]), self._describe(*pair)
+            found += [Sum(*fields, np.array([1, weight]), means) for weight in (scale, -scale)]
             if min(first.min(), second.min()) >= 0:
-                found.append(Ratio(*self._own(*pair)))
+                found.append(Ratio(*fields))
         return found
 
-    def linear(self) -> list[tuple[Derived, Learner]]:
-        """Return a ridge regression's score for each output, from the leading numeric columns."""
+    def ridge(self) -> Ridge | None:
+        """Return a regression on the leading numeric columns, if the table suits one."""
         columns = self._numbers[:_COLUMNS_IN_SCORE]
-        if (
-            len(columns) < 2
-            or self.inputs.loss.n_outputs > _MOST_SCORES
-            or not self.admits(columns)
-        ):
-            return []
+        if len(columns) < 2 or self.loss.n_outputs > _MOST_SCORES or not self.admits(columns):
+            return None
         means = np.array([self._sample(column).mean() for column in columns])
         spreads = np.array([self._sample(column).std() for column in columns])
-        blank = Sum(*self._own(*columns), np.zeros(len(columns)), means)
-        regression = _Regression(blank, spreads, self._read)
-        scores = regression.fit(self.inputs.examples.source_rows, self.inputs.evidence)
-        return [(score, partial(regression.learn, at, score)) for at, score in enumerate(scores)]
+        return Ridge(Sum(*self._describe(*columns), np.zeros(len(columns)), means), spreads)
 
-    def lookups(
-        self, rows: Array, left: Evidence, pairs: bool, room: int
-    ) -> list[tuple[Derived, Learner]]:
-        """Return statistics for the keys whose `rows` agree in what a scout `left` unexplained.
+    def lookups(self, left: list[Terms], pairs: bool, room: int) -> list[tuple[Lookup, list[int]]]:
+        """Return the keys whose rows agree in the residuals that a scout `left`.
 
         A key is a pair of two categories' levels, or a value that a numeric column often repeats.
         They take up no more inputs than there is `room` for.
         """
-        special, most = self.inputs.schema.special, len(rows) / _ROWS_PER_VALUE
+        special, most = self.fold.schema.special, len(self.fold.examples) / _ROWS_PER_VALUE
         categories = [
             column
             for column in self._ranked
@@ -89,18 +118,25 @@ class Candidates:
             for column in self._numbers[: 2 * _COLUMNS_TO_PAIR]
             if _FEWEST_VALUES_TO_LOOK_UP <= self._count_values(column) <= most
         ]
-        judged = [(self._judge(group, rows, left), group) for group in groups]
+        blanks = [
+            Lookup(*self._describe(*group), np.empty(0), np.empty((0, 1))) for group in groups
+        ]
+        judged = [(self._judge(blank, left), blank) for blank in blanks]
         found, room = [], min(room + 1, _MOST_LOOKUP_INPUTS)
-        for scores, group in sorted(judged, key=lambda entry: -entry[0].max()):
-            outputs = np.flatnonzero(scores > LEAST_EVIDENCE).tolist()
-            if 0 < len(outputs) < room:
-                found.append(self._look_up(group, outputs))
-                room -= 1 + len(outputs)
+        for scores, blank in sorted(judged, key=lambda entry: -entry[0].max()):
+            residuals = np.flatnonzero(scores > SIGNIFICANT).tolist()
+            if 0 < len(residuals) < room:
+                found.append((blank, residuals))
+                room -= 1 + len(residuals)
         return found
 
     @cached_property
-    def _read(self) -> Read:
-        return self.inputs.schema.reader(self.inputs.examples.source)
+    def _read_fold(self) -> Read:
+        return self.fold.schema.reader(self.fold.examples.source)
+
+    @cached_property
+    def _read_common(self) -> Read:
+        return self.fold.schema.reader(self.common.source)
 
     @cached_property
     def _ranked(self) -> list[int]:
@@ -110,72 +146,49 @@ class Candidates:
     @cached_property
     def _numbers(self) -> list[int]:
         """The leading numeric columns whose sums can neither overflow nor vanish."""
-        plain = (one for one in self._ranked if one not in self.inputs.schema.special)
+        plain = (one for one in self._ranked if one not in self.fold.schema.special)
         with np.errstate(all="ignore"):
             return [
                 column
                 for column in itertools.islice(plain, _COLUMNS_IN_SCORE)
-                if len(own := self._sample(column)) and 1e-100 < own.std() < 1e100
+                if len(values := self._sample(column)) and 1e-100 < values.std() < 1e100
             ]
 
     @cached_property
-    def _sampled_rows(self) -> Array:
-        rows = self.inputs.examples.source_rows
-        return rows[sample_rows(len(rows), _SAMPLE_ROWS, 0)]
+    def _plain_terms(self) -> list[Terms]:
+        examples = self.fold.examples
+        return find_terms(self.loss, examples, examples.starting_scores(self.fold.intercept))
 
     def _pairs(self, columns: Iterable[int]) -> list[tuple[int, ...]]:
-        return [pair for pair in itertools.combinations(columns, 2) if self.admits(pair)]
+        return [pair for pair in itertools.combinations(sorted(columns), 2) if self.admits(pair)]
 
     def _sample(self, column: int) -> Array:
+        """Return some values of a numeric column, none missing and all within its limits."""
         if column not in self._samples:
-            values = self._read(column)[self._sampled_rows]
+            values = self._read_common(column)[self.common.source_rows]
+            finite = values[np.isfinite(values)]
+            limits = self._limits[column] = (finite.min(), finite.max()) if len(finite) else (0, 0)
+            values = values[sample_rows(len(values), _SAMPLE_ROWS, 0)].clip(*limits)
             self._samples[column] = values[~np.isnan(values)]
         return self._samples[column]
 
     def _count_values(self, column: int) -> int:
         return len(np.unique(self._sample(column)))
 
-    def _own(self, *columns: int) -> tuple[Array, Array]:
-        """Return some columns, and credit for each in proportion to its gain when alone."""
-        positions = np.array(columns, np.int64)
-        return positions, self.gains[positions] / self.gains[positions].sum()
+    def _describe(self, *columns: int) -> tuple[Array, Array, Array]:
+        """Return some columns, credit for each in proportion to its gain, and their limits."""
+        positions, limits = np.array(columns, np.int64), no_limits(len(columns))
+        for place, column in enumerate(columns):
+            limits[place] = self._limits.get(column, limits[place])
+        return positions, self.gains[positions] / self.gains[positions].sum(), limits
 
-    def _judge(self, group: tuple[int, ...], rows: Array, left: Evidence) -> Array:
+    def _judge(self, blank: Lookup, left: list[Terms]) -> Array:
+        """Return how significant a lookup's keys are, for each residual."""
         # A scout's statistics push the residuals of a level apart, which would hide their pairs'.
-        if all(self.inputs.schema.column(column).tables is not None for column in group):
-            rows, left = self.inputs.examples.source_rows, self.inputs.evidence
-        keys, codes = np.unique(read_keys(np.array(group), self._read)[rows], return_inverse=True)
-        return left.pooled().measure_agreement(in_memory(codes), len(keys))
-
-    def _look_up(self, group: tuple[int, ...], outputs: list[int]) -> tuple[Derived, Learner]:
-        rows, keys = self.inputs.examples.source_rows, read_keys(np.array(group), self._read)
-        known = np.unique(keys[rows])
-        known = known[~np.isnan(known)]
-        codes = find_keys(known, keys)
-        tables = fit_statistics(codes[rows], len(known) + 1, outputs, self.inputs.evidence)[0]
-        lookup = Lookup(*self._own(*group), known, tables)
-        return lookup, LevelLearner(codes, tables[0], outputs)
-
-
-@dataclass(frozen=True)
-class _Regression:
-    blank: Sum
-    spreads: Array
-    read: Read
-
-    def fit(self, rows: Array, evidence: Evidence) -> list[Sum]:
-        chosen = sample_rows(len(rows), _SAMPLE_ROWS, 0)
-        values = np.array([self.read(column)[rows[chosen]] for column in self.blank.columns])
-        standard = (values - self.blank.fills[:, np.newaxis]) / self.spreads[:, np.newaxis]
-        standard = np.nan_to_num(standard).clip(-1e3, 1e3)
-        weighted = standard if evidence.weights is None else standard * evidence.weights[chosen]
-        # Unlike BLAS, einsum adds in the same order however many threads the machine has.
-        products = np.einsum("ir,jr->ij", weighted, standard) + _PENALTY * np.eye(len(standard))
-        moments = np.einsum("ir,or->io", standard, evidence.weighted_residuals[:, chosen])
-        weights = np.linalg.solve(products, moments).T / self.spreads
-        return [replace(self.blank, weights=own) for own in weights]
-
-    def learn(self, output: int, whole: Sum, rows: Array, evidence: Evidence) -> list[Array]:
-        """Return a fold's score, level with the `whole` one that its trees will be given."""
-        own = self.fit(rows, evidence)[output]
-        return [own.inputs(self.read)[0] + ((whole.weights - own.weights) * own.fills).sum()]
+        if all(self.fold.schema.column(column).tables is not None for column in blank.columns):
+            left = self._plain_terms
+        examples = self.fold.examples
+        found = blank.read_keys(lambda column: self._read_fold(column)[examples.source_rows])
+        keys, codes = np.unique(found, return_inverse=True)
+        levels = LevelSample(codes, len(keys), examples.units)
+        return np.array([levels.measure(terms).z_score for terms in left])

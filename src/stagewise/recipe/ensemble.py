@@ -3,35 +3,36 @@
 import sys
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stagewise.clock import Deadline
-from stagewise.data.thresholds import ColumnBins, choose_bins
+from stagewise.data.schema import Schema
 from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
 from stagewise.model.forest import Forest
 from stagewise.model.merging import add_forests
-from stagewise.model.prediction import starting_scores
 from stagewise.params.settings import Settings
 from stagewise.recipe.blending import Judge
-from stagewise.recipe.deriving import Palette, derive_inputs
+from stagewise.recipe.candidates import Choice
 from stagewise.recipe.effort import Effort, count_room, is_cramped, plan_effort
-from stagewise.recipe.parted import PartedInputs, PartedTrial
+from stagewise.recipe.fold_data import EncodedFold, FoldBuilder, FoldData, Judging
 from stagewise.recipe.race import Race, Runner, boost_until
-from stagewise.recipe.scouting import Scout
+from stagewise.recipe.scouting import Findings, Scout
 from stagewise.recipe.styles import PLAIN, Style, is_tiny
-from stagewise.recipe.trials import Inputs, Judging, Trial, plain_inputs
+from stagewise.recipe.union import unite
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, TreeStyle
 from stagewise.training.examples import HeldOut
 from stagewise.training.folds import Fold
 from stagewise.training.goal import Goal
-from stagewise.training.parted import AnyData, PartedData
+from stagewise.training.parted import AnyExamples, is_in_memory
 
 _MOST_ROWS_SIDE_BY_SIDE = 100_000
 _SCOUTING_SHARE, _RACING_SHARE = 0.2, 0.8
+_MOST_ROWS_CHOOSING_APART = 3_000
+"""On a longer table, inputs that one fold chose flatter the others too little to matter."""
 
 
 @dataclass(frozen=True)
@@ -46,44 +47,82 @@ class Brief:
     """For each member of a style, its fold or the validation set."""
     refits: bool
     """Whether the folds only choose, and the model is then fitted afresh on all the rows."""
+    derives_inputs: bool
     deadline: Deadline
+
+
+class FoldModel(NamedTuple):
+    """The blend of one fold's members, and the rows that judged them."""
+
+    schema: Schema
+    forest: Forest
+    held_out: HeldOut
 
 
 @dataclass(frozen=True)
 class Blend:
     """The trees of the styles that earned a weight."""
 
+    schema: Schema
     forest: Forest
-    by_trial: list[Forest]
-    """The same blend, from only the members of each trial."""
+    by_fold: list[FoldModel]
     styles: list[dict[str, Any]]
     """Each style's settings, heaviest first."""
+
+
+class _Members(NamedTuple):
+    schema: Schema
+    held_out: HeldOut
+    boosters: list[Booster]
+    """One for each style."""
 
 
 class Ensemble:
     """The members of one automatic fit."""
 
-    def __init__(self, data: AnyData, loss: BaseLoss, brief: Brief, threads: Threads) -> None:
+    def __init__(
+        self, examples: AnyExamples, schema: Schema, loss: BaseLoss, brief: Brief, threads: Threads
+    ) -> None:
         self._brief, self.loss, self._threads = brief, loss, threads
-        n_rows, settings, seed = len(data.examples), brief.settings, brief.settings.random_state
-        is_here = not isinstance(data, PartedData)
-        self._side_by_side = is_here and n_rows <= _MOST_ROWS_SIDE_BY_SIDE
-        inputs, effort = self._plan(data)
-        self.schema, self._whole = inputs.schema, inputs.trial(None, seed, len(brief.judges))
-        # The members share their bins, so that the whole model's thresholds still fit in a byte.
-        table, weights = self._whole.data.table, data.examples.weights
-        self._bins = choose_bins(table, weights, settings.max_bins, threads)
-        numbers = range(len(brief.judges))
-        trials = threads.map(
-            lambda at, _: inputs.trial(brief.judges[at], seed, at), numbers, is_here
+        n_rows, settings, judges = len(examples), brief.settings, brief.judges
+        self._side_by_side = is_in_memory(examples) and n_rows <= _MOST_ROWS_SIDE_BY_SIDE
+        self._folds = FoldBuilder(
+            examples, schema, judges, loss, settings.random_state, settings.max_bins
         )
-        self.held_out = [trial.held_out for trial in trials if trial.held_out is not None]
+        sizes = [len(judge.train) if isinstance(judge, Fold) else n_rows for judge in judges]
+        leader = sizes.index(max(sizes))
+        deadline = brief.deadline.share(_SCOUTING_SHARE)
+        scout = Scout(loss, settings, brief.given, threads, deadline)
+        first = self._folds.encode(leader, threads)
+        findings, effort = self._plan(scout, first, sizes[leader])
+        styles = [style for style in effort.styles if style is not PLAIN or self._choice.oblique]
+        settled = [style.settle(settings, brief.given, n_rows, effort.rate) for style in styles]
+        chooses_apart = n_rows <= _MOST_ROWS_CHOOSING_APART and isinstance(judges[0], Fold)
+
+        def enter_fold(number: int, team: Threads) -> _Members:
+            fold, choice = first, self._choice
+            if number != leader:
+                fold = self._folds.encode(number, team)
+                if chooses_apart and self._derives:
+                    another = replace(scout, threads=team, deadline=self._deadline)
+                    repeated = another.repeat(fold.sample, findings)
+                    choice = another.choose(fold.sample, self._folds.sample, repeated, sys.maxsize)
+            data = self._folds.derive(fold, choice, team)
+            assert data.held_out is not None
+            boosters = [self._enter(*entry, data) for entry in zip(styles, settled, strict=True)]
+            return _Members(data.data.schema, data.held_out, boosters)
+
+        self._members = threads.map(
+            lambda number, _: enter_fold(number, self._team()),
+            range(len(judges)),
+            self._side_by_side,
+        )
+        by_style = zip(*(members.boosters for members in self._members), strict=True)
         runners = [
-            self._line_up(style, style.settle(settings, brief.given, n_rows, effort.rate), trials)
-            for style in effort.styles
-            if style is not PLAIN or self._palette.oblique
+            Runner(style, values, list(boosters), brief.patience)
+            for style, values, boosters in zip(styles, settled, by_style, strict=True)
         ]
-        self.race = Race(runners, _pool_judges(loss, trials, self.held_out), effort.rounds)
+        self.race = Race(runners, self._pool_judges(), effort.rounds)
 
     def run(self) -> Iterator[int]:
         """Boost, and yield the round that each turn reaches."""
@@ -99,90 +138,74 @@ class Ensemble:
         weighed = zip(self.race.weigh().tolist(), self.race.runners, strict=True)
         ranked = sorted(weighed, key=lambda entry: -entry[0])
         chosen = [entry for entry in ranked if entry[0]] or ranked[:1]
-        members = [
-            [(booster.forest(runner.best_round), weight) for booster in runner.boosters]
-            for weight, runner in chosen
-        ]
-        by_trial = [add_forests(own[0][0].intercept, own) for own in zip(*members, strict=True)]
-        if refits:
-            parts = self._refit(chosen)
-        else:
-            parts = [(forest, 1 / len(by_trial)) for forest in by_trial]
+        by_fold = []
+        for number, (schema, held_out, boosters) in enumerate(self._members):
+            parts = [
+                (one.boosters[number].forest(one.best_round), weight) for weight, one in chosen
+            ]
+            by_fold.append(FoldModel(schema, add_forests(boosters[0].intercept, parts), held_out))
+        schema, forests = unite([self._refit(chosen)] if refits else [one[:2] for one in by_fold])
+        intercept = np.mean([forest.intercept for forest in forests], axis=0)
+        forest = add_forests(intercept, [(forest, 1 / len(forests)) for forest in forests])
         styles = [
             {"style": runner.style.name, "weight": weight}
             | asdict(runner.settings.replace(n_estimators=runner.best_round))
             for weight, runner in chosen
         ]
-        return Blend(add_forests(self._whole.data.intercept, parts), by_trial, styles)
+        return Blend(schema, forest, by_fold, styles)
 
-    def _plan(self, data: AnyData) -> tuple[Inputs | PartedInputs, Effort]:
-        brief, settings = self._brief, self._brief.settings
-        seed, shape = settings.random_state, (len(data.examples), data.table.n_columns)
-        judge = max(brief.judges, key=lambda own: len(own.train) if isinstance(own, Fold) else 0)
-        if isinstance(data, PartedData):
-            parted = PartedInputs.plain(data, self.loss, seed)
-            inputs, trial = parted.sample(parted.trial(judge, seed, 0))
-        else:
-            parted, inputs = None, plain_inputs(data, self.loss, seed)
-            trial = inputs.trial(judge, seed, 0)
-        scout = Scout(settings, brief.given, self._threads, brief.deadline.share(_SCOUTING_SHARE))
-        n_trained = len(judge.train) if isinstance(judge, Fold) else shape[0]
-        findings = scout.explore(inputs, trial, n_trained)
-        is_late, is_lean = scout.deadline.has_passed, parted is not None and is_cramped(shape)
-        self._palette = Palette(inputs)
-        if not is_late and not is_tiny(shape[0]):
+    def _plan(self, scout: Scout, fold: EncodedFold, n_trained: int) -> tuple[Findings, Effort]:
+        """Scout one fold, choose its derived inputs, and plan the race."""
+        brief, examples = self._brief, self._folds.examples
+        assert fold.test is not None
+        findings = scout.explore(fold.sample, fold.test, n_trained)
+        shape, is_late = (len(examples), fold.rows.schema.n_inputs), scout.deadline.has_passed
+        is_lean = not is_in_memory(examples) and is_cramped(shape)
+        self._derives = brief.derives_inputs and not is_late and not is_tiny(shape[0])
+        self._choice = Choice()
+        if self._derives:
             room = count_room(shape[1]) if is_lean else sys.maxsize
-            self._palette = derive_inputs(inputs, trial, scout, findings, room)
-        inputs = self._palette.inputs
-        whole = inputs if parted is None else parted.extended_like(inputs)
+            self._choice = scout.choose(fold.sample, self._folds.sample, findings, room)
         self._deadline = brief.deadline.share(_RACING_SHARE / (1 + 0.5 * brief.refits))
         effort = plan_effort(
             shape,
             self.loss,
             len(brief.judges),
             findings.distance,
-            settings.learning_rate if "learning_rate" in brief.given else None,
+            brief.settings.learning_rate if "learning_rate" in brief.given else None,
             max(1.0, self._deadline.seconds_left / findings.seconds_per_tree),
         )
         self._is_rushed = is_late or effort.is_rushed
         # Each style bins the rows for itself.
-        return whole, replace(effort, styles=effort.styles[:1]) if is_lean else effort
+        return findings, replace(effort, styles=effort.styles[:1]) if is_lean else effort
 
-    def _line_up(
-        self, style: Style, settings: Settings, trials: Sequence[Trial | PartedTrial]
-    ) -> Runner:
-        boosters = self._threads.map(
-            lambda trial, _: self._enter(style, settings, trial), trials, self._side_by_side
-        )
-        return Runner(style, settings, boosters, self._brief.patience)
+    def _team(self) -> Threads:
+        return self._threads.team(1) if self._side_by_side else self._threads
 
-    def _enter(self, style: Style, settings: Settings, trial: Trial | PartedTrial) -> Booster:
-        barred = self._palette.barred(style)
-        bins: list[ColumnBins] = [
-            replace(own, varies=False) if place in barred else own.coarsened(settings.max_bins)
-            for place, own in enumerate(self._bins)
-        ]
-        team = self._threads.team(1) if self._side_by_side else self._threads
+    def _enter(self, style: Style, settings: Settings, fold: FoldData) -> Booster:
+        bins = fold.bins_for(style, settings.max_bins)
         trees = TreeStyle(style.random_cuts, shares_trees=self.loss.shares_trees)
-        own = settings.replace(random_state=derive_key(trial.seed, style.name))
-        return Booster(trial.data, self.loss, own, team, trial.held_out, style=trees, bins=bins)
+        seeded = settings.replace(random_state=derive_key(fold.seed, style.name))
+        return Booster(
+            fold.data, self.loss, seeded, self._team(), fold.held_out, style=trees, bins=bins
+        )
 
-    def _refit(self, chosen: list[tuple[float, Runner]]) -> list[tuple[Forest, float]]:
+    def _refit(self, chosen: list[tuple[float, Runner]]) -> tuple[Schema, Forest]:
+        """Fit each chosen style to all the rows, and blend them."""
+        threads = self._threads
+        whole = self._folds.derive(self._folds.encode(None, threads), self._choice, threads)
+
         def refit(entry: tuple[float, Runner], worker: int) -> tuple[Forest, float]:
             weight, runner = entry
-            booster = self._enter(runner.style, runner.settings, self._whole)
+            booster = self._enter(runner.style, runner.settings, whole)
             boost_until(Goal(runner.best_round), booster)
             return booster.forest(), weight
 
-        return self._threads.map(refit, chosen, self._side_by_side)
+        parts = threads.map(refit, chosen, self._side_by_side)
+        return whole.data.schema, add_forests(whole.data.intercept, parts)
 
-
-def _pool_judges(
-    loss: BaseLoss, trials: Sequence[Trial | PartedTrial], held_out: list[HeldOut]
-) -> Judge:
-    tests = [own.examples for own in held_out]
-    starts = [
-        starting_scores(trial.data.intercept, len(test), test.offsets)
-        for trial, test in zip(trials, tests, strict=True)
-    ]
-    return Judge(loss, tests, np.hstack(starts))
+    def _pool_judges(self) -> Judge:
+        tests = [members.held_out.examples for members in self._members]
+        intercepts = [members.boosters[0].intercept for members in self._members]
+        starts = [test.starting_scores(one) for test, one in zip(tests, intercepts, strict=True)]
+        return Judge(self.loss, tests, np.hstack(starts))

@@ -7,22 +7,24 @@ from functools import partial
 import numpy as np
 
 from stagewise.clock import Deadline, now
-from stagewise.data.derived import Derived
-from stagewise.data.statistics import Evidence
+from stagewise.data.derived import Derived, DerivedBatch
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
+from stagewise.model.forest import Forest
 from stagewise.model.prediction import Predictor
 from stagewise.params.settings import Settings
+from stagewise.recipe.candidates import Candidates, Choice
 from stagewise.recipe.styles import PLAIN
-from stagewise.recipe.trials import Inputs, Trial
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, TreeStyle
-from stagewise.training.examples import HeldOut, TrainingData
+from stagewise.training.constraints import Constraints
+from stagewise.training.examples import Examples, HeldOut, TrainingData
 from stagewise.training.goal import Goal
+from stagewise.training.residuals import find_terms
 
 _RATE, _MOST_ROUNDS, _PATIENCE, _BINS = 0.3, 100, 12, 64
 _EARLY_ROUND, _ROUNDS_TO_RANK = 10, 25
-_MOST_ROWS = 40_000
+_MOST_ROWS, _MOST_OBLIQUE = 40_000, 12
 _UNFINISHED = 2.5
 """How much further a scout that was still improving is taken to have to go."""
 
@@ -31,82 +33,87 @@ _UNFINISHED = 2.5
 class Findings:
     """What a scout found."""
 
-    gains: Array
-    """For each input."""
+    forest: Forest
+    best_round: int
     distance: float
     """The learning rate times the rounds that a model on all the rows will need."""
     seconds_per_tree: float
     """On all the rows."""
-    early_scores: Array
-    """Of the training rows, once the plain effects of columns are roughly fitted."""
-    evidence: Evidence
-    """Of what its model left unexplained in the training rows."""
 
 
 @dataclass(frozen=True)
 class Scout:
     """Fits plain trees at a high rate, to a sample of a long table."""
 
+    loss: BaseLoss
     settings: Settings
     given: Set[str]
     threads: Threads
     deadline: Deadline
 
-    def explore(self, inputs: Inputs, trial: Trial, n_rows: int) -> Findings:
-        """Boost until the held-out loss stalls. The trial may be a sample of `n_rows`."""
-        examples, start = trial.data.examples, now()
-        held_out = trial.held_out and _sample_held_out(trial.held_out, inputs.loss)
-        data = trial.data.take(examples.sample(inputs.loss, _MOST_ROWS))
-        booster = self._boost(inputs.loss, data, held_out, _MOST_ROUNDS, 255)
-        scale = max(1.0, n_rows / _MOST_ROWS)
+    def explore(self, fold: TrainingData, test: Examples, n_rows: int) -> Findings:
+        """Boost until the loss on `test` stalls. The `fold` may be a sample of `n_rows`."""
+        start, test = now(), test.take(test.sample(self.loss, _MOST_ROWS // 4))
+        data = fold.take(fold.examples.sample(self.loss, _MOST_ROWS))
+        booster = self._boost(data, HeldOut(test, test.read(fold.schema)), _MOST_ROUNDS, 255)
+        scale, best = max(1.0, n_rows / _MOST_ROWS), booster.best_round
         # The clock steps back when another thread has compiled a kernel.
         seconds = max(now() - start, 1e-6) / booster.n_rounds * scale
-        forest, best = booster.forest(), booster.best_round
-        predict = partial(Predictor(forest).scores, trial.data.table, examples.offsets)
-        scores, early = (predict(n, self.threads.size) for n in (best, min(best, _EARLY_ROUND)))
-        residuals = examples.residuals(inputs.loss, scores)
         rounds = best if booster.has_stalled(_PATIENCE) else _UNFINISHED * best
-        return Findings(
-            gains=forest.gains(min(max(best, _EARLY_ROUND), booster.n_rounds)),
-            distance=_RATE * rounds * scale**0.25,
-            seconds_per_tree=seconds,
-            early_scores=early,
-            evidence=Evidence(lambda: residuals, examples.weights.values, 0),
-        )
+        forest = booster.forest(min(max(best, _EARLY_ROUND), booster.n_rounds))
+        return Findings(forest, best, _RATE * rounds * scale**0.25, seconds)
 
-    def rank(self, inputs: Inputs, trial: Trial, start: Array, candidates: list[Derived]) -> Array:
+    def repeat(self, fold: TrainingData, findings: Findings) -> Findings:
+        """Fit as many rounds to another fold, without looking at its held-out rows."""
+        booster = self._boost(fold, None, findings.forest.n_rounds, 255)
+        best = min(findings.best_round, booster.n_rounds)
+        return replace(findings, forest=booster.forest(), best_round=best)
+
+    def choose(self, fold: TrainingData, common: Examples, findings: Findings, room: int) -> Choice:
+        """Return the derived inputs that promise most. `common` is a sample of all the folds.
+
+        Lookups and oblique inputs together number no more than `room`.
+        """
+        forest, best, examples = findings.forest, findings.best_round, fold.examples
+        gains = fold.schema.credit_columns(forest.gains(forest.n_rounds))
+        admits = Constraints(fold.schema, self.settings).admits
+        candidates = Candidates(fold, common, self.loss, gains, admits)
+        predict = partial(Predictor(forest).scores, fold.table, examples.offsets)
+        left = find_terms(self.loss, examples, predict(best, self.threads.size))
+        # Stumps are asked for to get a model without interactions.
+        combines = self.settings.max_depth != 1 and self.settings.max_leaf_nodes != 2
+        lookups = candidates.lookups(left, combines, room)
+        if not combines:
+            return Choice(lookups)
+        most = min(_MOST_OBLIQUE, room - sum(1 + len(residuals) for _, residuals in lookups))
+        if len(oblique := candidates.oblique()) > most:
+            gains = self._rank(fold, predict(min(best, _EARLY_ROUND), self.threads.size), oblique)
+            oblique = [oblique[at] for at in sorted(np.argsort(-gains, kind="stable")[:most])]
+        return Choice(lookups, oblique, candidates.ridge())
+
+    def _rank(self, fold: TrainingData, start: Array, candidates: list[Derived]) -> Array:
         """Return each candidate's gain in a few more trees, which go on from the scores `start`."""
-        examples = replace(trial.data.examples, offsets=start)
-        data = replace(trial.data, examples=examples, intercept=np.zeros(len(start)))
-        data = data.take(examples.sample(inputs.loss, _MOST_ROWS // 2))
-        rows, read = data.examples.source_rows, inputs.schema.reader(examples.source)
-        more = [one.inputs(lambda column: read(column)[rows])[0] for one in candidates]
-        table = data.table.compacted().with_columns(dict(enumerate(more, data.table.n_columns)))
+        examples = replace(fold.examples, offsets=start)
+        data = replace(fold, examples=examples, intercept=np.zeros(len(start)))
+        data = data.take(examples.sample(self.loss, _MOST_ROWS // 2))
+        rows, read = data.examples.source_rows, fold.schema.reader(examples.source)
+        more = DerivedBatch(candidates).inputs(lambda column: read(column)[rows])
         schema = replace(data.schema, derived=tuple(candidates))
-        data = replace(data, schema=schema, table=table)
-        booster = self._boost(inputs.loss, data, None, _ROUNDS_TO_RANK, _BINS)
+        data = replace(data, schema=schema, table=data.table.compacted().appended(list(more)))
+        booster = self._boost(data, None, _ROUNDS_TO_RANK, _BINS)
         return booster.forest().gains(booster.n_rounds)[-len(candidates) :]
 
     def _boost(
-        self,
-        loss: BaseLoss,
-        data: TrainingData,
-        held_out: HeldOut | None,
-        n_rounds: int,
-        max_bins: int,
+        self, data: TrainingData, held_out: HeldOut | None, n_rounds: int, max_bins: int
     ) -> Booster:
         settings = PLAIN.settle(self.settings, self.given, len(data.examples), _RATE)
         settings = settings.replace(learning_rate=_RATE, max_bins=max_bins)
         if "l2_regularization" not in self.given:  # Long steps overshoot in nearly pure leaves.
             settings = settings.replace(l2_regularization=2.0)
-        style = TreeStyle(shares_trees=loss.shares_trees)
-        booster = Booster(data, loss, settings, self.threads, held_out, style=style)
+        style = TreeStyle(shares_trees=self.loss.shares_trees)
+        booster = Booster(data, self.loss, settings, self.threads, held_out, style=style)
         goal = Goal(n_rounds, self.deadline, _PATIENCE)
         while not goal.is_met(booster):
             booster.add_round()
+        booster.release_rows()
         return booster
-
-
-def _sample_held_out(held_out: HeldOut, loss: BaseLoss) -> HeldOut:
-    rows = held_out.examples.sample(loss, _MOST_ROWS // 4)
-    return HeldOut(held_out.examples.take(rows), held_out.table.select(rows))

@@ -49,7 +49,7 @@ class Booster:
         bins: list[ColumnBins] | None = None,
     ) -> None:
         self._settings, self._style = settings, style
-        self._weights, self._intercept = data.examples.weights, data.intercept
+        self._weights, self.intercept = data.examples.weights, data.intercept
         self._earlier = None if earlier is None else earlier.forest
         self._trees: list[FinishedTree] = []
         self.n_nodes = 0 if earlier is None else len(earlier.forest.left)
@@ -95,7 +95,7 @@ class Booster:
 
     def add_trees(self) -> None:
         """Fit one tree for each output to the present derivatives, and add it to the model."""
-        n_outputs, seed, number = len(self._intercept), self._settings.random_state, self.n_rounds
+        n_outputs, seed, number = len(self.intercept), self._settings.random_state, self.n_rounds
         # Deriving a key costs a small table a noticeable share of each round.
         row_key = derive_key(seed, "rows", number) if self._settings.subsample < 1 else 0
         orders = []
@@ -119,7 +119,7 @@ class Booster:
         if self._earlier is not None and not self._trees:
             return self._earlier
         trees = self._trees[: n_rounds and n_rounds * len(self._trees) // self.n_rounds]
-        parts = trees, self._intercept, self._bins, self._features, self._weights.unit
+        parts = trees, self.intercept, self._bins, self._features, self._weights.unit
         forest = assemble_forest(*parts)
         return forest if self._earlier is None else chain_forests([self._earlier, forest])
 
@@ -139,7 +139,7 @@ class Booster:
             return self._engine.differentiate(None)
         key = derive_key(self._settings.random_state, "mixture", self.n_rounds)
         # Half of the outputs against the rest, so that in time trees tell any two apart.
-        draws = random_fractions(key, len(self._intercept))
+        draws = random_fractions(key, len(self.intercept))
         return self._engine.differentiate(np.where(draws.argsort() < len(draws) // 2, 1.0, -1.0))
 
 

@@ -1,13 +1,14 @@
 """Cross-validation of one model, as R's gbm does it."""
 
 import math
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.clock import Deadline
 from stagewise.data.schema import Schema
+from stagewise.data.survey import ColumnRoles
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import OutOfFold
@@ -16,11 +17,12 @@ from stagewise.model.prediction import Predictor
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster
+from stagewise.training.encoding import TargetEncoder
 from stagewise.training.examples import Examples
 from stagewise.training.folds import Fold
 from stagewise.training.goal import Goal
 from stagewise.training.parted import AnyExamples
-from stagewise.training.preparing import hold_out, prepare
+from stagewise.training.preparing import hold_out, prepare, survey
 from stagewise.training.scoring import score_table
 
 
@@ -39,7 +41,7 @@ class CrossValidation:
         examples: Examples,
         folds: list[Fold],
         loss: BaseLoss,
-        categorical: Set[int],
+        roles: ColumnRoles,
         settings: Settings,
         threads: Threads,
         deadline: Deadline,
@@ -52,7 +54,8 @@ class CrossValidation:
             goal = Goal(
                 settings.n_estimators, Deadline.after(allowance), None, allowance == math.inf
             )
-            data = prepare(examples.take(fold.train), loss, categorical, settings.random_state)
+            encoder = TargetEncoder(loss, settings.random_state, team)
+            data = prepare(*survey(examples.take(fold.train), roles), encoder)
             test = examples.take(fold.test)
             booster = Booster(data, loss, settings, team, hold_out(test, data.schema))
             while not goal.is_met(booster):

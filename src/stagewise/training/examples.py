@@ -1,25 +1,27 @@
 """Labelled rows whose targets are in memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from stagewise.data.parted import PartedSource
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
-from stagewise.data.statistics import Evidence
 from stagewise.data.table import Table
 from stagewise.data.weights import Scale, Weights
 from stagewise.jit import Array
-from stagewise.jit.hashing import derive_key, random_fractions
+from stagewise.jit.hashing import random_fractions
 from stagewise.losses import BaseLoss
 from stagewise.losses.known import KnownRows
 from stagewise.model.prediction import starting_scores
 from stagewise.threads import blocks
 
 _DRAWS_AT_ONCE = 2**20
+_FEW_ROWS = 0.08
+"""Below this share of a table, rows are copied out rather than read with all the others."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Examples:
     given_weights: Array | None
     offsets: Array | None
     """Of shape `(outputs, rows)`."""
+    units: Array | None = None
+    """An int64 for each row. Rows share one if they are in one group, or copies of each other."""
     first: int = 0
     whole_scale: Scale | None = None
     """Where they are one part of more: the first one's position, and the scale of all weights."""
@@ -66,8 +70,17 @@ class Examples:
         return self.offsets is not None
 
     @property
+    def has_units(self) -> bool:
+        return self.units is not None
+
+    @property
     def source_rows(self) -> Array:
         return np.arange(len(self)) if self.rows is None else self.rows
+
+    @property
+    def unit_keys(self) -> Array:
+        """`units`, or else each row's position among all the examples."""
+        return np.arange(self.first, self.first + len(self)) if self.units is None else self.units
 
     def locate(self, positions: Array) -> Array:
         """Return the rows of the source that some examples are."""
@@ -86,11 +99,12 @@ class Examples:
             targets=self.targets[positions],
             given_weights=None if self.given_weights is None else self.given_weights[positions],
             offsets=None if self.offsets is None else self.offsets.take(numbers, axis=1),
+            units=None if self.units is None else self.units[positions],
         )
 
-    def residuals(self, loss: BaseLoss, scores: Array) -> Array:
-        """Return the pseudo-residuals, in the shape of `scores`."""
-        return -loss.bind(self.targets, self.weights.values).evaluate(scores)[1]
+    def starting_scores(self, intercept: Array) -> Array:
+        """Return the scores before any tree, in the shape `(n_outputs, n_rows)`."""
+        return starting_scores(intercept, len(self), self.offsets)
 
     def sample(self, loss: BaseLoss, most: int) -> Array:
         """Return the positions of about so many examples, keeping the loss's units whole."""
@@ -100,18 +114,9 @@ class Examples:
         draws = random_fractions(0, units.max() + 1)[units]
         return np.flatnonzero((draws * len(self) < most) | (draws == draws.min()))
 
-    def evidence(self, loss: BaseLoss, intercept: Array, seed: int) -> Evidence:
-        """Return what these rows say about the target, for the statistics of categories."""
-
-        def find_residuals() -> Array:
-            scores = starting_scores(intercept, len(self), self.offsets)
-            return self.residuals(loss, scores)
-
-        return Evidence(find_residuals, self.weights.values, derive_key(seed, "levels"), self.first)
-
     def read(self, schema: Schema) -> Table:
         """Return the inputs that a model with this schema predicts from, in memory."""
-        if isinstance(self.source, PartedSource):
+        if isinstance(self.source, PartedSource) or len(self) < _FEW_ROWS * self.source.n_rows:
             return schema.read(self.source.part(self.source_rows))
         return schema.read(self.source).select(self.rows)
 
@@ -137,6 +142,17 @@ class HeldOut(NamedTuple):
 
     examples: Examples
     table: Table
+
+
+def join_examples(parts: Sequence[Examples], source: Source) -> Examples:
+    """Return some examples end to end, as all the rows of a `source`."""
+
+    def join(name: str, axis: int = 0) -> Any:
+        arrays = [getattr(part, name) for part in parts]
+        return None if arrays[0] is None else np.concatenate(arrays, axis)
+
+    vectors = join("targets"), join("given_weights"), join("offsets", 1), join("units")
+    return Examples(source, None, *vectors)
 
 
 def sample_rows(n_rows: int, most: int, key: int) -> Array:

@@ -1,15 +1,17 @@
 """Divides examples into folds: by dealing them out, or as the user's splitter says."""
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stagewise.data.parted import PartedSource
+from stagewise.data.units import number_units
 from stagewise.jit import Array
-from stagewise.jit.hashing import derive_key, random_fractions
+from stagewise.jit.hashing import derive_key, hash_integers, random_fractions
 from stagewise.params.limits import FOLDS_FOR_ANY_ROWS, MAX_FOLDS, MAX_ROWS_IN_FOLDS, require_within
-from stagewise.training.examples import Examples, sample_rows
+from stagewise.training.examples import Examples
+from stagewise.training.parted import AnyExamples, PartedExamples
 
 
 class Fold(NamedTuple):
@@ -25,15 +27,25 @@ class Holdout(NamedTuple):
     test: Array
 
 
-def draw_holdouts(n_examples: int, n_folds: int, n_wanted: int, seed: int) -> list[Holdout]:
+def draw_holdouts(
+    examples: PartedExamples, n_folds: int, n_wanted: int, seed: int
+) -> list[Holdout]:
     """Return some of so many folds, with no work or memory for the rows that they train on."""
-    rows = sample_rows(n_examples, n_examples * n_wanted // n_folds, derive_key(seed, "folds"))
-    return [Holdout(rows[number::n_wanted]) for number in range(n_wanted)]
+    key = derive_key(seed, "folds")
+
+    def draw(part: Examples) -> list[Array]:
+        numbers = hash_integers(key, part.unit_keys) % n_folds
+        return [part.first + np.flatnonzero(numbers == number) for number in range(n_wanted)]
+
+    by_fold = zip(*examples.parts.then(draw).gather(), strict=True)
+    return [Holdout(np.concatenate(rows)) for rows in by_fold]
 
 
-def count_units(examples: Sized, groups: Array | None) -> int:
-    """Return how many rows or groups there are to deal."""
-    return len(examples) if groups is None else int(np.count_nonzero(np.bincount(groups)))
+def count_units(examples: AnyExamples) -> int:
+    """Return how many rows, groups or sets of copies there are to deal."""
+    if isinstance(examples, Examples) and examples.units is not None:
+        return len(np.unique(examples.units))
+    return len(examples)
 
 
 def require_few_folds(n_folds: int, n_rows: int) -> None:
@@ -56,21 +68,19 @@ def deal_folds(
     examples: Examples,
     n_folds: int,
     classes: Array | None,
-    groups: Array | None,
     seed: int,
     n_wanted: int | None = None,
 ) -> list[Fold]:
-    """Shuffle the rows, or whole groups, into folds with alike sizes and shares of each class.
+    """Shuffle the rows, or whole units, into folds with alike sizes and shares of each class.
 
     Only the first `n_wanted` are returned, if that is given.
     """
-    units = np.arange(len(examples)) if groups is None else groups
+    units = np.arange(len(examples)) if examples.units is None else number_units(examples.units)
     sizes, strata = np.bincount(units), stratify(units, classes)
     order = np.argsort(random_fractions(derive_key(seed, "folds"), len(sizes)))
     order = order[np.lexsort((-sizes[order], strata[order]))]
-    order = order[sizes[order] > 0]
     turns = np.arange(len(order)) % n_folds
-    if groups is not None:  # There and back, so that no fold always takes the larger group.
+    if examples.has_units:  # There and back, so that no fold always takes the larger group.
         turns = np.where(np.arange(len(order)) // n_folds % 2, n_folds - 1 - turns, turns)
     dealt = np.empty(len(sizes), np.intp)
     dealt[order] = turns

@@ -3,8 +3,8 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial, reduce
-from typing import Any, NamedTuple, Self, TypeGuard
+from functools import cached_property, partial, reduce
+from typing import NamedTuple, Self, TypeGuard
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from stagewise.data.parted import (
 )
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
-from stagewise.data.statistics import Evidence, PooledEvidence
 from stagewise.data.table import Table
 from stagewise.data.weights import Scale, Weights
 from stagewise.jit import Array
@@ -28,7 +27,7 @@ from stagewise.jit.sums import enter, total
 from stagewise.losses import BaseLoss
 from stagewise.losses.known import Known, KnownRows
 from stagewise.parts import Parts, in_memory
-from stagewise.training.examples import Examples, HeldOut, TrainingData, sample_rows
+from stagewise.training.examples import Examples, HeldOut, TrainingData, join_examples, sample_rows
 
 
 @dataclass(frozen=True)
@@ -45,16 +44,17 @@ class PartedExamples:
     """Each part's first position among the examples, and then their number."""
     scale: Scale
     has_offsets: bool
-    whole: Examples | None = None
-    """The same examples in one piece, if only their source is in parts."""
+    has_units: bool
 
     @classmethod
     def pool(
         cls, source: PartedSource, parts: Parts[Examples], numbers: Sequence[int] | None = None
     ) -> Self:
         """Put together the examples of a source's parts, or of those with these numbers."""
-        found = parts.then(lambda own: (Scale.of(own.given_weights, len(own)), own.has_offsets))
-        scales, has_offsets = zip(*found.gather(), strict=True)
+        found = parts.then(
+            lambda part: (Scale.of(part.given_weights, len(part)), part.has_offsets, part.has_units)
+        )
+        scales, has_offsets, has_units = zip(*found.gather(), strict=True)
         filled = [at for at, own in enumerate(scales) if own.count]
         starts, scale = (
             np.cumsum([0, *(scales[at].count for at in filled)]),
@@ -65,7 +65,7 @@ class PartedExamples:
         )
         kept = filled if numbers is None else [numbers[at] for at in filled]
         sources, origins = source.parts.only(kept), source.starts[kept]
-        return cls(source, sources, origins, placed, starts, scale, has_offsets[0])
+        return cls(source, sources, origins, placed, starts, scale, has_offsets[0], has_units[0])
 
     def __len__(self) -> int:
         return self.scale.count
@@ -93,28 +93,9 @@ class PartedExamples:
 
     @property
     def chosen(self) -> Parts[Chosen]:
-        return self.sources.then(lambda source, own: Chosen(source, own.rows), self.parts)
-
-    def evidence(self, loss: BaseLoss, intercept: Array, seed: int) -> PooledEvidence:
-        """Return what these rows say about the target, for the statistics of categories."""
-        whole = None if loss.is_rowwise else self.whole
-        joint = (
-            None if whole is None else cache(whole.evidence(loss, intercept, seed).find_residuals)
+        return self.sources.then(
+            lambda source, own: Chosen(source, own.rows, own.units), self.parts
         )
-
-        def testify(own: Examples) -> Evidence:
-            evidence, rows = (
-                own.evidence(loss, intercept, seed),
-                slice(own.first, own.first + len(own)),
-            )
-            if joint is None:
-                return evidence
-            # Where the loss spans rows, their residuals depend on the other parts too.
-            return replace(evidence, find_residuals=lambda: joint()[:, rows])
-
-        parts = self.parts.then(testify)
-        is_kept = not isinstance(self.source, PartedSource)  # Its residuals then serve all columns.
-        return PooledEvidence(parts.kept() if is_kept else parts, self.scaled_total)
 
     def as_table(self, schema: Schema, inputs: Parts[Table]) -> PartedTable:
         """Return each part's inputs as one table."""
@@ -143,15 +124,7 @@ class PartedExamples:
 
         paired = self.sources.then(lambda *both: both, self.parts)
         sources, parts = zip(*pick(paired, self.starts, positions, read), strict=True)
-        weights: Any = [own.given_weights for own in parts]
-        offsets: Any = [own.offsets for own in parts]
-        return Examples(
-            source=join_sources(sources),
-            rows=None,
-            targets=np.concatenate([own.targets for own in parts]),
-            given_weights=None if weights[0] is None else np.concatenate(weights),
-            offsets=np.hstack(offsets) if self.has_offsets else None,
-        )
+        return join_examples(parts, join_sources(sources))
 
     def sample(self, loss: BaseLoss, most: int) -> Array:
         """Return the positions of about so many examples."""
@@ -204,6 +177,14 @@ def is_in_memory(examples: AnyExamples) -> TypeGuard[Examples]:
     return not isinstance(examples.source, PartedSource)
 
 
+def in_memory_sample(examples: AnyExamples, loss: BaseLoss, most: int) -> Examples:
+    """Return all of some examples, or about `most` of them, with their rows in memory."""
+    positions = examples.sample(loss, most)
+    if not is_in_memory(examples):
+        return in_parts(examples).take(positions)
+    return examples if len(positions) == len(examples) else examples.take(positions)
+
+
 def in_parts(examples: AnyExamples) -> PartedExamples:
     """Return examples in the parts that their source has, which needs its rows to be ascending."""
     if isinstance(examples, PartedExamples):
@@ -211,13 +192,13 @@ def in_parts(examples: AnyExamples) -> PartedExamples:
     source = examples.source
     if not isinstance(source, PartedSource):
         sources, starts = in_memory(source), np.array([0, len(examples)])
-        rest = in_memory(examples), starts, examples.scale, examples.has_offsets
+        rest = in_memory(examples), starts, examples.scale, examples.has_offsets, examples.has_units
         return PartedExamples(source, sources, starts[:1], *rest)
     starts = (
         source.starts if examples.rows is None else np.searchsorted(examples.rows, source.starts)
     )
     parts = in_memory(*list_rows(starts)).then(partial(_cut, examples), list_rows(source.starts))
-    return replace(PartedExamples.pool(source, parts), whole=examples)
+    return PartedExamples.pool(source, parts)
 
 
 def _cut(examples: Examples, positions: slice, rows: slice) -> Examples:

@@ -1,40 +1,100 @@
 """What must be learnt from examples before the first tree, wherever their rows are."""
 
-from collections.abc import Set
+from dataclasses import replace
+from functools import cache, partial
 
-from stagewise.data.learning import fit_schema, read_part, resume_schema
+import numpy as np
+
+from stagewise.data.derived import Read
+from stagewise.data.duplicates import LabelledRows, find_coincidences, number_copies
+from stagewise.data.parted import Chosen
 from stagewise.data.schema import Schema
-from stagewise.data.table import Table
+from stagewise.data.source import Source
+from stagewise.data.survey import ColumnRoles, ignored, infer_schema, is_named_like_id
+from stagewise.data.table import DenseTable
 from stagewise.jit import Array
-from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
-from stagewise.parts import Parts
-from stagewise.training.examples import HeldOut, TrainingData
+from stagewise.training.encoding import Part, TargetEncoder, TrainingParts
+from stagewise.training.encoding_plan import Category
+from stagewise.training.examples import Examples, HeldOut, sample_rows
 from stagewise.training.parted import (
     AnyData,
     AnyExamples,
     AnyHeldOut,
-    PartedData,
     PartedExamples,
     PartedHeldOut,
     in_parts,
     is_in_memory,
 )
 
-
-def prepare(examples: AnyExamples, loss: BaseLoss, categorical: Set[int], seed: int) -> AnyData:
-    """Learn a schema and an intercept from these examples alone."""
-    intercept, parted = loss.intercept(examples.known), in_parts(examples)
-    evidence = parted.evidence(loss, intercept, seed)
-    schema, inputs = fit_schema(examples.source, parted.chosen, categorical, evidence)
-    return _assemble(examples, parted, schema, inputs, intercept)
+_ROWS_SEARCHED_FOR_COPIES = 2**15
 
 
-def resume(examples: AnyExamples, loss: BaseLoss, earlier: FittedModel, seed: int) -> AnyData:
+def survey(
+    examples: AnyExamples, roles: ColumnRoles, deals_folds: bool = False
+) -> tuple[AnyExamples, Schema]:
+    """Return the examples with any copies marked as `units`, and a schema without statistics.
+
+    Copies are looked for only where they matter: to categories, or if the fit `deals_folds`.
+    """
+    if is_in_memory(examples) and not examples.source.is_matrix:
+        examples = replace(examples, source=_read_once(roles, examples.source))
+    schema = _infer(examples, roles)
+    has_levels = any(column.levels for column in schema.special.values())
+    if (deals_folds or has_levels) and (marked := _mark_copies(examples, schema)) is not None:
+        return marked, _infer(marked, roles)
+    return examples, schema
+
+
+def encode_columns(examples: AnyExamples, schema: Schema, encoder: TargetEncoder) -> TrainingParts:
+    """Learn an intercept, and the target statistics of a surveyed schema, from these examples."""
+    intercept = encoder.loss.intercept(examples.known)
+    counts = {at: one.tables[0] for at, one in schema.special.items() if one.tables is not None}
+    if not counts:
+        return TrainingParts.read(examples, schema, intercept)
+    # Through a level's count, a pilot would take part of that level's effect for itself.
+    special = {**schema.special, **dict.fromkeys(counts, ignored("id"))}
+    data = TrainingParts.read(examples, replace(schema, special=special), intercept)
+    categories = [
+        Category(sizes, is_named_like_id(schema.name(at))) for at, sizes in counts.items()
+    ]
+    codings = [partial(_read_column, at) for at in counts]
+    tables, data = encoder.encode(replace(data, schema=schema), codings, categories)
+    places = {origin: at for at, origin in enumerate(schema.input_origins())}
+    first = len(places)
+    for at, rows in zip(counts, tables, strict=True):
+        if len(rows) > 1:
+            special[at] = replace(schema.special[at], tables=rows)
+            places |= {(at, part): first + part for part in range(len(rows))}
+        first += len(rows)
+    schema = replace(schema, special=special)
+    order = [places[origin] for origin in schema.input_origins()]
+    return replace(data.then(partial(_reorder, order)), schema=schema)
+
+
+def prepare(examples: AnyExamples, schema: Schema, encoder: TargetEncoder) -> AnyData:
+    """Return the examples as the inputs of a single model, given their surveyed schema."""
+    return encode_columns(examples, schema, encoder).finish()
+
+
+def resume(
+    examples: AnyExamples, surveyed: Schema, earlier: FittedModel, encoder: TargetEncoder
+) -> AnyData:
     """Return the examples as the model that they go on training saw them."""
-    schema, intercept, parted = earlier.schema, earlier.forest.intercept, in_parts(examples)
-    inputs = resume_schema(schema, parted.chosen, parted.evidence(loss, intercept, seed))
-    return _assemble(examples, parted, schema, inputs, intercept)
+    schema, intercept = earlier.schema, earlier.forest.intercept
+    encoded = {at: one for at, one in schema.special.items() if one.tables is not None}
+    if not encoded:
+        return TrainingParts.read(examples, schema, intercept).finish()
+    data = encode_columns(examples, surveyed, encoder)
+    for at in data.schema.special.keys() | schema.special.keys():
+        # Other rows might leak their targets through the old statistics.
+        if not data.schema.column(at).is_like(schema.column(at)):
+            raise ValueError(
+                "warm_start needs the same rows, targets and weights as before, because the model "
+                f"holds target statistics for column {schema.name(next(iter(encoded)))!r}. Fit a "
+                "new model instead."
+            )
+    return replace(data, schema=schema, intercept=intercept).finish()
 
 
 def hold_out(examples: AnyExamples, schema: Schema) -> AnyHeldOut:
@@ -42,17 +102,51 @@ def hold_out(examples: AnyExamples, schema: Schema) -> AnyHeldOut:
     if is_in_memory(examples):
         return HeldOut(examples, examples.read(schema))
     parted = in_parts(examples)
-    inputs = parted.chosen.then(lambda part: read_part(schema, part, {}))
+    inputs = parted.chosen.then(lambda part: schema.read(part.source).select(part.rows))
     return PartedHeldOut(examples, parted.as_table(schema, inputs))
 
 
-def _assemble(
-    examples: AnyExamples,
-    parted: PartedExamples,
-    schema: Schema,
-    inputs: Parts[Table],
-    intercept: Array,
-) -> AnyData:
-    if is_in_memory(examples):
-        return TrainingData(examples, schema, inputs.gather()[0], intercept)
-    return PartedData(examples, schema, parted.as_table(schema, inputs), intercept)
+def _read_once(roles: ColumnRoles, source: Source) -> Source:
+    read = cache(lambda position: source.read(position, position in roles.categorical))
+    return replace(source, read=lambda position, _: read(position))
+
+
+def _read_column(position: int, read: Read) -> Array:
+    return read(position)
+
+
+def _reorder(order: list[int], part: Part) -> Part:
+    table = part.table
+    assert isinstance(table, DenseTable)  # A sparse table has no category.
+    return part._replace(table=replace(table, places=[table.places[at] for at in order]))
+
+
+def _infer(examples: AnyExamples, roles: ColumnRoles) -> Schema:
+    return infer_schema(examples.source, in_parts(examples).chosen, roles)
+
+
+def _mark_copies(examples: AnyExamples, schema: Schema) -> AnyExamples | None:
+    """Return the examples with `units`, if some are copies and they have no units yet."""
+    if examples.has_units:
+        return None
+    positions, parted = sample_rows(len(examples), _ROWS_SEARCHED_FOR_COPIES, 0), in_parts(examples)
+    if not is_in_memory(examples):
+        sample = parted.take(positions)
+    else:
+        sample = examples if len(positions) == len(examples) else examples.take(positions)
+    coincidences = find_coincidences(schema, _label(sample.source, sample), len(examples))
+    if coincidences is None:
+        return None
+
+    def mark(source: Source, part: Examples) -> Examples:
+        units = number_copies(schema, _label(source, part), part.first, coincidences)
+        return replace(part, units=units)
+
+    marked = parted.sources.then(mark, parted.parts)
+    if isinstance(examples, PartedExamples):
+        return replace(examples, parts=marked.kept(), has_units=True)
+    return replace(examples, units=np.concatenate(marked.then(lambda part: part.units).gather()))
+
+
+def _label(source: Source, examples: Examples) -> LabelledRows:
+    return LabelledRows(Chosen(source, examples.rows), examples.targets, examples.offsets)

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from stagewise.data.weights import cap_weights
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
 from stagewise.model.calibration import LEAST_WEIGHT
@@ -14,6 +15,8 @@ from stagewise.training.parted import AnyExamples
 
 _MOST_ROWS = 2**15
 """Enough to put a 90% coverage within a fifth of a point."""
+_MOST_WEIGHT_SHARE = 0.01
+"""A heavier row would put the bounds wherever its own error happened to fall."""
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,12 @@ class HeldOutRows:
 
     examples: Examples
     scores: Array
-    groups: Array | None
 
     @classmethod
-    def from_scores(cls, examples: Examples, scores: Array, groups: Array | None) -> Self:
+    def from_scores(cls, examples: Examples, scores: Array) -> Self:
         """Take enough of some rows that are already scored."""
         kept = _choose(len(examples))
-        return cls(examples.take(kept), scores[:, kept], None if groups is None else groups[kept])
+        return cls(examples.take(kept), scores[:, kept])
 
     @classmethod
     def from_fit(
@@ -36,20 +38,18 @@ class HeldOutRows:
         model: FittedModel,
         examples: AnyExamples,
         validation: AnyExamples | None,
-        groups: Array | None,
         n_threads: int,
     ) -> Self | None:
         """Take the rows that folds held out, or else those of the validation set, if any."""
         if model.out_of_fold is not None:
             _, rows, scores = model.out_of_fold
             places = examples.find(rows[kept := _choose(len(rows))])
-            own_groups = None if groups is None else groups[places]
-            return cls(examples.take(places), scores[:, kept], own_groups)
+            return cls(examples.take(places), scores[:, kept])
         if validation is None:
             return None
         some = validation.take(_choose(len(validation)))
         inputs = some.read(model.schema), some.offsets, model.best_round
-        return cls(some, model.predictor.scores(*inputs, n_threads), None)
+        return cls(some, model.predictor.scores(*inputs, n_threads))
 
     @property
     def weights(self) -> Array | None:
@@ -57,7 +57,8 @@ class HeldOutRows:
         given = self.examples.given_weights
         if given is None or given.min() == given.max():
             return None
-        return np.maximum(given / given.max(), LEAST_WEIGHT)
+        capped = cap_weights(given, _MOST_WEIGHT_SHARE)
+        return np.maximum(capped / capped.max(), LEAST_WEIGHT)
 
 
 def _choose(n_rows: int) -> Array:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.clock import Deadline
-from stagewise.data.statistics import choose_outputs, fit_statistics
+from stagewise.data.level_effects import LevelSample
 from stagewise.data.table import DenseTable
+from stagewise.data.target_encoding import Cells, deal_buckets, encode_training_rows, fit_statistics
 from stagewise.data.thresholds import choose_bins
 from stagewise.jit import Array
 from stagewise.losses.known import KnownRows
@@ -19,8 +20,10 @@ from stagewise.model.merging import add_forests
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster
+from stagewise.training.encoding_plan import SIGNIFICANT
 from stagewise.training.examples import Examples, HeldOut, TrainingData
 from stagewise.training.folds import count_units, deal_folds
+from stagewise.training.residuals import find_terms
 from stagewise.uncertainty.held_out import HeldOutRows
 from stagewise.uncertainty.inputs import choose_inputs, gather, join
 from stagewise.uncertainty.ranks import count_effective
@@ -78,13 +81,13 @@ class SpreadFitter:
     ) -> None:
         self._effort, self._threads, self._deadline = effort, threads, deadline
         self._examples = examples = replace(rows.examples, given_weights=rows.weights, offsets=None)
-        self._has_groups, self._schema = rows.groups is not None, plain_schema(model.schema)
+        self._schema = plain_schema(model.schema)
         self._n_effective = count_effective(examples.given_weights, len(examples))
-        n_folds = min(effort.n_folds, count_units(examples, rows.groups))
+        n_folds = min(effort.n_folds, count_units(examples))
         self._is_idle = self._n_effective < _FEWEST_ROWS or n_folds < 2
         self.is_cut_short = False
         if not self._is_idle and not deadline.has_passed:
-            self._folds = deal_folds(examples, n_folds, None, rows.groups, _SEED)
+            self._folds = deal_folds(examples, n_folds, None, _SEED)
             self._inputs = choose_inputs(model)
             self._matrix = gather(examples.read(self._schema), self._inputs, slice(None))
 
@@ -109,13 +112,17 @@ class SpreadFitter:
         """Return how each level's errors differ in size, and what each row may see of that."""
         effects: dict[int, Array] = {}
         seen = dict.fromkeys(many, np.zeros(len(examples)))
-        if self._has_groups:  # A row would see its own group's errors, as no new row can.
+        if not many:
             return effects, seen
-        evidence = examples.evidence(_LOSS, np.zeros(1), _SEED)
+        [terms] = find_terms(_LOSS, examples, np.zeros((1, len(examples))))
+        buckets = deal_buckets(_SEED, examples.unit_keys)
         for place, size in many.items():
             codes = self._matrix[:, place].astype(np.intp)
-            if choose_outputs(codes, size, evidence):
-                (_, effects[place]), (_, seen[place]) = fit_statistics(codes, size, [0], evidence)
+            found = LevelSample(codes, size, examples.units).measure(terms)
+            if found.z_score > SIGNIFICANT:
+                statistics = fit_statistics(Cells(size, codes, buckets, [terms]), [found.prior])
+                [effects[place]] = statistics.values
+                [seen[place]] = encode_training_rows(statistics, codes, buckets, 0)
         return effects, seen
 
     def _boost(self, examples: Examples, table: DenseTable) -> tuple[Forest | None, Array]:

@@ -1,0 +1,132 @@
+"""Finds rows that are copies of each other: equal in every input and in the target.
+
+A model that is tested on a copy of a training row looks better than it is. But in a table of a few
+discrete columns, rows coincide by chance, and new rows will coincide with them just as often. Those
+must not count as copies: held out together, they would leave only the other targets to learn from.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from stagewise.data.parted import Chosen
+from stagewise.data.schema import Schema
+from stagewise.data.table import SparseTable
+from stagewise.jit import Array
+from stagewise.jit.hashing import derive_key, hash_integers
+
+_PLAUSIBLE = 0.1
+"""A coincidence is put down to chance if chance would give this share of it."""
+_FEWEST_DISTINCT, _MOST_COPIES = 30, 25
+"""With fewer distinct rows, or more of each on average, repeats say how often a row occurs."""
+
+
+class LabelledRows(NamedTuple):
+    """Some rows of a table in memory."""
+
+    inputs: Chosen
+    targets: Array
+    """Of shape `(n_rows,)` or `(n_rows, n_targets)`."""
+    offsets: Array | None
+    """Of shape `(n_outputs, n_rows)`."""
+
+
+def find_coincidences(schema: Schema, sample: LabelledRows, n_rows: int) -> Array | None:
+    """Return the hashes of the rows that repeat by chance, or None if no row is a copy.
+
+    `sample` is drawn at random from a table of `n_rows`.
+    """
+    targets = _hash_targets(sample)
+    inputs, size = np.zeros_like(targets), len(targets)
+    for number, (rows, hashes, _) in enumerate(_hash_columns(schema, sample)):
+        # Most tables' rows are told apart by their first few columns.
+        if number.bit_count() <= 1 and np.diff(np.sort(inputs + targets)).all():
+            return None
+        inputs[rows] += hashes
+    n_equal, n_equal_inputs = _count_equal(inputs + targets), _count_equal(inputs)
+    n_distinct, repeated = (1 / n_equal).sum(), np.flatnonzero(n_equal > 1)
+    if not len(repeated) or n_distinct < max(_FEWEST_DISTINCT, size / _MOST_COPIES):
+        return None
+    # Rows with equal inputs and other targets show how many would have the same one by chance.
+    n_equal_targets = _count_equal(targets)
+    odds = (n_equal_targets - n_equal) / np.maximum(size - n_equal_targets, 1)
+    expected = (n_equal_inputs - n_equal) * odds
+    peers = np.maximum(n_equal_inputs - 1, 1)
+    if (expected / peers).sum() > _PLAUSIBLE * ((n_equal - 1) / peers).sum():
+        return None
+    is_chance = expected >= _PLAUSIBLE
+    is_likely = _log_likelihoods(schema, sample, n_equal) >= np.log(_PLAUSIBLE / n_rows)
+    is_chance |= is_likely & (n_equal == n_equal_inputs) & _is_determined(n_equal, n_equal_inputs)
+    return None if is_chance[repeated].all() else np.unique((inputs + targets)[is_chance])
+
+
+def number_copies(schema: Schema, part: LabelledRows, first: int, coincidences: Array) -> Array:
+    """Return an int64 for each row that only its copies share. The rows start at `first`."""
+    units = _hash_targets(part)
+    for rows, hashes, _ in _hash_columns(schema, part):
+        units[rows] += hashes
+    alone = np.flatnonzero(np.isin(units, coincidences))
+    units[alone] = hash_integers(derive_key("position"), first + alone)
+    return units
+
+
+def _is_determined(n_equal: Array, n_equal_inputs: Array) -> bool:
+    """Say whether rows with the same inputs mostly have the same target."""
+    return bool(2 * (n_equal - 1).sum() > (n_equal_inputs - 1).sum())
+
+
+def _count_equal(hashes: Array) -> Array:
+    _, places, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    return counts[places]
+
+
+def _log_likelihoods(schema: Schema, sample: LabelledRows, n_equal: Array) -> Array:
+    """Return the log of the chance of each row's inputs, if the columns were independent."""
+    size = len(sample.targets)
+    logs = np.zeros(size)
+    for rows, hashes, values in _hash_columns(schema, sample):
+        n_zeros = size - np.count_nonzero(hashes)
+        counts = np.full(size, n_zeros)
+        counts[rows] = np.where(hashes, _count_equal(hashes), n_zeros)
+        # Levels and whole numbers recur. A measurement is known to only if other rows have it.
+        is_measured = (values > np.floor(values)).any()
+        logs += np.log(np.maximum(counts - n_equal * is_measured, 1e-9) / size)
+    return logs
+
+
+def _hash_targets(part: LabelledRows) -> Array:
+    hashes = np.zeros(len(part.targets), np.int64)
+    for number, values in enumerate(part.targets.reshape(len(hashes), -1).T):
+        hashes += _hash_values(("target", number), values.astype(np.float64))
+    return hashes
+
+
+def _hash_columns(
+    schema: Schema, part: LabelledRows
+) -> Iterator[tuple[Array | slice, Array, Array]]:
+    """Yield for each input some rows, their hashes and their values. The other rows hold 0."""
+    source, rows, _ = part.inputs
+    table = SparseTable(source.matrix).select(rows) if sparse.issparse(source.matrix) else None
+    for position in range(schema.n_columns):
+        column, name = schema.column(position), schema.name(position)
+        places: Array | slice = slice(None)
+        if column.kind == "ignored":
+            continue
+        if table is not None:
+            places, values = table.entries(position)
+        elif column.kind == "category":
+            values = column.match_levels(name, part.inputs.read(position, True))
+        else:
+            values = column.inputs(name, part.inputs.read(position, False))[0]
+        values = np.ma.filled(values.astype(np.float64), np.nan)
+        yield places, _hash_values(("column", position), values), values
+    for output, values in enumerate(() if part.offsets is None else part.offsets):
+        yield slice(None), _hash_values(("offset", output), values), values
+
+
+def _hash_values(label: tuple[str, int], values: Array) -> Array:
+    """Hash float64 values. Zero gives 0, as an absent entry of a sparse matrix does."""
+    bits = np.where(np.isnan(values), np.nan, values).view(np.int64)
+    return hash_integers(derive_key(*label), bits) * (values != 0)

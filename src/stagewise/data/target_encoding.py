@@ -1,0 +1,150 @@
+"""Ordered target encoding, as in CatBoost (Prokhorenkova et al., 2018).
+
+A level's statistic is `sum(numerators) / (sum(denominators) + prior)` over its rows: a shrunken
+Newton step, where those are weighted residuals and hessians. So that no training row learns its own
+target from a level of few rows, rows are dealt into buckets at random, and each sees only earlier
+buckets. A level whose statistic hardly depends on any one row shows all its rows the final value,
+which is what new rows will get.
+
+The caller rounds the terms to a grid on which their sums are exact, so parts add up in any order.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.jit import Array, kernel, routine
+from stagewise.jit.hashing import hash_integers
+
+_BUCKETS = 64
+_FEWEST_BUCKETS, _LEAST_PRIORS, _PLENTY_OF_BUCKETS = 6, 5.0, 52
+"""A statistic is stable with so many units and so many times the prior, or with about 100 units."""
+
+
+class Terms(NamedTuple):
+    """What each row, or each cell, adds to a statistic of its level."""
+
+    numerators: Array
+    denominators: Array
+
+
+class Buckets(NamedTuple):
+    """Some entries in the order of their buckets, and where each bucket starts."""
+
+    order: Array
+    starts: Array
+
+
+class Cells(NamedTuple):
+    """Sums of rows that share a level and a bucket. At first, each row is a cell."""
+
+    n_levels: int
+    codes: Array
+    buckets: Buckets
+    terms: list[Terms]
+    """One entry for each statistic."""
+
+
+class Statistics(NamedTuple):
+    """Some statistics of one column's levels. The arrays have shape `(n_statistics, n_levels)`."""
+
+    values: Array
+    is_stable: Array
+    priors: Sequence[float]
+    cells: Cells
+    """Those of the levels that have a statistic that is not stable."""
+
+
+def deal_buckets(key: int, units: Array) -> Buckets:
+    """Deal rows into buckets at random. Rows with the same number in `units` share one."""
+    dealt = (hash_integers(key, units) % _BUCKETS).astype(np.uint8)
+    starts = np.cumsum([0, *np.bincount(dealt, minlength=_BUCKETS)])
+    return Buckets(np.argsort(dealt, kind="stable"), starts)
+
+
+def merge_cells(first: Cells, second: Cells) -> Cells:
+    """Return one cell for each level and bucket that either has."""
+    size = first.n_levels
+    keys, places = np.unique(np.append(_list_keys(first), _list_keys(second)), return_inverse=True)
+
+    def add_up(*both: Terms) -> Terms:
+        return Terms(*(np.bincount(places, np.append(*pair)) for pair in zip(*both, strict=True)))
+
+    buckets = Buckets(np.arange(len(keys)), np.searchsorted(keys, np.arange(_BUCKETS + 1) * size))
+    return Cells(size, keys % size, buckets, list(map(add_up, first.terms, second.terms)))
+
+
+def fit_statistics(cells: Cells, priors: Sequence[float]) -> Statistics:
+    """Return each level's statistics, given a prior for each entry in `cells.terms`."""
+    size, (order, starts) = cells.n_levels, cells.buckets
+    n_buckets, codes = np.zeros(size, np.int64), cells.codes[order]
+    for bucket in np.split(codes, starts[1:-1]):
+        n_buckets[bucket] += 1
+    sums = [[np.bincount(cells.codes, part, size) for part in terms] for terms in cells.terms]
+    numerators, denominators = np.reshape(sums, (-1, 2, size)).transpose(1, 0, 2)
+    prior = np.reshape(priors, (-1, 1))
+    is_stable = (n_buckets >= _FEWEST_BUCKETS) & (denominators >= _LEAST_PRIORS * prior)
+    is_stable |= n_buckets >= _PLENTY_OF_BUCKETS
+    needed = np.flatnonzero(~is_stable.all(axis=0)[codes])
+    buckets = Buckets(np.arange(len(needed)), np.searchsorted(needed, starts))
+    terms = [Terms(*(part[order[needed]] for part in terms)) for terms in cells.terms]
+    values = numerators / (denominators + prior)
+    return Statistics(values, is_stable, priors, Cells(size, codes[needed], buckets, terms))
+
+
+def encode_training_rows(
+    statistics: Statistics, codes: Array, buckets: Buckets, window: int
+) -> list[Array]:
+    """Return what the training rows with these `codes` and `buckets` see of each statistic.
+
+    With a `window`, the buckets form a ring, and a row sees that many before its own. It then sees
+    nearly as much as a new row will, but trees can fit the gap, so held-out rows must stop them.
+    """
+    cells, columns = statistics.cells, []
+    for values, is_stable, prior, terms in zip(*statistics[:3], cells.terms, strict=True):
+        column = values[codes]
+        if len(cells.codes):
+            sums, earlier = np.zeros((cells.n_levels, 2)), np.empty(len(codes))
+            _look_back(
+                cells.codes, terms, cells.buckets, window, prior, sums, codes, buckets, earlier
+            )
+            column = np.where(is_stable[codes], column, earlier)
+        columns.append(column)
+    return columns
+
+
+def _list_keys(cells: Cells) -> Array:
+    (order, starts), keys = cells.buckets, cells.codes.copy()
+    keys[order] += np.repeat(np.arange(_BUCKETS) * cells.n_levels, np.diff(starts))
+    return keys
+
+
+@kernel
+def _look_back(
+    codes: Array,
+    terms: Terms,
+    buckets: Buckets,
+    window: int,
+    prior: float,
+    sums: Array,
+    row_codes: Array,
+    rows: Buckets,
+    seen: Array,
+) -> None:
+    order, starts = buckets
+    _add_cells(codes, terms, order[starts[_BUCKETS - window] :], 1.0, sums)
+    for bucket in range(_BUCKETS):
+        for row in rows.order[rows.starts[bucket] : rows.starts[bucket + 1]]:
+            seen[row] = sums[row_codes[row], 0] / (sums[row_codes[row], 1] + prior)
+        _add_cells(codes, terms, order[starts[bucket] : starts[bucket + 1]], 1.0, sums)
+        if window:
+            oldest = (bucket - window) % _BUCKETS
+            _add_cells(codes, terms, order[starts[oldest] : starts[oldest + 1]], -1.0, sums)
+
+
+@routine
+def _add_cells(codes: Array, terms: Terms, cells: Array, sign: float, sums: Array) -> None:
+    for cell in cells:
+        sums[codes[cell], 0] += sign * terms.numerators[cell]
+        sums[codes[cell], 1] += sign * terms.denominators[cell]

@@ -1,0 +1,183 @@
+"""Each fold's rows, as the inputs of the members that train on it.
+
+Whatever depends on the target is learnt from the fold's training rows alone, and goes into a schema
+of the fold's own. Held-out rows are read through that schema as new rows will be, and the finished
+model keeps every fold's inputs, so it is the mean of just the models that were validated.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.data.derived import Derived, DerivedBatch, Lookup
+from stagewise.data.parted import Chosen
+from stagewise.data.schema import Schema
+from stagewise.data.thresholds import ColumnBins, choose_bins
+from stagewise.data.units import KeyCounts, count_keys
+from stagewise.data.weights import cap_weights
+from stagewise.jit.hashing import derive_key
+from stagewise.losses import BaseLoss
+from stagewise.recipe.candidates import Choice
+from stagewise.recipe.styles import Style
+from stagewise.recipe.union import identify_inputs
+from stagewise.threads import Threads
+from stagewise.training.encoding import Part, TargetEncoder, TrainingParts
+from stagewise.training.encoding_plan import Category
+from stagewise.training.examples import Examples, HeldOut, TrainingData
+from stagewise.training.folds import Fold, Holdout
+from stagewise.training.parted import AnyData, AnyExamples, in_memory_sample, in_parts, is_in_memory
+from stagewise.training.preparing import encode_columns
+
+SAMPLE_ROWS = 60_000
+"""The most rows on which the recipe chooses anything."""
+_BUCKETS_SEEN, _MOST_WEIGHT_SHARE = 56, 0.05
+
+Judging = Fold | Holdout | Examples
+"""A member's fold, or the validation set."""
+
+
+class EncodedFold(NamedTuple):
+    """A fold's training rows, with the inputs that the user's own columns give."""
+
+    rows: TrainingParts
+    sample: TrainingData
+    """Some of them, in memory."""
+    test: Examples | None
+    encoder: TargetEncoder
+
+
+class FoldData(NamedTuple):
+    """A fold with its derived inputs, ready to boost."""
+
+    data: AnyData
+    held_out: HeldOut | None
+    bins: list[ColumnBins]
+    seed: int
+    oblique: range
+    linear: range
+    """The inputs that only some styles may use."""
+
+    def bins_for(self, style: Style, max_bins: int | None) -> list[ColumnBins]:
+        """Return the bins of one style's member, in which the inputs that it lacks are constant."""
+        barred = {*([] if style.oblique else self.oblique), *([] if style.linear else self.linear)}
+        return [
+            replace(bins, varies=False) if place in barred else bins.coarsened(max_bins)
+            for place, bins in enumerate(self.bins)
+        ]
+
+
+@dataclass(frozen=True)
+class FoldBuilder:
+    """Prepares the folds of some examples, whose surveyed `schema` gives all the same levels."""
+
+    examples: AnyExamples
+    schema: Schema
+    judges: Sequence[Judging]
+    loss: BaseLoss
+    seed: int
+    max_bins: int | None
+
+    @cached_property
+    def sample(self) -> Examples:
+        """Rows from all the folds. Only their inputs are read, so no target crosses a fold."""
+        return in_memory_sample(self.examples, self.loss, SAMPLE_ROWS)
+
+    def encode(self, number: int | None, threads: Threads) -> EncodedFold:
+        """Target-encode the training rows of one judge, or with None all the examples."""
+        judge, train = None if number is None else self.judges[number], self.examples
+        if isinstance(judge, Holdout):
+            train = in_parts(train).without(judge.test)
+        elif isinstance(judge, Fold):
+            train = train.take(judge.train)
+        seed = derive_key(self.seed, "trial", len(self.judges) if number is None else number)
+        encoder = TargetEncoder(self.loss, seed, threads, _BUCKETS_SEEN)
+        rows = encode_columns(train, self.schema, encoder)
+        _, examples, table, _ = rows.sample(self.loss, SAMPLE_ROWS, with_source=True)
+        sample = TrainingData(examples, rows.schema, table, rows.intercept)
+        return EncodedFold(rows, sample, None if number is None else self._tests[number], encoder)
+
+    def derive(self, fold: EncodedFold, choice: Choice, threads: Threads) -> FoldData:
+        """Add the chosen derived inputs, with any statistics and weights learnt from this fold."""
+        rows = self._add_lookups(fold.rows, choice, fold.encoder._replace(threads=threads))
+        first, linear = rows.schema.n_inputs, choice.fit_linear(fold.sample, self.loss)
+        if more := [*choice.oblique, *linear]:
+            rows = _with_derived(rows.then(partial(_append_inputs, rows.schema, more)), more)
+        data, test, middle = rows.finish(), fold.test, first + len(choice.oblique)
+        held_out = None if test is None else HeldOut(test, test.read(data.schema).compacted())
+        bins = self._choose_bins(data, threads)
+        styled = range(first, middle), range(middle, middle + len(linear))
+        return FoldData(data, held_out, bins, fold.encoder.seed, *styled)
+
+    @cached_property
+    def _tests(self) -> list[Examples]:
+        """The held-out rows, in memory. No one row may weigh enough to decide the fit alone."""
+        if isinstance(self.judges[0], Examples):
+            return [judge for judge in self.judges if isinstance(judge, Examples)]
+        whole = self.examples if is_in_memory(self.examples) else in_parts(self.examples)
+        tests = [whole.take(judge.test) for judge in self.judges if not isinstance(judge, Examples)]
+        if tests[0].given_weights is None or not self.loss.is_rowwise:
+            return tests
+        weights = np.concatenate([test.given_weights for test in tests])
+        capped = np.split(cap_weights(weights, _MOST_WEIGHT_SHARE), np.cumsum([*map(len, tests)]))
+        return [
+            replace(test, given_weights=some) for test, some in zip(tests, capped, strict=False)
+        ]
+
+    def _add_lookups(
+        self, rows: TrainingParts, choice: Choice, encoder: TargetEncoder
+    ) -> TrainingParts:
+        lookups, categories = [], []
+        for (blank, residuals), found in zip(choice.lookups, self._count_keys(choice), strict=True):
+            keys, counts = found.shared()
+            if len(keys):
+                lookups.append(replace(blank, keys=keys))
+                categories.append(Category(np.append(counts, 0.0), residuals=residuals))
+        if not lookups:
+            return rows
+        tables, rows = encoder.encode(rows, [one.find_entries for one in lookups], categories)
+        return _with_derived(
+            rows, [replace(one, tables=own) for one, own in zip(lookups, tables, strict=True)]
+        )
+
+    def _count_keys(self, choice: Choice) -> list[KeyCounts]:
+        """Count each lookup's keys in all the examples, so that the folds' tables line up."""
+        schema, known = self.schema, self._key_counts
+        wanted = {tuple(blank.columns): blank for blank, _ in choice.lookups}
+        blanks: list[Lookup] = [blank for columns, blank in wanted.items() if columns not in known]
+
+        def count(part: Chosen) -> list[KeyCounts]:
+            read = schema.reader(part.source)
+            return [count_keys(part.narrow(one.read_keys(read)), part.units) for one in blanks]
+
+        if blanks:
+            counts = in_parts(self.examples).chosen.then(count)
+            found = counts.reduce(lambda *both: list(map(KeyCounts.join, *both)))
+            known.update(zip((tuple(blank.columns) for blank in blanks), found, strict=True))
+        return [known[columns] for columns in wanted]
+
+    @cached_property
+    def _key_counts(self) -> dict[tuple[int, ...], KeyCounts]:
+        return {}
+
+    def _choose_bins(self, data: AnyData, threads: Threads) -> list[ColumnBins]:
+        """Cut an input that several folds have alike in all, so its thresholds fit in a byte."""
+        bins = choose_bins(data.table, data.examples.weights, self.max_bins, threads)
+        if len(self.judges) == 1 or self.max_bins is None:
+            return bins
+        table = self.sample.read(data.schema)
+        common = choose_bins(table, self.sample.weights, self.max_bins, threads)
+        inputs = zip(identify_inputs(data.schema), common, bins, strict=True)
+        return [both if key.is_common and both.varies else one for key, both, one in inputs]
+
+
+def _append_inputs(schema: Schema, derived: list[Derived], part: Part) -> Part:
+    read, chosen = schema.reader(part.source), Chosen(part.source, part.examples.rows)
+    columns = DerivedBatch(derived).inputs(lambda column: chosen.narrow(read(column)))
+    return part._replace(table=part.table.appended(list(columns)))
+
+
+def _with_derived(rows: TrainingParts, derived: Sequence[Derived]) -> TrainingParts:
+    return replace(rows, schema=replace(rows.schema, derived=(*rows.schema.derived, *derived)))

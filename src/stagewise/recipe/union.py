@@ -1,0 +1,91 @@
+"""Puts the folds' models, each with inputs of its own, on one schema."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.data.derived import Derived, Lookup, Sum
+from stagewise.data.schema import Schema
+from stagewise.jit import Array
+from stagewise.model.forest import Forest
+
+
+class InputKey(NamedTuple):
+    """What an input is, in terms that are equal in any fold that has the same one."""
+
+    origin: Hashable
+    """A column's position, or the kind and the columns of a derived input."""
+    content: int | bytes
+    """Which of a column's inputs it is, or else its table or weights."""
+    repeat: int
+    """How many of its schema's earlier inputs are the same."""
+    is_common: bool
+    """Whether it owes nothing to the targets, so that other folds may have it too."""
+
+
+def identify_inputs(schema: Schema) -> list[InputKey]:
+    """Return a key for each input."""
+    keys, repeats = [], Counter[Hashable]()
+    for source, part in schema.input_origins():
+        origin = source if isinstance(source, int) else (source.kind, *source.columns.tolist())
+        tables = _find_tables(schema, source)
+        content: int | bytes
+        if tables is not None and part:
+            content, is_common = tables[part].tobytes(), False
+        elif isinstance(source, Sum):  # Only a pair's sum or difference has a weight of one.
+            content, is_common = source.weights.tobytes(), source.weights[0] == 1
+        else:
+            content, is_common = part, True
+        keys.append(InputKey(origin, content, repeats[origin, content], is_common))
+        repeats[origin, content] += 1
+    return keys
+
+
+def unite(models: Sequence[tuple[Schema, Forest]]) -> tuple[Schema, list[Forest]]:
+    """Return a schema with every input that some forest splits on, and the forests in its terms."""
+    keys = [identify_inputs(schema) for schema, _ in models]
+    statistics: dict[Hashable, dict[InputKey, Array]] = defaultdict(dict)
+    derived: dict[Hashable, Derived] = {}
+    for (schema, forest), names in zip(models, keys, strict=True):
+        origins = schema.input_origins()
+        for used in np.unique(forest.column[forest.column >= 0]).tolist():
+            (source, part), key = origins[used], names[used]
+            if part and (tables := _find_tables(schema, source)) is not None:
+                statistics[key.origin][key] = tables[part]
+            if not isinstance(source, int):
+                derived.setdefault(key.origin if isinstance(source, Lookup) else key, source)
+    # A column that is named like an id is ignored in the folds where its levels did not matter.
+    special = dict(models[0][0].special)
+    for schema, _ in models:
+        special |= {at: one for at, one in schema.special.items() if one.tables is not None}
+    for position, column in special.items():
+        if column.tables is not None:
+            rows = column.tables[0], *statistics[position].values()
+            special[position] = replace(column, tables=np.array(rows))
+    for origin, one in derived.items():
+        if isinstance(one, Lookup):
+            derived[origin] = replace(
+                one, tables=np.array([one.tables[0], *statistics[origin].values()])
+            )
+    united = replace(models[0][0], special=special, derived=tuple(derived.values()))
+    return united, [
+        _renumber(model[1], names, united) for model, names in zip(models, keys, strict=True)
+    ]
+
+
+def _find_tables(schema: Schema, source: int | Derived) -> Array | None:
+    if isinstance(source, int):
+        return schema.column(source).tables
+    return source.tables if isinstance(source, Lookup) else None
+
+
+def _renumber(forest: Forest, keys: list[InputKey], united: Schema) -> Forest:
+    """Restate a forest whose inputs have these keys."""
+    places = {key: place for place, key in enumerate(identify_inputs(united))}
+    numbers = np.array([*(places.get(key, -1) for key in keys), -1], np.int32)
+    thresholds = dict(zip(numbers.tolist(), forest.thresholds, strict=False))
+    by_input = tuple(thresholds.get(place, np.empty(0)) for place in range(len(places)))
+    return replace(forest, column=numbers[forest.column], thresholds=by_input)
