@@ -14,8 +14,7 @@ from stagewise.data.derived import (
     Ratio,
     Read,
     Sum,
-    find_keys,
-    read_keys,
+    no_limits,
 )
 from stagewise.data.statistics import LEAST_EVIDENCE, Evidence, fit_statistics
 from stagewise.jit import Array
@@ -135,25 +134,34 @@ class Candidates:
     def _count_values(self, column: int) -> int:
         return len(np.unique(self._sample(column)))
 
-    def _own(self, *columns: int) -> tuple[Array, Array]:
-        """Return some columns, and credit for each in proportion to its gain when alone."""
-        positions = np.array(columns, np.int64)
-        return positions, self.gains[positions] / self.gains[positions].sum()
+    def _own(self, *columns: int) -> tuple[Array, Array, Array]:
+        """Return some columns, credit for each in proportion to its gain, and their limits."""
+        positions, limits = np.array(columns, np.int64), no_limits(len(columns))
+        for place, column in enumerate(columns):
+            if column not in self.inputs.schema.special:
+                values = self._read(column)[self.inputs.examples.source_rows]
+                finite = values[np.isfinite(values)]
+                limits[place] = finite.min(), finite.max()
+        return positions, self.gains[positions] / self.gains[positions].sum(), limits
+
+    def _blank_lookup(self, group: tuple[int, ...]) -> Lookup:
+        return Lookup(*self._own(*group), np.empty(0), np.empty((0, 1)))
 
     def _judge(self, group: tuple[int, ...], rows: Array, left: Evidence) -> Array:
         # A scout's statistics push the residuals of a level apart, which would hide their pairs'.
         if all(self.inputs.schema.column(column).tables is not None for column in group):
             rows, left = self.inputs.examples.source_rows, self.inputs.evidence
-        keys, codes = np.unique(read_keys(np.array(group), self._read)[rows], return_inverse=True)
+        found = self._blank_lookup(group).read_keys(self._read)
+        keys, codes = np.unique(found[rows], return_inverse=True)
         return left.pooled().measure_agreement(in_memory(codes), len(keys))
 
     def _look_up(self, group: tuple[int, ...], outputs: list[int]) -> tuple[Derived, Learner]:
-        rows, keys = self.inputs.examples.source_rows, read_keys(np.array(group), self._read)
-        known = np.unique(keys[rows])
+        rows, blank = self.inputs.examples.source_rows, self._blank_lookup(group)
+        known = np.unique(blank.read_keys(self._read)[rows])
         known = known[~np.isnan(known)]
-        codes = find_keys(known, keys)
+        codes = replace(blank, keys=known).find_entries(self._read)
         tables = fit_statistics(codes[rows], len(known) + 1, outputs, self.inputs.evidence)[0]
-        lookup = Lookup(*self._own(*group), known, tables)
+        lookup = replace(blank, keys=known, tables=tables)
         return lookup, LevelLearner(codes, tables[0], outputs)
 
 

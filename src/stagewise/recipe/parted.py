@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stagewise.data.derived import Lookup, Read, find_keys, read_keys
+from stagewise.data.derived import Lookup, Read
 from stagewise.data.parted import Chosen, pick
 from stagewise.data.schema import Schema
 from stagewise.data.statistics import PooledEvidence
@@ -157,7 +157,7 @@ def _code_column(position: int, read: Read) -> Array:
 
 
 def _code_keys(lookup: Lookup, known: Array, read: Read) -> Array:
-    return find_keys(known, read_keys(lookup.columns, read))
+    return replace(lookup, keys=known).find_entries(read)
 
 
 def _encode(
@@ -181,7 +181,7 @@ def _find_keys(examples: PartedExamples, schema: Schema, lookups: list[Lookup]) 
 
     def find(part: Chosen) -> list[Array]:
         read = schema.reader(part.source)
-        found = (np.unique(part.narrow(read_keys(own.columns, read))) for own in lookups)
+        found = (np.unique(part.narrow(own.read_keys(read))) for own in lookups)
         return [keys[~np.isnan(keys)] for keys in found]
 
     def merge(first: list[Array], second: list[Array]) -> list[Array]:
