@@ -21,9 +21,9 @@ from stagewise.jit import Array
 MOST_DIRECT_LEVELS = 30
 """With the missing and the unseen level, a split's levels then fit in 32 bits."""
 TIME_KINDS = "date", "duration", "time"
-KINDS = "number", "category", "ignored", *TIME_KINDS
+KINDS = "number", "category", *TIME_KINDS, "ignored"
 REASONS = {
-    "id": "an id",
+    "id": "id",
     "constant": "constant",
     "empty": "empty",
     "group": "only names the group",
@@ -138,7 +138,7 @@ NUMBER, IGNORED = Column("number"), Column("ignored")
 
 def name_statistics(n_tables: int) -> tuple[str, ...]:
     """Return what to call a row of counts and the rows of target statistics after it."""
-    suffixes = [f" {number}" for number in range(1, n_tables)] if n_tables > 2 else [""]
+    suffixes = [""] if n_tables == 2 else [f" {number}" for number in range(1, n_tables)]
     return "rows of level", *(f"target mean{suffix}" for suffix in suffixes)
 
 

@@ -1,7 +1,7 @@
 """An estimator as the holder of a fitted model: its attributes, raw scores and file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -40,6 +40,12 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
     loss: Any
     _task: ClassVar[str]
     _losses: ClassVar[Mapping[str, type[BaseLoss]]]
+
+    @property
+    def column_kinds_(self) -> dict[Hashable, str]:
+        """Each column's kind: "number", "category", "date", "duration", "time" or "ignored"."""
+        self._count_rounds(None)
+        return {label: self.schema_.column(at).kind for at, label in enumerate(self.schema_.labels)}
 
     @property
     def oof_prediction_(self) -> Array | None:

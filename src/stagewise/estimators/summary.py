@@ -1,12 +1,18 @@
 """A fitted model in a few sentences."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from stagewise.data.columns import KINDS, REASONS
+from stagewise.data.schema import Schema
 from stagewise.data.source import listed
 from stagewise.model.fitted import FittedModel
 from stagewise.model.outputs import name_outputs
+
+_MOST_NAMED = 5
+_PLURALS = {"category": "categories", "ignored": "ignored"}
 
 
 class Summary(str):
@@ -17,7 +23,7 @@ class Summary(str):
 
 
 def summarise(model: FittedModel) -> Summary:
-    """Say what was fitted, which round is best, and how many predictors mattered."""
+    """Say what was fitted, how the columns were read, which round is best and what mattered."""
     settings, best = model.settings, model.best_round
     lines = [f"Gradient boosting with loss {settings['loss']} and method {settings['method']}."]
     kind, names = name_outputs(model)
@@ -31,6 +37,7 @@ def summarise(model: FittedModel) -> Summary:
         pairs = zip(model.schema.labels, settings.get("monotonic_cst") or (), strict=False)
         if columns := [name for name, own in pairs if own == direction]:
             lines.append(f"{word} with {listed(columns)}, by constraint.")
+    lines += _describe_columns(model.schema)
     if "styles" in settings:
         lines += _describe_recipe(settings, model.forest.count_trees(best))
     if settings.get("cut_short"):
@@ -49,6 +56,31 @@ def summarise(model: FittedModel) -> Summary:
     n_used = np.count_nonzero(model.gain_shares(best))
     lines.append(f"Predictors with influence: {n_used:,} of {model.schema.n_columns:,}.")
     return Summary("\n".join(lines))
+
+
+def _describe_columns(schema: Schema) -> list[str]:
+    """Count the columns by kind, and name the first few that are target-encoded or ignored."""
+    columns = [(schema.labels[at], column) for at, column in schema.special.items()]
+    counts = Counter(column.kind for _, column in columns)
+    counts["number"] += schema.n_columns - len(columns)
+    kinds = (
+        f"{counts[kind]:,} {kind if counts[kind] == 1 else _PLURALS.get(kind, kind + 's')}"
+        for kind in KINDS
+        if counts[kind]
+    )
+    lines = [f"Columns: {', '.join(kinds)}."]
+    tabled = [(name, len(column.tables)) for name, column in columns if column.tables is not None]
+    groups = {
+        "Target-encoded": [name for name, n_tables in tabled if n_tables > 1],
+        "Count-encoded": [name for name, n_tables in tabled if n_tables == 1],
+    }
+    for name, column in columns:
+        if column.kind == "ignored":
+            title = f"Ignored ({REASONS[column.reason]})" if column.reason else "Ignored"
+            groups.setdefault(title, []).append(name)
+    return lines + [
+        f"{title}: {listed(names, _MOST_NAMED)}." for title, names in groups.items() if names
+    ]
 
 
 def _describe_recipe(settings: dict[str, Any], n_trees: int) -> list[str]:
