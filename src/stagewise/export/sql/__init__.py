@@ -43,7 +43,7 @@ def write_sql(
     carried = {alias: source_column(name) for alias, name in kept.items()}
     inputs.add_codes(query, carried | read_starts(engine, plan, offset, exposure))
     if isinstance(engine, SQLite):
-        add_branches(query, engine, splits)
+        add_branches(query, engine, splits, inputs.packed)
     else:
         add_walks(query, splits)
     answers = add_answers(query, plan, exposure is not None)

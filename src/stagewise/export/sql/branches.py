@@ -1,6 +1,6 @@
 """Trees as `CASE` expressions, for SQLite."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from stagewise.export.sql.query import Query
 from stagewise.export.sql.splits import Splits, code_name
@@ -13,13 +13,16 @@ _DEEPEST_CASE = 8
 _VALUE_WIDTH, _LARGEST_SHARED = 25, 255
 
 
-def add_branches(query: Query, dialect: SQLite, splits: Splits) -> None:
-    """Add the trees to the raw scores, in the order that prediction does."""
+def add_branches(query: Query, dialect: SQLite, splits: Splits, packed: Mapping[int, str]) -> None:
+    """Add the trees to the raw scores, in the order that prediction does.
+
+    `packed` has an expression for each input whose code has no column to itself.
+    """
     if splits.forest.shares_trees:
-        _add_shared(query, splits)
+        _add_shared(query, splits, packed)
     else:
         values, scores = splits.value.tolist(), splits.score_names
-        writer = _Writer(splits, lambda node: dialect.leaf(values[node]))
+        writer = _Writer(splits, packed, lambda node: dialect.leaf(values[node]))
         for first in range(0, len(splits.roots), size := _TREES_A_STEP * len(scores)):
             trees = list(map(writer.tree, splits.roots[first : first + size].tolist()))
             query.add(
@@ -31,10 +34,10 @@ def add_branches(query: Query, dialect: SQLite, splits: Splits) -> None:
     query.add({}, drop=splits.code_names)
 
 
-def _add_shared(query: Query, splits: Splits) -> None:
+def _add_shared(query: Query, splits: Splits, packed: Mapping[int, str]) -> None:
     """Descend each tree once for all classes. A leaf is text, which SQLite adds as a number."""
     layout = "'" + f"%{_VALUE_WIDTH}.17e" * splits.forest.n_outputs + "'"
-    writer = _Writer(splits, lambda node: layout % tuple(splits.value[node].tolist()))
+    writer = _Writer(splits, packed, lambda node: layout % tuple(splits.value[node].tolist()))
     for first in range(0, len(splits.roots), _TREES_A_STEP):
         roots = splits.roots[first : first + _TREES_A_STEP].tolist()
         query.add(leaves := {f"leaf{at}": writer.tree(root) for at, root in enumerate(roots)})
@@ -51,7 +54,10 @@ class _Writer:
     A `CASE` goes on down each split's larger side, and nests only the smaller.
     """
 
-    def __init__(self, splits: Splits, leaf: Callable[[int], str]) -> None:
+    def __init__(
+        self, splits: Splits, packed: Mapping[int, str], leaf: Callable[[int], str]
+    ) -> None:
+        self._codes = {at: packed.get(at, code_name(at)) for at in splits.thresholds}
         self._leaf, self._left = leaf, splits.left.tolist()
         self._column, self._cut = splits.column.tolist(), splits.cut.tolist()
         self._missing_left, self._levels = splits.missing_left.tolist(), splits.left_levels.tolist()
@@ -79,7 +85,7 @@ class _Writer:
         yield [], self._leaf(node)
 
     def _test(self, node: int, is_left: bool) -> str:
-        code, number = code_name(self._column[node]), self._levels[node] or self._cut[node]
+        code, number = self._codes[self._column[node]], self._levels[node] or self._cut[node]
         cut = number if number <= _LARGEST_SHARED else unshared(number)
         if self._levels[node]:
             return f"({cut}>>{code})&1={int(is_left)}"

@@ -1,5 +1,6 @@
 """What each engine has to say in its own way. Arguments and results of type `str` are SQL."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -29,6 +30,8 @@ class Dialect(ABC):
 
     barrier: ClassVar[str] = ""
     """Ends a step, to keep the engine from copying its expressions into the next."""
+    packs_above: ClassVar[float] = math.inf
+    """With more inputs than this, the codes of target statistics share columns."""
     joins_reorder: ClassVar[bool]
     quotient: ClassVar[str]
     """The operator that divides integers."""

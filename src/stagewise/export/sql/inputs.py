@@ -30,6 +30,8 @@ class Inputs:
         self._level_tables: dict[int, KeyedTable] = {}
         self._derived_tables: dict[Lookup, KeyedTable] = {}
         self._codes: dict[str, str] = {}
+        self.packed: dict[int, str] = {}
+        """The expression for each input's code that shares a column with others."""
         self._alike = defaultdict(list)
         for label in map(str, schema.labels):
             self._alike[fold(label)].append(label)
@@ -105,7 +107,11 @@ class Inputs:
     def _code_table(self, of_input: int, table: KeyedTable, entries: Array) -> None:
         """Trees only compare a statistic with thresholds, so its code can stand in the query."""
         codes = np.searchsorted(self._splits.thresholds[of_input], entries, side="right") + 1
-        table.columns[code_name(of_input)] = np.where(np.isnan(entries), 0, codes)
+        codes = np.where(np.isnan(entries), 0, codes)
+        if len(self._splits.thresholds) > self._dialect.packs_above:
+            self.packed[of_input] = table.pack(code_name(of_input), codes)
+        else:
+            table.columns[code_name(of_input)] = codes
 
     def _field(self, position: int) -> Field:
         others = list(self._alike[fold(name := str(self._schema.labels[position]))])

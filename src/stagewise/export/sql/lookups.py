@@ -12,6 +12,7 @@ from stagewise.jit import Array
 
 _JOINS_A_STEP = 16
 """SQLite allows 64, and plans a long chain of steps slowly."""
+_WORD_BITS = 63
 
 
 @dataclass
@@ -23,6 +24,21 @@ class KeyedTable:
     """Those of each known key. The keys ascend, and in DuckDB each has one spelling."""
     columns: dict[str, Array] = field(default_factory=dict)
     """Each has an entry for every known key, one for other keys, and perhaps one for NULL."""
+    _word: str = ""
+    _n_bits: int = _WORD_BITS
+    """The column that `pack` is filling, and how much of it is taken."""
+
+    def pack(self, name: str, codes: Array) -> str:
+        """Put `codes` into a column's spare bits, or else a new one called `name`.
+
+        Return the expression that reads them.
+        """
+        width = max(1, int(codes.max()).bit_length())
+        if self._n_bits + width > _WORD_BITS:
+            self._word, self._n_bits, self.columns[name] = name, 0, np.zeros_like(codes)
+        shift, self._n_bits = self._n_bits, self._n_bits + width
+        self.columns[self._word] |= codes << shift
+        return f"(({self._word}>>{shift})&{2**width - 1})"
 
     @property
     def keys(self) -> list[str]:

@@ -26,6 +26,7 @@ class SQLite(Dialect):
     """SQLite with its default limits, and with or without its math functions."""
 
     barrier = "LIMIT -1 OFFSET 0"
+    packs_above = _MOST_COLUMNS // 2
     joins_reorder, quotient, character = False, "/", "char"
 
     def require_width(self, n_columns: int) -> None:
