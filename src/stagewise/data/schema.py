@@ -120,35 +120,62 @@ class Schema:
         return f"{self.labels[position]} ({part})" if part else str(self.labels[position])
 
     def read(self, source: Source, seen: Mapping[int, list[Array]] | None = None) -> Table:
-        """Return a table's inputs, taking those of some columns from `seen`."""
+        """Return the inputs of `source`, taking those of some columns from `seen`."""
+        source = in_one_part(source).read_once() if self.derived else in_one_part(source)
+        floats = self._read_for_derived(source)
 
         def inputs(position: int) -> list[Array]:
             column = self.column(position)
             if seen and seen.get(position):
-                return seen[position]
+                return [values[:, np.newaxis] for values in seen[position]]
             if column.kind == "ignored":
-                return [np.broadcast_to(np.float32(np.nan), source.n_rows)]
-            values = source.read(position, column.kind == "category")
-            return column.inputs(self.name(position), values)
+                return [np.broadcast_to(np.float32(np.nan), (source.n_rows, 1))]
+            name, values = self.name(position), source.read(position, column.kind == "category")
+            if column.kind != "category":
+                return [part[:, np.newaxis] for part in column.inputs(name, values)]
+            entries = floats[position] if position in floats else column.match_levels(name, values)
+            return [column.entry_inputs.take(entries.astype(np.intp, copy=False), axis=1).T]
 
-        source = in_one_part(source)
-        if not self.derived:
-            return self._assemble(source, inputs)
-        source = source.read_once()
-        table, more = self._assemble(source, inputs), self.derived_batch.inputs(self.reader(source))
-        return table.with_columns(dict(enumerate(more, table.n_columns)))
-
-    def _assemble(self, source: Source, inputs: Callable[[int], list[Array]]) -> Table:
+        derived = [self.derived_batch.inputs(floats.__getitem__).T] if self.derived else []
         if sparse.issparse(source.matrix):
             for position in self.special:
                 inputs(position)  # Refuses any column that is not ignored.
-            return SparseTable(source.matrix)
+            table = SparseTable(_without_entries(source.matrix, list(self.special)))
+            more = (values for matrix in derived for values in matrix.T)
+            return table.with_columns(dict(enumerate(more, self.n_columns)))
+        return self._assemble(source, inputs, derived)
+
+    def _read_for_derived(self, source: Source) -> dict[int, Array]:
+        """Return the columns that derived inputs need, by position."""
+        positions = self.derived_batch.columns if self.derived else []
+        if positions and sparse.issparse(source.matrix):  # One pass over its entries serves all.
+            return dict(zip(positions, source.matrix[:, positions].toarray().T, strict=True))
+        return dict(zip(positions, map(self.reader(source), positions), strict=True))
+
+    def _assemble(
+        self, source: Source, inputs: Callable[[int], list[Array]], derived: list[Array]
+    ) -> DenseTable:
+        """Lay out each column's `inputs` and the `derived` ones, all of shape (n_rows, n)."""
         whole = source.matrix is not None
         matrices = [source.matrix] if whole else []
+
+        def place(more: list[Array]) -> list[tuple[int, int]]:
+            numbered = list(enumerate(more, len(matrices)))
+            matrices.extend(more)
+            return [(number, at) for number, matrix in numbered for at in range(matrix.shape[1])]
+
         places, extra = [(0, position) for position in range(self.n_columns)], []
         for position in self.special if whole else range(self.n_columns):
-            own = inputs(position)
-            places[position] = len(matrices), 0
-            extra += [(len(matrices) + part, 0) for part in range(1, len(own))]
-            matrices += [values[:, np.newaxis] for values in own]
-        return DenseTable(matrices, places + extra, self.level_counts)
+            places[position], *others = place(inputs(position))
+            extra += others
+        return DenseTable(matrices, places + extra + place(derived), self.level_counts)
+
+
+def _without_entries(matrix: Any, columns: list[int]) -> Any:
+    """Return a CSR `matrix` that stores nothing in some `columns`, so that no tree splits them."""
+    if not columns:
+        return matrix
+    emptied = matrix.copy()
+    emptied.data[np.isin(emptied.indices, columns)] = 0
+    emptied.eliminate_zeros()
+    return emptied

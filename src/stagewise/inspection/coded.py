@@ -27,14 +27,16 @@ class CodedStudy:
         marks[[self._features[own] for own in inputs if own in self._features]] = True
         return marks
 
-    def derived_from(self, columns: Sequence[int]) -> list[tuple[Derived, dict[int, int]]]:
-        """Return what is derived from any of some columns, with the features among its inputs."""
-        found, first = [], len(self._input_columns)
+    def derived_from(self, columns: Sequence[int]) -> dict[Derived, Array]:
+        """Return what the trees use that is derived from any of `columns`.
+
+        Each comes with the feature that each of its inputs is, or -1 if no tree splits that input.
+        """
+        found, first, wanted = {}, len(self._input_columns), set(columns)
         for derived in self.study.model.schema.derived:
-            parts = (part for part in range(derived.n_inputs) if first + part in self._features)
-            features = {part: self._features[first + part] for part in parts}
-            if features and np.isin(derived.columns, columns).any():
-                found.append((derived, features))
+            features = [self._features.get(first + part, -1) for part in range(derived.n_inputs)]
+            if max(features) >= 0 and not wanted.isdisjoint(derived.columns.tolist()):
+                found[derived] = np.array(features)
             first += derived.n_inputs
         return found
 
@@ -46,6 +48,11 @@ class CodedStudy:
         """Return the codes of one feature's values."""
         codes = self._coder.encode_entries(np.full(len(values), feature), np.asarray(values))
         return np.where(values.mask, 0, codes) if isinstance(values, np.ma.MaskedArray) else codes
+
+    def encode_features(self, features: Array, values: Array) -> Array:
+        """Return the codes of `values`, whose shape is (len(features), n_rows)."""
+        codes = self._coder.encode_entries(np.repeat(features, values.shape[1]), values.ravel())
+        return codes.reshape(values.shape)
 
     def encode_column(self, column: int, inputs: list[Array]) -> dict[int, Array]:
         """Return the codes of a column's inputs, for those that are features."""

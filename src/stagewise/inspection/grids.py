@@ -89,8 +89,11 @@ class Spread:
 def read_spread(study: Study, position: int) -> Spread:
     """Count one column's values in the rows that have weight."""
     column = study.model.schema.column(position)
-    if column.kind == "number" or isinstance(study.table, SparseTable):
+    if column.kind == "number":
         return _count("number", study.table.column(position, slice(None)), study.weights)
+    if isinstance(study.table, SparseTable):  # The table lacks an ignored column's entries.
+        whole = SparseTable(study.open_source().matrix)
+        return _count("number", whole.column(position, slice(None)), study.weights)
     if column.kind not in ("category", "ignored"):
         return _count(column.kind, study.table.column(position), study.weights, column.zone)
     values = study.open_source().read(position, True)

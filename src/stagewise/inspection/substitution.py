@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stagewise.data.derived import Read
+from stagewise.data.derived import DerivedBatch, Read
 from stagewise.inspection.coded import CodedStudy
 from stagewise.jit import Array
 from stagewise.model.prediction import starting_scores
@@ -39,8 +39,12 @@ def average_predictions(coded: CodedStudy, points: Points, link: Link) -> Array:
     """Return the mean of `link(scores)` at each point, in the shape `(points, outputs)`."""
     study, n_rows = coded.study, coded.study.table.n_rows
     own, derived = coded.features_of(points.columns), coded.derived_from(points.columns)
-    moved = own.copy()
-    moved[[feature for _, features in derived for feature in features.values()]] = True
+    batch, features = (
+        DerivedBatch([*derived]),
+        np.concatenate([np.empty(0, int), *derived.values()]),
+    )
+    is_used, moved = features >= 0, own.copy()
+    moved[features := features[is_used]] = True
     fixed, moving = _part_trees(coded, moved)
     shares = np.ones(n_rows) if study.weights is None else study.weights
     shares, columns = shares / shares.sum(), set(points.columns)
@@ -55,19 +59,17 @@ def average_predictions(coded: CodedStudy, points: Points, link: Link) -> Array:
         start = starting_scores(study.model.forest.intercept, length, offsets)
         rooms = [(first.copy(), coded.predictor.new_adder()) for _ in range(threads.size)]
         rooms[0][1](fixed, first, start, (0, length))
+        unchanged = {at: study.read(at)[rows] for at in batch.columns if at not in columns}
 
         def predict(point: int, worker: int) -> Array:
             def read(column: int) -> Array:
-                return (
-                    points.read(column)[[point]] if column in columns else study.read(column)[rows]
-                )
+                return points.read(column)[[point]] if column in columns else unchanged[column]
 
             (codes, add), scores = rooms[worker], start.copy()
             codes[own] = points.codes[own, point, np.newaxis]
-            for source, features in derived:
-                inputs = source.inputs(read)
-                for part, feature in features.items():
-                    codes[feature, :length] = coded.encode_feature(feature, inputs[part])
+            if derived:
+                inputs = batch.inputs(read)[is_used]
+                codes[features, :length] = coded.encode_features(features, inputs)
             add(moving, codes, scores, (0, length))
             return np.einsum("r,ro->o", shares[rows], link(scores))
 
