@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from tables import estimator
 
+from stagewise.data.columns import Column
 from stagewise.data.derived import Lookup, Ratio, Sum, no_limits
+from stagewise.data.schema import Schema
 from stagewise.data.source import open_source
 
 FAR = [-np.inf, -1e308, -999.0, -0.0, 5e-324, 9999.0, 1e308, np.inf, np.nan]
@@ -95,3 +97,51 @@ def read_slowly(derived, values):
         if abs(key) < 2**24 or singles == keys or single == key:
             matches = [at for at, known in enumerate(singles) if known == single]
     return derived.tables[:, matches[0] if len(matches) == 1 else -1].tolist()
+
+
+@functools.cache
+def fit_few_levels():
+    """Return a model whose categories kept one level or only counts, and its table."""
+    random, n_rows = np.random.default_rng(0), 300
+    X = pd.DataFrame(
+        {
+            "id": np.arange(n_rows),
+            "direct": random.choice(["kept", "rare", None], n_rows),
+            "encoded": random.choice([7, 8, np.nan], n_rows),
+            "counted": random.choice([*"abc"], n_rows),
+            "x": random.normal(size=n_rows),
+        }
+    )
+    special = {
+        0: Column("ignored", reason="id"),
+        1: Column("category", ("kept",)),
+        2: Column("category", (7,), tables=random.normal(size=(3, 3))),
+        3: Column("category", ("a", "b"), tables=np.array([[90.0, 110, 0, 0]])),
+    }
+    schema = Schema(5, tuple(X.columns), special)
+    pair = make_lookup(X, schema.reader(open_source(X)), ["direct", "counted"], 1)
+    return fit_on_schema(replace(schema, derived=(pair,)), X, max_features=0.4), X
+
+
+def fit_ignoring_a_number(X):
+    """Return a model of the array `X` that ignores its first column."""
+    special = {0: Column("ignored", reason="id")}
+    ratio = Ratio(np.array([1, 2]), np.full(2, 0.5), no_limits(2))
+    return fit_on_schema(Schema(X.shape[1], None, special, (ratio,), X.dtype.name), X)
+
+
+@functools.cache
+def fit_many_inputs():
+    """Return a model that splits more than 2,000 inputs, and its table."""
+    random, n_rows, levels = np.random.default_rng(0), 200, tuple(range(40))
+    X = pd.DataFrame(random.integers(42, size=(n_rows, 86)) * 1.0).add_prefix("x")
+    special = {
+        at: Column("category", levels, tables=random.normal(size=(30, 42))) for at in range(70)
+    }
+    schema, numbers = Schema(86, tuple(X.columns), special), X.columns[70:]
+    derived = [make_lookup(X, schema.reader(open_source(X)), [name], 11) for name in numbers]
+    for fold in np.split(np.arange(n_rows), 5):
+        common, fills = describe(X.iloc[fold], *numbers), random.normal(size=16)
+        derived += [Sum(*common, random.normal(size=16), fills) for _ in range(26)]
+    params = {"n_estimators": 600, "max_features": 0.002, "min_samples_leaf": 1}
+    return fit_on_schema(replace(schema, derived=tuple(derived)), X, **params), X

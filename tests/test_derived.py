@@ -1,17 +1,29 @@
-"""Derived inputs: their limits, the keys of lookups, and the ways in which they are read."""
+"""Reading a table's inputs: derived ones with their limits and keys, and unusual columns."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from derived_models import FAR, fit_every_kind, make_lookup, read_slowly
+from derived_models import (
+    FAR,
+    fit_every_kind,
+    fit_few_levels,
+    fit_ignoring_a_number,
+    fit_many_inputs,
+    make_lookup,
+    read_slowly,
+)
 from edges import edge_rows
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from tables import make_table
 
-from stagewise import GradientBoostingRegressor
+from stagewise import GradientBoostingRegressor, load
+from stagewise.data.columns import Column
 from stagewise.data.derived import Lookup, no_limits
 from stagewise.data.source import open_source
+from stagewise.data.values import Levels
 
 
 def rmse(model, X, y):
@@ -114,3 +126,56 @@ def test_keys_round_as_float32_does_even_at_ties():
     assert_array_equal(lookup.read_keys(read_values(values)), np.float32(values))
     assert_array_equal(replace(lookup, rounds_keys=False).read_keys(read_values(values)), values)
     assert not lookup.find_entries(read_values(values)).any()
+
+
+def test_categories_of_one_level_or_only_counts(tmp_path):
+    fitted, X = fit_few_levels()
+    assert (fitted.forest_.gains(fitted.n_estimators_)[1:] > 0).all()
+    fitted.save(tmp_path / "model.json")
+    model, expected = load(tmp_path / "model.json"), fitted.predict(X)
+    assert model.summary() == fitted.summary()
+    assert_array_equal(model.predict(X.assign(id=-X["id"])), expected)
+    assert_array_equal([model.predict(row)[0] for row in X.to_dict("records")], expected)
+    assert not model.shap_values(X)[:, 0].any()
+    for name in "id", "direct", "encoded", "counted":
+        grid, values = model.partial_dependence(X, name, grid_resolution=5)
+        means = [model.predict(X.assign(**{name: value})).mean() for value in grid]
+        assert_allclose(values, means, atol=1e-12)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, sparse.csr_array])
+def test_an_ignored_column_of_a_matrix(wrap):
+    X = make_table(100, 4)[0]
+    model, given = fit_ignoring_a_number(X), wrap(X.copy())
+    assert not np.nan_to_num(model.schema_.read(open_source(given)).column(0, slice(None))).any()
+    assert_array_equal(model.predict(given), model.predict(X * [0, 1, 1, 1]))
+    assert_array_equal(model.predict(X[:1]), model.predict(given)[:1])
+    assert not model.shap_values(given)[:, 0].any()
+    grid, values = model.partial_dependence(given, 0)
+    assert_array_equal(grid, np.sort(X[:, 0]))
+    assert_allclose(values, model.predict(X).mean())
+
+
+def test_a_mixed_column_may_keep_levels_of_one_sort():
+    column, values = Column("category", (1, 2)), Levels(np.arange(3), [2, "other", None])
+    assert replace(column, is_mixed=True).match_levels("x", values).tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match="holds text, such as 'other', but its levels were num"):
+        column.match_levels("x", values)
+
+
+def test_column_kinds_and_summary_say_how_columns_were_read():
+    model = fit_few_levels()[0]
+    categories = dict.fromkeys(["direct", "encoded", "counted"], "category")
+    assert model.column_kinds_ == {"id": "ignored", **categories, "x": "number"}
+    assert set(model.summary().splitlines()) >= {
+        "Columns: 1 number, 3 categories, 1 ignored.",
+        "Target-encoded: 'encoded'.",
+        "Count-encoded: 'counted'.",
+        "Ignored (id): 'id'.",
+    }
+    assert not hasattr(GradientBoostingRegressor(), "column_kinds_")
+
+
+def test_the_summary_of_a_wide_table_is_short():
+    summary = fit_many_inputs()[0].summary()
+    assert "Target-encoded: 'x0', 'x1', 'x2', 'x3', 'x4' and 65 more." in summary.splitlines()

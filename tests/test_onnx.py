@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from derived_models import fit_every_kind
+from derived_models import fit_every_kind, fit_few_levels, fit_ignoring_a_number, fit_many_inputs
 from edges import edge_rows
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -133,6 +133,18 @@ def test_rankers_and_survival_models_agree(export):
 def test_limits_and_rounded_keys_agree(export):
     model, X, rows = fit_every_kind()
     assert_agrees(export(model), model, pd.concat([rows, edge_rows(model, X, repeats=3)]))
+
+
+@pytest.mark.parametrize("make", [fit_few_levels, fit_many_inputs])
+def test_single_levels_and_thousands_of_inputs_agree(make, export):
+    model, X = make()
+    assert_agrees(export(model), model, X)
+
+
+def test_an_ignored_column_of_an_array_keeps_its_place(export):
+    X = make_table()[0].astype(np.float32)
+    model = fit_ignoring_a_number(X)
+    assert_agrees(export(model), model, X)
 
 
 def test_derived_inputs_are_the_same_bit_for_bit():

@@ -19,7 +19,7 @@ from tables import METHODS, assert_same_trees, estimator, make_mixed, make_table
 
 import stagewise
 from stagewise import Checkpoint, load
-from stagewise.model.file import read_file, write_file
+from stagewise.model.file import VERSION, read_file, write_file
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -35,9 +35,9 @@ def saved(path):
     return path
 
 
-def read_default_rows():
+def read_default_rows(version=3):
     # Some versions of pandas' own parser miss the last bit.
-    return pd.read_csv(SAVED / "version3_default.csv", engine="pyarrow")
+    return pd.read_csv(SAVED / f"version{version}_default.csv", engine="pyarrow")
 
 
 def follow(content, trail):
@@ -145,10 +145,11 @@ def test_formats_from_before_the_first_release_are_refused(version, saved):
         load(saved)
 
 
-def test_a_default_model_of_format_3_keeps_its_predictions(path):
-    rows, model = read_default_rows(), load(SAVED / "version3_default.json")
-    kinds = {(one.kind, len(one.columns)) for one in model.schema_.derived}
-    assert kinds == {("sum", 2), ("sum", 4), ("ratio", 2), ("lookup", 1), ("lookup", 2)}
+@pytest.mark.parametrize("version", range(3, VERSION + 1))
+def test_a_default_model_of_each_format_keeps_its_predictions(version, path):
+    rows, model = read_default_rows(version), load(SAVED / f"version{version}_default.json")
+    assert read_file(SAVED / f"version{version}_default.json")[1] == version
+    assert {one.kind for one in model.schema_.derived} == {"sum", "ratio", "lookup"}
     model.save(path)
     for copy in model, load(path):
         expected = rows[copy.classes_]

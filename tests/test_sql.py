@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from derived_models import fit_every_kind
+from derived_models import fit_every_kind, fit_few_levels, fit_ignoring_a_number, fit_many_inputs
 from edges import edge_rows
 from tables import estimator, make_mixed, make_table
 from tasks import TASKS, Counts, every_task
@@ -195,6 +195,17 @@ def test_limits_and_rounded_keys(engine):
 def test_a_default_model_of_format_3(engine):
     saved = Path(__file__).parent / "saved" / "version3_default.json"
     engine.check(stagewise.load(saved), pd.read_csv(saved.with_suffix(".csv")))
+
+
+def test_single_levels_and_ignored_numbers(engine):
+    engine.check(*fit_few_levels())
+    engine.check(fit_ignoring_a_number(X := make_table()[0]), X)
+
+
+def test_more_statistics_than_sqlite_has_columns(engines):
+    model, X = fit_many_inputs()
+    assert np.count_nonzero(model.forest_.gains(model.n_estimators_)) > 2000
+    engines["sqlite"].check(model, X)
 
 
 def test_ratios_and_sums_of_zeros_and_infinities(engine):
