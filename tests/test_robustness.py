@@ -29,4 +29,4 @@ def test_rule_for_the_reported_loss_tells_honest_from_not(factor, is_honest):
         held_out, test = (summarise_losses(random.normal(size=n) ** 2, None) for n in (500, 4000))
         low, high = bound_reported_ratio(held_out, test)
         passes.append(low <= factor * held_out.mean / test.mean <= high)
-    assert np.mean(passes) == pytest.approx(is_honest, abs=0.01)
+    assert np.mean(passes) == pytest.approx(float(is_honest), abs=0.01)
