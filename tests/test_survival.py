@@ -18,7 +18,7 @@ from stagewise.losses.aft import AcceleratedFailure
 from stagewise.losses.cox import Cox
 from stagewise.threads import Threads
 
-REFERENCE = Path(__file__).parent / "reference"
+REFERENCE, SAVED = Path(__file__).parent / "reference", Path(__file__).parent / "saved"
 NOISES = {"normal": stats.norm, "logistic": stats.logistic, "extreme": stats.gumbel_l}
 KINDS = {"cox": {}} | {name: {"loss": "aft", "aft_distribution": name} for name in NOISES}
 every_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
@@ -50,6 +50,45 @@ def cox_loss(y, scores, weights):
     return total / weights.sum()
 
 
+def grouped_loss(y, scores, weights):
+    """Search for each period's best baseline hazard, and add up the rows' losses there."""
+
+    def period_loss(log_hazard, dies, survives):
+        logs = scores + log_hazard
+        small = np.minimum(logs[dies], -40)  # Where `1 - exp(-x)` is `x`, which could underflow.
+        deaths = small + 40 + np.log(-np.expm1(-np.exp(np.clip(logs[dies], -40, 40))))
+        return weights[survives] @ np.exp(logs[survives]) - weights[dies] @ deaths
+
+    total = 0.0
+    for time in np.unique(y[y[:, 1] > 0, 0]):
+        dies = (y == (time, 1)).all(1)
+        if (survives := (y[:, 0] >= time) & ~dies).any():
+            top = scores[survives].max()
+            found = optimize.minimize_scalar(
+                lambda shift, *rows, top=top: period_loss(shift - top, *rows),
+                bounds=(-60, 10),
+                args=(dies, survives),
+                options={"xatol": 1e-10},
+            )
+            total += found.fun
+    return total / weights.sum()
+
+
+def kaplan_meier(y, weights, times):
+    steps = np.unique(y[y[:, 1] > 0, 0])
+    hazards = np.array([weights @ (y == (t, 1)).all(1) / (weights @ (y[:, 0] >= t)) for t in steps])
+    return np.array([np.prod(1 - hazards[steps <= time]) for time in times])
+
+
+def draw_periods(n_rows, seed):
+    """Proportional hazards with a log ratio of `X[:, 0] + X[:, 1] / 2`, seen once a period."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_rows, 2))
+    lives = np.ceil(2.5 * (random.exponential(size=n_rows) / np.exp(X @ [1, 0.5])) ** 0.7)
+    ends = random.integers(2, 8, n_rows)
+    return X, np.column_stack([np.minimum(lives, ends), lives <= ends])
+
+
 def aft_loss(y, scores, weights, noise, scale):
     law, logs = NOISES[noise](scores, scale), np.log(y[:, 0])
     return -np.average(np.where(y[:, 1], law.logpdf(logs), law.logsf(logs)), weights=weights)
@@ -78,6 +117,19 @@ def test_cox_loss_and_gradients_with_ties_weights_and_huge_scores(size, shift):
     value, gradients, hessians = differentiate(Cox(), y, scores, weights)
     assert value == pytest.approx(cox_loss(y, scores, weights), rel=1e-12)
     expected = slopes(lambda own: cox_loss(y, own, weights), scores, weights)
+    assert_allclose(gradients, expected, atol=1e-5)
+    assert (np.abs(gradients) <= 3.000001 * hessians).all()
+
+
+@pytest.mark.parametrize(("size", "shift"), [(0.01, 0), (1, 0), (1, 1e3), (8, 0), (700, 0)])
+@pytest.mark.parametrize("last_event", [0, 1])
+def test_grouped_loss_and_gradients_with_weights_and_huge_scores(size, shift, last_event):
+    y, random = draw(25, tied=True)[1], np.random.default_rng(1)
+    y[y[:, 0] == y[:, 0].max(), 1] = last_event
+    scores, weights = shift + size * random.uniform(-1, 1, 25), random.uniform(0.1, 3, 25)
+    value, gradients, hessians = differentiate(Cox(cox_ties="grouped"), y, scores, weights)
+    assert value == pytest.approx(grouped_loss(y, scores, weights), rel=1e-9)
+    expected = slopes(lambda moved: grouped_loss(y, moved, weights), scores, weights)
     assert_allclose(gradients, expected, atol=1e-5)
     assert (np.abs(gradients) <= 3.000001 * hessians).all()
 
@@ -134,14 +186,89 @@ def test_sampled_scale_holds_up_with_rare_events():
     assert objective.find_scale(location(X)) == pytest.approx(0.6, rel=0.1)
 
 
-def test_cox_curve_without_splits_is_nelson_aalen():
-    y, weights = draw(tied=True)[1], np.arange(300) % 4 + 0.5
+def test_cox_curve_without_splits_or_ties_is_nelson_aalen():
+    y, weights = draw()[1], np.arange(300) % 4 + 0.5
     model = small().fit(np.zeros((300, 1)), y, weights)
     times = np.unique(y[y[:, 1] > 0, 0])
-    jumps = [weights @ (y == (own, 1)).all(1) / (weights @ (y[:, 0] >= own)) for own in times]
+    jumps = [weights @ (y == (time, 1)).all(1) / (weights @ (y[:, 0] >= time)) for time in times]
+    assert_allclose(model.predict_survival([[0]], times)[0], np.exp(-np.cumsum(jumps)))
+
+
+@pytest.mark.parametrize("method", ["newton", "friedman"])
+def test_cox_curve_without_splits_in_periods_is_kaplan_meier(method):
+    y, weights = draw(tied=True)[1], np.arange(300) % 4 + 0.5
+    model = small(method=method).fit(np.zeros((300, 1)), y, weights)
+    times = np.unique(y[y[:, 1] > 0, 0])
     assert_array_equal(model.times_, times)
-    assert_allclose(model.predict_survival([[0]])[0], np.exp(-np.cumsum(jumps)))
+    assert_allclose(model.predict_survival([[0]])[0], kaplan_meier(y, weights, times), atol=1e-12)
     assert_allclose(model.predict_survival([[0]], times + 0.5), model.predict_survival([[0]]))
+
+
+@pytest.mark.parametrize(
+    ("params", "tolerance"),
+    [
+        ({}, 0.05),
+        ({"n_estimators": 100, "max_depth": 2}, 0.05),
+        ({"method": "friedman", "cox_ties": "grouped"}, 0.05),
+        ({"method": "friedman"}, 0.1),  # One factor only roughly undoes Breslow's shrinkage.
+    ],
+    ids=["default", "fixed", "friedman grouped", "friedman"],
+)
+@pytest.mark.parametrize("is_adjusted", [False, True], ids=["plain", "weights and offsets"])
+def test_curves_in_whole_periods_match_kaplan_meier_in_each_risk_group(
+    params, tolerance, is_adjusted
+):
+    (X, y), (new, new_y), times = draw_periods(4000, 0), draw_periods(12_000, 1), [1, 2, 3, 5]
+    model, groups = GradientBoostingSurvival(**params), np.digitize(new @ [1, 0.5], [-1, 0, 1])
+    if is_adjusted:
+        # Half of the early events are left out, and the weights make up for them.
+        is_early = (y == (1, 1)).all(1)
+        weights = np.where(is_early, np.arange(4000) % 2 * 2.0, 1.0) / 1.5
+        model.fit(X[:, :1], y, weights, offset=X[:, 1] / 2)
+        curves = model.predict_survival(new[:, :1], times, offset=new[:, 1] / 2)
+    else:
+        curves = model.fit(X, y).predict_survival(new, times)
+    for rows in groups == np.arange(4)[:, None]:
+        seen = kaplan_meier(new_y[rows], np.ones(rows.sum()), times)
+        assert_allclose(curves[rows].mean(axis=0), seen, atol=tolerance)
+
+
+@pytest.mark.parametrize("n_estimators", ["auto", 200])
+def test_whole_periods_do_not_shrink_a_hazard_ratio(n_estimators):
+    random = np.random.default_rng(0)
+    treated = random.integers(2, size=(6000, 1))
+    lives = np.ceil(random.exponential(3 / np.exp(1.5 * treated[:, 0])))
+    y = np.column_stack([np.minimum(lives, 4), lives <= 4])
+    model = GradientBoostingSurvival(n_estimators=n_estimators).fit(treated, y)
+    assert np.diff(model.decision_function([[0], [1]])) == pytest.approx(1.5, abs=0.1)
+
+
+def test_rule_for_ties_suits_the_times_and_method_unless_it_is_given():
+    (X, y), tied = draw(), draw(tied=True)[1]
+    for params, targets, rule in (
+        ({}, y, "breslow"),
+        ({}, tied, "grouped"),
+        ({"method": "friedman"}, tied, "breslow"),
+        ({"method": "friedman", "cox_ties": "grouped"}, tied, "grouped"),
+        ({"cox_ties": "breslow"}, tied, "breslow"),
+    ):
+        model = small(**params).fit(X, targets)
+        oracle = grouped_loss if rule == "grouped" else cox_loss
+        expected = oracle(targets, model.decision_function(X), np.ones(300))
+        assert model.params_["cox_ties"] == rule
+        assert model.train_loss_[-1] == pytest.approx(expected)
+        assert model.evaluate(X, targets).loss == pytest.approx(expected)
+        assert model.evaluate(X, targets * [1, 0]).loss == 0
+
+
+def test_model_saved_before_grouped_times_keeps_its_curves_and_its_rule():
+    model = load(SAVED / "cox_version3.json")
+    rows = pd.read_csv(SAVED / "cox_version3.csv")
+    assert_allclose(model.predict(rows), rows["risk"], rtol=1e-12)
+    assert_allclose(model.predict_survival(rows, [1, 3]), rows[["after_1", "after_3"]], rtol=1e-12)
+    X, y = draw_periods(200, 0)
+    model.set_params(warm_start=True, n_estimators=4).fit({"x": X[:, 0]}, y)
+    assert model.params_["cox_ties"] == "breslow"
 
 
 def test_long_tables_curve_is_close_to_nelson_aalen():
@@ -256,9 +383,9 @@ def test_unit_of_time_and_level_of_offsets_change_nothing(kind, unit):
     )
 
 
-@both_losses
-def test_threads_change_no_bit(loss):
-    X, y = draw(70_000)
+@pytest.mark.parametrize(("loss", "tied"), [("cox", False), ("cox", True), ("aft", False)])
+def test_threads_change_no_bit(loss, tied):
+    X, y = draw(70_000, tied=tied)
     one, three = (small(loss=loss, n_estimators=3, n_jobs=own).fit(X, y) for own in (1, 3))
     assert_array_equal(one.train_loss_, three.train_loss_)
     assert_array_equal(one.predict_survival(X[:50]), three.predict_survival(X[:50]))
@@ -288,13 +415,14 @@ def test_saved_model_predicts_and_continues_alike(loss, tmp_path):
         ("cox", "log_hazard", lambda own: own[1:]),
         ("cox", "log_hazard", np.negative),
         ("cox", "event_times", np.flip),
+        ("cox", "slope", np.negative),
         ("cox", "times", lambda own: own[:0]),
         ("aft", "scale", np.negative),
         ("aft", "instant", lambda own: own * np.nan),
     ],
 )
 def test_file_with_malformed_curves_is_refused(loss, name, edit, tmp_path):
-    model = small(loss=loss).fit(*draw())
+    model = small(loss=loss).fit(*draw(tied=True))
     learnt = model._model.learnt
     model._model = dataclasses.replace(model._model, learnt=learnt | {name: edit(learnt[name])})
     model.save(tmp_path / "model.json")

@@ -1,6 +1,6 @@
 """Gradient boosting for survival."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from stagewise.estimators.request import Request
 from stagewise.evaluation.concordance import concordance
 from stagewise.evaluation.survival import SurvivalEvaluation
 from stagewise.jit import Array
-from stagewise.losses import Sample
+from stagewise.losses import BaseLoss, Sample
 from stagewise.losses.choosing import losses_for
 from stagewise.losses.survival import SurvivalLoss, draw_panel
 from stagewise.model.fitted import FittedModel
@@ -48,6 +48,7 @@ class GradientBoostingSurvival(GradientBoosting):
     if TYPE_CHECKING:  # The losses declare these, where type checkers cannot see them.
         aft_distribution: Any = ...
         aft_scale: Any = ...
+        cox_ties: Any = ...
 
     _task, _losses = "survival", _LOSSES
     if TYPE_CHECKING:  # At run time, an annotation would declare a parameter.
@@ -132,6 +133,14 @@ class GradientBoostingSurvival(GradientBoosting):
     ) -> tuple[Array, None]:
         return read_outcomes(given.y, n_rows)[rows], None
 
+    def _make_loss(
+        self, loss: Any, options: Mapping[str, Any], n_classes: int, n_targets: int
+    ) -> BaseLoss:
+        # The textbook method keeps the partial likelihood, so that its fits match gbm's.
+        if options.get("cox_ties") == "auto" and options["method"] == "friedman":
+            options = {**options, "cox_ties": "breslow"}
+        return super()._make_loss(loss, options, n_classes, n_targets)
+
     def _to_numbers(self, scores: Array) -> Array:
         with np.errstate(over="ignore"):
             return self._loss.forecast(scores[0], self._model.learnt)
@@ -148,6 +157,9 @@ class GradientBoostingSurvival(GradientBoosting):
         return model.changed(learnt={"times": times[places], **learnt})
 
     def _adopt(self, model: FittedModel) -> Self:
+        if model.settings["loss"] == "cox" and "cox_ties" not in model.settings:
+            # Files from release 0.1.0 record no rule, since it had only this one.
+            model = model.changed(settings=model.settings | {"cox_ties": "breslow"})
         loss, learnt = self._make_loss(model.settings["loss"], model.settings, 0, 2), model.learnt
         assert isinstance(loss, SurvivalLoss)
         are_finite = all(len(own) and np.isfinite(own).all() for own in learnt.values())

@@ -1,4 +1,4 @@
-"""Cox's partial likelihood, with Breslow's rule for ties.
+"""Cox's partial likelihood, with Breslow's rule for ties. `grouped_times` serves where ties matter.
 
 The score is the log of a row's hazard, relative to a baseline. At each time with events, their
 weight `d` is shared among the rows still at risk, whose `weight * exp(score)` add up to `S`. A row
@@ -10,13 +10,16 @@ With the baseline held still, a leaf that observes `O` events is best at `log(O 
 the step stays between -1.5 and 3, and a split's gain matches the deviance to third order.
 """
 
+from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Objective, Sample, Visit
 from stagewise.losses.elementary import exp, log
+from stagewise.losses.grouped_times import GroupedTimes
 from stagewise.losses.known import KnownRows
 from stagewise.losses.survival import (
     BLOCK_ROWS,
@@ -25,39 +28,74 @@ from stagewise.losses.survival import (
     SurvivalLoss,
     split_targets,
 )
+from stagewise.params.declaration import AUTO, declares_parameters, param, words
 from stagewise.threads import Threads, blocks
 
 _WIDEST_SPAN = 300.0
 """Scores further apart than this are added up as logs, since late risk sets could underflow."""
+_NEGLIGIBLE_TIES = 1e-3
+"""Up to this share of a risk set failing together, Breslow's rule errs by about as little."""
+_NO_SLOPE = np.ones(1)
+_STEEPEST_SLOPE = 4.0
 
 
+@declares_parameters
 class Cox(SurvivalLoss):
-    """The negative log partial likelihood."""
+    """Proportional hazards, by the partial likelihood or the likelihood of grouped times."""
+
+    cox_ties: str = param(
+        "auto",
+        'How loss="cox" treats events at the same time. "grouped" takes each time as a period, and '
+        'is right for any number of ties. "breslow" is faster, and right for few. "auto" is '
+        '"grouped" unless ties are negligible or method="friedman".',
+        words("breslow", "grouped"),
+        AUTO,
+    )
 
     names = ("cox",)
     link = "log_hazard"
-    meaning = "the negative log partial likelihood"
     risk_sign = 1.0
 
-    def bind(self, targets: Array, weights: Array | None) -> "_RiskSets":
-        return _RiskSets(self, targets, weights)
+    @property
+    def meaning(self) -> str:
+        if self.cox_ties == "grouped":
+            return "the negative log likelihood of the periods"
+        return "the negative log partial likelihood"
+
+    def bind(self, targets: Array, weights: Array | None) -> Objective:
+        return (GroupedTimes if self.cox_ties == "grouped" else _RiskSets)(self, targets, weights)
+
+    def settled(self, rows: KnownRows) -> Self:
+        super().settled(rows)
+        if self.cox_ties != "auto":
+            return self
+        targets, weights, _ = rows.whole
+        return replace(self, cox_ties="grouped" if _ties_matter(targets, weights) else "breslow")
 
     def intercept(self, rows: KnownRows) -> Array:
         """Start a typical row at a relative hazard of one, as every constant has the same loss."""
         return np.zeros(1) - rows.mean_offsets()
 
     def learn(self, sample: Sample) -> Learnt:
-        sets = self.bind(sample.targets, sample.weights)
-        return {"event_times": sets.times, "log_hazard": sets.add_logs(sample.scores[0])[1][1:]}
+        targets, [scores], weights = sample
+        if self.cox_ties != "grouped" and not _ties_matter(targets, weights):
+            sets = _RiskSets(self, targets, weights)
+            return {"event_times": sets.times, "log_hazard": sets.add_logs(scores)[1][1:]}
+        slope = 1.0 if self.cox_ties == "grouped" else _measure_attenuation(sample)
+        periods = GroupedTimes(self, targets, weights)
+        logs = periods.log_cumulative_hazard(slope * scores)
+        return {"event_times": periods.times, "log_hazard": logs, "slope": np.array([slope])}
 
     def can_use(self, learnt: Learnt) -> bool:
         times, logs = learnt["event_times"], learnt["log_hazard"]
-        return len(times) == len(logs) and all((np.diff(own) >= 0).all() for own in (times, logs))
+        are_sorted = all((np.diff(values) >= 0).all() for values in (times, logs))
+        slope = learnt.get("slope", _NO_SLOPE)
+        return len(times) == len(logs) and are_sorted and len(slope) == 1 and slope[0] > 0
 
     def survival(self, scores: Array, times: Array, learnt: Learnt) -> Array:
         reached = np.searchsorted(learnt["event_times"], times, "right")
         logs = np.append(-np.inf, learnt["log_hazard"])[reached]
-        return np.exp(-np.exp(scores[:, None] + logs))
+        return np.exp(-np.exp(learnt.get("slope", _NO_SLOPE) * scores[:, None] + logs))
 
     def forecast(self, scores: Array, learnt: Learnt) -> Array:
         return np.exp(scores)
@@ -65,6 +103,35 @@ class Cox(SurvivalLoss):
     def measure(self, sample: Sample, learnt: Learnt) -> tuple[float, float]:
         sets = self.bind(sample.targets, sample.weights)
         return sets.evaluate(sample.scores)[0], sets.evaluate(np.zeros_like(sample.scores))[0]
+
+
+def _ties_matter(targets: Array, weights: Array | None) -> bool:
+    """Say whether the mean event shares its time with more than a negligible part of its risk set.
+
+    `targets` has shape (n_rows, 2). Whole `weights` count as repeated rows.
+    """
+    times, events = split_targets(targets)
+    weights = np.ones(len(times)) if weights is None else weights
+    copies = weights if np.array_equal(weights, np.rint(weights)) else 1.0
+    places = np.unique_inverse(times).inverse_indices
+    at_risk = np.bincount(places, weights)[::-1].cumsum()[::-1]
+    deaths, counts = np.bincount(places, weights * events), np.bincount(places, copies * events)
+    others = deaths * (1 - 1 / np.maximum(counts, 1))
+    return bool((deaths * others / at_risk).sum() > _NEGLIGIBLE_TIES * deaths.sum())
+
+
+def _measure_attenuation(sample: Sample) -> float:
+    """Return the factor by which Breslow's rule has shrunk the scores of `sample`.
+
+    It compares the best multiples of the scores under the two rules. The grouped rule's alone would
+    also undo the shrinkage that the learning rate is there to give.
+    """
+    centred = sample.scores[0] - np.average(sample.scores[0], weights=sample.weights)
+    start = sample._replace(scores=np.zeros_like(sample.scores))
+    grouped, breslow = (
+        Cox(cox_ties=rule).best_step(start, 0, centred) for rule in ("grouped", "breslow")
+    )
+    return min(max(grouped / breslow, 1.0), _STEEPEST_SLOPE) if breslow else 1.0
 
 
 class _RiskSets(Objective):

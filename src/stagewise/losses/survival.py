@@ -22,10 +22,13 @@ class SurvivalLoss(BaseLoss):
     """A loss of times that may be censored on the right."""
 
     tasks = ("survival",)
-    meaning: str
-    """What the loss is, in a sentence of a report."""
     risk_sign: float
     """What turns a score into a number that is higher where the event comes earlier."""
+
+    @property
+    @abstractmethod
+    def meaning(self) -> str:
+        """What the loss is, in a sentence of a report."""
 
     def settled(self, rows: KnownRows) -> Self:
         if not rows.whole.targets[:, 1].any():
