@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,11 +12,11 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_equal
-from scipy import stats
+from scipy import optimize, special, stats
 from sklearn import metrics
 from tables import estimator, make_table
 
-from stagewise import confusion_report
+from stagewise import GradientBoostingRanker, GradientBoostingSurvival, Loss, confusion_report, load
 from stagewise.evaluation.classification import ClassifierEvaluation, Predictions
 from stagewise.evaluation.significance import exact_interval, p_value_above
 
@@ -122,6 +123,15 @@ def test_names_are_escaped():
     assert r"a\nb\x1b[0m" in str(report)
 
 
+def best_probabilities(y, weights, offset):
+    """Scale each class's odds until its predicted total is its true one."""
+    odds = np.exp(offset if offset.ndim == 2 else np.column_stack([0 * offset, offset]))
+    for _ in range(500):
+        odds /= odds.sum(axis=1, keepdims=True)
+        odds *= np.bincount(y, weights) / (weights @ odds)
+    return odds
+
+
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_classifier_agrees_with_scikit_learn(n_classes, weighted):
@@ -132,6 +142,8 @@ def test_a_classifier_agrees_with_scikit_learn(n_classes, weighted):
     model = estimator(n_classes, max_depth=2).fit(X, y, offset=offset)
     report = model.evaluate(X, y, weights, n_trees=3, offset=offset)
     shares = np.tile(np.bincount(y, weights) / np.bincount(y, weights).sum(), (300, 1))
+    if offset is not None:
+        shares = best_probabilities(y, weights, offset)
     fitted = model.predict_proba(X, n_trees=3, offset=offset)
     for found, said in (report.to_dict(), fitted), (report.baseline, shares):
         ranking = said[:, 1] if n_classes == 2 else said
@@ -189,7 +201,7 @@ def test_a_regressor_is_measured_beside_the_best_constant():
     model = estimator().fit(X, y, offset=offset)
     report = model.evaluate(X, y, weights, n_trees=5, offset=offset)
     errors = np.repeat(y - model.predict(X, n_trees=5, offset=offset), weights)
-    y = np.repeat(y, weights)
+    y = np.repeat(y - offset, weights)
     expected = np.mean(errors**2) ** 0.5, np.abs(errors).mean(), 1 - np.mean(errors**2) / y.var()
     assert (report.rmse, report.mae, report.r2) == pytest.approx(expected)
     baseline = {"rmse": y.std(), "mae": np.abs(y - np.median(y)).mean(), "r2": 0}
@@ -197,6 +209,128 @@ def test_a_regressor_is_measured_beside_the_best_constant():
         baseline
     )
     assert "undefined" in str(model.evaluate(X[:1], [1.0], offset=[0.0]))
+
+
+def noise_and_offsets(n_rows=2000):
+    random = np.random.default_rng(0)
+    return random, random.normal(size=(n_rows, 2)), random.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+def test_no_skill_forecast_is_one_rate_times_the_exposure(loss):
+    random, X, logs = noise_and_offsets()
+    exposure, weights = np.exp(logs), random.uniform(0.5, 2, 2000)
+    y = random.poisson(3 * exposure)
+    model = estimator(loss=loss, max_depth=1).fit(X, y, exposure=exposure)
+    report = model.evaluate(X, y, weights, exposure=exposure)
+    forecast = exposure * (weights @ y) / (weights @ exposure)
+    squares = metrics.mean_squared_error(y, forecast, sample_weight=weights)
+    least = min(np.average(abs(y - rate * exposure), weights=weights) for rate in y / exposure)
+    assert (report.baseline["rmse"], report.baseline["mae"]) == pytest.approx((squares**0.5, least))
+    assert report.r2 == pytest.approx(1 - report.rmse**2 / squares)
+    assert report.r2 == pytest.approx(0, abs=0.02)
+    assert model.score(X, y, weights, exposure=exposure) == report.r2
+    assert "with the offset or exposure" in str(report)
+
+
+class Softplus(Loss):
+    def inverse_link(self, raw):
+        return np.logaddexp(0, raw)
+
+    def value(self, y, raw):
+        return (self.inverse_link(raw) - y) ** 2
+
+    def gradient(self, y, raw):
+        return 2 * (self.inverse_link(raw) - y) * special.expit(raw)
+
+
+def test_no_skill_forecast_goes_through_a_custom_link():
+    random, X, offset = noise_and_offsets(300)
+    y = np.logaddexp(0, 1 + 2 * offset) + random.normal(size=300)
+    report = (
+        estimator(loss=Softplus()).fit(X, y, offset=2 * offset).evaluate(X, y, offset=2 * offset)
+    )
+    best = optimize.minimize_scalar(lambda shift: Softplus().value(y, shift + 2 * offset).mean())
+    assert report.baseline["rmse"] == pytest.approx(best.fun**0.5)
+
+
+def test_several_targets_earn_nothing_for_their_offsets():
+    random, X, _ = noise_and_offsets()
+    offset = 3 * random.normal(size=(2000, 2))
+    y = offset + random.normal(size=(2000, 2))
+    model = estimator(max_depth=1).fit(X, y, offset=offset)
+    expected = metrics.r2_score(y - offset, model.predict(X, offset=offset) - offset)
+    assert model.score(X, y, offset=offset) == pytest.approx(expected)
+    assert model.evaluate(X, y, offset=offset).r2 == pytest.approx(expected)
+    assert math.isnan(model.score(X, offset + 0.1, offset=offset))
+
+
+@pytest.mark.parametrize("loss", ["log_loss", "exponential", "squared_error", "hinge"])
+@pytest.mark.parametrize("n_labels", [1, 2])
+def test_a_classifier_earns_nothing_for_its_offset(loss, n_labels):
+    random, X, _ = noise_and_offsets()
+    offset = 2 * random.normal(size=(2000, n_labels)).squeeze()
+    y = offset + random.logistic(size=offset.shape) > 0
+    model = estimator(2, loss=loss, max_depth=1).fit(X, y, offset=offset)
+    report = model.evaluate(X, y, offset=offset)
+    assert report.baseline["auc"] == pytest.approx(metrics.roc_auc_score(y, offset))
+    assert report.baseline["accuracy"] == pytest.approx(report.accuracy, abs=0.01)
+    assert n_labels > 1 or report.accuracy_p_value > 0.1
+
+
+class Logistic(Loss):
+    def value(self, y, raw):
+        return np.logaddexp(0, raw) - y * raw
+
+    def gradient(self, y, raw):
+        return special.expit(raw) - y
+
+
+def test_no_skill_offsets_with_odd_classes_or_a_loss_that_was_not_loaded(tmp_path):
+    random, X, offset = noise_and_offsets(300)
+    y = (offset + random.logistic(size=300) > 0).astype(int)
+    model = estimator(2, loss=Logistic()).fit(X, y, offset=offset)
+    model.save(tmp_path / "model.json")
+    expected = metrics.log_loss(y, best_probabilities(y, np.ones(300), offset))
+    for each in model, load(tmp_path / "model.json"):
+        assert each.evaluate(X, y, offset=offset).baseline["log_loss"] == pytest.approx(expected)
+        assert each.evaluate(X, 0 * y, offset=offset).baseline["accuracy"] == 1
+        for unseen in y + 1, y + 2:
+            assert each.evaluate(X, unseen, offset=offset).baseline["log_loss"] == math.inf
+
+
+def test_a_ranker_is_measured_beside_the_order_of_its_offsets():
+    random, X, offset = noise_and_offsets(300)
+    y, queries = np.digitize(offset + random.normal(size=300), [-1, 0, 1]), np.arange(300) // 30
+    model = GradientBoostingRanker(n_estimators=2, ndcg_gain="linear")
+    report = model.fit(X, y, groups=queries, offset=offset).evaluate(
+        X, y, groups=queries, offset=offset
+    )
+    expected = metrics.ndcg_score(y.reshape(10, 30), offset.reshape(10, 30), k=5)
+    assert report.baseline[5] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("loss", "sign"), [("cox", 1), ("aft", -1)])
+def test_a_survival_model_is_measured_beside_its_offsets(loss, sign):
+    random, X, risks = noise_and_offsets(300)
+    y, offset = np.column_stack([random.exponential(np.exp(-risks)), np.ones(300)]), sign * risks
+    model = GradientBoostingSurvival(loss=loss, n_estimators=2).fit(X, y, offset=offset)
+    report = model.evaluate(X, y, offset=offset)
+    tau = stats.kendalltau(-risks, y[:, 0]).statistic
+    assert report.baseline["concordance"] == pytest.approx((1 + tau) / 2)
+
+
+def test_commands_and_report_give_no_credit_for_the_exposure(run):
+    random, X, logs = noise_and_offsets()
+    table = pd.DataFrame({"x": X[:, 0], "years": np.exp(logs)})
+    table.assign(claims=random.poisson(3 * table["years"])).to_csv("rows.csv", index=False)
+    flags = "--target claims --exposure years --loss poisson --n-estimators 2 --max-depth 1"
+    status, fitted, _ = run(f"fit rows.csv {flags} --out model.json --report page.html")
+    assert status == 0
+    assert float(re.search(r"Training R²: (\S+)", fitted)[1]) == pytest.approx(0, abs=0.02)
+    evaluated = run("evaluate model.json rows.csv --exposure years")[1]
+    for text in fitted, evaluated, Path("page.html").read_text("utf-8"):
+        assert "best constant with the offset or exposure" in text
 
 
 @pytest.mark.parametrize(("hits", "trials"), [(0, 9), (9, 9), (1, 1), (7, 20), (70_100, 100_000)])

@@ -15,7 +15,13 @@ from stagewise.estimators.calibrating import CalibratedEstimator
 from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.estimators.target import CUSTOM_LOSS, Target
-from stagewise.evaluation.classification import LABEL_MEASURES, ClassifierEvaluation, Predictions
+from stagewise.evaluation.classification import (
+    LABEL_MEASURES,
+    ClassifierEvaluation,
+    Offsets,
+    Predictions,
+    choose_classes,
+)
 from stagewise.evaluation.several import OutputsEvaluation
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
@@ -137,18 +143,19 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
         those are means, and `by_output` has each one's own.
         """
         scores, classes = self._scores(X, n_trees, offset), np.asarray(self._model.classes)
+        offsets = self._target.read_offsets(offset, None, scores.shape[1])
 
-        def measure(loss: BaseLoss, own: Array, truth: Any) -> ClassifierEvaluation:
-            probabilities = loss.probabilities(own) if loss.has_probabilities else None
-            said = Predictions(classes, _choose(own), own, probabilities)
-            return ClassifierEvaluation(said, truth, sample_weight, positive)
+        def measure(loss: BaseLoss, outputs: slice, truth: Any) -> ClassifierEvaluation:
+            said = Predictions.of(loss, classes, scores[outputs])
+            known = None if offsets is None else Offsets(offsets[outputs], loss)
+            return ClassifierEvaluation(said, truth, sample_weight, positive, known)
 
         if not (self._model.n_targets and isinstance(self._loss, Stack)):
-            return measure(self._loss, scores, y)
+            return measure(self._loss, slice(None), y)
         truths, (kind, names) = as_columns(y, scores.shape[1]), name_outputs(self._model)
         self._target.require_form(truths, y)
         parts = enumerate(self._loss.parts)
-        each = {names[at]: measure(part, scores[[at]], truths[:, at]) for at, part in parts}
+        each = {names[at]: measure(part, slice(at, at + 1), truths[:, at]) for at, part in parts}
         return OutputsEvaluation(kind, each, LABEL_MEASURES)
 
     @scores_where_they_lie
@@ -203,11 +210,9 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
 
     def _choose_classes(self, scores: Array) -> Array:
         classes: Any = self._model.classes
-        return classes[(scores.T > 0).astype(np.intp) if self._model.n_targets else _choose(scores)]
-
-
-def _choose(scores: Array) -> Array:
-    return (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
+        if self._model.n_targets:
+            return classes[(scores.T > 0).astype(np.intp)]
+        return classes[choose_classes(scores)]
 
 
 def _by_row(scores: Array) -> Array:

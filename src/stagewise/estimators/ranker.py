@@ -13,6 +13,7 @@ from stagewise.estimators.base import GradientBoosting
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.evaluation.ranking import RankerEvaluation
 from stagewise.jit import Array
+from stagewise.losses import Sample
 from stagewise.losses.choosing import losses_for
 from stagewise.params.declaration import (
     borrows_parameters,
@@ -72,7 +73,8 @@ class GradientBoostingRanker(GradientBoosting):
         given = Given(X, y, sample_weight, offset, groups=groups)
         examples, scores = self._read_labelled(given, n_trees)
         definition = self.params_["ndcg_cutoff"], self.params_["ndcg_gain"]
-        return RankerEvaluation(scores[0], examples.targets, examples.given_weights, *definition)
+        sample = Sample(examples.targets, scores, examples.given_weights)
+        return RankerEvaluation(sample, examples.offsets, *definition)
 
     @scores_where_they_lie
     def score(

@@ -109,14 +109,20 @@ class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, exposure: Any = None
     ) -> float:
-        """Return R², or for a list of quantiles the share of the no-skill loss that is gone."""
+        """Return R², or for a list of quantiles the share of the no-skill loss that is gone.
+
+        With an `offset` or `exposure`, both compare the model with the best constant that has it.
+        """
         if isinstance(getattr(self, "_loss", None), Quantiles):
             report = self.evaluate(X, y, sample_weight, offset=offset, exposure=exposure)
             return 1 - report.loss / (report.baseline["loss"] or math.nan)
+        if offset is not None or exposure is not None:
+            report = self.evaluate(X, y, sample_weight, offset=offset, exposure=exposure)
+            outputs = report.by_output.values() if self._model.n_targets else [report]
+            return float(np.mean([output.r2 for output in outputs]))
         from sklearn.metrics import r2_score  # It is slow to load, and fitting has no need of it.
 
-        predictions = self.predict(X, offset=offset, exposure=exposure)
-        return float(r2_score(y, predictions, sample_weight=sample_weight))
+        return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

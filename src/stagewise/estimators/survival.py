@@ -98,7 +98,7 @@ class GradientBoostingSurvival(GradientBoosting):
     @scores_where_they_lie
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return Harrell's concordance: 1 for a perfect order of events, and 0.5 for chance."""
-        targets, scores, weights = self._read_sample(Given(X, y, sample_weight, offset), None)
+        (targets, scores, weights), _ = self._read_sample(Given(X, y, sample_weight, offset), None)
         return concordance(targets, self._loss.risk_sign * scores[0], weights)
 
     @scores_where_they_lie
@@ -115,8 +115,8 @@ class GradientBoostingSurvival(GradientBoosting):
 
         The result prints as a table, and holds each number as an attribute.
         """
-        sample = self._read_sample(Given(X, y, sample_weight, offset), n_trees)
-        return SurvivalEvaluation(self._loss, self._model.learnt, sample, sample_weight is not None)
+        rows = self._read_sample(Given(X, y, sample_weight, offset), n_trees)
+        return SurvivalEvaluation(self._loss, self._model.learnt, *rows, sample_weight is not None)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -124,9 +124,10 @@ class GradientBoostingSurvival(GradientBoosting):
         tags.target_tags.single_output = False
         return tags
 
-    def _read_sample(self, given: Given, n_trees: int | None) -> Sample:
+    def _read_sample(self, given: Given, n_trees: int | None) -> tuple[Sample, Array | None]:
+        """Return the rows that have weight, and any offsets, of shape (1, n_rows)."""
         examples, scores = self._read_labelled(given, n_trees)
-        return Sample(examples.targets, scores, examples.weights.values)
+        return Sample(examples.targets, scores, examples.weights.values), examples.offsets
 
     def _read_target(
         self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None

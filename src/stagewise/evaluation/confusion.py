@@ -50,13 +50,15 @@ class ConfusionReport(Report):
         predicted: Array,
         weights: Array | None,
         positive: Any,
+        no_information_rate: float | None = None,
     ) -> None:
         self.classes, self.n_rows, self.is_weighted = classes, len(actual), weights is not None
         self.sparse_table = table = _tabulate(len(classes), actual, predicted, weights)
         hits, truths, calls = table.diagonal(), table.sum(axis=0), table.sum(axis=1)
         total = truths.sum()
         self.accuracy = float(hits.sum() / total)
-        self.no_information_rate = float(truths.max() / total)
+        commonest = float(truths.max() / total)
+        self.no_information_rate = commonest if no_information_rate is None else no_information_rate
         chance = (truths / total) @ (calls / calls.sum())
         self.kappa = float(_ratio(self.accuracy - chance, 1 - chance))
         self.accuracy_interval = (math.nan, math.nan)

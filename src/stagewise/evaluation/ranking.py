@@ -6,6 +6,7 @@ import numpy as np
 
 from stagewise.evaluation.printing import Report, Section, count_rows
 from stagewise.jit import Array
+from stagewise.losses import Sample
 from stagewise.losses.queries import gather_queries, measure_ndcg
 
 _CUTOFFS = 1, 3, 5, 10
@@ -14,14 +15,15 @@ _CUTOFFS = 1, 3, 5, 10
 class RankerEvaluation(Report):
     """`ndcg` maps each of several cut-offs to the mean NDCG of the queries.
 
-    `baseline` does so for a ranking with no skill: the mean over every order of the rows. `cutoff`
-    is the model's own. Of the `n_queries`, `n_skipped` have no relevant row, and so no NDCG. If
-    that is all of them, the means are NaN.
+    `baseline` does so for a ranking with no skill: the mean over every order of the rows, or with
+    offsets their order. `cutoff` is the model's own. Of the `n_queries`, `n_skipped` have no
+    relevant row, and so no NDCG. If that is all of them, the means are NaN.
     """
 
-    def __init__(
-        self, scores: Array, targets: Array, weights: Array | None, cutoff: int, gain: str
-    ) -> None:
+    def __init__(self, sample: Sample, offsets: Array | None, cutoff: int, gain: str) -> None:
+        targets, [scores], weights = sample
+        self.has_offsets = offsets is not None
+        no_skill = np.zeros(len(scores)) if offsets is None else offsets[0]
         self.n_rows, self.is_weighted = len(targets), weights is not None
         self.cutoff, self.gain = cutoff, gain
         self.ndcg: dict[int, float] = {}
@@ -29,7 +31,7 @@ class RankerEvaluation(Report):
         for places in sorted({*_CUTOFFS, cutoff}):
             queries = gather_queries(targets, weights, places, gain)
             self.ndcg[places] = queries.average(measure_ndcg(queries, scores))
-            self.baseline[places] = queries.average(measure_ndcg(queries, np.zeros(len(scores))))
+            self.baseline[places] = queries.average(measure_ndcg(queries, no_skill))
         self.n_queries = len(queries.weights)
         self.n_skipped = self.n_queries - int(np.count_nonzero(queries.weights))
 
@@ -43,7 +45,8 @@ class RankerEvaluation(Report):
         queries = f"{self.n_queries:,} {'query' if self.n_queries == 1 else 'queries'}"
         title = f"Ranking of {count_rows(self.n_rows, self.is_weighted)} in {queries}"
         gain = "relevance" if self.gain == "linear" else "2^relevance - 1"
-        notes = [f"A row's gain is its {gain}. No skill is the mean over every order of the rows."]
+        order = "the offsets' order" if self.has_offsets else "the mean over every order"
+        notes = [f"A row's gain is its {gain}. No skill is {order} of the rows."]
         if self.n_skipped:
             notes.append(f"Queries left out for having no relevant row: {self.n_skipped:,}.")
         return [Section(title, ["", "Model", "No skill"], rows, notes)]

@@ -5,42 +5,50 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.evaluation.no_skill import no_skill_mean_and_median, no_skill_scores
 from stagewise.evaluation.printing import Report, Section, count_rows
 from stagewise.evaluation.several import OutputsEvaluation
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss, Sample
-from stagewise.losses.known import KnownRows
+from stagewise.losses.known import Known
 from stagewise.losses.stacks import Quantiles, Stack
 from stagewise.model.outputs import Outputs
 
 _ERRORS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+_ROUNDING = 1e-14
 
 
 class RegressorEvaluation(Report):
     """`rmse`, `mae`, `r2` (NaN for a constant target), the model's own `loss`, and `share_below`.
 
     That is the share of the targets that do not pass their predictions. `baseline` maps the others
-    to their values for a forecast with no skill: the best constant for the rows measured.
+    to their values for a forecast with no skill: the best constant for the rows measured, with
+    their offsets or exposures. `r2` is the share of its squared error that the model removes.
     """
 
     def __init__(self, loss: BaseLoss, sample: Sample, offsets: Array | None) -> None:
         targets, predictions = sample.targets.astype(np.float64), loss.predict(sample.scores)[0]
         self.n_rows, self.is_weighted = len(targets), sample.weights is not None
+        self.has_offsets = offsets is not None
         weights = None if sample.weights is None else sample.weights / sample.weights.max()
 
         def mean(values: Array) -> float:
             return float(np.average(values, weights=weights))
 
-        errors, varies = targets - predictions, np.ptp(targets) > 0
-        squares, variance = mean(errors**2), mean((targets - mean(targets)) ** 2)
+        rows = Known(targets, weights, offsets)
+        mean_forecast, median_forecast = no_skill_mean_and_median(loss, rows)
+        errors = targets - predictions
+        squares, variance = mean(errors**2), mean((targets - mean_forecast) ** 2)
+        # Where the offsets are the whole target, only their rounding is left to explain.
+        floor = _ROUNDING * np.abs(targets).max() if self.has_offsets else 0.0
+        varies = np.ptp(targets - mean_forecast) > floor
         self.rmse, self.mae = math.sqrt(squares), mean(np.abs(errors))
         self.r2 = 1 - squares / variance if varies and variance else math.nan
         self.share_below = mean(targets <= predictions)
         self.loss, best_constant = _own_losses(loss, sample._replace(weights=weights), offsets)
-        median = np.quantile(targets, 0.5, weights=weights, method="inverted_cdf")
         self.baseline = {
             "rmse": math.sqrt(variance),
-            "mae": mean(np.abs(targets - median)),
+            "mae": mean(np.abs(targets - median_forecast)),
             "r2": 0.0 if varies else math.nan,
             "loss": best_constant,
         }
@@ -60,6 +68,8 @@ class RegressorEvaluation(Report):
         ]
         title = f"Regression on {count_rows(self.n_rows, self.is_weighted)}"
         notes = ["The no-skill forecast is these rows' mean, or for MAE their median."]
+        if self.has_offsets:
+            notes = ["The no-skill forecast is the best constant with the offset or exposure."]
         if self._level is not None:
             notes = [f"A share of {self._level} should be at or below the prediction."]
         if "loss" in self.measures:
@@ -93,7 +103,6 @@ def _own_losses(loss: BaseLoss, sample: Sample, offsets: Array | None) -> tuple[
     """Return the mean loss of the scores, and that of the best constant."""
     if not loss.is_at_hand:
         return math.nan, math.nan
-    objective, base = loss.bind(sample.targets, sample.weights), np.zeros_like(sample.scores)
-    constant = base + loss.intercept(KnownRows.of(sample.targets, sample.weights, offsets))
-    constant += 0.0 if offsets is None else offsets
+    objective = loss.bind(sample.targets, sample.weights)
+    constant = no_skill_scores(loss, Known(sample.targets, sample.weights, offsets))
     return objective.evaluate(sample.scores)[0], objective.evaluate(constant)[0]

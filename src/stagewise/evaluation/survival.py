@@ -7,6 +7,7 @@ import numpy as np
 
 from stagewise.evaluation.concordance import concordance
 from stagewise.evaluation.printing import Report, Section, count_rows
+from stagewise.jit import Array
 from stagewise.losses import Sample
 from stagewise.losses.survival import Learnt, SurvivalLoss
 
@@ -17,11 +18,16 @@ class SurvivalEvaluation(Report):
     """Harrell's `concordance`, which is NaN if no two rows can be compared, and the mean `loss`.
 
     `baseline` maps each to its value for a forecast with no skill: the best constant for the rows
-    measured. `n_events` counts the rows whose event was seen.
+    measured, plus any offsets. `n_events` counts the rows whose event was seen.
     """
 
     def __init__(
-        self, loss: SurvivalLoss, learnt: Learnt, sample: Sample, is_weighted: bool
+        self,
+        loss: SurvivalLoss,
+        learnt: Learnt,
+        sample: Sample,
+        offsets: Array | None,
+        is_weighted: bool,
     ) -> None:
         targets, scores, weights = sample
         self.n_rows, self.n_events = len(targets), int(np.count_nonzero(targets[:, 1]))
@@ -29,6 +35,9 @@ class SurvivalEvaluation(Report):
         self.concordance = concordance(targets, loss.risk_sign * scores[0], weights)
         self.loss, plain_loss = loss.measure(sample, learnt)
         chance = math.nan if math.isnan(self.concordance) else 0.5
+        self.has_offsets = offsets is not None
+        if offsets is not None:
+            chance = concordance(targets, loss.risk_sign * offsets[0], weights)
         self.baseline = {"concordance": chance, "loss": plain_loss}
 
     @property
@@ -40,9 +49,10 @@ class SurvivalEvaluation(Report):
         rows = [(text, getattr(self, key), self.baseline[key]) for key, text in _MEASURES.items()]
         events = f"{self.n_events:,} event{'s' * (self.n_events != 1)}"
         title = f"Survival on {count_rows(self.n_rows, self.is_weighted)}, with {events}"
+        no_skill = "knows only the offsets" if self.has_offsets else "treats all rows alike"
         note = (
             "Concordance is the share of comparable pairs that are put in the right order. The "
-            f"loss is {self._meaning}, per row. The no-skill forecast treats all rows alike."
+            f"loss is {self._meaning}, per row. The no-skill forecast {no_skill}."
         )
         return [Section(title, ["", "Model", "No skill"], rows, [note])]
 
