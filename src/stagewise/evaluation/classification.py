@@ -82,7 +82,7 @@ class ClassifierEvaluation(ConfusionReport):
         positions = np.full(len(classes), -1)
         positions[known] = np.arange(len(known))
         self.unseen_classes = [classes[at] for at in np.flatnonzero(positions < 0)]
-        truth, self.has_offsets = positions[actual], offsets is not None
+        truth, self._has_offsets = positions[actual], offsets is not None
         self.auc, self.log_loss, self.brier = _measure_scores(said, truth, weights)
         if offsets is None:
             totals = np.bincount(actual, weights)
@@ -111,7 +111,7 @@ class ClassifierEvaluation(ConfusionReport):
 
     def sections(self) -> list[Section]:
         notes = ["The no-skill forecast gives every row the classes' shares among these rows."]
-        if self.has_offsets:
+        if self._has_offsets:
             notes = ["The no-skill forecast is the best constant for these rows, plus the offset."]
         if math.isnan(self.log_loss):
             notes.append("Log loss and Brier score need probabilities, which this loss lacks.")

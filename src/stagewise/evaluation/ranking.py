@@ -22,7 +22,7 @@ class RankerEvaluation(Report):
 
     def __init__(self, sample: Sample, offsets: Array | None, cutoff: int, gain: str) -> None:
         targets, [scores], weights = sample
-        self.has_offsets = offsets is not None
+        self._has_offsets = offsets is not None
         no_skill = np.zeros(len(scores)) if offsets is None else offsets[0]
         self.n_rows, self.is_weighted = len(targets), weights is not None
         self.cutoff, self.gain = cutoff, gain
@@ -45,7 +45,7 @@ class RankerEvaluation(Report):
         queries = f"{self.n_queries:,} {'query' if self.n_queries == 1 else 'queries'}"
         title = f"Ranking of {count_rows(self.n_rows, self.is_weighted)} in {queries}"
         gain = "relevance" if self.gain == "linear" else "2^relevance - 1"
-        order = "the offsets' order" if self.has_offsets else "the mean over every order"
+        order = "the offsets' order" if self._has_offsets else "the mean over every order"
         notes = [f"A row's gain is its {gain}. No skill is {order} of the rows."]
         if self.n_skipped:
             notes.append(f"Queries left out for having no relevant row: {self.n_skipped:,}.")

@@ -29,7 +29,7 @@ class RegressorEvaluation(Report):
     def __init__(self, loss: BaseLoss, sample: Sample, offsets: Array | None) -> None:
         targets, predictions = sample.targets.astype(np.float64), loss.predict(sample.scores)[0]
         self.n_rows, self.is_weighted = len(targets), sample.weights is not None
-        self.has_offsets = offsets is not None
+        self._has_offsets = offsets is not None
         weights = None if sample.weights is None else sample.weights / sample.weights.max()
 
         def mean(values: Array) -> float:
@@ -40,7 +40,7 @@ class RegressorEvaluation(Report):
         errors = targets - predictions
         squares, variance = mean(errors**2), mean((targets - mean_forecast) ** 2)
         # Where the offsets are the whole target, only their rounding is left to explain.
-        floor = _ROUNDING * np.abs(targets).max() if self.has_offsets else 0.0
+        floor = _ROUNDING * np.abs(targets).max() if self._has_offsets else 0.0
         varies = np.ptp(targets - mean_forecast) > floor
         self.rmse, self.mae = math.sqrt(squares), mean(np.abs(errors))
         self.r2 = 1 - squares / variance if varies and variance else math.nan
@@ -68,7 +68,7 @@ class RegressorEvaluation(Report):
         ]
         title = f"Regression on {count_rows(self.n_rows, self.is_weighted)}"
         notes = ["The no-skill forecast is these rows' mean, or for MAE their median."]
-        if self.has_offsets:
+        if self._has_offsets:
             notes = ["The no-skill forecast is the best constant with the offset or exposure."]
         if self._level is not None:
             notes = [f"A share of {self._level} should be at or below the prediction."]

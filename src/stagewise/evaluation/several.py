@@ -19,7 +19,7 @@ class OutputsEvaluation(Report):
         self._kind, self.by_output, self._measures = kind, dict(by_output), measures
         first, reports = next(iter(by_output.values())), by_output.values()
         self.n_rows, self.is_weighted = first.n_rows, first.is_weighted
-        self.has_offsets = first.has_offsets
+        self._has_offsets = first._has_offsets
         self._means = {name: _mean(getattr(own, name) for own in reports) for name in measures}
         self.baseline = {
             name: _mean(own.baseline[name] for own in reports)
@@ -43,7 +43,7 @@ class OutputsEvaluation(Report):
         rows.append(["No skill", *(self.baseline.get(name, "") for name in self._measures)])
         title = f"Each {self._kind}, on {count_rows(self.n_rows, self.is_weighted)}"
         note = f"The no-skill forecast is each {self._kind}'s best constant for these rows"
-        note += ", with the offset or exposure." if self.has_offsets else "."
+        note += ", with the offset or exposure." if self._has_offsets else "."
         return [Section(title, [self._kind.capitalize(), *self._measures.values()], rows, [note])]
 
     def to_dict(self) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class SurvivalEvaluation(Report):
         self.concordance = concordance(targets, loss.risk_sign * scores[0], weights)
         self.loss, plain_loss = loss.measure(sample, learnt)
         chance = math.nan if math.isnan(self.concordance) else 0.5
-        self.has_offsets = offsets is not None
+        self._has_offsets = offsets is not None
         if offsets is not None:
             chance = concordance(targets, loss.risk_sign * offsets[0], weights)
         self.baseline = {"concordance": chance, "loss": plain_loss}
@@ -49,7 +49,7 @@ class SurvivalEvaluation(Report):
         rows = [(text, getattr(self, key), self.baseline[key]) for key, text in _MEASURES.items()]
         events = f"{self.n_events:,} event{'s' * (self.n_events != 1)}"
         title = f"Survival on {count_rows(self.n_rows, self.is_weighted)}, with {events}"
-        no_skill = "knows only the offsets" if self.has_offsets else "treats all rows alike"
+        no_skill = "knows only the offsets" if self._has_offsets else "treats all rows alike"
         note = (
             "Concordance is the share of comparable pairs that are put in the right order. The "
             f"loss is {self._meaning}, per row. The no-skill forecast {no_skill}."
