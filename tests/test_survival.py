@@ -359,6 +359,20 @@ def test_evaluation(loss):
     assert np.isfinite(model.evaluate(new[:1], [[0, 1]]).loss)
 
 
+@pytest.mark.parametrize(("loss", "tied"), [("cox", False), ("cox", True), ("aft", False)])
+def test_no_skill_loss_has_the_offsets(loss, tied):
+    (X, y), ones = draw(tied=tied), np.ones(300)
+    offset = X[:, 0] if loss == "aft" else -X[:, 0]
+    report = small(loss=loss).fit(X, y, offset=offset).evaluate(X, y, offset=offset)
+    if loss == "cox":
+        expected = (grouped_loss if tied else cox_loss)(y, offset, ones)
+    else:
+        expected = optimize.minimize(
+            lambda at: aft_loss(y, at[0] + offset, ones, "normal", np.exp(at[1])), [3, 0]
+        ).fun
+    assert report.baseline["loss"] == pytest.approx(expected, abs=1e-5)
+
+
 @every_kind
 @pytest.mark.parametrize("n_rows", [200, 3000])
 def test_whole_weights_equal_repeated_rows(kind, n_rows):

@@ -61,6 +61,7 @@ def _fit_every_loss(rows: Array, numbers: Array) -> None:
         (GradientBoostingClassifier, numbers % 2, {}),
         (GradientBoostingRanker, numbers % 3, {"groups": numbers // 10}),
         (GradientBoostingSurvival, times, {}),
+        (GradientBoostingSurvival, np.ceil(times / [30, 1]), {}),  # Ties have their own kernels.
     ]
     for kind, y, more in tasks:
         for loss in kind._losses:

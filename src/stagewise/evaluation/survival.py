@@ -33,7 +33,7 @@ class SurvivalEvaluation(Report):
         self.n_rows, self.n_events = len(targets), int(np.count_nonzero(targets[:, 1]))
         self.is_weighted, self._meaning = is_weighted, loss.meaning
         self.concordance = concordance(targets, loss.risk_sign * scores[0], weights)
-        self.loss, plain_loss = loss.measure(sample, learnt)
+        self.loss, plain_loss = loss.measure(sample, offsets, learnt)
         chance = math.nan if math.isnan(self.concordance) else 0.5
         self._has_offsets = offsets is not None
         if offsets is not None:

@@ -120,11 +120,12 @@ class AcceleratedFailure(SurvivalLoss):
     def forecast(self, scores: Array, learnt: Learnt) -> Array:
         return np.exp(scores + learnt["scale"][0] * NOISES[self.aft_distribution].median)
 
-    def measure(self, sample: Sample, learnt: Learnt) -> tuple[float, float]:
+    def measure(self, sample: Sample, offsets: Array | None, learnt: Learnt) -> tuple[float, float]:
         (targets, scores, weights), plain = sample, replace(self, aft_scale="auto")
         fitted = replace(self, aft_scale=learnt["scale"][0])
         plain.instant = fitted.instant = learnt["instant"][0]
-        constant = np.full_like(scores, plain.intercept(KnownRows.of(targets, weights, None))[0])
+        constant = np.full_like(scores, plain.intercept(KnownRows.of(targets, weights, offsets))[0])
+        constant += 0.0 if offsets is None else offsets
         loss = fitted.bind(targets, weights).evaluate(scores)[0]
         return loss, plain.bind(targets, weights).evaluate(constant)[0]
 

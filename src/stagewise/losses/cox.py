@@ -100,9 +100,10 @@ class Cox(SurvivalLoss):
     def forecast(self, scores: Array, learnt: Learnt) -> Array:
         return np.exp(scores)
 
-    def measure(self, sample: Sample, learnt: Learnt) -> tuple[float, float]:
+    def measure(self, sample: Sample, offsets: Array | None, learnt: Learnt) -> tuple[float, float]:
         sets = self.bind(sample.targets, sample.weights)
-        return sets.evaluate(sample.scores)[0], sets.evaluate(np.zeros_like(sample.scores))[0]
+        no_skill = np.zeros_like(sample.scores) if offsets is None else offsets
+        return sets.evaluate(sample.scores)[0], sets.evaluate(no_skill)[0]
 
 
 def _ties_matter(targets: Array, weights: Array | None) -> bool:

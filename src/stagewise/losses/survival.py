@@ -58,8 +58,11 @@ class SurvivalLoss(BaseLoss):
         """Turn a vector of scores into what `predict` returns."""
 
     @abstractmethod
-    def measure(self, sample: Sample, learnt: Learnt) -> tuple[float, float]:
-        """Return a finished model's mean loss on some rows, and that of their best constant."""
+    def measure(self, sample: Sample, offsets: Array | None, learnt: Learnt) -> tuple[float, float]:
+        """Return a finished model's mean loss on some rows, and that of their best constant.
+
+        The constant is added to any `offsets`, of shape (1, n_rows).
+        """
 
 
 def split_targets(targets: Array) -> tuple[Array, Array]:
