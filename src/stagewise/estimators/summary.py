@@ -92,6 +92,10 @@ def _describe_recipe(settings: dict[str, Any], n_trees: int) -> list[str]:
         f"{own['n_estimators']:,} rounds at rate {own['learning_rate']:.3g}."
         for own in settings["styles"]
     ]
+    lines += [
+        f"One target of {old:.6g} lay far beyond the others, and was taken as {new:.6g}."
+        for old, new in settings.get("clipped_targets", [])[:_MOST_NAMED]
+    ]
     if derived := settings["derived_inputs"]:
         lines.append(f"Derived inputs: {listed(derived, 3)}.")
     return lines

@@ -11,6 +11,7 @@ from stagewise.data.source import listed
 from stagewise.data.targets import as_log_exposures, as_offsets
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
+from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
 from stagewise.params.declaration import Kind
 
@@ -28,6 +29,11 @@ class Target:
     """The columns of the targets, or 0 where they are a vector."""
     names: tuple[str, ...]
     """Those of `y` or of its columns, if it had any."""
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether `y` holds amounts under a built-in loss, so that its sums and range make sense."""
+        return self.classes is None and self.loss_name in losses_for("regression")
 
     def settings(self) -> dict[str, Any]:
         """Return the loss's name and parameters."""

@@ -11,6 +11,8 @@ from stagewise.training.examples import Examples
 _HEAVIEST, _LEAST_SHARE = 1.5, 0.08
 _PULL = 1.0
 """Towards the plain average, as strong as this many rows' worth of evidence."""
+_LEAST_Z_SCORE, _CLEAR_CORRELATION = 3.0, 0.3
+"""On a very short table, a correlation that chance could give is still too large to give up."""
 
 
 class Judge:
@@ -56,6 +58,20 @@ class Judge:
                 return weights
             kept[lightest], weights[lightest] = False, 0.0
 
+    def finds_signal(self, by_style: list[Array], weights: Array) -> bool:
+        """Say whether a blend follows the targets better than the best of many would by chance.
+
+        This is a score test of their correlation with the residuals before any tree.
+        """
+        moves = np.einsum("s,sor->or", weights, np.array(by_style) - self._starts)
+        residuals = -self._evaluate(self._starts)[1]
+        moves, residuals = (_standardise(values, self._shares) for values in (moves, residuals))
+        correlations = (moves * residuals * self._shares).sum(axis=1)
+        z_scores = correlations / np.sqrt(np.square(self._shares).sum())
+        strongest = z_scores.max() - np.sqrt(2 * np.log(len(z_scores)))
+        is_significant = max(z_scores.sum() / np.sqrt(len(z_scores)), strongest) > _LEAST_Z_SCORE
+        return bool(is_significant or correlations.mean() > _CLEAR_CORRELATION)
+
     def _fit(self, moves: Array) -> Array:
         even = np.full(len(moves), 1 / len(moves))
         unit = abs(self.mean_loss(self._starts + moves.mean(axis=0)))
@@ -78,3 +94,10 @@ class Judge:
             objective, even, (), "TNC", True, bounds=bounds, options=options
         )
         return found.x.round(3)
+
+
+def _standardise(values: Array, shares: Array) -> Array:
+    """Give each row of `values` a weighted mean of 0 and variance of 1, unless it is constant."""
+    centred = values - (values * shares).sum(axis=1, keepdims=True)
+    centred /= np.maximum(np.abs(centred).max(axis=1, keepdims=True), 1e-300)
+    return centred / np.sqrt(np.maximum((centred**2 * shares).sum(axis=1, keepdims=True), 1e-300))

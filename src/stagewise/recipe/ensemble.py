@@ -1,5 +1,6 @@
 """The recipe from start to finish: scout, derive inputs, race the styles, and add up the trees."""
 
+import math
 import sys
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import asdict, dataclass, replace
@@ -24,13 +25,15 @@ from stagewise.recipe.styles import PLAIN, Style, is_tiny
 from stagewise.recipe.union import unite
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, TreeStyle
-from stagewise.training.examples import HeldOut
+from stagewise.training.examples import Examples, HeldOut
 from stagewise.training.folds import Fold
 from stagewise.training.goal import Goal
 from stagewise.training.parted import AnyExamples, is_in_memory
 
 _MOST_ROWS_SIDE_BY_SIDE = 100_000
 _SCOUTING_SHARE, _RACING_SHARE = 0.2, 0.8
+_DISTANCE_IN_NOISE = 0.2
+"""The learning rate times the rounds of a blend that held-out rows cannot tell from a constant."""
 _MOST_ROWS_CHOOSING_APART = 3_000
 """On a longer table, inputs that one fold chose flatter the others too little to matter."""
 
@@ -68,6 +71,14 @@ class Blend:
     by_fold: list[FoldModel]
     styles: list[dict[str, Any]]
     """Each style's settings, heaviest first."""
+    is_chosen: bool
+    """Whether held-out rows chose the rounds and weights, as they do unless they show no signal."""
+
+
+class _Chosen(NamedTuple):
+    runner: Runner
+    weight: float
+    n_rounds: int
 
 
 class _Members(NamedTuple):
@@ -97,7 +108,8 @@ class Ensemble:
         findings, effort = self._plan(scout, first, sizes[leader])
         styles = [style for style in effort.styles if style is not PLAIN or self._choice.oblique]
         settled = [style.settle(settings, brief.given, n_rows, effort.rate) for style in styles]
-        chooses_apart = n_rows <= _MOST_ROWS_CHOOSING_APART and isinstance(judges[0], Fold)
+        self._has_folds = not isinstance(judges[0], Examples)
+        chooses_apart = n_rows <= _MOST_ROWS_CHOOSING_APART and self._has_folds
 
         def enter_fold(number: int, team: Threads) -> _Members:
             fold, choice = first, self._choice
@@ -129,19 +141,22 @@ class Ensemble:
         return self.race.run(self._threads, self._side_by_side, self._deadline)
 
     @property
+    def sample(self) -> Examples:
+        """Some rows from all the folds, in memory."""
+        return self._folds.sample
+
+    @property
     def is_cut_short(self) -> bool:
         """Whether a time limit has cost the model anything."""
         return self._is_rushed or self.race.ran_out_of_time
 
     def blend(self, refits: bool) -> Blend:
         """Weigh the styles at their best rounds so far, and add up their members."""
-        weighed = zip(self.race.weigh().tolist(), self.race.runners, strict=True)
-        ranked = sorted(weighed, key=lambda entry: -entry[0])
-        chosen = [entry for entry in ranked if entry[0]] or ranked[:1]
+        chosen, is_chosen = self._choose_styles()
         by_fold = []
         for number, (schema, held_out, boosters) in enumerate(self._members):
             parts = [
-                (one.boosters[number].forest(one.best_round), weight) for weight, one in chosen
+                (one.boosters[number].forest(rounds), weight) for one, weight, rounds in chosen
             ]
             by_fold.append(FoldModel(schema, add_forests(boosters[0].intercept, parts), held_out))
         schema, forests = unite([self._refit(chosen)] if refits else [one[:2] for one in by_fold])
@@ -149,10 +164,29 @@ class Ensemble:
         forest = add_forests(intercept, [(forest, 1 / len(forests)) for forest in forests])
         styles = [
             {"style": runner.style.name, "weight": weight}
-            | asdict(runner.settings.replace(n_estimators=runner.best_round))
-            for weight, runner in chosen
+            | asdict(runner.settings.replace(n_estimators=rounds))
+            for runner, weight, rounds in chosen
         ]
-        return Blend(schema, forest, by_fold, styles)
+        return Blend(schema, forest, by_fold, styles, is_chosen)
+
+    def _choose_styles(self) -> tuple[list[_Chosen], bool]:
+        """Return the styles to blend, heaviest first, and whether held-out rows chose them.
+
+        In noise, the best of many blends would flatter the rows that chose it. A small one that is
+        fixed in advance then does as well, and its held-out figures are honest.
+        """
+        runners, weights = self.race.runners, self.race.weigh()
+        n_judged = sum(len(members.held_out.examples) for members in self._members)
+        is_judged_by_all = n_judged >= len(self._folds.examples) and self._has_folds
+        if is_judged_by_all and not self.race.finds_signal(weights):
+            distances = (_DISTANCE_IN_NOISE / one.settings.learning_rate for one in runners)
+            return [
+                _Chosen(runner, 1 / len(runners), min(math.ceil(rounds), runner.n_rounds))
+                for runner, rounds in zip(runners, distances, strict=True)
+            ], False
+        weighed = map(_Chosen, runners, weights.tolist(), [one.best_round for one in runners])
+        ranked = sorted(weighed, key=lambda entry: -entry.weight)
+        return [entry for entry in ranked if entry.weight] or ranked[:1], True
 
     def _plan(self, scout: Scout, fold: EncodedFold, n_trained: int) -> tuple[Findings, Effort]:
         """Scout one fold, choose its derived inputs, and plan the race."""
@@ -190,15 +224,15 @@ class Ensemble:
             fold.data, self.loss, seeded, self._team(), fold.held_out, style=trees, bins=bins
         )
 
-    def _refit(self, chosen: list[tuple[float, Runner]]) -> tuple[Schema, Forest]:
+    def _refit(self, chosen: list[_Chosen]) -> tuple[Schema, Forest]:
         """Fit each chosen style to all the rows, and blend them."""
         threads = self._threads
         whole = self._folds.derive(self._folds.encode(None, threads), self._choice, threads)
 
-        def refit(entry: tuple[float, Runner], worker: int) -> tuple[Forest, float]:
-            weight, runner = entry
+        def refit(entry: _Chosen, worker: int) -> tuple[Forest, float]:
+            runner, weight, rounds = entry
             booster = self._enter(runner.style, runner.settings, whole)
-            boost_until(Goal(runner.best_round), booster)
+            boost_until(Goal(rounds), booster)
             return booster.forest(), weight
 
         parts = threads.map(refit, chosen, self._side_by_side)

@@ -85,9 +85,15 @@ class Race:
 
     def weigh(self) -> Array:
         """Return each runner's weight, at its best round."""
-        return self.judge.weigh(
-            [own for one in self.runners if (own := one.best_scores) is not None]
-        )
+        return self.judge.weigh(self._best_scores)
+
+    def finds_signal(self, weights: Array) -> bool:
+        """Say whether the held-out rows show that the blend with these `weights` has any skill."""
+        return self.judge.finds_signal(self._best_scores, weights)
+
+    @property
+    def _best_scores(self) -> list[Array]:
+        return [runner.best_scores for runner in self.runners if runner.best_scores is not None]
 
     def run(self, threads: Threads, side_by_side: bool, deadline: Deadline) -> Iterator[int]:
         """Take turns, and yield the round that each reaches."""

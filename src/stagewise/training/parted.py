@@ -185,6 +185,11 @@ def in_memory_sample(examples: AnyExamples, loss: BaseLoss, most: int) -> Exampl
     return examples if len(positions) == len(examples) else examples.take(positions)
 
 
+def bring_into_memory(examples: AnyExamples, loss: BaseLoss, most: int) -> Examples:
+    """Return examples whose rows are in memory as they are, and of others about `most`."""
+    return examples if is_in_memory(examples) else in_memory_sample(examples, loss, most)
+
+
 def in_parts(examples: AnyExamples) -> PartedExamples:
     """Return examples in the parts that their source has, which needs its rows to be ascending."""
     if isinstance(examples, PartedExamples):

@@ -1,0 +1,148 @@
+"""Turns the recipe's blend into a fitted model: its intercept, loss curves and best round."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stagewise.clock import Deadline
+from stagewise.data.parted import list_parts
+from stagewise.data.table import Table
+from stagewise.estimators.request import Request, choose_round
+from stagewise.jit import Array
+from stagewise.jit.sums import enter, total
+from stagewise.losses import BaseLoss
+from stagewise.model.fitted import FittedModel, OutOfFold
+from stagewise.model.forest import Forest
+from stagewise.model.prediction import Predictor
+from stagewise.recipe.ensemble import Blend, Ensemble
+from stagewise.recipe.fold_data import Judging
+from stagewise.threads import Threads
+from stagewise.training.cross_validation import pool_scores
+from stagewise.training.curves import loss_curve
+from stagewise.training.examples import Examples, HeldOut
+from stagewise.training.parted import AnyExamples, AnyHeldOut, bring_into_memory, in_parts
+from stagewise.training.preparing import hold_out
+
+_MOST_ROWS_TRACED_TOGETHER, _ROWS_TO_ALIGN = 250_000, 1_000
+_MOST_BALANCINGS = 3
+
+
+def assemble_model(
+    request: Request, ensemble: Ensemble, judges: Sequence[Judging], refits: bool, threads: Threads
+) -> FittedModel:
+    """Blend the members as they stand, or with `refits` fit the chosen styles to all the rows."""
+    blend, loss = ensemble.blend(refits), request.target.loss
+    folds = [judge.test for judge in judges if not isinstance(judge, Examples)]
+    curves = _Curves(request, blend, bool(folds), threads)
+    if request.target.is_numeric and len(folds) > 1 and not refits:
+        curves.align_folds(ensemble.sample)
+    best = blend.forest.n_rounds
+    for _ in range(_MOST_BALANCINGS):
+        if is_balanced := request.target.is_numeric and loss.link == "log":
+            curves.balance(best)
+        held_out, last = curves.held_out(ensemble.loss), best
+        best = (choose_round(*held_out) or last) if blend.is_chosen else last
+        if best == last or not is_balanced:
+            break
+    if ensemble.loss is not loss:
+        held_out = curves.held_out(loss)
+    settings = _describe(blend, len(folds), 1 if refits else len(judges))
+    if request.deadline != Deadline():
+        settings["cut_short"] = ensemble.is_cut_short
+
+    def predict_out_of_fold(n_rounds: int) -> OutOfFold:
+        return pool_scores(request.examples, folds, curves.fold_scores(n_rounds))
+
+    losses, out_of_fold = (curves.training(), *held_out), predict_out_of_fold if folds else None
+    model = request.to_model(blend.schema, curves.forest, settings, losses, best, out_of_fold)
+    return model.using(curves.predictor)
+
+
+class _Curves:
+    """A blend and its folds, with the rows on which each is scored."""
+
+    def __init__(self, request: Request, blend: Blend, has_folds: bool, threads: Threads) -> None:
+        self._loss, self._blend, self._threads = request.target.loss, blend, threads
+        self.forest: Forest = blend.forest
+        self.predictor = Predictor(self.forest)
+        self._folds = [(Predictor(one.forest), one.held_out) for one in blend.by_fold if has_folds]
+        self._training = self._read(request.examples)
+        self._validation = None if request.validation is None else self._read(request.validation)
+
+    def align_folds(self, sample: Examples) -> None:
+        """Score each fold at the general level of the model that averages them.
+
+        A few large targets lift the folds that train on them and not the others. New rows meet only
+        the mean lift, so the held-out errors, which size the intervals, must not show the rest.
+        """
+        rows, scores = sample.take(sample.sample(self._loss, _ROWS_TO_ALIGN)), []
+        for fold, (predictor, _) in zip(self._blend.by_fold, self._folds, strict=True):
+            scores.append(predictor.scores(rows.read(fold.schema), None, predictor.n_rounds, 1))
+        self._shift_folds(np.median(np.mean(scores, axis=0) - scores, axis=2))
+
+    def balance(self, n_rounds: int) -> None:
+        """Under a log link, move the intercept until the training rows' predictions add up.
+
+        Shrinkage, and averaging the members' logs, both leave the total too low.
+        """
+        forest, (examples, table) = self.forest, self._training
+        n_threads = self._threads.size if isinstance(examples, Examples) else 1
+
+        def add_up(inputs: Table, part: Examples) -> Array:
+            scores = Predictor(forest).scores(inputs, part.offsets, n_rounds, n_threads)
+            columns = *part.targets.reshape(len(part), -1).T.astype(np.float64), *np.exp(scores)
+            return np.array([enter(values, part.weights.values) for values in columns])
+
+        ledgers = list_parts(table).then(add_up, in_parts(examples).parts).reduce(np.add)
+        observed, predicted = np.reshape(list(map(total, ledgers)), (2, -1))
+        shift = np.log(observed / predicted)
+        self.forest = replace(forest, intercept=forest.intercept + shift)
+        self.predictor = Predictor(self.forest)
+        self._shift_folds([shift] * len(self._folds))
+
+    def training(self) -> Array:
+        """Return the training rows' loss after each round."""
+        return loss_curve(self.predictor, self._training, self._loss, self._threads)
+
+    def held_out(self, loss: BaseLoss) -> tuple[Array | None, Array | None]:
+        """Return a `loss` after each round: of the folds, and of the validation set."""
+        crossed = self._threads.share(lambda fold, team: loss_curve(*fold, loss, team), self._folds)
+        weights, rows = [held.examples.total_weight for _, held in self._folds], self._validation
+        return (
+            np.average(crossed, 0, weights) if crossed else None,
+            None if rows is None else loss_curve(self.predictor, rows, loss, self._threads),
+        )
+
+    def fold_scores(self, n_rounds: int) -> list[Array]:
+        """Return the scores of each fold's held-out rows."""
+        return [
+            predictor.scores(table, examples.offsets, n_rounds, self._threads.size)
+            for predictor, (examples, table) in self._folds
+        ]
+
+    def _read(self, examples: AnyExamples) -> AnyHeldOut:
+        if not self._loss.is_rowwise:
+            examples = bring_into_memory(examples, self._loss, _MOST_ROWS_TRACED_TOGETHER)
+        return hold_out(examples, self._blend.schema)
+
+    def _shift_folds(self, shifts: Sequence[Array] | Array) -> None:
+        """Add a constant for each output to each fold's scores, by way of its rows' offsets."""
+        self._folds = [
+            (predictor, HeldOut(replace(examples, offsets=examples.starting_scores(shift)), table))
+            for (predictor, (examples, table)), shift in zip(self._folds, shifts, strict=True)
+        ]
+
+
+def _describe(blend: Blend, n_folds: int, n_members: int) -> dict[str, Any]:
+    leading = {
+        name: value for name, value in blend.styles[0].items() if name not in ("style", "weight")
+    }
+    return leading | {
+        "n_estimators": blend.forest.n_rounds,
+        "cv": n_folds or None,
+        "styles": blend.styles,
+        "members_per_style": n_members,
+        "derived_inputs": blend.schema.input_names()[len(blend.schema.input_columns()) :],
+    }

@@ -1,0 +1,76 @@
+"""Clips a target that lies far beyond all the others, such as -9999 for "unknown".
+
+No fold can both learn from such a row and test what it learnt, yet under a loss that is not robust
+it would decide the intercept, the rounds and the blend. Two such rows are left alone: held-out rows
+can show whether the inputs explain them.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.jit import Array
+from stagewise.training.examples import Examples
+from stagewise.training.parted import AnyExamples, PartedExamples, in_parts
+
+_WILD_RANGES, _FEWEST_ROWS = 5.0, 30
+"""A wild target is this many times the range of the others beyond them."""
+
+
+class _Extremes(NamedTuple):
+    """For each target, the highest value, the unit that holds it, and the highest in any other."""
+
+    highest: Array
+    units: Array
+    second: Array
+
+    @classmethod
+    def of(cls, targets: Array, units: Array) -> "_Extremes":
+        """Find those of `targets`, of shape `(n_rows, n_targets)`."""
+        holders = units[targets.argmax(axis=0)]
+        others = units[:, np.newaxis] != holders
+        return cls(targets.max(axis=0), holders, targets.max(0, where=others, initial=-np.inf))
+
+    def join(self, other: "_Extremes") -> "_Extremes":
+        lower = np.where(
+            self.units == other.units, -np.inf, np.minimum(self.highest, other.highest)
+        )
+        return _Extremes(
+            np.maximum(self.highest, other.highest),
+            np.where(self.highest >= other.highest, self.units, other.units),
+            np.maximum(lower, np.maximum(self.second, other.second)),
+        )
+
+
+def clip_wild_targets(examples: AnyExamples) -> tuple[AnyExamples, list[tuple[float, float]]]:
+    """Return a regressor's examples with any wild target clipped, and each old and new value."""
+    if len(examples) < _FEWEST_ROWS or examples.has_offsets:  # An offset may explain any target.
+        return examples, []
+
+    def find(part: Examples) -> list[_Extremes]:
+        targets = part.targets.reshape(len(part), -1).astype(np.float64)
+        return [_Extremes.of(sign * targets, part.unit_keys) for sign in (1, -1)]
+
+    parts = in_parts(examples).parts.then(find)
+    above, below = parts.reduce(lambda *both: list(map(_Extremes.join, *both)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        # A wild value at one end must not count towards the range that judges the other.
+        reach = _WILD_RANGES * (above.second + below.second)
+        is_wild = [(reach > 0) & (end.highest - end.second > reach) for end in (above, below)]
+    changes = [
+        (sign * float(end.highest[target]), sign * float(end.second[target]))
+        for sign, end, wild in zip((1, -1), (above, below), is_wild, strict=True)
+        for target in np.flatnonzero(wild)
+    ]
+    high, low = np.where(is_wild, [above.second, below.second], np.inf)
+
+    def clip(part: Examples) -> Examples:
+        clipped = part.targets.reshape(len(part), -1).clip(-low, high)
+        return replace(part, targets=clipped.reshape(part.targets.shape))
+
+    if not changes:
+        return examples, []
+    return examples.changed(clip) if isinstance(examples, PartedExamples) else clip(
+        examples
+    ), changes
