@@ -54,7 +54,7 @@ def find_coincidences(schema: Schema, sample: LabelledRows, n_rows: int) -> Arra
     odds = (n_equal_targets - n_equal) / np.maximum(size - n_equal_targets, 1)
     expected = (n_equal_inputs - n_equal) * odds
     peers = np.maximum(n_equal_inputs - 1, 1)
-    if (expected / peers).sum() > _PLAUSIBLE * ((n_equal - 1) / peers).sum():
+    if np.minimum(expected / peers, 1).sum() > 2 * _PLAUSIBLE * ((n_equal - 1) / peers).sum():
         return None
     is_chance = expected >= _PLAUSIBLE
     is_likely = _log_likelihoods(schema, sample, n_equal) >= np.log(_PLAUSIBLE / n_rows)
