@@ -16,7 +16,7 @@ from contestant import Contestant
 from libraries import LIBRARIES
 from markdown_table import format_table
 from matrix import list_rows
-from scaling import measure_growth, measure_sharing
+from scaling import measure_growth
 from verdicts import Verdict, judge, summarise
 
 _DOCS = Path(__file__).parents[1] / "docs"
@@ -62,7 +62,6 @@ def main() -> None:
         if options.only is None:
             _publish(groups, options.threads)
             _write_part("growth", format_table(measure_growth(contestants["stagewise"], *settings)))
-            _write_part("threads", format_table(measure_sharing(*settings)))
 
 
 if __name__ == "__main__":
