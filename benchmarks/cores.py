@@ -1,7 +1,7 @@
 """Times fitting, the default model and prediction on more and more threads.
 
 LightGBM and XGBoost have the settings of `libraries.py`, and each counts at its own best number of
-threads. The tables are printed as Markdown. On 16 cores, a run takes about four minutes.
+threads. The tables are printed as Markdown.
 """
 
 import argparse
