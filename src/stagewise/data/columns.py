@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
@@ -95,10 +96,11 @@ class Column:
             return np.full(len(_nothing(name, values, "categories")), len(self.levels) + 1)
         found = numbers_as_levels(values.values) if isinstance(values, Numbers) else values
         unseen, positions = len(self.levels), self.entries
-        entries = np.array([*(positions.get(level, unseen) for level in found.levels), unseen + 1])
-        for place in np.flatnonzero(entries == unseen):
+        entries = np.array([*map(positions.get, found.levels, repeat(unseen)), unseen + 1])
+        new = [found.levels[place] for place in np.flatnonzero(entries == unseen).tolist()]
+        for level in dict(zip(map(type, reversed(new)), reversed(new), strict=True)).values():
             # The number 1 and the text "1" are surely meant as one level, but "01" may not be.
-            if (now := _family(level := found.levels[place])) not in self.families:
+            if (now := _family(level)) not in self.families:
                 [before] = self.families
                 raise ValueError(
                     f"Column {name!r} holds {now}, such as {level!r}, but its levels were {before} "

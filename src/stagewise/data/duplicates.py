@@ -31,6 +31,8 @@ class LabelledRows(NamedTuple):
     """Of shape `(n_rows,)` or `(n_rows, n_targets)`."""
     offsets: Array | None
     """Of shape `(n_outputs, n_rows)`."""
+    first: int
+    """The position of the first among all the rows."""
 
 
 def find_coincidences(schema: Schema, sample: LabelledRows, n_rows: int) -> Array | None:
@@ -62,13 +64,13 @@ def find_coincidences(schema: Schema, sample: LabelledRows, n_rows: int) -> Arra
     return None if is_chance[repeated].all() else np.unique((inputs + targets)[is_chance])
 
 
-def number_copies(schema: Schema, part: LabelledRows, first: int, coincidences: Array) -> Array:
-    """Return an int64 for each row that only its copies share. The rows start at `first`."""
+def number_copies(schema: Schema, part: LabelledRows, coincidences: Array) -> Array:
+    """Return an int64 for each row that only its copies share."""
     units = _hash_targets(part)
     for rows, hashes, _ in _hash_columns(schema, part):
         units[rows] += hashes
     alone = np.flatnonzero(np.isin(units, coincidences))
-    units[alone] = hash_integers(derive_key("position"), first + alone)
+    units[alone] = hash_integers(derive_key("position"), part.first + alone)
     return units
 
 
@@ -118,6 +120,8 @@ def _hash_columns(
             places, values = table.entries(position)
         elif column.kind == "category":
             values = column.match_levels(name, part.inputs.read(position, True))
+            rare = np.flatnonzero(values == len(column.levels))  # No other row has such a level.
+            values[rare] = -1 - (part.first + rare)
         else:
             values = column.inputs(name, part.inputs.read(position, False))[0]
         values = np.ma.filled(values.astype(np.float64), np.nan)

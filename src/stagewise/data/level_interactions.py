@@ -62,7 +62,7 @@ def _find_functions(products: Array, masses: Array) -> Array:
     roots = np.sqrt(masses / masses.sum())
     inverses = np.divide(1, roots, out=np.zeros(len(roots)), where=roots > 0)
     centring = (np.eye(len(roots)) - np.outer(roots, roots)) * inverses
-    centred = np.einsum("ij,jk,lk->il", centring, products, centring)
+    centred = np.einsum("ik,lk->il", np.einsum("ij,jk->ik", centring, products), centring)
     functions = np.linalg.eigh(centred)[1].T[::-1] * inverses
     signs = np.sign(functions[np.arange(len(functions)), np.abs(functions).argmax(axis=1)])
     # Rounding keeps the last bits of LAPACK's results out of the model.

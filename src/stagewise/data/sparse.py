@@ -57,7 +57,7 @@ def bin_entries(
     codes = coder.encode_entries(features, matrix.data)
     # Each stripe costs a visit to every row, so it must have several entries a row to add.
     n_stripes = min(len(codes) // (n_rows * _ENTRIES_PER_ROW), group_starts[-1] // _STRIPE_BINS)
-    n_stripes = max(1, n_stripes // n_threads * n_threads)
+    n_stripes = max(1, n_stripes // n_threads * n_threads or n_stripes)
     stripe_groups = int(-(-n_groups // n_stripes))
     groups = features // LANES
     stripes = groups // stripe_groups

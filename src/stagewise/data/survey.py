@@ -114,7 +114,8 @@ def _count_levels(found: Levels, units: Array | None) -> _LevelCounts:
     rows, bits = UnitCounts.of(found.codes.astype(np.intp) + 1, len(levels), units)
     used = np.flatnonzero(rows)
     counts = UnitCounts(rows[used], None if bits is None else bits[used])
-    return _pool_levels([_LevelCounts([levels[code] for code in used.tolist()], counts)])
+    counted = _LevelCounts(list(map(levels.__getitem__, used.tolist())), counts)
+    return counted if len(set(counted.levels)) == len(used) else _pool_levels([counted])
 
 
 def _pool_levels(parts: list[_LevelCounts]) -> _LevelCounts:

@@ -3,8 +3,8 @@
 A level's statistic is `sum(numerators) / (sum(denominators) + prior)` over its rows: a shrunken
 Newton step, where those are weighted residuals and hessians. So that no training row learns its own
 target from a level of few rows, rows are dealt into buckets at random, and each sees only earlier
-buckets. A level whose statistic hardly depends on any one row shows all its rows the final value,
-which is what new rows will get.
+buckets. A level of many rows shows them all its final value, which is what new rows will get, and
+lets trees single it out.
 
 The caller rounds the terms to a grid on which their sums are exact, so parts add up in any order.
 """
@@ -18,8 +18,8 @@ from stagewise.jit import Array, kernel, routine
 from stagewise.jit.hashing import hash_integers
 
 _BUCKETS = 64
-_FEWEST_BUCKETS, _LEAST_PRIORS, _PLENTY_OF_BUCKETS = 6, 5.0, 52
-"""A statistic is stable with so many units and so many times the prior, or with about 100 units."""
+_PLENTY_OF_BUCKETS = 48
+"""About 90 units fill so many. Trees then gain too little from a row's own share in a statistic."""
 
 
 class Terms(NamedTuple):
@@ -47,13 +47,15 @@ class Cells(NamedTuple):
 
 
 class Statistics(NamedTuple):
-    """Some statistics of one column's levels. The arrays have shape `(n_statistics, n_levels)`."""
+    """Some statistics of one category's levels."""
 
     values: Array
-    is_stable: Array
+    """Of shape `(n_statistics, n_levels)`."""
     priors: Sequence[float]
+    is_common: Array
+    """Whether each level has so many rows that they see its final values."""
     cells: Cells
-    """Those of the levels that have a statistic that is not stable."""
+    """Those of the other levels."""
 
 
 def deal_buckets(key: int, units: Array) -> Buckets:
@@ -83,14 +85,12 @@ def fit_statistics(cells: Cells, priors: Sequence[float]) -> Statistics:
         n_buckets[bucket] += 1
     sums = [[np.bincount(cells.codes, part, size) for part in terms] for terms in cells.terms]
     numerators, denominators = np.reshape(sums, (-1, 2, size)).transpose(1, 0, 2)
-    prior = np.reshape(priors, (-1, 1))
-    is_stable = (n_buckets >= _FEWEST_BUCKETS) & (denominators >= _LEAST_PRIORS * prior)
-    is_stable |= n_buckets >= _PLENTY_OF_BUCKETS
-    needed = np.flatnonzero(~is_stable.all(axis=0)[codes])
+    is_common = n_buckets >= _PLENTY_OF_BUCKETS
+    needed = np.flatnonzero(~is_common[codes])
     buckets = Buckets(np.arange(len(needed)), np.searchsorted(needed, starts))
     terms = [Terms(*(part[order[needed]] for part in terms)) for terms in cells.terms]
-    values = numerators / (denominators + prior)
-    return Statistics(values, is_stable, priors, Cells(size, codes[needed], buckets, terms))
+    values = numerators / (denominators + np.reshape(priors, (-1, 1)))
+    return Statistics(values, priors, is_common, Cells(size, codes[needed], buckets, terms))
 
 
 def encode_training_rows(
@@ -102,14 +102,14 @@ def encode_training_rows(
     nearly as much as a new row will, but trees can fit the gap, so held-out rows must stop them.
     """
     cells, columns = statistics.cells, []
-    for values, is_stable, prior, terms in zip(*statistics[:3], cells.terms, strict=True):
+    for values, prior, terms in zip(statistics.values, statistics.priors, cells.terms, strict=True):
         column = values[codes]
         if len(cells.codes):
             sums, earlier = np.zeros((cells.n_levels, 2)), np.empty(len(codes))
             _look_back(
                 cells.codes, terms, cells.buckets, window, prior, sums, codes, buckets, earlier
             )
-            column = np.where(is_stable[codes], column, earlier)
+            column = np.where(statistics.is_common[codes], column, earlier)
         columns.append(column)
     return columns
 

@@ -35,6 +35,8 @@ _CLEARER = 1.2
 _MOST_MEANS, _MOST_SLOPES, _MOST_PILOT_EFFECTS = 32, 8, 4
 _MOST_PILOTS, _STRONG, _BASELINES_KEPT = 3, 0.3, 4
 _MOST_CONTEXTS, _CONTEXT_BINS, _MOST_RESIDUALS_SEARCHED = 24, 8, 6
+_LEAST_EXPLAINED = 0.02
+"""The share of the residuals' variance that a slope must explain, to repay one more input."""
 _LEAST_COVERED = 0.2
 """The share of the rows that a category's commonest levels must hold, to serve as bins."""
 
@@ -255,13 +257,11 @@ class _SlopeSearch:
         categories: Sequence[Category],
         units: Array,
     ) -> None:
-        first = inputs.n_columns - len(pilot.effects)
-        owners = {first + number: category for number, (category, _) in enumerate(pilot.effects)}
-        ranked = [
-            at for at in np.argsort(-pilot.gains, kind="stable").tolist() if pilot.bins[at].varies
-        ]
+        # The known effects would not do as bins, since each row's own target went into them.
+        gains = pilot.gains[: inputs.n_columns - len(pilot.effects)]
+        ranked = [at for at in np.argsort(-gains, kind="stable").tolist() if pilot.bins[at].varies]
         found = [
-            (owners.get(at, -1), Context(at, pilot.bins[at].coarsened(_CONTEXT_BINS).thresholds))
+            (-1, Context(at, pilot.bins[at].coarsened(_CONTEXT_BINS).thresholds))
             for at in ranked[:_MOST_CONTEXTS]
         ]
         for at, category in enumerate(categories[:_MOST_CONTEXTS]):
@@ -297,6 +297,6 @@ class _SlopeSearch:
             measured = levels.measure(
                 slope.apply(baseline.terms(residual), codes, bins[:, contrast.column])
             )
-            if measured.z_score > SIGNIFICANT:
+            if measured.z_score > SIGNIFICANT and measured.explained > _LEAST_EXPLAINED:
                 slopes.append(statistic._replace(prior=measured.prior, slope=slope))
         return slopes

@@ -139,7 +139,7 @@ def _mark_copies(examples: AnyExamples, schema: Schema) -> AnyExamples | None:
         return None
 
     def mark(source: Source, part: Examples) -> Examples:
-        units = number_copies(schema, _label(source, part), part.first, coincidences)
+        units = number_copies(schema, _label(source, part), coincidences)
         return replace(part, units=units)
 
     marked = parted.sources.then(mark, parted.parts)
@@ -149,4 +149,5 @@ def _mark_copies(examples: AnyExamples, schema: Schema) -> AnyExamples | None:
 
 
 def _label(source: Source, examples: Examples) -> LabelledRows:
-    return LabelledRows(Chosen(source, examples.rows), examples.targets, examples.offsets)
+    inputs = Chosen(source, examples.rows)
+    return LabelledRows(inputs, examples.targets, examples.offsets, examples.first)
