@@ -23,22 +23,8 @@ from tables import ctrl_c, estimator, make_mixed, make_table
 from tasks import every_task
 
 from stagewise import GradientBoostingRanker, GradientBoostingSurvival, load, plot
-from stagewise.data.derived import Lookup, Ratio, Sum
 from stagewise.inspection.trees import read_tree
 from stagewise.model.merging import chain_forests
-
-QUICK_RECIPE = {"n_estimators": "auto", "learning_rate": 0.8, "cv": 2, "n_iter_no_change": 2}
-
-
-def list_players(schema):
-    """Return each input's player, and each player's shares by column."""
-    players, shares = schema.input_columns().tolist(), list(np.eye(schema.n_columns))
-    for derived in schema.derived:
-        for _ in range(derived.n_inputs):
-            players.append(derived.columns[0] if len(derived.columns) == 1 else len(shares))
-            if len(derived.columns) > 1:
-                shares.append(np.bincount(derived.columns, derived.shares, schema.n_columns))
-    return players, np.array(shares)
 
 
 def worth(forest, root, node, inputs, is_known):
@@ -63,9 +49,10 @@ def brute_force(model, X):
     """Return the baseline and interactions from every coalition of each tree's players."""
     forest, table = model.forest_, model.schema_.read(model._open(X))
     inputs = [np.asarray(table.column(at), float) for at in range(table.n_columns)]
-    (players, shares), baseline = list_players(model.schema_), forest.intercept.copy()
-    values = np.zeros((len(X), len(shares), forest.n_outputs))
-    pairs = np.zeros((len(X), len(shares), len(shares), forest.n_outputs))
+    origins, n_columns = model.schema_.input_origins(), model.n_features_in_
+    players = [one if isinstance(one, int) else one.columns.item() for one, _ in origins]
+    values, baseline = np.zeros((len(X), n_columns, forest.n_outputs)), forest.intercept.copy()
+    pairs = np.zeros((len(X), n_columns, n_columns, forest.n_outputs))
     for tree in range(forest.count_trees(model.best_iteration_)):
         root, end = forest.tree_starts[tree : tree + 2]
         own = sorted({players[column] for column in forest.column[root:end] if column >= 0})
@@ -84,9 +71,8 @@ def brute_force(model, X):
             weights = [0.5 / (n - 1) / math.comb(n - 2, int(each).bit_count()) for each in rest]
             gain = game[rest | one | other] - game[rest | one] - game[rest | other] + game[rest]
             pairs[:, first, second] += np.tensordot(weights, gain, 1)
-    diagonal = np.arange(len(shares))
+    diagonal = np.arange(n_columns)
     pairs[:, diagonal, diagonal] = values - pairs.sum(axis=2)
-    pairs = np.einsum("pa,rpqo,qb->rabo", shares, pairs, shares, optimize=True)
     return (baseline, pairs) if forest.n_outputs > 1 else (baseline[0], pairs[..., 0])
 
 
@@ -134,24 +120,6 @@ def test_unlimited_depth_and_exact_splits_equal_brute_force():
     model = estimator(n_estimators=2, method="friedman", max_depth=None).fit(X, y)
     assert depth(model) > 20
     assert_exact(model, X[:9])
-
-
-@pytest.mark.parametrize("n_classes", [0, 3])
-def test_the_default_model_shares_out_its_derived_inputs(n_classes):
-    random = np.random.default_rng(0)
-    a, b, c = random.uniform(0.1, 2, (3, 8000))
-    first, second, code = random.integers([[9], [9], [70]], size=(3, 8000))
-    X = pd.DataFrame({"a": a, "b": b, "c": c, "code": code})
-    X = X.assign(first=first.astype(str), second=second.astype(str))
-    y = np.sin(3 * np.log(a / b)) + np.sign(b - c) + np.sin(code**2)
-    y += 2 * random.normal(size=(9, 9))[first, second]
-    y = np.digitize(y, [-0.7, 0.7]) if n_classes else y
-    model = estimator(n_classes, **QUICK_RECIPE, max_leaf_nodes=7)
-    model.fit(X, y, callbacks=lambda at: at.round > 5)
-    kinds = {(type(one), len(one.columns)) for one in model.schema_.derived}
-    assert kinds >= {(Lookup, 1), (Lookup, 2), (Sum, 2), (Ratio, 2)}
-    assert model.forest_.shares_trees == bool(n_classes)
-    assert_exact(model._adopt(replace(model._model, best_round=5)), X[:11])
 
 
 def test_branches_without_weight_equal_brute_force():

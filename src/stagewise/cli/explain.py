@@ -9,8 +9,12 @@ import numpy as np
 import polars as pl
 
 from stagewise import load
+from stagewise.cli.matching import Predictors, expected_names
 from stagewise.cli.outputs import require_text_output
+from stagewise.cli.reading import TextOptions, open_data
+from stagewise.cli.roles import Roles
 from stagewise.cli.writing import row_flags, write_rows
+from stagewise.data.schema import Schema
 from stagewise.model.outputs import name_outputs
 
 _MOST_CELLS = 2**22
@@ -18,27 +22,46 @@ _MOST_CELLS = 2**22
 
 @click.command()
 @row_flags
-def explain(model_file: Path, data: Path, out: Path | None, **flags: Any) -> None:
+@click.option(
+    "--background",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="FILE",
+    help="Compare each row with the rows of this file, for interventional values. About 100 do.",
+)
+def explain(
+    model_file: Path, data: Path, out: Path | None, background: Path | None, **flags: Any
+) -> None:
     """Write each column's part in MODEL's prediction for each row of DATA.
 
     These SHAP values, the baseline and any offset add up to the raw score, which comes last.
     """
-    require_text_output("Contributions", out, model_file, data)
+    require_text_output("Contributions", out, model_file, data, background or data)
     model = load(model_file)
-    answer = partial(_contributions, model, flags.pop("n_trees"))
+    others = background and _read_background(model.schema_, background, dict(flags))
+    answer = partial(_contributions, model, others, flags.pop("n_trees"))
     most_rows = max(1, _MOST_CELLS // (model.n_features_in_ * model.forest_.n_outputs))
     write_rows(model.schema_, answer, data, out, flags, most_rows)
 
 
+def _read_background(schema: Schema, path: Path, flags: dict[str, Any]) -> Any:
+    """Return the predictors in a file, which may lack the id, offset and exposure of DATA."""
+    others = [*flags["ids"], *Roles.take(flags).names]
+    with open_data(path, expected_names(schema), TextOptions.take(flags)) as file:
+        predictors = Predictors(schema, file, others)
+        return predictors.select(file.scan(list(predictors.known), predictors.known).collect())
+
+
 def _contributions(
-    model: Any, n_trees: int | None, rows: Any, known: dict[str, Any]
+    model: Any, background: Any, n_trees: int | None, rows: Any, known: dict[str, Any]
 ) -> list[pl.Series]:
     """Return, for each output in turn, the terms of its raw score and then that score."""
     scores = model.predict_raw(rows, n_trees=n_trees, **known)
     scores = scores.reshape(n_rows := len(scores), -1)
-    values = model.shap_values(rows, n_trees=n_trees).reshape(n_rows, model.n_features_in_, -1)
+    values = model.shap_values(rows, background, n_trees=n_trees)
+    values = values.reshape(n_rows, model.n_features_in_, -1)
+    baseline = model.expected_value(n_trees, background=background)
     terms = [(f"shap_{name}", values[:, at]) for at, name in enumerate(model.schema_.labels)]
-    terms.append(("baseline", np.broadcast_to(model.expected_value(n_trees), scores.shape)))
+    terms.append(("baseline", np.broadcast_to(baseline, scores.shape)))
     if known:
         offsets = model._target.read_offsets(known.get("offset"), known.get("exposure"), n_rows)
         terms.append(("total_offset", offsets.T))

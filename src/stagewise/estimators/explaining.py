@@ -5,12 +5,16 @@
 
 from typing import TYPE_CHECKING, Any
 
+from stagewise.data.parted import in_one_part
+from stagewise.data.source import Source
+from stagewise.data.table import Table
 from stagewise.estimators.fitted import FittedEstimator
-from stagewise.estimators.lazy import lazy_for_dask
+from stagewise.estimators.lazy import is_scattered, lazy_for_dask
 from stagewise.jit import Array
 
 if TYPE_CHECKING:
     from stagewise.explain.explainer import Explainer
+    from stagewise.inspection.study import Study
 
 
 class ExplainingEstimator(FittedEstimator):
@@ -21,12 +25,22 @@ class ExplainingEstimator(FittedEstimator):
         """The baseline of `shap_values`: the mean raw score in training, less any offset."""
         return self.expected_value()
 
-    def expected_value(self, n_trees: int | None = None) -> float | Array:
-        """Return the baseline of the first `n_trees` rounds: a number, or one for each output."""
+    def expected_value(
+        self, n_trees: int | None = None, *, background: Any = None
+    ) -> float | Array:
+        """Return the baseline of `shap_values` for the same `n_trees` and `background`.
+
+        It is a number, or one for each output. With `background` rows it is their mean raw score,
+        less any offset.
+        """
         from stagewise.explain.baseline import expected_values
 
         n_rounds = self._count_rounds(n_trees)
-        values = expected_values(self._model, n_rounds)
+        if background is None:
+            values = expected_values(self._model, n_rounds)
+        else:
+            table = self._read_background(background)[0]
+            values = self._model.predictor.scores(table, None, n_rounds, self.n_jobs).mean(axis=1)
         return values if len(values) > 1 else float(values[0])
 
     @lazy_for_dask
@@ -41,15 +55,23 @@ class ExplainingEstimator(FittedEstimator):
         return _drop_single_output(self._scores(X, n_trees, offset, exposure).T)
 
     @lazy_for_dask
-    def shap_values(self, X: Any, *, n_trees: int | None = None) -> Array:
-        """Return each column's exact part in each row's raw score, by path-dependent TreeSHAP.
+    def shap_values(self, X: Any, background: Any = None, *, n_trees: int | None = None) -> Array:
+        """Return each column's part in each row's raw score.
 
         The shape is `(rows, columns)`, with a last axis if there are several outputs. A row's
-        values, `expected_value_`, any offset and the log of any exposure add up to `predict_raw`.
-        With `n_trees`, the baseline is `expected_value(n_trees)`.
+        values, `expected_value(n_trees, background=background)`, any offset and the log of any
+        exposure add up to `predict_raw`.
+
+        Without `background`, they are those of path-dependent TreeSHAP, except that the columns of
+        a derived input with several, such as a sum, get estimates of their Shapley values.
+
+        With `background` rows, they are interventional: an unknown column takes its values from
+        those rows. They are exact, unless the trees that split a linear score use more than ten
+        columns, in which case those trees' part is sampled. The time grows with the rows of `X`
+        times those of `background`, and 100 of the latter usually suffice.
         """
-        n_rounds, table = self._count_rounds(n_trees), self.schema_.read(self._open(X))
-        return _drop_single_output(self._explainer().values(table, n_rounds, self.n_jobs))
+        n_rounds, rows = self._count_rounds(n_trees), self._read_columns(X)
+        return _drop_single_output(self._explain(*rows, background, n_rounds))
 
     @lazy_for_dask
     def shap_interaction_values(self, X: Any, *, n_trees: int | None = None) -> Array:
@@ -57,10 +79,41 @@ class ExplainingEstimator(FittedEstimator):
 
         The shape is `(rows, columns, columns)`, with a last axis if there are several outputs.
         Each row's matrix is symmetric, has the main effects on its diagonal, and sums along either
-        side to `shap_values`. A result above 4 GiB is refused.
+        side to `shap_values` without a background. The cells of the columns of a derived input with
+        several are estimates. A result above 4 GiB is refused.
         """
-        n_rounds, table = self._count_rounds(n_trees), self.schema_.read(self._open(X))
-        return _drop_single_output(self._explainer().interactions(table, n_rounds, self.n_jobs))
+        n_rounds, rows = self._count_rounds(n_trees), self._read_columns(X)
+        return _drop_single_output(self._explainer().interactions(*rows, n_rounds, self.n_jobs))
+
+    def _explain_sample(self, study: "Study", background: Any) -> Array:
+        """Return the values of a sampled study's rows, in the shape `(rows, columns, outputs)`."""
+        assert study.rows is not None
+        source = in_one_part(study.open_source()).part(study.rows)
+        return self._explain(study.table, source, background, study.n_rounds)
+
+    def _explain(self, table: Table, source: Source, background: Any, n_rounds: int) -> Array:
+        if background is None:
+            return self._explainer().values(table, source, n_rounds, self.n_jobs)
+        rows, others = (table, source), self._read_background(background)
+        return self._explainer().interventional_values(rows, others, n_rounds, self.n_jobs)
+
+    def _read_columns(self, X: Any) -> tuple[Table, Source]:
+        """Return the inputs of `X`, and its columns, which derived inputs will read again."""
+        source = in_one_part(self._open(X))
+        source = source.read_once() if self.schema_.derived else source
+        return self.schema_.read(source), source
+
+    def _read_background(self, background: Any) -> tuple[Table, Source]:
+        if is_scattered(background):
+            raise TypeError(
+                "background is a Dask collection. Pass about 100 rows that are in memory, such as "
+                "a random sample of the training rows."
+            )
+        try:
+            return self._read_columns(background)
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"background must be rows that could be passed as X. {error}") from error
 
     def _explainer(self) -> "Explainer":
         from stagewise.explain.explainer import find_explainer

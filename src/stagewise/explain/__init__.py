@@ -1,1 +1,1 @@
-"""Exact path-dependent SHAP values."""
+"""SHAP values: path-dependent, and interventional."""

@@ -1,127 +1,125 @@
-"""Explains the rows of a table, a block at a time."""
+"""Chooses how each part of a model's SHAP values is found, and puts the parts together."""
 
-import itertools
-import math
-from functools import cached_property
+import functools
+from collections.abc import Iterator
 
 import numpy as np
 
+from stagewise.data.source import Source
 from stagewise.data.table import Table
-from stagewise.explain.credit import Credit, credit_columns, credit_pairs
+from stagewise.explain.baseline import expected_values
+from stagewise.explain.interventional import Interventional
 from stagewise.explain.keeping import once_a_model
-from stagewise.explain.players import find_players
-from stagewise.explain.quadrature import Rules, choose_rules
-from stagewise.explain.slopes import Block, add_trees, new_room, room_shapes
-from stagewise.explain.splits import list_splits
+from stagewise.explain.marginals import Marginals
+from stagewise.explain.path_dependent import PathDependent
+from stagewise.explain.sharing import Sharing
 from stagewise.jit import Array
-from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.model.fitted import FittedModel
+from stagewise.model.hybrids import CodedRows, HybridScorer
 from stagewise.threads import Threads, blocks, usable_threads
 
 _MOST_INTERACTION_BYTES = 2**32
-_FEWEST_ROWS_IN_LANES = 3
-_TILE_LANES, _MOST_BLOCK_LANES = 64, 2048
-_ROOM_BYTES, _BLOCK_BYTES = 2**23, 2**22
-# A step is one split at one point for one output and row, and takes about a cycle.
-_BLOCK_STEPS, _CALL_STEPS, _PARALLEL_FROM_STEPS = 2**23, 2**26, 2**21
+_BLOCK_ROWS = 2**12
 
 
 class Explainer:
-    """A model, prepared for SHAP. Results have the rows first and the outputs last."""
+    """A model, prepared for SHAP. Results have the rows first and the outputs last.
+
+    Its methods take the inputs of some rows as a `table`, and their columns as a `source`.
+    """
 
     def __init__(self, model: FittedModel) -> None:
-        self._forest, self._predictor = model.forest, model.predictor
-        used = np.array(self._predictor.coder.columns, np.intp)
-        players, self._shares = find_players(model.schema, used)
-        self._splits = splits = list_splits(model.forest, used, players)
-        self._columns = credit_columns(self._shares)
-        self._depth = int(splits.records["level"].max(initial=0))
-        self._batch_rules = choose_rules(splits.most_players, rows_in_lanes=True)
-        self._row_rules = choose_rules(splits.most_players, rows_in_lanes=False)
-        steps = np.diff(splits.starts) * self._batch_rules.sizes // LANES * splits.values.shape[1]
-        self._steps_before = np.cumsum(np.append(0, steps))
+        self._model = model.changed()  # A copy, since `once_a_model` lets the original die.
+        self._scorer = HybridScorer(model.schema, model.forest, model.predictor)
+        self._last_sharing: tuple[int, Sharing] | None = None
 
-    def values(self, table: Table, n_rounds: int, n_jobs: int | None) -> Array:
-        """Return each column's SHAP value."""
-        return self._explain(table, self._columns, n_rounds, n_jobs)
+    def values(self, table: Table, source: Source, n_rounds: int, n_jobs: int | None) -> Array:
+        """Return each column's SHAP value, without a background."""
+        if (sharing := self._find_sharing(n_rounds)) is None:
+            return self._path_dependent.values(table, n_rounds, n_jobs)
+        if sharing.has_other_columns:
+            values = self._path_dependent.values(table, n_rounds, n_jobs)
+            totals = functools.reduce(np.add, (values[:, column] for column in sharing.columns))
+        else:
+            values = self._new_result(table.n_rows, 1)
+            scores = self._scorer.predictor.scores(table, None, n_rounds, n_jobs)
+            totals = scores.T - expected_values(self._model, n_rounds)
+        with Threads(usable_threads(n_jobs)) as threads:
+            for block, rows in self._encode_blocks(table, source):
+                values[block, sharing.columns] = sharing.values(rows, totals[block], threads)
+        return values
 
-    def interactions(self, table: Table, n_rounds: int, n_jobs: int | None) -> Array:
+    def interactions(
+        self, table: Table, source: Source, n_rounds: int, n_jobs: int | None
+    ) -> Array:
         """Return each pair of columns' SHAP interaction value."""
-        n_columns, most = self._shares.shape[1], _MOST_INTERACTION_BYTES
-        row_bytes = 8 * n_columns**2 * self._forest.n_outputs
-        if (size := table.n_rows * row_bytes) > most:
+        self._require_room(table.n_rows)
+        if (sharing := self._find_sharing(n_rounds)) is None:
+            return self._path_dependent.interactions(table, n_rounds, n_jobs)
+        if sharing.has_other_columns:
+            pairs = self._path_dependent.interactions(table, n_rounds, n_jobs)
+        else:
+            pairs = self._new_result(table.n_rows, 2)
+        columns, values = sharing.columns, self.values(table, source, n_rounds, n_jobs)
+        with Threads(usable_threads(n_jobs)) as threads:
+            for block, rows in self._encode_blocks(table, source):
+                pairs[block, columns[:, np.newaxis], columns] = sharing.interactions(rows, threads)
+        for column in columns:  # The main effect is what the interactions leave of a value.
+            pairs[:, column, column] = values[:, column] - sum(pairs[:, column].swapaxes(0, 1))
+        return pairs
+
+    def interventional_values(
+        self,
+        rows: tuple[Table, Source],
+        background: tuple[Table, Source],
+        n_rounds: int,
+        n_jobs: int | None,
+    ) -> Array:
+        """Return each column's Shapley value against some background rows."""
+        game = Interventional(self._scorer, self._scorer.encode(*background), n_rounds)
+        values = self._new_result(rows[0].n_rows, 1)
+        with Threads(usable_threads(n_jobs)) as threads:
+            for block, coded in self._encode_blocks(*rows):
+                values[block] = game.values(coded, threads)
+        return values
+
+    @functools.cached_property
+    def _path_dependent(self) -> PathDependent:
+        return PathDependent(self._scorer.schema, self._scorer.forest, self._scorer.predictor)
+
+    @functools.cached_property
+    def _marginals(self) -> Marginals:
+        return Marginals(self._scorer)
+
+    def _find_sharing(self, n_rounds: int) -> Sharing | None:
+        """Return what shares out the inputs made from several columns, if the rounds split any."""
+        if not self._scorer.combined:
+            return None
+        if (last := self._last_sharing) is None or last[0] != n_rounds:
+            last = self._last_sharing = n_rounds, Sharing(self._scorer, self._marginals, n_rounds)
+        return last[1] if len(last[1].columns) else None
+
+    def _encode_blocks(self, table: Table, source: Source) -> Iterator[tuple[slice, CodedRows]]:
+        if table.n_rows <= _BLOCK_ROWS:
+            yield slice(None), self._scorer.encode(table, source)
+            return
+        for block in blocks(table.n_rows, _BLOCK_ROWS):
+            yield block, self._scorer.encode(table.select(np.r_[block]), source.part(block))
+
+    def _new_result(self, n_rows: int, n_column_axes: int) -> Array:
+        model = self._model
+        return np.zeros((n_rows, *[model.schema.n_columns] * n_column_axes, model.forest.n_outputs))
+
+    def _require_room(self, n_rows: int) -> None:
+        n_columns, most = self._model.schema.n_columns, _MOST_INTERACTION_BYTES
+        row_bytes = 8 * n_columns**2 * self._model.forest.n_outputs
+        if (size := n_rows * row_bytes) > most:
             advice = f"Pass at most {most // row_bytes:,} rows at a time."
             raise ValueError(
-                f"The interactions of a table of shape {table.n_rows, n_columns} would take "
+                f"The interactions of a table of shape {n_rows, n_columns} would take "
                 f"{size / 2**30:,.1f} GiB, and the limit is {most // 2**30} GiB. "
                 + (advice if row_bytes <= most else "Use shap_values, or fit on fewer columns.")
             )
-        return self._explain(table, self._pairs, n_rounds, n_jobs)
-
-    @cached_property
-    def _pairs(self) -> Credit:
-        return credit_pairs(self._shares, self._splits)
-
-    def _explain(self, table: Table, credit: Credit, n_rounds: int, n_jobs: int | None) -> Array:
-        n_trees, n_outputs = self._forest.count_trees(n_rounds), self._forest.n_outputs
-        result = np.zeros((table.n_rows, math.prod(credit.shape), n_outputs))
-        if row_steps := int(self._steps_before[n_trees]):
-            in_lanes = table.n_rows >= _FEWEST_ROWS_IN_LANES
-            rules, lanes_a_row = (self._batch_rules, 1) if in_lanes else (self._row_rules, LANES)
-            block_lanes = min(self._fit_block(credit, row_steps), table.n_rows * lanes_a_row)
-            shapes = self._fit_room(rules, block_lanes)
-            calls = self._divide_trees(n_trees, block_lanes)
-            plan = self._predictor.coder.plan(table)
-
-            def explain(rows: slice, worker: int) -> None:
-                n_rows, room = rows.stop - rows.start, new_room(shapes)
-                codes = self._predictor.encode(table, plan, rows)[:, :n_rows]
-                block = _new_block(codes.repeat(lanes_a_row, axis=1), credit, n_outputs)
-                for first, last in calls:
-                    threads.heed_stop()
-                    add_trees(self._splits, rules, first, last, block, room)
-                sums = block.sums[..., : block.n_lanes]
-                if not in_lanes:
-                    sums = sums.reshape(-1, LANES).sum(axis=1)
-                sums = sums.reshape(credit.n_slots, -1)
-                for step in credit.steps:
-                    sums = step @ sums
-                result[rows, credit.cells] = sums.reshape(-1, n_outputs, n_rows).transpose(2, 0, 1)
-
-            parts = blocks(table.n_rows, block_lanes // lanes_a_row)
-            is_small = len(parts) == 1 or table.n_rows * row_steps < _PARALLEL_FROM_STEPS
-            with Threads(1 if is_small else usable_threads(n_jobs)) as threads:
-                threads.map(explain, parts)
-        return result.reshape(table.n_rows, *credit.shape, n_outputs)
-
-    def _fit_block(self, credit: Credit, row_steps: int) -> int:
-        """Return the lanes of a block: enough to repay its calls, as far as memory allows."""
-        n_sums = max(credit.n_slots, len(credit.cells)) * self._forest.n_outputs
-        by_memory = _BLOCK_BYTES // (8 * n_sums + 4 * len(self._predictor.coder.columns))
-        lanes = min(max(_BLOCK_STEPS // row_steps, _TILE_LANES), by_memory, _MOST_BLOCK_LANES)
-        return max(LANES, lanes - lanes % (_TILE_LANES if lanes > _TILE_LANES else LANES))
-
-    def _fit_room(self, rules: Rules, block_lanes: int) -> list[tuple[int, int]]:
-        """Return the shapes of a room with the widest tiles that memory allows."""
-        sizes = self._depth, int(rules.sizes.max()), self._splits.values.shape[1]
-        vector_bytes = 8 * sum(map(math.prod, room_shapes(*sizes, LANES)))
-        n_vectors = min(-(-min(block_lanes, _TILE_LANES) // LANES), _ROOM_BYTES // vector_bytes)
-        return room_shapes(*sizes, LANES * max(1, n_vectors))
-
-    def _divide_trees(self, n_trees: int, block_lanes: int) -> list[tuple[int, int]]:
-        """Return runs of trees that are short enough for Ctrl-C to be heard between them."""
-        marks = np.arange(0, self._steps_before[n_trees], _CALL_STEPS // max(block_lanes, LANES))
-        return list(itertools.pairwise([*self._steps_before.searchsorted(marks).tolist(), n_trees]))
 
 
 find_explainer = once_a_model(Explainer)
-
-
-def _new_block(codes: Array, credit: Credit, n_outputs: int) -> Block:
-    n_features, n_lanes = codes.shape
-    # An odd count of cache lines keeps the slots from falling into the same cache sets.
-    width = (-(-n_lanes // LANES) | 1) * LANES
-    padded = np.zeros((n_features, width), np.uint32)
-    padded[:, :n_lanes] = codes
-    sums = aligned_zeros(credit.n_slots * n_outputs * width, np.float64)
-    return Block(padded, sums.reshape(-1, n_outputs, width), n_lanes, credit.pair_slots)

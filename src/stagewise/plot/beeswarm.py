@@ -34,6 +34,7 @@ def shap_summary(
     ax: Axes | None = None,
     target: Hashable | None = None,
     top: int = 15,
+    background: Any = None,
     n_trees: int | None = None,
     sample_weight: Any = None,
     max_rows: int | str | None = "auto",
@@ -42,7 +43,7 @@ def shap_summary(
 
     Among several outputs, `target` picks one; by default it is the one with the largest values.
     Beyond `max_rows` rows, a fixed random sample stands in. "auto" is 1,000, or fewer for a very
-    wide table.
+    wide table. `background` is as in `shap_values`.
     """
     require_count("top", top, 1)
     whole = model._study(X, model._count_rounds(n_trees), sample_weight)
@@ -50,7 +51,7 @@ def shap_summary(
         row_cells = model.n_features_in_ * model.forest_.n_outputs
         max_rows = max(2, min(_MOST_ROWS, _MOST_CELLS // row_cells))
     study = whole.sampled(max_rows)
-    values = model._explainer().values(study.table, study.n_rounds, study.n_jobs)
+    values = model._explain_sample(study, background)
     sizes = np.average(np.abs(values), axis=0, weights=study.weights)
     output, scale = choose_output(model, target, sizes.sum(axis=0))
     values, sizes = values[..., output], sizes[:, output]

@@ -26,6 +26,7 @@ def waterfall(
     ax: Axes | None = None,
     target: Hashable | None = None,
     top: int = 10,
+    background: Any = None,
     n_trees: int | None = None,
     offset: Any = None,
     exposure: Any = None,
@@ -34,15 +35,16 @@ def waterfall(
 
     The `top` largest SHAP values get a bar each, and the rest share one. Among several outputs,
     `target` picks one; by default it is the predicted class, or the one with the largest values.
-    `offset` and `exposure` are for all of `X`, as in `predict`.
+    `offset` and `exposure` are for all of `X`, as in `predict`. `background` is as in
+    `shap_values`.
     """
     require_count("top", top, 1)
     table, offsets, n_rounds = model._read_rows(X, n_trees, offset, exposure)
     if not isinstance(row, Integral) or isinstance(row, bool) or not 0 <= row < table.n_rows:
         raise ValueError(f"row must be a position from 0 to {table.n_rows - 1:,}, not {row!r}.")
     study = model._study(X, n_rounds, np.arange(table.n_rows) == row, table)
-    values = model._explainer().values(study.sampled(None).table, n_rounds, 1)[0]
-    baselines = np.atleast_1d(model.expected_value(n_rounds))
+    values = model._explain_sample(study.sampled(None), background)[0]
+    baselines = np.atleast_1d(model.expected_value(n_rounds, background=background))
     known = np.zeros_like(baselines) if offsets is None else offsets[:, row]
     is_class = name_outputs(model._model).kind == "class"
     ranks = baselines + known + values.sum(axis=0) if is_class else np.abs(values).sum(axis=0)
