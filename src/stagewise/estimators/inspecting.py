@@ -30,14 +30,20 @@ class InspectableEstimator(FittedEstimator):
 
     @property
     def feature_importances_(self) -> Array:
-        """Each column's share of the gain of all splits."""
+        """Each column's `relative_influence`, in column order and as shares of one."""
         n_rounds = self._count_rounds(None)
-        return self._model.gain_shares(n_rounds)
+        return self._model.influence_shares(n_rounds)
 
     def relative_influence(self, n_trees: int | None = None) -> dict[Hashable, float]:
-        """Map each column's name to its percentage of the gain, largest first, as gbm does."""
+        """Map each column's name to its percentage of the influence, largest first.
+
+        A single model's influence is the gain of its first `n_trees` rounds' splits, as in gbm. The
+        default model's is the rise in the held-out loss when the column is shuffled, and zero where
+        chance could explain that. With fewer `n_trees` than `best_iteration_`, that rise is scaled
+        by the share of the column's gain that those rounds hold.
+        """
         n_rounds = self._count_rounds(n_trees)
-        shares = self._model.gain_shares(n_rounds)
+        shares = self._model.influence_shares(n_rounds)
         names, ranked = self.schema_.labels, np.argsort(-shares, kind="stable")
         return {names[column]: 100 * float(shares[column]) for column in ranked}
 

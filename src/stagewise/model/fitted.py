@@ -17,6 +17,8 @@ from stagewise.threads import blocks
 
 _PART_CELLS, _LEAST_PART_ROWS = 2**22, 2**13
 _CACHED = "predictor", "row_reader"
+INFLUENCE = "influence"
+"""The key in `FittedModel.learnt` of each column's permutation importance on held-out rows."""
 
 
 class OutOfFold(NamedTuple):
@@ -50,7 +52,7 @@ class FittedModel:
     validation_loss: Array | None
     out_of_fold: OutOfFold | None
     learnt: dict[str, Array] = field(default_factory=dict)
-    """Vectors that its task needs beside the trees, such as a baseline hazard."""
+    """Vectors that it keeps beside the trees, such as a baseline hazard or `INFLUENCE`."""
     calibration: Calibration | None = None
 
     @cached_property
@@ -91,10 +93,28 @@ class FittedModel:
         """Return the losses after each round, by name."""
         return {name: getattr(self, name) for name in ("train_loss", "cv_loss", "validation_loss")}
 
+    def influence_shares(self, n_rounds: int) -> Array:
+        """Return each column's share of the influence after `n_rounds`, or zeros if none has any.
+
+        Influence is held-out permutation importance where the model has that, and otherwise gain.
+        """
+        if INFLUENCE not in self.learnt:
+            return self.gain_shares(n_rounds)
+        # It was measured at the best round. An earlier one has the part of it that the column's
+        # gain had reached, and later rounds add nothing on held-out rows.
+        gains, final = self.column_gains(n_rounds), self.column_gains(self.best_round)
+        reached = np.divide(gains, final, out=np.zeros(len(final)), where=final > 0)
+        amounts = self.learnt[INFLUENCE] * reached.clip(0, 1)
+        return amounts / (amounts.sum() or 1.0)
+
     def gain_shares(self, n_rounds: int) -> Array:
         """Return each of the user's columns' share of the gain, or zeros if there is none."""
-        gains = self.schema.credit_columns(self.forest.gains(n_rounds))
+        gains = self.column_gains(n_rounds)
         return gains / (gains.sum() or 1.0)
+
+    def column_gains(self, n_rounds: int) -> Array:
+        """Return the gain of the splits of `n_rounds`, for each of the user's columns."""
+        return self.schema.credit_columns(self.forest.gains(n_rounds))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _CACHED}

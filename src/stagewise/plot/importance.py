@@ -12,7 +12,7 @@ from stagewise.plot.canvas import BLUE, INK, SIZE, name_lines, note_omission, op
 def influence(
     model: Any, *, n_trees: int | None = None, top: int = 20, ax: Axes | None = None
 ) -> Axes:
-    """Draw the `top` columns' percentages of the gain, largest first, as gbm's `summary` does."""
+    """Draw the `top` columns' `relative_influence`, largest first, as gbm's `summary` does."""
     require_count("top", top, 1)
     ranked = model.relative_influence(n_trees)
     shares = list(ranked.values())

@@ -17,6 +17,7 @@ from stagewise.data.weights import read_weights
 from stagewise.evaluation.confusion import ConfusionReport
 from stagewise.evaluation.printing import Report
 from stagewise.jit import Array
+from stagewise.model.fitted import INFLUENCE
 from stagewise.model.outputs import name_outputs
 from stagewise.names import one_line
 from stagewise.plot.canvas import FittingFigure
@@ -47,9 +48,12 @@ def of_predictions(
 
 def of_fit(model: Any) -> list[str]:
     """Return the learning curve and the columns' influence."""
+    measure = "the gain of all splits"
+    if INFLUENCE in model._model.learnt:
+        measure = "the rise in the held-out loss when one column is shuffled"
     return [
         _draw("Learning curve: the loss after each round.", plot.learning_curve, model),
-        _draw("Influence: each column's share of the gain of all splits.", plot.influence, model),
+        _draw(f"Influence: each column's share of {measure}.", plot.influence, model),
     ]
 
 
@@ -75,7 +79,7 @@ def of_dependence(model: Any, X: Any, options: dict[str, Any]) -> list[str]:
 
 def of_contributions(model: Any, X: Any, options: dict[str, Any]) -> list[str]:
     """Return the SHAP values of many rows and of the first, unless the model has no splits."""
-    if not model.feature_importances_.any():
+    if not model.forest_.gains(model.best_iteration_).any():
         return []
     known = dict(options)
     weights = known.pop("sample_weight")
