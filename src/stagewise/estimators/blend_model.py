@@ -13,7 +13,7 @@ from stagewise.estimators.request import Request, choose_round
 from stagewise.jit import Array
 from stagewise.jit.sums import enter, total
 from stagewise.losses import BaseLoss
-from stagewise.model.fitted import FittedModel, OutOfFold
+from stagewise.model.fitted import INFLUENCE, FittedModel, OutOfFold
 from stagewise.model.forest import Forest
 from stagewise.model.prediction import Predictor
 from stagewise.recipe.ensemble import Blend, Ensemble
@@ -22,6 +22,7 @@ from stagewise.threads import Threads
 from stagewise.training.cross_validation import pool_scores
 from stagewise.training.curves import loss_curve
 from stagewise.training.examples import Examples, HeldOut
+from stagewise.training.influence import held_out_influence
 from stagewise.training.parted import AnyExamples, AnyHeldOut, bring_into_memory, in_parts
 from stagewise.training.preparing import hold_out
 
@@ -57,7 +58,8 @@ def assemble_model(
 
     losses, out_of_fold = (curves.training(), *held_out), predict_out_of_fold if folds else None
     model = request.to_model(blend.schema, curves.forest, settings, losses, best, out_of_fold)
-    return model.using(curves.predictor)
+    learnt = {INFLUENCE: curves.influence(ensemble.loss, best)}
+    return model.changed(learnt=learnt).using(curves.predictor)
 
 
 class _Curves:
@@ -121,6 +123,12 @@ class _Curves:
             predictor.scores(table, examples.offsets, n_rounds, self._threads.size)
             for predictor, (examples, table) in self._folds
         ]
+
+    def influence(self, loss: BaseLoss, n_rounds: int) -> Array:
+        """Return each column's permutation importance, on the folds or the validation set."""
+        folds = self._blend.by_fold
+        predictors = [fold[0] for fold in self._folds] or [Predictor(one.forest) for one in folds]
+        return held_out_influence(folds, predictors, loss, n_rounds, self._threads)
 
     def _read(self, examples: AnyExamples) -> AnyHeldOut:
         if not self._loss.is_rowwise:

@@ -53,7 +53,7 @@ def summarise(model: FittedModel) -> Summary:
     }
     losses = [f"{name} {own[best - 1]:.4g}" for name, own in curves.items() if own is not None]
     lines.append(f"Loss at round {best:,}: {', '.join(losses)}.")
-    n_used = np.count_nonzero(model.gain_shares(best))
+    n_used = np.count_nonzero(model.influence_shares(best))
     lines.append(f"Predictors with influence: {n_used:,} of {model.schema.n_columns:,}.")
     return Summary("\n".join(lines))
 

@@ -155,7 +155,7 @@ class GradientBoostingSurvival(GradientBoosting):
         times = np.unique(targets[targets[:, 1] > 0, 0])
         places = np.linspace(0, len(times) - 1, min(len(times), _MOST_TIMES)).round().astype(int)
         learnt = loss.learn(_choose_sample(model, examples, validation, threads))
-        return model.changed(learnt={"times": times[places], **learnt})
+        return model.changed(learnt={**model.learnt, "times": times[places], **learnt})
 
     def _adopt(self, model: FittedModel) -> Self:
         if model.settings["loss"] == "cox" and "cox_ties" not in model.settings:

@@ -40,8 +40,8 @@ class Plan:
 
     @property
     def takes_exposure(self) -> bool:
-        """Whether it predicts a mean by a log link. Only a survival model has `learnt` anything."""
-        return self.link == "exp" and not self.model.learnt
+        """Whether it predicts a mean by a log link. Only a survival model has learnt times."""
+        return self.link == "exp" and "times" not in self.model.learnt
 
 
 def plan_export(model: FittedModel, loss: BaseLoss, n_rounds: int, at_zero: float) -> Plan:

@@ -18,7 +18,7 @@ from stagewise.model.calibration import (
     count_levels,
     plain_schema,
 )
-from stagewise.model.fitted import FittedModel
+from stagewise.model.fitted import INFLUENCE, FittedModel
 from stagewise.model.forest import NODE_FIELDS, Forest
 from stagewise.params.limits import MAX_CLASSES, MAX_ROWS, MAX_TARGETS
 
@@ -54,6 +54,9 @@ def validate(model: FittedModel) -> None:
     if model.classes is not None:
         fits = model.classes.ndim == 1 and 1 < len(model.classes) <= MAX_CLASSES
         require(fits, f"it must have from 2 to {MAX_CLASSES:,} classes")
+    if (influence := model.learnt.get(INFLUENCE)) is not None:
+        fits = len(influence) == schema.n_columns
+        require(fits & np.all(np.isfinite(influence) & (influence >= 0)), "its influence is wrong")
     _validate_calibration(model)
 
 
