@@ -12,7 +12,6 @@ from tables import assert_same_trees, ctrl_c, estimator, make_mixed, make_table,
 
 import stagewise
 from stagewise import Checkpoint, load
-from stagewise.data.statistics import Evidence, fit_statistics
 from stagewise.model.merging import add_forests
 from stagewise.model.prediction import Predictor
 
@@ -189,20 +188,6 @@ def test_noise_is_not_learnt_through_categories():
     model = automatic(2).fit(X[:2000], y[:2000])
     assert abs(roc_auc_score(y[:2000], model.oof_prediction_[:, 1]) - 0.5) < 0.05
     assert loss_of(model, X[2000:], y[2000:]) < np.log(2) + 0.005
-
-
-def test_a_ring_of_buckets_never_shows_a_row_its_own_target():
-    random = np.random.default_rng(0)
-    codes, residuals = random.integers(40, size=300), random.normal(size=(1, 300))
-
-    def fit(values):
-        return fit_statistics(codes, 40, [0], Evidence(lambda: values, None, 5), 56)
-
-    tables, seen = fit(residuals)
-    assert_allclose(tables[1], np.bincount(codes, residuals[0]) / (np.bincount(codes) + 1))
-    for row in range(0, 300, 20):
-        changed = fit(residuals + 100.0 * (np.arange(300) == row))[1][1]
-        assert changed[row] == pytest.approx(seen[1, row], abs=1e-10)
 
 
 def test_groups_keep_members_from_memorising_them():

@@ -32,7 +32,7 @@ class Target:
 
     @property
     def is_numeric(self) -> bool:
-        """Whether `y` holds amounts under a built-in loss, so that its sums and range make sense."""
+        """Whether `y` holds amounts under a built-in loss, so that its sum and range matter."""
         return self.classes is None and self.loss_name in losses_for("regression")
 
     def settings(self) -> dict[str, Any]:
