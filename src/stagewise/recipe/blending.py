@@ -11,7 +11,9 @@ from stagewise.training.examples import Examples
 _HEAVIEST, _LEAST_SHARE = 1.5, 0.08
 _PULL = 1.0
 """Towards the plain average, as strong as this many rows' worth of evidence."""
-_LEAST_Z_SCORE, _CLEAR_CORRELATION = 3.0, 0.3
+_MISLABELLED_ROWS, _MOST_ROWS_SMOOTHED = 0.5, 5_000
+"""As in Platt scaling, so that a few rows without an error do not argue for certainty."""
+_LEAST_Z_SCORE, _CLEAR_CORRELATION = 2.7, 0.3
 """On a very short table, a correlation that chance could give is still too large to give up."""
 
 
@@ -30,6 +32,11 @@ class Judge:
             self._objectives = [loss.bind(np.concatenate(targets), scaled.values)]
         else:
             self._objectives = [loss.bind(own.targets, own.weights.values) for own in tests]
+        self._mislabelled = None
+        if loss.has_probabilities and len(weights) <= _MOST_ROWS_SMOOTHED:
+            wrong = _mislabel(np.concatenate(targets), loss.n_outputs)
+            self._mislabelled = loss.bind(wrong, scaled.values)
+            self._smoothing = _MISLABELLED_ROWS * float(np.square(self._shares).sum())
         self._cuts = np.cumsum([len(own.targets) for own in self._objectives])[:-1]
         self._parts = [float(own.sum()) for own in np.split(self._shares, self._cuts)]
         self.first_loss = self.mean_loss(starts)
@@ -41,7 +48,11 @@ class Judge:
     def _evaluate(self, scores: Array) -> tuple[float, Array]:
         pairs = zip(self._objectives, np.split(scores, self._cuts, axis=1), strict=True)
         losses, gradients = zip(*(objective.evaluate(own) for objective, own in pairs), strict=True)
-        return float(np.multiply(losses, self._parts).sum()), np.hstack(gradients)
+        loss, gradient = float(np.multiply(losses, self._parts).sum()), np.hstack(gradients)
+        if self._mislabelled is None:
+            return loss, gradient
+        wrong_loss, wrong_gradient = self._mislabelled.evaluate(scores)
+        return loss + self._smoothing * wrong_loss, gradient + self._smoothing * wrong_gradient
 
     def weigh(self, scores: list[Array]) -> Array:
         """Return a weight for each style's trees, given the scores that each comes to alone.
@@ -101,3 +112,11 @@ def _standardise(values: Array, shares: Array) -> Array:
     centred = values - (values * shares).sum(axis=1, keepdims=True)
     centred /= np.maximum(np.abs(centred).max(axis=1, keepdims=True), 1e-300)
     return centred / np.sqrt(np.maximum((centred**2 * shares).sum(axis=1, keepdims=True), 1e-300))
+
+
+def _mislabel(targets: Array, n_outputs: int) -> Array:
+    """Return another class for each row, or the opposite of each label."""
+    if targets.ndim > 1 or n_outputs == 1:
+        return 1 - targets
+    steps = 1 + np.arange(len(targets)) % (n_outputs - 1)
+    return ((targets + steps) % n_outputs).astype(targets.dtype)

@@ -21,7 +21,7 @@ from stagewise.recipe.effort import Effort, count_room, is_cramped, plan_effort
 from stagewise.recipe.fold_data import EncodedFold, FoldBuilder, FoldData, Judging
 from stagewise.recipe.race import Race, Runner, boost_until
 from stagewise.recipe.scouting import Findings, Scout
-from stagewise.recipe.styles import PLAIN, Style, is_tiny
+from stagewise.recipe.styles import Style, is_tiny
 from stagewise.recipe.union import unite
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, TreeStyle
@@ -32,7 +32,7 @@ from stagewise.training.parted import AnyExamples, is_in_memory
 
 _MOST_ROWS_SIDE_BY_SIDE = 100_000
 _SCOUTING_SHARE, _RACING_SHARE = 0.2, 0.8
-_DISTANCE_IN_NOISE = 0.2
+_DISTANCE_IN_NOISE = 0.4
 """The learning rate times the rounds of a blend that held-out rows cannot tell from a constant."""
 _MOST_ROWS_CHOOSING_APART = 3_000
 """On a longer table, inputs that one fold chose flatter the others too little to matter."""
@@ -106,8 +106,11 @@ class Ensemble:
         scout = Scout(loss, settings, brief.given, threads, deadline)
         first = self._folds.encode(leader, threads)
         findings, effort = self._plan(scout, first, sizes[leader])
-        styles = [style for style in effort.styles if style is not PLAIN or self._choice.oblique]
-        settled = [style.settle(settings, brief.given, n_rows, effort.rate) for style in styles]
+        styles = effort.styles
+        settled = [
+            style.settle(settings, brief.given, n_rows, effort.rate, findings.noise)
+            for style in styles
+        ]
         self._has_folds = not isinstance(judges[0], Examples)
         chooses_apart = n_rows <= _MOST_ROWS_CHOOSING_APART and self._has_folds
 

@@ -5,6 +5,7 @@ of the fold's own. Held-out rows are read through that schema as new rows will b
 model keeps every fold's inputs, so it is the mean of just the models that were validated.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -56,13 +57,19 @@ class FoldData(NamedTuple):
     held_out: HeldOut | None
     bins: list[ColumnBins]
     seed: int
+    lookups: range
     oblique: range
     linear: range
     """The inputs that only some styles may use."""
 
     def bins_for(self, style: Style, max_bins: int | None) -> list[ColumnBins]:
         """Return the bins of one style's member, in which the inputs that it lacks are constant."""
-        barred = {*([] if style.oblique else self.oblique), *([] if style.linear else self.linear)}
+        kinds = (
+            (self.lookups, style.lookups),
+            (self.oblique, style.oblique),
+            (self.linear, style.linear),
+        )
+        barred = {place for places, is_allowed in kinds if not is_allowed for place in places}
         return [
             replace(bins, varies=False) if place in barred else bins.coarsened(max_bins)
             for place, bins in enumerate(self.bins)
@@ -108,7 +115,8 @@ class FoldBuilder:
         data, test, middle = rows.finish(), fold.test, first + len(choice.oblique)
         held_out = None if test is None else HeldOut(test, test.read(data.schema).compacted())
         bins = self._choose_bins(data, threads)
-        styled = range(first, middle), range(middle, middle + len(linear))
+        ends = fold.rows.schema.n_inputs, first, middle, middle + len(linear)
+        styled = itertools.starmap(range, itertools.pairwise(ends))
         return FoldData(data, held_out, bins, fold.encoder.seed, *styled)
 
     @cached_property

@@ -14,7 +14,7 @@ from stagewise.model.forest import Forest
 from stagewise.model.prediction import Predictor
 from stagewise.params.settings import Settings
 from stagewise.recipe.candidates import Candidates, Choice
-from stagewise.recipe.styles import PLAIN
+from stagewise.recipe.styles import SCOUT
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, TreeStyle
 from stagewise.training.constraints import Constraints
@@ -39,6 +39,8 @@ class Findings:
     """The learning rate times the rounds that a model on all the rows will need."""
     seconds_per_tree: float
     """On all the rows."""
+    noise: float
+    """Its best held-out loss, as a share of the loss before any tree."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,10 @@ class Scout:
         seconds = max(now() - start, 1e-6) / booster.n_rounds * scale
         rounds = best if booster.has_stalled(_PATIENCE) else _UNFINISHED * best
         forest = booster.forest(min(max(best, _EARLY_ROUND), booster.n_rounds))
-        return Findings(forest, best, _RATE * rounds * scale**0.25, seconds)
+        objective = self.loss.bind(test.targets, test.weights.values)
+        first_loss = objective.mean_loss(test.starting_scores(fold.intercept), self.threads)
+        noise = abs(booster.held_out_losses[best - 1] / first_loss) if first_loss else 0.0
+        return Findings(forest, best, _RATE * rounds * scale**0.25, seconds, noise)
 
     def repeat(self, fold: TrainingData, findings: Findings) -> Findings:
         """Fit as many rounds to another fold, without looking at its held-out rows."""
@@ -106,7 +111,7 @@ class Scout:
     def _boost(
         self, data: TrainingData, held_out: HeldOut | None, n_rounds: int, max_bins: int
     ) -> Booster:
-        settings = PLAIN.settle(self.settings, self.given, len(data.examples), _RATE)
+        settings = SCOUT.settle(self.settings, self.given, len(data.examples), _RATE)
         settings = settings.replace(learning_rate=_RATE, max_bins=max_bins)
         if "l2_regularization" not in self.given:  # Long steps overshoot in nearly pure leaves.
             settings = settings.replace(l2_regularization=2.0)

@@ -6,8 +6,9 @@ from typing import Any
 
 from stagewise.params.settings import Settings
 
-_FEWEST_ROWS_TO_SAMPLE = 64
+_FEWEST_ROWS_TO_SAMPLE, _FEWEST_LEAVES = 32, 20
 _ROWS_FOR_MORE_BINS, _ROWS_FOR_MORE_LEAVES = 8_000, 50_000
+_MUCH_NOISE = 0.5
 _ROWS_PER_LEAF_ROW = 20_000
 """On a long table, a leaf holds at least one in so many of its rows."""
 
@@ -18,6 +19,8 @@ class Style:
 
     name: str
     values: Mapping[str, Any]
+    lookups: bool = True
+    """Whether it may split on the statistics of pairs of categories, and of repeated numbers."""
     oblique: bool = False
     """Whether it may split on sums, differences and ratios of two columns."""
     linear: bool = False
@@ -25,9 +28,16 @@ class Style:
     random_cuts: bool = False
     speed: float = 1.0
     """Its multiple of the recipe's learning rate."""
+    leaf_rows_in_noise: int = 1
+    """The fewest rows in a leaf where the inputs explain little. It falls as they explain more."""
 
-    def settle(self, settings: Settings, given: Set[str], n_rows: int, rate: float) -> Settings:
-        """Return the settings with this style's values in place of those that were not given."""
+    def settle(
+        self, settings: Settings, given: Set[str], n_rows: int, rate: float, noise: float = 0.0
+    ) -> Settings:
+        """Return the settings with this style's values in place of those that were not given.
+
+        `noise` is the share of the loss that a scout left on held-out rows.
+        """
         values = {**_COMMON, **self.values, "learning_rate": round(rate * self.speed, 4)}
         growth = max(1.0, n_rows / _ROWS_FOR_MORE_LEAVES) ** 0.4
         values["max_leaf_nodes"] = round(values["max_leaf_nodes"] * min(growth, 4))
@@ -35,8 +45,9 @@ class Style:
             del values["max_depth"]
         if n_rows < _ROWS_FOR_MORE_BINS:
             values.setdefault("max_bins", 128)
-        if growth > 1:
-            values["min_samples_leaf"] = n_rows // _ROWS_PER_LEAF_ROW
+        least_rows = 1 + int((self.leaf_rows_in_noise - 1) * min(noise / _MUCH_NOISE, 1.0))
+        least_rows = min(least_rows, 1 + n_rows // _FEWEST_LEAVES)
+        values["min_samples_leaf"] = max(least_rows, n_rows // _ROWS_PER_LEAF_ROW * (growth > 1))
         if is_tiny(n_rows):
             values["subsample"] = 1.0
         return settings.replace(**{name: values[name] for name in values.keys() - given})
@@ -50,15 +61,21 @@ def is_tiny(n_rows: int) -> bool:
 _COMMON = {
     "max_depth": None,
     "max_leaf_nodes": 32,
-    "min_samples_leaf": 1,
     "l2_regularization": 0.3,
     "subsample": 0.8,
     "max_features": 0.6,
 }
-PLAIN = Style("plain", {})
+SCOUT = Style("scout", {})
+PLAIN = Style("plain", {}, lookups=False, leaf_rows_in_noise=6)
 STYLES = (
-    Style("oblique", {}, oblique=True),
-    Style("shallow", {"max_leaf_nodes": 4}, linear=True, speed=1.5),
+    Style("oblique", {}, oblique=True, leaf_rows_in_noise=3),
+    Style(
+        "shallow",
+        {"max_leaf_nodes": 4, "max_features": 0.9},
+        linear=True,
+        speed=1.5,
+        leaf_rows_in_noise=4,
+    ),
     Style(
         "random", {"max_leaf_nodes": 48, "max_bins": 64}, oblique=True, random_cuts=True, speed=1.3
     ),
