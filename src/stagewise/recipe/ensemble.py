@@ -34,8 +34,6 @@ _MOST_ROWS_SIDE_BY_SIDE = 100_000
 _SCOUTING_SHARE, _RACING_SHARE = 0.2, 0.8
 _DISTANCE_IN_NOISE = 0.4
 """The learning rate times the rounds of a blend that held-out rows cannot tell from a constant."""
-_MOST_ROWS_CHOOSING_APART = 3_000
-"""On a longer table, inputs that one fold chose flatter the others too little to matter."""
 
 
 @dataclass(frozen=True)
@@ -112,16 +110,16 @@ class Ensemble:
             for style in styles
         ]
         self._has_folds = not isinstance(judges[0], Examples)
-        chooses_apart = n_rows <= _MOST_ROWS_CHOOSING_APART and self._has_folds
 
         def enter_fold(number: int, team: Threads) -> _Members:
             fold, choice = first, self._choice
             if number != leader:
                 fold = self._folds.encode(number, team)
-                if chooses_apart and self._derives:
+                # Inputs chosen on one fold would flatter the folds that hold its rows out.
+                if self._has_folds and self._derives:
                     another = replace(scout, threads=team, deadline=self._deadline)
                     repeated = another.repeat(fold.sample, findings)
-                    choice = another.choose(fold.sample, self._folds.sample, repeated, sys.maxsize)
+                    choice = another.choose(fold.sample, self._folds.sample, repeated, self._room)
             data = self._folds.derive(fold, choice, team)
             assert data.held_out is not None
             boosters = [self._enter(*entry, data) for entry in zip(styles, settled, strict=True)]
@@ -199,10 +197,9 @@ class Ensemble:
         shape, is_late = (len(examples), fold.rows.schema.n_inputs), scout.deadline.has_passed
         is_lean = not is_in_memory(examples) and is_cramped(shape)
         self._derives = brief.derives_inputs and not is_late and not is_tiny(shape[0])
-        self._choice = Choice()
+        self._choice, self._room = Choice(), count_room(shape[1]) if is_lean else sys.maxsize
         if self._derives:
-            room = count_room(shape[1]) if is_lean else sys.maxsize
-            self._choice = scout.choose(fold.sample, self._folds.sample, findings, room)
+            self._choice = scout.choose(fold.sample, self._folds.sample, findings, self._room)
         self._deadline = brief.deadline.share(_RACING_SHARE / (1 + 0.5 * brief.refits))
         effort = plan_effort(
             shape,

@@ -70,7 +70,8 @@ class Scout:
 
     def repeat(self, fold: TrainingData, findings: Findings) -> Findings:
         """Fit as many rounds to another fold, without looking at its held-out rows."""
-        booster = self._boost(fold, None, findings.forest.n_rounds, 255)
+        data = fold.take(fold.examples.sample(self.loss, _MOST_ROWS))
+        booster = self._boost(data, None, findings.forest.n_rounds, 255)
         best = min(findings.best_round, booster.n_rounds)
         return replace(findings, forest=booster.forest(), best_round=best)
 
