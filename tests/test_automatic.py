@@ -194,6 +194,7 @@ def test_groups_keep_members_from_memorising_them():
     random = np.random.default_rng(0)
     groups = np.repeat(np.arange(80), 8)
     X, y = random.normal(size=(80, 3))[groups], random.normal(size=80)[groups]
+    y = y + 0.1 * random.normal(size=len(y))  # Or the rows would be copies, which stay together.
     assert automatic(learning_rate=0.3).fit(X, y).cv_loss_.min() < 0.2 * y.var()
     assert automatic(learning_rate=0.3).fit(X, y, groups=groups).cv_loss_.min() > 0.85 * y.var()
 

@@ -23,7 +23,7 @@ from stagewise.cli import reading
 from stagewise.cli.reading import TextOptions, open_data
 from stagewise.data import sampling, scans
 from stagewise.estimators import automatic
-from stagewise.recipe import effort, parted
+from stagewise.recipe import effort, fold_data
 
 N_ROWS = 1500
 
@@ -125,7 +125,7 @@ def test_the_default_model_is_about_as_good(case, is_cramped, shrink, monkeypatc
     model = clone(model).set_params(learning_rate=0.3, n_iter_no_change=2)
     expected = model.fit(X, y, **arguments).score(X_new, y_new, **arguments)
     shrink()
-    for module in automatic, parted:
+    for module in automatic, fold_data:
         monkeypatch.setattr(module, "SAMPLE_ROWS", 700)
     monkeypatch.setattr(effort, "_MOST_CELLS_FOR_TWO_COPIES", 0 if is_cramped else 2**28)
     score = model.fit(X.lazy(), y, **arguments).score(X_new, y_new, **arguments)

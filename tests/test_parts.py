@@ -27,7 +27,7 @@ from stagewise.data import sampling, survey
 from stagewise.estimators import automatic, reading
 from stagewise.estimators.arguments import Given
 from stagewise.parts import LocalParts, Parts, in_memory
-from stagewise.recipe import parted
+from stagewise.recipe import fold_data
 from stagewise.training import boosting
 from stagewise.training.examples import Examples
 from stagewise.training.local import LocalEngine
@@ -295,7 +295,7 @@ def test_the_default_model_of_a_long_table_is_about_as_good(monkeypatch, has_val
         return X, y + 2 * (X["count"] * 7 % 3) * (X["kind"] == "a") > 1
 
     monkeypatch.setattr(automatic, "SAMPLE_ROWS", 2000)
-    monkeypatch.setattr(parted, "SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(fold_data, "SAMPLE_ROWS", 2000)
     (X, y), (X_val, y_val), (X_new, y_new) = map(make, range(3))
     model = GradientBoostingClassifier(learning_rate=0.3, n_iter_no_change=3)
     weights = (np.arange(N_ROWS) % 10 > 0) * 1.0

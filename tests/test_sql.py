@@ -118,7 +118,8 @@ def memorise(X, **params):
     """Fit one tree that gives each distinct row a leaf of its own."""
     X = pd.DataFrame(X)
     y = np.random.default_rng(0).normal(size=len(X))
-    return fit(X, y, method="friedman", n_estimators=1, max_depth=None, **params), X
+    twice = pd.concat([X, X]), np.append(y, y + 1e-3)  # A level of one row would not be kept.
+    return fit(*twice, method="friedman", n_estimators=1, max_depth=None, **params), X
 
 
 def with_forest(model, **changes):
@@ -170,7 +171,7 @@ def fit_default(n_classes):
     X.loc[::9, "above"] = np.nan
     y = pd.qcut(y, n_classes, labels=False) if n_classes else y
     params = {"n_estimators": "auto", "learning_rate": 0.7, "cv": 2, "n_iter_no_change": 2}
-    lenient = {"LEAST_EVIDENCE": -math.inf, "_ROWS_PER_VALUE": 1}  # So few rows earn no lookups.
+    lenient = {"SIGNIFICANT": -math.inf, "_ROWS_PER_VALUE": 1}  # So few rows earn no lookups.
     with mock.patch.multiple("stagewise.recipe.candidates", **lenient):
         model = fit(X, y, n_classes, **params)
     return model, edge_rows(model, X, most=12)

@@ -72,6 +72,10 @@ class LevelSample:
             explained=signal / (signal + noise) if signal else 0.0,
         )
 
+    def remove_effects(self, terms: Terms) -> Terms:
+        """Return what the levels' shrunken effects leave of some `terms`."""
+        return terms.beyond(self.measure(terms).effects[self.codes])
+
 
 @kernel
 def _sum_powers(codes: Array, terms: Terms, scale: float, weight_scale: float, sums: Array) -> None:

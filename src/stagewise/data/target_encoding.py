@@ -28,6 +28,10 @@ class Terms(NamedTuple):
     numerators: Array
     denominators: Array
 
+    def beyond(self, effects: Array) -> "Terms":
+        """Return the terms that are left once each has its entry in `effects` explained."""
+        return Terms(self.numerators - self.denominators * effects, self.denominators)
+
 
 class Buckets(NamedTuple):
     """Some entries in the order of their buckets, and where each bucket starts."""

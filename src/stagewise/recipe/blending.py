@@ -32,11 +32,11 @@ class Judge:
             self._objectives = [loss.bind(np.concatenate(targets), scaled.values)]
         else:
             self._objectives = [loss.bind(own.targets, own.weights.values) for own in tests]
+        self._n_effective = scaled.total if scaled.are_counts else 1 / np.square(self._shares).sum()
         self._mislabelled = None
-        if loss.has_probabilities and len(weights) <= _MOST_ROWS_SMOOTHED:
+        if loss.has_probabilities and self.n_rows <= _MOST_ROWS_SMOOTHED:
             wrong = _mislabel(np.concatenate(targets), loss.n_outputs)
             self._mislabelled = loss.bind(wrong, scaled.values)
-            self._smoothing = _MISLABELLED_ROWS * float(np.square(self._shares).sum())
         self._cuts = np.cumsum([len(own.targets) for own in self._objectives])[:-1]
         self._parts = [float(own.sum()) for own in np.split(self._shares, self._cuts)]
         self.first_loss = self.mean_loss(starts)
@@ -52,7 +52,8 @@ class Judge:
         if self._mislabelled is None:
             return loss, gradient
         wrong_loss, wrong_gradient = self._mislabelled.evaluate(scores)
-        return loss + self._smoothing * wrong_loss, gradient + self._smoothing * wrong_gradient
+        share = _MISLABELLED_ROWS / self._n_effective
+        return loss + share * wrong_loss, gradient + share * wrong_gradient
 
     def weigh(self, scores: list[Array]) -> Array:
         """Return a weight for each style's trees, given the scores that each comes to alone.
@@ -78,7 +79,7 @@ class Judge:
         residuals = -self._evaluate(self._starts)[1]
         moves, residuals = (_standardise(values, self._shares) for values in (moves, residuals))
         correlations = (moves * residuals * self._shares).sum(axis=1)
-        z_scores = correlations / np.sqrt(np.square(self._shares).sum())
+        z_scores = correlations * np.sqrt(self._n_effective)
         strongest = z_scores.max() - np.sqrt(2 * np.log(len(z_scores)))
         is_significant = max(z_scores.sum() / np.sqrt(len(z_scores)), strongest) > _LEAST_Z_SCORE
         return bool(is_significant or correlations.mean() > _CLEAR_CORRELATION)
@@ -118,5 +119,4 @@ def _mislabel(targets: Array, n_outputs: int) -> Array:
     """Return another class for each row, or the opposite of each label."""
     if targets.ndim > 1 or n_outputs == 1:
         return 1 - targets
-    steps = 1 + np.arange(len(targets)) % (n_outputs - 1)
-    return ((targets + steps) % n_outputs).astype(targets.dtype)
+    return (targets + n_outputs // 2) % n_outputs

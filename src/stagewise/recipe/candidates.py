@@ -3,14 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.data.derived import MOST_PAIRED_LEVELS, Derived, Lookup, Ratio, Read, Sum, no_limits
 from stagewise.data.level_effects import LevelSample
-from stagewise.data.target_encoding import Terms
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.training.encoding_plan import SIGNIFICANT
@@ -101,8 +100,10 @@ class Candidates:
         spreads = np.array([self._sample(column).std() for column in columns])
         return Ridge(Sum(*self._describe(*columns), np.zeros(len(columns)), means), spreads)
 
-    def lookups(self, left: list[Terms], pairs: bool, room: int) -> list[tuple[Lookup, list[int]]]:
-        """Return the keys whose rows agree in the residuals that a scout `left`.
+    def lookups(
+        self, scores: tuple[Array, Array], pairs: bool, room: int
+    ) -> list[tuple[Lookup, list[int]]]:
+        """Return the keys whose rows agree in what a scout's final or early `scores` leave.
 
         A key is a pair of two categories' levels, or a value that a numeric column often repeats.
         They take up no more inputs than there is `room` for.
@@ -121,10 +122,23 @@ class Candidates:
         blanks = [
             Lookup(*self._describe(*group), np.empty(0), np.empty((0, 1))) for group in groups
         ]
-        judged = [(self._judge(blank, left), blank) for blank in blanks]
+        # Through target statistics a scout learns rows by heart, and hides what pairs share.
+        # So the more such columns a key has, the earlier the scores that judge it.
+        examples = self.fold.examples
+        stages = *scores, examples.starting_scores(self.fold.intercept)
+        terms = cache(lambda n_encoded: find_terms(self.loss, examples, stages[n_encoded]))
+        encoded = {at for at, column in special.items() if column.tables is not None}
+        judged = []
+        for group, blank in zip(groups, blanks, strict=True):
+            left = terms(n_encoded := len(encoded.intersection(group)))
+            for column in group if n_encoded == 1 else ():  # Early scores leave some of its effect.
+                levels = self._find_levels(self._read_rows(column))
+                left = [levels.remove_effects(one) for one in left]
+            levels = self._find_levels(blank.read_keys(self._read_rows))
+            judged.append((np.array([levels.measure(one).z_score for one in left]), blank))
         found, room = [], min(room + 1, _MOST_LOOKUP_INPUTS)
-        for scores, blank in sorted(judged, key=lambda entry: -entry[0].max()):
-            residuals = np.flatnonzero(scores > SIGNIFICANT).tolist()
+        for z_scores, blank in sorted(judged, key=lambda entry: -entry[0].max()):
+            residuals = np.flatnonzero(z_scores > SIGNIFICANT).tolist()
             if 0 < len(residuals) < room:
                 found.append((blank, residuals))
                 room -= 1 + len(residuals)
@@ -154,11 +168,6 @@ class Candidates:
                 if len(values := self._sample(column)) and 1e-100 < values.std() < 1e100
             ]
 
-    @cached_property
-    def _plain_terms(self) -> list[Terms]:
-        examples = self.fold.examples
-        return find_terms(self.loss, examples, examples.starting_scores(self.fold.intercept))
-
     def _pairs(self, columns: Iterable[int]) -> list[tuple[int, ...]]:
         return [pair for pair in itertools.combinations(sorted(columns), 2) if self.admits(pair)]
 
@@ -182,13 +191,9 @@ class Candidates:
             limits[place] = self._limits.get(column, limits[place])
         return positions, self.gains[positions] / self.gains[positions].sum(), limits
 
-    def _judge(self, blank: Lookup, left: list[Terms]) -> Array:
-        """Return how significant a lookup's keys are, for each residual."""
-        # A scout's statistics push the residuals of a level apart, which would hide their pairs'.
-        if all(self.fold.schema.column(column).tables is not None for column in blank.columns):
-            left = self._plain_terms
-        examples = self.fold.examples
-        found = blank.read_keys(lambda column: self._read_fold(column)[examples.source_rows])
-        keys, codes = np.unique(found, return_inverse=True)
-        levels = LevelSample(codes, len(keys), examples.units)
-        return np.array([levels.measure(terms).z_score for terms in left])
+    def _read_rows(self, column: int) -> Array:
+        return self._read_fold(column)[self.fold.examples.source_rows]
+
+    def _find_levels(self, values: Array) -> LevelSample:
+        keys, codes = np.unique(values, return_inverse=True)
+        return LevelSample(codes, len(keys), self.fold.examples.units)

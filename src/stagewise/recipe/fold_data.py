@@ -5,7 +5,6 @@ of the fold's own. Held-out rows are read through that schema as new rows will b
 model keeps every fold's inputs, so it is the mean of just the models that were validated.
 """
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -57,22 +56,16 @@ class FoldData(NamedTuple):
     held_out: HeldOut | None
     bins: list[ColumnBins]
     seed: int
-    lookups: range
-    oblique: range
-    linear: range
-    """The inputs that only some styles may use."""
+    kinds: list[str | None]
+    """For each input, its entry in `Style.derived` if only some styles may use it."""
 
     def bins_for(self, style: Style, max_bins: int | None) -> list[ColumnBins]:
         """Return the bins of one style's member, in which the inputs that it lacks are constant."""
-        kinds = (
-            (self.lookups, style.lookups),
-            (self.oblique, style.oblique),
-            (self.linear, style.linear),
-        )
-        barred = {place for places, is_allowed in kinds if not is_allowed for place in places}
         return [
-            replace(bins, varies=False) if place in barred else bins.coarsened(max_bins)
-            for place, bins in enumerate(self.bins)
+            bins.coarsened(max_bins)
+            if kind in (None, *style.derived)
+            else replace(bins, varies=False)
+            for kind, bins in zip(self.kinds, self.bins, strict=True)
         ]
 
 
@@ -109,15 +102,17 @@ class FoldBuilder:
     def derive(self, fold: EncodedFold, choice: Choice, threads: Threads) -> FoldData:
         """Add the chosen derived inputs, with any statistics and weights learnt from this fold."""
         rows = self._add_lookups(fold.rows, choice, fold.encoder._replace(threads=threads))
-        first, linear = rows.schema.n_inputs, choice.fit_linear(fold.sample, self.loss)
+        kinds: list[str | None] = [
+            "pairs" if isinstance(origin, Lookup) and len(origin.columns) > 1 else None
+            for origin, _ in rows.schema.input_origins()
+        ]
+        linear = choice.fit_linear(fold.sample, self.loss)
+        kinds += ["oblique"] * len(choice.oblique) + ["linear"] * len(linear)
         if more := [*choice.oblique, *linear]:
             rows = _with_derived(rows.then(partial(_append_inputs, rows.schema, more)), more)
-        data, test, middle = rows.finish(), fold.test, first + len(choice.oblique)
+        data, test = rows.finish(), fold.test
         held_out = None if test is None else HeldOut(test, test.read(data.schema).compacted())
-        bins = self._choose_bins(data, threads)
-        ends = fold.rows.schema.n_inputs, first, middle, middle + len(linear)
-        styled = itertools.starmap(range, itertools.pairwise(ends))
-        return FoldData(data, held_out, bins, fold.encoder.seed, *styled)
+        return FoldData(data, held_out, self._choose_bins(data, threads), fold.encoder.seed, kinds)
 
     @cached_property
     def _tests(self) -> list[Examples]:

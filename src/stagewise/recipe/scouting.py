@@ -20,7 +20,6 @@ from stagewise.training.boosting import Booster, TreeStyle
 from stagewise.training.constraints import Constraints
 from stagewise.training.examples import Examples, HeldOut, TrainingData
 from stagewise.training.goal import Goal
-from stagewise.training.residuals import find_terms
 
 _RATE, _MOST_ROUNDS, _PATIENCE, _BINS = 0.3, 100, 12, 64
 _EARLY_ROUND, _ROUNDS_TO_RANK = 10, 25
@@ -85,15 +84,16 @@ class Scout:
         admits = Constraints(fold.schema, self.settings).admits
         candidates = Candidates(fold, common, self.loss, gains, admits)
         predict = partial(Predictor(forest).scores, fold.table, examples.offsets)
-        left = find_terms(self.loss, examples, predict(best, self.threads.size))
+        late, early = (predict(n, self.threads.size) for n in (best, min(best, _EARLY_ROUND)))
         # Stumps are asked for to get a model without interactions.
         combines = self.settings.max_depth != 1 and self.settings.max_leaf_nodes != 2
-        lookups = candidates.lookups(left, combines, room)
+        lookups = candidates.lookups((late, early), combines, room)
         if not combines:
             return Choice(lookups)
-        most = min(_MOST_OBLIQUE, room - sum(1 + len(residuals) for _, residuals in lookups))
+        left = room - sum(1 + len(residuals) for _, residuals in lookups)
+        most = min(_MOST_OBLIQUE, max(left, 0))
         if len(oblique := candidates.oblique()) > most:
-            gains = self._rank(fold, predict(min(best, _EARLY_ROUND), self.threads.size), oblique)
+            gains = self._rank(fold, early, oblique)
             oblique = [oblique[at] for at in sorted(np.argsort(-gains, kind="stable")[:most])]
         return Choice(lookups, oblique, candidates.ridge())
 

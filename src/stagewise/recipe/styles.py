@@ -6,7 +6,7 @@ from typing import Any
 
 from stagewise.params.settings import Settings
 
-_FEWEST_ROWS_TO_SAMPLE, _FEWEST_LEAVES = 32, 20
+_FEWEST_ROWS_TO_SAMPLE, _FEWEST_LEAVES = 64, 20
 _ROWS_FOR_MORE_BINS, _ROWS_FOR_MORE_LEAVES = 8_000, 50_000
 _MUCH_NOISE = 0.5
 _ROWS_PER_LEAF_ROW = 20_000
@@ -19,12 +19,9 @@ class Style:
 
     name: str
     values: Mapping[str, Any]
-    lookups: bool = True
-    """Whether it may split on the statistics of pairs of categories, and of repeated numbers."""
-    oblique: bool = False
-    """Whether it may split on sums, differences and ratios of two columns."""
-    linear: bool = False
-    """Whether it may split on a linear model's score."""
+    derived: tuple[str, ...] = ()
+    """What it may split on beside single columns: the statistics of "pairs" of categories, the
+    "oblique" sums, differences and ratios of two numbers, or a "linear" model's score."""
     random_cuts: bool = False
     speed: float = 1.0
     """Its multiple of the recipe's learning rate."""
@@ -49,7 +46,7 @@ class Style:
         least_rows = min(least_rows, 1 + n_rows // _FEWEST_LEAVES)
         values["min_samples_leaf"] = max(least_rows, n_rows // _ROWS_PER_LEAF_ROW * (growth > 1))
         if is_tiny(n_rows):
-            values["subsample"] = 1.0
+            values |= {"subsample": 1.0, "min_samples_leaf": 1}
         return settings.replace(**{name: values[name] for name in values.keys() - given})
 
 
@@ -66,19 +63,22 @@ _COMMON = {
     "max_features": 0.6,
 }
 SCOUT = Style("scout", {})
-PLAIN = Style("plain", {}, lookups=False, leaf_rows_in_noise=6)
 STYLES = (
-    Style("oblique", {}, oblique=True, leaf_rows_in_noise=3),
+    Style("oblique", {}, ("pairs", "oblique"), leaf_rows_in_noise=3),
     Style(
         "shallow",
         {"max_leaf_nodes": 4, "max_features": 0.9},
-        linear=True,
+        ("pairs", "linear"),
         speed=1.5,
         leaf_rows_in_noise=4,
     ),
     Style(
-        "random", {"max_leaf_nodes": 48, "max_bins": 64}, oblique=True, random_cuts=True, speed=1.3
+        "random",
+        {"max_leaf_nodes": 48, "max_bins": 64},
+        ("pairs", "oblique"),
+        random_cuts=True,
+        speed=1.3,
     ),
-    PLAIN,
+    Style("plain", {}, leaf_rows_in_noise=6),
 )
 """In the order in which they are afforded."""

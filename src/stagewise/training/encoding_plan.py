@@ -83,9 +83,8 @@ class Slope(NamedTuple):
 
     def apply(self, terms: Terms, codes: Array, bins: Array) -> Terms:
         """Return the terms of rows with these level `codes` and context `bins`."""
-        factors, (numerators, denominators) = self.values[bins], terms
-        beyond = numerators - denominators * self.effects[codes]
-        return Terms(beyond * factors, denominators * factors * factors)
+        factors, (numerators, denominators) = self.values[bins], terms.beyond(self.effects[codes])
+        return Terms(numerators * factors, denominators * factors * factors)
 
 
 class Statistic(NamedTuple):
@@ -282,8 +281,7 @@ class _SlopeSearch:
             return []
         bins, codes, found = np.ascontiguousarray(self._bins[others].T), levels.codes, []
         for residual, mean in enumerate(means[:_MOST_RESIDUALS_SEARCHED]):
-            numerators, hessians = baseline.terms(residual)
-            beyond = Terms(numerators - hessians * mean.levels.effects[codes], hessians)
+            beyond = baseline.terms(residual).beyond(mean.levels.effects[codes])
             found += [(one, residual) for one in find_contrasts(codes, self._halves, beyond, bins)]
         slopes = []
         for contrast, residual in sorted(found, key=lambda entry: -entry[0].strength)[

@@ -1,5 +1,6 @@
 """What must be learnt from examples before the first tree, wherever their rows are."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, partial
 
@@ -53,21 +54,17 @@ def encode_columns(examples: AnyExamples, schema: Schema, encoder: TargetEncoder
     if not counts:
         return TrainingParts.read(examples, schema, intercept)
     # Through a level's count, a pilot would take part of that level's effect for itself.
-    special = {**schema.special, **dict.fromkeys(counts, ignored("id"))}
-    data = TrainingParts.read(examples, replace(schema, special=special), intercept)
-    categories = [
-        Category(sizes, is_named_like_id(schema.name(at))) for at, sizes in counts.items()
-    ]
+    data = TrainingParts.read(examples, _without(schema, counts), intercept)
     codings = [partial(_read_column, at) for at in counts]
+    categories = [Category(counts[at], is_named_like_id(schema.name(at))) for at in counts]
     tables, data = encoder.encode(replace(data, schema=schema), codings, categories)
-    places = {origin: at for at, origin in enumerate(schema.input_origins())}
-    first = len(places)
-    for at, rows in zip(counts, tables, strict=True):
-        if len(rows) > 1:
-            special[at] = replace(schema.special[at], tables=rows)
-            places |= {(at, part): first + part for part in range(len(rows))}
-        first += len(rows)
-    schema = replace(schema, special=special)
+    by_column = dict(zip(counts, tables, strict=True))
+    if ids := [at for at, rows in by_column.items() if len(rows) == 1]:
+        return encode_columns(examples, _without(schema, ids), encoder)
+    added = [(at, part) for at, rows in by_column.items() for part in range(len(rows))]
+    places = {origin: at for at, origin in enumerate([*schema.input_origins(), *added])}
+    encoded = {at: replace(schema.special[at], tables=rows) for at, rows in by_column.items()}
+    schema = replace(schema, special={**schema.special, **encoded})
     order = [places[origin] for origin in schema.input_origins()]
     return replace(data.then(partial(_reorder, order)), schema=schema)
 
@@ -104,6 +101,10 @@ def hold_out(examples: AnyExamples, schema: Schema) -> AnyHeldOut:
     parted = in_parts(examples)
     inputs = parted.chosen.then(lambda part: schema.read(part.source).select(part.rows))
     return PartedHeldOut(examples, parted.as_table(schema, inputs))
+
+
+def _without(schema: Schema, positions: Iterable[int]) -> Schema:
+    return replace(schema, special={**schema.special, **dict.fromkeys(positions, ignored("id"))})
 
 
 def _read_once(roles: ColumnRoles, source: Source) -> Source:
