@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.data.derived import MOST_PAIRED_LEVELS, Derived, Lookup, Ratio, Read, Sum, no_limits
 from stagewise.data.level_effects import LevelSample
+from stagewise.data.target_encoding import Terms
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.training.encoding_plan import SIGNIFICANT
@@ -122,18 +123,23 @@ class Candidates:
         blanks = [
             Lookup(*self._describe(*group), np.empty(0), np.empty((0, 1))) for group in groups
         ]
-        # Through target statistics a scout learns rows by heart, and hides what pairs share.
-        # So the more such columns a key has, the earlier the scores that judge it.
         examples = self.fold.examples
-        stages = *scores, examples.starting_scores(self.fold.intercept)
-        terms = cache(lambda n_encoded: find_terms(self.loss, examples, stages[n_encoded]))
-        encoded = {at for at, column in special.items() if column.tables is not None}
+        late, early = (find_terms(self.loss, examples, one) for one in scores)
+        start = find_terms(self.loss, examples, examples.starting_scores(self.fold.intercept))
+
+        def beyond(column: int, left: list[Terms]) -> list[Terms]:
+            return list(map(self._find_levels(self._read_rows(column)).remove_effects, left))
+
         judged = []
         for group, blank in zip(groups, blanks, strict=True):
-            left = terms(n_encoded := len(encoded.intersection(group)))
-            for column in group if n_encoded == 1 else ():  # Early scores leave some of its effect.
-                levels = self._find_levels(self._read_rows(column))
-                left = [levels.remove_effects(one) for one in left]
+            if len(group) == 1:
+                left = late
+            elif all(special[column].tables is not None for column in group):
+                left = (
+                    start  # Target statistics push a level's residuals apart, and hide its pairs.
+                )
+            else:  # Later rounds learn pairs by heart, and early ones leave some of each column.
+                left = beyond(group[0], beyond(group[1], early))
             levels = self._find_levels(blank.read_keys(self._read_rows))
             judged.append((np.array([levels.measure(one).z_score for one in left]), blank))
         found, room = [], min(room + 1, _MOST_LOOKUP_INPUTS)
