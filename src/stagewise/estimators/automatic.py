@@ -27,8 +27,8 @@ _MOST_ROWS_JUDGING = 100_000
 def fit_automatically(request: Request, threads: Threads) -> FittedModel:
     """Race the recipe's styles, and return their blend as one model."""
     loss, clipped = request.target.loss, {}
-    if request.target.is_numeric and not loss.leaves_need_rows:  # A robust loss needs no help.
-        examples, changes = clip_wild_targets(request.examples)
+    if request.target.is_numeric:
+        examples, changes = clip_wild_targets(request.examples, loss)
         request = replace(request, examples=examples)
         clipped = {"clipped_targets": list(map(list, changes))} if changes else {}
     examples = request.examples

@@ -11,15 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.jit import Array
+from stagewise.losses import BaseLoss
 from stagewise.training.examples import Examples
+from stagewise.training.folds import count_units
 from stagewise.training.parted import AnyExamples, PartedExamples, in_parts
 
-_WILD_RANGES, _FEWEST_ROWS = 5.0, 30
-"""A wild target is this many times the range of the others beyond them."""
+_WILD_RANGES, _WILD_RANGES_OF_AMOUNTS = 5.0, 50.0
+"""How many times the others' range a wild target is beyond them. Amounts have long tails."""
+_FEWEST_UNITS = 30
 
 
 class _Extremes(NamedTuple):
-    """For each target, the highest value, the unit that holds it, and the highest in any other."""
+    """For each target: the highest value, a unit that holds it, and the highest of the rest."""
 
     highest: Array
     units: Array
@@ -28,14 +31,13 @@ class _Extremes(NamedTuple):
     @classmethod
     def of(cls, targets: Array, units: Array) -> "_Extremes":
         """Find those of `targets`, of shape `(n_rows, n_targets)`."""
-        holders = units[targets.argmax(axis=0)]
-        others = units[:, np.newaxis] != holders
-        return cls(targets.max(axis=0), holders, targets.max(0, where=others, initial=-np.inf))
+        highest, holders = targets.max(axis=0), units[targets.argmax(axis=0)]
+        others = (units[:, np.newaxis] != holders) | (targets < highest)
+        return cls(highest, holders, targets.max(0, where=others, initial=-np.inf))
 
     def join(self, other: "_Extremes") -> "_Extremes":
-        lower = np.where(
-            self.units == other.units, -np.inf, np.minimum(self.highest, other.highest)
-        )
+        are_copies = (self.units == other.units) & (self.highest == other.highest)
+        lower = np.where(are_copies, -np.inf, np.minimum(self.highest, other.highest))
         return _Extremes(
             np.maximum(self.highest, other.highest),
             np.where(self.highest >= other.highest, self.units, other.units),
@@ -43,10 +45,14 @@ class _Extremes(NamedTuple):
         )
 
 
-def clip_wild_targets(examples: AnyExamples) -> tuple[AnyExamples, list[tuple[float, float]]]:
+def clip_wild_targets(
+    examples: AnyExamples, loss: BaseLoss
+) -> tuple[AnyExamples, list[tuple[float, float]]]:
     """Return a regressor's examples with any wild target clipped, and each old and new value."""
-    if len(examples) < _FEWEST_ROWS or examples.has_offsets:  # An offset may explain any target.
+    # A robust loss needs no help, and an offset may explain any target.
+    if loss.leaves_need_rows or examples.has_offsets or count_units(examples) < _FEWEST_UNITS:
         return examples, []
+    n_ranges = _WILD_RANGES_OF_AMOUNTS if loss.variance_power > 1 else _WILD_RANGES
 
     def find(part: Examples) -> list[_Extremes]:
         targets = part.targets.reshape(len(part), -1).astype(np.float64)
@@ -56,7 +62,7 @@ def clip_wild_targets(examples: AnyExamples) -> tuple[AnyExamples, list[tuple[fl
     above, below = parts.reduce(lambda *both: list(map(_Extremes.join, *both)))
     with np.errstate(over="ignore", invalid="ignore"):
         # A wild value at one end must not count towards the range that judges the other.
-        reach = _WILD_RANGES * (above.second + below.second)
+        reach = n_ranges * (above.second + below.second)
         is_wild = [(reach > 0) & (end.highest - end.second > reach) for end in (above, below)]
     changes = [
         (sign * float(end.highest[target]), sign * float(end.second[target]))

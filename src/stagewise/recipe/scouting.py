@@ -101,7 +101,7 @@ class Scout:
         """Return each candidate's gain in a few more trees, which go on from the scores `start`."""
         examples = replace(fold.examples, offsets=start)
         data = replace(fold, examples=examples, intercept=np.zeros(len(start)))
-        data = data.take(examples.sample(self.loss, _MOST_ROWS // 2))
+        data = data.take(examples.sample(self.loss, _MOST_ROWS // 4))
         rows, read = data.examples.source_rows, fold.schema.reader(examples.source)
         more = DerivedBatch(candidates).inputs(lambda column: read(column)[rows])
         schema = replace(data.schema, derived=tuple(candidates))
