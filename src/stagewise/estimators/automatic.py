@@ -13,9 +13,10 @@ from stagewise.estimators.progress import ProgressBar
 from stagewise.estimators.request import Request
 from stagewise.model.fitted import FittedModel
 from stagewise.recipe.effort import count_folds
-from stagewise.recipe.ensemble import Brief, Ensemble
+from stagewise.recipe.ensemble import Ensemble
 from stagewise.recipe.fold_data import SAMPLE_ROWS, Judging
 from stagewise.recipe.outliers import clip_wild_targets
+from stagewise.recipe.planning import Brief
 from stagewise.threads import Threads
 from stagewise.training.folds import Fold, count_units, deal_folds, draw_holdouts
 from stagewise.training.parted import AnyExamples, PartedExamples, bring_into_memory
@@ -54,8 +55,7 @@ def fit_automatically(request: Request, threads: Threads) -> FittedModel:
             return request.as_estimator(model, request, threads)
 
         for n_rounds in ensemble.run():
-            leader = min(race.runners, key=lambda runner: runner.best_loss)
-            losses = float(np.mean([own.losses[-1] for own in leader.boosters])), leader.best_loss
+            losses = race.leading_losses()
             bar.show(min(race.spent, race.budget), race.budget, *losses)
             if wants_to_stop(request.callbacks, Progress(n_rounds, None, *losses, snapshot)):
                 return assemble(refits)
@@ -63,7 +63,7 @@ def fit_automatically(request: Request, threads: Threads) -> FittedModel:
             runner.stop()
         model, spent = assemble(refits), race.spent
         bar.show(spent, spent, *losses)
-    last = model.forest.n_rounds, model.forest.n_rounds, model.train_loss[-1], leader.best_loss
+    last = model.forest.n_rounds, model.forest.n_rounds, model.train_loss[-1], losses[1]
     wants_to_stop(request.callbacks, Progress(*last, partial(snapshot, model)))
     return model
 

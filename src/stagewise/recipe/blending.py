@@ -42,13 +42,20 @@ class Judge:
         self.first_loss = self.mean_loss(starts)
 
     def mean_loss(self, scores: Array) -> float:
-        """Return the loss of some scores."""
-        return self._evaluate(scores)[0]
+        """Return the loss of some scores, with any smoothing."""
+        return self.measure(scores)[1]
+
+    def measure(self, scores: Array) -> tuple[float, float]:
+        """Return the loss of some scores as it is, and with any smoothing."""
+        loss, gradients = self._evaluate(scores)
+        return loss, self._smooth(scores, loss, gradients)[0]
 
     def _evaluate(self, scores: Array) -> tuple[float, Array]:
         pairs = zip(self._objectives, np.split(scores, self._cuts, axis=1), strict=True)
         losses, gradients = zip(*(objective.evaluate(own) for objective, own in pairs), strict=True)
-        loss, gradient = float(np.multiply(losses, self._parts).sum()), np.hstack(gradients)
+        return float(np.multiply(losses, self._parts).sum()), np.hstack(gradients)
+
+    def _smooth(self, scores: Array, loss: float, gradient: Array) -> tuple[float, Array]:
         if self._mislabelled is None:
             return loss, gradient
         wrong_loss, wrong_gradient = self._mislabelled.evaluate(scores)
@@ -93,7 +100,7 @@ class Judge:
 
         def objective(weights: Array) -> tuple[float, Array]:
             scores = self._starts + np.einsum("s,sor->or", weights, moves)
-            loss, gradients = self._evaluate(scores)
+            loss, gradients = self._smooth(scores, *self._evaluate(scores))
             slopes = np.einsum("sor,or->s", moves, gradients * self._shares * emphases)
             return (
                 loss / unit + pull * ((weights - even) ** 2).sum(),

@@ -1,14 +1,12 @@
 """The recipe from start to finish: scout, derive inputs, race the styles, and add up the trees."""
 
 import math
-import sys
-from collections.abc import Iterator, Sequence, Set
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stagewise.clock import Deadline
 from stagewise.data.schema import Schema
 from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
@@ -16,40 +14,20 @@ from stagewise.model.forest import Forest
 from stagewise.model.merging import add_forests
 from stagewise.params.settings import Settings
 from stagewise.recipe.blending import Judge
-from stagewise.recipe.candidates import Choice
-from stagewise.recipe.effort import Effort, count_room, is_cramped, plan_effort
-from stagewise.recipe.fold_data import EncodedFold, FoldBuilder, FoldData, Judging
+from stagewise.recipe.fold_data import FoldBuilder, FoldData
+from stagewise.recipe.planning import Brief, plan_race
 from stagewise.recipe.race import Race, Runner, boost_until
-from stagewise.recipe.scouting import Findings, Scout
-from stagewise.recipe.styles import Style, is_tiny
+from stagewise.recipe.styles import Style
 from stagewise.recipe.union import unite
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, TreeStyle
 from stagewise.training.examples import Examples, HeldOut
-from stagewise.training.folds import Fold
 from stagewise.training.goal import Goal
 from stagewise.training.parted import AnyExamples, is_in_memory
 
 _MOST_ROWS_SIDE_BY_SIDE = 100_000
-_SCOUTING_SHARE, _RACING_SHARE = 0.2, 0.8
 _DISTANCE_IN_NOISE = 0.4
 """The learning rate times the rounds of a blend that held-out rows cannot tell from a constant."""
-
-
-@dataclass(frozen=True)
-class Brief:
-    """What the user decided."""
-
-    settings: Settings
-    given: Set[str]
-    """The parameters that were not left automatic."""
-    patience: int | str | None
-    judges: Sequence[Judging]
-    """For each member of a style, its fold or the validation set."""
-    refits: bool
-    """Whether the folds only choose, and the model is then fitted afresh on all the rows."""
-    derives_inputs: bool
-    deadline: Deadline
 
 
 class FoldModel(NamedTuple):
@@ -98,44 +76,22 @@ class Ensemble:
         self._folds = FoldBuilder(
             examples, schema, judges, loss, settings.random_state, settings.max_bins
         )
-        sizes = [len(judge.train) if isinstance(judge, Fold) else n_rows for judge in judges]
-        leader = sizes.index(max(sizes))
-        deadline = brief.deadline.share(_SCOUTING_SHARE)
-        scout = Scout(loss, settings, brief.given, threads, deadline)
-        first = self._folds.encode(leader, threads)
-        findings, effort = self._plan(scout, first, sizes[leader])
-        styles = effort.styles
-        settled = [
-            style.settle(settings, brief.given, n_rows, effort.rate, findings.noise)
-            for style in styles
-        ]
-        self._has_folds = not isinstance(judges[0], Examples)
+        plan = plan_race(self._folds, brief, threads)
+        self._choice, self._deadline, self._is_rushed = plan.choice, plan.deadline, plan.is_rushed
 
-        def enter_fold(number: int, team: Threads) -> _Members:
-            fold, choice = first, self._choice
-            if number != leader:
-                fold = self._folds.encode(number, team)
-                # Inputs chosen on one fold would flatter the folds that hold its rows out.
-                if self._has_folds and self._derives:
-                    another = replace(scout, threads=team, deadline=self._deadline)
-                    repeated = another.repeat(fold.sample, findings)
-                    choice = another.choose(fold.sample, self._folds.sample, repeated, self._room)
-            data = self._folds.derive(fold, choice, team)
-            assert data.held_out is not None
-            boosters = [self._enter(*entry, data) for entry in zip(styles, settled, strict=True)]
-            return _Members(data.data.schema, data.held_out, boosters)
+        def enter_fold(number: int, worker: int) -> _Members:
+            fold = plan.prepare_fold(number, self._team())
+            assert fold.held_out is not None
+            boosters = [self._enter(*style, fold) for style in plan.styles]
+            return _Members(fold.data.schema, fold.held_out, boosters)
 
-        self._members = threads.map(
-            lambda number, _: enter_fold(number, self._team()),
-            range(len(judges)),
-            self._side_by_side,
-        )
+        self._members = threads.map(enter_fold, range(len(judges)), self._side_by_side)
         by_style = zip(*(members.boosters for members in self._members), strict=True)
         runners = [
-            Runner(style, values, list(boosters), brief.patience)
-            for style, values, boosters in zip(styles, settled, by_style, strict=True)
+            Runner(*style, list(boosters), brief.patience)
+            for style, boosters in zip(plan.styles, by_style, strict=True)
         ]
-        self.race = Race(runners, self._pool_judges(), effort.rounds)
+        self.race = Race(runners, self._pool_judges(), plan.n_rounds)
 
     def run(self) -> Iterator[int]:
         """Boost, and yield the round that each turn reaches."""
@@ -178,7 +134,7 @@ class Ensemble:
         """
         runners, weights = self.race.runners, self.race.weigh()
         n_judged = sum(len(members.held_out.examples) for members in self._members)
-        is_judged_by_all = n_judged >= len(self._folds.examples) and self._has_folds
+        is_judged_by_all = n_judged >= len(self._folds.examples) and self._brief.has_folds
         if is_judged_by_all and not self.race.finds_signal(weights):
             distances = (_DISTANCE_IN_NOISE / one.settings.learning_rate for one in runners)
             return [
@@ -188,30 +144,6 @@ class Ensemble:
         weighed = map(_Chosen, runners, weights.tolist(), [one.best_round for one in runners])
         ranked = sorted(weighed, key=lambda entry: -entry.weight)
         return [entry for entry in ranked if entry.weight] or ranked[:1], True
-
-    def _plan(self, scout: Scout, fold: EncodedFold, n_trained: int) -> tuple[Findings, Effort]:
-        """Scout one fold, choose its derived inputs, and plan the race."""
-        brief, examples = self._brief, self._folds.examples
-        assert fold.test is not None
-        findings = scout.explore(fold.sample, fold.test, n_trained)
-        shape, is_late = (len(examples), fold.rows.schema.n_inputs), scout.deadline.has_passed
-        is_lean = not is_in_memory(examples) and is_cramped(shape)
-        self._derives = brief.derives_inputs and not is_late and not is_tiny(shape[0])
-        self._choice, self._room = Choice(), count_room(shape[1]) if is_lean else sys.maxsize
-        if self._derives:
-            self._choice = scout.choose(fold.sample, self._folds.sample, findings, self._room)
-        self._deadline = brief.deadline.share(_RACING_SHARE / (1 + 0.5 * brief.refits))
-        effort = plan_effort(
-            shape,
-            self.loss,
-            len(brief.judges),
-            findings.distance,
-            brief.settings.learning_rate if "learning_rate" in brief.given else None,
-            max(1.0, self._deadline.seconds_left / findings.seconds_per_tree),
-        )
-        self._is_rushed = is_late or effort.is_rushed
-        # Each style bins the rows for itself.
-        return findings, replace(effort, styles=effort.styles[:1]) if is_lean else effort
 
     def _team(self) -> Threads:
         return self._threads.team(1) if self._side_by_side else self._threads

@@ -37,6 +37,8 @@ class Runner:
     patience: int | str | None
     best_round: int = 0
     best_loss: float = math.inf
+    reported_loss: float = math.inf
+    """`best_loss` without the judge's smoothing."""
     best_scores: Array | None = None
     improved_round: int = 0
     improved_loss: float = math.inf
@@ -51,12 +53,13 @@ class Runner:
         # Time may have run out in mid-turn.
         if all(booster.n_rounds == self.n_rounds for booster in self.boosters):
             scores = np.hstack([booster.held_out_scores for booster in self.boosters])
-            loss = judge.mean_loss(scores)
+            plain_loss, loss = judge.measure(scores)
             scale = min(abs(loss), _MOST_TIMES_GAINED * abs(judge.first_loss - loss))
             if loss + scale * _LEAST_IMPROVEMENT / math.sqrt(judge.n_rows) < self.improved_loss:
                 self.improved_round, self.improved_loss = self.n_rounds, loss
             if loss < self.best_loss or not self.best_round:
                 self.best_round, self.best_loss, self.best_scores = self.n_rounds, loss, scores
+                self.reported_loss = plain_loss
         patience: Any = self.patience or math.inf
         if isinstance(patience, str):
             patience = _PATIENCE_TIMES_RATE / self.settings.learning_rate
@@ -82,6 +85,12 @@ class Race:
     @property
     def spent(self) -> int:
         return sum(runner.n_rounds for runner in self.runners)
+
+    def leading_losses(self) -> tuple[float, float]:
+        """Return the training loss of the best runner so far, and its best held-out loss."""
+        leader = min(self.runners, key=lambda runner: runner.best_loss)
+        training = float(np.mean([booster.losses[-1] for booster in leader.boosters]))
+        return training, leader.reported_loss
 
     def weigh(self) -> Array:
         """Return each runner's weight, at its best round."""

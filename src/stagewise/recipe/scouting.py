@@ -51,6 +51,8 @@ class Scout:
     given: Set[str]
     threads: Threads
     deadline: Deadline
+    room: int
+    """The most lookups and oblique inputs together."""
 
     def explore(self, fold: TrainingData, test: Examples, n_rows: int) -> Findings:
         """Boost until the loss on `test` stalls. The `fold` may be a sample of `n_rows`."""
@@ -74,11 +76,8 @@ class Scout:
         best = min(findings.best_round, booster.n_rounds)
         return replace(findings, forest=booster.forest(), best_round=best)
 
-    def choose(self, fold: TrainingData, common: Examples, findings: Findings, room: int) -> Choice:
-        """Return the derived inputs that promise most. `common` is a sample of all the folds.
-
-        Lookups and oblique inputs together number no more than `room`.
-        """
+    def choose(self, fold: TrainingData, common: Examples, findings: Findings) -> Choice:
+        """Return the derived inputs that promise most. `common` is a sample of all folds."""
         forest, best, examples = findings.forest, findings.best_round, fold.examples
         gains = fold.schema.credit_columns(forest.gains(forest.n_rounds))
         admits = Constraints(fold.schema, self.settings).admits
@@ -87,10 +86,10 @@ class Scout:
         late, early = (predict(n, self.threads.size) for n in (best, min(best, _EARLY_ROUND)))
         # Stumps are asked for to get a model without interactions.
         combines = self.settings.max_depth != 1 and self.settings.max_leaf_nodes != 2
-        lookups = candidates.lookups((late, early), combines, room)
+        lookups = candidates.lookups((late, early), combines, self.room)
         if not combines:
             return Choice(lookups)
-        left = room - sum(1 + len(residuals) for _, residuals in lookups)
+        left = self.room - sum(1 + len(residuals) for _, residuals in lookups)
         most = min(_MOST_OBLIQUE, max(left, 0))
         if len(oblique := candidates.oblique()) > most:
             gains = self._rank(fold, early, oblique)
