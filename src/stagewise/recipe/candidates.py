@@ -13,9 +13,9 @@ from stagewise.data.level_effects import LevelSample
 from stagewise.data.target_encoding import Terms
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.training.encoding_plan import SIGNIFICANT
 from stagewise.training.examples import Examples, TrainingData, sample_rows
 from stagewise.training.residuals import find_terms
+from stagewise.training.statistics import SIGNIFICANT
 
 _COLUMNS_TO_PAIR, _COLUMNS_TO_COMBINE, _COLUMNS_IN_SCORE = 8, 10, 40
 _MOST_LOOKUP_INPUTS, _MOST_SCORES = 60, 32

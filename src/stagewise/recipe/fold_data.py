@@ -25,11 +25,11 @@ from stagewise.recipe.styles import Style
 from stagewise.recipe.union import identify_inputs
 from stagewise.threads import Threads
 from stagewise.training.encoding import Part, TargetEncoder, TrainingParts
-from stagewise.training.encoding_plan import Category
 from stagewise.training.examples import Examples, HeldOut, TrainingData
 from stagewise.training.folds import Fold, Holdout
 from stagewise.training.parted import AnyData, AnyExamples, in_memory_sample, in_parts, is_in_memory
 from stagewise.training.preparing import encode_columns
+from stagewise.training.statistics import Category
 
 SAMPLE_ROWS = 60_000
 """The most rows on which the recipe chooses anything."""

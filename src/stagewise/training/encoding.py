@@ -28,7 +28,7 @@ from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
 from stagewise.parts import Parts
 from stagewise.threads import Threads
-from stagewise.training.encoding_plan import Category, Plan, plan_statistics, score_baseline
+from stagewise.training.encoding_plan import plan_statistics
 from stagewise.training.examples import Examples, TrainingData, join_examples
 from stagewise.training.parted import (
     AnyData,
@@ -40,6 +40,7 @@ from stagewise.training.parted import (
 )
 from stagewise.training.pilot import append_effects
 from stagewise.training.residuals import Residuals
+from stagewise.training.statistics import Category, Plan, score_baseline
 
 _SAMPLE_ROWS, _SAMPLE_SCORES = 60_000, 2**22
 

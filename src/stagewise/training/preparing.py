@@ -16,7 +16,6 @@ from stagewise.data.table import DenseTable
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 from stagewise.training.encoding import Part, TargetEncoder, TrainingParts
-from stagewise.training.encoding_plan import Category
 from stagewise.training.examples import Examples, HeldOut, sample_rows
 from stagewise.training.parted import (
     AnyData,
@@ -27,6 +26,7 @@ from stagewise.training.parted import (
     in_parts,
     is_in_memory,
 )
+from stagewise.training.statistics import Category
 
 _ROWS_SEARCHED_FOR_COPIES = 2**15
 

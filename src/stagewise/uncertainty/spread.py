@@ -20,10 +20,10 @@ from stagewise.model.merging import add_forests
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
 from stagewise.training.boosting import Booster
-from stagewise.training.encoding_plan import SIGNIFICANT
 from stagewise.training.examples import Examples, HeldOut, TrainingData
 from stagewise.training.folds import count_units, deal_folds
 from stagewise.training.residuals import find_terms
+from stagewise.training.statistics import SIGNIFICANT
 from stagewise.uncertainty.held_out import HeldOutRows
 from stagewise.uncertainty.inputs import choose_inputs, gather, join
 from stagewise.uncertainty.ranks import count_effective
