@@ -12,6 +12,7 @@ from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
 from stagewise.model.forest import Forest
 from stagewise.model.merging import add_forests
+from stagewise.model.prediction import Predictor
 from stagewise.params.settings import Settings
 from stagewise.recipe.blending import Judge
 from stagewise.recipe.fold_data import FoldBuilder, FoldData
@@ -26,6 +27,7 @@ from stagewise.training.goal import Goal
 from stagewise.training.parted import AnyExamples, is_in_memory
 
 _MOST_ROWS_SIDE_BY_SIDE = 100_000
+_LEAST_SCALE = 0.1
 _DISTANCE_IN_NOISE = 0.4
 """The learning rate times the rounds of a blend that held-out rows cannot tell from a constant."""
 
@@ -110,12 +112,7 @@ class Ensemble:
     def blend(self, refits: bool) -> Blend:
         """Weigh the styles at their best rounds so far, and add up their members."""
         chosen, is_chosen = self._choose_styles()
-        by_fold = []
-        for number, (schema, held_out, boosters) in enumerate(self._members):
-            parts = [
-                (one.boosters[number].forest(rounds), weight) for one, weight, rounds in chosen
-            ]
-            by_fold.append(FoldModel(schema, add_forests(boosters[0].intercept, parts), held_out))
+        by_fold = self._blend_folds(chosen)
         schema, forests = unite([self._refit(chosen)] if refits else [one[:2] for one in by_fold])
         intercept = np.mean([forest.intercept for forest in forests], axis=0)
         forest = add_forests(intercept, [(forest, 1 / len(forests)) for forest in forests])
@@ -137,13 +134,29 @@ class Ensemble:
         is_judged_by_all = n_judged >= len(self._folds.examples) and self._brief.has_folds
         if is_judged_by_all and not self.race.finds_signal(weights):
             distances = (_DISTANCE_IN_NOISE / one.settings.learning_rate for one in runners)
-            return [
+            fixed = [
                 _Chosen(runner, 1 / len(runners), min(math.ceil(rounds), runner.n_rounds))
                 for runner, rounds in zip(runners, distances, strict=True)
-            ], False
+            ]
+            # One common scale changes no ranking, and keeps it from fitting outliers.
+            scores = [
+                Predictor(forest).scores(table, examples.offsets, forest.n_rounds, 1)
+                for _, forest, (examples, table) in self._blend_folds(fixed)
+            ]
+            [scale] = self.race.judge.weigh([np.hstack(scores)]).clip(_LEAST_SCALE, 1).tolist()
+            return [one._replace(weight=scale * one.weight) for one in fixed], False
         weighed = map(_Chosen, runners, weights.tolist(), [one.best_round for one in runners])
         ranked = sorted(weighed, key=lambda entry: -entry.weight)
         return [entry for entry in ranked if entry.weight] or ranked[:1], True
+
+    def _blend_folds(self, chosen: list[_Chosen]) -> list[FoldModel]:
+        by_fold = []
+        for number, (schema, held_out, boosters) in enumerate(self._members):
+            parts = [
+                (one.boosters[number].forest(rounds), weight) for one, weight, rounds in chosen
+            ]
+            by_fold.append(FoldModel(schema, add_forests(boosters[0].intercept, parts), held_out))
+        return by_fold
 
     def _team(self) -> Threads:
         return self._threads.team(1) if self._side_by_side else self._threads

@@ -18,6 +18,7 @@ from stagewise.data.schema import Schema
 from stagewise.data.thresholds import ColumnBins, choose_bins
 from stagewise.data.units import KeyCounts, count_keys
 from stagewise.data.weights import cap_weights
+from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
 from stagewise.recipe.candidates import Choice
@@ -111,7 +112,9 @@ class FoldBuilder:
         if more := [*choice.oblique, *linear]:
             rows = _with_derived(rows.then(partial(_append_inputs, rows.schema, more)), more)
         data, test = rows.finish(), fold.test
-        held_out = None if test is None else HeldOut(test, test.read(data.schema).compacted())
+        is_counted = not isinstance(self.judges[0], Examples)
+        schema = _as_for_new_rows(data.schema) if is_counted else data.schema
+        held_out = None if test is None else HeldOut(test, test.read(schema).compacted())
         return FoldData(data, held_out, self._choose_bins(data, threads), fold.encoder.seed, kinds)
 
     @cached_property
@@ -174,6 +177,28 @@ class FoldBuilder:
         common = choose_bins(table, self.sample.weights, self.max_bins, threads)
         inputs = zip(identify_inputs(data.schema), common, bins, strict=True)
         return [both if key.is_common and both.varies else one for key, both, one in inputs]
+
+
+def _as_for_new_rows(schema: Schema) -> Schema:
+    """Return the schema through which to read rows that were counted among its levels.
+
+    A level of two units is kept only thanks to the held-out one. A new row in its place would find
+    a level of one unit, which is unseen.
+    """
+
+    def mask(tables: Array, n_levels: int) -> Array:
+        is_pair = (tables[0] == 2) & (np.arange(tables.shape[1]) < n_levels)
+        return np.where(is_pair, tables[:, [n_levels]], tables)
+
+    special = {
+        at: one if one.tables is None else replace(one, tables=mask(one.tables, len(one.levels)))
+        for at, one in schema.special.items()
+    }
+    derived = tuple(
+        replace(one, tables=mask(one.tables, len(one.keys))) if isinstance(one, Lookup) else one
+        for one in schema.derived
+    )
+    return replace(schema, special=special, derived=derived)
 
 
 def _append_inputs(schema: Schema, derived: list[Derived], part: Part) -> Part:

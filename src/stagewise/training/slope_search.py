@@ -1,5 +1,7 @@
 """Searches a sample for the columns that a category of many levels interacts with."""
 
+import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,8 +15,11 @@ from stagewise.training.pilot import Pilot
 from stagewise.training.statistics import (
     SIGNIFICANT,
     Baseline,
+    BinnedInput,
+    BinnedLevels,
     Category,
     Context,
+    CrossedInputs,
     Mean,
     Slope,
     Statistic,
@@ -44,24 +49,30 @@ class SlopeSearch:
         # The known effects would not do as bins, since each row's own target went into them.
         gains = pilot.gains[: inputs.n_columns - len(pilot.effects)]
         ranked = [at for at in np.argsort(-gains, kind="stable").tolist() if pilot.bins[at].varies]
-        found = [
-            (-1, Context(at, pilot.bins[at].coarsened(_CONTEXT_BINS).thresholds))
-            for at in ranked[:most]
-        ]
+        contexts: list[Context] = [_bin_input(pilot, at, _CONTEXT_BINS) for at in ranked[:most]]
         for at, category in enumerate(categories[:most]):
             commonest = np.argsort(-category.counts, kind="stable")[: MOST_BINS - 1]
             if category.counts[commonest].sum() > _LEAST_COVERED * category.counts.sum():
                 level_bins = np.zeros(len(category.counts), np.uint8)
                 level_bins[commonest] = np.arange(1, len(commonest) + 1)
-                found.append((at, Context(at, np.empty(0), level_bins)))
-        self._contexts, self._halves = found, (hash_integers(0, units) % 2).astype(np.uint8)
-        self._bins = np.array([context.read(inputs, codes) for _, context in found], np.uint8)
+                contexts.append(BinnedLevels(at, level_bins))
+        bins = [context.read(inputs, codes) for context in contexts]
+        halved = [_bin_input(pilot, at, 2) for at in ranked[: math.isqrt(2 * most)]]
+        sides = [context.read(inputs, codes) for context in halved]
+        contexts += itertools.starmap(CrossedInputs, itertools.combinations(halved, 2))
+        bins += itertools.starmap(CrossedInputs.cross, itertools.combinations(sides, 2))
+        self._contexts, self._bins = contexts, np.array(bins, np.uint8)
+        self._halves = (hash_integers(0, units) % 2).astype(np.uint8)
 
     def find(
         self, category: int, levels: LevelSample, baseline: Baseline, means: list[Mean]
     ) -> list[Statistic]:
         """Return the slopes of one category that the sample supports most."""
-        others = [at for at, (owner, _) in enumerate(self._contexts) if owner != category]
+        others = [
+            at
+            for at, context in enumerate(self._contexts)
+            if not (isinstance(context, BinnedLevels) and context.category == category)
+        ]
         if not others:
             return []
         bins, codes, found = np.ascontiguousarray(self._bins[others].T), levels.codes, []
@@ -72,8 +83,12 @@ class SlopeSearch:
         slopes = []
         for (_, column, values), residual in found[:_MOST_SLOPES]:
             statistic, effects = means[residual].statistic, means[residual].levels.effects
-            slope = Slope(self._contexts[others[column]][1], values, effects)
+            slope = Slope(self._contexts[others[column]], values, effects)
             measured = levels.measure(slope.apply(baseline.terms(residual), codes, bins[:, column]))
             if measured.z_score > SIGNIFICANT and measured.explained > _LEAST_EXPLAINED:
                 slopes.append(statistic._replace(prior=measured.prior, slope=slope))
         return slopes
+
+
+def _bin_input(pilot: Pilot, number: int, n_bins: int) -> BinnedInput:
+    return BinnedInput(number, pilot.bins[number].coarsened(n_bins).thresholds)

@@ -33,21 +33,46 @@ class Category(NamedTuple):
     """For a derived key, the places in `Residuals` that get one statistic each."""
 
 
-class Context(NamedTuple):
-    """Another column in bins: one of the pilot's inputs, or the commonest levels of a category."""
+class BinnedInput(NamedTuple):
+    """One of the pilot's inputs, in a few bins."""
 
     input: int
     thresholds: Array
-    level_bins: Array | None = None
-    """Where `input` is the number of a category, the bin of each of its levels."""
 
     def read(self, inputs: Table, codes: Sequence[Array]) -> Array:
         """Return each row's bin, given the pilot's `inputs` and each category's `codes`."""
-        if self.level_bins is not None:
-            return self.level_bins[codes[self.input]]
         coder, bins = Coder([self.input], [self.thresholds]), np.empty((1, inputs.n_rows), np.uint8)
         coder.encode(inputs, coder.plan(inputs), slice(0, inputs.n_rows), bins, 0)
         return bins[0]
+
+
+class CrossedInputs(NamedTuple):
+    """Whether exactly one of two inputs is beyond its first bin."""
+
+    first: BinnedInput
+    second: BinnedInput
+
+    def read(self, inputs: Table, codes: Sequence[Array]) -> Array:
+        return self.cross(self.first.read(inputs, codes), self.second.read(inputs, codes))
+
+    @staticmethod
+    def cross(first: Array, second: Array) -> Array:
+        """Combine the two inputs' bins, in which 0 is for a missing value."""
+        return ((first > 1) ^ (second > 1)).view(np.uint8)
+
+
+class BinnedLevels(NamedTuple):
+    """Another category, with a bin for each of its commonest levels."""
+
+    category: int
+    level_bins: Array
+
+    def read(self, inputs: Table, codes: Sequence[Array]) -> Array:
+        return self.level_bins[codes[self.category]]
+
+
+Context = BinnedInput | CrossedInputs | BinnedLevels
+"""What the levels of a category may have different slopes on."""
 
 
 class Slope(NamedTuple):
