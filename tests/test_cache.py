@@ -67,6 +67,12 @@ stagewise.GradientBoostingRanker(n_estimators=3).fit(X, y, weights, groups=weigh
 for loss in "cox", "aft":
     model = stagewise.GradientBoostingSurvival(loss=loss, n_estimators=3)
     model.fit(X, np.c_[y, y > 1], weights).score(X, np.c_[y, y > 1])
+rows = np.arange(1800) % 900
+shop, x = rows % 45, X[rows, 0] / 1000
+table, y = {"shop": shop.astype(str), "x": x, "z": X[rows, 1]}, np.where(shop % 2, x, -x)
+for groups in None, rows // 9:
+    model = stagewise.GradientBoostingRegressor(learning_rate=1).fit(table, y, groups=groups)
+    model.predict(table), model.shap_values({"shop": "1", "x": 0.5, "z": 1})
 """
     assert not run("-c", code).stderr
 

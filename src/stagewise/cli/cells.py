@@ -212,7 +212,7 @@ def _read_distinct(spelling: Spelling, texts: pl.Series) -> pl.Series:
 def _is_text(column: Column | None) -> bool:
     if column is None or column.kind in ("number", "date", "time"):
         return False
-    return not column.levels or any(isinstance(level, str) for level in column.levels)
+    return not column.levels or "text" in column.families
 
 
 def _blank(texts: pl.Series, words: Sequence[str]) -> pl.Series:
@@ -237,8 +237,11 @@ def _read_text(
     levels = [level for level in column.levels if isinstance(level, str)]
     texts = texts if "NA" in levels else _blank(texts, ["NA"])
     texts = texts.replace({level.strip(): level for level in levels if level != level.strip()})
-    numbers = pl.Series(levels, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
-    if len(numbers):
+    spellings = pl.Series(levels, dtype=pl.String)
+    numbers = spellings.cast(pl.Float64, strict=False)
+    if numbers.count():
+        # Beside the known spelling, another is a level of its own, which was too rare to keep.
+        numbers = numbers.filter(~spellings.is_in(texts.unique().implode())).drop_nulls()
         near = ~texts.is_in(levels) & texts.cast(pl.Float64, strict=False).is_in(numbers.implode())
         if near.any():
             row = near.arg_true()[0]
@@ -246,7 +249,15 @@ def _read_text(
                 f"Column {texts.name!r} has {texts[row]!r} on line {lines[row]}, but the model "
                 "knows that level under another spelling. Were leading zeros dropped?"
             )
-    return texts
+    return _restore_numbers(texts, column) if len(levels) < len(column.levels) else texts
+
+
+def _restore_numbers(texts: pl.Series, column: Column) -> pl.Series:
+    """Give a column of mixed levels its numbers back, since a file spells them as text."""
+    pairs = zip(texts, texts.cast(pl.Float64, strict=False), strict=True)
+    known = column.entries.keys() - {None}
+    values = [number if text not in known and number in known else text for text, number in pairs]
+    return pl.Series(texts.name, values, pl.Object)
 
 
 def _check_strays(

@@ -75,8 +75,10 @@ class FittedModel:
             return self.predictor.scores(self.schema.read(source), offsets, n_rounds, n_jobs)
         scores = np.empty((self.forest.n_outputs, source.n_rows))
         for rows in blocks(source.n_rows, size):
-            own = self.schema.read(source.part(rows)), None if offsets is None else offsets[:, rows]
-            scores[:, rows] = self.predictor.scores(*own, n_rounds, n_jobs)
+            table = self.schema.read(source.part(rows))
+            known = None if offsets is None else offsets[:, rows]
+            scores[:, rows] = self.predictor.scores(table, known, n_rounds, n_jobs)
+            del table  # Or two blocks would be held while the next is read.
         return scores
 
     def using(self, predictor: Predictor) -> Self:

@@ -17,6 +17,8 @@ from stagewise.plot.canvas import BLUE, GREY, INK, ORANGE, SIZE, literal, name_l
 from stagewise.plot.outputs import choose_output
 from stagewise.plot.rulers import MISSING
 
+_UNSEEN = "‹unseen›"
+
 
 def waterfall(
     model: Any,
@@ -80,6 +82,9 @@ def _spell_value(study: Study, position: int) -> str:
     value = spread.grid_of(spread.distinct).shown[0]
     if spread.missing or is_missing(value):
         return MISSING
+    column = study.model.schema.column(position)
+    if column.levels and value not in column.entries:  # Such a level may name one person.
+        return _UNSEEN
     if spread.kind == "number" and isinstance(value, float | np.floating):
         return _spell_number(float(value), 4)
     return shorten([value.item() if isinstance(value, np.generic) else value], 26)[0]

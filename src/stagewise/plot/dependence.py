@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from stagewise.data.columns import Column
 from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.inspection.dependence import choose_grids
 from stagewise.inspection.grids import Grid, Spread, read_spread
@@ -51,8 +52,7 @@ def partial_dependence(
     given = [grid] * len(columns) if grid is None or len(columns) == 1 else grid
     for at, spread in enumerate(spreads):
         if given[at] is None and has_levels(spread):
-            commonest = np.argsort(-spread.weights, kind="stable")[:_MOST_LEVELS]
-            grids[at] = spread.grid_of(spread.distinct[np.sort(commonest)])
+            grids[at] = spread.grid_of(_choose_levels(model.schema_.column(columns[at]), spread))
     shown = [own.shown for own in grids]
     options = {"scale": scale, "n_trees": n_trees, "sample_weight": sample_weight}
     options |= {"offset": offset, "exposure": exposure}
@@ -67,6 +67,17 @@ def partial_dependence(
         across, up = map(_ruler, names, spreads, grids)
         return draw_map(ax, across, up, values[..., 0], title)
     return _draw_one_way(ax, names[0], spreads[0], grids[0], values, classes, kind, title)
+
+
+def _choose_levels(column: Column, spread: Spread) -> Array:
+    """Return the commonest levels that the model knows. Any other may name one person."""
+    levels, weights = spread.distinct, spread.weights
+    if column.levels:
+        is_known = np.array([level in column.entries for level in levels], bool)
+        if not is_known.any():
+            return np.array(column.levels[:_MOST_LEVELS], object)
+        levels, weights = levels[is_known], weights[is_known]
+    return levels[np.sort(np.argsort(-weights, kind="stable")[:_MOST_LEVELS])]
 
 
 def _draw_one_way(
