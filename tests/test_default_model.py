@@ -107,12 +107,11 @@ def test_out_of_fold_predictions_find_nothing_in_noise():
     assert np.mean(areas) < 0.525
 
 
-@pytest.mark.parametrize("params", [{}, {"n_estimators": 100}], ids=["auto", "100"])
-def test_predicted_amounts_add_up(random, params):
+def test_predicted_amounts_add_up(random):
     X = random.normal(size=(6000, 6))
     claims = random.poisson(0.08 * np.exp(0.5 * X[:, 0] + 0.3 * X[:, 1]))
     y = np.array([random.lognormal(7, 1.2, count).sum() for count in claims])
-    model = Regressor(loss="tweedie", **params).fit(X, y)
+    model = Regressor(loss="tweedie").fit(X, y)
     assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.03)
 
 

@@ -13,6 +13,7 @@ from stagewise.data.schema import Schema
 from stagewise.data.source import open_source
 from stagewise.data.units import KeyCounts, count_keys, number_units
 from stagewise.data.weights import cap_weights
+from stagewise.losses.squared import SquaredError
 from stagewise.recipe.outliers import clip_wild_targets
 from stagewise.training.examples import Examples
 
@@ -90,7 +91,7 @@ def test_ordinary_weights_are_not_capped(random, n_rows):
 
 def clip(y, units=None):
     examples = Examples(open_source(np.zeros((len(y), 1))), None, y, None, None, units)
-    clipped, changes = clip_wild_targets(examples)
+    clipped, changes = clip_wild_targets(examples, SquaredError())
     return clipped.targets, changes
 
 

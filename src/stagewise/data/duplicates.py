@@ -19,8 +19,9 @@ from stagewise.jit.hashing import derive_key, hash_integers
 
 _PLAUSIBLE = 0.1
 """A coincidence is put down to chance if chance would give this share of it."""
-_FEWEST_DISTINCT, _MOST_COPIES = 30, 25
-"""With fewer distinct rows, or more of each on average, repeats say how often a row occurs."""
+_FEWEST_DISTINCT = 20
+"""With fewer distinct rows, repeats say how often a row occurs."""
+_FEW_SINGLES, _RANDOM_DISPERSION, _SKEWED_DISPERSION = 0.05, 0.3, 10.0
 
 
 class LabelledRows(NamedTuple):
@@ -49,7 +50,7 @@ def find_coincidences(schema: Schema, sample: LabelledRows, n_rows: int) -> Arra
         inputs[rows] += hashes
     n_equal, n_equal_inputs = _count_equal(inputs + targets), _count_equal(inputs)
     n_distinct, repeated = (1 / n_equal).sum(), np.flatnonzero(n_equal > 1)
-    if not len(repeated) or n_distinct < max(_FEWEST_DISTINCT, size / _MOST_COPIES):
+    if not len(repeated) or n_distinct < _FEWEST_DISTINCT or _recur(schema, sample, n_equal):
         return None
     # Rows with equal inputs and other targets show how many would have the same one by chance.
     n_equal_targets = _count_equal(targets)
@@ -74,6 +75,26 @@ def number_copies(schema: Schema, part: LabelledRows, coincidences: Array) -> Ar
     return units
 
 
+def _recur(schema: Schema, sample: LabelledRows, n_equal: Array) -> bool:
+    """Say whether the rows are draws from a list, such as of products, that new rows come from too.
+
+    Copying gives rows about equal counts, or leaves many single. Draws give counts that vary at
+    least as Poisson's do, and by Good and Turing's estimate few singles mean few new kinds of row.
+    """
+    counts = n_equal[n_equal > 1]
+    mean = np.average(counts, weights=1 / counts)
+    dispersion = np.average((counts - mean) ** 2, weights=1 / counts) / mean
+    is_saturated = np.mean(n_equal == 1) < _FEW_SINGLES and dispersion > _RANDOM_DISPERSION
+    if not is_saturated and dispersion < _SKEWED_DISPERSION:
+        return False
+    has_levels = any(column.levels for column in schema.special.values())
+    return has_levels or not any(_are_measured(found[2]) for found in _hash_columns(schema, sample))
+
+
+def _are_measured(values: Array) -> bool:
+    return bool((values > np.floor(values)).any())
+
+
 def _is_determined(n_equal: Array, n_equal_inputs: Array) -> bool:
     """Say whether rows with the same inputs mostly have the same target."""
     return bool(2 * (n_equal - 1).sum() > (n_equal_inputs - 1).sum())
@@ -93,8 +114,7 @@ def _log_likelihoods(schema: Schema, sample: LabelledRows, n_equal: Array) -> Ar
         counts = np.full(size, n_zeros)
         counts[rows] = np.where(hashes, _count_equal(hashes), n_zeros)
         # Levels and whole numbers recur. A measurement is known to only if other rows have it.
-        is_measured = (values > np.floor(values)).any()
-        logs += np.log(np.maximum(counts - n_equal * is_measured, 1e-9) / size)
+        logs += np.log(np.maximum(counts - n_equal * _are_measured(values), 1e-9) / size)
     return logs
 
 

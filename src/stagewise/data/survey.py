@@ -25,11 +25,12 @@ _FEWEST_TO_HASH = 1000
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ID_WORD = re.compile(
-    r"(u|uu|gu|row|record|user|customer|client|patient|passenger|order|case|item|product)?id"
-    r"|identifier"
+    r"(u|uu|gu|row|record|user|customer|client|member|employee|student|patient|passenger|account"
+    r"|order|case|item|product|store|session|transaction|invoice|loan|policy|claim)?id|identifier"
 )
 _COUNTER_NAME = re.compile(
-    r"(.* )?(no|nr|nbr|num|number|key|serial)|(row )?(index|idx)|row(num|number| ?names?)?|unnamed"
+    r"(?!(day|week|month|quarter|year|period|step) )(.* )?(no|nr|nbr|num|number|key|serial|pk)"
+    r"|(row )?(index|idx)|row(num|number| ?names?)?|unnamed"
 )
 
 
@@ -59,9 +60,9 @@ class _Findings(NamedTuple):
 def is_named_like_id(name: Hashable, is_whole: bool = False) -> bool:
     """Recognise names such as `CustomerID`, and for whole numbers also `order_no` or `index`."""
     words = [word.lower() for word in _WORDS.findall(name)] if isinstance(name, str) else []
-    if any(map(_ID_WORD.fullmatch, words[:1] + words[-1:])):
+    if any(map(_ID_WORD.fullmatch, words)):
         return True
-    return is_whole and (name == "" or bool(_COUNTER_NAME.fullmatch(" ".join(words))))
+    return is_whole and (name in ("", "#") or bool(_COUNTER_NAME.fullmatch(" ".join(words))))
 
 
 def ignored(reason: str) -> Column:

@@ -7,9 +7,11 @@ holds can teach a model nothing but that unit's target, so no model keeps it.
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from stagewise.jit import Array
 
+_MOST_JOINED = 1 / 3
 _MOST_UNITS_COUNTED = 32
 """Beyond this many of a word's 64 bits too many units share one, so rows are counted instead."""
 
@@ -72,6 +74,17 @@ def number_units(units: Array) -> Array:
     """Return numbers from 0 for the distinct `units`, in the order in which they first appear."""
     _, firsts, codes = np.unique(units, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[codes]
+
+
+def join_groups(groups: Array, copies: Array) -> Array:
+    """Return one number for all `groups` that share `copies`, unless few units would be left."""
+    from scipy.sparse.csgraph import connected_components  # Few fits need it.
+
+    _, firsts, places = np.unique(copies, return_index=True, return_inverse=True)
+    size = groups.max() + 1
+    links = sparse.coo_array((np.ones(len(groups)), (groups, groups[firsts[places]])), (size, size))
+    joined = connected_components(links, directed=False)[1].astype(np.int64)[groups]
+    return joined if np.bincount(joined).max() <= _MOST_JOINED * len(groups) else groups
 
 
 def _unite_bits(codes: Array, n_levels: int, bits: Array | None) -> Array | None:

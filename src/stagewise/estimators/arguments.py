@@ -10,7 +10,7 @@ from scipy import sparse
 from stagewise.data.scans import collect, is_scan
 from stagewise.data.source import Source, find_columns, listed, open_source
 from stagewise.data.units import number_units
-from stagewise.data.values import Levels, Numbers, numbers_as_levels
+from stagewise.data.values import Levels, Numbers, Values, numbers_as_levels
 from stagewise.estimators.target import Target
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
@@ -18,7 +18,7 @@ from stagewise.training.examples import Examples, sample_rows
 from stagewise.training.folds import Fold, check_folds, count_units, deal_folds, require_few_folds
 from stagewise.training.parted import AnyExamples
 
-_ROWS_COMPARED = 2_000
+_ROWS_COMPARED, _FEWEST_NUMBERED = 2_000, 20
 
 
 @dataclass(frozen=True)
@@ -101,22 +101,45 @@ def read_groups(groups: Any, n_rows: int, rows: Array | slice) -> Array:
     return number_units(codes)
 
 
-def find_group_columns(groups: Any, source: Source) -> set[int]:
-    """Return the positions of the columns that hold the same values as `groups`.
+def find_group_columns(groups: Any, examples: AnyExamples) -> set[int]:
+    """Return the positions of the numeric columns that only name the `groups` of some examples.
 
-    Only numbers need to be found: the levels of a category that names the group are all rare.
+    A category that does so needs no search, since one group holds each of its levels.
     """
-    values = open_source({"groups": groups}).read(0, True) if groups is not None else None
-    if not isinstance(values, Numbers) or sparse.issparse(source.matrix):
+    source = examples.source
+    if groups is None or not isinstance(examples, Examples) or sparse.issparse(source.matrix):
         return set()
-    rows = sample_rows(source.n_rows, _ROWS_COMPARED, 0)
-    sample, wanted = source.part(rows), values.values[rows]
-    columns = (sample.read(position, True) for position in range(source.n_columns))
-    return {
-        position
-        for position, column in enumerate(columns)
-        if isinstance(column, Numbers) and np.array_equal(column.values, wanted)
-    }
+    numbers, sample = (
+        examples.unit_keys,
+        examples.take(sample_rows(len(examples), _ROWS_COMPARED, 0)),
+    )
+    given, rows = open_source({"groups": groups}).read(0, True), sample.source_rows
+    names, n_groups = given.values[rows] if isinstance(given, Numbers) else None, numbers.max() + 1
+
+    def names_groups(column: Values) -> bool:
+        if not isinstance(column, Numbers) or np.ma.is_masked(column.values):
+            return False
+        values = np.asarray(column.values)
+        if names is not None and np.array_equal(values, names):
+            return True
+        return n_groups >= _FEWEST_NUMBERED and _numbers_groups(values, sample.unit_keys, n_groups)
+
+    part = source.part(rows)
+    return {at for at in range(source.n_columns) if names_groups(part.read(at, True))}
+
+
+def _numbers_groups(values: Array, groups: Array, n_groups: int) -> bool:
+    """Say whether each group has a whole number of its own, with few gaps between them.
+
+    A measure of each group, such as an income, would leave more.
+    """
+    if not (np.abs(values.astype(np.float64)) < 2**62).all() or (values % 1).any():
+        return False
+    pairs = np.unique(np.column_stack([values.astype(np.int64), groups]), axis=0)
+    steps = np.diff(pairs[:, 0])
+    is_one_to_one = steps.all() and len(np.unique(pairs[:, 1])) == len(pairs)
+    is_tested = 1 < len(pairs) <= len(values) - _FEWEST_NUMBERED
+    return bool(is_one_to_one and is_tested and steps.sum() // np.gcd.reduce(steps) < 3 * n_groups)
 
 
 def read_folds(

@@ -27,7 +27,7 @@ from stagewise.recipe.union import identify_inputs
 from stagewise.threads import Threads
 from stagewise.training.encoding import Part, TargetEncoder, TrainingParts
 from stagewise.training.examples import Examples, HeldOut, TrainingData
-from stagewise.training.folds import Fold, Holdout
+from stagewise.training.folds import Fold, Holdout, has_few_units
 from stagewise.training.parted import AnyData, AnyExamples, in_memory_sample, in_parts, is_in_memory
 from stagewise.training.preparing import encode_columns
 from stagewise.training.statistics import Category
@@ -112,7 +112,7 @@ class FoldBuilder:
         if more := [*choice.oblique, *linear]:
             rows = _with_derived(rows.then(partial(_append_inputs, rows.schema, more)), more)
         data, test = rows.finish(), fold.test
-        is_counted = not isinstance(self.judges[0], Examples)
+        is_counted = not (isinstance(self.judges[0], Examples) or has_few_units(self.examples))
         schema = _as_for_new_rows(data.schema) if is_counted else data.schema
         held_out = None if test is None else HeldOut(test, test.read(schema).compacted())
         return FoldData(data, held_out, self._choose_bins(data, threads), fold.encoder.seed, kinds)

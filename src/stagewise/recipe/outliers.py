@@ -48,14 +48,31 @@ class _Extremes(NamedTuple):
 def clip_wild_targets(
     examples: AnyExamples, loss: BaseLoss
 ) -> tuple[AnyExamples, list[tuple[float, float]]]:
-    """Return a regressor's examples with any wild target clipped, and each old and new value."""
-    # A robust loss needs no help, and an offset may explain any target.
-    if loss.leaves_need_rows or examples.has_offsets or count_units(examples) < _FEWEST_UNITS:
+    """Return a regressor's examples with any wild target clipped, and each old and new value.
+
+    Those values are net of any offset.
+    """
+    if loss.leaves_need_rows or count_units(examples) < _FEWEST_UNITS:  # A robust loss is safe.
         return examples, []
     n_ranges = _WILD_RANGES_OF_AMOUNTS if loss.variance_power > 1 else _WILD_RANGES
 
+    usual = np.reshape(examples.known.mean_offsets(), -1)
+
+    def explain(part: Examples) -> tuple[Array | float, Array | float]:
+        """Return the shift and the factor that each row's offset gives its targets."""
+        if part.offsets is None:
+            return 0.0, 1.0
+        if loss.link != "log":
+            return part.offsets.T, 1.0
+        # A large exposure explains a large count, but a tiny one must not make a count of 1 wild.
+        return 0.0, np.exp(np.maximum(part.offsets.T - usual, 0.0))
+
+    def adjust(part: Examples) -> Array:
+        shift, factor = explain(part)
+        return (part.targets.reshape(len(part), -1) - shift) / factor
+
     def find(part: Examples) -> list[_Extremes]:
-        targets = part.targets.reshape(len(part), -1).astype(np.float64)
+        targets = adjust(part)
         return [_Extremes.of(sign * targets, part.unit_keys) for sign in (1, -1)]
 
     parts = in_parts(examples).parts.then(find)
@@ -72,7 +89,10 @@ def clip_wild_targets(
     high, low = np.where(is_wild, [above.second, below.second], np.inf)
 
     def clip(part: Examples) -> Examples:
-        clipped = part.targets.reshape(len(part), -1).clip(-low, high)
+        (shift, factor), adjusted = explain(part), adjust(part)
+        limited = adjusted.clip(-low, high)
+        clipped = part.targets.reshape(len(part), -1)
+        clipped = np.where(limited == adjusted, clipped, limited * factor + shift)
         return replace(part, targets=clipped.reshape(part.targets.shape))
 
     if not changes:

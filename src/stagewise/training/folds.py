@@ -13,6 +13,8 @@ from stagewise.params.limits import FOLDS_FOR_ANY_ROWS, MAX_FOLDS, MAX_ROWS_IN_F
 from stagewise.training.examples import Examples
 from stagewise.training.parted import AnyExamples, PartedExamples
 
+_FEWEST_UNITS = 10
+
 
 class Fold(NamedTuple):
     """Positions among the examples."""
@@ -46,6 +48,11 @@ def count_units(examples: AnyExamples) -> int:
     if isinstance(examples, Examples) and examples.units is not None:
         return len(np.unique(examples.units))
     return len(examples)
+
+
+def has_few_units(examples: AnyExamples) -> bool:
+    """Say whether there are groups, but too few for target statistics to treat each as one row."""
+    return examples.has_units and count_units(examples) < _FEWEST_UNITS
 
 
 def require_few_folds(n_folds: int, n_rows: int) -> None:

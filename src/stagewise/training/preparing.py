@@ -13,10 +13,12 @@ from stagewise.data.schema import Schema
 from stagewise.data.source import Source
 from stagewise.data.survey import ColumnRoles, ignored, infer_schema, is_named_like_id
 from stagewise.data.table import DenseTable
+from stagewise.data.units import join_groups
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 from stagewise.training.encoding import Part, TargetEncoder, TrainingParts
 from stagewise.training.examples import Examples, HeldOut, sample_rows
+from stagewise.training.folds import has_few_units
 from stagewise.training.parted import (
     AnyData,
     AnyExamples,
@@ -42,13 +44,16 @@ def survey(
         examples = replace(examples, source=_read_once(roles, examples.source))
     schema = _infer(examples, roles)
     has_levels = any(column.levels for column in schema.special.values())
-    if (deals_folds or has_levels) and (marked := _mark_copies(examples, schema)) is not None:
+    is_wanted = deals_folds or (has_levels and not examples.has_units)
+    if is_wanted and (marked := _mark_copies(examples, schema)) is not None:
         return marked, _infer(marked, roles)
     return examples, schema
 
 
 def encode_columns(examples: AnyExamples, schema: Schema, encoder: TargetEncoder) -> TrainingParts:
     """Learn an intercept, and the target statistics of a surveyed schema, from these examples."""
+    if isinstance(examples, Examples) and has_few_units(examples):
+        examples = replace(examples, units=None)  # A row would see too little of the few others.
     intercept = encoder.loss.intercept(examples.known)
     counts = {at: one.tables[0] for at, one in schema.special.items() if one.tables is not None}
     if not counts:
@@ -127,9 +132,7 @@ def _infer(examples: AnyExamples, roles: ColumnRoles) -> Schema:
 
 
 def _mark_copies(examples: AnyExamples, schema: Schema) -> AnyExamples | None:
-    """Return the examples with `units`, if some are copies and they have no units yet."""
-    if examples.has_units:
-        return None
+    """Return the examples with copies in one of their `units`, if there are any copies."""
     positions, parted = sample_rows(len(examples), _ROWS_SEARCHED_FOR_COPIES, 0), in_parts(examples)
     if not is_in_memory(examples):
         sample = parted.take(positions)
@@ -146,7 +149,9 @@ def _mark_copies(examples: AnyExamples, schema: Schema) -> AnyExamples | None:
     marked = parted.sources.then(mark, parted.parts)
     if isinstance(examples, PartedExamples):
         return replace(examples, parts=marked.kept(), has_units=True)
-    return replace(examples, units=np.concatenate(marked.then(lambda part: part.units).gather()))
+    copies = np.concatenate(marked.then(lambda part: part.units).gather())
+    groups = examples.units
+    return replace(examples, units=copies if groups is None else join_groups(groups, copies))
 
 
 def _label(source: Source, examples: Examples) -> LabelledRows:
