@@ -29,6 +29,7 @@ def waterfall(
     target: Hashable | None = None,
     top: int = 10,
     background: Any = None,
+    hide_unseen: bool = False,
     n_trees: int | None = None,
     offset: Any = None,
     exposure: Any = None,
@@ -38,7 +39,7 @@ def waterfall(
     The `top` largest SHAP values get a bar each, and the rest share one. Among several outputs,
     `target` picks one; by default it is the predicted class, or the one with the largest values.
     `offset` and `exposure` are for all of `X`, as in `predict`. `background` is as in
-    `shap_values`.
+    `shap_values`. `hide_unseen` withholds any level that the model lacks, such as a name.
     """
     require_count("top", top, 1)
     table, offsets, n_rounds = model._read_rows(X, n_trees, offset, exposure)
@@ -52,7 +53,7 @@ def waterfall(
     ranks = baselines + known + values.sum(axis=0) if is_class else np.abs(values).sum(axis=0)
     output, scale = choose_output(model, target, ranks)
 
-    steps = _list_steps(study, values[:, output], top)
+    steps = _list_steps(study, values[:, output], top, hide_unseen)
     if offsets is not None:
         parts = ["offset"] * (offset is not None) + ["log of exposure"] * (exposure is not None)
         steps.insert(0, (" + ".join(parts).capitalize(), known[output]))
@@ -62,28 +63,30 @@ def waterfall(
     return ax
 
 
-def _list_steps(study: Study, values: Array, top: int) -> list[tuple[str, float]]:
+def _list_steps(
+    study: Study, values: Array, top: int, hide_unseen: bool
+) -> list[tuple[str, float]]:
     """Return the labels and sizes of the largest values, and then of all the others together."""
     order = np.argsort(-np.abs(values), kind="stable")
     n_shown = min(top, int(np.count_nonzero(values)))
     shown, rest = order[:n_shown], order[n_shown:]
     names = shorten([study.model.schema.labels[column] for column in shown], 28)
     steps = [
-        (f"{name} = {_spell_value(study, column)}", values[column])
+        (f"{name} = {_spell_value(study, column, hide_unseen)}", values[column])
         for name, column in zip(names, shown.tolist(), strict=True)
     ]
     others = f"{len(rest):,} {'other ' * bool(steps)}column{'s' * (len(rest) > 1)}"
     return steps + [(others, values[rest].sum())] * bool(len(rest))
 
 
-def _spell_value(study: Study, position: int) -> str:
+def _spell_value(study: Study, position: int, hide_unseen: bool) -> str:
     """Return a column's value in the one row that has weight."""
     spread = read_spread(study, position)
     value = spread.grid_of(spread.distinct).shown[0]
     if spread.missing or is_missing(value):
         return MISSING
     column = study.model.schema.column(position)
-    if column.levels and value not in column.entries:  # Such a level may name one person.
+    if hide_unseen and column.levels and value not in column.entries:
         return _UNSEEN
     if spread.kind == "number" and isinstance(value, float | np.floating):
         return _spell_number(float(value), 4)

@@ -88,7 +88,7 @@ def of_contributions(model: Any, X: Any, options: dict[str, Any]) -> list[str]:
     one = f"The raw score of row {first:,}, counting from 0, built up from its columns' parts."
     return [
         _draw(many, plot.shap_summary, model, X, sample_weight=weights),
-        _draw(one, plot.waterfall, model, X, first, **known),
+        _draw(one, plot.waterfall, model, X, first, hide_unseen=True, **known),
     ]
 
 
