@@ -21,6 +21,7 @@ _PLAUSIBLE = 0.1
 """A coincidence is put down to chance if chance would give this share of it."""
 _FEWEST_DISTINCT = 20
 """With fewer distinct rows, repeats say how often a row occurs."""
+_FEW_CONFLICTS = 0.05
 _FEW_SINGLES, _RANDOM_DISPERSION, _SKEWED_DISPERSION = 0.05, 0.3, 10.0
 
 
@@ -60,8 +61,8 @@ def find_coincidences(schema: Schema, sample: LabelledRows, n_rows: int) -> Arra
     if np.minimum(expected / peers, 1).sum() > 2 * _PLAUSIBLE * ((n_equal - 1) / peers).sum():
         return None
     is_chance = expected >= _PLAUSIBLE
-    is_likely = _log_likelihoods(schema, sample, n_equal) >= np.log(_PLAUSIBLE / n_rows)
-    is_chance |= is_likely & (n_equal == n_equal_inputs) & _is_determined(n_equal, n_equal_inputs)
+    if (n_equal < n_equal_inputs).mean() < _FEW_CONFLICTS:  # Equal inputs then mean equal rows.
+        is_chance |= _log_likelihoods(schema, sample, n_equal) >= np.log(_PLAUSIBLE / n_rows)
     return None if is_chance[repeated].all() else np.unique((inputs + targets)[is_chance])
 
 
@@ -93,11 +94,6 @@ def _recur(schema: Schema, sample: LabelledRows, n_equal: Array) -> bool:
 
 def _are_measured(values: Array) -> bool:
     return bool((values > np.floor(values)).any())
-
-
-def _is_determined(n_equal: Array, n_equal_inputs: Array) -> bool:
-    """Say whether rows with the same inputs mostly have the same target."""
-    return bool(2 * (n_equal - 1).sum() > (n_equal_inputs - 1).sum())
 
 
 def _count_equal(hashes: Array) -> Array:

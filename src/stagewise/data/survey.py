@@ -22,6 +22,8 @@ from stagewise.parts import Parts
 _FEWEST_IDS = 10
 """Up to this many numbers may all differ by chance."""
 _FEWEST_TO_HASH = 1000
+_FEWEST_ENCODED_LEVELS, _SMALL_LEVEL_ROWS = 5, 30
+"""The best of all the sets of so many small levels is mostly noise."""
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ID_WORD = re.compile(
@@ -40,6 +42,8 @@ class ColumnRoles(NamedTuple):
     categorical: Set[int] = frozenset()
     group_names: Set[int] = frozenset()
     """The columns that repeat `groups`."""
+    encodes_small_levels: bool = False
+    """Whether a category of a few levels is target-encoded too, if they have few rows each."""
 
 
 class _LevelCounts(NamedTuple):
@@ -82,7 +86,7 @@ def infer_schema(source: Source, parts: Parts[Chosen], roles: ColumnRoles) -> Sc
 
         # Levels are sifted where they were found, as they may be nearly one a row.
         merged = parts.then(look).merged(partial(_merge, shape))
-        return merged.then(partial(_describe_all, shape)).gather()[0]
+        return merged.then(partial(_describe_all, shape, roles.encodes_small_levels)).gather()[0]
 
     suspects = set(positions if len(parts) > 1 else ())
     columns = survey(suspects) if positions else {}
@@ -172,18 +176,22 @@ def _join(name: Hashable, first: _Findings, second: _Findings) -> _Findings:
     return joined if ids[0] is None or ids[1] is None else joined._replace(ids=np.hstack(ids))
 
 
-def _describe_all(source: Source, findings: dict[int, _Findings]) -> dict[int, Column | None]:
-    columns = {at: _describe(source.name(at), found) for at, found in findings.items()}
+def _describe_all(
+    source: Source, encodes_small: bool, findings: dict[int, _Findings]
+) -> dict[int, Column | None]:
+    columns = {
+        at: _describe(source.name(at), found, encodes_small) for at, found in findings.items()
+    }
     return {at: column for at, column in columns.items() if column is not NUMBER}
 
 
-def _describe(name: Hashable, findings: _Findings) -> Column | None:
+def _describe(name: Hashable, findings: _Findings, encodes_small: bool) -> Column | None:
     """Return None for a column whose levels were hashed, but which is no id after all."""
     (kind, zone), n_rows, counts, ids = findings
     if kind is None:
         return ignored("empty")
     if counts is not None:
-        return _describe_levels(name, counts, n_rows)
+        return _describe_levels(name, counts, n_rows, encodes_small)
     n_ids = 0 if ids is None else _count_ids(ids)
     if kind == "category":
         return ignored("id") if n_ids == n_rows else None
@@ -192,7 +200,9 @@ def _describe(name: Hashable, findings: _Findings) -> Column | None:
     return Column(kind, zone=zone)
 
 
-def _describe_levels(name: Hashable, counts: _LevelCounts, n_rows: int) -> Column:
+def _describe_levels(
+    name: Hashable, counts: _LevelCounts, n_rows: int, encodes_small: bool
+) -> Column:
     sizes: dict[Any, int] = dict(zip(counts.levels, counts.counts.sizes.tolist(), strict=True))
     n_present = int(counts.counts.rows.sum())
     if None in sizes:
@@ -207,7 +217,8 @@ def _describe_levels(name: Hashable, counts: _LevelCounts, n_rows: int) -> Colum
     texts = [level for level in kept if isinstance(level, str)]
     levels = (*sorted({*kept}.difference(texts)), *sorted(texts))
     is_mixed = len({isinstance(level, str) for level in sizes}) > 1
-    if len(levels) <= MOST_DIRECT_LEVELS:
+    are_small = len(levels) >= _FEWEST_ENCODED_LEVELS and n_rows < _SMALL_LEVEL_ROWS * len(levels)
+    if len(levels) <= MOST_DIRECT_LEVELS and not (encodes_small and are_small):
         return Column("category", levels, is_mixed=is_mixed)
     tables = np.array([[*map(sizes.__getitem__, levels), 0, n_rows - n_present]], np.float64)
     return Column("category", levels, tables=tables, is_mixed=is_mixed)

@@ -121,7 +121,7 @@ class GradientBoosting(
             rows = slice(None) if examples.rows is None else examples.rows
             examples = replace(examples, units=read_groups(given.groups, source.n_rows, rows))
         categorical = find_categorical(self.categorical_features, source)
-        roles = ColumnRoles(categorical, find_group_columns(given.groups, examples))
+        roles = ColumnRoles(categorical, find_group_columns(given.groups, examples), automatic)
         deals_folds = isinstance(self.cv, Integral) or (automatic and self.cv is None)
         examples, schema = survey(examples, roles, deals_folds)
         chosen = {name for name in vars(settings) if not is_automatic(getattr(self, name))}

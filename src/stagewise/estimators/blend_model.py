@@ -37,7 +37,7 @@ def assemble_model(
     blend, loss = ensemble.blend(refits), request.target.loss
     folds = [judge.test for judge in judges if not isinstance(judge, Examples)]
     curves = _Curves(request, blend, bool(folds), threads)
-    if request.target.is_numeric and len(folds) > 1 and not refits:
+    if loss.is_rowwise and len(folds) > 1 and not refits:
         curves.align_folds(ensemble.sample)
     best = blend.forest.n_rounds
     for _ in range(_MOST_BALANCINGS):
@@ -76,7 +76,7 @@ class _Curves:
     def align_folds(self, sample: Examples) -> None:
         """Score each fold at the general level of the model that averages them.
 
-        A few large targets lift the folds that train on them and not the others. New rows meet only
+        A few large or rare targets lift the folds that train on them and not the others. New rows meet only
         the mean lift, so the held-out errors, which size the intervals, must not show the rest.
         """
         rows, scores = sample.take(sample.sample(self._loss, _ROWS_TO_ALIGN)), []

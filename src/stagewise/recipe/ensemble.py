@@ -27,7 +27,7 @@ from stagewise.training.goal import Goal
 from stagewise.training.parted import AnyExamples, is_in_memory
 
 _MOST_ROWS_SIDE_BY_SIDE = 100_000
-_LEAST_SCALE = 0.1
+_LEAST_SCALE = 0.02
 _DISTANCE_IN_NOISE = 0.4
 """The learning rate times the rounds of a blend that held-out rows cannot tell from a constant."""
 
