@@ -21,7 +21,7 @@ _PLAUSIBLE = 0.1
 """A coincidence is put down to chance if chance would give this share of it."""
 _FEWEST_DISTINCT = 20
 """With fewer distinct rows, repeats say how often a row occurs."""
-_FEW_CONFLICTS = 0.05
+_FEW_CONFLICTS, _MANY_ONCE = 0.05, 0.4
 _FEW_SINGLES, _RANDOM_DISPERSION, _SKEWED_DISPERSION = 0.05, 0.3, 10.0
 
 
@@ -53,6 +53,8 @@ def find_coincidences(schema: Schema, sample: LabelledRows, n_rows: int) -> Arra
     n_distinct, repeated = (1 / n_equal).sum(), np.flatnonzero(n_equal > 1)
     if not len(repeated) or n_distinct < _FEWEST_DISTINCT or _recur(schema, sample, n_equal):
         return None
+    if _are_multiples(n_equal) and not _has_key(schema, sample, n_equal):
+        return np.zeros(0, np.int64)
     # Rows with equal inputs and other targets show how many would have the same one by chance.
     n_equal_targets = _count_equal(targets)
     odds = (n_equal_targets - n_equal) / np.maximum(size - n_equal_targets, 1)
@@ -90,6 +92,21 @@ def _recur(schema: Schema, sample: LabelledRows, n_equal: Array) -> bool:
         return False
     has_levels = any(column.levels for column in schema.special.values())
     return has_levels or not any(_are_measured(found[2]) for found in _hash_columns(schema, sample))
+
+
+def _are_multiples(n_equal: Array) -> bool:
+    """Say whether the whole table was repeated, and many of its rows were single before."""
+    least, shares = n_equal.min(), 1 / n_equal
+    is_common = np.average(n_equal == least, weights=shares) > _MANY_ONCE
+    return bool(least > 1 and is_common and not (n_equal % least).any())
+
+
+def _has_key(schema: Schema, sample: LabelledRows, n_equal: Array) -> bool:
+    """Say whether one column tells most distinct rows apart, as in a lookup table."""
+    return any(
+        2 * np.count_nonzero(_count_equal(hashes) == n_equal[rows]) > len(n_equal)
+        for rows, hashes, _ in _hash_columns(schema, sample)
+    )
 
 
 def _are_measured(values: Array) -> bool:
