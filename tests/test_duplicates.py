@@ -27,7 +27,7 @@ def find_units(X, y, n_parts=1):
     """Return a number for each set of copies, in order of appearance, or None if there are none."""
     source, schema = open_source(X), Schema(X.shape[1], None, {})
     whole = LabelledRows(Chosen(source, None), y, None, 0)
-    if (coincidences := find_coincidences(schema, whole, len(y))) is None:
+    if (coincidences := find_coincidences(schema, whole, len(y), 0.0)) is None:
         return None
     parts = [
         LabelledRows(Chosen(source, rows), y[rows], None, rows[0])

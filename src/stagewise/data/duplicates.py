@@ -21,7 +21,7 @@ _PLAUSIBLE = 0.1
 """A coincidence is put down to chance if chance would give this share of it."""
 _FEWEST_DISTINCT = 20
 """With fewer distinct rows, repeats say how often a row occurs."""
-_FEW_CONFLICTS, _MANY_ONCE = 0.05, 0.4
+_FEW_CONFLICTS, _MANY_ONCE, _MOST_MULTIPLES = 0.05, 0.4, 0.9
 _FEW_SINGLES, _RANDOM_DISPERSION, _SKEWED_DISPERSION = 0.05, 0.3, 10.0
 
 
@@ -37,24 +37,31 @@ class LabelledRows(NamedTuple):
     """The position of the first among all the rows."""
 
 
-def find_coincidences(schema: Schema, sample: LabelledRows, n_rows: int) -> Array | None:
-    """Return the hashes of the rows that repeat by chance, or None if no row is a copy.
+def find_coincidences(
+    schema: Schema, sample: LabelledRows, n_rows: int, negligible: float
+) -> Array | None:
+    """Return the hashes of the rows that repeat by chance, or None if there are no copies.
 
-    `sample` is drawn at random from a table of `n_rows`.
+    `sample` is drawn at random from a table of `n_rows`. A `negligible` share of copies is none.
     """
     targets = _hash_targets(sample)
     inputs, size = np.zeros_like(targets), len(targets)
+    most_ignored = negligible * size * size / n_rows  # A sample must hold both rows of a pair.
     for number, (rows, hashes, _) in enumerate(_hash_columns(schema, sample)):
         # Most tables' rows are told apart by their first few columns.
-        if number.bit_count() <= 1 and np.diff(np.sort(inputs + targets)).all():
+        if number.bit_count() <= 1 and _count_repeats(inputs + targets) <= most_ignored:
             return None
         inputs[rows] += hashes
+    if _count_repeats(inputs + targets) <= most_ignored:
+        return None
     n_equal, n_equal_inputs = _count_equal(inputs + targets), _count_equal(inputs)
     n_distinct, repeated = (1 / n_equal).sum(), np.flatnonzero(n_equal > 1)
-    if not len(repeated) or n_distinct < _FEWEST_DISTINCT or _recur(schema, sample, n_equal):
+    if n_distinct < _FEWEST_DISTINCT:
         return None
     if _are_multiples(n_equal) and not _has_key(schema, sample, n_equal):
         return np.zeros(0, np.int64)
+    if _recur(schema, sample, n_equal):
+        return None
     # Rows with equal inputs and other targets show how many would have the same one by chance.
     n_equal_targets = _count_equal(targets)
     odds = (n_equal_targets - n_equal) / np.maximum(size - n_equal_targets, 1)
@@ -98,7 +105,8 @@ def _are_multiples(n_equal: Array) -> bool:
     """Say whether the whole table was repeated, and many of its rows were single before."""
     least, shares = n_equal.min(), 1 / n_equal
     is_common = np.average(n_equal == least, weights=shares) > _MANY_ONCE
-    return bool(least > 1 and is_common and not (n_equal % least).any())
+    are_multiples = np.average(n_equal % least == 0, weights=shares) > _MOST_MULTIPLES
+    return bool(least > 1 and is_common and are_multiples)
 
 
 def _has_key(schema: Schema, sample: LabelledRows, n_equal: Array) -> bool:
@@ -111,6 +119,10 @@ def _has_key(schema: Schema, sample: LabelledRows, n_equal: Array) -> bool:
 
 def _are_measured(values: Array) -> bool:
     return bool((values > np.floor(values)).any())
+
+
+def _count_repeats(hashes: Array) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(hashes)) == 0))
 
 
 def _count_equal(hashes: Array) -> Array:

@@ -16,6 +16,7 @@ from stagewise.jit import Array, kernel
 
 MOST_BINS = 33
 _LEAST_EXCESS, _MOST_CONTRASTS, _FEWEST_ROWS = 2.5, 4, 4
+_MOST_LEVEL_ROWS, _MOST_ROWS = 200, 24_000
 
 
 class Contrast(NamedTuple):
@@ -28,16 +29,16 @@ class Contrast(NamedTuple):
     """One for each bin."""
 
 
-def find_contrasts(codes: Array, halves: Array, terms: Terms, bins: Array) -> list[Contrast]:
+def find_contrasts(
+    codes: Array, halves: Array, terms: Terms, bins: Array, least_share: float = 0.0
+) -> list[Contrast]:
     """Return the functions of other columns that interact with the levels in `codes`.
 
     `halves` is 0 or 1 for each row, `terms` has its residual beyond its level's effect, and `bins`
-    has shape `(n_rows, n_columns)` and values below `MOST_BINS`.
+    has shape `(n_rows, n_columns)` and values below `MOST_BINS`. Slopes that seem to explain less
+    than `least_share` of the residuals' variance are left out.
     """
-    sizes = np.bincount(codes)
-    rows = np.flatnonzero(sizes[codes] >= _FEWEST_ROWS)
-    order = rows[np.argsort(codes[rows].astype(np.min_scalar_type(len(sizes))), kind="stable")]
-    starts = np.cumsum([0, *sizes[sizes >= _FEWEST_ROWS]])
+    order, starts = _list_rows(codes)
     residuals = terms.numerators / max(float(np.abs(terms.numerators).max()), 1e-300)
     n_bins = bins.max(axis=0).astype(np.int64) + 1
     products, squares = np.zeros((2, bins.shape[1], MOST_BINS, MOST_BINS))
@@ -52,21 +53,39 @@ def find_contrasts(codes: Array, halves: Array, terms: Terms, bins: Array) -> li
         excesses = eigenvalues[::-1][: min(_MOST_CONTRASTS, max(n_used - 1, 0))] - 2 * n_used**0.5
         if len(excesses := excesses[excesses > _LEAST_EXCESS]):
             masses = np.bincount(bins[:, column], terms.denominators, size)
-            functions = zip(excesses.tolist(), _find_functions(product, masses), strict=False)
-            found += [Contrast(excess, column, values) for excess, values in functions]
+            variances, functions = _find_functions(product, masses)
+            # An eigenvalue is about half the rows times the share that its slopes explain.
+            n_large = np.count_nonzero(2 * variances > least_share * len(order))
+            pairs = zip(excesses[:n_large].tolist(), functions, strict=False)
+            found += [Contrast(excess, column, values) for excess, values in pairs]
     return found
 
 
-def _find_functions(products: Array, masses: Array) -> Array:
-    """Return a row of values by bin for each eigenvector, from the largest eigenvalue down."""
+def _list_rows(codes: Array) -> tuple[Array, Array]:
+    """Return enough rows of enough levels, level by level, and where each level starts."""
+    sizes = np.bincount(codes)
+    order = np.argsort(codes.astype(np.min_scalar_type(len(sizes))), kind="stable")
+    taken = np.minimum(sizes, _MOST_LEVEL_ROWS) * (sizes >= _FEWEST_ROWS)
+    levels = np.flatnonzero(taken)[:: 1 + taken.sum() // _MOST_ROWS]
+    starts = np.append(0, np.cumsum(taken[levels]))
+    # Evenly spaced, since a table may be sorted by the very column that matters.
+    places = np.arange(starts[-1]) - np.repeat(starts[:-1], taken[levels])
+    steps = np.repeat(sizes[levels] / taken[levels], taken[levels])
+    firsts = np.repeat((np.cumsum(sizes) - sizes)[levels], taken[levels])
+    return order[firsts + (places * steps).astype(np.intp)], starts
+
+
+def _find_functions(products: Array, masses: Array) -> tuple[Array, Array]:
+    """Return the eigenvalues, descending, and for each eigenvector a row of values by bin."""
     roots = np.sqrt(masses / masses.sum())
     inverses = np.divide(1, roots, out=np.zeros(len(roots)), where=roots > 0)
     centring = (np.eye(len(roots)) - np.outer(roots, roots)) * inverses
     centred = np.einsum("ik,lk->il", np.einsum("ij,jk->ik", centring, products), centring)
-    functions = np.linalg.eigh(centred)[1].T[::-1] * inverses
+    eigenvalues, vectors = np.linalg.eigh(centred)
+    functions = vectors.T[::-1] * inverses
     signs = np.sign(functions[np.arange(len(functions)), np.abs(functions).argmax(axis=1)])
     # Rounding keeps the last bits of LAPACK's results out of the model.
-    return (functions * signs[:, np.newaxis]).round(3)
+    return eigenvalues[::-1], (functions * signs[:, np.newaxis]).round(3)
 
 
 @kernel

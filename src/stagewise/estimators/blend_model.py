@@ -76,8 +76,8 @@ class _Curves:
     def align_folds(self, sample: Examples) -> None:
         """Score each fold at the general level of the model that averages them.
 
-        A few large or rare targets lift the folds that train on them and not the others. New rows meet only
-        the mean lift, so the held-out errors, which size the intervals, must not show the rest.
+        A few large or rare targets lift only the folds that train on them. New rows meet the mean
+        lift, so the held-out errors, which size the intervals, must not show the rest.
         """
         rows, scores = sample.take(sample.sample(self._loss, _ROWS_TO_ALIGN)), []
         for fold, (predictor, _) in zip(self._blend.by_fold, self._folds, strict=True):

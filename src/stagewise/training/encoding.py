@@ -42,7 +42,8 @@ from stagewise.training.pilot import append_effects
 from stagewise.training.residuals import Residuals
 from stagewise.training.statistics import Category, Plan, score_baseline
 
-_SAMPLE_ROWS, _SAMPLE_SCORES = 60_000, 2**22
+_FEWEST_ROWS, _ROWS_PER_LEVEL, _MOST_ROWS, _MOST_SCORES = 10_000, 100, 60_000, 2**22
+"""The size of the sample on which statistics are chosen."""
 
 Coding = Callable[[Read], Array]
 """Gives the level of each row of a source, as a position in a category's tables."""
@@ -144,7 +145,8 @@ class TargetEncoder(NamedTuple):
         """
         loss, window, key = self.loss, self.window, derive_key(self.seed, "levels")
         data = data.then(partial(_add_codes, data.schema, codings))
-        sample = data.sample(loss, min(_SAMPLE_ROWS, _SAMPLE_SCORES // loss.n_outputs))
+        wanted = max(_FEWEST_ROWS, _ROWS_PER_LEVEL * max(len(one.counts) for one in categories))
+        sample = data.sample(loss, min(wanted, _MOST_ROWS, _MOST_SCORES // loss.n_outputs))
         rows = TrainingData(sample.examples, data.schema, sample.table, data.intercept)
         plan = plan_statistics(rows, sample.codes, categories, loss, self.threads)
         counts = [category.counts for category in categories]

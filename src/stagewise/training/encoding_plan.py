@@ -71,9 +71,7 @@ def plan_statistics(
     slopes: list[list[Statistic]] = [[] for _ in categories]
     if are_columns:
         search = SlopeSearch(pilot, inputs, codes, categories, examples.unit_keys)
-        slopes = threads.map(
-            lambda at, _: search.find(at, levels[at], after(at), adjusted[at]), range(len(codes))
-        )
+        slopes = [search.find(at, levels[at], after(at), adjusted[at]) for at in range(len(codes))]
     return Plan(pilot, list(map(_choose, categories, plain, adjusted, slopes)))
 
 

@@ -18,7 +18,7 @@ from stagewise.threads import Threads
 from stagewise.training.boosting import Booster, TreeStyle
 from stagewise.training.examples import TrainingData
 
-_ROUNDS, _RATE, _BINS = 16, 0.4, 255
+_ROUNDS, _RATE, _BINS, _MOST_ROWS = 16, 0.4, 255, 10_000
 _ROWS_PER_LEAF, _FEWEST_LEAVES, _MOST_LEAVES, _LEAST_LEAF_ROWS = 100, 4, 16, 5
 
 
@@ -70,6 +70,7 @@ def fit_pilot(
     data: TrainingData, effects: Sequence[tuple[int, Array]], loss: BaseLoss, threads: Threads
 ) -> Pilot:
     """Fit a few small trees at a high rate. `data.table` comes from `append_effects`."""
+    data = data.take(data.examples.sample(loss, _MOST_ROWS))
     n_rows, method = len(data.examples), loss.methods[0]
     least_rows = max(_LEAST_LEAF_ROWS, loss.automatic().get("min_samples_leaf", 1))
     settings = Settings(

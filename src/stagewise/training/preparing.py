@@ -31,6 +31,8 @@ from stagewise.training.parted import (
 from stagewise.training.statistics import Category
 
 _ROWS_SEARCHED_FOR_COPIES = 2**15
+_FEW_COPIES = 0.02
+"""So small a share of the rows barely moves a target statistic, and is not worth a pass."""
 
 
 def survey(
@@ -45,7 +47,8 @@ def survey(
     schema = _infer(examples, roles)
     has_levels = any(column.levels for column in schema.special.values())
     is_wanted = deals_folds or (has_levels and not examples.has_units)
-    if is_wanted and (marked := _mark_copies(examples, schema)) is not None:
+    negligible = 0.0 if deals_folds else _FEW_COPIES
+    if is_wanted and (marked := _mark_copies(examples, schema, negligible)) is not None:
         return marked, _infer(marked, roles)
     return examples, schema
 
@@ -131,14 +134,16 @@ def _infer(examples: AnyExamples, roles: ColumnRoles) -> Schema:
     return infer_schema(examples.source, in_parts(examples).chosen, roles)
 
 
-def _mark_copies(examples: AnyExamples, schema: Schema) -> AnyExamples | None:
+def _mark_copies(examples: AnyExamples, schema: Schema, negligible: float) -> AnyExamples | None:
     """Return the examples with copies in one of their `units`, if there are any copies."""
     positions, parted = sample_rows(len(examples), _ROWS_SEARCHED_FOR_COPIES, 0), in_parts(examples)
     if not is_in_memory(examples):
         sample = parted.take(positions)
     else:
         sample = examples if len(positions) == len(examples) else examples.take(positions)
-    coincidences = find_coincidences(schema, _label(sample.source, sample), len(examples))
+    coincidences = find_coincidences(
+        schema, _label(sample.source, sample), len(examples), negligible
+    )
     if coincidences is None:
         return None
 

@@ -29,7 +29,7 @@ _FEWEST_CONTEXTS, _MOST_CONTEXTS, _CELLS_SEARCHED = 24, 256, 2**22
 _CONTEXT_BINS, _MOST_RESIDUALS_SEARCHED, _MOST_SLOPES = 8, 6, 8
 _LEAST_EXPLAINED = 0.02
 """The share of the residuals' variance that a slope must explain, to repay one more input."""
-_LEAST_COVERED = 0.2
+_LEAST_COVERED = 0.4
 """The share of the rows that a category's commonest levels must hold, to serve as bins."""
 
 
@@ -78,7 +78,8 @@ class SlopeSearch:
         bins, codes, found = np.ascontiguousarray(self._bins[others].T), levels.codes, []
         for residual, mean in enumerate(means[:_MOST_RESIDUALS_SEARCHED]):
             beyond = baseline.terms(residual).beyond(mean.levels.effects[codes])
-            found += [(one, residual) for one in find_contrasts(codes, self._halves, beyond, bins)]
+            contrasts = find_contrasts(codes, self._halves, beyond, bins, _LEAST_EXPLAINED / 2)
+            found += [(contrast, residual) for contrast in contrasts]
         found.sort(key=lambda entry: -entry[0].strength)
         slopes = []
         for (_, column, values), residual in found[:_MOST_SLOPES]:
