@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -127,8 +127,14 @@ class Candidates:
         late, early = (find_terms(self.loss, examples, one) for one in scores)
         start = find_terms(self.loss, examples, examples.starting_scores(self.fold.intercept))
 
-        def beyond(column: int, left: list[Terms]) -> list[Terms]:
-            return list(map(self._find_levels(self._read_rows(column)).remove_effects, left))
+        read = cache(self._read_rows)
+        levels_of = cache(lambda column: self._find_levels(read(column)))
+
+        @cache
+        def beyond(*columns: int) -> list[Terms]:
+            """Return what the early scores, and then some columns' own levels, leave."""
+            left = beyond(*columns[1:]) if columns[1:] else early
+            return list(map(levels_of(columns[0]).remove_effects, left))
 
         judged = []
         for group, blank in zip(groups, blanks, strict=True):
@@ -139,8 +145,8 @@ class Candidates:
                     start  # Target statistics push a level's residuals apart, and hide its pairs.
                 )
             else:  # Later rounds learn pairs by heart, and early ones leave some of each column.
-                left = beyond(group[0], beyond(group[1], early))
-            levels = self._find_levels(blank.read_keys(self._read_rows))
+                left = beyond(*group)
+            levels = self._find_levels(blank.read_keys(read))
             judged.append((np.array([levels.measure(one).z_score for one in left]), blank))
         found, room = [], min(room + 1, _MOST_LOOKUP_INPUTS)
         for z_scores, blank in sorted(judged, key=lambda entry: -entry[0].max()):

@@ -22,7 +22,7 @@ from stagewise.training.examples import Examples, HeldOut, TrainingData
 from stagewise.training.goal import Goal
 
 _RATE, _MOST_ROUNDS, _PATIENCE, _BINS = 0.3, 100, 12, 64
-_EARLY_ROUND, _ROUNDS_TO_RANK = 10, 25
+_EARLY_ROUND, _ROUNDS_TO_RANK = 10, 10
 _MOST_ROWS, _MOST_OBLIQUE = 40_000, 12
 _UNFINISHED = 2.5
 """How much further a scout that was still improving is taken to have to go."""
