@@ -129,13 +129,7 @@ class Candidates:
 
         read = cache(self._read_rows)
         levels_of = cache(lambda column: self._find_levels(read(column)))
-
-        @cache
-        def beyond(*columns: int) -> list[Terms]:
-            """Return what the early scores, and then some columns' own levels, leave."""
-            left = beyond(*columns[1:]) if columns[1:] else early
-            return list(map(levels_of(columns[0]).remove_effects, left))
-
+        beyond = cache(lambda column: list(map(levels_of(column).remove_effects, early)))
         judged = []
         for group, blank in zip(groups, blanks, strict=True):
             if len(group) == 1:
@@ -145,7 +139,7 @@ class Candidates:
                     start  # Target statistics push a level's residuals apart, and hide its pairs.
                 )
             else:  # Later rounds learn pairs by heart, and early ones leave some of each column.
-                left = beyond(*group)
+                left = list(map(levels_of(group[0]).remove_effects, beyond(group[1])))
             levels = self._find_levels(blank.read_keys(read))
             judged.append((np.array([levels.measure(one).z_score for one in left]), blank))
         found, room = [], min(room + 1, _MOST_LOOKUP_INPUTS)
