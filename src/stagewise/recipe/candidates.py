@@ -10,7 +10,6 @@ import numpy as np
 
 from stagewise.data.derived import MOST_PAIRED_LEVELS, Derived, Lookup, Ratio, Read, Sum, no_limits
 from stagewise.data.level_effects import LevelSample
-from stagewise.data.target_encoding import Terms
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.training.examples import Examples, TrainingData, sample_rows
