@@ -281,7 +281,8 @@ def test_a_time_limit_gives_the_model_so_far(params, limit, monkeypatch):
     for module in "clock", "recipe.scouting":
         monkeypatch.setattr(f"stagewise.{module}.now", lambda: next(ticks))
     X, y = make_table(400)
-    model = automatic(time_limit=limit).set_params(**params).fit(X, y)
+    # On several threads, one fold could use up another's ticks.
+    model = automatic(time_limit=limit, n_jobs=1).set_params(**params).fit(X, y)
     assert model.n_estimators_ <= max(1, limit)
     assert next(ticks) < limit + 60
     assert "time limit" in model.summary()
