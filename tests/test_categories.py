@@ -176,8 +176,9 @@ def test_numbered_levels_match_by_value_or_not_at_all():
     expected = model.predict({"code": [1, 2, 3]})
     assert len(set(expected)) == 3
     assert_array_equal(model.predict({"code": [1.0, 2.0, 3.0]}), expected)
-    with pytest.raises(ValueError, match="holds text, such as '1'"):
-        model.predict({"code": ["1"]})
+    assert_array_equal(model.predict({"code": ["1", "2.0", " 3"]}), expected)
+    with pytest.raises(ValueError, match="holds numbers, but 'one' is not one"):
+        model.predict({"code": ["one"]})
     with pytest.raises(ValueError, match="holds numbers, such as 1234"):
         estimator().fit({"code": ["01234", "b", "c"] * 9}, y).predict({"code": [1234]})
 
@@ -196,12 +197,10 @@ def test_wrong_columns_are_named():
     X, y = make_mixed()
     with pytest.raises(ValueError, match="Did you mean 'colour'"):
         estimator(categorical_features=["color"]).fit(X, y)
-    with pytest.raises(ValueError, match="'size' holds text or categories, but held numbers"):
-        estimator().fit(X, y).predict(X.astype({"size": str}))
+    with pytest.raises(ValueError, match="'size' holds numbers, but 'big' is not one"):
+        estimator().fit(X, y).predict(X.assign(size="big"))
     with pytest.raises(ValueError, match="'x' mixes numbers and text"):
         estimator().fit(pd.DataFrame({"x": [1.5, 2.5, "?"]}), [1, 2, 3])
-    with pytest.raises(ValueError, match="column 0 holds only numbers"):
-        estimator().fit(np.array([[1.5, "a"], [2.5, "b"]]), [1, 2])
     with pytest.raises(ValueError, match="'x' has type List"):
         estimator().fit(pl.DataFrame({"x": [[1], [2]]}), [1, 2])
 

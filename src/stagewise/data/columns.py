@@ -66,6 +66,13 @@ class Column:
         """Whether trees split its levels into sets themselves."""
         return self.kind == "category" and self.tables is None
 
+    @property
+    def parsed_kind(self) -> str | None:
+        """What text is taken to spell, if the column's values are not text themselves."""
+        if self.kind == "category":
+            return None if "text" in self.families else "number"
+        return self.kind if self.kind in ("number", "date", "time") else None
+
     def is_like(self, other: "Column") -> bool:
         """Say whether both have the same kind, levels and statistics, up to rounding."""
         if (self.kind, self.levels, self.n_inputs) != (other.kind, other.levels, other.n_inputs):
@@ -97,7 +104,9 @@ class Column:
         found = numbers_as_levels(values.values) if isinstance(values, Numbers) else values
         unseen, positions = len(self.levels), self.entries
         entries = np.array([*map(positions.get, found.levels, repeat(unseen)), unseen + 1])
-        new = [found.levels[place] for place in np.flatnonzero(entries == unseen).tolist()]
+        places = np.flatnonzero(entries == unseen)
+        new = [found.levels[place] for place in places.tolist()]
+        entries[places] = list(map(self._match_loosely, new))
         for level in dict(zip(map(type, reversed(new)), reversed(new), strict=True)).values():
             # The number 1 and the text "1" are surely meant as one level, but "01" may not be.
             if (now := _family(level)) not in self.families:
@@ -112,6 +121,30 @@ class Column:
     def entries(self) -> dict[Level | None, int]:
         """Each level's place in the tables."""
         return {None: len(self.levels) + 1, **{level: at for at, level in enumerate(self.levels)}}
+
+    @cached_property
+    def loose_entries(self) -> tuple[dict[str, int], dict[str, int]]:
+        """The entry of a text that is no level: without its padding, and then in lower case too.
+
+        What several levels come to is unseen.
+        """
+        unseen = len(self.levels)
+        stripped: dict[str, int] = {}
+        lowered: dict[str, int] = {}
+        for at, level in enumerate(self.levels):
+            if isinstance(level, str):
+                for entries, key in (stripped, level.strip()), (lowered, level.strip().lower()):
+                    entries[key] = unseen if key in entries else at
+            else:  # A file can only spell the numbers among a column's mixed levels.
+                stripped.setdefault(str(level), at)
+        exact = {key: self.entries[key] for key in stripped.keys() & self.entries.keys()}
+        return stripped | exact, lowered
+
+    def _match_loosely(self, level: Level | None) -> int:
+        if not isinstance(level, str):
+            return len(self.levels)
+        (stripped, lowered), key = self.loose_entries, level.strip()
+        return stripped[key] if key in stripped else lowered.get(key.lower(), len(self.levels))
 
     @cached_property
     def entry_inputs(self) -> Array:

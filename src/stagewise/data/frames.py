@@ -1,5 +1,6 @@
 """Reads a column of a pandas, Polars or Arrow frame, through Narwhals."""
 
+from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -25,7 +26,7 @@ def from_series(series: "nw.Series[Any]", categorical: bool) -> Values:
         filled = series.fill_null(False if kind == nw.Boolean else 0)
         return Numbers(np.ma.array(filled.to_numpy(), mask=series.is_null().to_numpy()))
     if kind in (nw.String, nw.Categorical, nw.Enum) and not _holds_objects(series):
-        return _factorize(series)
+        return replace(_factorize(series), is_declared=categorical or kind != nw.String)
     if _holds_periods(series):
         return from_array(series.name, series.to_native().dt.to_timestamp().to_numpy())
     if isinstance(kind, nw.Datetime) and kind.time_zone:

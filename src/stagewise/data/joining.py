@@ -1,6 +1,7 @@
 """Joins the parts of a column, whose types may differ, as they would be in one table."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +71,7 @@ def take_values(values: Values, rows: slice | Array | None) -> Values:
     own = _per_row(values)[rows]
     if isinstance(values, Times):
         return Times(values.kind, own, values.zone)
-    return Levels(own, values.levels) if isinstance(values, Levels) else Numbers(own)
+    return replace(values, codes=own) if isinstance(values, Levels) else Numbers(own)
 
 
 def to_levels(values: Values) -> Levels:

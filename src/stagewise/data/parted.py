@@ -109,6 +109,13 @@ def open_parts(
     )
 
 
+def map_parts(source: PartedSource, step: Callable[[Source], Source]) -> PartedSource:
+    """Return what a `step` that keeps the rows and columns makes of each part of `source`."""
+    return open_parts(
+        source.parts.then(step), np.diff(source.starts).tolist(), source, source.array_types
+    )
+
+
 def outline(n_rows: int, n_columns: int, names: tuple[Hashable, ...] | None) -> Source:
     """Return a source that has a shape and names, but no values."""
     return Source(n_rows, n_columns, names, _refuse, _refuse)

@@ -11,9 +11,10 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from stagewise.data.cell_formats import DateFormat, NumberFormat
 from stagewise.data.columns import Column
 from stagewise.data.schema import Schema
-from stagewise.data.values import from_array
+from stagewise.data.values import Values, from_array
 from stagewise.jit import Array
 
 _MOST_ROWS = 12
@@ -28,11 +29,13 @@ class RowReader:
     def __init__(self, schema: Schema) -> None:
         self._schema, owners = schema, schema.input_columns()
         self._n_plain, self._names = len(owners), list(schema.names or ())
-        lengths = () if schema.special or schema.derived else range(1, _MOST_ROWS + 1)
+        is_plain = not (schema.special or schema.derived or schema.format.missing)
+        lengths = range(1, _MOST_ROWS + 1) if is_plain else ()
+        self._missing_codes = _list_missing_codes(schema)
         self._direct_shapes = {(length, schema.n_columns) for length in lengths}
         self._numbers = [at for at in range(schema.n_columns) if at not in schema.special]
         self._others = [
-            (at, schema.labels[at], column, np.flatnonzero(owners == at).tolist())
+            (at, schema.name(at), column, np.flatnonzero(owners == at).tolist())
             for at, column in schema.special.items()
             if column.kind != "ignored"
         ]
@@ -48,12 +51,16 @@ class RowReader:
         return self._convert(X[0].tolist()) if is_row else None
 
     def _find_values(self, X: Any) -> Sequence[Any] | None:
+        if type(X) is list and len(X) == 1 and self._names:
+            X = X[0] if type(X[0]) is dict else None
         if type(X) is dict:
             names, values = list(X), list(X.values())
         elif nw.dependencies.is_polars_dataframe(X) and len(X) == 1:
             names, values = X.columns, list(X.row(0))
         elif nw.dependencies.is_pandas_dataframe(X) and len(X) == 1:
             names, values = X.columns.tolist(), X.to_numpy(object)[0].tolist()
+        elif nw.dependencies.is_pandas_series(X) and self._names:
+            names, values = X.index.tolist(), X.tolist()
         else:
             return None
         if names == self._names or (not self._names and len(names) == self._schema.n_columns):
@@ -67,19 +74,31 @@ class RowReader:
         for position in self._numbers:
             inputs[position] = values[position]
         if not _NUMBERS.issuperset(map(type, inputs)):
-            return None
+            for position in self._numbers:
+                if type(value := values[position]) is str:
+                    inputs[position] = self._parse_number(position, value)
+            if not _NUMBERS.issuperset(map(type, inputs)):
+                return None
         entries = {}
         for position, name, column, places in self._others:
             value = values[position]
-            if column.levels and type(value) in _LEVELS:
+            if column.levels and type(value) in (_NUMBERS if column.parsed_kind else _LEVELS):
                 entries[position] = entry = _find_entry(name, column, value)
                 parts = column.entry_inputs[:, entry].tolist()
             elif not column.levels and isinstance(value, _TIMES):
                 parts = [own[0] for own in column.inputs(name, _as_values(name, value, False))]
+            elif type(value) is str and (time := self._parse_time(name, column, value)):
+                parts = [part[0] for part in column.inputs(name, time)]
             else:
                 return None
             for place, part in zip(places, parts, strict=True):
                 inputs[place] = part
+        if self._missing_codes:
+            cells = [
+                one.strip() if type(one) is str else one for one in values if type(one) in _LEVELS
+            ]
+            if not self._missing_codes.isdisjoint([*cells, *inputs]):
+                return None
         if not self._schema.derived:
             return np.array([inputs], np.float64)
         batch = self._schema.derived_batch
@@ -88,6 +107,35 @@ class RowReader:
         columns = np.array([entries.get(at, inputs[at]) for at in batch.columns], np.float64)
         batch.fill(columns.reshape(-1, 1), row[0, self._n_plain :].reshape(-1, 1))
         return row
+
+    def _parse_number(self, position: int, cell: str) -> Any:
+        """Return the number, if `cell` is spelt as at the fit or plainly, and otherwise `cell`."""
+        fitted = self._schema.format.columns.get(self._schema.name(position))
+        if not isinstance(fitted, NumberFormat) or fitted.decimal is None:
+            if "," in cell:
+                return cell
+            fitted = NumberFormat(".", getattr(fitted, "unit", ""))
+        parsed = fitted.parse([cell])
+        return parsed.values.item() if parsed.fits[0] else cell
+
+    def _parse_time(self, name: Hashable, column: Column, cell: str) -> Values | None:
+        """Return the date, if `cell` is spelt as at the fit or as in ISO 8601."""
+        fitted = self._schema.format.columns.get(name, DateFormat())
+        if column.kind != "date" or not isinstance(fitted, DateFormat):
+            return None
+        parsed = fitted.parse([cell])
+        return fitted.to_values(parsed) if parsed.fits[0] else None
+
+
+def _list_missing_codes(schema: Schema) -> set[Any]:
+    """Return whatever means missing in any column, at either precision."""
+    codes: set[Any] = set()
+    for name in None, *schema.format.columns:
+        codes.update(schema.format.missing_texts(name))
+        for kind in "number", "date", "time":
+            values = schema.format.missing_values(name, kind)
+            codes.update(values, np.array(values, np.float32).tolist())
+    return codes
 
 
 def _as_values(name: Hashable, value: Any, categorical: bool) -> Any:

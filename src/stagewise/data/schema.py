@@ -7,12 +7,13 @@ parts and target statistics follow them, and last come any derived inputs.
 import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from stagewise.data.cell_formats import TableFormat
 from stagewise.data.columns import NUMBER, Column
 from stagewise.data.derived import Derived, DerivedBatch, Read
 from stagewise.data.parted import in_one_part
@@ -34,6 +35,7 @@ class Schema:
     derived: tuple[Derived, ...] = ()
     array_type: str | None = None
     """One of `ARRAY_TYPES`, if the table was an array or sparse matrix of plain numbers."""
+    format: TableFormat = field(default_factory=TableFormat)
 
     @functools.cached_property
     def labels(self) -> tuple[Hashable, ...]:

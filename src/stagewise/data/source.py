@@ -1,6 +1,7 @@
 """Opens a user's `X`: an array, a sparse matrix, a frame or a dict of columns."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -97,6 +98,7 @@ def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
     """Wrap `X`. Where its columns have names, `wanted` picks and orders them."""
     if sparse.issparse(data):
         return _open_sparse(data)
+    data = _as_mapping(data, wanted)
     if isinstance(data, Mapping):
         names = choose_names(data.keys(), wanted)
         return _open_columns(names, [_as_column(name, data[name]) for name in names])
@@ -122,6 +124,22 @@ def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
     return _open_array(data)
 
 
+def _as_mapping(data: Any, wanted: Sequence[Hashable] | None) -> Any:
+    """Return records, or one row of a frame, as a dict of columns, and anything else as it is."""
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        if not all(isinstance(record, Mapping) for record in data):
+            raise TypeError("X mixes records with other rows. Make each of them a dict.")
+        # JSON often leaves out what is missing.
+        names = choose_names(dict.fromkeys(itertools.chain.from_iterable(data)), wanted)
+        return {name: [record.get(name) for record in data] for name in names}
+    if wanted and hasattr(data, "_asdict"):
+        return data._asdict()
+    if wanted and nw.dependencies.is_pandas_series(data) and wanted[0] in data.index:
+        _require_unique(data.index)
+        return dict(data.items())
+    return data
+
+
 def _open_array(data: Any) -> Source:
     matrix = keep_types(data)
     # A plain matrix of floats has nothing to check, and asking would slow a small fit.
@@ -131,13 +149,7 @@ def _open_array(data: Any) -> Source:
         matrix = np.ma.array(matrix, mask=data.mask)
 
     def read(column: int, categorical: bool) -> Values:
-        values = matrix[:, column]
-        if matrix.dtype.kind == "U" and not categorical and _all_spell_numbers(values):
-            raise ValueError(
-                f"X is an array of text, but column {column} holds only numbers. Pass a frame or "
-                "an array of objects, or list the column in categorical_features."
-            )
-        return from_array(column, values, categorical)
+        return from_array(column, matrix[:, column], categorical)
 
     n_rows, n_columns = matrix.shape
     numbers = matrix if matrix.dtype.kind in "biuf" else None
@@ -186,18 +198,11 @@ def _open_columns(names: tuple[Hashable, ...], columns: list[Any]) -> Source:
 def _as_column(name: Hashable, values: Any) -> Any:
     if is_series(values):
         return nw.from_native(values, series_only=True)
-    column = np.atleast_1d(keep_types(values))
+    column = keep_types([values] if isinstance(values, str) else values)
+    column = np.atleast_1d(column)
     if column.ndim > 1:
         raise ValueError(f"Column {name!r} must be one-dimensional, not of shape {column.shape}.")
     return column
-
-
-def _all_spell_numbers(texts: Array) -> bool:
-    try:
-        texts.astype(np.float64)
-    except ValueError:
-        return False
-    return True
 
 
 def _require_unique(names: Iterable[Hashable]) -> None:

@@ -145,7 +145,7 @@ def encode_labels(labels: Array) -> tuple[Array, Array]:
         return classes, np.concatenate(found)
     codes = {label: code for code, label in enumerate(classes)}
     # Numbers in an object array become a numeric one, which scikit-learn's metrics require.
-    typed = np.array(classes.tolist())
+    typed = keep_types(classes.tolist())
     classes = typed if typed.dtype.kind in "biuf" else classes
     return classes, np.fromiter(map(codes.__getitem__, labels), kind, len(labels))
 

@@ -5,6 +5,7 @@ import decimal
 import unicodedata
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -29,6 +30,12 @@ class Levels:
     codes: Array
     levels: list[Level | None]
     """In any order. Some may be unused or equal, and None is missing too."""
+    is_declared: bool = False
+    """Whether its type, or the user, says that it is a category, whatever its text may spell."""
+
+    @cached_property
+    def has_numbers(self) -> bool:
+        return not {str, type(None)}.issuperset(map(type, self.levels))
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,14 @@ def numbers_as_levels(numbers: Array) -> Levels:
 
 def keep_types(values: Any) -> Array:
     """Make an array without letting NumPy spell numbers and NaN as text when words are near."""
-    array = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+    if isinstance(values, np.ma.MaskedArray):
+        return values
+    if isinstance(values, list | tuple):
+        # An array of text would also give every cell the room of the longest.
+        objects = np.asarray(values, object)
+        if any(issubclass(kind, str) for kind in set(map(type, objects.flat))):
+            return objects
+    array = np.asarray(values)
     converted = array.dtype.kind == "U" and not isinstance(values, np.ndarray)
     return np.asarray(values, object) if converted else array
 
@@ -124,8 +138,8 @@ def _from_objects(name: Hashable, objects: list[Any], categorical: bool) -> Valu
         raise _unusable(name, str(error)) from error
     present = [one for one in positions if not is_missing(one)]
     families = {_family(name, kind) for kind in set(map(type, present))}
-    if categorical or families == {"text"}:
-        return Levels(codes, as_levels(positions))
+    if categorical or ("text" in families and len(families) <= 2):  # Text may spell the other.
+        return Levels(codes, as_levels(positions), categorical)
     if len(families) > 1:
         raise ValueError(
             f"Column {name!r} mixes {' and '.join(sorted(families))}. Give it one type, or list "

@@ -1,12 +1,15 @@
 """Checks the arguments of `fit`, and turns them into examples and folds."""
 
+import warnings
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
+from stagewise.data.cell_formats import NumberFormat
 from stagewise.data.scans import collect, is_scan
 from stagewise.data.source import Source, find_columns, listed, open_source
 from stagewise.data.units import number_units
@@ -36,6 +39,23 @@ class Given:
         """Return it with all but `X` in memory, where some of that is lazy."""
         vectors = {name: collect(own) for name, own in vars(self).items() if name != "X"}
         return replace(self, **vectors)
+
+
+def warn_of_reordered_index(given: Given) -> None:
+    """Warn where pandas would pair the rows otherwise than by their positions."""
+    if not nw.dependencies.is_pandas_dataframe(given.X):
+        return
+    rows = given.X.index
+    for name, values in vars(given).items():
+        index: Any = getattr(values, "index", None)
+        if not hasattr(index, "equals") or len(index) != len(rows) or index.equals(rows):
+            continue
+        if rows.is_unique and index.is_unique and index.isin(rows).all():
+            warnings.warn(
+                f"The index of {name} has the labels of X's in another order, but rows are paired "
+                f"by position. If that is a slip, pass {name}.loc[X.index].",
+                stacklevel=3,
+            )
 
 
 def to_examples(
@@ -114,7 +134,7 @@ def find_group_columns(groups: Any, examples: AnyExamples) -> set[int]:
         examples.take(sample_rows(len(examples), _ROWS_COMPARED, 0)),
     )
     given, rows = open_source({"groups": groups}).read(0, True), sample.source_rows
-    names, n_groups = given.values[rows] if isinstance(given, Numbers) else None, numbers.max() + 1
+    names, n_groups = _as_numbers(given, rows), numbers.max() + 1
 
     def names_groups(column: Values) -> bool:
         if not isinstance(column, Numbers) or np.ma.is_masked(column.values):
@@ -126,6 +146,14 @@ def find_group_columns(groups: Any, examples: AnyExamples) -> set[int]:
 
     part = source.part(rows)
     return {at for at in range(source.n_columns) if names_groups(part.read(at, True))}
+
+
+def _as_numbers(groups: Values, rows: Array) -> Array | None:
+    """Return the groups of some `rows`, if they are numbers or text that spells numbers."""
+    if not isinstance(groups, Levels):
+        return groups.values[rows] if isinstance(groups, Numbers) else None
+    parsed = NumberFormat(".").parse([str(groups.levels[code]) for code in groups.codes[rows]])
+    return parsed.values if parsed.fits.all() else None
 
 
 def _numbers_groups(values: Array, groups: Array, n_groups: int) -> bool:

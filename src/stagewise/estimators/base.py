@@ -5,12 +5,16 @@ import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from stagewise.clock import Deadline
+from stagewise.data.cell_formats import TableFormat
+from stagewise.data.parsing import ParsedTable, infer_types, parse_as_fitted
+from stagewise.data.schema import Schema
 from stagewise.data.survey import ColumnRoles
 from stagewise.estimators.arguments import (
     Given,
@@ -18,6 +22,7 @@ from stagewise.estimators.arguments import (
     find_group_columns,
     read_folds,
     read_groups,
+    warn_of_reordered_index,
 )
 from stagewise.estimators.automatic import fit_automatically
 from stagewise.estimators.callbacks import Callback
@@ -36,7 +41,7 @@ from stagewise.params.declaration import check_parameters, parameters_of
 from stagewise.params.settings import Settings, is_automatic, resolve
 from stagewise.threads import Threads, usable_threads
 from stagewise.training.examples import Examples
-from stagewise.training.parted import AnyExamples
+from stagewise.training.parted import AnyExamples, with_source
 from stagewise.training.preparing import survey
 
 
@@ -87,12 +92,15 @@ class GradientBoosting(
             Each is given a `Progress` after every round, and may return True to stop.
         """
         check_parameters(self)
+        X, table_format = X if isinstance(X, ParsedTable) else (X, None)
         given = Given(X, y, sample_weight, offset, exposure, groups)
         held = Given(X_val, y_val, sample_weight_val, offset_val, exposure_val, groups_val)
         self._require_one_place(given, held)
+        for arguments in given, held:
+            warn_of_reordered_index(arguments)
         watchers = [callbacks] if callable(callbacks) else list(callbacks or ())
         with ExitStack() as cluster:
-            return self._fit(given.collected(), held.collected(), watchers, cluster)
+            return self._fit(given.collected(), held.collected(), table_format, watchers, cluster)
 
     def summary(self) -> Summary:
         """Describe the model in a few lines: its loss, rounds, best round and predictors."""
@@ -100,12 +108,26 @@ class GradientBoosting(
         return summarise(self._model)
 
     def _fit(
-        self, given: Given, held: Given, callbacks: list[Callback], cluster: ExitStack
+        self,
+        given: Given,
+        held: Given,
+        table_format: TableFormat | None,
+        callbacks: list[Callback],
+        cluster: ExitStack,
     ) -> Self:
         deadline, automatic = Deadline.after(self.time_limit), self._is_automatic()
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         is_reread = self.cv is not None or automatic
         examples, target = self._read_training(given, earlier, is_reread, cluster)
+        categorical = find_categorical(self.categorical_features, examples.source)
+        if earlier is not None:
+            examples, table_format = (
+                _parse_as_fitted(earlier.schema, examples),
+                earlier.schema.format,
+            )
+        elif table_format is None:
+            source, table_format, parse_part = infer_types(examples.source, categorical)
+            examples = with_source(examples, source, parse_part)
         source, units = examples.source, None
         if isinstance(examples, Examples) and held.X is None:
             units = target.loss.units(examples.targets)
@@ -120,10 +142,12 @@ class GradientBoosting(
         if isinstance(examples, Examples) and given.groups is not None:
             rows = slice(None) if examples.rows is None else examples.rows
             examples = replace(examples, units=read_groups(given.groups, source.n_rows, rows))
-        categorical = find_categorical(self.categorical_features, source)
         roles = ColumnRoles(categorical, find_group_columns(given.groups, examples), automatic)
         deals_folds = isinstance(self.cv, Integral) or (automatic and self.cv is None)
         examples, schema = survey(examples, roles, deals_folds)
+        schema = replace(schema, format=table_format)
+        if validation is not None:
+            validation = _parse_as_fitted(schema if earlier is None else earlier.schema, validation)
         chosen = {name for name in vars(settings) if not is_automatic(getattr(self, name))}
         weighed, weighed_validation = self._weigh(examples, validation, target)
         request = Request(
@@ -206,3 +230,8 @@ class GradientBoosting(
         if earlier is None or isinstance(self.random_state, Integral):
             return settings
         return settings.replace(random_state=earlier.settings["random_state"])
+
+
+def _parse_as_fitted(schema: Schema, examples: AnyExamples) -> AnyExamples:
+    parse = partial(parse_as_fitted, schema)
+    return with_source(examples, parse(examples.source), parse)

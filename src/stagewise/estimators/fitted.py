@@ -10,12 +10,13 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
+from stagewise.data.parsing import parse_as_fitted
 from stagewise.data.parted import PartedSource, with_rows
 from stagewise.data.scans import open_table
 from stagewise.data.source import Source, open_source
 from stagewise.data.table import Table
 from stagewise.data.weights import read_weights
-from stagewise.estimators.arguments import Given, to_examples
+from stagewise.estimators.arguments import Given, to_examples, warn_of_reordered_index
 from stagewise.estimators.lazy import Scored
 from stagewise.estimators.target import Target
 from stagewise.files import FilePath
@@ -28,7 +29,7 @@ from stagewise.model.file import write_file
 from stagewise.model.fitted import FittedModel
 from stagewise.params.boosting import BoostingParams
 from stagewise.params.declaration import check_parameters, require_known
-from stagewise.params.splitters import describe_folds
+from stagewise.params.splitters import UnsavedFolds, describe_folds
 from stagewise.training.examples import Examples
 from stagewise.training.preparing import hold_out
 from stagewise.training.scoring import score_table
@@ -38,6 +39,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
     """Parameters, and the model that was fitted with them."""
 
     loss: Any
+    _model: FittedModel
     _task: ClassVar[str]
     _losses: ClassVar[Mapping[str, type[BaseLoss]]]
 
@@ -46,6 +48,27 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         """Each column's kind: "number", "category", "date", "duration", "time" or "ignored"."""
         self._count_rounds(None)
         return {label: self.schema_.column(at).kind for at, label in enumerate(self.schema_.labels)}
+
+    @property
+    def best_iteration_(self) -> int:
+        """The rounds that prediction uses unless it is given `n_trees`.
+
+        Setting it also changes what is saved and exported. Intervals then need `calibrate`.
+        """
+        return self._count_rounds(None)
+
+    @best_iteration_.setter
+    def best_iteration_(self, n_rounds: int) -> None:
+        if (n_rounds := self._count_rounds(n_rounds)) == self._model.best_round:
+            return
+        if not n_rounds:
+            raise ValueError("best_iteration_ counts from 1, so it cannot be 0.")
+        if "times" in self._model.learnt:
+            raise ValueError(
+                "A survival model's curves hold only for the round that its fit chose. Pass "
+                f"n_trees={n_rounds} to predict, or fit again with n_estimators={n_rounds}."
+            )
+        self._model = self._model.changed(best_round=n_rounds, calibration=None)
 
     @property
     def oof_prediction_(self) -> Array | None:
@@ -84,6 +107,11 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         super().set_params(**params)
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        is_spent = isinstance(self.cv, Iterator) and self.__sklearn_is_fitted__()
+        return {**state, "cv": UnsavedFolds(describe_folds(self.cv))} if is_spent else state
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
@@ -117,7 +145,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         self._model, self.schema_, self.forest_ = model, model.schema, model.forest
         self.params_, self.train_loss_ = dict(model.settings), model.train_loss
         self.cv_loss_, self.validation_loss_ = model.cv_loss, model.validation_loss
-        self.n_estimators_, self.best_iteration_ = model.forest.n_rounds, model.best_round
+        self.n_estimators_ = model.forest.n_rounds
         self.n_features_in_, names = model.schema.n_columns, model.schema.names
         self.__dict__.pop("feature_names_in_", None)
         if names and all(isinstance(name, str) for name in names):
@@ -135,7 +163,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         if n_trees is None:
-            return self.best_iteration_
+            return self._model.best_round
         whole = isinstance(n_trees, Integral) and not isinstance(n_trees, bool)
         if not whole or not 0 <= n_trees <= self.forest_.n_rounds:
             raise ValueError(
@@ -145,6 +173,9 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         return int(n_trees)
 
     def _open(self, X: Any) -> Source:
+        return parse_as_fitted(self.schema_, self._open_unparsed(X))
+
+    def _open_unparsed(self, X: Any) -> Source:
         source = open_table(X, self.schema_.names)
         if source.n_columns != self.schema_.n_columns:
             raise ValueError(
@@ -177,6 +208,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
             stand_in = open_source(np.broadcast_to(0.0, (given.X.scores.shape[1], 1)))
             examples = self._match_examples(stand_in, given, self._target)
             return examples, given.X.scores.take(examples.source_rows, axis=1)
+        warn_of_reordered_index(given)
         examples = self._match_examples(self._open(given.X), given.collected(), self._target)
         rows = hold_out(examples, self.schema_).table, examples.offsets, n_rounds
         return examples, score_table(self._model.predictor, *rows, self.n_jobs)

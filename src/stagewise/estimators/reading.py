@@ -37,7 +37,7 @@ class ReadingEstimator(FittedEstimator):
         if is_scattered(given.X):
             examples, target = self._read_scattered(given, earlier, cluster)
         else:
-            source = open_table(given.X) if earlier is None else self._open(given.X)
+            source = open_table(given.X) if earlier is None else self._open_unparsed(given.X)
             source = source.read_once() if is_reread else source
             kept = read_weights(given.sample_weight, source.n_rows)
             values, classes = self._read_target(given, source.n_rows, kept[1], None)

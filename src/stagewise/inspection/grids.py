@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stagewise.data.parsing import parse_as_fitted
+from stagewise.data.schema import Schema
 from stagewise.data.source import open_source
 from stagewise.data.table import SparseTable
 from stagewise.data.thresholds import sort_present
@@ -137,7 +139,10 @@ def read_grid(study: Study, position: int, given: Any) -> Grid:
     if shown.ndim != 1 or not len(shown):
         raise ValueError(f"The grid for column {name!r} must be a list of one or more values.")
     is_level = column.kind in ("category", "ignored")
-    return Grid(shown, open_source({name: given}).read(0, is_level))
+    schema = study.model.schema
+    alone = Schema(1, (schema.name(position),), {0: column}, format=schema.format)
+    source = parse_as_fitted(alone, open_source({name: given}))
+    return Grid(shown, source.read(0, is_level))
 
 
 def _count(kind: str, column: Array, weights: Array | None, zone: str | None = None) -> Spread:

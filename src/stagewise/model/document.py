@@ -3,11 +3,19 @@
 import base64
 import math
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
 
+from stagewise.data.cell_formats import (
+    BooleanFormat,
+    DateFormat,
+    NumberFormat,
+    TableFormat,
+    TextFormat,
+    TimeFormat,
+)
 from stagewise.data.columns import Column
 from stagewise.data.derived import DERIVED_KINDS, Derived, Lookup, no_limits
 from stagewise.data.schema import Schema
@@ -18,6 +26,13 @@ from stagewise.model.forest import NODE_FIELDS, Forest
 from stagewise.model.validation import require, validate
 
 _ARRAY_TYPES = "bool", "int32", "int64", "uint32", "uint64", "float64"
+_FORMAT_NAMES: dict[Any, str] = {
+    NumberFormat: "number",
+    BooleanFormat: "boolean",
+    DateFormat: "date",
+    TimeFormat: "time",
+    TextFormat: "text",
+}
 
 
 def to_document(model: FittedModel) -> dict[str, Any]:
@@ -40,6 +55,7 @@ def to_document(model: FittedModel) -> dict[str, Any]:
             "array_type": schema.array_type,
             "columns": [_write_column(at, column) for at, column in schema.special.items()],
             "derived": [_write_derived(derived) for derived in schema.derived],
+            "format": _write_format(schema.format),
         },
         "forest": _write_forest(model.forest),
         "calibration": model.calibration and _write_calibration(model.calibration),
@@ -56,7 +72,8 @@ def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
             | ({"rounds_keys": False} if entry["kind"] == Lookup.kind else {})
             for entry in table["derived"]
         ]
-        document = {**document, "schema": {**table, "columns": columns, "derived": derived}}
+        added = {"columns": columns, "derived": derived, "format": _write_format(TableFormat())}
+        document = {**document, "schema": table | added}
     return document
 
 
@@ -67,7 +84,9 @@ def from_document(document: dict[str, Any]) -> FittedModel:
     derived = tuple(map(_read_derived, table["derived"]))
     names, array_type = read_value(table["names"]), table.get("array_type")
     model = FittedModel(
-        schema=Schema(table["n_columns"], names, special, derived, array_type),
+        schema=Schema(
+            table["n_columns"], names, special, derived, array_type, _read_format(table["format"])
+        ),
         forest=_read_forest(document["forest"]),
         settings=dict(document["settings"]),
         classes=None if classes is None else _read_classes(classes),
@@ -221,6 +240,26 @@ def _read_column(entry: dict[str, Any]) -> Column:
     tables = entry["tables"] and _unpack(entry["tables"], np.float64).reshape(-1, len(levels) + 2)
     reason, is_mixed = entry["reason"], bool(entry["is_mixed"])
     return Column(entry["kind"], levels, entry["zone"], tables, reason, is_mixed)
+
+
+def _write_format(table_format: TableFormat) -> dict[str, Any]:
+    columns = [
+        {"name": write_value(name), "type": _FORMAT_NAMES[type(one)], **asdict(one)}
+        for name, one in table_format.columns.items()
+    ]
+    return {**vars(table_format), "columns": columns, "missing": list(table_format.missing)}
+
+
+def _read_format(entry: dict[str, Any]) -> TableFormat:
+    types = {name: kind for kind, name in _FORMAT_NAMES.items()}
+    columns = {
+        read_value(one["name"]): types[one["type"]](
+            **{key: one[key] for key in one.keys() - {"name", "type"}}
+        )
+        for one in entry["columns"]
+    }
+    missing, has_header = tuple(entry["missing"]), bool(entry["has_header"])
+    return TableFormat(columns, missing, entry["separator"], has_header)
 
 
 def _write_derived(derived: Derived) -> dict[str, Any]:

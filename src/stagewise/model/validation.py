@@ -118,6 +118,13 @@ def _validate_schema(schema: Schema) -> None:
         _validate_column(column)
     for derived in schema.derived:
         _validate_derived(derived, schema)
+    texts = [*schema.format.missing, schema.format.separator or ""]
+    for cell_format in schema.format.columns.values():
+        require(
+            getattr(cell_format, "decimal", None) in (None, ".", ","), "a decimal mark is wrong"
+        )
+        texts += [getattr(cell_format, name, "") for name in ("unit", "day")]
+    require(all(isinstance(text, str) for text in texts), "a column's format is wrong")
 
 
 def _validate_derived(derived: Derived, schema: Schema) -> None:

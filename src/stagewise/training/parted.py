@@ -172,6 +172,15 @@ AnyData = TrainingData | PartedData
 AnyHeldOut = HeldOut | PartedHeldOut
 
 
+def with_source(
+    examples: AnyExamples, source: Source, step: Callable[[Source], Source]
+) -> AnyExamples:
+    """Return the same examples of another `source`, which `step` makes of each part of theirs."""
+    if isinstance(examples, Examples):
+        return replace(examples, source=source)
+    return replace(examples, source=source, sources=examples.sources.then(step))
+
+
 def is_in_memory(examples: AnyExamples) -> TypeGuard[Examples]:
     """Say whether the table is in memory, and not only the targets."""
     return not isinstance(examples.source, PartedSource)
