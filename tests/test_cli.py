@@ -212,7 +212,8 @@ def test_evaluate_takes_weights_offsets_and_rounds(run):
         ("x,y\n1,1\n2,2,2\n3,3\n", "", "Line 3", None),
         ("x,x,y\n1,1,1\n", "", "more than one column named 'x'", None),
         ("x,,y\n1,1,1\n", "", "Column 2", None),
-        ("x,y\n1,1\n2,NA\n", "", "missing in 1 rows", None),
+        ("x,w,y\n1,1,1\n2,NA,2\n", "--weight w", "missing in 1 rows", None),
+        ("x,y\n1,\n2,NA\n", "", "no rows with a value of 'y'", None),
         ("x,z\n1,1\n", "", "no column 'y'", None),
         ("x,y\n", "", "no rows", None),
         ("", "", "empty", None),
@@ -250,7 +251,7 @@ def test_predict_follows_the_model_not_the_file(run):
 
 
 def test_predict_streams_in_order_and_keeps_ids(run, monkeypatch):
-    monkeypatch.setattr("stagewise.cli.reading._BATCH_CELLS", 2**15)
+    monkeypatch.setattr("stagewise.cli.io.text._BLOCK_BYTES", 2**14)
     X, y = make_mixed(20_000, 3)
     model = estimator(3).fit(X, np.array(["a", "b", "c"])[y])
     model.save("model.json")

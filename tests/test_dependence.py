@@ -212,7 +212,7 @@ def test_a_model_without_splits():
         (["size", 0], {}, "'size' twice"),
         ([0, 1, 2], {}, "one column or two"),
         (0, {"grid": []}, "one or more values"),
-        (0, {"grid": ["a"]}, "'size' holds text"),
+        (0, {"grid": ["a"]}, "'size' holds numbers, but 'a'"),
         ([0, 1], {"grid": [1, 2, 3]}, "must be a pair"),
         ([0, 3], {"grid": [range(3000)] * 2}, "3,000 × 3,000 points"),
         (0, {"grid_resolution": 1}, "at least 2"),

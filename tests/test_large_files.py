@@ -19,8 +19,8 @@ from stagewise import (
     GradientBoostingSurvival,
     load,
 )
-from stagewise.cli import reading
-from stagewise.cli.reading import TextOptions, open_data
+from stagewise.cli.io import batches, reading, text
+from stagewise.cli.io.reading import Known, TextOptions, open_data
 from stagewise.data import sampling, scans
 from stagewise.estimators import automatic
 from stagewise.recipe import effort, fold_data
@@ -32,14 +32,15 @@ N_ROWS = 1500
 def shrink(monkeypatch):
     """Return a function after which even a small table is read in several batches."""
 
-    def shrink(text_bytes=2**15, cells_kept=0):
-        monkeypatch.setattr(reading, "_LEAST_BLOCK_BYTES", text_bytes)
+    def shrink(text_bytes=2**15, bytes_held=0):
+        monkeypatch.setattr(text, "_BLOCK_BYTES", text_bytes // 2)
+        monkeypatch.setattr(text, "_BLOCK_BYTES_PER_COLUMN", 0)
+        monkeypatch.setattr(text, "_BLOCKS_PER_BATCH", 2)
         for module in scans, reading:
             monkeypatch.setattr(module, "_BATCH_CELLS", 1)
             monkeypatch.setattr(module, "_LEAST_BATCH_ROWS", 400)
         monkeypatch.setattr(scans, "_MOST_CELLS_HELD", 0)
-        monkeypatch.setattr(reading, "_MOST_TEXT_HELD", 0)
-        monkeypatch.setattr(reading, "_MOST_CELLS_KEPT", cells_kept)
+        monkeypatch.setattr(batches, "_MOST_BYTES_HELD", bytes_held)
 
     monkeypatch.setattr(sampling, "_SAMPLE_ROWS", 512)
     monkeypatch.setattr(sampling, "_ROWS_PER_BIN", 2)
@@ -170,16 +171,17 @@ TEXTS = SAVED_AS | {
 def test_text_in_batches_is_read_as_it_is_whole(form, shrink, tmp_path):
     def read():
         try:
-            with open_data(path, ["price", "x"], TextOptions(None, None, None, ())) as file:
-                table = file.scan(file.names, {}).collect()
+            with open_data(path, ["price", "x"], TextOptions()) as file:
+                found = file.read_labelled(file.names, [], Known())
+                table = batches.scan(file.names, found.batches).collect()
         except ValueError as error:
             return str(error)
-        return table.schema, table.fill_nan(None).rows()
+        return found.format, table.schema, table.fill_nan(None).rows()
 
     write(TEXTS[form](), path := tmp_path / "data.csv")
     expected = read()
-    for cells_kept in 0, 2000, 10**6:  # No room, room that runs out, and room for all.
-        shrink(2**13 if form in SAVED_AS else 2**12, cells_kept)
+    for bytes_held in 0, 20_000, 10**8:  # No room, room that runs out, and room for all.
+        shrink(2**13 if form in SAVED_AS else 2**12, bytes_held)
         assert read() == expected
 
 

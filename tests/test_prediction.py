@@ -93,10 +93,10 @@ def test_one_row_in_any_form_is_as_in_a_batch(mixed):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"size": "1.5"}, "'size' holds text"),
+        ({"size": "1.5 m"}, "'size' holds numbers, but '1.5 m'"),
         ({"size": datetime.date(2020, 1, 1)}, "'size' holds dates"),
         ({"colour": 3}, "'colour' holds numbers"),
-        ({"area": "3"}, "'area' holds text"),
+        ({"area": "three"}, "'area' holds numbers, but 'three'"),
         ({"visit": 5}, "'visit' holds numbers"),
         ({"visit": datetime.datetime(2020, 1, 1)}, "no time zone"),
     ],

@@ -194,7 +194,7 @@ def test_mistakes_in_a_background_are_named(product):
     for background, kind, said in [
         (X[:0], ValueError, "background .* no rows"),
         (X.drop(columns="b"), ValueError, "background .* lacks columns .* 'b'"),
-        (X.assign(a="text"), ValueError, "background .* 'a' holds text"),
+        (X.assign(a="text"), ValueError, "background .* 'a' holds numbers, but 'text'"),
         (100, ValueError, "background must be rows"),
         (dd.from_pandas(X, 2), TypeError, "background is a Dask collection"),
     ]:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ import click
 import polars as pl
 
 from stagewise import load, write_report
-from stagewise.cli.cells import TEXT
 from stagewise.cli.flags import (
     OUTPUT_FILE,
     column_flag,
@@ -21,12 +21,13 @@ from stagewise.cli.flags import (
     together,
     weight_flag,
 )
-from stagewise.cli.matching import Predictors, expected_names, respell_labels
-from stagewise.cli.outputs import require_other_file
-from stagewise.cli.reading import TextOptions, open_data
+from stagewise.cli.io.batches import scan
+from stagewise.cli.io.outputs import require_other_file
+from stagewise.cli.io.reading import Known, TextOptions
+from stagewise.cli.matching import Predictors, open_for, respell_labels
 from stagewise.cli.roles import Roles
 from stagewise.cli.rows import Arguments, hold_out
-from stagewise.data.columns import NUMBER, Column
+from stagewise.data.cell_formats import TextFormat
 from stagewise.data.scans import Scan
 
 _MOST_ROWS_REPORTED = 200_000
@@ -91,16 +92,17 @@ def _read(model: Any, data: Path, flags: dict[str, Any]) -> Iterator[Arguments]:
         if flags[flag] is not None and model._task != task:
             raise ValueError(f"--{flag} is for {task}, but this model is for {model._task}.")
     roles, classes = Roles.take(flags), _classes(model)
-    expected = [*expected_names(model.schema_), *roles.names]
-    with open_data(data, expected, TextOptions.take(flags)) as file:
+    with open_for(model._model, data, roles.names, TextOptions.take(flags)) as file:
         roles = roles.found_in(file)
         predictors = Predictors(model.schema_, file, roles.names)
-        if both := [name for name in roles.targets if name in predictors.known]:
+        if both := [name for name in roles.targets if name in predictors.names]:
             raise ValueError(f"The target {both[0]!r} is one of the model's predictors.")
-        known = predictors.known | roles.kinds
-        if model._task != "survival":  # Its times may be durations, and its events booleans.
-            known |= dict.fromkeys(roles.targets, _target_kind(classes))
-        table = file.scan(list(dict.fromkeys([*known, *roles.targets])), known)
+        known = _with_targets(predictors.known(roles.kinds), model, roles.targets)
+        names = list(dict.fromkeys([*predictors.names, *roles.names]))
+        found = file.read_labelled(names, roles.targets, known)
+        for sentence in found.left_out.describe():
+            click.echo(sentence, err=True)
+        table = scan(names, found.batches)
         columns = roles.read_all(table)
         if classes:
             labels = [_respell(own, classes) for own in pl.DataFrame(columns["y"])]
@@ -122,7 +124,12 @@ def _classes(model: Any) -> list[Any]:
     return [] if model._model.classes is None else model._model.classes.tolist()
 
 
-def _target_kind(classes: list[Any]) -> Column:
-    if not any(isinstance(label, str) for label in classes):
-        return NUMBER
-    return Column("category", ("NA",)) if "NA" in classes else TEXT
+def _with_targets(known: Known, model: Any, targets: list[str]) -> Known:
+    """Add to `known` what a `model` says of the columns of `targets`."""
+    if model._task == "survival":  # Its times may be durations, and its events booleans.
+        return known
+    if not any(isinstance(label, str) for label in _classes(model)):
+        return replace(known, kinds={**known.kinds, **dict.fromkeys(targets, "number")})
+    labels: Any = dict.fromkeys(targets, TextFormat(na_is_missing="NA" not in _classes(model)))
+    fitted = replace(known.fitted, columns={**known.fitted.columns, **labels})
+    return Known({**known.kinds, **dict.fromkeys(targets, "category")}, fitted)

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from stagewise import load
-from stagewise.cli.matching import Predictors, expected_names
-from stagewise.cli.outputs import require_text_output
-from stagewise.cli.reading import TextOptions, open_data
+from stagewise.cli.io.outputs import require_table_output
+from stagewise.cli.io.reading import TextOptions
+from stagewise.cli.matching import Predictors, open_for
 from stagewise.cli.roles import Roles
 from stagewise.cli.writing import row_flags, write_rows
-from stagewise.data.schema import Schema
+from stagewise.model.fitted import FittedModel
 from stagewise.model.outputs import name_outputs
 
 _MOST_CELLS = 2**22
@@ -35,20 +35,21 @@ def explain(
 
     These SHAP values, the baseline and any offset add up to the raw score, which comes last.
     """
-    require_text_output("Contributions", out, model_file, data, background or data)
+    require_table_output("Contributions", out, model_file, data, background or data)
     model = load(model_file)
-    others = background and _read_background(model.schema_, background, dict(flags))
+    others = background and _read_background(model._model, background, dict(flags))
     answer = partial(_contributions, model, others, flags.pop("n_trees"))
     most_rows = max(1, _MOST_CELLS // (model.n_features_in_ * model.forest_.n_outputs))
-    write_rows(model.schema_, answer, data, out, flags, most_rows)
+    write_rows(model._model, answer, data, out, flags, most_rows)
 
 
-def _read_background(schema: Schema, path: Path, flags: dict[str, Any]) -> Any:
+def _read_background(model: FittedModel, path: Path, flags: dict[str, Any]) -> Any:
     """Return the predictors in a file, which may lack the id, offset and exposure of DATA."""
     others = [*flags["ids"], *Roles.take(flags).names]
-    with open_data(path, expected_names(schema), TextOptions.take(flags)) as file:
-        predictors = Predictors(schema, file, others)
-        return predictors.select(file.scan(list(predictors.known), predictors.known).collect())
+    with open_for(model, path, [], TextOptions.take(flags)) as file:
+        predictors = Predictors(model.schema, file, others)
+        batches = file.stream(predictors.names, predictors.known({}))
+        return predictors.select(pl.concat((rows for rows, _ in batches), how="vertical_relaxed"))
 
 
 def _contributions(

@@ -8,7 +8,7 @@ from click.core import ParameterSource
 
 from stagewise import load
 from stagewise.cli.flags import OUTPUT_FILE, column_flag, model_argument, n_trees_flag
-from stagewise.cli.outputs import open_output, require_other_file
+from stagewise.cli.io.outputs import open_output, require_other_file
 from stagewise.export.sql import DIALECTS
 
 

@@ -4,13 +4,14 @@ import contextlib
 import importlib
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+import polars as pl
 
 from stagewise import Checkpoint, load
-from stagewise.cli.cells import TEXT
 from stagewise.cli.evaluate import report_on
 from stagewise.cli.flags import (
     OUTPUT_FILE,
@@ -21,17 +22,21 @@ from stagewise.cli.flags import (
     text_flags,
     weight_flag,
 )
-from stagewise.cli.matching import respell_labels
-from stagewise.cli.outputs import require_other_file
+from stagewise.cli.io.batches import scan
+from stagewise.cli.io.outputs import require_other_file
+from stagewise.cli.io.reading import Known, TextOptions, open_data
+from stagewise.cli.leaks import find_leaks
+from stagewise.cli.matching import Predictors, open_for, respell_labels
 from stagewise.cli.parameters import parameter_flags, read_parameters
-from stagewise.cli.reading import TextOptions, open_data
 from stagewise.cli.roles import Roles
 from stagewise.cli.rows import Arguments, LabelledRows, LocalRows
 from stagewise.cli.tasks import MOST_NUMBERED_CLASSES, infer_task
-from stagewise.data.columns import NUMBER
+from stagewise.data.cell_formats import TableFormat
+from stagewise.data.parsing import ParsedTable
 from stagewise.data.source import listed
 from stagewise.estimators.loading import ESTIMATORS
 from stagewise.evaluation.printing import spell
+from stagewise.model.fitted import FittedModel
 from stagewise.params.declaration import check_parameters
 
 _KIND_LABELS = {"ignored": "ignored, as ids or as empty or constant"}
@@ -79,7 +84,7 @@ _ROW_NOTES = {
 def fit(
     data: Path, out: Path | None, report: Path | None, test_size: float | None, **flags: Any
 ) -> None:
-    """Fit a model to DATA, a CSV, TSV or Parquet file or a Parquet folder, and report on it."""
+    """Fit a model to DATA, a text, Excel or Parquet file or a Parquet folder, and report on it."""
     _check_outputs(data, out, report)
     task, every = flags.pop("task"), flags.pop("checkpoint_every")
     if out is None and (every or flags["warm_start"]):
@@ -89,16 +94,19 @@ def fit(
             raise ValueError(f"--event is for survival, not {task}.")
         task, flags["target"] = "survival", [*flags["target"], event]
     with contextlib.ExitStack() as stack:
-        rows, params = _read(data, flags, stack)
-        if out and params.get("warm_start"):
-            model = load(out)
-        else:
-            model = ESTIMATORS[task or infer_task(rows.targets, rows.n_rows, params)]()
+        earlier = load(out) if out and flags["warm_start"] else None
+        rows, table_format, params = _read(data, flags, earlier and earlier._model, stack)
+        model = earlier or ESTIMATORS[task or infer_task(rows.targets, rows.n_rows, params)]()
         check_parameters(model.set_params(**params))
         names = listed(rows.targets.columns)
         click.echo(f"Task: {model._task} of {names} (--task overrules this).", err=True)
-        sides, start = rows.divide(test_size, model), time.perf_counter()
-        model.fit(**sides.train, callbacks=[Checkpoint(out, every)] if out and every else [])
+        sides = rows.divide(test_size, model)
+        _warn_of_leaks(model, sides.test)
+        train, start = (
+            sides.train | {"X": ParsedTable(sides.train["X"], table_format)},
+            time.perf_counter(),
+        )
+        model.fit(**train, callbacks=[Checkpoint(out, every)] if out and every else [])
         _describe(model, sides.n_trained, time.perf_counter() - start)
         test = sides.test
         if model._task != "ranking":
@@ -124,31 +132,49 @@ def _check_outputs(data: Path, out: Path | None, report: Path | None) -> None:
 
 
 def _read(
-    data: Path, flags: dict[str, Any], stack: contextlib.ExitStack
-) -> tuple[LabelledRows, dict[str, Any]]:
-    """Return the file's rows, which `stack` keeps open, and the estimator's parameters."""
+    data: Path, flags: dict[str, Any], earlier: FittedModel | None, stack: contextlib.ExitStack
+) -> tuple[LabelledRows, TableFormat, dict[str, Any]]:
+    """Return the file's rows, which `stack` keeps open, how they were read, and the parameters."""
     options = TextOptions.take(flags)
     roles, dropped, numeric = Roles.take(flags), flags.pop("drop"), flags.pop("numeric")
-    file = stack.enter_context(open_data(data, [*roles.names, *dropped], options))
-    address = flags.pop("scheduler")
+    named, address = [*roles.names, *dropped], flags.pop("scheduler")
+    file = stack.enter_context(
+        open_for(earlier, data, named, options) if earlier else open_data(data, named, options)
+    )
     roles, text = roles.found_in(file), file.find(flags["categorical_features"])
-    known = dict.fromkeys(file.find(numeric), NUMBER) | roles.kinds | dict.fromkeys(text, TEXT)
-    unused = {*file.find(dropped), *roles.names}
+    kinds: dict[Any, str] = dict.fromkeys(file.find(numeric), "number") | roles.kinds
+    kinds |= dict.fromkeys(text, "category")
+    unused = [*file.find(dropped), *roles.names]
     predictors = [name for name in file.names if name not in unused]
+    known = Predictors(earlier.schema, file, unused).known(kinds) if earlier else Known(kinds)
     flags["categorical_features"] = tuple(name for name in text if name in predictors)
     params, names = read_parameters(flags), list(dict.fromkeys([*predictors, *roles.names]))
     rows: LabelledRows
     if address is None:
-        rows = LocalRows(file.scan(names, known), predictors, roles)
+        found = file.read_labelled(names, roles.targets, known)
+        rows = LocalRows(scan(names, found.batches), predictors, roles)
     else:
-        from stagewise.cli.scheduler import ClusterRows, connect
+        from stagewise.cli.scheduler import ClusterRows, connect, map_batches
 
         client = stack.enter_context(connect(address))
-        rows = ClusterRows(client, file.batches(names, known), predictors, roles)
+        found = file.read_labelled(names, roles.targets, known, partial(map_batches, client))
+        rows = ClusterRows(client, found.batches, predictors, roles)
+    for sentence in found.left_out.describe():
+        click.echo(sentence, err=True)
     if isinstance(weights := params.get("class_weight"), dict):
         classes = respell_labels(list(weights), rows.targets[:, 0].unique().to_list())
         params["class_weight"] = dict(zip(classes, weights.values(), strict=True))
-    return rows, params
+    return rows, found.format, params
+
+
+def _warn_of_leaks(model: Any, rows: Arguments) -> None:
+    for target in pl.DataFrame(rows["y"]):
+        if leaks := find_leaks(rows["X"], target, model._task == "classification"):
+            click.echo(
+                f"Warning: the target {target.name!r} all but equals {listed(leaks)}. If that is "
+                "not known before the target is, leave it out with --drop.",
+                err=True,
+            )
 
 
 def _show_results(

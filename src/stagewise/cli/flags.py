@@ -62,5 +62,11 @@ text_flags = together(
     click.option(
         "--missing", multiple=True, metavar="TEXT", help="More text that means missing. Repeatable."
     ),
+    click.option(
+        "--header/--no-header",
+        "has_header",
+        default=None,
+        help="Without a header, the columns are named 1, 2 and so on. A model remembers this.",
+    ),
 )
 """Those that make up `TextOptions`."""

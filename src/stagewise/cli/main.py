@@ -3,6 +3,7 @@
 import functools
 import gc
 import importlib
+import io
 import sys
 
 import click
@@ -55,8 +56,10 @@ def commands() -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake ends it with one line on standard error."""
+    _prepare_stdout()
     try:
         commands.main(arguments, "stagewise", standalone_mode=False)
+        sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message(), err=True)
         sys.exit(error.exit_code)
@@ -66,6 +69,16 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(str(error), 1)
     except click.Abort:
         _fail("interrupted.", 130)
+
+
+def _prepare_stdout() -> None:
+    """Make it take any character, and either write all that it is given or raise an error."""
+    if isinstance(stdout := sys.stdout, io.TextIOWrapper):
+        stdout.reconfigure(errors="backslashreplace")
+        if type(stdout.buffer) is io.FileIO:  # Unbuffered, it would drop the rest of a short write.
+            sys.stdout = open(  # noqa: SIM115
+                stdout.fileno(), "w", 1, stdout.encoding, stdout.errors, closefd=False
+            )
 
 
 def _fail(message: str, status: int) -> None:

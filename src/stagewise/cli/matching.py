@@ -1,29 +1,44 @@
 """Finds in a file what a fitted model needs: its predictors, and its classes."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from stagewise.cli.layout import fold
-from stagewise.cli.reading import DataFile
-from stagewise.cli.spellings import read_plain_numbers
+from stagewise.cli.io.batches import select
+from stagewise.cli.io.layout import NO_HEADER_HINT, fold
+from stagewise.cli.io.reading import DataFile, Known, TextOptions, open_data
+from stagewise.data.cell_formats import CellFormat, NumberFormat, TextFormat
 from stagewise.data.columns import Column
 from stagewise.data.scans import Scan
 from stagewise.data.schema import Schema
+from stagewise.model.fitted import FittedModel
 
 
-def expected_names(schema: Schema) -> list[str]:
-    """Return the names that a file's header should have, if the model knows any."""
-    return [str(name) for name in schema.names or ()]
+def open_for(
+    model: FittedModel, path: Path, others: list[str], options: TextOptions
+) -> contextlib.AbstractContextManager[DataFile]:
+    """Open a file that has a `model`'s predictors, and the columns named in `others`."""
+    schema, targets = model.schema, list(model.target_names)
+    names = [str(name) for name in schema.names or ()]
+    namings = [names, names + targets] if names else []
+    if not schema.format.has_header:
+        options = replace(options, has_header=bool(options.has_header))
+        whole = list(map(str, schema.format.columns))
+        namings = [whole, [name for name in whole if name not in targets], names]
+    return open_data(path, [*names, *others], options, namings)
 
 
 class Predictors:
     """A model's columns in a file. `others` are the columns that serve other ends."""
 
     def __init__(self, schema: Schema, file: DataFile, others: list[str]) -> None:
-        names = file.find(expected_names(schema)) if schema.names else _by_position(file, others)
+        expected = [str(name) for name in schema.names or ()]
+        names = file.find(expected) if expected else _by_position(file, others)
         if len(set(names)) < len(names):
             raise ValueError("The file lacks a column whose name differs from another's by case.")
         if len(names) != schema.n_columns:
@@ -31,21 +46,61 @@ class Predictors:
                 f"The model reads {schema.n_columns:,} columns by position, but the file has "
                 f"{len(names):,} predictors."
             )
-        self.known: dict[str, Column] = {name: schema.column(at) for at, name in enumerate(names)}
-        self._names = dict(zip(schema.names or names, names, strict=True))
+        self.names, self._schema, self._others = names, schema, others
+        self._columns = {name: schema.column(at) for at, name in enumerate(names)}
+        self._keys = dict(zip(schema.names or names, names, strict=True))
+
+    def known(self, kinds: Mapping[str, str]) -> Known:
+        """Return what the model knows of the file's columns, given the `kinds` of the others."""
+        schema = self._schema
+        fitted = {fold(str(name)): one for name, one in schema.format.columns.items()}
+        formats: dict[Hashable, CellFormat] = {
+            name: fitted[fold(name)] for name in self._others if fold(name) in fitted
+        }
+        for position, (name, column) in enumerate(self._columns.items()):
+            if found := schema.format.columns.get(schema.name(position)):
+                formats[name] = found
+            elif not column.parsed_kind:
+                formats[name] = TextFormat(na_is_missing="NA" not in column.entries)
+        predictors = {name: one.parsed_kind or "category" for name, one in self._columns.items()}
+        return Known({**kinds, **predictors}, replace(schema.format, columns=formats))  # type: ignore[dict-item]
 
     def select_lazily(self, table: Scan) -> Scan:
-        """Return the predictors of a table that is not in memory, under the model's names."""
+        """Return the predictors of a `table` that is not in memory, under the model's names."""
 
         def read(keys: list[Any]) -> Iterator[pl.DataFrame]:
-            for rows in table.read([self._names[key] for key in keys]):
-                yield rows.rename({self._names[key]: key for key in keys})
+            for rows in table.read(names := [self._keys[key] for key in keys]):
+                columns = map(self._check, select(rows, names))
+                yield pl.DataFrame(dict(zip(keys, columns, strict=True)))
 
-        return Scan(list(self._names), table.n_rows, read)
+        return Scan(list(self._keys), table.n_rows, read)
 
     def select(self, table: pl.DataFrame) -> dict[Hashable, pl.Series]:
-        """Return the predictors among some rows, under the model's names for them."""
-        return {key: table[name] for key, name in self._names.items()}
+        """Return the predictors in a `table`, under the model's names for them."""
+        return {key: self._check(table.get_column(name)) for key, name in self._keys.items()}
+
+    def _check(self, values: pl.Series) -> pl.Series:
+        if values.dtype == pl.String and (column := self._columns[values.name]).levels:
+            _require_leading_zeros(column, values)
+        return values
+
+
+def _require_leading_zeros(column: Column, texts: pl.Series) -> None:
+    """Refuse a level that the model knows only with other zeros, which spreadsheets drop."""
+    levels = pl.Series(
+        [level for level in column.levels if isinstance(level, str)], dtype=pl.String
+    )
+    if not (numbers := levels.cast(pl.Float64, strict=False)).count():
+        return
+    distinct = texts.unique(maintain_order=True).drop_nulls()
+    # Beside the known spelling, another is a level of its own, which was too rare to keep.
+    numbers = numbers.filter(~levels.is_in(distinct.implode())).drop_nulls()
+    unseen = distinct.filter(~distinct.is_in(levels.implode()))
+    if len(near := unseen.filter(unseen.cast(pl.Float64, strict=False).is_in(numbers.implode()))):
+        raise ValueError(
+            f"Column {texts.name!r} has {near[0]!r}, but the model knows that level under another "
+            "spelling. Were leading zeros dropped?"
+        )
 
 
 def respell_labels(labels: list[Any], classes: list[Any]) -> list[Any]:
@@ -76,6 +131,6 @@ def _meanings(labels: list[Any]) -> list[Any]:
 def _by_position(file: DataFile, others: list[str]) -> list[str]:
     """Return the predictors of a model that was fitted on an array, and so knows no names."""
     numbered = file.names == [str(position) for position in range(len(file.names))]
-    if not numbered and not read_plain_numbers(pl.Series(file.names)).has_nulls():
-        raise ValueError("The first row holds numbers, but must be a header. Add one above it.")
+    if file.options.has_header and not numbered and NumberFormat(".").parse(file.names).fits.all():
+        raise ValueError(f"The first row of {file.name} holds only numbers. {NO_HEADER_HINT}")
     return [name for name in file.names if name not in others]

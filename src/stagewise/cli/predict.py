@@ -8,7 +8,7 @@ import click
 from stagewise import load
 from stagewise.cli.answers import Answers
 from stagewise.cli.flags import SHARE
-from stagewise.cli.outputs import require_text_output
+from stagewise.cli.io.outputs import require_table_output
 from stagewise.cli.writing import row_flags, write_rows
 
 
@@ -31,7 +31,7 @@ from stagewise.cli.writing import row_flags, write_rows
 )
 def predict(model_file: Path, data: Path, out: Path | None, **flags: Any) -> None:
     """Write MODEL's prediction for each row of DATA, in order, with any class probabilities."""
-    require_text_output("Predictions", out, model_file, data)
+    require_table_output("Predictions", out, model_file, data)
     model = load(model_file)
     answers = Answers(model, *map(flags.pop, ("n_trees", "coverage", "times")))
-    write_rows(model.schema_, answers.columns, data, out, flags)
+    write_rows(model._model, answers.columns, data, out, flags)

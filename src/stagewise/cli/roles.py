@@ -5,9 +5,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from stagewise.cli.cells import TEXT
-from stagewise.cli.reading import DataFile
-from stagewise.data.columns import NUMBER, Column
+from stagewise.cli.io.reading import DataFile
 from stagewise.data.scans import Scan
 
 _ARGUMENTS = {
@@ -38,9 +36,11 @@ class Roles:
         return [*self.targets, *self.others.values()]
 
     @property
-    def kinds(self) -> dict[str, Column]:
+    def kinds(self) -> dict[str, str]:
         """The kinds of column that the roles settle."""
-        return {name: TEXT if role == "groups" else NUMBER for role, name in self.others.items()}
+        return {
+            name: "category" if role == "groups" else "number" for role, name in self.others.items()
+        }
 
     def found_in(self, file: DataFile) -> Self:
         """Return the roles with the file's spelling of each name."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from stagewise.cli.reading import Batch
+from stagewise.cli.io.batches import Batch
 from stagewise.cli.roles import Roles
 from stagewise.cli.rows import Arguments, Sides, is_by_class
 from stagewise.cli.splitting import choose_held
@@ -20,6 +20,7 @@ with needs_extra("dask", "--scheduler"):
     import dask.dataframe as dd
     import pandas as pd
     import pyarrow as pa
+    from dask import delayed
     from distributed import Client
 
 _MOST_ROWS_MEASURED = 100_000
@@ -35,6 +36,13 @@ def connect(address: str) -> Iterator[Any]:
             yield client
         except RuntimeError as error:  # The cluster lost its workers or their rows.
             raise OSError(str(error)) from error
+
+
+def map_batches(client: Any, step: Callable[[Batch], Any], batches: list[Batch]) -> list[Any]:
+    """Return what a `step` makes of each of some `batches`, where they can be read."""
+    if any(batch.is_local for batch in batches):
+        return list(map(step, batches))
+    return client.gather(client.map(step, batches, pure=False))
 
 
 @dataclass(frozen=True)
@@ -70,15 +78,19 @@ class _Job:
 
 
 class ClusterRows:
-    """Batches that the workers read. Only a sample of their rows comes here, to report on."""
+    """Batches that the workers read, or are sent. Only a sample comes back, to report on."""
 
     def __init__(
         self, client: Any, batches: list[Batch], predictors: list[str], roles: Roles
     ) -> None:
         if "groups" in roles.others:
             raise ValueError("--groups cannot be used on a cluster. Leave it or --scheduler out.")
-        self._client, self._batches, self._predictors = client, batches, predictors
-        self._job = _Job(list(dict.fromkeys([*predictors, *roles.names])), roles)
+        names = list(dict.fromkeys([*predictors, *roles.names]))
+        self._client, self._predictors, self._job = client, predictors, _Job(names, roles)
+        self._batches = [
+            client.scatter([batch.in_memory(names)], hash=False)[0] if batch.is_local else batch
+            for batch in batches
+        ]
         self.n_rows = sum(batch.n_rows for batch in batches)
         self.targets = _distinct(pl.concat(self._map(self._job.list_targets)))
 
@@ -91,8 +103,9 @@ class ClusterRows:
         test, n_held = pl.concat(own for own, _ in found), sum(count for _, count in found)
         if not len(test):
             raise ValueError(f"--test-size {share} holds out none of the {self.n_rows:,} rows.")
-        like, numbers = _to_pandas(test.clear()), list(range(len(batches)))
-        frame = dd.from_map(job.read_training, batches, numbers, meta=like, enforce_metadata=False)
+        read = delayed(job.read_training)
+        parts = [read(delayed(batch, traverse=False), at) for at, batch in enumerate(batches)]
+        frame = dd.from_delayed(parts, _to_pandas(test.clear()), verify_meta=False)
         targets = job.roles.targets
         train: Arguments = {role: frame[name] for role, name in job.roles.others.items()}
         train |= {"X": frame[self._predictors], "y": frame[targets if targets[1:] else targets[0]]}

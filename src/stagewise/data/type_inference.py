@@ -261,7 +261,9 @@ class TypeInference:
     def _find_fitting(self, name: Hashable, evidence: Evidence) -> dict[ValueFormat, Parsed]:
         """Return the formats that fit a whole column, each with what it makes of the examples."""
         kind, cells = self.kinds.get(name), evidence.examples
-        if kind == "category" or (kind is None and not evidence.n_fitting.total()):
+        # Plain numbers are no text, even if the user has named another decimal mark.
+        is_plain = self.decimal == "," and cells and NumberFormat(".").parse(cells).fits.all()
+        if kind == "category" or not (kind or is_plain or evidence.n_fitting.total()):
             return {}
         lines = "\n".join(cells)
         if kind is None and _DIGIT_CODE.search(lines) and not _FRACTION.search(lines):
@@ -276,7 +278,8 @@ class TypeInference:
         fits = attempts[best].fits.tolist()
         strays = [cell for cell, is_fit in zip(cells, fits, strict=True) if not is_fit]
         n_strays = max(len(strays), evidence.n_present - evidence.n_fitting[best])
-        if kind is None and _is_text(strays, n_strays, sum(fits), evidence.n_present - n_strays):
+        sizes = n_strays, sum(fits), evidence.n_present - n_strays
+        if kind is None and not is_plain and _is_text(strays, *sizes):
             return {}
         raise StrayCellError(name, strays[0], _describe(best), n_strays, kind is None)
 

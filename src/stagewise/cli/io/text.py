@@ -1,0 +1,151 @@
+"""Reads the rows of a text table as text, a batch at a time.
+
+Arrow's reader alone decides what a row is. The file is read again, by line, only to place a fault.
+"""
+
+import csv
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from stagewise.cli.io.layout import Layout, is_remark
+from stagewise.cli.io.unpacking import write_csv
+
+_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 2**22, 2**11
+"""What Arrow reads at once, which is also the longest row that it is sure to take."""
+_BLOCKS_PER_BATCH = 8
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """A plain UTF-8 file and its layout. `name` is that of the user's file, and `copy` is free."""
+
+    name: str
+    path: Path
+    layout: Layout
+    copy: Path
+
+    def read(self) -> Iterator[pl.DataFrame]:
+        """Yield the named columns of all rows but empty lines. An empty cell is null."""
+        batches = self._read_batches()
+        # Reading uses one core, so the next batch is read while the caller works.
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(next, batches, None)
+            while (batch := coming.result()) is not None:
+                coming = pool.submit(next, batches, None)
+                yield batch
+
+    def place(self, column: Any, cell: str) -> str:
+        """Say on which line `column` first has a `cell` that starts so."""
+        position, start = self.layout.names.index(column), cell.removesuffix("…")
+        for line, cells in self.layout.read_rows(self.path):
+            found = cells[position] if len(cells) > position else ""
+            if found == cell or (start != cell and found.startswith(start)):
+                return f" on line {line}"
+        return ""
+
+    def _read_batches(self) -> Iterator[pl.DataFrame]:
+        import pyarrow as pa
+
+        blocks, are_quotes_checked = [], False
+        try:
+            for block in self._open_reader():
+                blocks.append(block)
+                if len(blocks) == _BLOCKS_PER_BATCH:
+                    yield (rows := self._to_frame(blocks))
+                    are_quotes_checked = are_quotes_checked or self._check_quotes(rows)
+                    blocks = []
+        except pa.ArrowInvalid as error:
+            if "Empty CSV" in str(error):
+                return
+            self._require_whole_rows()
+            reason = str(error).splitlines()[0]
+            if "straddl" in reason:
+                reason = f"a row is longer than the limit of {_BLOCK_BYTES:,} bytes."
+            raise ValueError(f"Cannot read {self.name}: {reason}") from error
+        if blocks:
+            yield (rows := self._to_frame(blocks))
+            if not are_quotes_checked:
+                self._check_quotes(rows)
+
+    def _open_reader(self) -> Any:
+        import pyarrow as pa
+        from pyarrow import csv as arrow_csv
+
+        layout, path = self.layout, self.path
+        separator, n_skipped = layout.separator, layout.header_end
+        if layout.is_padded:
+            if not self.copy.exists():
+                write_csv((cells for _, cells in self._read_filled()), self.copy)
+            path, separator, n_skipped = self.copy, ",", 0
+        names = list(map(str, range(len(layout.names))))
+        size = max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(names))
+        return arrow_csv.open_csv(
+            pa.input_stream(path, compression=None),
+            arrow_csv.ReadOptions(block_size=size, skip_rows=n_skipped, column_names=names),
+            arrow_csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=True,
+                # In a single column, an empty line is a missing value.
+                ignore_empty_lines=len(names) > 1,
+                invalid_row_handler=lambda row: (
+                    "skip" if is_remark(row.text, separator) else "error"
+                ),
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+            # Arrow's own pool would keep what it frees, while the fit needs that memory.
+            memory_pool=pa.system_memory_pool(),
+        )
+
+    def _to_frame(self, blocks: list[Any]) -> pl.DataFrame:
+        import pyarrow as pa
+
+        columns = pl.DataFrame(pa.Table.from_batches(blocks)).get_columns()
+        for position, (name, column) in enumerate(zip(self.layout.names, columns, strict=True)):
+            if position and not name and column.str.contains(r"\S").any():
+                raise ValueError(f"Column {position + 1} of {self.name} has values but no name.")
+        pairs = zip(self.layout.names, columns, strict=True)
+        return pl.DataFrame([column.alias(name) for name, column in pairs if name])
+
+    def _check_quotes(self, rows: pl.DataFrame) -> bool:
+        """Refuse an open quote that took in other rows. Say whether the file was searched."""
+        separator = "," if self.layout.is_padded else self.layout.separator
+        for column in rows:
+            # Short cells need no search, and a long one is seldom a number's.
+            if (column.str.len_bytes().max() or 0) <= len(self.layout.names):  # type: ignore[operator]
+                continue
+            lines = column.filter(column.str.contains("\n", literal=True))
+            if (lines.str.count_matches(separator, literal=True) >= rows.width - 1).any():
+                self._require_whole_rows(is_strict=True)
+                return True
+        return False
+
+    def _read_filled(self, is_strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """Yield the rows but remarks, and raise an error for the first of the wrong length."""
+        names, separator, line = self.layout.names, self.layout.separator, self.layout.header_end
+        try:
+            for line, cells in self.layout.read_rows(self.path, is_strict):
+                if len(cells) == len(names):
+                    yield line, cells
+                elif not is_remark(separator.join(cells), separator):
+                    raise ValueError(
+                        f"Line {line} of {self.name} has {len(cells)} cells, but the table has "
+                        f"{len(names)} columns. Mend or remove that line."
+                    )
+        except csv.Error as error:
+            raise ValueError(
+                f"The row that starts on line {line + 1} of {self.name} has a quote that is not "
+                "closed where its cell ends. Mend it."
+            ) from error
+
+    def _require_whole_rows(self, is_strict: bool = False) -> None:
+        for _ in self._read_filled(is_strict):
+            pass
