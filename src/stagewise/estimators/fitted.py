@@ -27,7 +27,7 @@ from stagewise.model.document import to_document, write_value
 from stagewise.model.file import write_file
 from stagewise.model.fitted import FittedModel
 from stagewise.params.boosting import BoostingParams
-from stagewise.params.declaration import check_parameters, require_known
+from stagewise.params.declaration import check_parameters, parameters_of, require_known
 from stagewise.params.splitters import describe_folds
 from stagewise.training.examples import Examples
 from stagewise.training.preparing import hold_out
@@ -64,8 +64,10 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
     def save(self, path: FilePath) -> None:
         """Write the whole estimator to a JSON file, atomically. `stagewise.load` reads it."""
         self._count_rounds(None)
-        check_parameters(self, is_limited=False)
-        params = self.get_params(deep=False)
+        # `load` returns a built-in estimator, which has none of a subclass's own parameters.
+        built_in = next(kind for kind in reversed(type(self).__mro__) if "_task" in vars(kind))
+        params = {name: getattr(self, name) for name in parameters_of(built_in)}
+        check_parameters(built_in(**params), is_limited=False)
         if isinstance(self.random_state, np.random.RandomState):
             params["random_state"] = self.params_["random_state"]
         if not isinstance(self.cv, Integral | None):

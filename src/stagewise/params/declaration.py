@@ -107,7 +107,8 @@ def param(default: Any, help: str, *kinds: Kind) -> Any:  # noqa: A002
 @functools.cache
 def parameters_of(owner: type) -> dict[str, Parameter]:
     """Return a class's parameters by name."""
-    fields = dataclasses.fields(owner)
+    # A user's subclass may add plain fields, which are its own to check.
+    fields = [field for field in dataclasses.fields(owner) if "kinds" in field.metadata]
     return {field.name: Parameter(field.name, field.default, **field.metadata) for field in fields}
 
 
