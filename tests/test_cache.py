@@ -1,10 +1,17 @@
 """The compile cache, seen from new processes."""
 
 import os
+import shutil
 import subprocess
 import sys
+import time
+from pathlib import Path
 
+import pytest
 from tables import estimator, make_mixed
+
+import stagewise
+from stagewise.jit import cache
 
 _SMALL_KERNEL = """
 import numpy as np
@@ -29,6 +36,130 @@ def test_compiling_is_announced_once_and_not_repeated(tmp_path):
     assert len(first.stderr.splitlines()) == 1
     assert "compiling" in first.stderr
     assert not second.stderr
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty cache for this process, which has not yet tidied it or marked it used."""
+    folder = tmp_path / "stagewise" / ("0" * 16)
+    monkeypatch.setattr(cache, "cache_folder", lambda: folder)
+    cache._mark_used.cache_clear()
+    cache._remove_unused_folders.cache_clear()
+    return folder
+
+
+def test_damage_to_any_byte_is_a_miss(folder):
+    cache.write_entry("key", b"machine code")
+    (path,) = folder.iterdir()
+    whole = path.read_bytes()
+    assert cache.read_entry("key") == b"machine code"
+    for at in range(len(whole)):
+        for damaged in whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :], whole * 2:
+            path.write_bytes(damaged)
+            assert cache.read_entry("key") is None
+
+
+def test_another_kernels_file_is_a_miss(folder):
+    for key in "first", "second":
+        cache.write_entry(key, key.encode())
+    shutil.copy(cache._path("first"), cache._path("second"))
+    assert (cache.read_entry("first"), cache.read_entry("second")) == (b"first", None)
+
+
+def test_a_damaged_kernel_is_compiled_and_stored_again(tmp_path):
+    run("-c", _SMALL_KERNEL, NUMBA_CACHE_DIR=str(tmp_path))
+    for path in tmp_path.glob("*/*/*"):
+        path.write_bytes(path.read_bytes()[:1024] + bytes(1024) + path.read_bytes()[2048:])
+    first, second = (run("-c", _SMALL_KERNEL, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    assert first.stdout == second.stdout == "4.0\n"
+    assert "compiling" in first.stderr
+    assert not second.stderr
+
+
+def test_writers_that_overlap_keep_their_own_entries(folder, monkeypatch):
+    def replace_after_another_writer(*paths):
+        monkeypatch.setattr(os, "replace", replace)
+        cache.write_entry("float32", b"single")
+        replace(*paths)
+
+    replace = os.replace
+    monkeypatch.setattr(os, "replace", replace_after_another_writer)
+    cache.write_entry("float64", b"double")
+    assert (cache.read_entry("float32"), cache.read_entry("float64")) == (b"single", b"double")
+
+
+def test_a_full_disk_stores_nothing(folder, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    cache.write_entry("key", b"code")
+    assert not list(folder.iterdir())
+
+
+def test_a_folder_that_vanishes_is_made_again(folder):
+    cache.write_entry("key", b"code")
+    shutil.rmtree(folder.parent)
+    assert cache.read_entry("key") is None
+    cache.write_entry("key", b"code")
+    assert cache.read_entry("key") == b"code"
+
+
+def test_only_folders_unused_for_a_month_are_removed(folder):
+    for name, days in ("a" * 16, 31), ("b" * 16, 29), ("notes", 99), (folder.name, 99):
+        (folder.parent / name).mkdir(parents=True)
+        os.utime(folder.parent / name, (time.time() - days * 24 * 3600,) * 2)
+    cache.write_entry("key", b"code")
+    assert {path.name for path in folder.parent.iterdir()} == {"b" * 16, "notes", folder.name}
+    os.utime(folder, (0, 0))
+    cache.read_entry("key")
+    assert folder.stat().st_mtime > 0
+
+
+def test_nothing_is_stored_once_the_source_has_changed(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_source_digest", lambda: "upgraded")
+    cache.write_entry("key", b"code")
+    assert cache.read_entry("key") is None
+
+
+@pytest.mark.parametrize("library", ["numba", "llvmlite", "numpy"])
+def test_each_version_has_its_own_folder(library, monkeypatch):
+    before = cache.cache_folder.__wrapped__()
+    monkeypatch.setattr(f"{library}.__version__", "99.0")
+    assert cache.cache_folder.__wrapped__() != before
+
+
+def test_each_processor_has_its_own_entries(tmp_path):
+    run("-c", _SMALL_KERNEL, NUMBA_CACHE_DIR=str(tmp_path))
+    other = run("-c", _SMALL_KERNEL, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_CPU_NAME="generic")
+    assert "compiling" in other.stderr
+    assert not run("-c", _SMALL_KERNEL, NUMBA_CACHE_DIR=str(tmp_path)).stderr
+
+
+def test_the_key_follows_the_code_in_a_zip(tmp_path):
+    package = tmp_path / "source" / "stagewise"
+    shutil.copytree(Path(stagewise.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
+    (package / "answer.py").write_text(
+        "from stagewise.jit import kernel\n"
+        "from stagewise.constant import ANSWER\n"
+        "answer = kernel(lambda: ANSWER)\n"
+    )
+    for answer, compiles in (1, True), (2, True), (1, False):
+        (package / "constant.py").write_text(f"ANSWER = {answer}")
+        archive = shutil.make_archive(str(tmp_path / "package"), "zip", package.parent)
+        code = "from stagewise.answer import answer; print(answer())"
+        result = run("-c", code, PYTHONPATH=archive, NUMBA_CACHE_DIR=str(tmp_path))
+        assert (int(result.stdout), bool(result.stderr)) == (answer, compiles)
+
+
+def test_kernels_are_compiled_even_where_the_jit_is_disabled(tmp_path):
+    code = """
+import numba
+from stagewise.jit import kernel
+print(kernel(lambda value: min(abs(value), 3))(-2), type(numba.njit(lambda: 0)).__name__)
+"""
+    result = run("-c", _SMALL_KERNEL + code, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DISABLE_JIT="1")
+    assert result.stdout.split() == ["4.0", "2", "function"]
 
 
 def test_runs_where_nothing_can_be_written(tmp_path):

@@ -5,7 +5,6 @@ no state to repair after a fork, and none for concurrent calls to fight over.
 """
 
 import itertools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -16,20 +15,18 @@ from typing import Any, Self, TypeVar
 
 import joblib
 
+from stagewise.interrupts import cancel_when, deferring_ctrl_c
+from stagewise.thread_limits import default_threads
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def usable_threads(n_jobs: int | None) -> int:
     """Turn `n_jobs` into a count of threads, within the container's limit unless it names one."""
-    if n_jobs is not None and n_jobs > 0:
-        return n_jobs
-    cores: int = joblib.cpu_count()
-    if n_jobs is not None:
-        return max(1, cores + 1 + n_jobs)
-    # A parallel search gives each of its worker processes a share of the cores this way.
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores, int(share)) if share.isdecimal() and int(share) else cores
+    if n_jobs is None:
+        return default_threads()
+    return n_jobs if n_jobs > 0 else max(1, joblib.cpu_count() + 1 + n_jobs)
 
 
 def blocks(total: int, size: int) -> list[slice]:
@@ -72,8 +69,7 @@ class Threads:
         for _, inbox in self._helpers:
             inbox.put(None)
         for thread, _ in self._helpers:
-            if thread.is_alive():
-                thread.join()
+            thread.join()
 
     def run(self, job: Callable[[int], object], stop: Callable[[], None], workers: int) -> None:
         """Run `job(worker)` on several workers. On an error or Ctrl-C, `stop` must end them."""
@@ -167,11 +163,13 @@ class Threads:
             thread = threading.Thread(
                 target=self._serve, args=(worker, inbox), name=f"stagewise-{worker}", daemon=True
             )
-            self._helpers.append((thread, inbox))
-            thread.start()
+            with deferring_ctrl_c():  # `start` waits on a lock that is written in Python.
+                thread.start()
+                self._helpers.append((thread, inbox))
         return self._helpers[worker - 1][1]
 
     def _serve(self, worker: int, inbox: "SimpleQueue[Any]") -> None:
+        cancel_when(self._stopped)
         while (job := inbox.get()) is not None:
             job(worker)
             del job  # While the thread waits, it would keep the job's rows in memory.

@@ -1,6 +1,5 @@
 """`stagewise warmup`."""
 
-import tempfile
 import time
 from typing import Any
 
@@ -14,6 +13,7 @@ from stagewise import (
     GradientBoostingRegressor,
     GradientBoostingSurvival,
 )
+from stagewise.files import replacing
 from stagewise.jit import Array
 from stagewise.jit.cache import cache_folder
 
@@ -24,7 +24,8 @@ def warmup() -> None:
     folder, start = cache_folder(), time.perf_counter()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        with replacing(folder / "writable") as stream:  # `tempfile` can hang here on Windows.
+            stream.write(b"yes")
     except OSError as error:
         raise click.ClickException(
             f"Cannot write to {folder}: {error.strerror}. Set NUMBA_CACHE_DIR to another folder."

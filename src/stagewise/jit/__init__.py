@@ -5,8 +5,7 @@ from typing import Any, TypeVar, cast
 
 from numpy.typing import NDArray
 
-from stagewise.jit.cache import KernelCache
-from stagewise.jit.compiler import Kernel, KernelCompiler, Routine, RoutineCompiler
+from stagewise.jit.compiler import Kernel, Routine
 
 Array = NDArray[Any]
 Record = Any
@@ -21,19 +20,13 @@ _OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_w
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher = Kernel(
-        function, targetoptions={**_OPTIONS, "nogil": True}, pipeline_class=KernelCompiler
-    )
-    dispatcher._cache = KernelCache(function)
-    return cast("Function", dispatcher)
+    return cast("Function", Kernel(function, targetoptions={**_OPTIONS, "nogil": True}))
 
 
 def routine(function: Function, merged: bool = False) -> Function:
     """Compile a function that only other compiled functions call."""
     options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": merged}
-    return cast(
-        "Function", Routine(function, targetoptions=options, pipeline_class=RoutineCompiler)
-    )
+    return cast("Function", Routine(function, targetoptions=options))
 
 
 def inline(function: Function) -> Function:
@@ -47,22 +40,14 @@ def bypass_dispatch(function: Function) -> Function:
     Checking the types of large tuples anew can take longer than the call itself, and `specialise`
     would spend a tenth of a small fit on finding them.
     """
-    forms = list(cast("Any", function).overloads.values())
-    return forms[0].entry_point if len(forms) == 1 else function
+    return cast("Function", cast("Kernel", function).only_entry_point() or function)
 
 
 def specialise(function: Function, *arguments: Any) -> Function:
     """Return a kernel's compiled form for arguments of these types, which it will not check."""
-    return cast("Function", _compile_for(function, arguments).entry_point)
+    return cast("Function", cast("Kernel", function).entry_point_for(arguments))
 
 
 def address_of(function: Function, *arguments: Any) -> int:
     """Return where a kernel's form for such arguments lies, for `intrinsics.call_at`."""
-    form = _compile_for(function, arguments)
-    return int(form.library.get_pointer_to_function(form.fndesc.llvm_func_name))
-
-
-def _compile_for(dispatcher: Any, arguments: tuple[Any, ...]) -> Any:
-    kinds = tuple(map(dispatcher.typeof_pyval, arguments))
-    dispatcher.compile(kinds)
-    return dispatcher.overloads[kinds]
+    return cast("Kernel", function).address_for(arguments)

@@ -1,80 +1,109 @@
 """Where compiled kernels are kept between processes.
 
-Numba's own cache misses edits to a callee in another file and raises where no folder is writable.
-This one is keyed on the whole package's source, and works from a read-only folder or with none.
+A folder serves one source of the package and one set of versions. Each entry is one file, named by
+a hash of its key and written atomically, so there is no index for processes to race on. It starts
+with a checksum of its key and content, so a damaged or misplaced file is a miss. A folder that
+cannot be used costs a compilation, nothing more.
 """
 
 import contextlib
 import functools
 import hashlib
+import importlib.resources
 import os
+import re
+import shutil
 import sys
+import time
+from collections.abc import Iterator
+from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any
 
+import llvmlite
+import numba
+import numpy as np
 import platformdirs
-from numba.core import caching
+
+from stagewise.files import replacing
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_UNUSED_SECONDS = 30 * 24 * 3600
+
+
+def _modules(entry: Traversable) -> Iterator[Traversable]:
+    if entry.name.endswith((".py", ".pyc")) and entry.is_file():
+        yield entry
+    elif entry.name != "__pycache__" and entry.is_dir():
+        for child in sorted(entry.iterdir(), key=lambda child: child.name):
+            yield from _modules(child)
+
+
+def _source_digest() -> str:
+    """Hash the package's code, in a folder or a zip. A frozen program may have none to read."""
+    modules = _modules(importlib.resources.files("stagewise"))
+    return "".join(hashlib.sha256(module.read_bytes()).hexdigest() for module in modules)
 
 
 @functools.cache
-def _source_digest() -> str:
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
+def _imported_source() -> str:
+    return _source_digest()
 
 
 @functools.cache
 def cache_folder() -> Path:
-    """Return the folder that holds this version's compiled kernels."""
+    """Return the folder that holds the kernels of this source and these versions."""
     try:
         root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
     except RuntimeError:  # There is no home folder, so nothing is kept.
         root = os.devnull
-    return Path(root, "stagewise", _source_digest())
+    versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+    name = hashlib.sha256(repr((_imported_source(), versions)).encode()).hexdigest()[:16]
+    return Path(root, "stagewise", name)
+
+
+def read_entry(key: str) -> bytes | None:
+    """Return what was stored under `key`, or None if it is missing or damaged."""
+    try:
+        stored = _path(key).read_bytes()
+    except OSError:
+        return None
+    _mark_used()
+    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return content if checksum == _checksum(key, content) else None
+
+
+def write_entry(key: str, content: bytes) -> None:
+    """Store `content` under `key`, if the folder can be written to."""
+    with contextlib.suppress(OSError):
+        # After an edit or an upgrade, this process may have imported modules of both versions.
+        if not _imported_source() or _source_digest() != _imported_source():
+            return
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        _remove_unused_folders()
+        with replacing(_path(key)) as stream:
+            stream.writelines([_checksum(key, content), content])
+
+
+def _path(key: str) -> Path:
+    return cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    checksum = hashlib.sha256(f"{cache_folder().name} {key}".encode())
+    checksum.update(content)
+    return checksum.digest()
 
 
 @functools.cache
-def _announce_compilation() -> None:
-    print("stagewise: compiling kernels for this machine, on first use only.", file=sys.stderr)
+def _mark_used() -> None:
+    with contextlib.suppress(OSError):
+        os.utime(cache_folder())
 
 
-class _Locator(caching._CacheLocator):
-    def __init__(self, function: Any, source: str) -> None:
-        self._py_file = source
-        self._line = function.__code__.co_firstlineno
-
-    @classmethod
-    def from_function(cls, function: Any, source: str) -> "_Locator":
-        return cls(function, source)
-
-    def get_cache_path(self) -> str:
-        return str(cache_folder())
-
-    def get_source_stamp(self) -> str:
-        return _source_digest()
-
-    def get_disambiguator(self) -> str:
-        return str(self._line)
-
-
-class _Implementation(caching.CompileResultCacheImpl):
-    _locator_classes = (_Locator,)
-
-
-class KernelCache(caching.FunctionCache):
-    """A kernel's disk cache. A folder that cannot be used costs a compilation, nothing more."""
-
-    _impl_class = _Implementation
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba's method would first import all that its compiler needs, which loading does not.
+@functools.cache
+def _remove_unused_folders() -> None:
+    for folder in cache_folder().parent.iterdir():
         with contextlib.suppress(OSError):
-            if (compiled := self._load_overload(signature, context)) is not None:
-                return compiled
-        _announce_compilation()
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError):
-            super().save_overload(signature, compiled)
+            is_other = folder != cache_folder() and re.fullmatch("[0-9a-f]{16}", folder.name)
+            if is_other and time.time() - folder.stat().st_mtime > _UNUSED_SECONDS:
+                shutil.rmtree(folder)

@@ -1,16 +1,45 @@
-"""Shortens the first use, when kernels are compiled.
+"""Compiles and loads kernels. Every use of Numba's private classes and methods is in this file.
 
 Numba optimises every function and emits machine code for it, then does both again inside each of
 its callers, and once more for each constant passed to it. A routine needs none of that.
+
+Numba's own disk cache misses edits to a callee in another file, trusts damaged files, and raises
+where no folder is writable, so `jit/cache.py` takes its place.
 """
 
+import contextlib
+import functools
 import gc
+import pickle
+import sys
 import time
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from numba.core import codegen, compiler, registry, types
+from llvmlite.binding import ffi
+from numba.core import caching, codegen, compiler, config, registry, serialize, types
 from numba.core.compiler_lock import global_compiler_lock
 
+from stagewise import forks
+from stagewise.interrupts import cancellation_point, deferring_ctrl_c, run_cancellable
+from stagewise.jit.cache import cache_folder, read_entry, write_entry
+
+# Unlike Numba's wrappers around them, these cannot be interrupted between acquiring and `with`.
+_COMPILER_LOCK, _LLVM_LOCK = global_compiler_lock._lock, ffi.lib._lock._lock
+forks.LOCKS.extend([_COMPILER_LOCK, _LLVM_LOCK])
+
+_CODE_SETTINGS = (
+    "BOUNDSCHECK",
+    "DEBUGINFO_DEFAULT",
+    "DEBUG_JIT",
+    "DISABLE_INTEL_SVML",
+    "ENABLE_AVX",
+    "EXTEND_VARIABLE_LIFETIMES",
+    "LOOP_VECTORIZE",
+    "OPT",
+    "SLP_VECTORIZE",
+)
+"""Those of Numba's settings that change the machine code."""
 _UNUSED_PASSES = {"InlineClosureLikes", "NopythonRewrites", "InlineOverloads", "WithLifting"}
 """Kernels have no closures, array expressions or `with` blocks for these to find."""
 
@@ -20,6 +49,7 @@ class _Library(codegen.JITCodeLibrary):
 
     def _optimize_functions(self, module: Any) -> None:
         """Unlike Numba's, set up no passes for the many functions that are only declared."""
+        cancellation_point()
         module.data_layout = self._codegen._data_layout
         for function in module.functions:
             if not function.is_declaration:
@@ -50,6 +80,7 @@ class _Flags(compiler.Flags):
 
 class _Compiler(compiler.Compiler):
     def __init__(self, *arguments: Any) -> None:
+        cancellation_point()
         super().__init__(*arguments)
         self.state.flags = _Flags(self.state.flags)
 
@@ -60,7 +91,7 @@ class _Compiler(compiler.Compiler):
         return [manager]
 
 
-class KernelCompiler(_Compiler):
+class _KernelCompiler(_Compiler):
     """Numba's compiler, without the work that no kernel needs."""
 
     def compile_extra(self, function: Any) -> Any:
@@ -69,7 +100,7 @@ class KernelCompiler(_Compiler):
         return super().compile_extra(function)
 
 
-class RoutineCompiler(_Compiler):
+class _RoutineCompiler(_Compiler):
     """The same, stopping short of machine code."""
 
     def compile_extra(self, function: Any) -> Any:
@@ -85,6 +116,10 @@ class RoutineCompiler(_Compiler):
 class Routine(registry.CPUDispatcher):
     """A function for compiled callers, with one version for all constant arguments."""
 
+    def __init__(self, function: Any, locals: Any = None, targetoptions: Any = None) -> None:  # noqa: A002
+        with _COMPILER_LOCK, deferring_ctrl_c():  # The first dispatcher starts LLVM.
+            super().__init__(function, locals, targetoptions, _RoutineCompiler)
+
     def get_call_template(self, arguments: Any, keywords: Any) -> Any:
         return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
 
@@ -92,20 +127,96 @@ class Routine(registry.CPUDispatcher):
         self.overloads[tuple(result.signature.args)] = result
 
 
+class _DiskCache(caching.NullCache):
+    """One kernel's entries in the compile cache."""
+
+    _settings_seen: ClassVar[set[str]] = set()
+
+    def __init__(self, function: Any) -> None:
+        self._name = function.__module__, function.__qualname__
+        cache_folder()  # This reads the package's source as soon as it is imported.
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if (content := read_entry(self._key(signature, context))) is not None:
+            stored_signature, reduced = pickle.loads(content)
+            if stored_signature == signature:  # Named tuples of two modules can print alike.
+                return compiler.CompileResult._rebuild(context, *reduced)
+        _announce_compilation()
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        key = self._key(signature, result.target_context)
+        # Once the settings have changed, a kernel may link routines compiled under the old ones.
+        if len(self._settings_seen) == 1 and not result.library.has_dynamic_globals:
+            write_entry(key, serialize.dumps((signature, result._reduce())))
+
+    def _key(self, signature: Any, context: Any) -> str:
+        settings = repr([getattr(config, name) for name in _CODE_SETTINGS])
+        self._settings_seen.add(settings)
+        return repr(
+            (self._name, list(map(str, signature)), context.codegen().magic_tuple(), settings)
+        )
+
+
+@functools.cache
+def _announce_compilation() -> None:
+    with contextlib.suppress(OSError):  # Standard error may be a file on a full disk.
+        print("stagewise: compiling kernels for this machine, on first use only.", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """Set the process up for compiling, and add the time taken to `Kernel.seconds_compiling`."""
+    config.reload_config()
+    collecting, start, jit_disabled = gc.isenabled(), time.monotonic(), config.DISABLE_JIT
+    before = Kernel.seconds_compiling  # A kernel that this one calls must not count twice.
+    gc.disable()  # The compiler makes millions of objects, and each collection would visit all.
+    config.DISABLE_JIT = 0  # Kernels use machine operations, which Python cannot run.
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = jit_disabled
+        if collecting:
+            gc.enable()
+            gc.collect(0)  # llvmlite's finalisers would drop a Ctrl-C if they ran later.
+        Kernel.seconds_compiling = before + time.monotonic() - start
+
+
 class Kernel(registry.CPUDispatcher):
     """A function for Python callers."""
 
     seconds_compiling: ClassVar[float] = 0.0
 
+    def __init__(self, function: Any, locals: Any = None, targetoptions: Any = None) -> None:  # noqa: A002
+        with _COMPILER_LOCK, deferring_ctrl_c():
+            super().__init__(function, locals, targetoptions, _KernelCompiler)
+        self._cache = _DiskCache(function)
+
     def compile(self, signature: Any) -> Any:
-        # The compiler makes millions of objects, and each collection would visit them all.
-        with global_compiler_lock:
-            collecting, start = gc.isenabled(), time.monotonic()
-            before = Kernel.seconds_compiling  # A kernel that this one calls must not count twice.
-            gc.disable()
-            try:
-                return super().compile(signature)
-            finally:
-                Kernel.seconds_compiling = before + time.monotonic() - start
-                if collecting:
-                    gc.enable()
+        with _COMPILER_LOCK:
+            return run_cancellable(functools.partial(_compiling()(super().compile), signature))
+
+    def only_entry_point(self) -> Any:
+        """Return the compiled function, or None unless there is exactly one."""
+        results = list(self.overloads.values())
+        return results[0].entry_point if len(results) == 1 else None
+
+    def entry_point_for(self, arguments: tuple[Any, ...]) -> Any:
+        """Return the function compiled for the types of `arguments`."""
+        return self._result_for(arguments).entry_point
+
+    def address_for(self, arguments: tuple[Any, ...]) -> int:
+        """Return the address of the machine code for the types of `arguments`."""
+        result = self._result_for(arguments)
+        with _COMPILER_LOCK, deferring_ctrl_c():
+            return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+    def _result_for(self, arguments: tuple[Any, ...]) -> Any:
+        signature = tuple(map(self.typeof_pyval, arguments))
+        if signature not in self.overloads:
+            self.compile(signature)
+        return self.overloads[signature]
+
+    def _compilation_chain_init_hook(self) -> None:
+        with deferring_ctrl_c():  # It imports other packages' extensions, and only tries once.
+            super()._compilation_chain_init_hook()
