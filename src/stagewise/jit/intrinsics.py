@@ -1,6 +1,7 @@
 """Machine operations that Numba has no spelling for, in portable LLVM IR.
 
-None of them checks bounds. An index counts elements from the start of a contiguous array.
+An index counts elements from the start of a contiguous array. As with Numba's own indexing, it is
+checked only under `NUMBA_BOUNDSCHECK=1`. Raw addresses are never checked.
 """
 
 import ctypes
@@ -32,9 +33,27 @@ class Call:
 
     def address(self, pointee: Any = None) -> Any:
         """Return the address of `array[index]`, which are the first two arguments."""
-        array = self.context.make_array(self.types[0])(self.context, self.builder, self.values[0])
-        address = self.builder.gep(array.data, [self.integer(1)])
+        address = self.unchecked_address(pointee)
+        self.check_bounds(self.integer(1), pointee)
+        return address
+
+    def unchecked_address(self, pointee: Any = None) -> Any:
+        """Return that address for a prefetch, which may point anywhere."""
+        address = self.builder.gep(self._array().data, [self.integer(1)])
         return address if pointee is None else self.builder.bitcast(address, pointee.as_pointer())
+
+    def check_bounds(self, index: Any, pointee: Any = None) -> None:
+        """If bounds are checked, require a whole `pointee` at `index` to lie in the array."""
+        if not self.context.enable_boundscheck:
+            return
+        element = self.context.get_data_type(self.types[0].dtype)
+        size = self.context.get_abi_sizeof(element if pointee is None else pointee)
+        last = self.builder.add(index, INT64((size - 1) // self.context.get_abi_sizeof(element)))
+        for end in index, last:
+            cgutils.do_boundscheck(self.context, self.builder, end, self._array().nitems)
+
+    def _array(self) -> Any:
+        return self.context.make_array(self.types[0])(self.context, self.builder, self.values[0])
 
     def external(self, name: str, result: Any, *values: Any) -> Any:
         """Call an LLVM intrinsic or a C function."""
@@ -64,7 +83,7 @@ def operation(result: Callable[..., Any]) -> Callable[[Callable[[Call], Any]], C
 @operation(lambda array, index: types.void)
 def prefetch(call: Call) -> None:
     """Start fetching `array[index]` into the L2 cache, which can await more lines than L1."""
-    _prefetch(call, call.address(ir.IntType(8)))
+    _prefetch(call, call.unchecked_address(ir.IntType(8)))
 
 
 @operation(lambda address: types.void)
@@ -172,7 +191,10 @@ def call_at(call: Call) -> None:
     convention, kinds = call.context.call_conv, call.types[1:]
     pointer = convention.get_function_type(types.none, kinds).as_pointer()
     function = call.builder.inttoptr(call.integer(0), pointer)
-    convention.call_function(call.builder, function, types.none, kinds, call.values[1:])
+    status, _ = convention.call_function(call.builder, function, types.none, kinds, call.values[1:])
+    if call.context.enable_boundscheck:  # A kernel raises nothing else.
+        with cgutils.if_unlikely(call.builder, status.is_error):
+            convention.return_status_propagate(call.builder, status)
 
 
 @operation(lambda: types.void)

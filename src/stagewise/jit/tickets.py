@@ -39,6 +39,11 @@ def dismiss(board: Array) -> None:
     board[_DISMISSED] = 1
 
 
+def abort(board: Array) -> None:
+    """Make every thread leave, although a task will never be finished."""
+    board[_CLOSED] = board[_DISMISSED] = 1
+
+
 @inline
 def reopen(board: Array, phase: int, n_tasks: int) -> None:
     """Open a first phase on a board that is closed."""

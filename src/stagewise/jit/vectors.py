@@ -123,6 +123,7 @@ def gather_bytes(call: Call) -> Any:
     found = ir.VectorType(ir.IntType(8), 16)(None)
     for place in map(INT32, range(16)):
         offset = builder.zext(builder.extract_element(call.values[2], place), INT64)
+        call.check_bounds(builder.add(call.integer(1), offset))
         found = builder.insert_element(found, builder.load(builder.gep(start, [offset])), place)
     return builder.zext(found, ir.VectorType(INT32, 16))
 

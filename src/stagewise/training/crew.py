@@ -96,7 +96,16 @@ class Crew:
         work(JOIN, *arguments[0])  # With no task to take, a call only loads the kernel.
         self._work, self._arguments = (compiled := bypass_dispatch(work)), arguments[0]
         dismiss = partial(tickets.dismiss, team.board)
-        self._offer = Offer(lambda worker: compiled(JOIN, *arguments[worker]), dismiss, size)
+        self._errors = errors = list[IndexError]()
+
+        def join(worker: int) -> None:
+            try:
+                compiled(JOIN, *arguments[worker])
+            except IndexError as error:  # Under NUMBA_BOUNDSCHECK, the others would wait for ever.
+                errors.append(error)
+                tickets.abort(team.board)
+
+        self._offer = Offer(join, dismiss, size)
 
     def fit_tree(self, order: Order, valuer: Valuer | None) -> FinishedTree:
         """Grow a tree, give it its values, and add it to the scores."""
@@ -131,6 +140,8 @@ class Crew:
         while self._work(phase, *self._arguments):
             self._threads.heed_stop()
             phase = JOIN
+        if self._errors:
+            raise self._errors[0]
 
 
 def _new_team(size: int, local: Shards, layout: Layout, n_slots: int) -> tasks.Team:

@@ -112,7 +112,7 @@ def _pack(derivatives: Derivatives, chunk: Chunk, size: int) -> None:
 @inline
 def _pack_as(derivatives: Derivatives, paired: bool, chunk: Chunk, size: int) -> None:
     packed, shift = chunk.packed, derivatives.gradient_shift
-    weights = chunk.weights[: len(derivatives.weights)]
+    weights = chunk.weights[: STEP_ROWS if len(derivatives.weights) else 0]
     copied = Derivatives(chunk.values, paired, weights, derivatives.scales, shift)
     size = size + LANES - 1 & -LANES  # A few stale rows cost less than a scalar tail.
     if shift:
@@ -206,7 +206,9 @@ def add_chunk(rows: Rows, chunk: Chunk, node: int, part: Part, group: int, n_gro
     binned, size = rows.binned, min(part[1] - part[0], CHUNK_ROWS)
     n_known = min(part[1] - part[0], size + STEP_ROWS)
     gather_rows(rows.partition, node, part[0], part[0] + n_known, chunk.rows)
-    n_fetched = n_known if binned.n_rows >= _FETCHES_FROM_ROWS else 0  # Fewer stay in the cache.
+    # Few rows stay in the cache. Prefetching goes in whole batches: a stale row number is harmless.
+    n_fetched = n_known + _FETCH_ROWS - 1 & -_FETCH_ROWS
+    n_fetched = n_fetched if binned.n_rows >= _FETCHES_FROM_ROWS else 0
     width = min(len(binned.starts) - group * LANES, n_groups * LANES)
     slab = Slab(binned.by_row[binned.starts[group * LANES] :], binned.strides[group * LANES], width)
     for first in range(0, size, STEP_ROWS):
