@@ -99,6 +99,28 @@ print(os.wait()[1], quadruple(3))
     assert run(_START + code) == ["4", "8.0", "0", "12"]
 
 
+@posix
+def test_fork_while_another_thread_fills_a_cached_property(run):
+    code = """
+import functools, stagewise.parts
+class Slow:
+    @functools.cached_property
+    def value(self):
+        paused.set()
+        return os.getpid() != parent or forked.wait()
+stagewise.parts.Slow, parent = Slow, os.getpid()
+paused, forked = threading.Event(), threading.Event()
+threading.Thread(target=lambda: Slow().value).start()
+paused.wait()
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(0 if Slow().value else 1)
+forked.set()
+print(os.wait()[1])
+"""
+    assert run(_START + code) == ["0"]
+
+
 @pytest.mark.parametrize(
     "moment",
     [
@@ -123,6 +145,22 @@ with Threads(2) as threads:
     print(*threads.map(lambda item, worker: quadruple(item), [1, 2.0]))
 """
     assert run(_START + code) == ["interrupted", "True", "4", "8.0"]
+
+
+def test_an_interrupted_compiler_leaves_no_finaliser_to_drop_the_next_ctrl_c(run):
+    code = """
+import gc, llvmlite
+before(compiler._RoutineCompiler, "define_pipelines", ctrl_c)
+try:
+    quadruple(1)
+except KeyboardInterrupt:
+    print("interrupted")
+finalised = []
+before(llvmlite.binding.ffi.ObjectRef, "__del__", lambda: finalised.append(1))
+gc.collect()
+print(len(finalised))
+"""
+    assert run(_START + code) == ["interrupted", "0"]
 
 
 def test_a_handler_that_does_not_raise_lets_compiling_finish(run):

@@ -31,35 +31,35 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     for earlier in target.parent.glob(_PARTIAL.format("?" * 16)):
         with contextlib.suppress(OSError):
             _remove_if_abandoned(earlier)
-    with _new_partial(target.parent) as partial:
-        with open(partial, "wb") as stream:
-            if target.exists():
-                shutil.copymode(target, partial)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+    with _new_partial(target.parent) as (partial, stream):
+        if target.exists():
+            shutil.copymode(target, partial)
+        yield stream
+        stream.flush()
+        os.fsync(stream.fileno())
+        stream.close()
         os.replace(partial, target)
 
 
 @contextlib.contextmanager
-def _new_partial(folder: Path) -> Iterator[Path]:
+def _new_partial(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
     while True:
         partial = folder / _PARTIAL.format(secrets.token_hex(8))
         try:
-            with open(partial, "xb") as holder:
-                if _lock(holder) and partial.exists():  # Or another writer took it for abandoned.
-                    yield partial
+            with open(partial, "xb") as stream, _locking(stream) as is_ours:
+                if is_ours and partial.exists():  # Or another writer took it for abandoned.
+                    yield partial, stream
                     return
         finally:
             partial.unlink(missing_ok=True)
 
 
 if sys.platform == "win32":
-    # An open file can be neither renamed nor removed. Its age protects it while it is closed.
+    # An open file cannot be removed. Its age protects it between being closed and being renamed.
 
-    def _lock(holder: BinaryIO) -> bool:
-        holder.close()
-        return True
+    @contextlib.contextmanager
+    def _locking(stream: BinaryIO) -> Iterator[bool]:
+        yield True
 
     def _remove_if_abandoned(partial: Path) -> None:
         if time.time() - partial.stat().st_mtime > 60:
@@ -68,12 +68,15 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-    def _lock(holder: BinaryIO) -> bool:
-        try:
-            fcntl.flock(holder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:  # On a file system without locks, nobody removes the file either.
-            return not isinstance(error, BlockingIOError)
-        return True
+    @contextlib.contextmanager
+    def _locking(stream: BinaryIO) -> Iterator[bool]:
+        with open(os.dup(stream.fileno()), "wb") as duplicate:  # It outlasts the stream's closing.
+            is_taken = False
+            try:
+                fcntl.flock(duplicate, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:  # On a file system without locks, nobody removes the file.
+                is_taken = isinstance(error, BlockingIOError)
+            yield not is_taken
 
     def _remove_if_abandoned(partial: Path) -> None:
         with open(partial, "rb") as stream:

@@ -6,6 +6,7 @@ finaliser it is dropped, and in a lock that is written in Python it leaves the l
 
 import contextlib
 import ctypes
+import gc
 import signal
 import sys
 import threading
@@ -85,8 +86,10 @@ def run_cancellable(job: Callable[[], Result]) -> Result:
     If the program's own handler raises nothing, the job starts again.
     """
     while True:
-        with deferring_ctrl_c(), contextlib.suppress(_Unwind):
-            return job()
+        with deferring_ctrl_c():
+            with contextlib.suppress(_Unwind):
+                return job()
+            gc.collect()  # The finalisers of what the job left would drop a later Ctrl-C.
         if _is_stopped():
             raise CancelledError
         cancellation_point()  # Only an enclosing job's interrupt can still be waiting.

@@ -26,6 +26,7 @@ def warmup() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with replacing(folder / "writable") as stream:  # `tempfile` can hang here on Windows.
             stream.write(b"yes")
+        (folder / "writable").unlink(missing_ok=True)
     except OSError as error:
         raise click.ClickException(
             f"Cannot write to {folder}: {error.strerror}. Set NUMBA_CACHE_DIR to another folder."
