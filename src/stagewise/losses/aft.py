@@ -17,6 +17,7 @@ import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Objective, Sample, Visit
+from stagewise.losses.elementary import portable_exp, portable_log
 from stagewise.losses.known import KnownRows
 from stagewise.losses.noise import NOISES, fill_noise
 from stagewise.losses.survival import (
@@ -115,10 +116,10 @@ class AcceleratedFailure(SurvivalLoss):
 
     def survival(self, scores: Array, times: Array, learnt: Learnt) -> Array:
         noise = NOISES[self.aft_distribution]
-        return noise.survival((np.log(times) - scores[:, None]) / learnt["scale"][0])
+        return noise.survival((portable_log(times) - scores[:, None]) / learnt["scale"][0])
 
     def forecast(self, scores: Array, learnt: Learnt) -> Array:
-        return np.exp(scores + learnt["scale"][0] * NOISES[self.aft_distribution].median)
+        return portable_exp(scores + learnt["scale"][0] * NOISES[self.aft_distribution].median)
 
     def measure(self, sample: Sample, offsets: Array | None, learnt: Learnt) -> tuple[float, float]:
         (targets, scores, weights), plain = sample, replace(self, aft_scale="auto")

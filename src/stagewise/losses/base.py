@@ -10,6 +10,7 @@ import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.jit import Array
 from stagewise.jit.sums import enter, total
+from stagewise.losses.elementary import portable_exp
 from stagewise.losses.known import KnownRows
 from stagewise.threads import Threads
 
@@ -184,10 +185,7 @@ class BaseLoss(ABC):
 
     def predict(self, scores: Array) -> Array:
         """Turn raw scores into predicted numbers. Both have the shape `(outputs, rows)`."""
-        if self.link != "log":
-            return scores
-        with np.errstate(over="ignore"):
-            return np.exp(scores)
+        return portable_exp(scores) if self.link == "log" else scores
 
     def probabilities(self, scores: Array) -> Array:
         """Turn scores of shape `(outputs, rows)` into probabilities of shape `(rows, classes)`."""

@@ -18,7 +18,7 @@ import numpy as np
 
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Objective, Sample, Visit
-from stagewise.losses.elementary import exp, log
+from stagewise.losses.elementary import exp, log, portable_exp
 from stagewise.losses.grouped_times import GroupedTimes
 from stagewise.losses.known import KnownRows
 from stagewise.losses.survival import (
@@ -95,10 +95,10 @@ class Cox(SurvivalLoss):
     def survival(self, scores: Array, times: Array, learnt: Learnt) -> Array:
         reached = np.searchsorted(learnt["event_times"], times, "right")
         logs = np.append(-np.inf, learnt["log_hazard"])[reached]
-        return np.exp(-np.exp(learnt.get("slope", _NO_SLOPE) * scores[:, None] + logs))
+        return portable_exp(-portable_exp(learnt.get("slope", _NO_SLOPE) * scores[:, None] + logs))
 
     def forecast(self, scores: Array, learnt: Learnt) -> Array:
-        return np.exp(scores)
+        return portable_exp(scores)
 
     def measure(self, sample: Sample, offsets: Array | None, learnt: Learnt) -> tuple[float, float]:
         sets = self.bind(sample.targets, sample.weights)

@@ -8,6 +8,7 @@ import numpy as np
 
 from stagewise.jit import Array
 from stagewise.losses.base import Leaves, Sample
+from stagewise.losses.elementary import portable_log
 from stagewise.losses.known import KnownRows
 from stagewise.losses.logistic import class_logs, logistic_probabilities, minimise_intercept
 from stagewise.losses.rowwise import RowLoss
@@ -142,7 +143,7 @@ class Custom(RowLoss):
             return minimise_intercept(self, rows, start)
         if not self.n_classes and not self._has_own_link:
             mean = rows.mean_target()
-            start += mean if self.link == "identity" else np.log(mean) if mean > 0 else 0.0
+            start += mean if self.link == "identity" else portable_log(mean) if mean > 0 else 0.0
         start -= rows.mean_offsets()
 
         def slopes(moves: Array) -> Array:

@@ -6,13 +6,19 @@ then least at exactly `log(1 - G / H)`, to which the Newton step `-G / H` is onl
 """
 
 import copy
-import math
 from typing import Self
 
 import numpy as np
 
 from stagewise.jit import Array, kernel
-from stagewise.losses.elementary import SMALLEST, exp, log
+from stagewise.losses.elementary import (
+    SMALLEST,
+    exp,
+    log,
+    portable_exp,
+    portable_log,
+    portable_log1p,
+)
 from stagewise.losses.known import Known, KnownRows
 from stagewise.losses.rowwise import Formula, ScalarLoss
 from stagewise.params.declaration import between, declares_parameters, param
@@ -58,18 +64,17 @@ class _Deviance(ScalarLoss):
         if _are_all_zero(rows):  # A fold may lack the few positive rows.
             return np.array([_LOWEST_LEAF])
         if not rows.has_offsets:
-            return np.log([rows.mean_target()])
+            return portable_log([rows.mean_target()])
 
         def expected_and_observed(known: Known) -> list[Array]:
             offsets = known.scores(np.zeros(1))[0]
-            with np.errstate(divide="ignore"):
-                logs = np.log(known.targets.astype(np.float64))
+            logs = portable_log(known.targets)
             return [(2 - self.variance_power) * offsets, (1 - self.variance_power) * offsets + logs]
 
         return np.diff(rows.log_mean_exps(expected_and_observed))
 
     def value_steps(self, steps: Array) -> Array:
-        return np.log1p(np.maximum(steps, math.expm1(_LOWEST_LEAF)))
+        return portable_log1p(np.maximum(steps, portable_exp(_LOWEST_LEAF) - 1))
 
 
 def _are_all_zero(rows: KnownRows) -> bool:

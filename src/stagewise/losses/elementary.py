@@ -1,10 +1,12 @@
 """`exp` and `log` in plain arithmetic, which vectorises and gives the same bits on any machine."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from stagewise.jit import Array, inline
+from stagewise.jit import Array, inline, kernel
 from stagewise.jit.intrinsics import ANCHOR, bits_of, from_bits, multiply_add
 
 SMALLEST = float(np.finfo(np.float64).tiny)
@@ -44,3 +46,48 @@ def log(value: float) -> float:
     ratio = (rest - 1.0) / (rest + 1.0)
     whole = (from_bits(_ANCHOR_BITS + doublings) - ANCHOR) * _LN2
     return multiply_add(ratio, polynomial(_LOG_SERIES, ratio * ratio), whole)
+
+
+def portable_exp(values: ArrayLike) -> Array:
+    """Return `np.exp(values)` as float64, with last bits that do not depend on the processor."""
+    return _apply(_exp_in_place, values)
+
+
+def portable_log(values: ArrayLike) -> Array:
+    """Return `np.log(values)` in the same way."""
+    return _apply(_log_in_place, values)
+
+
+def portable_log1p(values: Array) -> Array:
+    """Return `np.log1p(values)` in the same way, for finite `values > -1`."""
+    sums = 1.0 + values
+    # Goldberg's correction: the ratio undoes the rounding of the sum.
+    ratios = np.divide(values, sums - 1.0, out=np.ones_like(sums), where=sums != 1.0)
+    return np.where(sums == 1.0, values, portable_log(sums) * ratios)
+
+
+def _apply(function: Callable[[Array], None], values: ArrayLike) -> Array:
+    result = np.array(values, np.float64, order="C")
+    function(result.reshape(-1))
+    return result
+
+
+@kernel
+def _exp_in_place(values: Array) -> None:
+    for at in range(len(values)):
+        value = values[at]
+        is_extreme = abs(value) > 700.0  # It is then the square of one that `exp` can give.
+        power = exp(value / 2 if is_extreme else value)
+        values[at] = value if value != value else power * power if is_extreme else power
+
+
+@kernel
+def _log_in_place(values: Array) -> None:
+    for at in range(len(values)):
+        value = values[at]
+        if SMALLEST <= value < np.inf:
+            values[at] = log(value)
+        elif 0.0 < value < SMALLEST:
+            values[at] = log(value * 2.0**64) - 64 * _LN2
+        elif value <= 0.0:
+            values[at] = np.nan if value else -np.inf

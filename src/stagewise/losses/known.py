@@ -8,6 +8,7 @@ import numpy as np
 
 from stagewise.jit import Array
 from stagewise.jit.sums import enter, total
+from stagewise.losses.elementary import portable_exp, portable_log
 from stagewise.parts import Parts, in_memory
 
 
@@ -82,9 +83,9 @@ class KnownRows:
         peaks = self.largest(measure)
 
         def shifted(known: Known) -> Iterable[Array]:
-            return (np.exp(own - peak) for own, peak in zip(measure(known), peaks, strict=True))
+            return map(portable_exp, map(np.subtract, measure(known), peaks))
 
-        return peaks + np.log(self.means(shifted))
+        return peaks + portable_log(self.means(shifted))
 
     def class_weights(self, n_classes: int) -> Array:
         """Return each class's total weight, where the targets are class codes."""

@@ -4,7 +4,7 @@ import numpy as np
 import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.jit import Array, kernel
-from stagewise.losses.elementary import exp, log
+from stagewise.losses.elementary import exp, log, portable_log
 from stagewise.losses.known import Known, KnownRows
 from stagewise.losses.rowwise import Formula, RowLoss
 
@@ -46,7 +46,7 @@ class LogLoss(RowLoss):
 def class_logs(rows: KnownRows, n_classes: int) -> Array:
     """Return the log of each class's weight. A fold may lack one, which counts as half a row."""
     totals = rows.class_weights(n_classes)
-    return np.log(np.where(totals > 0, totals, rows.total_weight / rows.count / 2))
+    return portable_log(np.where(totals > 0, totals, rows.total_weight / rows.count / 2))
 
 
 def logistic_probabilities(scores: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 import scipy  # It loads `special`, which is slow, on first use.
 
 from stagewise.jit import Array, inline, routine
-from stagewise.losses.elementary import exp, log, polynomial
+from stagewise.losses.elementary import exp, log, polynomial, portable_exp
 
 _NORMAL, _LOGISTIC, _EXTREME = range(3)
 _LOG_ROOT_TAU = math.log(math.tau) / 2
@@ -48,7 +48,9 @@ class Noise(NamedTuple):
 NOISES = {
     "normal": Noise(_NORMAL, lambda z: scipy.special.ndtr(-z), 0.0, 0.0),
     "logistic": Noise(_LOGISTIC, lambda z: scipy.special.expit(-z), 0.0, 0.25),
-    "extreme": Noise(_EXTREME, lambda z: np.exp(-np.exp(z)), math.log(math.log(2)), 0.25),
+    "extreme": Noise(
+        _EXTREME, lambda z: portable_exp(-portable_exp(z)), math.log(math.log(2)), 0.25
+    ),
 }
 
 
