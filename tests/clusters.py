@@ -4,6 +4,8 @@ import contextlib
 import gc
 import logging
 import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -14,7 +16,7 @@ import numpy as np
 import pandas as pd
 import psutil
 from dask import delayed
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 from distributed.utils import get_mp_context
 from tables import assert_same_trees
 
@@ -38,6 +40,43 @@ def start_cluster(n_workers, threads=1):
         Client(cluster) as client,
     ):
         yield client
+
+
+@contextlib.contextmanager
+def start_worker(client, **environment):
+    """Add a worker in a new interpreter with some environment variables, and yield its address."""
+    before = set(client.nthreads())
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
+    command += ["--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard"]
+    command += ["--dashboard-address", "127.0.0.1:0"]
+    with subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.DEVNULL) as own:
+        try:
+            (address,) = wait_until(lambda: client.nthreads().keys() - before)
+            yield address
+        finally:
+            own.kill()
+    wait_until(lambda: address not in client.nthreads())
+
+
+def wait_until(condition):
+    """Return the first true result of a function."""
+    for _ in range(2400):
+        if result := condition():
+            return result
+        time.sleep(0.05)
+    raise TimeoutError(condition)
+
+
+def set_paused(client, workers, paused=True):
+    """Pause or resume workers as their memory monitors would."""
+
+    def change(dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = False  # Or it would resume them.
+        dask_worker.status = Status.paused if paused else Status.running
+
+    client.run(change, workers=list(workers))
+    known = client.cluster.scheduler.workers
+    wait_until(lambda: all((known[own].status == Status.paused) == paused for own in workers))
 
 
 def make_table(n_rows, seed=0):
@@ -98,18 +137,25 @@ def sabotage(client, worker, step, action):
 
 
 def _list_leftovers(dask_worker):
-    keys = [
-        key for key in (*dask_worker.data, *dask_worker.state.actors) if "stagewise" in str(key)
-    ]
+    held = *dask_worker.data, *dask_worker.state.actors, *dask_worker.active_keys
+    keys = [key for key in held if "stagewise" in str(key)]
     holders = [own for own in gc.get_objects() if type(own) is Holder]
     threads = [own.name for own in threading.enumerate() if own.name.startswith("stagewise-")]
     return [*keys, *map(repr, holders), *threads]
 
 
+def _list_unfinished(dask_scheduler):
+    waiting = [*dask_scheduler.queued, *dask_scheduler.unrunnable]
+    running = [task for worker in dask_scheduler.workers.values() for task in worker.processing]
+    return [task.key for task in waiting + running if "stagewise" in str(task.key)]
+
+
 def assert_freed(client):
     """Wait until no worker has anything of a fit's, without the help of the garbage collector."""
     for _ in range(100):
-        if not any((left := client.run(_list_leftovers)).values()):
+        left = client.run(_list_leftovers)
+        left["scheduler"] = client.run_on_scheduler(_list_unfinished)
+        if not any(left.values()):
             return
         time.sleep(0.1)
     raise AssertionError(left)

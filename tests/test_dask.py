@@ -196,7 +196,13 @@ def test_ctrl_c_frees_the_workers(client):
 
 
 def test_new_members_reach_the_same_scores_at_any_step(client, monkeypatch):
-    monkeypatch.setattr(engine.ClusterEngine, "_has_new_workers", lambda self: True)
+    call = engine.ClusterEngine._call
+
+    def call_new_members(self, *arguments):
+        self._dismiss()
+        return call(self, *arguments)
+
+    monkeypatch.setattr(engine.ClusterEngine, "_call", call_new_members)
     model = GradientBoostingClassifier(**SAMPLED).set_params(n_estimators=2, max_depth=3)
     fit_both(model, X=X, y=CLASSES)
 

@@ -15,6 +15,8 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
+from stagewise.cluster import internals, shuffles
+from stagewise.cluster.blocks import open_blocks
 
 FRAME, SIGNAL = make_table(600)
 NUMBERS = FRAME.iloc[:, :10].to_numpy()
@@ -144,3 +146,17 @@ def test_dates_and_levels_are_predicted():
 def test_local_use_does_not_import_dask():
     code = "import sys, stagewise.estimators.lazy; sys.exit('dask' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("method", ["disk", "p2p"])
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_shuffles_are_found_even_if_dask_renames_their_tasks(method, is_renamed, monkeypatch):
+    are_known = shuffles._are_barrier_names_known.__wrapped__
+    monkeypatch.setattr(shuffles, "_are_barrier_names_known", are_known)
+    if is_renamed:
+        monkeypatch.setattr(internals, "_BARRIER_NAMES", ())
+    assert are_known() != is_renamed
+    frame = cut(make_table(20)[0], 9)
+    with pytest.raises(ValueError, match="X and y do not come from the same shuffle"):
+        open_blocks({"X": frame.shuffle("town", shuffle_method=method), "y": frame.b})
+    assert not open_blocks({"X": frame, "y": frame.b}).is_shuffled

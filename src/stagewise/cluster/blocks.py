@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
-from dask.array.core import concatenate_lookup
-from dask.base import collections_to_expr
-from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
-from dask.utils import key_split
+
+from stagewise.cluster.internals import concatenate, lower_frames
+from stagewise.cluster.shuffles import find_shuffles
 
 
 class Opened(NamedTuple):
@@ -40,13 +39,12 @@ def open_blocks(arguments: Mapping[str, Any]) -> Opened:
     blocks: dict[str, list[Any]] = {}
     if frames := {name: own for name, own in lazy.items() if name not in arrays}:
         # Together, so that they share their reading, and above all any shuffle.
-        together = collections_to_expr([*frames.values()]).simplify().lower_completely()
-        graph |= together.__dask_graph__()
-        blocks |= zip(frames, together.__dask_keys__(), strict=True)
+        graph, keys = lower_frames([*frames.values()])
+        blocks |= zip(frames, keys, strict=True)
     for name, array in arrays.items():
         graph |= array.__dask_graph__()
         blocks[name] = _list_rows(array, graph)
-    shuffles = {name: _find_shuffles(graph, keys) for name, keys in blocks.items()}
+    shuffles = {name: find_shuffles(graph, keys) for name, keys in blocks.items()}
     for name in arguments.keys() - constants.keys():
         if shuffles.get(name, set()) != shuffles["X"]:
             raise ValueError(
@@ -80,8 +78,7 @@ def join_blocks(axis: int, *blocks: Any) -> Any:
         import pandas as pd  # Arrays must do without it.
 
         return pd.concat(blocks)
-    first = max(blocks, key=lambda block: getattr(block, "__array_priority__", 0))
-    return concatenate_lookup.dispatch(type(first))(blocks, axis=axis)
+    return concatenate(blocks, axis)
 
 
 def _list_rows(array: Any, graph: dict[Any, Any]) -> list[Any]:
@@ -93,13 +90,3 @@ def _list_rows(array: Any, graph: dict[Any, Any]) -> list[Any]:
     for key, row in zip(joined, keys, strict=True):
         graph[key] = Task(key, join_blocks, 1, *map(TaskRef, row))
     return joined
-
-
-def _find_shuffles(graph: dict[Any, Any], keys: list[Any]) -> set[Any]:
-    """Return the barriers of the shuffles that lead to some keys. Rechunking keeps the order."""
-    return {
-        key
-        for key, needed in cull(graph, keys)[1].items()
-        if key_split(key) in ("shuffle-barrier", "barrier")
-        and not any("rechunk" in key_split(own) for own in needed)
-    }

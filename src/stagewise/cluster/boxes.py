@@ -11,22 +11,38 @@ import cloudpickle
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task
 
+from stagewise.cluster.versions import describe_version, mismatch_error
+
 Value = TypeVar("Value")
+
+_KEY_PREFIX = "stagewise_"
 
 
 class Box(Generic[Value]):
     """A task's result, which travels as one pickle and tells Dask how much memory it takes."""
 
     def __init__(self, value: Value) -> None:
-        self.value = value
+        self._value, self._version = value, describe_version()
+
+    @property
+    def value(self) -> Value:
+        """The contents, for the same code only. A worker may join and take tasks at any time."""
+        if self._version != (here := describe_version()):
+            raise mismatch_error(f"A process with {here} got work from one with {self._version}.")
+        return self._value
 
     def __sizeof__(self) -> int:
-        return _measure(self.value, 6)
+        return _measure(self._value, 6)
 
 
 def new_key(name: str) -> str:
     """Return a key that no other task has, under a name for Dask's dashboard."""
-    return f"stagewise_{name}-{uuid.uuid4().hex}"
+    return f"{_KEY_PREFIX}{name}-{uuid.uuid4().hex}"
+
+
+def is_ours(key: Any) -> bool:
+    """Say whether a key came from `new_key`, and not from the user's graph."""
+    return str(key[0] if isinstance(key, tuple) else key).startswith(_KEY_PREFIX)
 
 
 def constant(value: Any, key: Any = None) -> Task:

@@ -1,21 +1,23 @@
 """One fit's use of a cluster: what it has put there, and waiting that never hangs."""
 
-import asyncio
 import concurrent.futures
 import contextlib
 import itertools
 import threading
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 import dask.config
 from dask.task_spec import Task, TaskRef
-from dask.utils import parse_timedelta
 
 from stagewise.clock import now
+from stagewise.cluster import internals
 from stagewise.cluster.boxes import apply, constant, new_key
+from stagewise.cluster.keepalive import KeepAlive
+from stagewise.cluster.monitor import Monitor
+from stagewise.cluster.versions import describe_version, make_version_probe, mismatch_error
 from stagewise.extras import needs_extra
 
 with needs_extra("dask", "Training on Dask"):
@@ -29,7 +31,7 @@ _CONFIGURING = threading.Lock()  # Dask's settings belong to the whole process.
 
 
 class Session:
-    """The current client. Leaving this frees all that was computed through it."""
+    """The current client. The cluster counts as busy until this is left, which frees it."""
 
     def __init__(self) -> None:
         try:
@@ -43,9 +45,14 @@ class Session:
             raise ValueError("fit cannot use an asynchronous Dask client. Start a blocking one.")
         self._futures: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._closing = contextlib.ExitStack()
-        self._deserted_since: float | None = None
+        self._monitor, self._keepalive = Monitor(self.client), KeepAlive(self.client)
+        self.on_close(self._keepalive.close)
 
     def __enter__(self) -> Self:
+        with contextlib.ExitStack() as undo:
+            undo.push(self)
+            self.await_workers()
+            undo.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -85,19 +92,19 @@ class Session:
 
     def locate(self, futures: Sequence[Any]) -> list[str | None]:
         """Return for each future a worker that has its result, if any has."""
-        # The client's own method refuses futures whose data is gone.
-        found = self.wait(self.client.scheduler.who_has(keys=[own.key for own in futures]))
+        found = self.wait(internals.find_holders(self.client, [own.key for own in futures]))
         return [min(found.get(future.key, ()), default=None) for future in futures]
 
     def fetch(self, futures: Sequence[Any], check: Check | None = None) -> list[Any]:
         """Return the results of some futures."""
-        turns = itertools.count(1)
+        turns, keys, last_progress = itertools.count(1), [own.key for own in futures], now()
 
         def check_all(threads: Mapping[str, int]) -> None:
+            nonlocal last_progress
             if check is not None:
                 check(threads)
             if next(turns) % _CHECKS_BETWEEN_SEARCHES == 0:
-                self._require_runnable([future.key for future in futures])
+                last_progress = self._monitor.require_progress(keys, last_progress)
 
         try:
             return self.wait(self.client.gather(list(futures), asynchronous=True), check_all)
@@ -113,7 +120,7 @@ class Session:
         async def finish() -> Any:
             return await awaited
 
-        outcome = asyncio.run_coroutine_threadsafe(finish(), self.client.loop.asyncio_loop)
+        outcome = internals.run_on_loop(self.client, finish())
         try:
             while not concurrent.futures.wait([outcome], _SECONDS_BETWEEN_CHECKS).done:
                 threads = self.count_threads()
@@ -124,45 +131,41 @@ class Session:
             outcome.cancel()
 
     def await_workers(self) -> dict[str, int]:
-        """Return each worker's count of threads, once there is a worker."""
-        while not (threads := self.count_threads()):
+        """Return the threads of each worker that takes tasks, once there is one.
+
+        Those workers are kept from being scaled down, and are known to have the client's version.
+        """
+        since = now()
+        while True:
+            if present := self.count_threads():
+                self._require_same_version(present)
+            self._keepalive.cover(running := self._monitor.count_running_threads())
+            if running:
+                return running
+            since = since if present else now()
+            self._monitor.require_resumed(since)
             time.sleep(_SECONDS_BETWEEN_CHECKS)
-        return threads
 
     def count_threads(self) -> dict[str, int]:
         """Return each worker's count of threads, unless waiting for one is in vain."""
-        if self.client.status != "running":
-            raise RuntimeError("The Dask client was closed, or lost its scheduler, during the fit.")
-        if threads := self.client.nthreads():
-            self._deserted_since = None
-            return threads
-        self._deserted_since = self._deserted_since or now()
-        patience = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
-        if now() - self._deserted_since > patience:
-            raise RuntimeError(
-                f"The Dask cluster has had no worker for {patience:g} seconds. If its workers are "
-                "slow to start, raise Dask's setting distributed.deploy.lost-worker-timeout."
-            )
+        threads = self._monitor.count_threads()
+        self._keepalive.release_except(threads)
         return threads
 
-    def _require_runnable(self, keys: list[Any]) -> None:
-        """Refuse to wait for a task of the user's that may run only on workers that have gone."""
+    def _require_same_version(self, workers: Collection[str]) -> None:
+        """Name any worker that differs, before it fails to unpickle a task. Boxes check too."""
 
-        def find_stranded(dask_scheduler: Any) -> Any:  # Nested, so it needs no stagewise there.
-            tasks, workers = dask_scheduler.tasks, dask_scheduler.workers.keys()
-            waiting = [tasks[key] for key in keys if dask_scheduler.unrunnable and key in tasks]
-            seen = set(waiting)
-            for task in waiting:
-                allowed = task.worker_restrictions
-                is_stranded = task.state == "no-worker" and allowed and workers.isdisjoint(allowed)
-                if is_stranded and not (task.loose_restrictions or "stagewise_" in str(task.key)):
-                    return task.key
-                waiting += (new := set(task.waiting_on or ()) - seen)
-                seen |= new
-            return None
+        def check(present: Mapping[str, int]) -> None:
+            if any(worker not in present for worker in workers):
+                raise ConnectionError
 
-        if (key := self.client.run_on_scheduler(find_stranded)) is not None:
-            raise RuntimeError(
-                f"The table's task {key} may run only on a worker that has gone, so Dask cannot "
-                "compute it again. Persist the table with allow_other_workers=True."
+        probe, wanted = make_version_probe(), describe_version()
+        with contextlib.suppress(ConnectionError):  # A worker that has gone may never reply.
+            replies = self.client.run(
+                probe, workers=[*workers], on_error="ignore", asynchronous=True
             )
+            for worker, found in self.wait(replies, check).items():
+                if found != wanted:
+                    raise mismatch_error(
+                        f"The client has {wanted}, but the worker at {worker} has {found}."
+                    )

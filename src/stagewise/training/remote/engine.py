@@ -1,6 +1,5 @@
 """The client's side of a fit: it asks for each tree, and replaces the members that are lost."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -8,7 +7,6 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from stagewise.backends.records import Order
-from stagewise.clock import now
 from stagewise.cluster.parts import DaskParts
 from stagewise.data.binned import new_coder
 from stagewise.jit import Array
@@ -26,7 +24,6 @@ CELLS_PER_QUESTION = 2**20
 """The rows times features that a thread fits a tree to while one question travels and returns."""
 _MOST_QUESTIONS = 128
 _MOST_FAILURES = 8
-_SECONDS_BETWEEN_LOOKS, _GROWTH_WORTH_MOVING = 1.0, 1.25
 
 
 class _Measurement(NamedTuple):
@@ -56,7 +53,6 @@ class ClusterEngine(Engine):
         self._additions: list[Addition] = []
         self._measured: _Measurement | None = None
         self._roster: Roster | None = None
-        self._n_threads, self._next_look = 0, math.inf
         session.on_close(self.close)
 
     def differentiate(self, mixture: Array | None) -> float:
@@ -90,8 +86,6 @@ class ClusterEngine(Engine):
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         """Call the leader. A call that fails has changed nothing here, so it can be repeated."""
-        if self._has_new_workers():
-            self._dismiss()
         for _ in range(_MOST_FAILURES):
             try:
                 return (self._roster or self._regroup()).call(method, *arguments)
@@ -105,19 +99,17 @@ class ClusterEngine(Engine):
 
     def _regroup(self) -> Roster:
         """Share the rows among the workers that there are now, and bring their scores up."""
-        start = now()
         stocks = [store.restock() for store in self._stores]
-        threads = choose_workers(stocks[0], self._session.await_workers(), self._most_workers)
-        self._n_threads, n_rows = sum(threads.values()), self._briefing.blueprint.n_rows
+        running, n_rows = self._session.await_workers(), self._briefing.blueprint.n_rows
+        threads = choose_workers(stocks[0], running, self._most_workers)
         extra = min(self._rows_while_waiting * max(threads.values()), n_rows // 4)
-        training = self._stores[0].share_out(threads, extra)
+        training = self._stores[0].share_out(threads, running, extra)
         threads = {worker: threads[worker] for worker in training}
-        held_out = self._stores[1].share_out(threads) if len(self._stores) > 1 else {}
+        held_out = self._stores[1].share_out(threads, running) if len(self._stores) > 1 else {}
         self._roster = roster = Roster(self._session, self._briefing, training, held_out)
         roster.start({stock.worker for own in stocks for stock in own if stock.worker})
         if self._measured is not None:
             self._replay(roster, self._measured)
-        self._next_look = now() + max(_SECONDS_BETWEEN_LOOKS, now() - start)
         return roster
 
     def _replay(self, roster: Roster, measured: _Measurement) -> None:
@@ -130,14 +122,6 @@ class ClusterEngine(Engine):
                 "Write the table to files, and read it from those."
             )
         roster.call(Leader.replay, self._additions[measured.n_trees :])
-
-    def _has_new_workers(self) -> bool:
-        """Say whether enough workers have come, such as a lost one's successor, to move rows to."""
-        if self._roster is None or now() < self._next_look:
-            return False
-        self._next_look = now() + _SECONDS_BETWEEN_LOOKS
-        threads = sorted(self._session.count_threads().values(), reverse=True)
-        return sum(threads[: self._most_workers]) >= _GROWTH_WORTH_MOVING * self._n_threads
 
     def _dismiss(self) -> None:
         roster, self._roster = self._roster, None

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from distributed import get_worker
 
 from stagewise.cluster.boxes import Box
+from stagewise.cluster.internals import call_actor, count_worker_threads, run_on_loop
 from stagewise.threads import Threads
 from stagewise.training.remote.bales import Bale
 from stagewise.training.remote.holder import Briefing, Holder
@@ -43,7 +44,7 @@ class Member:
         held_out: Box[Bale] | None,
     ) -> None:
         worker, self._closed = get_worker(), threading.Event()
-        threads = Threads(worker.state.nthreads, self._closed)
+        threads = Threads(count_worker_threads(worker), self._closed)
         # A client that dies closes nothing, and Dask then only drops the actor.
         self._join_threads = weakref.finalize(self, threads.__exit__, None)
         self._thread = ThreadPoolExecutor(1, "stagewise")
@@ -93,19 +94,14 @@ class Member:
 
 
 class _Post:
-    """Calls other members, on the connections that the worker keeps.
-
-    An `Actor` handle would do the same, but starts a client on each worker, cannot be cancelled,
-    and waits for ever once a connection breaks.
-    """
+    """Calls other members, and can cancel the calls that are under way."""
 
     def __init__(self, worker: Any, closed: threading.Event) -> None:
         self._worker, self._closed = worker, closed
         self._calls: set[asyncio.Task[Any]] = set()
 
     def send(self, seat: Seat, message: bytes) -> Future[bytes]:
-        call = self._call(seat, message)
-        return asyncio.run_coroutine_threadsafe(call, self._worker.loop.asyncio_loop)
+        return run_on_loop(self._worker, self._call(seat, message))
 
     def cancel(self) -> None:
         for call in self._calls:
@@ -116,8 +112,4 @@ class _Post:
             raise asyncio.CancelledError
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
-        other = self._worker.rpc(seat.worker)
-        reply = await other.actor_execute(actor=seat.key, function="answer", args=[message])
-        if reply["status"] != "OK":
-            raise reply["exception"]
-        return reply["result"]
+        return await call_actor(self._worker, seat.worker, seat.key, "answer", message)

@@ -1,6 +1,6 @@
 """Keeps a set of examples on the workers, a bale on each, and moves or rebuilds those."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -43,10 +43,15 @@ class Store:
         self._stored += self._locate([_Stored(Stock(runs, None), own) for runs, own in pairs])
         return [own.stock for own in self._stored]
 
-    def share_out(self, threads: Mapping[str, int], extra: int = 0) -> dict[str, Any]:
-        """Start to gather the restocked rows on these workers, and return each one's bale."""
+    def share_out(
+        self, threads: Mapping[str, int], running: Collection[str], extra: int = 0
+    ) -> dict[str, Any]:
+        """Start to gather the restocked rows on these workers, and return each one's bale.
+
+        Only the `running` workers take tasks, but the others still send the rows that they have.
+        """
         hands = deal([own.stock for own in self._stored], threads, extra)
-        self._stored = [self._gather(worker, hand) for worker, hand in hands.items()]
+        self._stored = [self._gather(worker, hand, running) for worker, hand in hands.items()]
         return {worker: own.future for worker, own in zip(hands, self._stored, strict=True)}
 
     def close(self) -> None:
@@ -54,12 +59,13 @@ class Store:
         for own in self._stored:
             own.future.release()
 
-    def _gather(self, worker: str, hand: Hand) -> _Stored:
+    def _gather(self, worker: str, hand: Hand, running: Collection[str]) -> _Stored:
         futures = []
         for number, runs in hand.items():
             stock, future = self._stored[number]
             if stock.worker != worker:  # Only the rows that are wanted travel.
-                future = self._submit([runs], [future], stock.worker)
+                cutter = stock.worker if stock.worker in running else worker
+                future = self._submit([runs], [future], cutter)
             futures.append(future)
         stock = Stock(join_runs(run for runs in hand.values() for run in runs), worker)
         return _Stored(stock, self._submit([*hand.values()], futures, worker))
