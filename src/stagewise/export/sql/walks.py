@@ -33,9 +33,11 @@ def add_walks(query: Query, splits: Splits) -> None:
         added = "list_transform(leaves, lambda leaf: amounts[leaf + output - 1])"
     else:
         added = f"list_transform(leaves[output:-1:{len(scores)}], lambda leaf: amounts[leaf])"
-    total = f"list_sum(list_prepend(start, {added}))"
-    sums = f"list_transform([{', '.join(scores)}], lambda start, output: {total})"
-    query.add({"sums": sums}, drop=["leaves", "amounts", *scores])
+    query.add({"starts": f"[{', '.join(scores)}]"}, drop=scores)
+    total = f"list_sum(list_prepend(starts[output], {added}))"
+    # DuckDB 1.4.0 and 1.4.1 do not let an inner lambda see an outer one's index parameter.
+    sums = f"list_transform(range(1, {len(scores) + 1}), lambda output: {total})"
+    query.add({"sums": sums}, drop=["leaves", "amounts", "starts"])
     query.add({score: f"sums[{at + 1}]" for at, score in enumerate(scores)}, drop=["sums"])
 
 
