@@ -183,7 +183,7 @@ class GradientBoosting(
         for loss, kind in self._losses.items():
             for name in kind.parameters():
                 default = parameters_of(owner)[name].default
-                if name not in own and not np.array_equal(getattr(self, name), default):
+                if name not in own and np.asarray(getattr(self, name)).tolist() != default:
                     raise ValueError(f"{name} has no effect unless loss={loss!r}. Set that too.")
 
     def _resolve(
