@@ -34,9 +34,10 @@ def add_walks(query: Query, splits: Splits) -> None:
     else:
         added = f"list_transform(leaves[output:-1:{len(scores)}], lambda leaf: amounts[leaf])"
     query.add({"starts": f"[{', '.join(scores)}]"}, drop=scores)
-    total = f"list_sum(list_prepend(starts[output], {added}))"
-    # DuckDB 1.4.0 and 1.4.1 do not let an inner lambda see an outer one's index parameter.
-    sums = f"list_transform(range(1, {len(scores) + 1}), lambda output: {total})"
+    # In DuckDB 1.4.0 and 1.4.1, an inner lambda sees `output` only if no other call is around it.
+    by_output = f"list_transform(range(1, {len(scores) + 1}), lambda output: {added})"
+    total = "list_sum(list_prepend(starts[output], terms))"
+    sums = f"list_transform({by_output}, lambda terms, output: {total})"
     query.add({"sums": sums}, drop=["leaves", "amounts", "starts"])
     query.add({score: f"sums[{at + 1}]" for at, score in enumerate(scores)}, drop=["sums"])
 
