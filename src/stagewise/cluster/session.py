@@ -1,5 +1,6 @@
 """One fit's use of a cluster: what it has put there, and waiting that never hangs."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 import itertools
@@ -106,8 +107,15 @@ class Session:
             if next(turns) % _CHECKS_BETWEEN_SEARCHES == 0:
                 last_progress = self._monitor.require_progress(keys, last_progress)
 
+        async def gather() -> list[Any]:
+            # If cancelled it would log a traceback for each future, so it is left to fail quietly
+            # when they are released.
+            task = asyncio.ensure_future(self.client.gather(list(futures), asynchronous=True))
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            return await asyncio.shield(task)
+
         try:
-            return self.wait(self.client.gather(list(futures), asynchronous=True), check_all)
+            return self.wait(gather(), check_all)
         except concurrent.futures.CancelledError as error:
             raise RuntimeError(
                 "Some of the table is gone from the cluster, and Dask cannot compute it again. "
