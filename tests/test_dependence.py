@@ -176,7 +176,7 @@ def test_other_times(kind):
     X = pd.DataFrame({"when": column.where(dates.index % 11 > 0), "other": dates.index % 3})
     model = estimator().fit(X, dates.dt.hour * X["other"] + dates.index / 30)
     grid, values = check(model, X, ["when"], grid_resolution=7)
-    assert set(grid[:-1]) <= set(column)
+    assert set(pd.Series(grid[:-1])) <= set(column)
     assert_array_equal(model.partial_dependence(X, "when", grid=grid).values, values)
 
 

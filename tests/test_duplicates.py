@@ -55,7 +55,7 @@ def test_measurements_are_copies_however_few_or_often_repeated(random, n_rows, n
 def test_a_discrete_table_that_was_repeated_whole_has_copies(random):
     X = random.integers(4, size=(150, 4))
     y, rows = 1.0 * (X[:, 0] > X[:, 1]), np.tile(np.arange(150), 3)
-    patterns = np.unique(X, axis=0, return_inverse=True)[1]
+    patterns = np.unique(X, axis=0, return_inverse=True)[1].ravel()
     assert_array_equal(find_units(X[rows], y[rows]), number_units(patterns[rows]))
     assert find_units(rows[:, np.newaxis], y[rows]) is None  # One column says it all: a lookup.
 

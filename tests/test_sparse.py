@@ -11,7 +11,7 @@ from tables import assert_same_trees, estimator, raw
 
 def make_sparse(n_rows, n_columns, density, n_classes=0):
     random = np.random.default_rng(0)
-    X = sparse.random_array((n_rows, n_columns), density=density, format="csr", rng=random)
+    X = sparse.random_array((n_rows, n_columns), density=density, format="csr", random_state=random)
     X.data = np.round(random.normal(size=X.nnz), 2)
     y = X @ random.normal(size=n_columns) + 0.1 * random.normal(size=n_rows)
     X.data[::50] = np.nan

@@ -245,7 +245,7 @@ def test_groups_keep_their_errors_from_sizing_their_own_intervals():
 
 def test_a_wide_sparse_table_gives_what_its_dense_form_does():
     X, y = make_noisy(1500)
-    X = np.hstack([sparse.random_array((1500, 150), density=0.02, rng=0).toarray(), X])
+    X = np.hstack([sparse.random_array((1500, 150), density=0.02, random_state=0).toarray(), X])
     bounds = regressor(cv=3).fit(sparse.csr_array(X), y).predict_interval(sparse.csr_array(X))
     assert_allclose(bounds, regressor(cv=3).fit(X, y).predict_interval(X), atol=1e-9)
     assert np.corrcoef(np.diff(bounds).ravel(), X[:, 151])[0, 1] > 0.7

@@ -3,6 +3,7 @@
 Text from a user goes through `stagewise.names.shorten`, and is drawn with `literal`.
 """
 
+import warnings
 from functools import cache
 from typing import Any
 
@@ -60,14 +61,16 @@ def literal(*texts: str) -> dict[str, Any]:
     """Return the properties that draw `texts` as they are: never as TeX, and in any script."""
     usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
     lacking = {letter for letter in "".join(texts) if not usual.get_char_index(ord(letter))}
-    others = _families_with(frozenset(lacking - {"\n"}))
+    others, undrawable = _find_families(frozenset(lacking - {"\n"}))
+    for letter in undrawable:  # Before 3.11 Matplotlib has no placeholders, and warns of each box.
+        warnings.filterwarnings("ignore", f"Glyph {ord(letter)} .* missing from", UserWarning)
     families = [*mpl.rcParams["font.family"], *others]
     return {"parse_math": False, "usetex": False, "fontfamily": families}
 
 
 @cache
-def _families_with(letters: frozenset[str]) -> tuple[str, ...]:
-    """Return installed font families that between them have all the letters."""
+def _find_families(letters: frozenset[str]) -> tuple[tuple[str, ...], frozenset[str]]:
+    """Return installed font families that between them have the letters, and any that none has."""
     families, lacking = [], set(letters)
     for font in sorted(font_manager.fontManager.ttflist, key=_preference):
         if lacking and font.style == "normal" and font.weight in (400, 500):
@@ -75,7 +78,7 @@ def _families_with(letters: frozenset[str]) -> tuple[str, ...]:
             if found := {letter for letter in lacking if face.get_char_index(ord(letter))}:
                 families.append(font.name)
                 lacking -= found
-    return tuple(families)
+    return tuple(families), frozenset(lacking)
 
 
 def _preference(font: font_manager.FontEntry) -> tuple[bool, bool, bool, str]:
