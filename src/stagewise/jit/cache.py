@@ -53,7 +53,7 @@ def _imported_source() -> str:
 def cache_folder() -> Path:
     """Return the folder that holds the kernels of this source and these versions."""
     try:
-        root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
+        root = os.environ.get("NUMBA_CACHE_DIR") or Path(platformdirs.user_cache_dir()).expanduser()
     except RuntimeError:  # There is no home folder, so nothing is kept.
         root = os.devnull
     versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
