@@ -1,6 +1,7 @@
 """The calendar parts of dates."""
 
 import datetime
+import re
 import zoneinfo
 
 import numpy as np
@@ -14,6 +15,26 @@ INSTANTS_IN_RANGE = (
     -719_000 * DAY,
     2_932_000 * DAY,
 )  # Within the years that Python's dates cover.
+_UTC_NAMES = "UTC", "ETC/UTC", "Z"
+_OFFSET = re.compile(r"(?:UTC)?([+-])([01]\d|2[0-3])(?::?([0-5]\d))?")
+
+
+def name_zone(zone: datetime.tzinfo | str) -> str:
+    """Return the name that `find_zone` knows for any library's `zone`, or else a description."""
+    if isinstance(zone, str):
+        if found := _OFFSET.fullmatch(zone):
+            sign, hours, minutes = found.groups("0")
+            offset = datetime.timedelta(hours=int(hours), minutes=int(minutes))
+            return str(datetime.timezone(-offset if sign == "-" else offset))
+        return "UTC" if zone.upper() in _UTC_NAMES else zone
+    # The first is zoneinfo's attribute, and the second is that of pytz.
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return name_zone(name)
+    if (fixed := zone.utcoffset(None)) is not None:
+        return str(datetime.timezone(fixed))
+    # dateutil shows only the file that it read.
+    path = re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?(.+)'\)", repr(zone))
+    return name_zone(path[1]) if path else str(zone)
 
 
 def find_zone(name: str) -> datetime.tzinfo:

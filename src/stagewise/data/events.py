@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
-from stagewise.data.frames import is_frame
+from stagewise.data.frames import as_frame, is_frame, plain_series
 from stagewise.data.targets import as_numbers
 from stagewise.data.values import keep_types
 from stagewise.jit import Array
@@ -27,7 +26,7 @@ def _split_columns(y: Any) -> list[Any]:
     if isinstance(y, Mapping):
         columns = list(y.values())
     elif is_frame(y):
-        columns = [own.to_numpy() for own in nw.from_native(y, eager_only=True).iter_columns()]
+        columns = [plain_series(column).to_numpy() for column in as_frame(y).iter_columns()]
     elif (array := np.asanyarray(keep_types(y))).dtype.names:
         # scikit-survival puts a boolean event first.
         columns = sorted((array[name] for name in array.dtype.names), key=lambda c: c.dtype == bool)

@@ -84,7 +84,8 @@ def _join_levels(parts: Sequence[Values]) -> Levels:
     for own in map(to_levels, parts):
         codes.append(np.where(own.codes < 0, -1, own.codes.astype(np.intp) + len(whole.levels)))
         whole.levels.extend(own.levels)
-    return Levels(np.concatenate(codes), whole.levels)
+    is_declared = any(isinstance(part, Levels) and part.is_declared for part in parts)
+    return Levels(np.concatenate(codes), whole.levels, is_declared)
 
 
 def _per_row(values: Values) -> Array:

@@ -42,6 +42,8 @@ class RowReader:
 
     def read(self, X: Any) -> Array | None:
         """Return the inputs, in the shape `(rows, inputs)`."""
+        if not self._numbers and not self._others:  # No value would show that it is only one row.
+            return None
         if type(X) is not np.ndarray:
             return None if (values := self._find_values(X)) is None else self._convert(values)
         shape, kind = X.shape, X.dtype.kind
@@ -58,7 +60,10 @@ class RowReader:
         elif nw.dependencies.is_polars_dataframe(X) and len(X) == 1:
             names, values = X.columns, list(X.row(0))
         elif nw.dependencies.is_pandas_dataframe(X) and len(X) == 1:
-            names, values = X.columns.tolist(), X.to_numpy(object)[0].tolist()
+            try:
+                names, values = X.columns.tolist(), X.to_numpy(object)[0].tolist()
+            except (NotImplementedError, ValueError, TypeError, KeyError):
+                return None  # pandas cannot convert every Arrow type that it can hold.
         elif nw.dependencies.is_pandas_series(X) and self._names:
             names, values = X.index.tolist(), X.tolist()
         else:

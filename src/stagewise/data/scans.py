@@ -17,6 +17,8 @@ _MOST_CELLS_HELD = 2**24
 """A table up to this size is simply read into memory."""
 _BATCH_CELLS, _LEAST_BATCH_ROWS = 2**23, 1000
 _ROWS_MARKED = 64
+_TRIAL_LENGTH = 987_654_321
+"""The length of a slice that is easy to find in a query plan."""
 
 
 @dataclass(frozen=True)
@@ -100,16 +102,30 @@ def _scan_lazy_frame(frame: Any) -> Scan:
     import polars as pl
 
     n_rows = frame.select(pl.len()).collect(engine="streaming").item()
+    positions = {name: at for at, name in enumerate(frame.collect_schema().names())}
 
     def read(names: list[Any]) -> Iterable[Any]:
-        chosen, size = frame.select(pl.selectors.by_name(names)), _count_batch_rows(len(names))
-        plan = chosen.slice(1, 1).explain()
+        # By position, since Polars takes a name such as `^c$` or `*` for a pattern.
+        chosen = frame.select(pl.nth([positions[name] for name in names]))
+        size = _count_batch_rows(len(names))
         # A stream holds several whole row groups at once, so it serves only where slices cannot.
-        if "Parquet SCAN" in plan and "SLICE: " in plan and "SLICE[" not in plan:
+        if _slices_in_parquet(chosen.slice(1, _TRIAL_LENGTH).explain()):
             return (chosen.slice(first, size).collect() for first in range(0, n_rows, size))
         return chosen.collect_batches(chunk_size=size)
 
-    return Scan(frame.collect_schema().names(), n_rows, read)
+    return Scan(list(positions), n_rows, read)
+
+
+def _slices_in_parquet(plan: str) -> bool:
+    """Say whether `plan` leaves the trial slice wholly to Parquet readers, which skip to its rows.
+
+    Polars tells that only in this text. Any wording that is not known gives False, and so a stream,
+    which has the same rows and takes one pass whatever the plan.
+    """
+    lines = [line.strip() for line in plan.splitlines()]
+    n_readers = sum(line.startswith("Parquet SCAN") for line in lines)
+    slices = [line for line in lines if str(_TRIAL_LENGTH) in line]
+    return 0 < n_readers == len(slices) and all(line.startswith("SLICE: ") for line in slices)
 
 
 def _cut(stream: Iterable[Any], sizes: list[int]) -> Iterator[Any]:

@@ -12,7 +12,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from stagewise.data.frames import from_series, is_frame, is_series
+from stagewise.data.frames import (
+    as_frame,
+    as_series,
+    can_pick_rows,
+    from_series,
+    is_frame,
+    is_series,
+)
+from stagewise.data.joining import take_values
 from stagewise.data.values import Values, from_array, keep_types
 from stagewise.jit import Array
 from stagewise.params.declaration import suggest
@@ -103,16 +111,7 @@ def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
         names = choose_names(data.keys(), wanted)
         return _open_columns(names, [_as_column(name, data[name]) for name in names])
     if is_frame(data):
-        _require_unique(getattr(data, "column_names", None) or data.columns)
-        frame = nw.from_native(data, eager_only=True)
-        names = choose_names(frame.columns, wanted)
-        return Source(
-            len(frame),
-            len(names),
-            names,
-            lambda column, categorical: from_series(frame.get_column(names[column]), categorical),
-            lambda rows: open_source(frame[rows].to_native(), names),
-        )
+        return _open_frame(data, wanted)
     if hasattr(data, "__dask_graph__"):
         raise TypeError(
             "X is a Dask collection, which only fit, score, evaluate and the methods that return "
@@ -138,6 +137,34 @@ def _as_mapping(data: Any, wanted: Sequence[Hashable] | None) -> Any:
         _require_unique(data.index)
         return dict(data.items())
     return data
+
+
+def _open_frame(data: Any, wanted: Sequence[Hashable] | None) -> Source:
+    _require_unique(getattr(data, "column_names", None) or data.columns)
+    frame = as_frame(data)
+    names = choose_names(frame.columns, wanted)
+
+    def read(column: int, categorical: bool) -> Values:
+        return from_series(frame.get_column(names[column]), categorical)
+
+    def part(rows: slice | Array) -> Source:
+        if isinstance(rows, slice) or can_pick_rows(frame):
+            return _open_frame(frame[rows].to_native(), names)
+        return _pick_after_reading(names, read, rows)
+
+    return Source(len(frame), len(names), names, read, part)
+
+
+def _pick_after_reading(
+    names: tuple[Hashable, ...], read: Callable[[int, bool], Values], rows: Array
+) -> Source:
+    return Source(
+        len(rows),
+        len(names),
+        names,
+        lambda column, categorical: take_values(read(column, categorical), rows),
+        lambda some: _pick_after_reading(names, read, rows[some]),
+    )
 
 
 def _open_array(data: Any) -> Source:
@@ -186,18 +213,18 @@ def _open_columns(names: tuple[Hashable, ...], columns: list[Any]) -> Source:
             return from_series(values.alias(str(names[column])), categorical)
         return from_array(names[column], values, categorical)
 
-    return Source(
-        max(lengths, default=0),
-        len(names),
-        names,
-        read,
-        lambda rows: _open_columns(names, [own[rows] for own in columns]),
-    )
+    def part(rows: slice | Array) -> Source:
+        series = (column for column in columns if isinstance(column, nw.Series))
+        if isinstance(rows, slice) or all(map(can_pick_rows, series)):
+            return _open_columns(names, [column[rows] for column in columns])
+        return _pick_after_reading(names, read, rows)
+
+    return Source(max(lengths, default=0), len(names), names, read, part)
 
 
 def _as_column(name: Hashable, values: Any) -> Any:
     if is_series(values):
-        return nw.from_native(values, series_only=True)
+        return as_series(values)
     column = keep_types([values] if isinstance(values, str) else values)
     column = np.atleast_1d(column)
     if column.ndim > 1:

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
-from stagewise.data.frames import is_frame, is_series
+from stagewise.data.frames import as_frame, is_frame, is_series, plain_series
 from stagewise.data.scans import collect
 from stagewise.data.values import is_missing, keep_types
 from stagewise.jit import Array
@@ -102,7 +101,10 @@ def as_labels(values: Any, n_rows: int) -> Array:
 def distinct_labels(labels: Array) -> Array:
     """Return each label once. They are sorted unless they are Python objects."""
     if labels.dtype == object:  # Hashing spares a sort of every row's text.
-        return np.array(list(set(labels)), object)
+        try:
+            return np.array(list(set(labels)), object)
+        except TypeError as error:
+            raise ValueError(f"y must hold one class label a row: {error}.") from error
     parts = blocks(len(labels), _BLOCK_ROWS)
     # Asked for counts, NumPy sorts, which for few distinct numbers is far faster than its hashing.
     found = (np.unique(labels[part], return_counts=True)[0] for part in parts)
@@ -155,13 +157,13 @@ def _to_array(name: str, values: Any) -> Array:
         raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
     values = collect(values)
     if is_series(values):
-        series = nw.from_native(values, series_only=True)
+        series = plain_series(values)
         _refuse_missing(name, series.null_count())
         return series.to_numpy()
     if isinstance(values, Mapping):
         return np.column_stack([_to_array(name, column) for column in values.values()])
     if is_frame(values):
-        columns = nw.from_native(values, eager_only=True).iter_columns()
+        columns = as_frame(values).iter_columns()
         return np.column_stack([_to_array(name, column.to_native()) for column in columns])
     if sparse.issparse(values):
         require_within(math.prod(values.shape[1:]), MAX_TARGETS, name + " has {} columns")

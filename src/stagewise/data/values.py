@@ -3,7 +3,7 @@
 import datetime
 import decimal
 import unicodedata
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.data.calendar import name_zone
 from stagewise.jit import Array
 
 Level = str | int | float
@@ -32,6 +33,8 @@ class Levels:
     """In any order. Some may be unused or equal, and None is missing too."""
     is_declared: bool = False
     """Whether its type, or the user, says that it is a category, whatever its text may spell."""
+    list_orders: Callable[[], list[list[Level | None]]] | None = None
+    """If its type is ordered: gives each chunk's declared levels, lowest first, used or not."""
 
     @cached_property
     def has_numbers(self) -> bool:
@@ -158,7 +161,9 @@ def _from_objects(name: Hashable, objects: list[Any], categorical: bool) -> Valu
     zones = [getattr(one, "tzinfo", None) for one in present]
     if None in zones and any(zones):
         raise ValueError(f"Column {name!r} mixes times with and without a zone. Give it one kind.")
-    zone = str(zones[0]) if len(set(map(str, zones))) == 1 else "UTC"
+    distinct = {id(zone): zone for zone in zones if zone}  # dateutil's zones cannot be hashed.
+    names = set(map(name_zone, distinct.values()))
+    zone = names.pop() if len(names) == 1 else "UTC"
     kind = {"dates": "date", "durations": "duration"}.get(families.pop(), "time")
     return Times(kind, microseconds[codes], zone if zones[0] and kind == "date" else None)
 

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
-from stagewise.data.frames import is_frame
+from stagewise.data.frames import as_frame, is_frame
 from stagewise.data.source import listed
 from stagewise.data.targets import as_log_exposures, as_offsets
 from stagewise.jit import Array
@@ -74,7 +73,7 @@ def count_targets(values: Array) -> int:
 def name_targets(y: Any) -> tuple[str, ...]:
     """Return the name of a series or the names of a frame's columns, if they are text."""
     if isinstance(y, dict) or is_frame(y):
-        names = tuple(y if isinstance(y, dict) else nw.from_native(y).columns)
+        names = tuple(y if isinstance(y, dict) else as_frame(y).columns)
     else:
         names = (getattr(y, "name", None),)
     return names if all(isinstance(name, str) and name for name in names) else ()
