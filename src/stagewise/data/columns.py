@@ -49,6 +49,8 @@ class Column:
     """For an ignored column: one of `REASONS`, if it is known."""
     is_mixed: bool = False
     """Whether a category held both text and numbers, even if `levels` keeps only one sort."""
+    is_ordered: bool = False
+    """Whether a category's `levels` ascend as its type declared, and its input is their rank."""
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -64,7 +66,7 @@ class Column:
     @property
     def is_direct(self) -> bool:
         """Whether trees split its levels into sets themselves."""
-        return self.kind == "category" and self.tables is None
+        return self.kind == "category" and self.tables is None and not self.is_ordered
 
     @property
     def parsed_kind(self) -> str | None:
@@ -149,6 +151,8 @@ class Column:
     @cached_property
     def entry_inputs(self) -> Array:
         """A category's inputs, as a row for each with the value of every entry."""
+        if self.is_ordered:  # An unseen level has no rank, so it is missing.
+            return np.append(np.arange(len(self.levels)), [np.nan, np.nan])[np.newaxis]
         direct = [[*range(len(self.levels) + 1), np.nan]]
         return np.array(direct, np.float32) if self.tables is None else self.tables
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stagewise.data.calendar import find_zone
 from stagewise.data.columns import MOST_DIRECT_LEVELS, NUMBER, Column
 from stagewise.data.joining import Family, find_family, join_families, to_levels
 from stagewise.data.parted import Chosen, outline_of
@@ -44,6 +45,8 @@ class ColumnRoles(NamedTuple):
     """The columns that repeat `groups`."""
     encodes_small_levels: bool = False
     """Whether a category of a few levels is target-encoded too, if they have few rows each."""
+    monotone: Set[int] = frozenset()
+    """The columns with a monotone constraint, in which a category's declared order is used."""
 
 
 class _LevelCounts(NamedTuple):
@@ -59,6 +62,8 @@ class _Findings(NamedTuple):
     levels: _LevelCounts | None = None
     ids: Array | None = None
     """For a column that may be an id: a row of its values or their hashes, and one of any units."""
+    orders: frozenset[tuple[Level, ...]] = frozenset()
+    """For a monotone category: each order of its levels that some of the rows declare."""
 
 
 def is_named_like_id(name: Hashable, is_whole: bool = False) -> bool:
@@ -82,7 +87,7 @@ def infer_schema(source: Source, parts: Parts[Chosen], roles: ColumnRoles) -> Sc
 
     def survey(may_hash: Set[int]) -> dict[int, Any]:
         def look(part: Chosen) -> dict[int, _Findings]:
-            return {at: _look(part, at, at in categorical, at in may_hash) for at in positions}
+            return {at: _look(part, at, roles, at in may_hash) for at in positions}
 
         # Levels are sifted where they were found, as they may be nearly one a row.
         merged = parts.then(look).merged(partial(_merge, shape))
@@ -96,11 +101,17 @@ def infer_schema(source: Source, parts: Parts[Chosen], roles: ColumnRoles) -> Sc
     return Schema(source.n_columns, source.names, special, array_type=source.array_type)
 
 
-def _look(part: Chosen, position: int, is_marked: bool, may_hash: bool) -> _Findings:
+def _look(part: Chosen, position: int, roles: ColumnRoles, may_hash: bool) -> _Findings:
+    is_marked = position in roles.categorical
     values, name = part.read(position, is_marked), part.source.name(position)
     findings = _Findings(find_family(values, is_marked), part.n_rows)
     if findings.family.kind is None:
         return findings
+    if position in roles.monotone and isinstance(values, Levels) and values.list_orders:
+        # Levels that differ only in their Unicode form are one.
+        distinct = map(dict.fromkeys, values.list_orders())
+        orders = (tuple(level for level in order if level is not None) for order in distinct)
+        return findings._replace(orders=frozenset(orders))
     if findings.family.kind == "category":
         counts = _count_levels(to_levels(values), part.units)
         if may_hash and len(counts.levels) == part.n_rows >= _FEWEST_TO_HASH:
@@ -170,6 +181,10 @@ def _join(name: Hashable, first: _Findings, second: _Findings) -> _Findings:
     filled = [found for found in both if found.family.kind]
     if len(filled) < 2:
         return (filled or both)[0]._replace(n_rows=joined.n_rows)
+    if first.orders and second.orders:
+        return joined._replace(orders=first.orders | second.orders)
+    if first.orders or second.orders:
+        raise _unlike_orders(name)
     if first.levels and second.levels:
         return joined._replace(levels=_pool_levels([first.levels, second.levels]))
     ids: Any = [_hash_levels(found.levels) if found.levels else found.ids for found in both]
@@ -187,9 +202,11 @@ def _describe_all(
 
 def _describe(name: Hashable, findings: _Findings, encodes_small: bool) -> Column | None:
     """Return None for a column whose levels were hashed, but which is no id after all."""
-    (kind, zone), n_rows, counts, ids = findings
+    (kind, zone), n_rows, counts, ids, orders = findings
     if kind is None:
         return ignored("empty")
+    if orders:
+        return _describe_order(name, orders)
     if counts is not None:
         return _describe_levels(name, counts, n_rows, encodes_small)
     n_ids = 0 if ids is None else _count_ids(ids)
@@ -197,7 +214,29 @@ def _describe(name: Hashable, findings: _Findings, encodes_small: bool) -> Colum
         return ignored("id") if n_ids == n_rows else None
     if kind == "number":
         return ignored("id") if n_ids > _FEWEST_IDS else NUMBER
+    try:
+        find_zone(zone or "UTC")
+    except ValueError as error:
+        raise ValueError(f"Column {name!r} cannot be used. {error}") from error
     return Column(kind, zone=zone)
+
+
+def _describe_order(name: Hashable, orders: Set[tuple[Level, ...]]) -> Column:
+    """Take the longest of the `orders`. A part read from a file may declare only its own levels."""
+    levels = max(orders, key=len)
+    for order in orders:
+        remaining = iter(levels)
+        if not all(level in remaining for level in order):
+            raise _unlike_orders(name)
+    require_within(len(levels), MAX_LEVELS, f"Column {name!r} has {{}} levels")
+    return Column("category", levels, is_ordered=True)
+
+
+def _unlike_orders(name: Hashable) -> ValueError:
+    return ValueError(
+        f"monotonic_cst names {name!r}, but the parts of the table do not declare one order for "
+        "its levels. Give them all the same ordered type."
+    )
 
 
 def _describe_levels(

@@ -142,7 +142,9 @@ class GradientBoosting(
         if isinstance(examples, Examples) and given.groups is not None:
             rows = slice(None) if examples.rows is None else examples.rows
             examples = replace(examples, units=read_groups(given.groups, source.n_rows, rows))
-        roles = ColumnRoles(categorical, find_group_columns(given.groups, examples), automatic)
+        monotone = {at for at, direction in enumerate(settings.monotonic_cst or ()) if direction}
+        group_names = find_group_columns(given.groups, examples)
+        roles = ColumnRoles(categorical, group_names, automatic, monotone)
         deals_folds = isinstance(self.cv, Integral) or (automatic and self.cv is None)
         examples, schema = survey(examples, roles, deals_folds)
         schema = replace(schema, format=table_format)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stagewise.data.columns import Column
 from stagewise.data.parsing import parse_as_fitted
 from stagewise.data.schema import Schema
 from stagewise.data.source import open_source
@@ -38,6 +39,8 @@ class Spread:
     """The weight of each of those, unless all weigh one."""
     missing: float
     zone: str | None = None
+    is_ranked: bool = False
+    """Whether its levels are in their declared order."""
 
     @property
     def distinct(self) -> Array:
@@ -104,7 +107,7 @@ def read_spread(study: Study, position: int) -> Spread:
     if isinstance(values, Numbers) and column.kind == "ignored":
         return _count("number", values.values, study.weights)
     levels = values if isinstance(values, Levels) else numbers_as_levels(values.values)
-    return _count_levels(levels, study.weights)
+    return _count_levels(column, levels, study.weights)
 
 
 def default_grid(
@@ -155,7 +158,7 @@ def _count(kind: str, column: Array, weights: Array | None, zone: str | None = N
     return Spread(kind, ordered, masses, weights[missing].sum(), zone)
 
 
-def _count_levels(values: Levels, weights: Array | None) -> Spread:
+def _count_levels(column: Column, values: Levels, weights: Array | None) -> Spread:
     totals: dict[Any, float] = {}
     sums = np.bincount(values.codes + 1, weights, len(values.levels) + 1).tolist()
     for level, weight in zip([None, *values.levels], sums, strict=True):
@@ -163,5 +166,8 @@ def _count_levels(values: Levels, weights: Array | None) -> Spread:
             totals[level] = totals.get(level, 0) + weight
     missing = totals.pop(None, 0)
     levels = sorted(totals, key=lambda level: (isinstance(level, str), level))
+    if column.is_ordered:  # Unseen levels come last.
+        entries = column.match_levels(None, Levels(np.arange(len(levels)), list(levels)))
+        levels = [levels[at] for at in np.argsort(entries, kind="stable")]
     counts = np.array([totals[level] for level in levels], np.float64)
-    return Spread("category", np.array(levels, object), counts, missing)
+    return Spread("category", np.array(levels, object), counts, missing, None, column.is_ordered)

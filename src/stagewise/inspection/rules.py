@@ -51,7 +51,7 @@ class RuleWriter:
     def threshold(self, node: int) -> float | int | None:
         """Return the number below which an input goes left, if the split has one."""
         number, cut = self._forest.column[node], self._forest.cut[node]
-        if not cut or self._inputs[number][0].is_direct:
+        if not cut or self._inputs[number][0].is_direct or self._inputs[number][0].is_ordered:
             return None
         return self._forest.thresholds[number][cut - 1].item()
 
@@ -62,6 +62,10 @@ class RuleWriter:
         if column.is_direct:
             bits = int(self._forest.left_levels[node]) or 1
             return _level_rule(name, column, bits), _level_rule(name, column, ~bits)
+        if column.is_ordered:
+            cut = self._forest.cut[node]
+            bound = self._forest.thresholds[number][cut - 1] if cut else -math.inf
+            return _rank_rules(name, column, bound, bool(missing_left))
         if (threshold := self.threshold(node)) is None:
             return Rule(name, "is", ("missing",)), Rule(name, "is not", ("missing",))
         text, inclusive = self._spell(threshold, column, part)
@@ -86,6 +90,18 @@ def _level_rule(name: str, column: Column, bits: int) -> Rule:
     others = ("missing", 0), ("unseen", len(column.levels) + 1)
     also = tuple(word for word, at in others if bits >> at & 1)
     return Rule(name, "in", levels, also) if levels else Rule(name, "is", also[:1], also[1:])
+
+
+def _rank_rules(name: str, column: Column, bound: float, missing_left: bool) -> tuple[Rule, Rule]:
+    """Word a split of an ordered category, in which the ranks below `bound` go left."""
+    n_left, others = math.ceil(np.clip(bound, 0, len(column.levels))), ("missing", "unseen")
+    if not n_left:
+        return Rule(name, "is", others[:1], others[1:]), Rule(name, ">=", (repr(column.levels[0]),))
+    last = (repr(column.levels[n_left - 1]),)
+    return (
+        Rule(name, "<=", last, others if missing_left else ()),
+        Rule(name, ">", last, () if missing_left else others),
+    )
 
 
 def _spell_number(number: float) -> str:

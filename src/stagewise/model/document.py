@@ -66,7 +66,8 @@ def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
     """Return a `document` of format `version` in the present one, with the same predictions."""
     if version < 4:
         table = document["schema"]
-        columns = [{**entry, "reason": None, "is_mixed": False} for entry in table["columns"]]
+        defaults = {"reason": None, "is_mixed": False, "is_ordered": False}
+        columns = [entry | defaults for entry in table["columns"]]
         derived = [
             {**entry, "limits": _pack(no_limits(len(_unpack(entry["columns"]))))}
             | ({"rounds_keys": False} if entry["kind"] == Lookup.kind else {})
@@ -232,14 +233,17 @@ def _write_column(position: int, column: Column) -> dict[str, Any]:
         "tables": None if column.tables is None else _pack(column.tables),
         "reason": column.reason,
         "is_mixed": column.is_mixed,
+        "is_ordered": column.is_ordered,
     }
 
 
 def _read_column(entry: dict[str, Any]) -> Column:
     levels = tuple(read_value(entry["levels"]))
     tables = entry["tables"] and _unpack(entry["tables"], np.float64).reshape(-1, len(levels) + 2)
-    reason, is_mixed = entry["reason"], bool(entry["is_mixed"])
-    return Column(entry["kind"], levels, entry["zone"], tables, reason, is_mixed)
+    is_mixed, is_ordered = bool(entry["is_mixed"]), bool(entry["is_ordered"])
+    return Column(
+        entry["kind"], levels, entry["zone"], tables, entry["reason"], is_mixed, is_ordered
+    )
 
 
 def _write_format(table_format: TableFormat) -> dict[str, Any]:

@@ -154,6 +154,8 @@ def _validate_column(column: Column) -> None:
     reasons = REASONS if column.kind == "ignored" else ()
     require(column.reason in (None, *reasons), "a column is ignored for an unknown reason")
     require(len(set(column.levels)) == len(column.levels), "a level is listed twice")
+    if column.is_ordered:
+        require(bool(column.levels) and column.tables is None, "an ordered column is wrong")
     if column.is_direct:
         require(len(column.levels) <= MOST_DIRECT_LEVELS, "a column has too many levels")
     if column.tables is not None:

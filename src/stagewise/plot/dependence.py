@@ -101,7 +101,8 @@ def _draw_one_way(
         return draw_map(ax, _ruler(name, spread, grid), up, centred, title, is_signed=True)
     if not has_levels(spread):
         return draw_curves(ax, line_ruler(name, spread, grid), values, classes, title)
-    order = np.argsort(-values[:, 0], kind="stable") if len(classes) < 2 else np.arange(len(values))
+    is_sorted = len(classes) < 2 and not spread.is_ranked
+    order = np.argsort(-values[:, 0], kind="stable") if is_sorted else np.arange(len(values))
     return draw_dots(ax, level_ruler(name, spread, grid, order, 26), values, classes, title)
 
 

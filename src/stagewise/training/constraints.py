@@ -30,10 +30,11 @@ class Constraints:
 
     def __post_init__(self) -> None:
         for position in np.flatnonzero(self._directions).tolist():
-            if self.schema.column(position).kind == "category":
+            column = self.schema.column(position)
+            if column.kind == "category" and not column.is_ordered:
                 raise ValueError(
                     f"monotonic_cst names {self.schema.labels[position]!r}, whose levels have no "
-                    "order. Give it as numbers, or leave it unconstrained."
+                    "order. Make it an ordered category or numbers, or leave it unconstrained."
                 )
 
     def admits(self, columns: Iterable[int]) -> bool:
