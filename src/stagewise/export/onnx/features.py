@@ -7,6 +7,7 @@ import numpy as np
 from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
 from stagewise.data.derived_kernel import VELTKAMP_FACTOR
 from stagewise.export.onnx.calendar import count_hours, find_part
+from stagewise.export.onnx.codes import replace_codes
 from stagewise.export.onnx.graph import Graph, Tensor
 from stagewise.export.onnx.inputs import Inputs
 from stagewise.export.onnx.levels import match_levels
@@ -45,7 +46,9 @@ class Features:
         if matrix and plain:  # One operator serves them all, however wide the matrix is.
             is_whole = len(plain) == self.schema.n_columns
             chosen = matrix if is_whole else graph.apply("Gather", matrix, plain, axis=1)
-            parts.append(graph.cast(chosen, np.float64))
+            codes = self.schema.format.missing_values(None, "number")
+            kind, doubles = self.inputs.matrix_type, graph.cast(chosen, np.float64)
+            parts.append(replace_codes(graph, chosen, kind, codes, np.nan, doubles))
         others = sorted({*features} - {*plain})
         parts += map(self._compute, others)
         return graph.apply("Concat", *parts, axis=1) if others else parts[0], plain + others
@@ -55,6 +58,8 @@ class Features:
 
     def _is_plain(self, feature: int) -> bool:
         is_number = feature < self.schema.n_columns and feature not in self.schema.special
+        # A column that came as text may spell the missing codes in another way than the rest.
+        is_number = is_number and feature not in self.schema.format.columns
         return is_number and not self._is_counted(feature)
 
     def _compute(self, feature: int) -> Tensor:
@@ -62,10 +67,10 @@ class Features:
         if isinstance(origin, Derived):
             return self._derive(origin, part)
         column = self.schema.column(origin)
-        if column.tables is not None:
-            return graph.apply("Gather", column.tables[part], self._positions(origin))
         if column.is_direct:
             return graph.cast(self._positions(origin), np.float64)
+        if column.levels:
+            return graph.apply("Gather", column.entry_inputs[part], self._positions(origin))
         if part:
             return self._as_doubles(
                 origin, find_part(graph, self._hours(origin), column.parts[part])
@@ -121,9 +126,7 @@ class Features:
         return look_up(graph, keys, known, entries, len(lookup.keys))
 
     def _match_levels(self, position: int) -> Tensor:
-        name, levels = self.schema.labels[position], self.schema.column(position).levels
-        given = self.inputs.column(position)
-        return match_levels(self._graph, name, given, levels, self.inputs.missing_text)
+        return match_levels(self._graph, self.schema, self.inputs, position)
 
     def _count_hours(self, position: int) -> Tensor:
         # As in `predict`, far dates are rounded to doubles before their parts are taken.
@@ -137,9 +140,8 @@ class Features:
     def _as_doubles(self, position: int, values: Tensor) -> Tensor:
         """Convert values that come from a column, with NaN where it marks a missing one."""
         graph, given = self._graph, self.inputs.column(position)
+        name, kind = self.schema.name(position), self.schema.column(position).kind
+        codes = self.schema.format.missing_values(name, kind)
+        codes += [] if given.missing is None else [given.missing]
         doubles = graph.cast(values, np.float64)
-        if given.missing is None:
-            return doubles
-        marker = np.array(given.missing, given.kind).astype(np.int64)
-        is_missing = graph.apply("Equal", graph.cast(given.values, np.int64), marker)
-        return graph.apply("Where", is_missing, np.nan, doubles)
+        return replace_codes(graph, given.values, given.kind, codes, np.nan, doubles)

@@ -21,7 +21,8 @@ MOST_BYTES = 2**31 - 2**20
 
 _ML, _ML_OPERATORS = "ai.onnx.ml", ("LabelEncoder", "TreeEnsemble")
 # TreeEnsemble is the only tree operator that returns doubles, and it came with IR version 10.
-_IR_VERSION, _OPSETS = 10, {"": 18, _ML: 5}
+# StringSplit came with operator set 20.
+_IR_VERSION, _OPSETS = 10, {"": 20, _ML: 5}
 
 
 @dataclass

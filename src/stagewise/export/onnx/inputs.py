@@ -37,8 +37,9 @@ class Inputs:
         self._kinds = {at: np.dtype(self._array_type or _choose_type(model, at)) for at in known}
         self._tensors: dict[int, Tensor] = {}
         self.matrix: Tensor | None = None
+        self.matrix_type = self._kinds[known[0]]
         if schema.names is None and len({*self._kinds.values()}) == 1:
-            self.matrix = graph.add_input("X", self._kinds[known[0]], [ROWS, schema.n_columns])
+            self.matrix = graph.add_input("X", self.matrix_type, [ROWS, schema.n_columns])
         else:
             for at, name in _name_inputs({at: schema.labels[at] for at in self._kinds}).items():
                 self._tensors[at] = graph.add_input(name, self._kinds[at], [ROWS, 1])

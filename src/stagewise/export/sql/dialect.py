@@ -3,14 +3,17 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from typing import ClassVar, NamedTuple
 
+from stagewise.data.cell_formats import CellFormat, TableFormat
 from stagewise.data.columns import Column
 from stagewise.data.values import Level
 from stagewise.export.sql.names import source_column
 from stagewise.jit import Array
 
+WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+"""All that `str.strip` takes off."""
 _MOST_OPERANDS = 100
 
 
@@ -19,10 +22,25 @@ class Field(NamedTuple):
 
     name: str
     column: Column
+    key: Hashable
+    """Its name or position, as `table_format` has it."""
+    table_format: TableFormat
 
     @property
     def sql(self) -> str:
         return source_column(self.name)
+
+    @property
+    def cell_format(self) -> CellFormat | None:
+        return self.table_format.columns.get(self.key)
+
+    @property
+    def missing_texts(self) -> list[str]:
+        return self.table_format.missing_texts(self.key)
+
+    def missing(self, kind: str) -> list[float]:
+        """Return the numbers, or microseconds, that mean missing among values of some `kind`."""
+        return self.table_format.missing_values(self.key, kind)
 
 
 class Dialect(ABC):
@@ -58,9 +76,45 @@ class Dialect(ABC):
         """Stop the query, because a row's value in some column is not what it should be."""
         return self.fail(f"Column {name!r} must hold {wanted}, not ", source_column(name))
 
-    def spellings(self, field: Field, level: Level) -> list[str]:
-        """Return all that `read_level` may give for a level."""
-        return [self.literal(level)]
+    def read_single(self, name: str) -> str | None:
+        """Read a column as doubles if it holds float32, and else as NULL. None if none can."""
+        return None
+
+    @abstractmethod
+    def level(self, level: Level) -> str:
+        """Spell a number as `read_level` gives it, or a text as `level_key` does."""
+
+    @abstractmethod
+    def level_text(self, value: str) -> str:
+        """Return a `value` from `read_level` as text without a collation."""
+
+    @abstractmethod
+    def level_key(self, value: str, key: str) -> str:
+        """Return what to look up: `key` where `value` is text, and otherwise `value`."""
+
+    @abstractmethod
+    def text_forms(self, texts: Sequence[str]) -> list[str]:
+        """Return the Unicode forms, not yet as SQL, in which `level_text` may give some `texts`."""
+
+    @abstractmethod
+    def lower_forms(self, level: str) -> list[str]:
+        """Return what `strip` and `lower` make of the spellings of `level`, not yet as SQL."""
+
+    @abstractmethod
+    def strip(self, text: str) -> str:
+        """Take `WHITESPACE` off both ends of `text`."""
+
+    @abstractmethod
+    def lower(self, text: str, letters: Set[str]) -> str:
+        """Put `text` in lower case, to compare it with keys that are made of these `letters`."""
+
+    @abstractmethod
+    def is_among(self, value: str, constants: Sequence[str]) -> str:
+        """Test for a few `constants`. In a `CASE`, `value` is read only for rows that get there."""
+
+    @abstractmethod
+    def read_text(self, name: str) -> str:
+        """Read a column's text, without a collation. Any other value gives NULL."""
 
     @abstractmethod
     def require_width(self, n_columns: int) -> None:
@@ -84,7 +138,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def read_level(self, field: Field) -> str:
-        """Read a column as values that equal their levels' `spellings`, under any collation."""
+        """Read a column as numbers or text that compare alike under any collation."""
 
     @abstractmethod
     def read_time(self, field: Field) -> str:

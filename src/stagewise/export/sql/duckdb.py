@@ -5,10 +5,10 @@ while it plans.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from stagewise.data.values import Level
-from stagewise.export.sql.dialect import Dialect, Field
+from stagewise.export.sql.dialect import WHITESPACE, Dialect, Field
 from stagewise.export.sql.names import source_column
 from stagewise.jit import Array
 
@@ -16,6 +16,7 @@ _BEYOND_64_BITS = "1e30"
 _NUMBER_TYPES = "U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|BOOLEAN|FLOAT|DOUBLE|DECIMAL.*"
 _TIME_TYPES = {"date": "DATE|TIMESTAMP.*", "duration": "INTERVAL", "time": "TIME|TIME_NS"}
 _ZONED = "TIMESTAMP WITH TIME ZONE"
+_CAPITAL_SIGMA, _SIGMA, _FINAL_SIGMA = "\u03a3\u03c3\u03c2"
 
 
 class DuckDB(Dialect):
@@ -38,10 +39,12 @@ class DuckDB(Dialect):
 
     def read_number(self, name: str) -> str:
         value = source_column(name)
+        wrong = self.refuse(name, "numbers or NULL")
         # The direct cast of a long decimal rounds twice.
         number = (
             f"CASE WHEN {_has_type(value, 'DECIMAL.*|U?HUGEINT')} "
-            f"THEN CAST(CAST({value} AS VARCHAR) AS DOUBLE) ELSE CAST({value} AS DOUBLE) END"
+            f"THEN CAST(CAST({value} AS VARCHAR) AS DOUBLE) "
+            f"WHEN {value} IS NOT NULL THEN coalesce(TRY_CAST({value} AS DOUBLE), {wrong}) END"
         )
         return self.without_nan(number)
 
@@ -50,7 +53,8 @@ class DuckDB(Dialect):
         # Rounding down keeps a number's side of every integer.
         within = f"greatest(least(floor({number}), {_BEYOND_64_BITS}), -{_BEYOND_64_BITS})"
         return (
-            f"CASE WHEN {_has_type(value, 'U?BIGINT|VARCHAR')} THEN CAST({value} AS HUGEINT) "
+            f"CASE WHEN {_has_type(value, 'U?BIGINT')} OR regexp_full_match("
+            f"{self.read_text(name)}, ' *[-+]?[0-9]{{1,30}} *') THEN CAST({value} AS HUGEINT) "
             f"WHEN {number} IS NOT NULL THEN CAST({within} AS HUGEINT) END"
         )
 
@@ -81,11 +85,47 @@ class DuckDB(Dialect):
         wrong = self.refuse(field.name, "numbers")
         return f"CASE WHEN {is_number} THEN {number} WHEN {value} IS NOT NULL THEN {wrong} END"
 
-    def spellings(self, field: Field, level: Level) -> list[str]:
+    def level(self, level: Level) -> str:
         if isinstance(level, str):
-            return [f"encode({self.text(level)})"]
+            return f"encode({self.text(level)})"
         is_whole = isinstance(level, int) and abs(level) < 2**64
-        return [str(int(level)) if is_whole else self.number(float(level))]
+        return str(int(level)) if is_whole else self.number(float(level))
+
+    def level_text(self, value: str) -> str:
+        return f"decode({value})"
+
+    def level_key(self, value: str, key: str) -> str:
+        return f"encode({key})"
+
+    def text_forms(self, texts: Sequence[str]) -> list[str]:
+        return list(texts)
+
+    def lower_forms(self, level: str) -> list[str]:
+        return [level.strip().lower()]
+
+    def strip(self, text: str) -> str:
+        return f"trim({text}, decode(from_hex('{WHITESPACE.encode().hex()}')))"
+
+    def lower(self, text: str, letters: Set[str]) -> str:
+        """Python differs for two capitals: a dotted I keeps its dot, and a last sigma is final."""
+        text = f"replace({text}, chr(304), 'i' || chr(775))"
+        if letters.isdisjoint(_SIGMA + _FINAL_SIGMA):
+            return f"lower({text})"
+        return (
+            f"lower(regexp_replace({text}, '{_final_sigma(letters)}', '\\1{_FINAL_SIGMA}\\2', 'g'))"
+        )
+
+    def is_among(self, value: str, constants: Sequence[str]) -> str:
+        return f"list_contains([{', '.join(constants)}], {value})"  # IN may become a join.
+
+    def read_text(self, name: str) -> str:
+        value = source_column(name)
+        text = f"decode(encode(CAST({value} AS VARCHAR)))"
+        return f"CASE WHEN {_has_type(value, '(?s)VARCHAR.*|ENUM.*')} THEN {text} END"
+
+    def read_single(self, name: str) -> str:
+        value = source_column(name)
+        return f"CASE typeof({value}) WHEN 'FLOAT' THEN TRY_CAST({value} AS DOUBLE) END"
 
     def read_time(self, field: Field) -> str:
         value, kind, zone = field.sql, field.column.kind, field.column.zone
@@ -153,6 +193,22 @@ def _as_bytes(text: str) -> str:
         f"encode(CASE WHEN contains({plain}, chr(0)) THEN array_to_string({parts}, chr(0)) "
         f"ELSE nfc_normalize({plain}) END)"
     )
+
+
+def _final_sigma(letters: Set[str]) -> str:
+    """Return a pattern for a capital sigma that ends a word of these `letters`, in any case."""
+
+    def spell(chosen: Iterable[str]) -> str:
+        return "".join(f"\\x{{{ord(letter):x}}}" for letter in sorted(chosen))
+
+    def goes_on(rest: str) -> bool:
+        return f"A{_CAPITAL_SIGMA}{rest}".lower()[1] == _SIGMA
+
+    # Unicode's rule looks past accents and some marks, to the nearest letter that has a case.
+    alphabet = {"a", "'", *letters, *"".join(letters).upper()}
+    cased = "\\p{Lu}\\p{Lt}" + spell(filter(goes_on, alphabet))
+    skipped = spell(one for one in alphabet if goes_on(f"{one}a") and not goes_on(one))
+    return f"([{cased}][{skipped}]*){_CAPITAL_SIGMA}([{skipped}]*(?:[^{cased}{skipped}]|$))"
 
 
 def _has_large_integers(field: Field) -> bool:

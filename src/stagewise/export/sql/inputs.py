@@ -10,7 +10,9 @@ from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
 from stagewise.data.derived_kernel import VELTKAMP_FACTOR
 from stagewise.data.schema import Schema
 from stagewise.export.sql.calendar import calendar_part, local_time
+from stagewise.export.sql.cells import read_levels, read_numbers, read_times
 from stagewise.export.sql.dialect import Dialect, Field
+from stagewise.export.sql.levels import LevelKeys, find_level_keys
 from stagewise.export.sql.lookups import KeyedTable, add_lookups
 from stagewise.export.sql.names import fold, require_distinct
 from stagewise.export.sql.query import Query
@@ -24,6 +26,8 @@ class Inputs:
     def __init__(self, dialect: Dialect, schema: Schema, splits: Splits) -> None:
         self._dialect, self._schema, self._splits = dialect, schema, splits
         self._read: dict[str, str] = {}
+        self._keys: dict[str, str] = {}
+        """The expressions that replace categories' text with its keys."""
         self._terms: dict[str, str] = {}
         """The name of each expression that clips a column for derived inputs."""
         self._worked: dict[str, str] = {}
@@ -46,7 +50,7 @@ class Inputs:
             else:
                 self._code_column(of_input, origin, part)
         query.add({**carried, **self._read})
-        query.add({name: term for term, name in self._terms.items()})
+        query.add(self._keys | {name: term for term, name in self._terms.items()})
         query.add(self._worked, drop=self._terms.values())
         add_lookups(query, list(self._level_tables.values()))
         add_lookups(query, list(self._derived_tables.values()))
@@ -57,16 +61,15 @@ class Inputs:
     def _code_column(self, of_input: int, position: int, part: int) -> None:
         dialect, field = self._dialect, self._field(position)
         column = field.column
-        if column.tables is not None:
-            self._code_table(of_input, self._level_table(position), column.tables[part])
+        if column.levels and not column.is_direct:
+            self._code_table(of_input, self._level_table(position), column.entry_inputs[part])
         elif column.is_direct:
             missing = len(column.levels) + 1
             self._codes[code_name(of_input)] = f"({self._entry(position)} + 1) % {missing + 1}"
         elif column.kind == "ignored":
             self._codes[code_name(of_input)] = "0"
         elif column.kind != "number":
-            # The model holds times as doubles, which skip microseconds in far centuries.
-            self._read[time := f"time{position}"] = f"CAST({dialect.read_time(field)} AS DOUBLE)"
+            self._read[time := f"time{position}"] = read_times(dialect, field)
             if part:
                 if (local := f"local{position}") not in self._worked:
                     self._worked[local] = local_time(dialect, field, time)
@@ -75,7 +78,7 @@ class Inputs:
         elif self._splits.thresholds[of_input].dtype.kind == "f":
             self._code_value(of_input, self._number(position))
         else:
-            self._read[whole := f"whole{position}"] = dialect.read_whole(field.name)
+            self._read[whole := f"whole{position}"] = read_numbers(dialect, field, as_whole=True)
             self._code_value(of_input, whole)
 
     def _code_derived(self, of_input: int, derived: Derived, part: int) -> None:
@@ -117,11 +120,13 @@ class Inputs:
         others = list(self._alike[fold(name := str(self._schema.labels[position]))])
         others.remove(name)
         require_distinct(name, others, "which the model was also fitted on")
-        return Field(name, self._schema.column(position))
+        schema = self._schema
+        return Field(name, schema.column(position), schema.name(position), schema.format)
 
     def _number(self, position: int) -> str:
         name = f"number{position}"
-        self._read[name] = self._dialect.read_number(self._field(position).name)
+        if name not in self._read:
+            self._read[name] = read_numbers(self._dialect, self._field(position))
         return name
 
     def _term(self, derived: Derived, place: int) -> str:
@@ -136,11 +141,14 @@ class Inputs:
             term = f"coalesce({term}, {number(float(derived.fills[place]))})"
         return self._terms.setdefault(term, f"term{len(self._terms)}")
 
-    def _levels(self, position: int) -> tuple[str, list[list[str]]]:
-        """Return a category's values, and the spellings of each of its levels."""
+    def _levels(self, position: int) -> LevelKeys:
+        """Return the name of a category's keys, and those of its levels."""
         field, name = self._field(position), f"level{position}"
-        self._read[name] = self._dialect.read_level(field)
-        return name, [self._dialect.spellings(field, level) for level in field.column.levels]
+        self._read[name] = read_levels(self._dialect, field)
+        found = find_level_keys(self._dialect, field, name)
+        if found.key != name:
+            self._keys[name] = found.key
+        return found._replace(key=name)
 
     def _level_table(self, position: int) -> KeyedTable:
         if position not in self._level_tables:
@@ -154,7 +162,7 @@ class Inputs:
         if not column.is_direct:
             self._level_table(position).columns[name] = np.arange(unseen + 2)
             return name
-        value, spellings = self._levels(position)
+        value, spellings, _ = self._levels(position)
         tests = " ".join(
             f"WHEN {value} = {one} THEN {at}" for at, own in enumerate(spellings) for one in own
         )

@@ -21,7 +21,9 @@ class KeyedTable:
 
     key: str
     spellings: Sequence[Sequence[str]]
-    """Those of each known key. The keys ascend, and in DuckDB each has one spelling."""
+    """Those of each known key. In DuckDB each has one."""
+    order: Sequence[int] = ()
+    """The known keys' positions in ascending order, unless they ascend as they are."""
     columns: dict[str, Array] = field(default_factory=dict)
     """Each has an entry for every known key, one for other keys, and perhaps one for NULL."""
     _word: str = ""
@@ -80,7 +82,8 @@ def _bisect(query: Query, tables: Sequence[KeyedTable]) -> None:
     made: dict[str, str] = {}
     for number, table in enumerate(tables):
         keys, last, n_known = f"keys{number}", f"last{number}", len(table.spellings)
-        lists[keys] = f"[{','.join(table.keys)}]"
+        order = [*(table.order or range(n_known))]
+        lists[keys] = f"[{','.join(table.spellings[at][0] for at in order)}]"
         strides = [2**power for power in reversed(range(n_known.bit_length()))]
         step = f"CASE WHEN {keys}[low + stride] <= {table.key} THEN low + stride ELSE low END"
         lasts[last] = f"list_reduce({strides}, lambda low, stride: {step}, 0)"
@@ -88,7 +91,8 @@ def _bisect(query: Query, tables: Sequence[KeyedTable]) -> None:
             f"CASE WHEN {table.key} IS NULL THEN -1 WHEN {keys}[{last}] = {table.key} THEN {last} "
             f"ELSE {n_known + 1} END"
         )
-        made |= {name: f"{spell_list(own)}[{last}]" for name, own in table.columns.items()}
+        for name, entries in table.columns.items():
+            made[name] = f"{spell_list(np.append(entries[order], entries[n_known:]))}[{last}]"
     query.add(lists)
     query.add(lasts)
     query.add(places, drop=lists)

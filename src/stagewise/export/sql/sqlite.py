@@ -5,11 +5,12 @@ its column's affinity nor its collation.
 """
 
 import math
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
+from stagewise.data.cell_formats import DateFormat
 from stagewise.data.values import Level
-from stagewise.export.sql.dialect import Dialect, Field
+from stagewise.export.matching import ascii_lower_forms, unicode_forms
+from stagewise.export.sql.dialect import WHITESPACE, Dialect, Field
 from stagewise.export.sql.names import source_column
 from stagewise.export.sql.searching import search
 from stagewise.jit import Array
@@ -65,13 +66,32 @@ class SQLite(Dialect):
             value = float(value)
         return super().literal(value)
 
-    def spellings(self, field: Field, level: Level) -> list[str]:
-        if not isinstance(level, str):
-            return [self.literal(level)]
-        # SQLite cannot normalise text.
-        return [
-            self.text(one) for one in dict.fromkeys([level, unicodedata.normalize("NFD", level)])
-        ]
+    def level(self, level: Level) -> str:
+        return self.literal(level)
+
+    def level_text(self, value: str) -> str:
+        return value
+
+    def level_key(self, value: str, key: str) -> str:
+        return f"CASE typeof({value}) WHEN 'text' THEN {key} ELSE {value} END"
+
+    def text_forms(self, texts: Sequence[str]) -> list[str]:
+        return unicode_forms(texts)
+
+    def lower_forms(self, level: str) -> list[str]:
+        return ascii_lower_forms(level)
+
+    def strip(self, text: str) -> str:
+        return f"trim({text}, char({','.join(str(ord(space)) for space in WHITESPACE)}))"
+
+    def lower(self, text: str, letters: Set[str]) -> str:
+        return f"lower({text})"
+
+    def is_among(self, value: str, constants: Sequence[str]) -> str:
+        return f"{value} IN ({', '.join(constants)})"
+
+    def read_text(self, name: str) -> str:
+        return f"CASE typeof({source_column(name)}) WHEN 'text' THEN {source_column(name)} END"
 
     def fail(self, message: str, value: str) -> str:
         # Only a trigger can raise an error, but the complaint about a bad path quotes it.
@@ -101,6 +121,11 @@ class SQLite(Dialect):
             raise ValueError(
                 f"Column {field.name!r} holds durations, for which SQLite has neither a type nor "
                 "a unit. Make it a number, such as seconds, and fit again."
+            )
+        if isinstance(fitted := field.cell_format, DateFormat) and _swaps_day_and_month(fitted):
+            raise ValueError(
+                f"Column {field.name!r} was fitted from dates written as {fitted.day}, which "
+                "SQLite would read with the month first. Use DuckDB, or convert them and fit again."
             )
         shape, wanted, stamp = f"{_DIGIT * 4}-*", "text such as 2030-12-31 23:59:59.5", value
         if kind == "time":
@@ -164,6 +189,11 @@ def unshared(constant: object) -> str:
     Planning would otherwise take the square of their number. It lists none that calls a function.
     """
     return f"ifnull({constant},0)"
+
+
+def _swaps_day_and_month(fitted: DateFormat) -> bool:
+    days = ["2030-01-02", "2030-01-02 03:04"]
+    return bool((fitted.parse(days).values != DateFormat().parse(days).values).any())
 
 
 def _power_of_two(exponent: str) -> str:
