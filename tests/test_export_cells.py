@@ -163,6 +163,14 @@ def test_raw_text_is_never_misread(engine, cell_format, values, texts):
             engine.predict(model)
 
 
+@both_engines
+def test_an_offset_held_as_text_is_never_misread(engine):
+    model = fit_values([1.0, 2.0], TableFormat({"base": NumberFormat(",")}))
+    engine.store(column([1.0]).assign(base="8.000"))
+    with pytest.raises(ERRORS, match=r"Column '+base'+ must hold"):
+        engine.predict(model, offset="base")
+
+
 def test_sqlite_refuses_dates_that_look_like_its_own():
     model = fit_values(DAYS, TableFormat({"c": DateFormat("%Y-%d-%m")}))
     with pytest.raises(ValueError, match=r"Column 'c' .* month first"):

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from stagewise.data.cell_formats import TableFormat
+from stagewise.data.columns import NUMBER
 from stagewise.export.plan import Plan
-from stagewise.export.sql.dialect import Dialect
+from stagewise.export.sql.cells import read_numbers
+from stagewise.export.sql.dialect import Dialect, Field
 from stagewise.export.sql.names import as_names
 from stagewise.export.sql.splits import score_name
 
@@ -37,7 +40,8 @@ def read_starts(
         )
 
     def read(name: str, above: float, wanted: str) -> str:
-        value, (low, high) = dialect.read_number(name), map(dialect.number, (above, math.inf))
+        field = Field(name, NUMBER, name, TableFormat(model.schema.format.columns))
+        value, (low, high) = read_numbers(dialect, field), map(dialect.number, (above, math.inf))
         wrong = dialect.refuse(name, wanted)
         return f"CASE WHEN {value} > {low} AND {value} < {high} THEN {value} ELSE {wrong} END"
 
