@@ -239,6 +239,9 @@ def test_a_worker_with_other_vector_instructions_gives_the_same_bits(empty):
         (GradientBoostingClassifier(loss=loss), Y > 0, {"offset": offset})
         for loss in ("log_loss", "exponential")
     ]
+    # NumPy's logs of about one number in a thousand depend on the processor.
+    exposure = np.random.default_rng(0).uniform(0.5, 2, len(X))
+    cases += [(GradientBoostingRegressor(loss="poisson"), amounts, {"exposure": exposure})]
     with start_worker(empty, NPY_DISABLE_CPU_FEATURES=features):
         for model, y, more in cases:
             remote = clone(model.set_params(n_estimators=5)).fit(cut(X, 999), y, **more)

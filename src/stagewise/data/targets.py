@@ -69,15 +69,15 @@ def as_offsets(offset: Any, n_rows: int, n_outputs: int, may_share: bool = False
     return np.array(by_output, np.float64, order="C")
 
 
-def as_log_exposures(exposure: Any, n_rows: int) -> Array:
-    """Return the log of each row's exposure. A single number stands for every row's."""
+def as_exposures(exposure: Any, n_rows: int) -> Array:
+    """Return each row's exposure. A single number stands for every row's."""
     given = np.full(n_rows, exposure) if isinstance(exposure, Real) else exposure
     exposures = as_numbers("exposure", given, (n_rows,))
     if empty := np.count_nonzero(exposures <= 0):
         raise ValueError(
             f"exposure is zero or negative in {empty:,} rows, but must be positive. Drop them."
         )
-    return np.log(exposures, dtype=np.float64)
+    return exposures
 
 
 def as_labels(values: Any, n_rows: int) -> Array:

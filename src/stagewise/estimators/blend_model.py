@@ -13,6 +13,7 @@ from stagewise.estimators.request import Request, choose_round
 from stagewise.jit import Array
 from stagewise.jit.sums import enter, total
 from stagewise.losses import BaseLoss
+from stagewise.losses.elementary import portable_exp, portable_log
 from stagewise.model.fitted import INFLUENCE, FittedModel, OutOfFold
 from stagewise.model.forest import Forest
 from stagewise.model.prediction import Predictor
@@ -94,12 +95,15 @@ class _Curves:
 
         def add_up(inputs: Table, part: Examples) -> Array:
             scores = Predictor(forest).scores(inputs, part.offsets, n_rounds, n_threads)
-            columns = *part.targets.reshape(len(part), -1).T.astype(np.float64), *np.exp(scores)
+            columns = (
+                *part.targets.reshape(len(part), -1).T.astype(np.float64),
+                *portable_exp(scores),
+            )
             return np.array([enter(values, part.weights.values) for values in columns])
 
         ledgers = list_parts(table).then(add_up, in_parts(examples).parts).reduce(np.add)
         observed, predicted = np.reshape(list(map(total, ledgers)), (2, -1))
-        shift = np.log(observed / predicted)
+        shift = portable_log(observed / predicted)
         self.forest = replace(forest, intercept=forest.intercept + shift)
         self.predictor = Predictor(self.forest)
         self._shift_folds([shift] * len(self._folds))

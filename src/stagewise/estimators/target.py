@@ -7,11 +7,12 @@ import numpy as np
 
 from stagewise.data.frames import as_frame, is_frame
 from stagewise.data.source import listed
-from stagewise.data.targets import as_log_exposures, as_offsets
+from stagewise.data.targets import as_exposures, as_offsets
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
+from stagewise.losses.elementary import portable_log
 from stagewise.params.declaration import Kind
 
 CUSTOM_LOSS = Kind("an instance of a stagewise.Loss", lambda value: isinstance(value, Loss))
@@ -61,7 +62,7 @@ class Target:
                 f"exposure multiplies a mean, so it needs a loss with a log link, such as "
                 f"'poisson', not {self.loss_name!r}. Use offset or sample_weight instead."
             )
-        logs = np.tile(as_log_exposures(exposure, n_rows), (self.loss.n_outputs, 1))
+        logs = np.tile(portable_log(as_exposures(exposure, n_rows)), (self.loss.n_outputs, 1))
         return logs if offsets is None else offsets + logs
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
+from stagewise.losses.elementary import portable_exp
 from stagewise.training.examples import Examples
 from stagewise.training.folds import count_units
 from stagewise.training.parted import AnyExamples, PartedExamples, in_parts
@@ -65,7 +66,7 @@ def clip_wild_targets(
         if loss.link != "log":
             return part.offsets.T, 1.0
         # A large exposure explains a large count, but a tiny one must not make a count of 1 wild.
-        return 0.0, np.exp(np.maximum(part.offsets.T - usual, 0.0))
+        return 0.0, portable_exp(np.maximum(part.offsets.T - usual, 0.0))
 
     def adjust(part: Examples) -> Array:
         shift, factor = explain(part)
