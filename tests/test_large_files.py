@@ -1,6 +1,7 @@
 """A table that is read in batches gives the model that it gives in memory."""
 
 import itertools
+import json
 from pathlib import Path
 
 import numpy as np
@@ -212,7 +213,9 @@ def test_the_commands_give_the_same_results_in_batches(form, more, run, shrink):
         status, report, messages = run(f"fit {data} {FLAGS} {more} --out model.json")
         assert status == 0, messages
         others = (run(f"{command} model.json {data}") for command in ("predict", "evaluate"))
-        return report, Path("model.json").read_text(), *others
+        content = json.loads(Path("model.json").read_text())["content"]
+        del content["schema"]["format"]  # That alone tells text from Parquet.
+        return report, content, *others
 
     data = write_files(form)
     expected = results("whole.parquet")

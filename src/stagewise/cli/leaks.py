@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from stagewise.cli.io.cells import unnamed
 from stagewise.data.scans import Scan
 
 _MOST_ROWS, _FEWEST_ROWS = 5000, 20
@@ -16,15 +17,15 @@ def find_leaks(X: Scan | pl.DataFrame, y: pl.Series, is_class: bool) -> list[str
     rows, y = first.gather_every(step), y[: len(first)].gather_every(step)
     target, classes = _rank(y), y.rank("dense").to_numpy().astype(np.intp)
     leaks = []
-    for column in rows:
-        if column.dtype.is_nested() or not column.count() >= max(_FEWEST_ROWS, len(y) / 2):
+    for name, column in zip(rows.columns, map(unnamed, rows), strict=True):
+        if column.dtype.is_nested() or column.count() < max(_FEWEST_ROWS, len(y) / 2):
             continue
         if is_class:
             is_leak = _names_classes(column, classes)
         else:
             present = (ranks := _rank(column)) == ranks
             is_leak = column.dtype.is_numeric() and _correlate(ranks[present], target[present])
-        leaks += [column.name] * bool(is_leak)
+        leaks += [name] * bool(is_leak)
     return leaks
 
 

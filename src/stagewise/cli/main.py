@@ -83,4 +83,8 @@ def _prepare_stdout() -> None:
 
 def _fail(message: str, status: int) -> None:
     click.echo(f"Error: {' '.join(message.splitlines())}", err=True)
+    try:
+        sys.stdout.flush()
+    except OSError:  # Python would try again at exit, and complain a second time.
+        sys.stdout = io.StringIO()
     sys.exit(status)

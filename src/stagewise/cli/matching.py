@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from stagewise.cli.io.batches import select
+from stagewise.cli.io.cells import unnamed
 from stagewise.cli.io.layout import NO_HEADER_HINT, fold
 from stagewise.cli.io.reading import DataFile, Known, TextOptions, open_data
 from stagewise.data.cell_formats import CellFormat, NumberFormat, TextFormat
@@ -92,7 +93,7 @@ def _require_leading_zeros(column: Column, texts: pl.Series) -> None:
     )
     if not (numbers := levels.cast(pl.Float64, strict=False)).count():
         return
-    distinct = texts.unique(maintain_order=True).drop_nulls()
+    distinct = unnamed(texts).unique(maintain_order=True).drop_nulls()
     # Beside the known spelling, another is a level of its own, which was too rare to keep.
     numbers = numbers.filter(~levels.is_in(distinct.implode())).drop_nulls()
     unseen = distinct.filter(~distinct.is_in(levels.implode()))

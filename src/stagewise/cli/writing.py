@@ -65,7 +65,7 @@ def write_rows(
         carried, roles = file.find(ids), roles.found_in(file)
         predictors = Predictors(model.schema, file, [*carried, *roles.names])
         names = list(dict.fromkeys([*predictors.names, *roles.names]))
-        for typed, written in file.stream(names, predictors.known(roles.kinds)):
+        for typed, written in file.stream(names, predictors.known(roles.kinds), carried):
             for rows in blocks(len(typed), most_rows):
                 answers = answer(predictors.select(typed[rows]), roles.read(typed[rows]))
                 write(

@@ -68,7 +68,7 @@ class Examiner:
             self._evidence[name] = self.inference.merge(name, earlier, evidence)
             drafts.append(draft := cells.Draft(texts) if name in kept_as_text else draft)
             if not draft.formats and self.inference.is_text_file:
-                stripped = texts.str.strip_chars()
+                stripped = cells.unnamed(texts).str.strip_chars()
                 self._with_blanks |= {name} if texts.has_nulls() or "" in stripped else set()
                 self._with_na |= {name} if "NA" in stripped else set()
         return drafts
@@ -148,7 +148,9 @@ class _Store:
             [len(rows)],
         )
         self._filled[number] = pl.Schema({one.name: one.dtype for one in rows if one.count()})
-        self._negative |= {one.name for one in rows if one.dtype == pl.Int64 and (one < 0).any()}
+        self._negative |= {
+            one.name for one in rows if one.dtype == pl.Int64 and (cells.unnamed(one) < 0).any()
+        }
         self._held[number] = rows
         size = sum(frame.estimated_size() for frame in self._held.values())
         self._is_on_disk |= size > _MOST_BYTES_HELD

@@ -43,6 +43,11 @@ class Draft(NamedTuple):
         return not self.formats or cell_format in self.formats
 
 
+def unnamed(column: pl.Series) -> pl.Series:
+    """Return a `column` that is safe to work on: Polars takes a name like `^a$` for a pattern."""
+    return column.alias("")
+
+
 def map_columns(job: Callable[[Any], Result], columns: Iterable[Any]) -> list[Result]:
     """Do a `job` for each of some `columns`, side by side, as Polars gives each one thread."""
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
@@ -54,46 +59,49 @@ def examine(inference: TypeInference, texts: pl.Series) -> tuple[Evidence, Draft
     name, kind = texts.name, inference.kinds.get(texts.name)
     if kind == "category":
         return Evidence(), Draft(texts)
+    cells = unnamed(texts)
     is_plain_possible = inference.is_text_file and kind in (None, "number")
     for mark in (inference.decimal or ".,") if is_plain_possible else "":
-        if (cast := _cast(inference, texts, mark)) is not None:
+        if (cast := _cast(inference, cells, mark)) is not None:
             examples, counts = _pick_examples(*cast)
             marks = mark if cast[1].dtype.is_float() else ".,"
-            draft = Draft(cast[1], frozenset(map(NumberFormat, marks)))
+            draft = Draft(cast[1].alias(name), frozenset(map(NumberFormat, marks)))
             return inference.examine(name, examples, counts).evidence, draft
-    distinct, codes = _factorize(texts)
+    distinct, codes = _factorize(cells)
     evidence, readings = inference.examine(name, distinct, _count(codes, len(distinct)))
-    columns = [_to_series(name, values) for values in readings.values()]
+    columns = list(map(_to_series, readings.values()))
     if not columns or not all(map(columns[0].equals, columns)):
         return evidence, Draft(texts)
-    return evidence, Draft(columns[0].gather(codes), frozenset(readings))
+    return evidence, Draft(columns[0].gather(codes).alias(name), frozenset(readings))
 
 
 def parse(inference: TypeInference, texts: pl.Series, cell_format: ValueFormat) -> pl.Series:
     """Return the values of some `texts` in a `cell_format`."""
+    name, cells = texts.name, unnamed(texts)
     is_plain = isinstance(cell_format, NumberFormat) and not cell_format.unit
-    if is_plain and (cast := _cast(inference, texts, getattr(cell_format, "decimal", "") or ".")):
-        return cast[1]
-    distinct, codes = _factorize(texts)
-    return _to_series(texts.name, inference.parse(texts.name, distinct, cell_format)).gather(codes)
+    if is_plain and (cast := _cast(inference, cells, getattr(cell_format, "decimal", "") or ".")):
+        return cast[1].alias(name)
+    distinct, codes = _factorize(cells)
+    return _to_series(inference.parse(name, distinct, cell_format)).gather(codes).alias(name)
 
 
 def clean(table_format: TableFormat, column: pl.Series) -> pl.Series:
     """Return a `column` without the codes that mean missing, nor a text file's padding."""
-    name = column.name
-    if column.dtype in (pl.String, pl.Categorical, pl.Enum):
+    name, cells = column.name, unnamed(column)
+    if cells.dtype in (pl.String, pl.Categorical, pl.Enum):
         if not (codes := table_format.missing_texts(name)):
             return column
-        stripped = column.cast(pl.String).str.strip_chars()
-        return _keep(stripped if name in table_format.columns else column, ~stripped.is_in(codes))
-    if not table_format.missing or not (column.dtype.is_numeric() or column.dtype.is_temporal()):
+        stripped = cells.cast(pl.String).str.strip_chars()
+        cells = stripped if name in table_format.columns and cells.dtype == pl.String else cells
+        return _keep(cells, ~stripped.is_in(codes)).alias(name)
+    if not table_format.missing or not (cells.dtype.is_numeric() or cells.dtype.is_temporal()):
         return column
-    masked = mask_missing(open_source({name: column}).read(0, False), table_format, name)
-    return _keep(column, _to_series(name, masked).is_not_null())
+    masked = mask_missing(open_source({name: cells}).read(0, False), table_format, name)
+    return _keep(cells, _to_series(masked).is_not_null()).alias(name)
 
 
 def _keep(column: pl.Series, is_kept: pl.Series) -> pl.Series:
-    return column if is_kept.all() else pl.select(pl.when(is_kept).then(column)).to_series()
+    return column if is_kept.all() else unnamed(pl.select(pl.when(is_kept).then(column))[:, 0])
 
 
 def _cast(
@@ -160,12 +168,12 @@ def _count(codes: pl.Series, n_distinct: int) -> Array:
     return np.bincount(codes.drop_nulls().to_numpy(), minlength=n_distinct)
 
 
-def _to_series(name: str, values: Values) -> pl.Series:
+def _to_series(values: Values) -> pl.Series:
     if isinstance(values, Times):
-        counts = pl.Series(name, values.microseconds, nan_to_null=True).cast(pl.Int64)
+        counts = pl.Series(values.microseconds, nan_to_null=True).cast(pl.Int64)
         if values.kind == "time":
             return (1000 * counts).cast(pl.Time)
         return counts.cast(pl.Datetime("us", values.zone and "UTC"))
     assert isinstance(values, Numbers)
-    numbers = pl.Series(name, np.asarray(values.values), nan_to_null=True)
+    numbers = pl.Series(np.asarray(values.values), nan_to_null=True)
     return _keep(numbers, pl.Series(~np.ma.getmaskarray(values.values)))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from stagewise.cli.io.batches import Batch, select
+from stagewise.cli.io.cells import unnamed
 
 _TOTALS = re.compile(
     r"(?i)\W*((grand|sub|overall)[ -]?)?"
@@ -51,7 +52,7 @@ def is_filled(columns: Iterable[pl.Series], n_rows: int) -> pl.Series:
     for column in columns:
         if filled.all():
             break
-        filled |= column.str.contains(r"\S").fill_null(False)
+        filled |= unnamed(column).str.contains(r"\S").fill_null(False)
     return filled
 
 
@@ -81,7 +82,7 @@ def keep_labelled_text(
 def _ends_in_totals(rows: pl.DataFrame, targets: Sequence[str]) -> bool:
     # Where other rows have the word too, it is an ordinary level.
     return len(rows) > 1 and any(
-        _TOTALS.fullmatch(column[-1] or "") and column[-1] not in column[:-1]
+        _TOTALS.fullmatch(column[-1] or "") and column[-1] not in unnamed(column)[:-1]
         for column in rows
         if column.name not in targets
     )
@@ -111,7 +112,7 @@ def keep_labelled(
 
 def _has_targets(rows: pl.DataFrame, targets: list[str]) -> pl.Series:
     has_all = pl.repeat(True, len(rows), eager=True)
-    for column in select(rows, targets):
+    for column in map(unnamed, select(rows, targets)):
         has_all &= (column.fill_nan(None) if column.dtype.is_float() else column).is_not_null()
     return has_all
 

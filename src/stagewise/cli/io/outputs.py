@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
+from stagewise.cli.io.cells import unnamed
 from stagewise.cli.io.parquet import SUFFIXES
 from stagewise.files import replacing
 
@@ -61,7 +62,7 @@ def open_table_output(path: Path | None) -> Iterator[Callable[[list[pl.Series]],
         def write_text(columns: list[pl.Series]) -> None:
             nonlocal is_first
             names = _defuse(pl.Series([column.name for column in columns]))
-            rows = _to_frame(names, list(map(_as_text, columns)))
+            rows = _to_frame(names, [_as_text(unnamed(column)) for column in columns])
             separator = "\t" if suffix == ".tsv" else ","
             stream.write(rows.write_csv(include_header=is_first, separator=separator).encode())
             is_first = False

@@ -20,6 +20,7 @@ _LOGGED_TABLES = {
     ".hoodie": "Hudi",
 }
 _SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_POLARS_SWITCHES = {"POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "POLARS_IMPORT_INTERVAL_AS_STRUCT"}
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -34,8 +35,9 @@ class ParquetFile:
     def scan(self) -> pl.LazyFrame:
         """Return the columns that the file itself holds."""
         # Otherwise Polars panics on a zone such as +05:30, and on a column of intervals.
-        os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
-        os.environ.setdefault("POLARS_IMPORT_INTERVAL_AS_STRUCT", "1")
+        if not os.environ.keys() >= _POLARS_SWITCHES:
+            os.environ.update(dict.fromkeys(_POLARS_SWITCHES, "1"))
+            pl.Config.reload_env_vars()
         return pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
 
     def find_schema(self) -> pl.Schema:

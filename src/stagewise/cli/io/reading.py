@@ -84,8 +84,10 @@ class DataFile(ABC):
         return [match for match in found if match is not None]
 
     @abstractmethod
-    def stream(self, names: list[str], known: Known) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-        """Yield every row in one pass: the named columns with their types, and all as written."""
+    def stream(
+        self, names: list[str], known: Known, carried: Sequence[str] = ()
+    ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        """Yield every row in one pass: the named columns typed, and those `carried` as written."""
 
     def read_labelled(
         self,
@@ -146,7 +148,9 @@ class _TextFile(DataFile):
         self._table = table
         self.separator = table.layout.separator if len(table.layout.names) > 1 else None
 
-    def stream(self, names: list[str], known: Known) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    def stream(
+        self, names: list[str], known: Known, carried: Sequence[str] = ()
+    ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         examiner, is_empty = Examiner(self._start_inference(known)), True
         # Where even ids and targets are blank, the last rows are only a spreadsheet's leftovers.
         batches = self._table.read()
@@ -186,15 +190,21 @@ class _ParquetTable(DataFile):
         ]
         super().__init__(path.name, self._schema.names(), replace(options, has_header=True), folder)
 
-    def stream(self, names: list[str], known: Known) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    def stream(
+        self, names: list[str], known: Known, carried: Sequence[str] = ()
+    ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         examiner = Examiner(self._start_inference(known))
         for batch in self._list_batches():
-            rows = batch.read(self.names)
+            rows = batch.read(list(dict.fromkeys([*names, *carried])))
             yield self._type_batch(examiner, select(rows, names)), rows
 
     def _read_typed(
         self, names: list[str], targets: list[str], inference: TypeInference, left_out: LeftOut
     ) -> tuple[list[Batch], dict[Any, CellFormat]]:
+        if nested := [name for name in names if self._schema[name].is_nested()]:
+            raise ValueError(
+                f"Lists, structs and intervals cannot be used. Leave out {listed(nested)} with --drop."
+            )
         batches = self._list_batches()
         texts = [name for name in names if self._schema[name] == pl.String]
         # The first batch nearly always shows that text is only words, which spares a pass.

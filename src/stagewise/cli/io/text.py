@@ -12,6 +12,7 @@ from typing import Any
 
 import polars as pl
 
+from stagewise.cli.io.cells import unnamed
 from stagewise.cli.io.layout import Layout, is_remark
 from stagewise.cli.io.unpacking import write_csv
 
@@ -118,7 +119,7 @@ class TextTable:
     def _check_quotes(self, rows: pl.DataFrame) -> bool:
         """Refuse an open quote that took in other rows. Say whether the file was searched."""
         separator = "," if self.layout.is_padded else self.layout.separator
-        for column in rows:
+        for column in map(unnamed, rows):
             # Short cells need no search, and a long one is seldom a number's.
             if (column.str.len_bytes().max() or 0) <= len(self.layout.names):  # type: ignore[operator]
                 continue
