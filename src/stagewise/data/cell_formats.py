@@ -44,6 +44,7 @@ _CLOCK = re.compile(
     r"\s*(Z|UTC|GMT|([+-])([01]\d)(?::?([0-5]\d))?)?"
 )
 _DAY_AND_CLOCK = re.compile(r"(?:T|,? +)(?=\d\d?:)")
+_ISO_START = re.compile(r"\d{4}-\d\d-\d\d")
 _EPOCH, _MICROSECOND = datetime.datetime(1970, 1, 1), datetime.timedelta(microseconds=1)
 
 
@@ -69,16 +70,15 @@ class NumberFormat:
     """Whether any cell had groups of thousands. They are read in any case."""
 
     def parse(self, cells: Sequence[str]) -> Parsed:
-        fits = np.fromiter(map(bool, map(self._pattern.fullmatch, cells)), bool, len(cells))
+        matches = map(_compile(self).fullmatch, cells)
+        fits = np.fromiter(map(bool, matches), bool, len(cells))
         # One long string is cleaned many times faster than each cell is.
         text = "\n".join(itertools.compress(cells, fits.tolist()))
-        if self.unit:
-            text = re.sub(self._unit_pattern, "", text)
-        marks = {".": ",", ",": "."}.get(self.decimal or "", "")
-        text = text.translate(str.maketrans("(−,", "--.", ")" + marks + _GROUP_MARKS))
+        for old, new in self.replacements.items():
+            text = text.replace(old, new)
         if "-\n" in text or text.endswith("-"):
             text = re.sub(r"(?m)^(.+)-$", r"-\1", text)
-        numbers = _to_numbers(text.replace("%", "e-2"))
+        numbers = _to_numbers(text)
         values = np.zeros(len(cells), numbers.dtype)
         values[fits] = numbers
         return Parsed(values, fits)
@@ -88,23 +88,28 @@ class NumberFormat:
         return _to_number_column(parsed)
 
     @property
-    def _unit_pattern(self) -> str:
-        return re.escape(self.unit) + ("" if self.unit in CURRENCIES else "s?")
+    def replacements(self) -> dict[str, str]:
+        """What turns a cell that fits into a plain number, in order."""
+        dropped = [self.unit + "s", self.unit] * bool(self.unit) + [*_GROUP_MARKS, ")"]
+        marks = {".": {",": ""}, ",": {".": "", ",": "."}}.get(self.decimal or "", {})
+        return dict.fromkeys(dropped, "") | marks | {"(": "-", "−": "-", "%": "e-2"}
 
     @property
-    def _pattern(self) -> re.Pattern[str]:
+    def pattern(self) -> str:
+        """The regular expression of a whole cell, in a syntax that Polars shares."""
         group = f"[{_GROUP_MARKS}{ {'.': ',', ',': '.'}.get(self.decimal or '', '') }]"
         digits = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}})"
         if self.decimal:
             digits = rf"(?:{digits}(?:[{self.decimal}]\d*)?|[{self.decimal}]\d+)"
-        number, unit = rf"{digits}(?:[eE][+-]?\d+)?", self._unit_pattern
+        number = rf"{digits}(?:[eE][+-]?\d+)?"
+        unit = re.sub(r"([$.])", r"[\1]", self.unit) + ("" if self.unit in CURRENCIES else "s?")
         if self.unit in CURRENCIES:
             size = f"(?:(?:{unit}{_SPACE})?{number}|{number}{_SPACE}{unit})"
-            return re.compile(rf"[+−-]?{size}|{unit}{_SPACE}[−-]{number}|\({size}\)|{size}-")
+            return rf"[+−-]?{size}|{unit}{_SPACE}[−-]{number}|\({size}\)|{size}-"
         if self.unit:
-            return re.compile(f"[+−-]?{number}{_SPACE}{unit}|0")
+            return f"[+−-]?{number}{_SPACE}{unit}|0"
         size = f"(?:{number}|{digits}{_SPACE}%|(?i:inf(?:inity)?))"
-        return re.compile(rf"[+−-]?{size}|\({size}\)|{size}-")
+        return rf"[+−-]?{size}|\({size}\)|{size}-"
 
 
 @dataclass(frozen=True)
@@ -217,6 +222,11 @@ class TableFormat:
         return list(values.values())
 
 
+@functools.lru_cache(100)
+def _compile(number_format: NumberFormat) -> re.Pattern[str]:
+    return re.compile(number_format.pattern)
+
+
 def find_unit(cells: Sequence[str]) -> str:
     """Return the commonest currency sign or word after a number, or "" if there is none."""
     units = Counter(sign for cell in cells for sign in CURRENCIES if sign in cell)
@@ -228,6 +238,8 @@ def find_unit(cells: Sequence[str]) -> str:
 
 def find_date_formats(cells: Sequence[str]) -> list[DateFormat]:
     """Return the usual formats that have the same marks, words and numbers as any of `cells`."""
+    if all(map(_ISO_START.match, cells)):  # Every format reads those alike.
+        return [DateFormat()]
     shapes = {_shape(_DAY_AND_CLOCK.split(cell, 1)[0]) for cell in cells}
     return [DateFormat(day) for day in DATE_FORMATS if _shape_of_format(day) in shapes]
 

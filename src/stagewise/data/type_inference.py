@@ -43,6 +43,7 @@ _MAY_HAVE_TYPE = re.compile(
     r"(?im)^(?:[^\w\n]*\d|[a-z, ]{3,21}[ -](?:\d\d?,? )?\d{4}|(?:true|false|\W?inf|\W?infinity)$)"
 )
 _DIGIT_CODE = re.compile(r"(?m)^(?:0\d+|\d{21,})$")
+_PLAIN_LINES = re.compile(r"(?:-?\d+(?:\.\d+)?(?:\n|\Z))++")
 _FRACTION = re.compile(r"(?m)^[+-]?\d*[.,]\d+$")
 _LETTER_CODE = re.compile(r"(?=.*\d)(?=.*[A-Z])[A-Z\d][A-Z\d./_-]*")
 _GROUPED = {".": re.compile(r"\d,\d"), ",": re.compile(r"\d\.\d")}
@@ -224,6 +225,8 @@ class TypeInference:
     def _list_formats(self, name: Hashable, cells: Sequence[str]) -> list[ValueFormat]:
         """Return the formats that some `cells` of a column might have, the usual ones first."""
         kind, fitted = self.kinds.get(name), self.fitted.columns.get(name)
+        if kind in (None, "number") and _PLAIN_LINES.fullmatch("\n".join(cells)):
+            return [NumberFormat(mark) for mark in self.decimal or ".,"]  # Which saves time.
         formats: list[ValueFormat] = []
         if kind in (None, "number"):
             unit = getattr(fitted, "unit", "") or find_unit(cells)
@@ -234,7 +237,9 @@ class TypeInference:
             formats.append(BooleanFormat())
         if kind in (None, "date"):
             if self.date_format:
-                formats += [DateFormat(), DateFormat(self.date_format)]
+                # Any time of day is read by itself.
+                day = re.sub(r"[T ,]*%[HI]:.*", "", self.date_format)
+                formats += [DateFormat(), DateFormat(day)]
             else:
                 formats += [fitted] if isinstance(fitted, DateFormat) else []
                 formats += find_date_formats(cells)

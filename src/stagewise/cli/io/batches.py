@@ -5,6 +5,7 @@ decide otherwise, as when a word follows a million numbers, the file is read onc
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +15,7 @@ from typing import Any
 import polars as pl
 
 from stagewise.cli.io import cells
-from stagewise.data.cell_formats import CellFormat, TextFormat
+from stagewise.data.cell_formats import CellFormat, NumberFormat, TextFormat
 from stagewise.data.scans import Scan
 from stagewise.data.type_inference import Evidence, TypeInference
 
@@ -53,25 +54,43 @@ def scan(names: list[str], batches: Sequence[Batch]) -> Scan:
 
 
 class Examiner:
-    """Gathers the evidence of a table's text columns, batch by batch."""
+    """Gathers the evidence of a table's text columns, batch by batch.
 
-    def __init__(self, inference: TypeInference) -> None:
+    `floats` has a cell of each column that the reader may have converted from plain numbers.
+    """
+
+    def __init__(self, inference: TypeInference, floats: Mapping[str, str] | None = None) -> None:
+        self._floats = floats or {}
         self.inference, self._evidence = inference, dict[Any, Evidence]()
         self._with_blanks, self._with_na = set[str](), set[str]()
 
     def add(self, rows: pl.DataFrame, kept_as_text: Set[str] = frozenset()) -> list[cells.Draft]:
         """Examine some `rows` of text, and return a draft of each column."""
-        found = cells.map_columns(partial(cells.examine, self.inference), rows)
+        texts = [column for column in rows if column.dtype == pl.String]
+        examined = iter(cells.map_columns(partial(cells.examine, self.inference), texts))
+        found = [
+            next(examined) if one.dtype == pl.String else self._take_floats(one) for one in rows
+        ]
         drafts = []
-        for texts, (evidence, draft) in zip(rows, found, strict=True):
-            earlier = self._evidence.get(name := texts.name, Evidence())
+        for column, (evidence, draft) in zip(rows, found, strict=True):
+            earlier = self._evidence.get(name := column.name, Evidence())
             self._evidence[name] = self.inference.merge(name, earlier, evidence)
-            drafts.append(draft := cells.Draft(texts) if name in kept_as_text else draft)
+            drafts.append(draft := cells.Draft(column) if name in kept_as_text else draft)
             if not draft.formats and self.inference.is_text_file:
-                stripped = cells.unnamed(texts).str.strip_chars()
-                self._with_blanks |= {name} if texts.has_nulls() or "" in stripped else set()
-                self._with_na |= {name} if "NA" in stripped else set()
+                self._note_gaps(name, cells.unnamed(column))
         return drafts
+
+    def _note_gaps(self, name: str, texts: pl.Series) -> None:
+        suspects = texts.filter(texts.str.starts_with("NA") | texts.str.starts_with(" "))
+        if has_na := "NA" in suspects.str.strip_chars():
+            self._with_na.add(name)
+        if texts.has_nulls() or (has_na and "" in texts.str.strip_chars()):
+            self._with_blanks.add(name)
+
+    def _take_floats(self, column: pl.Series) -> tuple[Evidence, cells.Draft]:
+        plain, n_rows = NumberFormat("."), column.count()
+        evidence = Evidence((self._floats[column.name],), n_rows, Counter({plain: n_rows}), None)
+        return evidence, cells.Draft(column, frozenset([plain]))
 
     def decide(self, has_typed_numbers: bool = False) -> dict[Any, CellFormat]:
         """Return each column's format, given the rows so far."""
@@ -95,19 +114,19 @@ class Examiner:
 
 
 def type_columns(
-    read_text: Callable[[], Iterable[pl.DataFrame]],
-    inference: TypeInference,
+    read_text: Callable[[Set[str]], Iterable[pl.DataFrame]],
+    new_examiner: Callable[[], Examiner],
     folder: Path,
     has_typed_numbers: bool = False,
 ) -> tuple[list[Batch], dict[Any, CellFormat]]:
     """Return the batches of `read_text` with their types, and each column's format.
 
-    Those of a large table are kept in `folder`.
+    `read_text` is told which columns it must not convert. A large table is kept in `folder`.
     """
     kept_as_text: set[str] = set()
     while True:
-        examiner, store, drafts = Examiner(inference), _Store(folder), list[cells.Draft]()
-        for rows in read_text():
+        examiner, store, drafts = new_examiner(), _Store(folder), list[cells.Draft]()
+        for rows in read_text(kept_as_text):
             found = examiner.add(rows, kept_as_text)
             store.put(len(store), pl.DataFrame([draft.column for draft in found]))
             drafts += [draft._replace(column=draft.column.clear()) for draft in found]
@@ -197,4 +216,7 @@ def _read_then(
     step: Callable[[pl.Series], pl.Series],
     names: list[str],
 ) -> pl.DataFrame:
-    return pl.DataFrame(list(map(step, read(names))))
+    rows = read(names)
+    return pl.DataFrame(
+        cells.map_columns(step, rows) if pl.String in rows.dtypes else [*map(step, rows)]
+    )

@@ -1,12 +1,14 @@
 """Type inference and parsing for Polars columns of text.
 
-What the cells mean is decided in `data/type_inference.py`. Plain numbers are most of a large file,
-so here Polars casts those, and only a few of them are passed on as examples.
+What the cells mean is decided in `data/type_inference.py`, in plain Python. So that a long file
+reads quickly, that is shown a sample, and Polars then applies the formats that fit to all the rows.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,19 +17,20 @@ import polars as pl
 from stagewise.data.cell_formats import (
     MISSING_WORDS,
     CellFormat,
+    DateFormat,
     NumberFormat,
     TableFormat,
     ValueFormat,
 )
 from stagewise.data.parsing import mask_missing
 from stagewise.data.source import open_source
-from stagewise.data.type_inference import N_EXAMPLES, Evidence, TypeInference
+from stagewise.data.type_inference import Evidence, TypeInference
 from stagewise.data.values import Numbers, Times, Values
 from stagewise.jit import Array
 
 Result = TypeVar("Result")
 
-_HEAD_ROWS = 2000
+_SAMPLE_ROWS = 200
 
 
 class Draft(NamedTuple):
@@ -60,13 +63,30 @@ def examine(inference: TypeInference, texts: pl.Series) -> tuple[Evidence, Draft
     if kind == "category":
         return Evidence(), Draft(texts)
     cells = unnamed(texts)
-    is_plain_possible = inference.is_text_file and kind in (None, "number")
-    for mark in (inference.decimal or ".,") if is_plain_possible else "":
-        if (cast := _cast(inference, cells, mark)) is not None:
-            examples, counts = _pick_examples(*cast)
-            marks = mark if cast[1].dtype.is_float() else ".,"
-            draft = Draft(cast[1].alias(name), frozenset(map(NumberFormat, marks)))
-            return inference.examine(name, examples, counts).evidence, draft
+    present = cells.drop_nulls() if cells.has_nulls() else cells
+    sample = list(dict.fromkeys(present[:: len(present) // _SAMPLE_ROWS + 1].to_list()))
+    evidence, readings = inference.examine(name, sample, share_rows(len(sample), len(present)))
+    if not evidence.may_have_type and len(present) > _SAMPLE_ROWS:
+        return evidence, Draft(texts)
+    # Whether digits are codes depends on how often each occurs.
+    found = {} if evidence.code_counts else _parse_in_each(inference, cells, list(readings))
+    if fitting := {one: values for one, (values, stray) in found.items() if stray is None}:
+        values = next(iter(fitting.values()))
+        more = [stray for _, stray in found.values() if stray is not None]
+        differences = {
+            one: (other != values).arg_true()
+            for one, other in fitting.items()
+            if other is not values
+        }
+        more += [cells[rows[0]] for rows in differences.values() if len(rows)]
+        more += _find_digit_codes(present, sample) if values.dtype.is_numeric() else []
+        if more or values.null_count() > cells.null_count():
+            sample = [*evidence.examples, *more]
+            evidence = inference.examine(
+                name, sample, share_rows(len(sample), values.count())
+            ).evidence
+        same = frozenset(one for one in fitting if not len(differences.get(one, ())))
+        return evidence, Draft(values.alias(name), same)
     distinct, codes = _factorize(cells)
     evidence, readings = inference.examine(name, distinct, _count(codes, len(distinct)))
     columns = list(map(_to_series, readings.values()))
@@ -78,9 +98,9 @@ def examine(inference: TypeInference, texts: pl.Series) -> tuple[Evidence, Draft
 def parse(inference: TypeInference, texts: pl.Series, cell_format: ValueFormat) -> pl.Series:
     """Return the values of some `texts` in a `cell_format`."""
     name, cells = texts.name, unnamed(texts)
-    is_plain = isinstance(cell_format, NumberFormat) and not cell_format.unit
-    if is_plain and (cast := _cast(inference, cells, getattr(cell_format, "decimal", "") or ".")):
-        return cast[1].alias(name)
+    values, stray = _parse_in_bulk(inference, cells, cell_format)
+    if stray is None:
+        return values.alias(name)
     distinct, codes = _factorize(cells)
     return _to_series(inference.parse(name, distinct, cell_format)).gather(codes).alias(name)
 
@@ -104,64 +124,109 @@ def _keep(column: pl.Series, is_kept: pl.Series) -> pl.Series:
     return column if is_kept.all() else unnamed(pl.select(pl.when(is_kept).then(column))[:, 0])
 
 
-def _cast(
-    inference: TypeInference, texts: pl.Series, mark: str
-) -> tuple[pl.Series, pl.Series] | None:
-    """Return the cells and their numbers, if each is missing or plain, with this decimal `mark`."""
-    missing = [*MISSING_WORDS, *inference.missing, *inference.fitted.missing]
-
-    def attempt(cells: pl.Series, dtypes: list[Any]) -> tuple[pl.Series, pl.Series] | None:
-        if mark == "," and cells.str.contains(".", literal=True).any():
-            return None
-        plain = cells.str.replace(",", ".", literal=True) if mark == "," else cells
-        for dtype in dtypes:
-            numbers = plain.cast(dtype, strict=False)
-            if numbers.null_count() == cells.null_count():
-                return cells, numbers
-            if cells.filter(numbers.is_null()).drop_nulls().is_in(missing).all():
-                return cells, numbers
-        return None
-
-    # The first rows show what is worth trying on all.
-    dtypes: list[Any] = [pl.Int64, pl.UInt64, pl.Float64]
-    head = texts.head(N_EXAMPLES)
-    if (found := attempt(stripped := head.str.strip_chars(), dtypes)) is None:
-        return None
-    dtypes = dtypes[dtypes.index(type(found[1].dtype)) :]
-    found = attempt(texts, dtypes) if head.equals(stripped) else None
-    if (found := found or attempt(texts.str.strip_chars(), dtypes)) is None:
-        return None
-    cells, numbers = found
-    numbers = numbers.fill_nan(None) if numbers.dtype.is_float() else numbers
-    if codes := [*inference.missing, *inference.fitted.missing]:
-        numbers = _keep(numbers, ~cells.is_in(codes))
-    return (cells, numbers) if numbers.count() else None
+def share_rows(n_cells: int, n_rows: int) -> Array:
+    """Return a count for each of some cells that stand for `n_rows`."""
+    return np.diff(np.arange(n_cells + 1) * max(n_rows, n_cells) // max(1, n_cells))
 
 
-def _pick_examples(cells: pl.Series, numbers: pl.Series) -> tuple[list[str], Array]:
-    """Return cells that say as much of their format as all do, and counts that add up to all."""
-    present = cells.filter(numbers.is_not_null()) if numbers.has_nulls() else cells
-    examples = present.head(_HEAD_ROWS).unique(maintain_order=True).head(N_EXAMPLES)
-    if not numbers.dtype.is_float():
-        padded = present.filter(present.str.starts_with("0"))
-        examples.append(padded.filter(padded.str.len_bytes() > 1).head(1))
-    elif not examples.str.contains(r"[.,](\d{0,2}|\d{4,})$").any():
-        # No mark so far is sure to be a decimal one.
-        for pattern in (
-            r"[.,]\d{3}$",
-            r"[.,](\d{0,2}|\d{4,})$|^\W?(0|\d{4,})?[.,]",
-            r"^0\d+$|^\d{21}",
-        ):
-            examples.append(present.filter(present.str.contains(pattern)).head(1))
-    counts = np.ones(len(examples), np.int64)
-    counts[0] += len(present) - len(examples)
-    return examples.to_list(), counts
+def _parse_in_each(
+    inference: TypeInference, cells: pl.Series, formats: list[ValueFormat]
+) -> dict[ValueFormat, tuple[pl.Series, str | None]]:
+    found: dict[ValueFormat, tuple[pl.Series, str | None]] = {}
+    for cell_format in formats:
+        found[cell_format] = values, stray = _parse_in_bulk(inference, cells, cell_format)
+        is_whole = stray is None and values.dtype.is_integer()
+        if is_whole and len(formats) > 1 and not cells.str.contains("[.,]").any():
+            return dict.fromkeys(formats, (values, None))  # No decimal mark makes a difference.
+    return found
 
 
-def _factorize(texts: pl.Series) -> tuple[Any, pl.Series]:
-    """Return the distinct `texts` in order, which stay in Polars, and each row's place in them."""
-    distinct = texts.drop_nulls().unique(maintain_order=True)
-    return distinct, texts.cast(pl.Enum(distinct)).to_physical()
+def _parse_in_bulk(
+    inference: TypeInference, cells: pl.Series, cell_format: ValueFormat
+) -> tuple[pl.Series, str | None]:
+    """Return the values of some `cells`, or else one of them that Polars could not read."""
+    codes = [*inference.missing, *inference.fitted.missing]
+    attempts: list[Callable[[pl.Series], pl.Series]]
+    if isinstance(cell_format, NumberFormat):
+        attempts = [partial(_cast_plain, cell_format.decimal)] * (not cell_format.unit)
+        attempts.append(partial(_cast_matches, cell_format))
+    elif isinstance(cell_format, DateFormat):
+        attempts = [partial(_cast_timestamps, cell_format), partial(_parse_dates, cell_format)]
+    else:
+        attempts = [partial(_parse_few, cell_format)]
+    for attempt in attempts:
+        values = attempt(cells)
+        if values.null_count() == cells.null_count() and not codes:
+            return values, None
+        cells = cells.str.strip_chars()
+        cells = _keep(cells, ~cells.is_in([*MISSING_WORDS, *codes]))
+        values = _keep(values, cells.is_not_null())
+        if values.null_count() > cells.null_count() and attempt is attempts[-1]:
+            values = attempt(cells)
+        if values.null_count() == cells.null_count():
+            return values, None
+    return values, cells.filter(values.is_null()).drop_nulls()[0]
+
+
+def _cast_plain(mark: str | None, cells: pl.Series) -> pl.Series:
+    if mark == ",":
+        cells = cells.str.replace_many([",", "."], [".", "?"])
+    first = next(filter(None, cells.head(_SAMPLE_ROWS).to_list()), "0")
+    floats = None
+    for dtype in (pl.Int64, pl.UInt64) if "." not in first else ():
+        if (numbers := cells.cast(dtype, strict=False)).null_count() == cells.null_count():
+            return numbers
+        floats = cells.cast(pl.Float64, strict=False).fill_nan(None) if floats is None else floats
+        if numbers.null_count() == floats.null_count():
+            return numbers
+    return cells.cast(pl.Float64, strict=False) if floats is None else floats
+
+
+def _cast_matches(number_format: NumberFormat, cells: pl.Series) -> pl.Series:
+    fitting = _keep(cells, cells.str.contains(f"^(?:{number_format.pattern})$").fill_null(True))
+    return _cast_plain(".", fitting.str.replace_many(number_format.replacements, leftmost=True))
+
+
+def _cast_timestamps(date_format: DateFormat, cells: pl.Series) -> pl.Series:
+    """Read the commonest layout, with four digits of year and a 24-hour clock, at full speed."""
+    first = next(filter(None, cells.head(_SAMPLE_ROWS).to_list()), "")
+    found = re.fullmatch(r"[\d./-]{10}([T ])\d\d:\d\d(:\d\d(\.\d+)?)?", first)
+    if not found or "%Y" not in date_format.day:
+        return _parse_dates(date_format, cells)
+    layout = f"{date_format.day}{found[1]}%H:%M" + ":%S" * bool(found[2]) + "%.f" * bool(found[3])
+    times = cells.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
+    return _keep(times, (times.dt.year() >= 1000).fill_null(True))
+
+
+def _parse_dates(date_format: ValueFormat, cells: pl.Series) -> pl.Series:
+    """Parse each day and each time of day once, as far fewer of those differ than cells do."""
+    clocks = cells.str.extract(r"[T ](\d\d?:.*)$")
+    if clocks.null_count() == len(cells):
+        return _parse_few(date_format, cells)
+    lengths = cells.str.len_chars() - clocks.str.len_chars().fill_null(0)
+    days = _parse_few(date_format, cells.str.head(lengths).str.strip_chars_end("T, "))
+    times = _parse_few(date_format, "1970-01-01 " + clocks.fill_null("0:00"))
+    return (days.to_physical() + times.to_physical()).cast(times.dtype)
+
+
+def _parse_few(cell_format: ValueFormat, cells: pl.Series) -> pl.Series:
+    distinct, codes = _factorize(cells)
+    return _to_series(cell_format.to_values(cell_format.parse(distinct))).gather(codes)
+
+
+def _find_digit_codes(cells: pl.Series, sample: list[str]) -> list[str]:
+    """Return a fraction, or else a cell such as `01234`, unless the `sample` has a fraction."""
+    if any("." in cell or "," in cell for cell in sample):
+        return []
+    found = cells.filter(cells.str.contains(r"^\s*0\d|[.,]|\d{21}"))
+    return [*found.head(1), *found.filter(found.str.contains("[.,]")).head(1)] if len(found) else []
+
+
+def _factorize(texts: pl.Series) -> tuple[list[str], pl.Series]:
+    """Return the distinct `texts`, and each row's place among them."""
+    categories = pl.Categories.random()
+    encoded = texts.cast(pl.Categorical(categories))
+    return categories.to_series().to_list(), encoded.to_physical()
 
 
 def _count(codes: pl.Series, n_distinct: int) -> Array:

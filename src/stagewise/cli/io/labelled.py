@@ -47,12 +47,16 @@ class _Targets(NamedTuple):
 
 
 def is_filled(columns: Iterable[pl.Series], n_rows: int) -> pl.Series:
-    """Say in which rows any of some text `columns` has more than spaces."""
+    """Say in which rows any of some `columns` has more than spaces."""
     filled = pl.repeat(False, n_rows, eager=True)
     for column in columns:
         if filled.all():
             break
-        filled |= unnamed(column).str.contains(r"\S").fill_null(False)
+        cells = unnamed(column)
+        is_text = cells.dtype == pl.String
+        filled |= (
+            (cells.str.strip_chars() != "").fill_null(False) if is_text else cells.is_not_null()
+        )
     return filled
 
 
@@ -84,7 +88,7 @@ def _ends_in_totals(rows: pl.DataFrame, targets: Sequence[str]) -> bool:
     return len(rows) > 1 and any(
         _TOTALS.fullmatch(column[-1] or "") and column[-1] not in unnamed(column)[:-1]
         for column in rows
-        if column.name not in targets
+        if column.name not in targets and column.dtype == pl.String
     )
 
 

@@ -4,7 +4,7 @@ import contextlib
 import tempfile
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
@@ -130,7 +130,8 @@ class DataFile(ABC):
 
     def _type_batch(self, examiner: Examiner, rows: pl.DataFrame) -> pl.DataFrame:
         """Return some `rows` with the types that they and the rows before them decide."""
-        texts = pl.DataFrame([column for column in rows if column.dtype == pl.String])
+        is_text = examiner.inference.is_text_file
+        texts = rows if is_text else pl.DataFrame([one for one in rows if one.dtype == pl.String])
         drafts, formats = examiner.add(texts), examiner.decide()
         table_format = self._describe(examiner.inference, formats)
         usable = {
@@ -151,9 +152,11 @@ class _TextFile(DataFile):
     def stream(
         self, names: list[str], known: Known, carried: Sequence[str] = ()
     ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-        examiner, is_empty = Examiner(self._start_inference(known)), True
+        inference, is_empty = self._start_inference(known), True
+        floats = self._find_floats(set(names) - set(carried), inference)
+        examiner = Examiner(inference, floats)
         # Where even ids and targets are blank, the last rows are only a spreadsheet's leftovers.
-        batches = self._table.read()
+        batches = self._table.read(floats)
         for rows in batches if len(names) == len(self.names) else _without_blank_end(batches):
             if len(rows):
                 yield self._type_batch(examiner, select(rows, names)), rows
@@ -167,11 +170,22 @@ class _TextFile(DataFile):
     def _read_typed(
         self, names: list[str], targets: list[str], inference: TypeInference, left_out: LeftOut
     ) -> tuple[list[Batch], dict[Any, CellFormat]]:
-        def read_text() -> Iterator[pl.DataFrame]:
-            for rows in keep_labelled_text(self._table.read(), targets, left_out):
-                yield select(rows, names)
+        floats = self._find_floats(set(names), inference)
 
-        return type_columns(read_text, inference, self._folder)
+        def read_text(kept_as_text: Set[str]) -> Iterator[pl.DataFrame]:
+            batches = self._table.read(floats.keys() - kept_as_text)
+            return (select(rows, names) for rows in keep_labelled_text(batches, targets, left_out))
+
+        return type_columns(read_text, partial(Examiner, inference, floats), self._folder)
+
+    def _find_floats(self, names: Set[str], inference: TypeInference) -> dict[str, str]:
+        def is_plain(name: str) -> bool:
+            fitted = inference.fitted.columns.get(name)
+            is_special = getattr(fitted, "decimal", ".") == "," or getattr(fitted, "unit", "")
+            return inference.kinds.get(name, "number") == "number" and not is_special
+
+        found = {} if inference.decimal == "," else self._table.find_floats()
+        return {name: cell for name, cell in found.items() if name in names and is_plain(name)}
 
 
 class _ParquetTable(DataFile):
@@ -203,7 +217,7 @@ class _ParquetTable(DataFile):
     ) -> tuple[list[Batch], dict[Any, CellFormat]]:
         if nested := [name for name in names if self._schema[name].is_nested()]:
             raise ValueError(
-                f"Lists, structs and intervals cannot be used. Leave out {listed(nested)} with --drop."
+                f"Lists, structs and intervals cannot be used. --drop {listed(nested)}."
             )
         batches = self._list_batches()
         texts = [name for name in names if self._schema[name] == pl.String]
@@ -219,7 +233,10 @@ class _ParquetTable(DataFile):
             return batches, {}
         has_numbers = any(self._schema[name].is_numeric() for name in set(names) - set(targets))
         typed, formats = type_columns(
-            lambda: (batch.read(texts) for batch in batches), inference, self._folder, has_numbers
+            lambda _: (batch.read(texts) for batch in batches),
+            partial(Examiner, inference),
+            self._folder,
+            has_numbers,
         )
         if not formats:
             return batches, {}

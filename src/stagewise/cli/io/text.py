@@ -4,7 +4,9 @@ Arrow's reader alone decides what a row is. The file is read again, by line, onl
 """
 
 import csv
-from collections.abc import Iterator
+import itertools
+import re
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +20,10 @@ from stagewise.cli.io.unpacking import write_csv
 
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 2**22, 2**11
 """What Arrow reads at once, which is also the longest row that it is sure to take."""
-_BLOCKS_PER_BATCH = 8
+_BLOCKS_PER_BATCH, _ROWS_SEARCHED = 8, 40
+_PLAIN_LINES = re.compile(r"(?:(?:-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)?(?:\n|\Z))++")
+_CLEAR_FRACTION = re.compile(r"(?m)^-?(?:\d+\.(?:\d\d?|\d{4,})|0\.\d+)$")
+"""A point that cannot mark thousands."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,23 @@ class TextTable:
     layout: Layout
     copy: Path
 
-    def read(self) -> Iterator[pl.DataFrame]:
-        """Yield the named columns of all rows but empty lines. An empty cell is null."""
-        batches = self._read_batches()
+    def find_floats(self) -> dict[str, str]:
+        """Return the columns that start with plain fractions, each with a cell that proves it."""
+        rows = itertools.islice(self.layout.read_rows(self.path), _ROWS_SEARCHED)
+        whole = (cells for _, cells in rows if len(cells) == len(self.layout.names))
+        found = {}
+        for name, cells in zip(self.layout.names, zip(*whole, strict=True), strict=False):
+            lines = "\n".join(cells)
+            if name and _PLAIN_LINES.fullmatch(lines) and (clear := _CLEAR_FRACTION.search(lines)):
+                found[name] = clear.group()
+        return found
+
+    def read(self, floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+        """Yield the named columns of all rows but empty lines. An empty cell is null.
+
+        The `floats` come as numbers, which is quicker, until any of them has another cell.
+        """
+        batches = self._read_batches(floats)
         # Reading uses one core, so the next batch is read while the caller works.
         with ThreadPoolExecutor(1) as pool:
             coming = pool.submit(next, batches, None)
@@ -49,31 +68,30 @@ class TextTable:
                 return f" on line {line}"
         return ""
 
-    def _read_batches(self) -> Iterator[pl.DataFrame]:
+    def _read_batches(self, floats: Collection[str], n_done: int = 0) -> Iterator[pl.DataFrame]:
         import pyarrow as pa
 
-        blocks, are_quotes_checked = [], False
+        n_read, are_quotes_checked = 0, False
         try:
-            for block in self._open_reader():
-                blocks.append(block)
-                if len(blocks) == _BLOCKS_PER_BATCH:
-                    yield (rows := self._to_frame(blocks))
-                    are_quotes_checked = are_quotes_checked or self._check_quotes(rows)
-                    blocks = []
+            for table in self._read_tables(floats):
+                if (n_read := n_read + len(table)) > n_done:
+                    rows = self._to_frame(table.slice(max(0, len(table) - (n_read - n_done))))
+                    if not are_quotes_checked and _has_line_breaks(table):
+                        are_quotes_checked = self._check_quotes(rows)
+                    yield rows
         except pa.ArrowInvalid as error:
             if "Empty CSV" in str(error):
+                return
+            if floats and "conversion error" in str(error):
+                yield from self._read_batches((), n_read)
                 return
             self._require_whole_rows()
             reason = str(error).splitlines()[0]
             if "straddl" in reason:
                 reason = f"a row is longer than the limit of {_BLOCK_BYTES:,} bytes."
             raise ValueError(f"Cannot read {self.name}: {reason}") from error
-        if blocks:
-            yield (rows := self._to_frame(blocks))
-            if not are_quotes_checked:
-                self._check_quotes(rows)
 
-    def _open_reader(self) -> Any:
+    def _read_tables(self, floats: Collection[str]) -> Iterator[Any]:
         import pyarrow as pa
         from pyarrow import csv as arrow_csv
 
@@ -85,8 +103,8 @@ class TextTable:
             path, separator, n_skipped = self.copy, ",", 0
         names = list(map(str, range(len(layout.names))))
         size = max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(names))
-        return arrow_csv.open_csv(
-            pa.input_stream(path, compression=None),
+        types = [pa.float64() if name in floats else pa.string() for name in layout.names]
+        options = (
             arrow_csv.ReadOptions(block_size=size, skip_rows=n_skipped, column_names=names),
             arrow_csv.ParseOptions(
                 delimiter=separator,
@@ -98,18 +116,22 @@ class TextTable:
                 ),
             ),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
+                column_types=dict(zip(names, types, strict=True)),
                 null_values=[""],
                 strings_can_be_null=True,
             ),
-            # Arrow's own pool would keep what it frees, while the fit needs that memory.
-            memory_pool=pa.system_memory_pool(),
         )
+        with pa.input_stream(path, compression=None) as stream:
+            if path.stat().st_size <= 4 * _BLOCKS_PER_BATCH * size:  # Only this uses all cores.
+                yield arrow_csv.read_csv(stream, *options)
+                return
+            # Arrow's own pool would keep what it frees, while the fit needs that memory.
+            blocks = iter(arrow_csv.open_csv(stream, *options, pa.system_memory_pool()))
+            while some := list(itertools.islice(blocks, _BLOCKS_PER_BATCH)):
+                yield pa.Table.from_batches(some)
 
-    def _to_frame(self, blocks: list[Any]) -> pl.DataFrame:
-        import pyarrow as pa
-
-        columns = pl.DataFrame(pa.Table.from_batches(blocks)).get_columns()
+    def _to_frame(self, table: Any) -> pl.DataFrame:
+        columns = pl.DataFrame(table).get_columns()
         for position, (name, column) in enumerate(zip(self.layout.names, columns, strict=True)):
             if position and not name and column.str.contains(r"\S").any():
                 raise ValueError(f"Column {position + 1} of {self.name} has values but no name.")
@@ -120,8 +142,7 @@ class TextTable:
         """Refuse an open quote that took in other rows. Say whether the file was searched."""
         separator = "," if self.layout.is_padded else self.layout.separator
         for column in map(unnamed, rows):
-            # Short cells need no search, and a long one is seldom a number's.
-            if (column.str.len_bytes().max() or 0) <= len(self.layout.names):  # type: ignore[operator]
+            if column.dtype != pl.String:
                 continue
             lines = column.filter(column.str.contains("\n", literal=True))
             if (lines.str.count_matches(separator, literal=True) >= rows.width - 1).any():
@@ -150,3 +171,11 @@ class TextTable:
     def _require_whole_rows(self, is_strict: bool = False) -> None:
         for _ in self._read_filled(is_strict):
             pass
+
+
+def _has_line_breaks(table: Any) -> bool:
+    """Search the bytes of an Arrow `table`'s text, which is far quicker than its cells."""
+    chunks = (
+        chunk for column in table.columns if column.type == "string" for chunk in column.chunks
+    )
+    return any(b"\n" in bytes(chunk.buffers()[2] or b"") for chunk in chunks)
