@@ -159,7 +159,7 @@ def test_an_ignored_column_of_a_matrix(wrap):
 def test_a_mixed_column_may_keep_levels_of_one_sort():
     column, values = Column("category", (1, 2)), Levels(np.arange(3), [2, "other", None])
     assert replace(column, is_mixed=True).match_levels("x", values).tolist() == [1, 2, 3]
-    with pytest.raises(ValueError, match="holds numbers, but 'other' is not one"):
+    with pytest.raises(ValueError, match="holds text, such as 'other', but its levels were num"):
         column.match_levels("x", values)
 
 

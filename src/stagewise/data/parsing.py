@@ -60,14 +60,18 @@ def parse_as_fitted(schema: Schema, source: Source) -> Source:
     if source.is_matrix:
         return open_source(_mask_matrix(schema, source.matrix)) if schema.format.missing else source
 
-    @functools.cache
+    parsed: dict[int, Values] = {}  # A cached function could not travel to a Dask worker.
+
     def parse_all() -> dict[int, Values]:
-        # All at once, since one column's decimal mark bears on the others'.
-        kinds = {at: schema.column(at).parsed_kind for at in range(schema.n_columns)}
-        by_name = {schema.name(at): kind for at, kind in kinds.items() if kind}
-        named = replace(source, names=schema.names)
-        positions = [at for at, kind in kinds.items() if kind]
-        return _parse_table(TypeInference(by_name, schema.format), named, positions)[1]
+        if not parsed:  # All at once, since one column's decimal mark bears on the others'.
+            kinds = {at: schema.column(at).parsed_kind for at in range(schema.n_columns)}
+            by_name = {schema.name(at): kind for at, kind in kinds.items() if kind}
+            named, positions = (
+                replace(source, names=schema.names),
+                [at for at in kinds if kinds[at]],
+            )
+            parsed.update(_parse_table(TypeInference(by_name, schema.format), named, positions)[1])
+        return parsed
 
     def wrap(part: Source, steps: tuple[slice | Array, ...]) -> Source:
         def read(position: int, categorical: bool) -> Values:
