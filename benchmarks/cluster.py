@@ -21,8 +21,8 @@ from libraries import ON_DASK
 from markdown_table import print_table
 from sklearn.metrics import log_loss
 
-from stagewise.training.remote.member import Member
-from stagewise.training.remote.roster import CHILDREN
+from stagewise.backends.dask.actor import TrainingActor
+from stagewise.backends.dask.actor_group import CHILDREN
 
 _IN_MEMORY = "stagewise in memory"
 _WORKERS, _PROJECTED = 2, (8, 64, 256)
@@ -88,7 +88,7 @@ def _count_calls(dask_worker: Any) -> None:
     dask_worker.traffic = traffic = Counter()
 
     def counted(method: Callable[..., Any]) -> Callable[..., Any]:
-        async def call(member: Member, message: bytes) -> bytes:
+        async def call(member: TrainingActor, message: bytes) -> bytes:
             reply = await method(member, message)
             traffic[method.__name__, "messages"] += 2
             traffic[method.__name__, "size"] += len(message) + len(reply)
@@ -96,7 +96,10 @@ def _count_calls(dask_worker: Any) -> None:
 
         return call
 
-    Member.lead, Member.answer = counted(Member.lead), counted(Member.answer)
+    TrainingActor.lead, TrainingActor.answer = (
+        counted(TrainingActor.lead),
+        counted(TrainingActor.answer),
+    )
 
 
 def _measure_links(data: Any, n_workers: int) -> tuple[Link, Link]:

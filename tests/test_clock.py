@@ -28,5 +28,5 @@ def test_a_kernel_inside_another_does_not_turn_the_clock_back(monkeypatch):
 def test_without_a_limit_the_default_model_does_not_depend_on_the_clock(monkeypatch):
     X = np.random.default_rng(0).normal(size=(100, 2))
     expected = GradientBoostingRegressor().fit(X, X[:, 0]).predict(X)
-    monkeypatch.setattr("stagewise.recipe.scouting.now", itertools.count(0, -1).__next__)
+    monkeypatch.setattr("stagewise.auto.pilot.now", itertools.count(0, -1).__next__)
     assert np.array_equal(GradientBoostingRegressor().fit(X, X[:, 0]).predict(X), expected)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.coding import Coder, Plan
-from stagewise.data.parted import AnyTable, each_part
+from stagewise.data.bin_mapper import Coder, Plan
+from stagewise.data.binning import ColumnBins
+from stagewise.data.partitioned import AnyTable, each_part
 from stagewise.data.sparse import NO_SPARSE_BINS, SparseBins, bin_entries, is_worth_keeping_sparse
 from stagewise.data.table import SparseTable, Table
-from stagewise.data.thresholds import ColumnBins
 from stagewise.jit import Array, kernel
 from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.threads import Threads, blocks

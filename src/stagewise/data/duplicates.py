@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from stagewise.data.parted import Chosen
+from stagewise.data.partitioned import Chosen
 from stagewise.data.schema import Schema
 from stagewise.data.table import SparseTable
 from stagewise.jit import Array

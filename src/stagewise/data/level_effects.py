@@ -31,7 +31,7 @@ class LevelEffects(NamedTuple):
 
 
 class LevelSample:
-    """The levels of some rows in memory. `units` is `Examples.units`."""
+    """The levels of some rows in memory. `units` is `Dataset.units`."""
 
     def __init__(self, codes: Array, n_levels: int, units: Array | None) -> None:
         self.codes, self.n_levels = codes, n_levels

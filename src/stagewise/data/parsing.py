@@ -17,7 +17,7 @@ from stagewise.data.cell_formats import (
     ValueFormat,
 )
 from stagewise.data.joining import take_values
-from stagewise.data.parted import PartedSource, map_parts
+from stagewise.data.partitioned import PartitionedSource, map_parts
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source, open_source
 from stagewise.data.type_inference import Evidence, Examined, TypeInference
@@ -43,7 +43,7 @@ def infer_types(source: Source, categorical: Set[int]) -> tuple[Source, TableFor
     if source.is_matrix:
         return source, TableFormat(), lambda part: part
     inference, positions = TypeInference(), sorted(set(range(source.n_columns)) - categorical)
-    if isinstance(source, PartedSource):
+    if isinstance(source, PartitionedSource):
         formats = _only_typed(_infer_in_parts(inference, source, positions))
         parse = partial(_parse_part, formats)
         return map_parts(source, parse) if formats else source, TableFormat(formats), parse
@@ -55,7 +55,7 @@ def infer_types(source: Source, categorical: Set[int]) -> tuple[Source, TableFor
 
 def parse_as_fitted(schema: Schema, source: Source) -> Source:
     """Return new rows in which text and missing codes mean what they did when `schema` was made."""
-    if isinstance(source, PartedSource):
+    if isinstance(source, PartitionedSource):
         return map_parts(source, partial(parse_as_fitted, schema))
     if source.is_matrix:
         return open_source(_mask_matrix(schema, source.matrix)) if schema.format.missing else source
@@ -209,7 +209,7 @@ def _parse(
 
 
 def _infer_in_parts(
-    inference: TypeInference, source: PartedSource, positions: list[int]
+    inference: TypeInference, source: PartitionedSource, positions: list[int]
 ) -> dict[Hashable, CellFormat]:
     def examine(chosen: list[int], part: Source) -> dict[int, Evidence]:
         texts = _read_texts(inference, part, chosen)
@@ -232,8 +232,8 @@ def _infer_in_parts(
         return first | second | merged
 
     # The first part nearly always spares a pass, by showing only words and typed columns.
-    [(chosen, has_numbers)] = source.parts.only([0]).then(find_open).gather()
-    evidence = source.parts.then(partial(examine, chosen)).reduce(merge) if chosen else {}
+    [(chosen, has_numbers)] = source.parts.only([0]).map(find_open).gather()
+    evidence = source.parts.map(partial(examine, chosen)).reduce(merge) if chosen else {}
     return inference.decide({names[at]: evidence[at] for at in sorted(evidence)}, has_numbers)
 
 

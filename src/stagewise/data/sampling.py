@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.data.joining import join_numbers
-from stagewise.data.parted import AnyTable, PartedTable
+from stagewise.data.partitioned import AnyTable, PartitionedTable
 from stagewise.data.table import Table
 from stagewise.data.weights import Weights, on_grid
 from stagewise.jit import Array
-from stagewise.parts import Parts, in_memory
+from stagewise.partitions import Partitions, in_memory
 
 _SAMPLE_ROWS = 2**15
 _ROWS_PER_BIN = 64
@@ -31,23 +31,25 @@ def sample_by_weight(table: AnyTable, weights: Weights, max_bins: int) -> Array 
     # The jitter keeps periodic data from resonating with the stride. Bins do not follow the seed.
     places: Array = (np.arange(size) + np.random.default_rng(0).random(size)) * (total / size)
     if weights.values is not None:
-        parts = table.weights if isinstance(table, PartedTable) else in_memory(weights.values)
-        places = _find_rows(parts.then(lambda own: on_grid(own, total).cumsum()).kept(), places)
+        parts = table.weights if isinstance(table, PartitionedTable) else in_memory(weights.values)
+        places = _find_rows(parts.map(lambda own: on_grid(own, total).cumsum()).persist(), places)
     return np.minimum(places.astype(np.intp), table.n_rows - 1)
 
 
-def _find_rows(reached: Parts[Array], places: Array) -> Array:
+def _find_rows(reached: Partitions[Array], places: Array) -> Array:
     """Return the row at each place along the weights, given their running sums in each part."""
-    ends = np.cumsum([(0, 0), *reached.then(lambda own: (len(own), own[-1])).gather()], axis=0)
+    ends = np.cumsum([(0, 0), *reached.map(lambda own: (len(own), own[-1])).gather()], axis=0)
     shares = np.split(places, np.searchsorted(places, ends[1:-1, 1]))
 
     def find(own: Array, wanted: Array, before: Array) -> Array:
         return before[0] + np.searchsorted(before[1] + own, wanted, side="right")
 
-    return np.concatenate(reached.then(find, shares, list(ends[:-1])).gather())
+    return np.concatenate(reached.map(find, shares, list(ends[:-1])).gather())
 
 
-def tally_columns(table: PartedTable, columns: Sequence[int], total: float) -> Parts[list[Tally]]:
+def tally_columns(
+    table: PartitionedTable, columns: Sequence[int], total: float
+) -> Partitions[list[Tally]]:
     """Return some columns' tallies as one part, given the total weight."""
 
     def tally(part: Table, weights: Array | None) -> list[Tally]:
@@ -58,7 +60,7 @@ def tally_columns(table: PartedTable, columns: Sequence[int], total: float) -> P
         pairs = zip(first, second, strict=True)
         return [_condense(*map(join_numbers, zip(*pair, strict=True))) for pair in pairs]
 
-    return table.parts.then(tally, table.weights).merged(merge)
+    return table.parts.map(tally, table.weights).combine(merge)
 
 
 def _condense(values: Array, weights: Array) -> Tally:

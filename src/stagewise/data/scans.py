@@ -7,10 +7,10 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from stagewise.data.parted import open_parts, outline
+from stagewise.data.partitioned import open_parts, outline
 from stagewise.data.source import Source, choose_names, open_source
 from stagewise.jit import Array
-from stagewise.parts import LocalParts
+from stagewise.partitions import LocalPartitions
 from stagewise.threads import blocks
 
 _MOST_CELLS_HELD = 2**24
@@ -95,7 +95,7 @@ def open_table(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
                 raise _changed()
             yield open_source(batch)
 
-    return open_parts(LocalParts(start, len(sizes)), sizes, shape)
+    return open_parts(LocalPartitions(start, len(sizes)), sizes, shape)
 
 
 def _scan_lazy_frame(frame: Any) -> Scan:

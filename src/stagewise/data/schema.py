@@ -16,7 +16,7 @@ from scipy import sparse
 from stagewise.data.cell_formats import TableFormat
 from stagewise.data.columns import NUMBER, Column
 from stagewise.data.derived import Derived, DerivedBatch, Read
-from stagewise.data.parted import in_one_part
+from stagewise.data.partitioned import in_one_part
 from stagewise.data.source import Source, label_columns
 from stagewise.data.table import DenseTable, SparseTable, Table
 from stagewise.jit import Array

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from stagewise.data.coding import Coder
+from stagewise.data.bin_mapper import Coder
 from stagewise.data.table import SparseTable
 from stagewise.jit import Array
 from stagewise.jit.vectors import LANES

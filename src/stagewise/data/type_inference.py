@@ -29,7 +29,7 @@ from stagewise.data.cell_formats import (
     find_date_formats,
     find_unit,
 )
-from stagewise.data.survey import is_named_like_id
+from stagewise.data.schema_inference import is_named_like_id
 from stagewise.data.values import Values
 from stagewise.jit import Array
 

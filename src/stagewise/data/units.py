@@ -65,7 +65,7 @@ class KeyCounts(NamedTuple):
 
 
 def count_keys(values: Array, units: Array | None) -> KeyCounts:
-    """Count the distinct `values` of rows with these `Examples.units`."""
+    """Count the distinct `values` of rows with these `Dataset.units`."""
     keys, codes = np.unique(values, return_inverse=True)
     return KeyCounts(keys, UnitCounts.of(codes, len(keys), units))
 

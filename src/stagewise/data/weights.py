@@ -35,7 +35,7 @@ class Scale:
     least: float = 1.0
     largest: float = 1.0
     are_whole: bool = True
-    ledger: Array | None = None
+    accumulator: Array | None = None
     """Of their sum, unless none were given."""
 
     @classmethod
@@ -52,12 +52,14 @@ class Scale:
             min(self.least, other.least),
             max(self.largest, other.largest),
             self.are_whole and other.are_whole,
-            None if self.ledger is None or other.ledger is None else self.ledger + other.ledger,
+            None
+            if self.accumulator is None or other.accumulator is None
+            else self.accumulator + other.accumulator,
         )
 
     @cached_property
     def given_total(self) -> float:
-        return self.count if self.ledger is None else total(self.ledger)
+        return self.count if self.accumulator is None else total(self.accumulator)
 
     def apply(self, weights: Array | None) -> Weights:
         """Put any of these weights in the form to train with."""

@@ -14,18 +14,18 @@ from stagewise.data.scans import collect, is_scan
 from stagewise.data.source import Source, find_columns, listed, open_source
 from stagewise.data.units import number_units
 from stagewise.data.values import Levels, Numbers, Values, numbers_as_levels
+from stagewise.dataset import Dataset, sample_rows
+from stagewise.dataset_partitions import AnyExamples, count_units
 from stagewise.estimators.target import Target
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.training.examples import Examples, sample_rows
-from stagewise.training.folds import Fold, check_folds, count_units, deal_folds, require_few_folds
-from stagewise.training.parted import AnyExamples
+from stagewise.validation.folds import Fold, check_folds, deal_folds, require_few_folds
 
 _ROWS_COMPARED, _FEWEST_NUMBERED = 2_000, 20
 
 
 @dataclass(frozen=True)
-class Given:
+class FitArguments:
     """A user's rows, not yet checked."""
 
     X: Any
@@ -41,7 +41,7 @@ class Given:
         return replace(self, **vectors)
 
 
-def warn_of_reordered_index(given: Given) -> None:
+def warn_of_reordered_index(given: FitArguments) -> None:
     """Warn where pandas would pair the rows otherwise than by their positions."""
     if not nw.dependencies.is_pandas_dataframe(given.X):
         return
@@ -58,19 +58,23 @@ def warn_of_reordered_index(given: Given) -> None:
             )
 
 
-def to_examples(
-    source: Source, given: Given, target: Target, values: Array, kept: tuple[Array | None, Any]
-) -> Examples:
+def to_dataset(
+    source: Source,
+    given: FitArguments,
+    target: Target,
+    values: Array,
+    kept: tuple[Array | None, Any],
+) -> Dataset:
     """Check some targets against the loss, given what `read_weights` has `kept` of their rows."""
     weights, rows = kept
     target.require_form(values, given.y)
     target.loss.check(values)
     offsets = target.read_offsets(given.offset, given.exposure, source.n_rows)
     offsets = None if offsets is None else np.ascontiguousarray(offsets[:, rows])
-    return Examples(source, None if isinstance(rows, slice) else rows, values, weights, offsets)
+    return Dataset(source, None if isinstance(rows, slice) else rows, values, weights, offsets)
 
 
-def has_validation(given: Given, training: Given) -> bool:
+def has_validation(given: FitArguments, training: FitArguments) -> bool:
     """Say whether there is a validation set, which must have the training set's arguments."""
     if all(value is None for value in vars(given).values()):
         return False
@@ -121,17 +125,17 @@ def read_groups(groups: Any, n_rows: int, rows: Array | slice) -> Array:
     return number_units(codes)
 
 
-def find_group_columns(groups: Any, examples: AnyExamples) -> set[int]:
+def find_group_columns(groups: Any, dataset: AnyExamples) -> set[int]:
     """Return the positions of the numeric columns that only name the `groups` of some examples.
 
     A category that does so needs no search, since one group holds each of its levels.
     """
-    source = examples.source
-    if groups is None or not isinstance(examples, Examples) or sparse.issparse(source.matrix):
+    source = dataset.source
+    if groups is None or not isinstance(dataset, Dataset) or sparse.issparse(source.matrix):
         return set()
     numbers, sample = (
-        examples.unit_keys,
-        examples.take(sample_rows(len(examples), _ROWS_COMPARED, 0)),
+        dataset.unit_keys,
+        dataset.take(sample_rows(len(dataset), _ROWS_COMPARED, 0)),
     )
     given, rows = open_source({"groups": groups}).read(0, True), sample.source_rows
     names, n_groups = _as_numbers(given, rows), numbers.max() + 1
@@ -172,8 +176,8 @@ def _numbers_groups(values: Array, groups: Array, n_groups: int) -> bool:
 
 def read_folds(
     cv: Any,
-    given: Given,
-    examples: AnyExamples,
+    given: FitArguments,
+    dataset: AnyExamples,
     loss: BaseLoss,
     seed: int,
 ) -> list[Fold]:
@@ -181,21 +185,21 @@ def read_folds(
     X, y, groups = given.X, given.y, given.groups
     if cv is None:
         return []
-    assert isinstance(examples, Examples)
+    assert isinstance(dataset, Dataset)
     if isinstance(cv, Integral):
-        if int(cv) > (n_units := count_units(examples)):
-            units = "distinct rows" if examples.has_units else "rows"
+        if int(cv) > (n_units := count_units(dataset)):
+            units = "distinct rows" if dataset.has_units else "rows"
             units = units if groups is None else "groups"
             raise ValueError(f"cv is {cv}, but there are only {n_units:,} {units} to hold out.")
-        require_few_folds(int(cv), len(examples))
-        return deal_folds(examples, int(cv), loss.strata(examples.targets), seed)
+        require_few_folds(int(cv), len(dataset))
+        return deal_folds(dataset, int(cv), loss.strata(dataset.targets), seed)
     # A splitter only counts the rows of X, which a dict of columns or a scan would misstate.
     is_uncounted = isinstance(X, dict) or is_scan(X)
-    rows = np.empty((examples.source.n_rows, 0)) if is_uncounted else X
+    rows = np.empty((dataset.source.n_rows, 0)) if is_uncounted else X
     if hasattr(cv, "get_n_splits"):
-        require_few_folds(cv.get_n_splits(rows, y, groups), examples.source.n_rows)
+        require_few_folds(cv.get_n_splits(rows, y, groups), dataset.source.n_rows)
     pairs = cv.split(rows, y, groups) if hasattr(cv, "split") else cv
-    return check_folds(pairs, examples, None if groups is None else examples.units)
+    return check_folds(pairs, dataset, None if groups is None else dataset.units)
 
 
 def find_categorical(given: Any, source: Source) -> set[int]:

@@ -15,9 +15,11 @@ from stagewise.clock import Deadline
 from stagewise.data.cell_formats import TableFormat
 from stagewise.data.parsing import ParsedTable, infer_types, parse_as_fitted
 from stagewise.data.schema import Schema
-from stagewise.data.survey import ColumnRoles
+from stagewise.data.schema_inference import ColumnRoles
+from stagewise.dataset import Dataset
+from stagewise.dataset_partitions import AnyExamples, with_source
 from stagewise.estimators.arguments import (
-    Given,
+    FitArguments,
     find_categorical,
     find_group_columns,
     read_folds,
@@ -27,22 +29,20 @@ from stagewise.estimators.arguments import (
 from stagewise.estimators.automatic import fit_automatically
 from stagewise.estimators.callbacks import Callback
 from stagewise.estimators.constraints import read_interactions, read_monotonic
+from stagewise.estimators.context import FitContext
 from stagewise.estimators.explaining import ExplainingEstimator
 from stagewise.estimators.exporting import ExportingEstimator
 from stagewise.estimators.fitting import fit_single
 from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.estimators.reading import ReadingEstimator
-from stagewise.estimators.request import Request
 from stagewise.estimators.resuming import require_continuable, require_same_task
 from stagewise.estimators.summary import Summary, summarise
 from stagewise.estimators.target import Target
 from stagewise.model.fitted import FittedModel
 from stagewise.params.declaration import check_parameters, parameters_of
 from stagewise.params.settings import Settings, is_automatic, resolve
+from stagewise.preprocessing.preparation import survey
 from stagewise.threads import Threads, usable_threads
-from stagewise.training.examples import Examples
-from stagewise.training.parted import AnyExamples, with_source
-from stagewise.training.preparing import survey
 
 
 class GradientBoosting(
@@ -93,8 +93,8 @@ class GradientBoosting(
         """
         check_parameters(self)
         X, table_format = X if isinstance(X, ParsedTable) else (X, None)
-        given = Given(X, y, sample_weight, offset, exposure, groups)
-        held = Given(X_val, y_val, sample_weight_val, offset_val, exposure_val, groups_val)
+        given = FitArguments(X, y, sample_weight, offset, exposure, groups)
+        held = FitArguments(X_val, y_val, sample_weight_val, offset_val, exposure_val, groups_val)
         self._require_one_place(given, held)
         for arguments in given, held:
             warn_of_reordered_index(arguments)
@@ -109,8 +109,8 @@ class GradientBoosting(
 
     def _fit(
         self,
-        given: Given,
-        held: Given,
+        given: FitArguments,
+        held: FitArguments,
         table_format: TableFormat | None,
         callbacks: list[Callback],
         cluster: ExitStack,
@@ -118,42 +118,42 @@ class GradientBoosting(
         deadline, automatic = Deadline.after(self.time_limit), self._is_automatic()
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         is_reread = self.cv is not None or automatic
-        examples, target = self._read_training(given, earlier, is_reread, cluster)
-        categorical = find_categorical(self.categorical_features, examples.source)
+        dataset, target = self._read_training(given, earlier, is_reread, cluster)
+        categorical = find_categorical(self.categorical_features, dataset.source)
         if earlier is not None:
-            examples, table_format = (
-                _parse_as_fitted(earlier.schema, examples),
+            dataset, table_format = (
+                _parse_as_fitted(earlier.schema, dataset),
                 earlier.schema.format,
             )
         elif table_format is None:
-            source, table_format, parse_part = infer_types(examples.source, categorical)
-            examples = with_source(examples, source, parse_part)
-        source, units = examples.source, None
-        if isinstance(examples, Examples) and held.X is None:
-            units = target.loss.units(examples.targets)
+            source, table_format, parse_part = infer_types(dataset.source, categorical)
+            dataset = with_source(dataset, source, parse_part)
+        source, units = dataset.source, None
+        if isinstance(dataset, Dataset) and held.X is None:
+            units = target.loss.units(dataset.targets)
         # One row, or one query, can spare none to judge by.
-        automatic &= len(examples) > 1 and (units is None or bool(np.ptp(units)))
+        automatic &= len(dataset) > 1 and (units is None or bool(np.ptp(units)))
         validation = self._read_validation(held, given, source, target, earlier, cluster)
         self._require_effect(automatic, given, held)
         require_continuable(earlier, automatic)
-        settings = self._resolve(examples, target, earlier)
+        settings = self._resolve(dataset, target, earlier)
         if earlier is not None:
             require_same_task(earlier, settings, target, given)
-        if isinstance(examples, Examples) and given.groups is not None:
-            rows = slice(None) if examples.rows is None else examples.rows
-            examples = replace(examples, units=read_groups(given.groups, source.n_rows, rows))
+        if isinstance(dataset, Dataset) and given.groups is not None:
+            rows = slice(None) if dataset.rows is None else dataset.rows
+            dataset = replace(dataset, units=read_groups(given.groups, source.n_rows, rows))
         monotone = {at for at, direction in enumerate(settings.monotonic_cst or ()) if direction}
-        group_names = find_group_columns(given.groups, examples)
+        group_names = find_group_columns(given.groups, dataset)
         roles = ColumnRoles(categorical, group_names, automatic, monotone)
         deals_folds = isinstance(self.cv, Integral) or (automatic and self.cv is None)
-        examples, schema = survey(examples, roles, deals_folds)
+        dataset, schema = survey(dataset, roles, deals_folds)
         schema = replace(schema, format=table_format)
         if validation is not None:
             validation = _parse_as_fitted(schema if earlier is None else earlier.schema, validation)
         chosen = {name for name in vars(settings) if not is_automatic(getattr(self, name))}
-        weighed, weighed_validation = self._weigh(examples, validation, target)
-        request = Request(
-            examples=weighed,
+        weighed, weighed_validation = self._weigh(dataset, validation, target)
+        context = FitContext(
+            dataset=weighed,
             target=target,
             has_offset=given.offset is not None,
             has_exposure=given.exposure is not None,
@@ -162,9 +162,9 @@ class GradientBoosting(
             derives_inputs=bool(self.derived_inputs),
             settings=settings,
             given=chosen | target.loss.automatic().keys(),
-            folds=read_folds(self.cv, given, examples, target.loss, settings.random_state),
+            folds=read_folds(self.cv, given, dataset, target.loss, settings.random_state),
             validation=weighed_validation,
-            unweighed=(examples, validation),
+            unweighed=(dataset, validation),
             patience=int(wait) if isinstance(wait := self.n_iter_no_change, Integral) else wait,
             deadline=deadline,
             earlier=earlier,
@@ -173,16 +173,16 @@ class GradientBoosting(
             as_estimator=lambda *fit: copy.copy(self)._adopt(self._complete(*fit)),
         )
         with Threads(usable_threads(self.n_jobs)) as threads:
-            model = (fit_automatically if automatic else fit_single)(request, threads)
-            return self._adopt(self._complete(model, request, threads))
+            model = (fit_automatically if automatic else fit_single)(context, threads)
+            return self._adopt(self._complete(model, context, threads))
 
     def _weigh(
-        self, examples: AnyExamples, validation: AnyExamples | None, target: Target
+        self, dataset: AnyExamples, validation: AnyExamples | None, target: Target
     ) -> tuple[AnyExamples, AnyExamples | None]:
         """Return both sets with the weights that they are trained and judged with."""
-        return examples, validation
+        return dataset, validation
 
-    def _complete(self, model: FittedModel, request: Request, threads: Threads) -> FittedModel:
+    def _complete(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
         """Add what the task needs beside the trees."""
         return model
 
@@ -193,7 +193,7 @@ class GradientBoosting(
     def _uses_groups(self, has_validation: bool = False) -> bool:
         return self.cv is not None or (self._is_automatic() and not has_validation)
 
-    def _require_effect(self, automatic: bool, given: Given, held: Given) -> None:
+    def _require_effect(self, automatic: bool, given: FitArguments, held: FitArguments) -> None:
         if given.groups is not None and not self._uses_groups(held.X is not None):
             raise ValueError("groups has no effect without folds. Set cv, or leave groups out.")
         if held.groups is not None and self._task != "ranking":
@@ -213,9 +213,9 @@ class GradientBoosting(
                     raise ValueError(f"{name} has no effect unless loss={loss!r}. Set that too.")
 
     def _resolve(
-        self, examples: AnyExamples, target: Target, earlier: FittedModel | None
+        self, dataset: AnyExamples, target: Target, earlier: FittedModel | None
     ) -> Settings:
-        n_columns, methods = examples.source.n_columns, target.loss.methods
+        n_columns, methods = dataset.source.n_columns, target.loss.methods
         if isinstance(self.max_features, Integral) and int(self.max_features) > n_columns:
             raise ValueError(
                 f"max_features is {self.max_features}, but X has only {n_columns} columns."
@@ -225,15 +225,15 @@ class GradientBoosting(
             raise ValueError(
                 f"loss={target.loss_name!r} needs method={usable}, not {self.method!r}."
             )
-        settings = resolve(self, method, len(examples), target.loss.automatic()).replace(
-            monotonic_cst=read_monotonic(self.monotonic_cst, examples.source, target),
-            interaction_cst=read_interactions(self.interaction_cst, examples.source),
+        settings = resolve(self, method, len(dataset), target.loss.automatic()).replace(
+            monotonic_cst=read_monotonic(self.monotonic_cst, dataset.source, target),
+            interaction_cst=read_interactions(self.interaction_cst, dataset.source),
         )
         if earlier is None or isinstance(self.random_state, Integral):
             return settings
         return settings.replace(random_state=earlier.settings["random_state"])
 
 
-def _parse_as_fitted(schema: Schema, examples: AnyExamples) -> AnyExamples:
+def _parse_as_fitted(schema: Schema, dataset: AnyExamples) -> AnyExamples:
     parse = partial(parse_as_fitted, schema)
-    return with_source(examples, parse(examples.source), parse)
+    return with_source(dataset, parse(dataset.source), parse)

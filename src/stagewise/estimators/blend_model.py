@@ -6,43 +6,47 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.auto.ensemble import Blend, Ensemble
+from stagewise.auto.fold_data import Judging
+from stagewise.boosting.curves import loss_curve
 from stagewise.clock import Deadline
-from stagewise.data.parted import list_parts
+from stagewise.data.partitioned import list_parts
 from stagewise.data.table import Table
-from stagewise.estimators.request import Request, choose_round
+from stagewise.dataset import Dataset, HeldOut
+from stagewise.dataset_partitions import AnyExamples, AnyHeldOut, bring_into_memory, in_parts
+from stagewise.estimators.context import FitContext, choose_round
 from stagewise.jit import Array
 from stagewise.jit.sums import enter, total
 from stagewise.losses import BaseLoss
 from stagewise.losses.elementary import portable_exp, portable_log
 from stagewise.model.fitted import INFLUENCE, FittedModel, OutOfFold
 from stagewise.model.forest import Forest
-from stagewise.model.prediction import Predictor
-from stagewise.recipe.ensemble import Blend, Ensemble
-from stagewise.recipe.fold_data import Judging
+from stagewise.model.predict.predictor import Predictor
+from stagewise.preprocessing.preparation import hold_out
 from stagewise.threads import Threads
-from stagewise.training.cross_validation import pool_scores
-from stagewise.training.curves import loss_curve
-from stagewise.training.examples import Examples, HeldOut
-from stagewise.training.influence import held_out_influence
-from stagewise.training.parted import AnyExamples, AnyHeldOut, bring_into_memory, in_parts
-from stagewise.training.preparing import hold_out
+from stagewise.validation.cross_validation import pool_scores
+from stagewise.validation.influence import held_out_influence
 
 _MOST_ROWS_TRACED_TOGETHER, _ROWS_TO_ALIGN = 250_000, 1_000
 _MOST_BALANCINGS = 3
 
 
 def assemble_model(
-    request: Request, ensemble: Ensemble, judges: Sequence[Judging], refits: bool, threads: Threads
+    context: FitContext,
+    ensemble: Ensemble,
+    judges: Sequence[Judging],
+    refits: bool,
+    threads: Threads,
 ) -> FittedModel:
     """Blend the members as they stand, or with `refits` fit the chosen styles to all the rows."""
-    blend, loss = ensemble.blend(refits), request.target.loss
-    folds = [judge.test for judge in judges if not isinstance(judge, Examples)]
-    curves = _Curves(request, blend, bool(folds), threads)
+    blend, loss = ensemble.blend(refits), context.target.loss
+    folds = [judge.test for judge in judges if not isinstance(judge, Dataset)]
+    curves = _Curves(context, blend, bool(folds), threads)
     if loss.is_rowwise and len(folds) > 1 and not refits:
         curves.align_folds(ensemble.sample)
     best = blend.forest.n_rounds
     for _ in range(_MOST_BALANCINGS):
-        if is_balanced := request.target.is_numeric and loss.link == "log":
+        if is_balanced := context.target.is_numeric and loss.link == "log":
             curves.balance(best)
         held_out, last = curves.held_out(ensemble.loss), best
         best = (choose_round(*held_out) or last) if blend.is_chosen else last
@@ -51,14 +55,14 @@ def assemble_model(
     if ensemble.loss is not loss:
         held_out = curves.held_out(loss)
     settings = _describe(blend, len(folds), 1 if refits else len(judges))
-    if request.deadline != Deadline():
+    if context.deadline != Deadline():
         settings["cut_short"] = ensemble.is_cut_short
 
     def predict_out_of_fold(n_rounds: int) -> OutOfFold:
-        return pool_scores(request.examples, folds, curves.fold_scores(n_rounds))
+        return pool_scores(context.dataset, folds, curves.fold_scores(n_rounds))
 
     losses, out_of_fold = (curves.training(), *held_out), predict_out_of_fold if folds else None
-    model = request.to_model(blend.schema, curves.forest, settings, losses, best, out_of_fold)
+    model = context.to_model(blend.schema, curves.forest, settings, losses, best, out_of_fold)
     learnt = {INFLUENCE: curves.influence(ensemble.loss, best)}
     return model.changed(learnt=learnt).using(curves.predictor)
 
@@ -66,15 +70,17 @@ def assemble_model(
 class _Curves:
     """A blend and its folds, with the rows on which each is scored."""
 
-    def __init__(self, request: Request, blend: Blend, has_folds: bool, threads: Threads) -> None:
-        self._loss, self._blend, self._threads = request.target.loss, blend, threads
+    def __init__(
+        self, context: FitContext, blend: Blend, has_folds: bool, threads: Threads
+    ) -> None:
+        self._loss, self._blend, self._threads = context.target.loss, blend, threads
         self.forest: Forest = blend.forest
         self.predictor = Predictor(self.forest)
         self._folds = [(Predictor(one.forest), one.held_out) for one in blend.by_fold if has_folds]
-        self._training = self._read(request.examples)
-        self._validation = None if request.validation is None else self._read(request.validation)
+        self._training = self._read(context.dataset)
+        self._validation = None if context.validation is None else self._read(context.validation)
 
-    def align_folds(self, sample: Examples) -> None:
+    def align_folds(self, sample: Dataset) -> None:
         """Score each fold at the general level of the model that averages them.
 
         A few large or rare targets lift only the folds that train on them. New rows meet the mean
@@ -90,10 +96,10 @@ class _Curves:
 
         Shrinkage, and averaging the members' logs, both leave the total too low.
         """
-        forest, (examples, table) = self.forest, self._training
-        n_threads = self._threads.size if isinstance(examples, Examples) else 1
+        forest, (dataset, table) = self.forest, self._training
+        n_threads = self._threads.size if isinstance(dataset, Dataset) else 1
 
-        def add_up(inputs: Table, part: Examples) -> Array:
+        def add_up(inputs: Table, part: Dataset) -> Array:
             scores = Predictor(forest).scores(inputs, part.offsets, n_rounds, n_threads)
             columns = (
                 *part.targets.reshape(len(part), -1).T.astype(np.float64),
@@ -101,8 +107,8 @@ class _Curves:
             )
             return np.array([enter(values, part.weights.values) for values in columns])
 
-        ledgers = list_parts(table).then(add_up, in_parts(examples).parts).reduce(np.add)
-        observed, predicted = np.reshape(list(map(total, ledgers)), (2, -1))
+        accumulators = list_parts(table).map(add_up, in_parts(dataset).parts).reduce(np.add)
+        observed, predicted = np.reshape(list(map(total, accumulators)), (2, -1))
         shift = portable_log(observed / predicted)
         self.forest = replace(forest, intercept=forest.intercept + shift)
         self.predictor = Predictor(self.forest)
@@ -115,7 +121,7 @@ class _Curves:
     def held_out(self, loss: BaseLoss) -> tuple[Array | None, Array | None]:
         """Return a `loss` after each round: of the folds, and of the validation set."""
         crossed = self._threads.share(lambda fold, team: loss_curve(*fold, loss, team), self._folds)
-        weights, rows = [held.examples.total_weight for _, held in self._folds], self._validation
+        weights, rows = [held.dataset.total_weight for _, held in self._folds], self._validation
         return (
             np.average(crossed, 0, weights) if crossed else None,
             None if rows is None else loss_curve(self.predictor, rows, loss, self._threads),
@@ -124,8 +130,8 @@ class _Curves:
     def fold_scores(self, n_rounds: int) -> list[Array]:
         """Return the scores of each fold's held-out rows."""
         return [
-            predictor.scores(table, examples.offsets, n_rounds, self._threads.size)
-            for predictor, (examples, table) in self._folds
+            predictor.scores(table, dataset.offsets, n_rounds, self._threads.size)
+            for predictor, (dataset, table) in self._folds
         ]
 
     def influence(self, loss: BaseLoss, n_rounds: int) -> Array:
@@ -134,16 +140,16 @@ class _Curves:
         predictors = [fold[0] for fold in self._folds] or [Predictor(one.forest) for one in folds]
         return held_out_influence(folds, predictors, loss, n_rounds, self._threads)
 
-    def _read(self, examples: AnyExamples) -> AnyHeldOut:
+    def _read(self, dataset: AnyExamples) -> AnyHeldOut:
         if not self._loss.is_rowwise:
-            examples = bring_into_memory(examples, self._loss, _MOST_ROWS_TRACED_TOGETHER)
-        return hold_out(examples, self._blend.schema)
+            dataset = bring_into_memory(dataset, self._loss, _MOST_ROWS_TRACED_TOGETHER)
+        return hold_out(dataset, self._blend.schema)
 
     def _shift_folds(self, shifts: Sequence[Array] | Array) -> None:
         """Add a constant for each output to each fold's scores, by way of its rows' offsets."""
         self._folds = [
-            (predictor, HeldOut(replace(examples, offsets=examples.starting_scores(shift)), table))
-            for (predictor, (examples, table)), shift in zip(self._folds, shifts, strict=True)
+            (predictor, HeldOut(replace(dataset, offsets=dataset.starting_scores(shift)), table))
+            for (predictor, (dataset, table)), shift in zip(self._folds, shifts, strict=True)
         ]
 
 

@@ -5,9 +5,9 @@ from numbers import Real
 from typing import Any, Self
 
 from stagewise.clock import Deadline
-from stagewise.estimators.arguments import Given, read_groups
+from stagewise.estimators.arguments import FitArguments, read_groups
 from stagewise.estimators.base import GradientBoosting
-from stagewise.estimators.request import Request
+from stagewise.estimators.context import FitContext
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
 from stagewise.threads import Threads, usable_threads
@@ -36,24 +36,26 @@ class CalibratedEstimator(GradientBoosting):
         with the default `n_estimators`, with `cv` or with `X_val` has calibrated itself already.
         The arguments mean what they do in `fit`.
         """
-        examples, scores = self._read_labelled(Given(X, y, sample_weight, offset, exposure), None)
+        dataset, scores = self._read_labelled(
+            FitArguments(X, y, sample_weight, offset, exposure), None
+        )
         if groups is not None:
-            units = read_groups(groups, examples.source.n_rows, examples.source_rows)
-            examples = replace(examples, units=units)
-        rows = HeldOutRows.from_scores(examples, scores)
+            units = read_groups(groups, dataset.source.n_rows, dataset.source_rows)
+            dataset = replace(dataset, units=units)
+        rows = HeldOutRows.from_scores(dataset, scores)
         with Threads(usable_threads(self.n_jobs)) as threads:
             self._model = _calibrate(self._model, self._loss, rows, THOROUGH, threads, Deadline())
         return self
 
-    def _complete(self, model: FittedModel, request: Request, threads: Threads) -> FittedModel:
-        if model is request.earlier:  # A warm start that added nothing.
+    def _complete(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
+        if model is context.earlier:  # A warm start that added nothing.
             return model
-        rows = HeldOutRows.from_fit(model, *request.unweighed, threads.size)
+        rows = HeldOutRows.from_fit(model, *context.unweighed, threads.size)
         if rows is None:
             return model
         # A single model is fitted so quickly that thorough work would show in its time.
         effort = THOROUGH if self._is_automatic() else BRIEF
-        return _calibrate(model, request.target.loss, rows, effort, threads, request.deadline)
+        return _calibrate(model, context.target.loss, rows, effort, threads, context.deadline)
 
     def _read_calibration(self, coverage: Any) -> Any:
         """Check that the model can answer for this coverage, and return its calibration."""

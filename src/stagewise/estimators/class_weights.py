@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.source import listed
+from stagewise.dataset import Dataset
+from stagewise.dataset_partitions import AnyExamples
 from stagewise.estimators.target import Target
 from stagewise.jit import Array
 from stagewise.params.declaration import Kind, number, suggest
-from stagewise.training.examples import Examples
-from stagewise.training.parted import AnyExamples
 
 CLASS_WEIGHTS = Kind(
     "a dict from classes to numbers > 0",
@@ -22,7 +22,7 @@ CLASS_WEIGHTS = Kind(
 
 
 def weigh_classes(
-    class_weight: Any, target: Target, examples: AnyExamples, validation: AnyExamples | None
+    class_weight: Any, target: Target, dataset: AnyExamples, validation: AnyExamples | None
 ) -> tuple[AnyExamples, AnyExamples | None]:
     """Return both sets, with each row's weight multiplied by its class's."""
     if target.n_targets or target.classes is None:
@@ -32,17 +32,17 @@ def weigh_classes(
     if isinstance(class_weight, Mapping):
         factors = _look_up(class_weight, target.classes.tolist())
     else:
-        totals = examples.known.class_weights(len(target.classes))
+        totals = dataset.known.class_weights(len(target.classes))
         factors = totals.mean() / totals
 
-    def weigh(own: Examples) -> Examples:
+    def weigh(own: Dataset) -> Dataset:
         given = 1.0 if own.given_weights is None else own.given_weights
         return replace(own, given_weights=factors[own.targets] * given)
 
     def weigh_all(own: AnyExamples) -> AnyExamples:
-        return weigh(own) if isinstance(own, Examples) else own.changed(weigh)
+        return weigh(own) if isinstance(own, Dataset) else own.changed(weigh)
 
-    return weigh_all(examples), None if validation is None else weigh_all(validation)
+    return weigh_all(dataset), None if validation is None else weigh_all(validation)
 
 
 def _look_up(weights: Mapping[Any, float], classes: list[Any]) -> Array:

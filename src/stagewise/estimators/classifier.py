@@ -10,7 +10,8 @@ from sklearn.utils.metaestimators import available_if
 
 from stagewise.data.source import listed
 from stagewise.data.targets import as_columns, as_labels, encode_labels, require_shared_classes
-from stagewise.estimators.arguments import Given, match_classes
+from stagewise.dataset_partitions import AnyExamples
+from stagewise.estimators.arguments import FitArguments, match_classes
 from stagewise.estimators.calibrating import CalibratedEstimator
 from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
@@ -31,7 +32,6 @@ from stagewise.losses.stacks import Stack
 from stagewise.model.fitted import FittedModel
 from stagewise.model.outputs import name_outputs
 from stagewise.params.declaration import NONE, borrows_parameters, declares_parameters, param, words
-from stagewise.training.parted import AnyExamples
 from stagewise.uncertainty.sets import choose_sets
 
 _LOSSES = losses_for("classification")
@@ -171,7 +171,7 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
         return tags
 
     def _read_target(
-        self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None
+        self, given: FitArguments, n_rows: int, rows: Array | slice, classes: Array | None
     ) -> tuple[Array, Array]:
         labels = self._read_labels(given, n_rows)[rows]
         if classes is None:
@@ -186,18 +186,18 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
             )
         return codes.reshape(labels.shape), classes
 
-    def _read_labels(self, given: Given, n_rows: int) -> Array:
+    def _read_labels(self, given: FitArguments, n_rows: int) -> Array:
         y = as_columns(given.y, n_rows)
         if y.ndim == 2:
             return as_labels(y.ravel(), y.size).reshape(y.shape)
         return as_labels(y, n_rows)
 
     def _weigh(
-        self, examples: AnyExamples, validation: AnyExamples | None, target: Target
+        self, dataset: AnyExamples, validation: AnyExamples | None, target: Target
     ) -> tuple[AnyExamples, AnyExamples | None]:
         if self.class_weight is None:
-            return examples, validation
-        return weigh_classes(self.class_weight, target, examples, validation)
+            return dataset, validation
+        return weigh_classes(self.class_weight, target, dataset, validation)
 
     def _adopt(self, model: FittedModel) -> Self:
         super()._adopt(model)

@@ -5,11 +5,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from stagewise.data.parted import in_one_part
+from stagewise.data.partitioned import in_one_part
 from stagewise.data.source import Source
 from stagewise.data.table import Table
 from stagewise.estimators.fitted import FittedEstimator
-from stagewise.estimators.lazy import is_scattered, lazy_for_dask
+from stagewise.estimators.lazy import is_distributed, lazy_for_dask
 from stagewise.jit import Array
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class ExplainingEstimator(FittedEstimator):
         return self.schema_.read(source), source
 
     def _read_background(self, background: Any) -> tuple[Table, Source]:
-        if is_scattered(background):
+        if is_distributed(background):
             raise TypeError(
                 "background is a Dask collection. Pass about 100 rows that are in memory, such as "
                 "a random sample of the training rows."

@@ -11,12 +11,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from stagewise.data.parsing import parse_as_fitted
-from stagewise.data.parted import PartedSource, with_rows
+from stagewise.data.partitioned import PartitionedSource, with_rows
 from stagewise.data.scans import open_table
 from stagewise.data.source import Source, open_source
 from stagewise.data.table import Table
 from stagewise.data.weights import read_weights
-from stagewise.estimators.arguments import Given, to_examples, warn_of_reordered_index
+from stagewise.dataset import Dataset
+from stagewise.estimators.arguments import FitArguments, to_dataset, warn_of_reordered_index
 from stagewise.estimators.lazy import Scored
 from stagewise.estimators.target import Target
 from stagewise.files import FilePath
@@ -24,15 +25,14 @@ from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import stack_losses
 from stagewise.losses.custom import AbsentLoss, Loss, name_loss
-from stagewise.model.document import to_document, write_value
 from stagewise.model.file import write_file
 from stagewise.model.fitted import FittedModel
+from stagewise.model.predict.blocks import score_table
+from stagewise.model.serialization import to_document, write_value
 from stagewise.params.boosting import BoostingParams
 from stagewise.params.declaration import check_parameters, parameters_of, require_known
 from stagewise.params.splitters import UnsavedFolds, describe_folds
-from stagewise.training.examples import Examples
-from stagewise.training.preparing import hold_out
-from stagewise.training.scoring import score_table
+from stagewise.preprocessing.preparation import hold_out
 
 
 class FittedEstimator(BoostingParams, BaseEstimator, ABC):
@@ -124,7 +124,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
 
     @abstractmethod
     def _read_target(
-        self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None
+        self, given: FitArguments, n_rows: int, rows: Array | slice, classes: Array | None
     ) -> tuple[Array, Array | None]:
         """Check all of `y`. Return some rows of it as its loss takes them, and any classes.
 
@@ -196,24 +196,24 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
                     f"The model was fitted with an {name}. Pass {name}= for these rows too."
                 )
 
-    def _match_examples(self, source: Source, given: Given, target: Target) -> Examples:
+    def _match_dataset(self, source: Source, given: FitArguments, target: Target) -> Dataset:
         """Check labelled rows other than the training rows, and keep those that have weight."""
         kept = read_weights(given.sample_weight, source.n_rows)
         values, _ = self._read_target(given, source.n_rows, kept[1], target.classes)
-        return to_examples(source, given, target, values, kept)
+        return to_dataset(source, given, target, values, kept)
 
-    def _read_labelled(self, given: Given, n_trees: Any) -> tuple[Examples, Array]:
+    def _read_labelled(self, given: FitArguments, n_trees: Any) -> tuple[Dataset, Array]:
         """Return the labelled rows that have weight, and their raw scores."""
         n_rounds = self._count_rounds(n_trees)
         self._require_known_parts(given.offset, given.exposure)
         if isinstance(given.X, Scored):
             stand_in = open_source(np.broadcast_to(0.0, (given.X.scores.shape[1], 1)))
-            examples = self._match_examples(stand_in, given, self._target)
-            return examples, given.X.scores.take(examples.source_rows, axis=1)
+            dataset = self._match_dataset(stand_in, given, self._target)
+            return dataset, given.X.scores.take(dataset.source_rows, axis=1)
         warn_of_reordered_index(given)
-        examples = self._match_examples(self._open(given.X), given.collected(), self._target)
-        rows = hold_out(examples, self.schema_).table, examples.offsets, n_rounds
-        return examples, score_table(self._model.predictor, *rows, self.n_jobs)
+        dataset = self._match_dataset(self._open(given.X), given.collected(), self._target)
+        rows = hold_out(dataset, self.schema_).table, dataset.offsets, n_rounds
+        return dataset, score_table(self._model.predictor, *rows, self.n_jobs)
 
     def _read_rows(
         self, X: Any, n_trees: Any, offset: Any, exposure: Any = None
@@ -233,7 +233,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         source = self._open(X)
         self._require_known_parts(offset, exposure)
         offsets = self._target.read_offsets(offset, exposure, source.n_rows)
-        if not isinstance(source, PartedSource):
+        if not isinstance(source, PartitionedSource):
             return model.score(source, offsets, n_rounds, self.n_jobs)
         scores = np.empty((model.forest.n_outputs, source.n_rows))
         for rows, part in with_rows(source.parts, source.starts):

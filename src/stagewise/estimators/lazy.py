@@ -12,9 +12,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from stagewise.estimators.arguments import Given
+from stagewise.estimators.arguments import FitArguments
 from stagewise.jit import Array
-from stagewise.parts import Parts
+from stagewise.partitions import Partitions
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -28,19 +28,19 @@ class Scored:
     scores: Array
 
 
-def is_scattered(X: Any) -> bool:
+def is_distributed(X: Any) -> bool:
     """Say whether this is a Dask collection."""
     return hasattr(type(X), "__dask_graph__") and sys.modules["dask"].is_dask_collection(X)
 
 
 @contextlib.contextmanager
-def divide(given: Given) -> Iterator[Parts[Given]]:
+def divide(given: FitArguments) -> Iterator[Partitions[FitArguments]]:
     """Open a Dask `X`, and what goes with it, as parts on the current cluster."""
-    from stagewise.cluster import dividing
-    from stagewise.cluster.session import Session
+    from stagewise.backends.dask import dividing
+    from stagewise.backends.dask.session import Session
 
     with Session() as session:
-        yield dividing.divide(session, vars(given), Given)
+        yield dividing.divide(session, vars(given), FitArguments)
 
 
 def lazy_for_dask(method: Method) -> Method:
@@ -48,7 +48,7 @@ def lazy_for_dask(method: Method) -> Method:
 
     @functools.wraps(method)
     def answer(estimator: Any, X: Any, *more: Any, **options: Any) -> Any:
-        if not is_scattered(X):
+        if not is_distributed(X):
             return method(estimator, X, *more, **options)
         arguments = _name_arguments(method, estimator, X, *more, **options)
         return _map_rows(estimator, method.__name__, arguments)
@@ -61,7 +61,7 @@ def scores_where_they_lie(method: Method) -> Method:
 
     @functools.wraps(method)
     def measure(estimator: Any, X: Any, *more: Any, **options: Any) -> Any:
-        if not is_scattered(X):
+        if not is_distributed(X):
             return method(estimator, X, *more, **options)
         arguments = _name_arguments(method, estimator, X, *more, **options)
         return method(estimator, **arguments | _gather_scores(estimator, arguments))
@@ -82,28 +82,28 @@ def _for_workers(estimator: Any) -> Any:
 
 
 def _gather_scores(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    from stagewise.cluster.blocks import join_blocks
+    from stagewise.backends.dask.blocks import join_blocks
 
-    by_row = {field.name: arguments.get(field.name) for field in fields(Given)}
+    by_row = {field.name: arguments.get(field.name) for field in fields(FitArguments)}
     own, n_trees = _for_workers(estimator), estimator._count_rounds(arguments.get("n_trees"))
 
-    def score(part: Given) -> Given | None:
+    def score(part: FitArguments) -> FitArguments | None:
         if not part.X.shape[0]:
             return None
         return replace(part, X=own._scores(part.X, n_trees, part.offset, part.exposure))
 
-    with divide(Given(**by_row)) as parts:
-        scored = [part for part in parts.then(score).gather() if part is not None]
+    with divide(FitArguments(**by_row)) as parts:
+        scored = [part for part in parts.map(score).gather() if part is not None]
     joined = {
         name: join_blocks(int(name == "X"), *(getattr(part, name) for part in scored))
         for name, value in by_row.items()
-        if is_scattered(value)
+        if is_distributed(value)
     }
     return joined | {"X": Scored(joined["X"])}
 
 
 def _map_rows(estimator: Any, method: str, arguments: dict[str, Any]) -> Any:
-    from stagewise.cluster.mapping import map_rows
+    from stagewise.backends.dask.mapping import map_rows
 
     by_row = {name: arguments.pop(name) for name in _BY_ROW if name in arguments}
     function = functools.partial(_call, _for_workers(estimator), method, **arguments)

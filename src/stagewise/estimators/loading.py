@@ -8,8 +8,8 @@ from stagewise.estimators.regressor import GradientBoostingRegressor
 from stagewise.estimators.survival import GradientBoostingSurvival
 from stagewise.files import FilePath
 from stagewise.losses.custom import AbsentLoss, Loss, name_loss
-from stagewise.model.document import from_document, read_value, upgrade
 from stagewise.model.file import read_file
+from stagewise.model.serialization import from_document, read_value, upgrade
 from stagewise.model.validation import require
 from stagewise.params.declaration import check_parameters
 from stagewise.params.splitters import UnsavedFolds

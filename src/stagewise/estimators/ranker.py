@@ -8,7 +8,8 @@ from sklearn.utils import Tags
 
 from stagewise.data.targets import as_numbers
 from stagewise.data.weights import read_weights
-from stagewise.estimators.arguments import Given, read_groups
+from stagewise.dataset import Dataset
+from stagewise.estimators.arguments import FitArguments, read_groups
 from stagewise.estimators.base import GradientBoosting
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.evaluation.ranking import RankerEvaluation
@@ -21,7 +22,6 @@ from stagewise.params.declaration import (
     param,
     words,
 )
-from stagewise.training.examples import Examples
 
 _LOSSES = losses_for("ranking")
 
@@ -70,11 +70,11 @@ class GradientBoostingRanker(GradientBoosting):
 
         The result prints as a table, and holds each number as an attribute.
         """
-        given = Given(X, y, sample_weight, offset, groups=groups)
-        examples, scores = self._read_labelled(given, n_trees)
+        given = FitArguments(X, y, sample_weight, offset, groups=groups)
+        dataset, scores = self._read_labelled(given, n_trees)
         definition = self.params_["ndcg_cutoff"], self.params_["ndcg_gain"]
-        sample = Sample(examples.targets, scores, examples.given_weights)
-        return RankerEvaluation(sample, examples.offsets, *definition)
+        sample = Sample(dataset.targets, scores, dataset.given_weights)
+        return RankerEvaluation(sample, dataset.offsets, *definition)
 
     @scores_where_they_lie
     def score(
@@ -93,7 +93,7 @@ class GradientBoostingRanker(GradientBoosting):
         return True
 
     def _read_target(
-        self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None
+        self, given: FitArguments, n_rows: int, rows: Array | slice, classes: Array | None
     ) -> tuple[Array, None]:
         relevances = as_numbers("y", given.y, (n_rows,))[rows]
         if given.groups is None:
@@ -110,8 +110,8 @@ class GradientBoostingRanker(GradientBoosting):
             )
         return np.column_stack([relevances, numbers]).astype(np.float64), None
 
-    def _require_signal(self, examples: Examples, y: str, groups: str) -> None:
-        relevances, numbers = examples.targets.T
+    def _require_signal(self, dataset: Dataset, y: str, groups: str) -> None:
+        relevances, numbers = dataset.targets.T
         if not _count_varied(relevances, numbers.astype(np.intp)):
             raise ValueError(
                 f"{y} does not vary within any query, so no order is better than another. Check "

@@ -6,12 +6,15 @@ from dataclasses import replace
 
 from sklearn.base import clone
 
+from stagewise.backends.stepping import require_steppable
 from stagewise.data.scans import open_table
 from stagewise.data.source import Source
 from stagewise.data.weights import read_weights
-from stagewise.estimators.arguments import Given, has_validation, require_width, to_examples
+from stagewise.dataset import Dataset
+from stagewise.dataset_partitions import AnyExamples, PartedExamples
+from stagewise.estimators.arguments import FitArguments, has_validation, require_width, to_dataset
 from stagewise.estimators.fitted import FittedEstimator
-from stagewise.estimators.lazy import divide, is_scattered
+from stagewise.estimators.lazy import divide, is_distributed
 from stagewise.estimators.scattered import ScatteredRows
 from stagewise.estimators.target import Target, count_targets, name_targets
 from stagewise.jit import Array
@@ -20,9 +23,6 @@ from stagewise.losses.custom import name_loss
 from stagewise.model.fitted import FittedModel
 from stagewise.params.limits import MAX_SCORES, require_within
 from stagewise.params.settings import is_automatic, resolve
-from stagewise.training.examples import Examples
-from stagewise.training.parted import AnyExamples, PartedExamples
-from stagewise.training.stepping import require_steppable
 
 _FEWER_SCORES = "Fit a sample of the rows, or fewer classes or targets."
 
@@ -31,11 +31,11 @@ class ReadingEstimator(FittedEstimator):
     """Turns the training and validation sets into examples. `cluster` frees what they hold."""
 
     def _read_training(
-        self, given: Given, earlier: FittedModel | None, is_reread: bool, cluster: ExitStack
+        self, given: FitArguments, earlier: FittedModel | None, is_reread: bool, cluster: ExitStack
     ) -> tuple[AnyExamples, Target]:
-        examples: AnyExamples
-        if is_scattered(given.X):
-            examples, target = self._read_scattered(given, earlier, cluster)
+        dataset: AnyExamples
+        if is_distributed(given.X):
+            dataset, target = self._read_scattered(given, earlier, cluster)
         else:
             source = open_table(given.X) if earlier is None else self._open_unparsed(given.X)
             source = source.read_once() if is_reread else source
@@ -45,14 +45,14 @@ class ReadingEstimator(FittedEstimator):
             target = self._choose_target(classes, count_targets(values), names, earlier)
             subject = f"{len(values):,} rows of {target.loss.n_outputs:,} outputs make {{}} scores"
             require_within(len(values) * target.loss.n_outputs, MAX_SCORES, subject, _FEWER_SCORES)
-            examples = to_examples(source, given, target, values, kept)
-            self._require_signal(examples, "y", "groups")
-        return examples, replace(target, loss=target.loss.settled(examples.known))
+            dataset = to_dataset(source, given, target, values, kept)
+            self._require_signal(dataset, "y", "groups")
+        return dataset, replace(target, loss=target.loss.settled(dataset.known))
 
     def _read_validation(
         self,
-        held: Given,
-        given: Given,
+        held: FitArguments,
+        given: FitArguments,
         source: Source,
         target: Target,
         earlier: FittedModel | None,
@@ -62,29 +62,29 @@ class ReadingEstimator(FittedEstimator):
         try:
             if not has_validation(held, given):
                 return None
-            if is_scattered(held.X):
+            if is_distributed(held.X):
                 rows = ScatteredRows(cluster.enter_context(divide(held)), names, clone(self))
                 require_width(rows.source, source.n_columns)
                 return rows.read(target)
             require_width(own := open_table(held.X, names), source.n_columns)
-            examples = self._match_examples(own, held, target)
+            dataset = self._match_dataset(own, held, target)
         except ValueError as error:
             raise ValueError(f"In the validation set (X_val, y_val): {error}") from error
-        self._require_signal(examples, "y_val", "groups_val")
-        return examples
+        self._require_signal(dataset, "y_val", "groups_val")
+        return dataset
 
     def _choose_method(self) -> str:
         kind = self._losses[self.loss] if isinstance(self.loss, str) else BaseLoss
         return kind.methods[0] if self.method == "auto" else self.method
 
-    def _require_signal(self, examples: Examples, y: str, groups: str) -> None:
+    def _require_signal(self, dataset: Dataset, y: str, groups: str) -> None:
         """Refuse rows from which nothing could be learnt, given the names of their arguments."""
 
-    def _require_one_place(self, given: Given, held: Given) -> None:
+    def _require_one_place(self, given: FitArguments, held: FitArguments) -> None:
         """Refuse, before any row is read, what cannot be done where the rows are."""
-        if is_scattered(given.X):
+        if is_distributed(given.X):
             self._require_scatterable(given.groups is not None)
-        elif is_scattered(held.X):
+        elif is_distributed(held.X):
             raise ValueError("X_val is on a cluster, but X is not. Call X_val.compute() first.")
 
     def _require_scatterable(self, has_groups: bool) -> None:
@@ -101,7 +101,7 @@ class ReadingEstimator(FittedEstimator):
                 raise ValueError(f"{option} cannot be used {place}. {advice}")
 
     def _read_scattered(
-        self, given: Given, earlier: FittedModel | None, cluster: ExitStack
+        self, given: FitArguments, earlier: FittedModel | None, cluster: ExitStack
     ) -> tuple[PartedExamples, Target]:
         names = None if earlier is None else earlier.schema.names
         rows = ScatteredRows(cluster.enter_context(divide(given)), names, clone(self))

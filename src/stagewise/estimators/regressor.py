@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from stagewise.data.targets import as_columns, as_numbers
-from stagewise.estimators.arguments import Given
+from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.calibrating import CalibratedEstimator
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.estimators.target import CUSTOM_LOSS
@@ -100,10 +100,10 @@ class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
         The result prints as a table, and holds each number as an attribute. With several targets
         or quantiles those are means, and `by_output` has each one's own.
         """
-        given = Given(X, y, sample_weight, offset, exposure)
-        examples, scores = self._read_labelled(given, n_trees)
-        sample = Sample(examples.targets, scores, examples.given_weights)
-        return evaluate_regression(self._loss, sample, examples.offsets, name_outputs(self._model))
+        given = FitArguments(X, y, sample_weight, offset, exposure)
+        dataset, scores = self._read_labelled(given, n_trees)
+        sample = Sample(dataset.targets, scores, dataset.given_weights)
+        return evaluate_regression(self._loss, sample, dataset.offsets, name_outputs(self._model))
 
     @scores_where_they_lie
     def score(
@@ -130,7 +130,7 @@ class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
         return tags
 
     def _read_target(
-        self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None
+        self, given: FitArguments, n_rows: int, rows: Array | slice, classes: Array | None
     ) -> tuple[Array, None]:
         y = as_columns(given.y, n_rows)
         return as_numbers("y", y, (n_rows, *y.shape[1:2]))[rows], None

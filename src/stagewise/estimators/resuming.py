@@ -1,6 +1,6 @@
 """What a warm start must leave unchanged."""
 
-from stagewise.estimators.arguments import Given
+from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.target import Target
 from stagewise.model.fitted import FittedModel
 from stagewise.params.settings import Settings
@@ -16,7 +16,7 @@ def require_continuable(earlier: FittedModel | None, automatic: bool) -> None:
 
 
 def require_same_task(
-    earlier: FittedModel, settings: Settings, target: Target, given: Given
+    earlier: FittedModel, settings: Settings, target: Target, given: FitArguments
 ) -> None:
     """Refuse to add trees that would mean something else than the earlier ones."""
     if settings.n_estimators < earlier.forest.n_rounds:

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from scipy import sparse
 
-from stagewise.data.parted import open_parts, outline, outline_of
+from stagewise.data.partitioned import open_parts, outline, outline_of
 from stagewise.data.source import Source, listed, open_source
 from stagewise.data.targets import encode_labels, find_classes
 from stagewise.data.weights import keep_positive, require_weight
-from stagewise.estimators.arguments import Given, to_examples
+from stagewise.dataset import Dataset
+from stagewise.dataset_partitions import PartedExamples
+from stagewise.estimators.arguments import FitArguments, to_dataset
 from stagewise.estimators.target import Target, count_targets, name_targets
 from stagewise.jit import Array
-from stagewise.parts import Parts
-from stagewise.training.examples import Examples
-from stagewise.training.parted import PartedExamples
+from stagewise.partitions import Partitions
 
 Result = TypeVar("Result")
 
@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 class _Light(NamedTuple):
     """A part without its table."""
 
-    given: Given
+    given: FitArguments
     """Its `X` is an outline."""
     array_types: list[str | None]
 
@@ -43,9 +43,11 @@ class _Summary(NamedTuple):
 class ScatteredRows:
     """A user's rows in parts. `reader` is an estimator that is not fitted, and knows its `y`."""
 
-    def __init__(self, parts: Parts[Given], names: Sequence[Hashable] | None, reader: Any) -> None:
-        lights = parts.then(partial(_lighten, names)).kept()
-        found = lights.then(_on_filled(partial(_summarise, reader))).gather()
+    def __init__(
+        self, parts: Partitions[FitArguments], names: Sequence[Hashable] | None, reader: Any
+    ) -> None:
+        lights = parts.map(partial(_lighten, names)).persist()
+        found = lights.map(_on_filled(partial(_summarise, reader))).gather()
         numbers = [number for number, own in enumerate(found) if own is not None]
         self._summaries = summaries = [own for own in found if own is not None]
         first = summaries[0].shape if summaries else outline(0, 1, None)  # That is an error.
@@ -53,7 +55,7 @@ class ScatteredRows:
         for own in summaries:
             _require_same_columns(first, own.shape)
         require_weight(sum(own.n_positive for own in summaries), sum(sizes))
-        sources = parts.only(numbers).then(lambda given: open_source(given.X, first.names))
+        sources = parts.only(numbers).map(lambda given: open_source(given.X, first.names))
         types = [kind for own in summaries for kind in own.array_types]
         self.source = open_parts(sources, sizes, first, types)
         self.n_targets, self.target_names = summaries[0].n_targets, summaries[0].target_names
@@ -68,16 +70,16 @@ class ScatteredRows:
         """Return the rows that have weight, with their targets as the loss takes them."""
         reader = self._reader
 
-        def read(light: _Light) -> Examples:
+        def read(light: _Light) -> Dataset:
             given, n_rows = light.given, light.given.X.n_rows
             kept = keep_positive(given.sample_weight, n_rows)
             values, _ = reader._read_target(given, n_rows, kept[1], target.classes)
-            return to_examples(given.X, given, target, values, kept)
+            return to_dataset(given.X, given, target, values, kept)
 
-        return PartedExamples.pool(self.source, self._lights.then(_on_filled(read)).kept())
+        return PartedExamples.pool(self.source, self._lights.map(_on_filled(read)).persist())
 
 
-def _lighten(names: Sequence[Hashable] | None, given: Given) -> _Light | None:
+def _lighten(names: Sequence[Hashable] | None, given: FitArguments) -> _Light | None:
     if not given.X.shape[0]:
         return None
     if sparse.issparse(given.X):

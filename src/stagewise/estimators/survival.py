@@ -7,10 +7,11 @@ import numpy as np
 from sklearn.utils import Tags
 
 from stagewise.data.events import read_outcomes, read_times
-from stagewise.estimators.arguments import Given
+from stagewise.dataset import Dataset
+from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.base import GradientBoosting
+from stagewise.estimators.context import FitContext
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
-from stagewise.estimators.request import Request
 from stagewise.evaluation.concordance import concordance
 from stagewise.evaluation.survival import SurvivalEvaluation
 from stagewise.jit import Array
@@ -21,7 +22,6 @@ from stagewise.model.fitted import FittedModel
 from stagewise.model.validation import require
 from stagewise.params.declaration import borrows_parameters, declares_parameters, param, words
 from stagewise.threads import Threads
-from stagewise.training.examples import Examples
 
 _LOSSES = losses_for("survival")
 _MOST_TIMES = 100
@@ -98,7 +98,9 @@ class GradientBoostingSurvival(GradientBoosting):
     @scores_where_they_lie
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return Harrell's concordance: 1 for a perfect order of events, and 0.5 for chance."""
-        (targets, scores, weights), _ = self._read_sample(Given(X, y, sample_weight, offset), None)
+        (targets, scores, weights), _ = self._read_sample(
+            FitArguments(X, y, sample_weight, offset), None
+        )
         return concordance(targets, self._loss.risk_sign * scores[0], weights)
 
     @scores_where_they_lie
@@ -115,7 +117,7 @@ class GradientBoostingSurvival(GradientBoosting):
 
         The result prints as a table, and holds each number as an attribute.
         """
-        rows = self._read_sample(Given(X, y, sample_weight, offset), n_trees)
+        rows = self._read_sample(FitArguments(X, y, sample_weight, offset), n_trees)
         return SurvivalEvaluation(self._loss, self._model.learnt, *rows, sample_weight is not None)
 
     def __sklearn_tags__(self) -> Tags:
@@ -124,13 +126,13 @@ class GradientBoostingSurvival(GradientBoosting):
         tags.target_tags.single_output = False
         return tags
 
-    def _read_sample(self, given: Given, n_trees: int | None) -> tuple[Sample, Array | None]:
+    def _read_sample(self, given: FitArguments, n_trees: int | None) -> tuple[Sample, Array | None]:
         """Return the rows that have weight, and any offsets, of shape (1, n_rows)."""
-        examples, scores = self._read_labelled(given, n_trees)
-        return Sample(examples.targets, scores, examples.weights.values), examples.offsets
+        dataset, scores = self._read_labelled(given, n_trees)
+        return Sample(dataset.targets, scores, dataset.weights.values), dataset.offsets
 
     def _read_target(
-        self, given: Given, n_rows: int, rows: Array | slice, classes: Array | None
+        self, given: FitArguments, n_rows: int, rows: Array | slice, classes: Array | None
     ) -> tuple[Array, None]:
         return read_outcomes(given.y, n_rows)[rows], None
 
@@ -146,15 +148,15 @@ class GradientBoostingSurvival(GradientBoosting):
         with np.errstate(over="ignore"):
             return self._loss.forecast(scores[0], self._model.learnt)
 
-    def _complete(self, model: FittedModel, request: Request, threads: Threads) -> FittedModel:
-        examples, validation = request.unweighed
-        assert isinstance(examples, Examples)
-        assert isinstance(validation, Examples | None)
-        loss, targets = request.target.loss, examples.targets
+    def _complete(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
+        dataset, validation = context.unweighed
+        assert isinstance(dataset, Dataset)
+        assert isinstance(validation, Dataset | None)
+        loss, targets = context.target.loss, dataset.targets
         assert isinstance(loss, SurvivalLoss)
         times = np.unique(targets[targets[:, 1] > 0, 0])
         places = np.linspace(0, len(times) - 1, min(len(times), _MOST_TIMES)).round().astype(int)
-        learnt = loss.learn(_choose_sample(model, examples, validation, threads))
+        learnt = loss.learn(_choose_sample(model, dataset, validation, threads))
         return model.changed(learnt={**model.learnt, "times": times[places], **learnt})
 
     def _adopt(self, model: FittedModel) -> Self:
@@ -172,18 +174,18 @@ class GradientBoostingSurvival(GradientBoosting):
 
 
 def _choose_sample(
-    model: FittedModel, examples: Examples, validation: Examples | None, threads: Threads
+    model: FittedModel, dataset: Dataset, validation: Dataset | None, threads: Threads
 ) -> Sample:
     """Return the rows to learn curves from. Scores of training rows make them overconfident."""
 
-    def suffices(own: Examples) -> bool:
-        return own.targets[:, 1].sum() >= min(_FEWEST_HELD_OUT_EVENTS, examples.targets[:, 1].sum())
+    def suffices(own: Dataset) -> bool:
+        return own.targets[:, 1].sum() >= min(_FEWEST_HELD_OUT_EVENTS, dataset.targets[:, 1].sum())
 
     if (kept := model.out_of_fold) is not None:
-        held = examples.take(examples.find(kept.rows))
+        held = dataset.take(dataset.find(kept.rows))
         if suffices(held):
             return Sample(held.targets, kept.scores, held.weights.values)
-    own = validation if validation is not None and suffices(validation) else examples
+    own = validation if validation is not None and suffices(validation) else dataset
     # A panel that is drawn in order of time keeps the weight at risk almost exact.
     order, weights = np.argsort(own.targets[:, 0], kind="stable"), own.weights.values
     weights = np.ones(len(own)) if weights is None else weights[order]

@@ -15,7 +15,7 @@ from stagewise.evaluation.no_skill import no_skill_class_scores
 from stagewise.evaluation.printing import Section, count_rows
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.losses.known import Known
+from stagewise.losses.labels import Labels
 
 _MEASURES = {"accuracy": "Accuracy", "log_loss": "Log loss", "auc": "AUC", "brier": "Brier score"}
 LABEL_MEASURES = _MEASURES | {
@@ -91,7 +91,7 @@ class ClassifierEvaluation(ConfusionReport):
             log_loss = float(scipy.special.entr(shares).sum())
             brier = _brier_scale(said) * float(shares @ (1 - shares))
         else:
-            measured = Known(truth, weights, offsets.values[:, rows])
+            measured = Labels(truth, weights, offsets.values[:, rows])
             scores = no_skill_class_scores(offsets.loss, len(known), measured)
             no_skill = Predictions.of(offsets.loss, said.classes, scores)
             accuracy = float(np.average(no_skill.chosen == truth, weights=weights))

@@ -4,27 +4,27 @@ import numpy as np
 
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.losses.known import Known, KnownRows
+from stagewise.losses.labels import Labels, PartitionedLabels
 from stagewise.losses.logistic import LogLoss
 
 
-def no_skill_scores(loss: BaseLoss, rows: Known) -> Array:
+def no_skill_scores(loss: BaseLoss, rows: Labels) -> Array:
     """Return the intercept of `loss` for `rows` plus any offsets, of shape (n_outputs, n_rows)."""
-    return rows.scores(loss.intercept(KnownRows.of(*rows)))
+    return rows.scores(loss.intercept(PartitionedLabels.of(*rows)))
 
 
-def no_skill_class_scores(loss: BaseLoss, n_classes: int, rows: Known) -> Array:
+def no_skill_class_scores(loss: BaseLoss, n_classes: int, rows: Labels) -> Array:
     """Do so for rows with offsets, whose targets are class codes, or -1 for an unseen class."""
     assert rows.offsets is not None
     if not (seen := rows.targets >= 0).any():
         return rows.offsets
     weights = None if rows.weights is None else rows.weights[seen]
-    known = KnownRows.of(rows.targets[seen], weights, rows.offsets.compress(seen, axis=1))
+    known = PartitionedLabels.of(rows.targets[seen], weights, rows.offsets.compress(seen, axis=1))
     # A custom loss that was loaded without its code has no intercept to give.
     return rows.scores((loss if loss.is_at_hand else LogLoss(n_classes)).intercept(known))
 
 
-def no_skill_mean_and_median(loss: BaseLoss, rows: Known) -> tuple[Array, Array]:
+def no_skill_mean_and_median(loss: BaseLoss, rows: Labels) -> tuple[Array, Array]:
     """Return the forecasts that squared and absolute errors are compared with.
 
     Each has shape (n_rows,), or is one number if `rows` has no offsets. The first adds up to the

@@ -10,7 +10,7 @@ from stagewise.evaluation.printing import Report, Section, count_rows
 from stagewise.evaluation.several import OutputsEvaluation
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss, Sample
-from stagewise.losses.known import Known
+from stagewise.losses.labels import Labels
 from stagewise.losses.stacks import Quantiles, Stack
 from stagewise.model.outputs import Outputs
 
@@ -35,7 +35,7 @@ class RegressorEvaluation(Report):
         def mean(values: Array) -> float:
             return float(np.average(values, weights=weights))
 
-        rows = Known(targets, weights, offsets)
+        rows = Labels(targets, weights, offsets)
         mean_forecast, median_forecast = no_skill_mean_and_median(loss, rows)
         errors = targets - predictions
         squares, variance = mean(errors**2), mean((targets - mean_forecast) ** 2)
@@ -104,5 +104,5 @@ def _own_losses(loss: BaseLoss, sample: Sample, offsets: Array | None) -> tuple[
     if not loss.is_at_hand:
         return math.nan, math.nan
     objective = loss.bind(sample.targets, sample.weights)
-    constant = no_skill_scores(loss, Known(sample.targets, sample.weights, offsets))
+    constant = no_skill_scores(loss, Labels(sample.targets, sample.weights, offsets))
     return objective.evaluate(sample.scores)[0], objective.evaluate(constant)[0]

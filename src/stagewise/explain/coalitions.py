@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.jit import Array, inline, kernel
-from stagewise.model.coded_trees import Trees
+from stagewise.model.predict.coded_trees import Trees
 
 _KNOWN, _UNKNOWN = 1, 2
 _FORK = np.dtype([("node", "i8"), ("column", "i8"), ("n_known", "i8"), ("weight", "f8")])

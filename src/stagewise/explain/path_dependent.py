@@ -16,7 +16,7 @@ from stagewise.explain.splits import list_splits
 from stagewise.jit import Array
 from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.model.forest import Forest
-from stagewise.model.prediction import Predictor
+from stagewise.model.predict.predictor import Predictor
 from stagewise.threads import Threads, blocks, usable_threads
 
 _FEWEST_ROWS_IN_LANES = 3

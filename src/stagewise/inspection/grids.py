@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stagewise.data.binning import sort_present
 from stagewise.data.columns import Column
 from stagewise.data.parsing import parse_as_fitted
 from stagewise.data.schema import Schema
 from stagewise.data.source import open_source
 from stagewise.data.table import SparseTable
-from stagewise.data.thresholds import sort_present
 from stagewise.data.values import Levels, Numbers, Times, Values, keep_types, numbers_as_levels
 from stagewise.inspection.study import Study
 from stagewise.inspection.times import restore_times

@@ -16,7 +16,7 @@ from stagewise.inspection.bitsets import (
     sum_rows,
 )
 from stagewise.jit import Array, inline, kernel, routine
-from stagewise.model.coded_trees import Trees
+from stagewise.model.predict.coded_trees import Trees
 
 _MOST_WORDS, _MOST_WORDS_IN_ALL = 256, 2**20
 _NO_ROWS = -1

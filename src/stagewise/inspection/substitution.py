@@ -12,7 +12,7 @@ import numpy as np
 from stagewise.data.derived import DerivedBatch, Read
 from stagewise.inspection.coded import CodedStudy
 from stagewise.jit import Array
-from stagewise.model.prediction import starting_scores
+from stagewise.model.predict.predictor import starting_scores
 from stagewise.threads import Threads, blocks, usable_threads
 
 AFFORDABLE_STEPS = 2**32

@@ -2,7 +2,7 @@
 
 Each value is written in base `2**32`, with digits at fixed places, and digits add up as whole
 numbers. Only the three places from the largest value's first are kept, which is at least 63 bits.
-A *ledger* holds such a sum, and ledgers are merged by adding them.
+A *accumulator* holds such a sum, and accumulators are merged by adding them.
 """
 
 import math
@@ -19,16 +19,16 @@ LEDGER_SHAPE = 2, _UNDEFINED + 1
 """For each place: the sum of its digits, and how many runs of values began there."""
 
 
-def new_ledger(*shape: int) -> Array:
+def new_accumulator(*shape: int) -> Array:
     """Return an empty sum, or an array of them."""
     return np.zeros((*shape, *LEDGER_SHAPE), np.int64)
 
 
 def enter(values: Array, weights: Array | None = None) -> Array:
-    """Return a ledger of some values, each times any weight."""
-    ledger, terms = new_ledger(), values if weights is None else values * weights
-    add_values(ledger, np.require(terms, np.float64, ["C", "W", "A"]))
-    return ledger
+    """Return an accumulator of some values, each times any weight."""
+    accumulator, terms = new_accumulator(), values if weights is None else values * weights
+    add_values(accumulator, np.require(terms, np.float64, ["C", "W", "A"]))
+    return accumulator
 
 
 @inline
@@ -60,8 +60,8 @@ def digits_of(value: float, place: int) -> tuple[int, int, int]:
 
 
 @kernel
-def add_values(ledger: Array, values: Array) -> None:
-    """Add float64 values to a ledger."""
+def add_values(accumulator: Array, values: Array) -> None:
+    """Add float64 values to an accumulator."""
     largest = high = middle = low = 0
     for row in range(len(values)):
         largest = max(largest, bits_of(abs(values[row])))
@@ -69,15 +69,15 @@ def add_values(ledger: Array, values: Array) -> None:
     for row in range(len(values)):
         digits = digits_of(values[row], place)
         high, middle, low = high + digits[0], middle + digits[1], low + digits[2]
-    ledger[1, place] += 1
-    ledger[0, place] += high
-    ledger[0, place - 1] += middle
-    ledger[0, place - 2] += low
+    accumulator[1, place] += 1
+    accumulator[0, place] += high
+    accumulator[0, place - 1] += middle
+    accumulator[0, place - 2] += low
 
 
 @inline
 def move_ledger(source: Array, shared: Array) -> None:
-    """Empty a ledger into one that other threads add to as well."""
+    """Empty an accumulator into one that other threads add to as well."""
     for row in range(LEDGER_SHAPE[0]):
         for place in range(LEDGER_SHAPE[1]):
             if source[row, place]:
@@ -86,16 +86,16 @@ def move_ledger(source: Array, shared: Array) -> None:
 
 
 @kernel
-def total(ledger: Array) -> float:
-    """Return a ledger's sum. Any infinite value makes it infinity."""
+def total(accumulator: Array) -> float:
+    """Return an accumulator's sum. Any infinite value makes it infinity."""
     place = _UNDEFINED
-    while place > _LOWEST and not ledger[1, place]:
+    while place > _LOWEST and not accumulator[1, place]:
         place -= 1
     if place >= _INFINITE:
         return math.inf if place == _INFINITE else math.nan
-    low = ledger[0, place - 2]
-    middle = ledger[0, place - 1] + (low >> 32)
-    high = ledger[0, place] + (middle >> 32)
+    low = accumulator[0, place - 2]
+    middle = accumulator[0, place - 1] + (low >> 32)
+    high = accumulator[0, place] + (middle >> 32)
     sign = -1 if high < 0 else 1  # Digits of one sign cancel nothing.
     low = sign * (low & 0xFFFFFFFF)
     middle = sign * (middle & 0xFFFFFFFF) + (low >> 32)

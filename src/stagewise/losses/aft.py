@@ -18,7 +18,7 @@ import scipy  # It loads `optimize`, which is slow, on first use.
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Objective, Sample, Visit
 from stagewise.losses.elementary import portable_exp, portable_log
-from stagewise.losses.known import KnownRows
+from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.noise import NOISES, fill_noise
 from stagewise.losses.survival import (
     BLOCK_ROWS,
@@ -69,7 +69,7 @@ class AcceleratedFailure(SurvivalLoss):
     def bind(self, targets: Array, weights: Array | None) -> "_LogTimes":
         return _LogTimes(self, targets, weights)
 
-    def settled(self, rows: KnownRows) -> Self:
+    def settled(self, rows: PartitionedLabels) -> Self:
         targets, weights, offsets = rows.whole
         own, times = copy.copy(super().settled(rows)), targets[:, 0]
         if not times.any():
@@ -84,7 +84,7 @@ class AcceleratedFailure(SurvivalLoss):
         """Return the log of each time."""
         return np.log(np.where(times > 0, times, self.instant))
 
-    def intercept(self, rows: KnownRows) -> Array:
+    def intercept(self, rows: PartitionedLabels) -> Array:
         targets, weights, offsets = rows.whole
         objective = self.bind(targets, weights)
         starts = np.zeros((1, len(targets))) if offsets is None else offsets
@@ -125,7 +125,9 @@ class AcceleratedFailure(SurvivalLoss):
         (targets, scores, weights), plain = sample, replace(self, aft_scale="auto")
         fitted = replace(self, aft_scale=learnt["scale"][0])
         plain.instant = fitted.instant = learnt["instant"][0]
-        constant = np.full_like(scores, plain.intercept(KnownRows.of(targets, weights, offsets))[0])
+        constant = np.full_like(
+            scores, plain.intercept(PartitionedLabels.of(targets, weights, offsets))[0]
+        )
         constant += 0.0 if offsets is None else offsets
         loss = fitted.bind(targets, weights).evaluate(scores)[0]
         return loss, plain.bind(targets, weights).evaluate(constant)[0]

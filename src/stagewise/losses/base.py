@@ -11,7 +11,7 @@ import scipy  # It loads `optimize`, which is slow, on first use.
 from stagewise.jit import Array
 from stagewise.jit.sums import enter, total
 from stagewise.losses.elementary import portable_exp
-from stagewise.losses.known import KnownRows
+from stagewise.losses.labels import PartitionedLabels
 from stagewise.threads import Threads
 
 _LARGEST_MOVE = 40.0
@@ -120,21 +120,21 @@ class BaseLoss(ABC):
         """Return this loss on some rows."""
 
     @abstractmethod
-    def intercept(self, rows: KnownRows) -> Array:
+    def intercept(self, rows: PartitionedLabels) -> Array:
         """Return each output's starting score: the constant that minimises the loss."""
 
     def check(self, targets: Array) -> None:  # noqa: B027 - most losses take any target
         """Raise an error if any targets are outside the loss's domain."""
 
-    def settled(self, rows: KnownRows) -> Self:
+    def settled(self, rows: PartitionedLabels) -> Self:
         """Return this loss with its automatic parameters chosen, once for a whole fit."""
         return self
 
-    def rescaled(self, rows: KnownRows) -> Self:
+    def rescaled(self, rows: PartitionedLabels) -> Self:
         """Return this loss with derivatives in a unit that suits one model's training rows."""
         return self
 
-    def balanced(self, rows: KnownRows) -> Self:
+    def balanced(self, rows: PartitionedLabels) -> Self:
         """Return this loss with its targets counting alike, whatever their units."""
         return self
 

@@ -20,7 +20,7 @@ from stagewise.jit import Array, kernel
 from stagewise.losses.base import Objective, Sample, Visit
 from stagewise.losses.elementary import exp, log, portable_exp
 from stagewise.losses.grouped_times import GroupedTimes
-from stagewise.losses.known import KnownRows
+from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.survival import (
     BLOCK_ROWS,
     PARALLEL_FROM_ROWS,
@@ -65,14 +65,14 @@ class Cox(SurvivalLoss):
     def bind(self, targets: Array, weights: Array | None) -> Objective:
         return (GroupedTimes if self.cox_ties == "grouped" else _RiskSets)(self, targets, weights)
 
-    def settled(self, rows: KnownRows) -> Self:
+    def settled(self, rows: PartitionedLabels) -> Self:
         super().settled(rows)
         if self.cox_ties != "auto":
             return self
         targets, weights, _ = rows.whole
         return replace(self, cox_ties="grouped" if _ties_matter(targets, weights) else "breslow")
 
-    def intercept(self, rows: KnownRows) -> Array:
+    def intercept(self, rows: PartitionedLabels) -> Array:
         """Start a typical row at a relative hazard of one, as every constant has the same loss."""
         return np.zeros(1) - rows.mean_offsets()
 

@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.jit import Array
 from stagewise.losses.base import Leaves, Sample
 from stagewise.losses.elementary import portable_log
-from stagewise.losses.known import KnownRows
+from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.logistic import class_logs, logistic_probabilities, minimise_intercept
 from stagewise.losses.rowwise import RowLoss
 
@@ -135,7 +135,7 @@ class Custom(RowLoss):
             own[..., 1] = np.abs(self._call("hessian", targets, scores[:, rows]))
         return self._call("value", targets, scores[:, rows]).copy()
 
-    def intercept(self, rows: KnownRows) -> Array:
+    def intercept(self, rows: PartitionedLabels) -> Array:
         start = np.zeros(self.n_outputs)
         if self.n_outputs > 1:
             if self.link == "logit":

@@ -19,7 +19,7 @@ from stagewise.losses.elementary import (
     portable_log,
     portable_log1p,
 )
-from stagewise.losses.known import Known, KnownRows
+from stagewise.losses.labels import Labels, PartitionedLabels
 from stagewise.losses.rowwise import Formula, ScalarLoss
 from stagewise.params.declaration import between, declares_parameters, param
 
@@ -42,12 +42,12 @@ class _Deviance(ScalarLoss):
                 f"values that are not, such as {targets.min():g}."
             )
 
-    def settled(self, rows: KnownRows) -> Self:
+    def settled(self, rows: PartitionedLabels) -> Self:
         if _are_all_zero(rows):
             raise ValueError(f"All {rows.count:,} values of y are zero, so its log has no mean.")
         return self
 
-    def rescaled(self, rows: KnownRows) -> Self:
+    def rescaled(self, rows: PartitionedLabels) -> Self:
         """Count curvature in typical positive targets, so the penalty is the same in any unit.
 
         Where most targets are zero a leaf rests on a few events, so it takes up to ten of them.
@@ -60,13 +60,13 @@ class _Deviance(ScalarLoss):
         )
         return scaled
 
-    def intercept(self, rows: KnownRows) -> Array:
+    def intercept(self, rows: PartitionedLabels) -> Array:
         if _are_all_zero(rows):  # A fold may lack the few positive rows.
             return np.array([_LOWEST_LEAF])
         if not rows.has_offsets:
             return portable_log([rows.mean_target()])
 
-        def expected_and_observed(known: Known) -> list[Array]:
+        def expected_and_observed(known: Labels) -> list[Array]:
             offsets = known.scores(np.zeros(1))[0]
             logs = portable_log(known.targets)
             return [(2 - self.variance_power) * offsets, (1 - self.variance_power) * offsets + logs]
@@ -77,7 +77,7 @@ class _Deviance(ScalarLoss):
         return portable_log1p(np.maximum(steps, portable_exp(_LOWEST_LEAF) - 1))
 
 
-def _are_all_zero(rows: KnownRows) -> bool:
+def _are_all_zero(rows: PartitionedLabels) -> bool:
     return not rows.largest(lambda known: [known.targets]).any()
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp
-from stagewise.losses.known import Known, KnownRows
+from stagewise.losses.labels import Labels, PartitionedLabels
 from stagewise.losses.logistic import class_logs, logistic_probabilities
 from stagewise.losses.rowwise import Formula, ScalarLoss
 
@@ -19,8 +19,8 @@ class Exponential(ScalarLoss):
     def formula(self) -> Formula:
         return Formula(_fill)
 
-    def intercept(self, rows: KnownRows) -> Array:
-        def by_side(known: Known) -> list[Array]:
+    def intercept(self, rows: PartitionedLabels) -> Array:
+        def by_side(known: Labels) -> list[Array]:
             exponents = -known.targets * known.scores(np.zeros(1))[0]
             return [np.where(known.targets == sign, exponents, -np.inf) for sign in (-1, 1)]
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from stagewise.jit import Array
 from stagewise.losses.base import Sample
-from stagewise.losses.known import KnownRows
+from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.rowwise import ScalarLoss
 from stagewise.losses.squared import mean_residual
 
@@ -23,7 +23,7 @@ class Hinge(ScalarLoss):
         shortfalls = 1.0 - targets * scores
         derivatives[:], losses[:] = -targets * (shortfalls > _TOLERANCE), shortfalls.clip(0.0)
 
-    def intercept(self, rows: KnownRows) -> Array:
+    def intercept(self, rows: PartitionedLabels) -> Array:
         """Return the mean. The minimiser is ±1, where one class has no gradient to learn from."""
         return mean_residual(rows)
 

@@ -5,7 +5,7 @@ import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.jit import Array, kernel
 from stagewise.losses.elementary import exp, log, portable_log
-from stagewise.losses.known import Known, KnownRows
+from stagewise.losses.labels import Labels, PartitionedLabels
 from stagewise.losses.rowwise import Formula, RowLoss
 
 
@@ -31,7 +31,7 @@ class LogLoss(RowLoss):
             _softmax(targets, scores, pairs, start, losses, np.empty(2 * len(targets)))
         return losses
 
-    def intercept(self, rows: KnownRows) -> Array:
+    def intercept(self, rows: PartitionedLabels) -> Array:
         logs = class_logs(rows, self.n_classes)
         start = np.diff(logs) if self.n_outputs == 1 else logs - logs.mean()
         return minimise_intercept(self, rows, start) if rows.has_offsets else start
@@ -43,7 +43,7 @@ class LogLoss(RowLoss):
         return logistic_probabilities(scores)
 
 
-def class_logs(rows: KnownRows, n_classes: int) -> Array:
+def class_logs(rows: PartitionedLabels, n_classes: int) -> Array:
     """Return the log of each class's weight. A fold may lack one, which counts as half a row."""
     totals = rows.class_weights(n_classes)
     return portable_log(np.where(totals > 0, totals, rows.total_weight / rows.count / 2))
@@ -58,11 +58,11 @@ def logistic_probabilities(scores: Array) -> Array:
     return probabilities
 
 
-def minimise_intercept(loss: RowLoss, rows: KnownRows, guess: Array) -> Array:
+def minimise_intercept(loss: RowLoss, rows: PartitionedLabels, guess: Array) -> Array:
     """Search for the classes' best constant scores, from a `guess` that ignores any offsets."""
 
     def objective(constants: Array) -> tuple[float, Array]:
-        def measure(known: Known) -> list[Array]:
+        def measure(known: Labels) -> list[Array]:
             losses, gradients = loss.evaluate(known.targets, known.scores(constants))
             return [losses, *gradients]
 

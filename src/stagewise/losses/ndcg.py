@@ -8,7 +8,7 @@ import numpy as np
 
 from stagewise.jit import Array
 from stagewise.losses.base import BaseLoss, Objective, Visit
-from stagewise.losses.known import KnownRows
+from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.lambdas import fill_lambdas, new_pairs
 from stagewise.losses.queries import GAINS, gather_queries, measure_ndcg
 from stagewise.params.declaration import declares_parameters, integer, param, words
@@ -40,7 +40,7 @@ class NDCG(BaseLoss):
     def bind(self, targets: Array, weights: Array | None) -> Objective:
         return _QueryObjective(self, targets, weights)
 
-    def intercept(self, rows: KnownRows) -> Array:
+    def intercept(self, rows: PartitionedLabels) -> Array:
         return np.zeros(1)  # No constant changes an order.
 
     def check(self, targets: Array) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Leaves, Sample
-from stagewise.losses.known import KnownRows
+from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.rowwise import Formula, ScalarLoss
 from stagewise.losses.selection import (
     Groups,
@@ -53,7 +53,7 @@ class _RobustLoss(ScalarLoss):
     def _least_rows(self) -> int:
         return _LEAST_ROWS
 
-    def intercept(self, rows: KnownRows) -> Array:
+    def intercept(self, rows: PartitionedLabels) -> Array:
         targets, weights, offsets = rows.whole
         return self.centres(one_group(_without(targets, offsets), weights))
 
@@ -133,7 +133,7 @@ class Huber(_RobustLoss):
 
     names, title = ("huber",), "Huber loss"
 
-    def settled(self, rows: KnownRows) -> Self:
+    def settled(self, rows: PartitionedLabels) -> Self:
         if self.huber_delta != "auto":
             return replace(self, huber_delta=float(self.huber_delta))
         targets, weights, offsets = rows.whole

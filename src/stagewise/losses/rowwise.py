@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from stagewise.jit import Array
-from stagewise.jit.sums import add_values, new_ledger, total
+from stagewise.jit.sums import add_values, new_accumulator, total
 from stagewise.losses.base import BaseLoss, Objective, Visit
 from stagewise.threads import Threads, blocks
 
@@ -80,20 +80,20 @@ class RowObjective(Objective):
     def add_up(
         self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
     ) -> Array:
-        """Do as `differentiate` does, but return a ledger of the weighted losses."""
+        """Do as `differentiate` does, but return an accumulator of the weighted losses."""
 
         def add_block(rows: slice, worker: int) -> Array:
-            targets, ledger = _as_floats(self.targets[rows]), new_ledger()
+            targets, accumulator = _as_floats(self.targets[rows]), new_accumulator()
             losses = self.loss.differentiate(targets, scores, rows.start, derivatives)
             if visit is not None:
                 visit(rows, worker)
             if self.weights is not None:
                 losses *= self.weights[rows]
-            add_values(ledger, losses)
-            return ledger
+            add_values(accumulator, losses)
+            return accumulator
 
-        ledgers = threads.map(add_block, self._blocks, scores.size >= _PARALLEL_FROM_SCORES)
-        return functools.reduce(np.add, ledgers)
+        accumulators = threads.map(add_block, self._blocks, scores.size >= _PARALLEL_FROM_SCORES)
+        return functools.reduce(np.add, accumulators)
 
     def mean_loss(self, scores: Array, threads: Threads) -> float:
         return self.differentiate(scores, self.spare, threads)

@@ -4,7 +4,7 @@ import numpy as np
 
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Sample
-from stagewise.losses.known import KnownRows
+from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.rowwise import Formula, ScalarLoss
 
 
@@ -18,7 +18,7 @@ class SquaredError(ScalarLoss):
     def formula(self) -> Formula:
         return Formula(_fill)
 
-    def intercept(self, rows: KnownRows) -> Array:
+    def intercept(self, rows: PartitionedLabels) -> Array:
         return mean_residual(rows)
 
     def best_step(self, sample: Sample, output: int, direction: Array) -> float:
@@ -28,7 +28,7 @@ class SquaredError(ScalarLoss):
         return max(0.0, float((weighted * residuals).sum()) / curvature) if curvature else 0.0
 
 
-def mean_residual(rows: KnownRows) -> Array:
+def mean_residual(rows: PartitionedLabels) -> Array:
     """Return the mean of what the offsets leave of the targets, as one output's intercept."""
     return np.array([rows.mean_target()]) - rows.mean_offsets()
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from stagewise.jit import Array
 from stagewise.losses.base import Leaves, Sample
-from stagewise.losses.known import Known, KnownRows
+from stagewise.losses.labels import Labels, PartitionedLabels
 from stagewise.losses.rowwise import RowLoss
 
 _MOST_EMPHASIS = 1e100
@@ -45,19 +45,19 @@ class Stack(RowLoss):
             losses += np.multiply(each, self.emphases[output], out=each)
         return losses * self.share
 
-    def intercept(self, rows: KnownRows) -> Array:
+    def intercept(self, rows: PartitionedLabels) -> Array:
         return np.concatenate([part.intercept(own) for part, own in self._with_rows(rows)])
 
     def check(self, targets: Array) -> None:
         self.parts[0].check(targets)
 
-    def settled(self, rows: KnownRows) -> Self:
+    def settled(self, rows: PartitionedLabels) -> Self:
         return self._of([part.settled(own) for part, own in self._with_rows(rows)])
 
-    def rescaled(self, rows: KnownRows) -> Self:
+    def rescaled(self, rows: PartitionedLabels) -> Self:
         return self._of([part.rescaled(own) for part, own in self._with_rows(rows)])
 
-    def balanced(self, rows: KnownRows) -> Self:
+    def balanced(self, rows: PartitionedLabels) -> Self:
         """Scale each part so that its best constant has the same loss as the others'."""
         sizes = np.abs([_constant_loss(part, own) for part, own in self._with_rows(rows)])
         other, least = self._of(self.parts), sizes.mean() / _MOST_EMPHASIS
@@ -101,15 +101,15 @@ class Stack(RowLoss):
         scores = sample.scores[output : output + 1]
         return Sample(self.own_targets(sample.targets, output), scores, sample.weights)
 
-    def _with_rows(self, rows: KnownRows) -> Iterator[tuple[RowLoss, KnownRows]]:
-        def narrow(output: int, known: Known) -> Known:
+    def _with_rows(self, rows: PartitionedLabels) -> Iterator[tuple[RowLoss, PartitionedLabels]]:
+        def narrow(output: int, known: Labels) -> Labels:
             offsets = None if known.offsets is None else known.offsets[output : output + 1]
-            return Known(self.own_targets(known.targets, output), known.weights, offsets)
+            return Labels(self.own_targets(known.targets, output), known.weights, offsets)
 
         return ((part, rows.seen_as(partial(narrow, at))) for at, part in enumerate(self.parts))
 
 
-def _constant_loss(loss: RowLoss, rows: KnownRows) -> float:
+def _constant_loss(loss: RowLoss, rows: PartitionedLabels) -> float:
     constant = loss.intercept(rows)
     return rows.means(lambda own: loss.evaluate(own.targets, own.scores(constant))[:1])[0]
 

@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.jit import Array
 from stagewise.jit.hashing import random_fractions
 from stagewise.losses.base import BaseLoss, Sample
-from stagewise.losses.known import KnownRows
+from stagewise.losses.labels import PartitionedLabels
 
 Learnt = Mapping[str, Array]
 """The vectors that, beside a score, decide a survival curve."""
@@ -30,7 +30,7 @@ class SurvivalLoss(BaseLoss):
     def meaning(self) -> str:
         """What the loss is, in a sentence of a report."""
 
-    def settled(self, rows: KnownRows) -> Self:
+    def settled(self, rows: PartitionedLabels) -> Self:
         if not rows.whole.targets[:, 1].any():
             raise ValueError(
                 f"y has no events: all {rows.count:,} rows that have weight are censored. Its "

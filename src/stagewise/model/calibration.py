@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
 from stagewise.model.forest import Forest
-from stagewise.model.prediction import Predictor
+from stagewise.model.predict.predictor import Predictor
 
 N_HINTS = 3
 """What a spread is told of each prediction: its value, its quantiles' range, and its offset."""

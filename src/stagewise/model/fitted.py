@@ -12,7 +12,7 @@ from stagewise.data.source import Source
 from stagewise.jit import Array
 from stagewise.model.calibration import Calibration
 from stagewise.model.forest import Forest
-from stagewise.model.prediction import Predictor
+from stagewise.model.predict.predictor import Predictor
 from stagewise.threads import blocks
 
 _PART_CELLS, _LEAST_PART_ROWS = 2**22, 2**13

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from stagewise.data.coding import Coder
+from stagewise.data.bin_mapper import Coder
 from stagewise.data.derived import Derived, DerivedBatch, Read
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
 from stagewise.data.table import Table
 from stagewise.jit import Array
 from stagewise.model.forest import Forest
-from stagewise.model.prediction import Predictor
+from stagewise.model.predict.predictor import Predictor
 
 _BLOCK_HYBRIDS, _BLOCK_CODES = 2**14, 2**22
 

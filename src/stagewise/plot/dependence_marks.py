@@ -24,7 +24,7 @@ def draw_curves(
     for own, colour, marker in zip(values[ruler.points].T, COLOURS, _MARKERS, strict=False):
         style: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 4.5}
         ax.plot(ruler.places[joined:], own[joined:], linestyle="none", **style)
-        if ruler.is_scattered:
+        if ruler.is_distributed:
             style |= {"linestyle": "none", "markersize": 3}
         elif joined > _MOST_MARKERS:
             style["marker"] = ""

@@ -38,7 +38,7 @@ class Ruler:
     """For numbers and times, a histogram's heights and edges. Levels state their shares."""
     has_missing: bool = False
     """Whether the last place is for missing values, and lies apart from the others."""
-    is_scattered: bool = False
+    is_distributed: bool = False
     """Whether the grid skips dates, whose hours and weekdays then make a line meaningless."""
 
     @property
@@ -82,13 +82,13 @@ def line_ruler(name: str, spread: Spread, grid: Grid) -> Ruler:
         name += f" ({note or period})" if note or period else ""
         inside = (values[points[0]] <= spread.distinct) & (spread.distinct <= values[points[-1]])
         bars = _histogram(convert(spread.distinct[inside]), spread.weights[inside], places)
-    is_scattered = spread.kind == "date" and len(points) < len(spread.distinct)
+    is_distributed = spread.kind == "date" and len(points) < len(spread.distinct)
     if has_missing := bool(gaps.any()):
         place = places[-1] + 0.19 * (np.ptp(places) or 1.0) if len(places) else 0.0
         share = spread.missing / (spread.weights.sum() + spread.missing)
         ticks.append((place, f"{MISSING}\n({_percent(share)})"))
         points, places = np.append(points, gaps.argmax()), np.append(places, place)
-    return Ruler(name, points, places, ticks, bars, has_missing, is_scattered)
+    return Ruler(name, points, places, ticks, bars, has_missing, is_distributed)
 
 
 def cell_edges(places: Array) -> Array:

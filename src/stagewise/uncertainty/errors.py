@@ -24,10 +24,10 @@ def calibrate_errors(
     model: FittedModel, loss: BaseLoss, rows: HeldOutRows, fitter: SpreadFitter
 ) -> tuple[Errors, ...]:
     """Return the errors of each target."""
-    examples = rows.examples
-    columns = examples.targets.astype(np.float64).reshape(len(examples), -1).T
+    dataset = rows.dataset
+    columns = dataset.targets.astype(np.float64).reshape(len(dataset), -1).T
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        hints = make_hints(model, loss, rows.scores, examples.offsets)
+        hints = make_hints(model, loss, rows.scores, dataset.offsets)
         pairs = zip(columns, hints, strict=True)
         return tuple(_calibrate_target(*pair, rows, loss, fitter) for pair in pairs)
 
@@ -48,7 +48,7 @@ def _calibrate_target(
     scores = np.nan_to_num(errors / expected_sizes(predictions, power, logs))
     is_nonnegative = bool(loss.link == "log" and targets.min() >= 0)
     floor, ceiling = -np.inf, np.inf
-    if rows.examples.offsets is None:  # Another offset could take a target past any pile.
+    if rows.dataset.offsets is None:  # Another offset could take a target past any pile.
         floor, ceiling = -_find_pile(-targets), _find_pile(targets)
     if is_nonnegative and not targets.all():
         floor = 0.0

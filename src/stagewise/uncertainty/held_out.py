@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 
 from stagewise.data.weights import cap_weights
+from stagewise.dataset import Dataset, sample_rows
+from stagewise.dataset_partitions import AnyExamples
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
 from stagewise.model.calibration import LEAST_WEIGHT
 from stagewise.model.fitted import FittedModel
-from stagewise.training.examples import Examples, sample_rows
-from stagewise.training.parted import AnyExamples
 
 _MOST_ROWS = 2**15
 """Enough to put a 90% coverage within a fifth of a point."""
@@ -23,28 +23,28 @@ _MOST_WEIGHT_SHARE = 0.01
 class HeldOutRows:
     """Examples, with raw scores from trees that did not train on them."""
 
-    examples: Examples
+    dataset: Dataset
     scores: Array
 
     @classmethod
-    def from_scores(cls, examples: Examples, scores: Array) -> Self:
+    def from_scores(cls, dataset: Dataset, scores: Array) -> Self:
         """Take enough of some rows that are already scored."""
-        kept = _choose(len(examples))
-        return cls(examples.take(kept), scores[:, kept])
+        kept = _choose(len(dataset))
+        return cls(dataset.take(kept), scores[:, kept])
 
     @classmethod
     def from_fit(
         cls,
         model: FittedModel,
-        examples: AnyExamples,
+        dataset: AnyExamples,
         validation: AnyExamples | None,
         n_threads: int,
     ) -> Self | None:
         """Take the rows that folds held out, or else those of the validation set, if any."""
         if model.out_of_fold is not None:
             _, rows, scores = model.out_of_fold
-            places = examples.find(rows[kept := _choose(len(rows))])
-            return cls(examples.take(places), scores[:, kept])
+            places = dataset.find(rows[kept := _choose(len(rows))])
+            return cls(dataset.take(places), scores[:, kept])
         if validation is None:
             return None
         some = validation.take(_choose(len(validation)))
@@ -54,7 +54,7 @@ class HeldOutRows:
     @property
     def weights(self) -> Array | None:
         """The rows' weights as shares of the largest, unless all are equal."""
-        given = self.examples.given_weights
+        given = self.dataset.given_weights
         if given is None or given.min() == given.max():
             return None
         capped = cap_weights(given, _MOST_WEIGHT_SHARE)

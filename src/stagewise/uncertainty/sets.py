@@ -11,7 +11,7 @@ from stagewise.uncertainty.ranks import rank, upper_limit
 
 def calibrate_sets(rows: HeldOutRows, loss: BaseLoss) -> Scores:
     """Rank the doubt in each row's class, or in the least plausible of its labels."""
-    targets = rows.examples.targets
+    targets = rows.dataset.targets
     doubts = _doubt(rows.scores, loss, targets.ndim == 2)
     if targets.ndim == 2:
         return rank(doubts.max(axis=1, where=targets > 0, initial=-np.inf), rows.weights)

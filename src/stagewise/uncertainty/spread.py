@@ -5,28 +5,29 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stagewise.boosting.booster import Booster
 from stagewise.clock import Deadline
+from stagewise.data.binning import choose_bins
 from stagewise.data.level_effects import LevelSample
 from stagewise.data.table import DenseTable
 from stagewise.data.target_encoding import Cells, deal_buckets, encode_training_rows, fit_statistics
-from stagewise.data.thresholds import choose_bins
+from stagewise.dataset import Dataset, HeldOut, TrainingData
+from stagewise.dataset_partitions import count_units
 from stagewise.jit import Array
-from stagewise.losses.known import KnownRows
+from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.rowwise import ScalarLoss
 from stagewise.model.calibration import Spread, count_levels, plain_schema
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import Forest
 from stagewise.model.merging import add_forests
 from stagewise.params.settings import Settings
+from stagewise.preprocessing.residuals import find_terms
+from stagewise.preprocessing.statistics import SIGNIFICANT
 from stagewise.threads import Threads
-from stagewise.training.boosting import Booster
-from stagewise.training.examples import Examples, HeldOut, TrainingData
-from stagewise.training.folds import count_units, deal_folds
-from stagewise.training.residuals import find_terms
-from stagewise.training.statistics import SIGNIFICANT
 from stagewise.uncertainty.held_out import HeldOutRows
 from stagewise.uncertainty.inputs import choose_inputs, gather, join
 from stagewise.uncertainty.ranks import count_effective
+from stagewise.validation.folds import deal_folds
 
 _FEWEST_ROWS = 100
 _LARGEST_RATIO, _SMALLEST_SIZE, _CENTRING_STEPS = 4.0, 1e-3, 5
@@ -61,7 +62,7 @@ class _SizeLoss(ScalarLoss):
         np.subtract(1.0, ratios, out=derivatives)
         np.add(scores, ratios + _LARGEST_RATIO * (excess - capped), out=losses)
 
-    def intercept(self, rows: KnownRows) -> Array:
+    def intercept(self, rows: PartitionedLabels) -> Array:
         return np.zeros(1)  # `_relative_logs` has seen to that.
 
 
@@ -80,25 +81,25 @@ class SpreadFitter:
         deadline: Deadline,
     ) -> None:
         self._effort, self._threads, self._deadline = effort, threads, deadline
-        self._examples = examples = replace(rows.examples, given_weights=rows.weights, offsets=None)
+        self._dataset = dataset = replace(rows.dataset, given_weights=rows.weights, offsets=None)
         self._schema = plain_schema(model.schema)
-        self._n_effective = count_effective(examples.given_weights, len(examples))
-        n_folds = min(effort.n_folds, count_units(examples))
+        self._n_effective = count_effective(dataset.given_weights, len(dataset))
+        n_folds = min(effort.n_folds, count_units(dataset))
         self._is_idle = self._n_effective < _FEWEST_ROWS or n_folds < 2
         self.is_cut_short = False
         if not self._is_idle and not deadline.has_passed:
-            self._folds = deal_folds(examples, n_folds, None, _SEED)
+            self._folds = deal_folds(dataset, n_folds, None, _SEED)
             self._inputs = choose_inputs(model)
-            self._matrix = gather(examples.read(self._schema), self._inputs, slice(None))
+            self._matrix = gather(dataset.read(self._schema), self._inputs, slice(None))
 
     def fit(self, sizes: Array, hints: Array) -> tuple[Spread | None, Array | float]:
         """Return a spread, if one helps, and each row's log size by trees that did not see it."""
         if self._is_idle or not sizes.any() or self._runs_out():
             return None, 0.0
-        examples = replace(self._examples, targets=_relative_logs(sizes, self._examples))
+        dataset = replace(self._dataset, targets=_relative_logs(sizes, self._dataset))
         direct, many = count_levels(self._schema, self._inputs)
-        effects, seen = self._measure_levels(examples, many)
-        forest, logs = self._boost(examples, join(self._matrix, direct, seen, hints))
+        effects, seen = self._measure_levels(dataset, many)
+        forest, logs = self._boost(dataset, join(self._matrix, direct, seen, hints))
         return (None, 0.0) if forest is None else (Spread(self._inputs, effects, forest), logs)
 
     def _runs_out(self) -> bool:
@@ -107,36 +108,36 @@ class SpreadFitter:
         return self.is_cut_short
 
     def _measure_levels(
-        self, examples: Examples, many: dict[int, int]
+        self, dataset: Dataset, many: dict[int, int]
     ) -> tuple[dict[int, Array], dict[int, Array]]:
         """Return how each level's errors differ in size, and what each row may see of that."""
         effects: dict[int, Array] = {}
-        seen = dict.fromkeys(many, np.zeros(len(examples)))
+        seen = dict.fromkeys(many, np.zeros(len(dataset)))
         if not many:
             return effects, seen
-        [terms] = find_terms(_LOSS, examples, np.zeros((1, len(examples))))
-        buckets = deal_buckets(_SEED, examples.unit_keys)
+        [terms] = find_terms(_LOSS, dataset, np.zeros((1, len(dataset))))
+        buckets = deal_buckets(_SEED, dataset.unit_keys)
         for place, size in many.items():
             codes = self._matrix[:, place].astype(np.intp)
-            found = LevelSample(codes, size, examples.units).measure(terms)
+            found = LevelSample(codes, size, dataset.units).measure(terms)
             if found.z_score > SIGNIFICANT:
                 statistics = fit_statistics(Cells(size, codes, buckets, [terms]), [found.prior])
                 [effects[place]] = statistics.values
                 [seen[place]] = encode_training_rows(statistics, codes, buckets, 0)
         return effects, seen
 
-    def _boost(self, examples: Examples, table: DenseTable) -> tuple[Forest | None, Array]:
+    def _boost(self, dataset: Dataset, table: DenseTable) -> tuple[Forest | None, Array]:
         """Boost the folds in step until their pooled held-out loss stalls, and average them."""
         effort, threads, start = self._effort, self._threads, np.zeros(1)
-        data, settings = TrainingData(examples, self._schema, table, start), self._settings()
-        bins = choose_bins(table, examples.weights, _BINS, threads)
-        tests = [HeldOut(examples.take(test), table.select(test)) for _, test in self._folds]
+        data, settings = TrainingData(dataset, self._schema, table, start), self._settings()
+        bins = choose_bins(table, dataset.weights, _BINS, threads)
+        tests = [HeldOut(dataset.take(test), table.select(test)) for _, test in self._folds]
         boosters = [
             Booster(data.take(fold.train), _LOSS, settings, threads, test, bins=bins)
             for fold, test in zip(self._folds, tests, strict=True)
         ]
-        objective = _LOSS.bind(examples.targets, examples.weights.values)
-        logs = best_logs = np.zeros((1, len(examples)))
+        objective = _LOSS.bind(dataset.targets, dataset.weights.values)
+        logs = best_logs = np.zeros((1, len(dataset)))
         best_round, best_loss = 0, objective.mean_loss(logs, threads)
         for number in range(1, effort.most_rounds + 1):
             if number > best_round + effort.patience or self._runs_out():
@@ -170,9 +171,9 @@ class SpreadFitter:
         )
 
 
-def _relative_logs(sizes: Array, examples: Examples) -> Array:
+def _relative_logs(sizes: Array, dataset: Dataset) -> Array:
     """Return the logs of sizes, in the unit that the loss finds best for all the rows at once."""
-    weights = examples.given_weights
+    weights = dataset.given_weights
     unit = np.median(sizes[sizes > 0])
     for _ in range(_CENTRING_STEPS):
         unit = np.average(np.minimum(sizes, _LARGEST_RATIO * unit), weights=weights) or unit

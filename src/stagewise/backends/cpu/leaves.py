@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.backends.cpu.partition import SIDES_ROWS, Partition, find_sides
-from stagewise.backends.records import GrowingTree
-from stagewise.backends.rounding import Derivatives, rounded, whole_weight
 from stagewise.data.binned import BinnedRows
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import read_long
 from stagewise.jit.vectors import add_at, aligned_zeros, load_pair
+from stagewise.tree.nodes import GrowingTree
+from stagewise.tree.quantization import Derivatives, rounded, whole_weight
 
 _STEP_ROWS, _WAYS, _MOST_NODES_IN_WAYS = 256, 4, 256
 

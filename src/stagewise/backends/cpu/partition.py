@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.records import GrowingTree, bin_goes_right, level_goes_right
-from stagewise.backends.rounding import Derivatives
 from stagewise.data.binned import BinnedRows
 from stagewise.data.sparse import SparseBins
 from stagewise.jit import Array, Record, inline, routine
@@ -25,6 +23,8 @@ from stagewise.jit.vectors import (
     permute,
     store,
 )
+from stagewise.tree.nodes import GrowingTree, bin_goes_right, level_goes_right
+from stagewise.tree.quantization import Derivatives
 
 _MASKS = np.arange(2**LANES)[:, np.newaxis] >> np.arange(LANES) & 1
 _TO_FRONT = np.argsort(-_MASKS, stable=True) @ 16 ** np.arange(LANES)

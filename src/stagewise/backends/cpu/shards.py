@@ -3,21 +3,21 @@
 from typing import NamedTuple
 
 from stagewise.backends.cpu import leaves
-from stagewise.backends.cpu.histograms import Rows
+from stagewise.backends.cpu.gradients import Scoring
+from stagewise.backends.cpu.histogram import Rows
 from stagewise.backends.cpu.partition import Partition, plant_shard, split_shard
-from stagewise.backends.cpu.scoring import Scoring
-from stagewise.backends.records import GrowingTree, LeafSums
-from stagewise.backends.rounding import (
+from stagewise.data.binned import BinnedRows
+from stagewise.jit import Array, inline, routine
+from stagewise.jit.intrinsics import atomic_add
+from stagewise.jit.task_queue import end_turn, take_turn
+from stagewise.tree.nodes import GrowingTree, LeafSums
+from stagewise.tree.quantization import (
     SAMPLED,
     Derivatives,
     Rounding,
     read_scales,
     take_census,
 )
-from stagewise.data.binned import BinnedRows
-from stagewise.jit import Array, inline, routine
-from stagewise.jit.intrinsics import atomic_add
-from stagewise.jit.tickets import end_turn, take_turn
 
 
 class Shards(NamedTuple):

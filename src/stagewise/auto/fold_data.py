@@ -1,0 +1,218 @@
+"""Each fold's rows, as the inputs of the members that train on it.
+
+Whatever depends on the target is learnt from the fold's training rows alone, and goes into a schema
+of the fold's own. Held-out rows are read through that schema as new rows will be, and the finished
+model keeps every fold's inputs, so it is the mean of just the models that were validated.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.auto.features import Choice
+from stagewise.auto.presets import Style
+from stagewise.auto.union import identify_inputs
+from stagewise.data.binning import ColumnBins, choose_bins
+from stagewise.data.derived import Derived, DerivedBatch, Lookup
+from stagewise.data.partitioned import Chosen
+from stagewise.data.schema import Schema
+from stagewise.data.units import KeyCounts, count_keys
+from stagewise.data.weights import cap_weights
+from stagewise.dataset import Dataset, HeldOut, TrainingData
+from stagewise.dataset_partitions import (
+    AnyData,
+    AnyExamples,
+    has_few_units,
+    in_memory_sample,
+    in_parts,
+    is_in_memory,
+)
+from stagewise.jit import Array
+from stagewise.jit.hashing import derive_key
+from stagewise.losses import BaseLoss
+from stagewise.preprocessing.preparation import encode_columns
+from stagewise.preprocessing.statistics import Category
+from stagewise.preprocessing.target_encoder import Part, TargetEncoder, TrainingParts
+from stagewise.threads import Threads
+from stagewise.validation.folds import Fold, Holdout
+
+SAMPLE_ROWS = 60_000
+"""The most rows on which the recipe chooses anything."""
+_BUCKETS_SEEN, _MOST_WEIGHT_SHARE = 56, 0.05
+
+Judging = Fold | Holdout | Dataset
+"""A member's fold, or the validation set."""
+
+
+class EncodedFold(NamedTuple):
+    """A fold's training rows, with the inputs that the user's own columns give."""
+
+    rows: TrainingParts
+    sample: TrainingData
+    """Some of them, in memory."""
+    test: Dataset | None
+    encoder: TargetEncoder
+
+
+class FoldData(NamedTuple):
+    """A fold with its derived inputs, ready to boost."""
+
+    data: AnyData
+    held_out: HeldOut | None
+    bins: list[ColumnBins]
+    seed: int
+    kinds: list[str | None]
+    """For each input, its entry in `Style.derived` if only some styles may use it."""
+
+    def bins_for(self, style: Style, max_bins: int | None) -> list[ColumnBins]:
+        """Return the bins of one style's member, in which the inputs that it lacks are constant."""
+        return [
+            bins.coarsened(max_bins)
+            if kind in (None, *style.derived)
+            else replace(bins, varies=False)
+            for kind, bins in zip(self.kinds, self.bins, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class FoldBuilder:
+    """Prepares the folds of some examples, whose surveyed `schema` gives all the same levels."""
+
+    dataset: AnyExamples
+    schema: Schema
+    judges: Sequence[Judging]
+    loss: BaseLoss
+    seed: int
+    max_bins: int | None
+
+    @cached_property
+    def sample(self) -> Dataset:
+        """Rows from all the folds. Only their inputs are read, so no target crosses a fold."""
+        return in_memory_sample(self.dataset, self.loss, SAMPLE_ROWS)
+
+    def encode(self, number: int | None, threads: Threads) -> EncodedFold:
+        """Target-encode the training rows of one judge, or with None all the examples."""
+        judge, train = None if number is None else self.judges[number], self.dataset
+        if isinstance(judge, Holdout):
+            train = in_parts(train).without(judge.test)
+        elif isinstance(judge, Fold):
+            train = train.take(judge.train)
+        seed = derive_key(self.seed, "trial", len(self.judges) if number is None else number)
+        encoder = TargetEncoder(self.loss, seed, threads, _BUCKETS_SEEN)
+        rows = encode_columns(train, self.schema, encoder)
+        _, dataset, table, _ = rows.sample(self.loss, SAMPLE_ROWS, with_source=True)
+        sample = TrainingData(dataset, rows.schema, table, rows.intercept)
+        return EncodedFold(rows, sample, None if number is None else self._tests[number], encoder)
+
+    def derive(self, fold: EncodedFold, choice: Choice, threads: Threads) -> FoldData:
+        """Add the chosen derived inputs, with any statistics and weights learnt from this fold."""
+        rows = self._add_lookups(fold.rows, choice, fold.encoder._replace(threads=threads))
+        kinds: list[str | None] = [
+            "pairs" if isinstance(origin, Lookup) and len(origin.columns) > 1 else None
+            for origin, _ in rows.schema.input_origins()
+        ]
+        linear = choice.fit_linear(fold.sample, self.loss)
+        kinds += ["oblique"] * len(choice.oblique) + ["linear"] * len(linear)
+        if more := [*choice.oblique, *linear]:
+            rows = _with_derived(rows.map(partial(_append_inputs, rows.schema, more)), more)
+        data, test = rows.finish(), fold.test
+        is_counted = not (isinstance(self.judges[0], Dataset) or has_few_units(self.dataset))
+        schema = _as_for_new_rows(data.schema) if is_counted else data.schema
+        held_out = None if test is None else HeldOut(test, test.read(schema).compacted())
+        return FoldData(data, held_out, self._choose_bins(data, threads), fold.encoder.seed, kinds)
+
+    @cached_property
+    def _tests(self) -> list[Dataset]:
+        """The held-out rows, in memory. No one row may weigh enough to decide the fit alone."""
+        if isinstance(self.judges[0], Dataset):
+            return [judge for judge in self.judges if isinstance(judge, Dataset)]
+        whole = self.dataset if is_in_memory(self.dataset) else in_parts(self.dataset)
+        tests = [whole.take(judge.test) for judge in self.judges if not isinstance(judge, Dataset)]
+        if tests[0].given_weights is None or not self.loss.is_rowwise:
+            return tests
+        weights = np.concatenate([test.given_weights for test in tests])
+        capped = np.split(cap_weights(weights, _MOST_WEIGHT_SHARE), np.cumsum([*map(len, tests)]))
+        return [
+            replace(test, given_weights=some) for test, some in zip(tests, capped, strict=False)
+        ]
+
+    def _add_lookups(
+        self, rows: TrainingParts, choice: Choice, encoder: TargetEncoder
+    ) -> TrainingParts:
+        lookups, categories = [], []
+        for (blank, residuals), found in zip(choice.lookups, self._count_keys(choice), strict=True):
+            keys, counts = found.shared()
+            if len(keys):
+                lookups.append(replace(blank, keys=keys))
+                categories.append(Category(np.append(counts, 0.0), residuals=residuals))
+        if not lookups:
+            return rows
+        tables, rows = encoder.encode(rows, [one.find_entries for one in lookups], categories)
+        return _with_derived(
+            rows, [replace(one, tables=own) for one, own in zip(lookups, tables, strict=True)]
+        )
+
+    def _count_keys(self, choice: Choice) -> list[KeyCounts]:
+        """Count each lookup's keys in all the examples, so that the folds' tables line up."""
+        schema, known = self.schema, self._key_counts
+        wanted = {tuple(blank.columns): blank for blank, _ in choice.lookups}
+        blanks: list[Lookup] = [blank for columns, blank in wanted.items() if columns not in known]
+
+        def count(part: Chosen) -> list[KeyCounts]:
+            read = schema.reader(part.source)
+            return [count_keys(part.narrow(one.read_keys(read)), part.units) for one in blanks]
+
+        if blanks:
+            counts = in_parts(self.dataset).chosen.map(count)
+            found = counts.reduce(lambda *both: list(map(KeyCounts.join, *both)))
+            known.update(zip((tuple(blank.columns) for blank in blanks), found, strict=True))
+        return [known[columns] for columns in wanted]
+
+    @cached_property
+    def _key_counts(self) -> dict[tuple[int, ...], KeyCounts]:
+        return {}
+
+    def _choose_bins(self, data: AnyData, threads: Threads) -> list[ColumnBins]:
+        """Cut an input that several folds have alike in all, so its thresholds fit in a byte."""
+        bins = choose_bins(data.table, data.dataset.weights, self.max_bins, threads)
+        if len(self.judges) == 1 or self.max_bins is None:
+            return bins
+        table = self.sample.read(data.schema)
+        common = choose_bins(table, self.sample.weights, self.max_bins, threads)
+        inputs = zip(identify_inputs(data.schema), common, bins, strict=True)
+        return [both if key.is_common and both.varies else one for key, both, one in inputs]
+
+
+def _as_for_new_rows(schema: Schema) -> Schema:
+    """Return the schema through which to read rows that were counted among its levels.
+
+    A level of two units is kept only thanks to the held-out one. A new row in its place would find
+    a level of one unit, which is unseen.
+    """
+
+    def mask(tables: Array, n_levels: int) -> Array:
+        is_pair = (tables[0] == 2) & (np.arange(tables.shape[1]) < n_levels)
+        return np.where(is_pair, tables[:, [n_levels]], tables)
+
+    special = {
+        at: one if one.tables is None else replace(one, tables=mask(one.tables, len(one.levels)))
+        for at, one in schema.special.items()
+    }
+    derived = tuple(
+        replace(one, tables=mask(one.tables, len(one.keys))) if isinstance(one, Lookup) else one
+        for one in schema.derived
+    )
+    return replace(schema, special=special, derived=derived)
+
+
+def _append_inputs(schema: Schema, derived: list[Derived], part: Part) -> Part:
+    read, chosen = schema.reader(part.source), Chosen(part.source, part.dataset.rows)
+    columns = DerivedBatch(derived).inputs(lambda column: chosen.narrow(read(column)))
+    return part._replace(table=part.table.appended(list(columns)))
+
+
+def _with_derived(rows: TrainingParts, derived: Sequence[Derived]) -> TrainingParts:
+    return replace(rows, schema=replace(rows.schema, derived=(*rows.schema.derived, *derived)))

@@ -1,0 +1,102 @@
+"""Holds a set of rows with their scores, and computes their loss and derivatives."""
+
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from stagewise.backends.cpu.gradients import new_scoring, note_derivatives
+from stagewise.backends.cpu.partition import Partition
+from stagewise.backends.cpu.shards import Drawing, Shards
+from stagewise.data.binned import BinnedRows
+from stagewise.data.weights import Weights
+from stagewise.jit import Array
+from stagewise.losses import BaseLoss, Leaves, Sample
+from stagewise.losses.rowwise import RowObjective
+from stagewise.threads import Threads, blocks
+from stagewise.tree.quantization import new_rounding
+
+_SHARD_ROWS = 2**16
+_LEAST_SHARD_ROWS = 2048
+_MOST_BOUNDS = 2**22
+
+
+class ScoredRows:
+    """Rows that trees are added to."""
+
+    def __init__(
+        self,
+        binned: BinnedRows,
+        sample: Sample,
+        loss: BaseLoss,
+        threads: Threads,
+        most_nodes: int,
+        n_segments: int = 1,
+        mixes: bool = False,
+        runs: Sequence[range] = (),
+    ) -> None:
+        """If the rows are not all the examples, `runs` gives their positions among those."""
+        self.sample, self.threads, n_rows = sample, threads, binned.n_rows
+        self.objective = loss.bind(sample.targets, sample.weights)
+        # Cache-sized shards, in even shares, unless a huge tree's bounds would outweigh the rows.
+        most_shards = max(1, _MOST_BOUNDS // most_nodes)
+        n_sharing = max(1, min(threads.size, n_rows // _LEAST_SHARD_ROWS, most_shards))
+        n_shards = min(math.ceil(n_rows / _SHARD_ROWS), most_shards)
+        n_shards = max(1, math.ceil(n_shards / n_sharing)) * n_sharing
+        size = max(1, math.ceil(n_rows / n_shards))
+        cuts = [run[rows] for run in runs or [range(n_rows)] for rows in blocks(len(run), size)]
+        starts = np.cumsum([0, *map(len, cuts)], dtype=np.int64)
+        origins = np.array([cut.start for cut in cuts], np.int64)
+        bounds = np.empty((len(starts) - 1, most_nodes, n_segments, 2), np.int32)
+        partition = Partition(np.empty(n_rows, np.uint32), bounds)
+        self.scoring = new_scoring(loss, sample, threads.size, mixes)
+        self.shards = Shards(binned, partition, starts, origins, sample.scores, self.scoring)
+        derivatives = self.scoring.derivatives
+        by_row = derivatives.reshape(len(derivatives), n_rows, 1 + self.scoring.paired)
+        self._arguments = sample.scores, by_row, threads
+
+    def prepare(self, mixture: Array | None) -> None:
+        """Forget the last derivatives' sizes, and take any mixture for the next."""
+        self.scoring.largest.fill(0)
+        if mixture is not None:
+            self.scoring.mixture[:] = mixture
+
+    def mean_loss(self) -> float:
+        """Return the mean loss at the present scores, from Python."""
+        return self.objective.mean_loss(self.sample.scores, self.threads)
+
+    def differentiate(self) -> float:
+        """Compute the derivatives and any mixture of them from Python. Return the mean loss."""
+        return self.objective.differentiate(*self._arguments, self._visit)
+
+    def add_up(self) -> Array:
+        """Do likewise, but return an accumulator of the weighted losses."""
+        return cast("RowObjective", self.objective).add_up(*self._arguments, self._visit)
+
+    def _visit(self, rows: slice, worker: int) -> None:
+        note_derivatives(self.scoring, rows.start, rows.stop, worker)
+
+
+class TrainingRows:
+    """Rows that trees are also fitted to."""
+
+    def __init__(
+        self, rows: ScoredRows, weights: Weights, subsample: float, least_squares: tuple[bool, bool]
+    ) -> None:
+        self.scored, self._loss, self.shards = rows, rows.objective.loss, rows.shards
+        self._room = np.empty((2, self.shards.binned.n_rows * self._loss.leaves_need_rows))
+        rounding = new_rounding(rows.scoring.largest.view(np.float64), weights, *least_squares)
+        self.drawing = Drawing(subsample, rounding)
+
+    def search_step(self, output: int, values: Array) -> float:
+        """Return the multiple of these leaf values that minimises the sampled rows' loss."""
+        labels, (targets, scores, weights) = self.shards.partition.order, self.scored.sample
+        rows = np.flatnonzero(labels & 1 == 0) if self.drawing.subsample < 1 else slice(None)
+        sample = Sample(targets[rows], scores[:, rows], None if weights is None else weights[rows])
+        return self._loss.best_step(sample, output, values[labels[rows] >> 1])
+
+    def fit_leaves(self, output: int, steps: Array, kept: Array) -> Array:
+        """Return the loss's own values for the leaves of the tree that the rows are labelled by."""
+        leaves = Leaves(self.shards.partition.order, steps, kept, self._room, self.scored.threads)
+        return self._loss.fit_leaves(self.scored.sample, output, leaves)

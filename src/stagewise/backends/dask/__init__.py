@@ -1,0 +1,1 @@
+"""Dask collections as `Partitions`. Nothing imports this package until it is given one."""

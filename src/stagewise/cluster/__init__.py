@@ -1,1 +1,0 @@
-"""Dask collections as `Parts`. Nothing imports this package until it is given one."""

@@ -1,0 +1,253 @@
+"""Chooses where each column is cut into bins.
+
+Bin 0 holds missing values. Bin `b` holds the values that reach exactly `b - 1` thresholds, so a
+split after bin `b` sends `x < thresholds[b - 1]` left.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.partitioned import AnyTable, PartitionedTable
+from stagewise.data.sampling import Tally, sample_by_weight, tally_columns
+from stagewise.data.table import DenseTable, SparseTable, Table
+from stagewise.data.weights import Weights, on_grid
+from stagewise.jit import Array
+from stagewise.threads import Threads, blocks
+
+_PARALLEL_FROM_ROWS, _COLUMNS_A_READ = 8_000, 16
+_LARGEST_EXACT_INTEGER = 2**52
+
+
+@dataclass(frozen=True)
+class ColumnBins:
+    """The bins of one column."""
+
+    thresholds: Array
+    """Ascending float64 values, or integers where float64 could not tell the column's apart."""
+    varies: bool
+    values: Array | None = None
+    """Each bin's single value, where splits are exact."""
+    unordered: bool = False
+    """Whether the bins are levels, which a split may part into any two sets."""
+
+    @property
+    def count(self) -> int:
+        return len(self.thresholds) + 2
+
+    def coarsened(self, max_bins: int | None) -> "ColumnBins":
+        """Merge neighbouring bins of numbers until there are at most so many."""
+        if max_bins is None or self.unordered or len(self.thresholds) < max_bins:
+            return self
+        kept = np.arange(1, max_bins) * (len(self.thresholds) + 1) // max_bins - 1
+        return ColumnBins(self.thresholds[kept], self.varies)
+
+    def positions(self) -> Array:
+        """Place each bin on a line, on which a split goes midway between the bins it parts."""
+        if self.values is None:
+            return np.arange(self.count, dtype=np.float64)
+        return np.concatenate([[-np.inf], self.values])
+
+    def split_thresholds(self, last_left: Array, below: Array, above: Array) -> Array:
+        """Return the thresholds of splits after `last_left`, between two bins that hold rows."""
+        if self.values is None:
+            return self.thresholds[last_left - 1]
+        middle = midpoints(self.values[below - 1], self.values[above - 1])
+        # Rounding must not move a training row to the other side than training sent it.
+        agrees = (self.values[last_left - 1] < middle) & (middle <= self.values[last_left])
+        return np.where(agrees, middle, self.thresholds[last_left - 1])
+
+
+_CONSTANT = ColumnBins(np.empty(0), varies=False)
+
+
+def midpoints(low: Array, high: Array) -> Array:
+    """Return values midway between two arrays, always above `low` and never above `high`."""
+    if low.dtype.kind != "f":
+        return (low >> 1) + (high >> 1) + ((low | high) & 1)
+    with np.errstate(all="ignore"):
+        middle = low / 2 + high / 2
+        return np.where(middle > low, middle, np.nextafter(low, np.inf))
+
+
+def add_bins(bins: list[ColumnBins], table: AnyTable) -> list[ColumnBins]:
+    """Give another table's values exact bins too, so that no split falls inside one of them."""
+    if all(own.values is None for own in bins):
+        return bins
+    read: Callable[[int], tuple[Array, Array | None]]
+    if isinstance(table, PartitionedTable):
+        read = tally_columns(table, range(table.n_columns), table.n_rows).gather()[0].__getitem__
+    else:
+        read = _column_reader(table, None, None)
+
+    def widen(column: int, own: ColumnBins) -> ColumnBins:
+        if own.values is None or not own.varies:
+            return own
+        with np.errstate(invalid="ignore"):
+            more = sort_present(*read(column))[0].astype(own.values.dtype)
+        values = np.union1d(own.values, more)
+        return ColumnBins(midpoints(values[:-1], values[1:]), True, values)
+
+    return [widen(column, own) for column, own in enumerate(bins)]
+
+
+def choose_bins(
+    table: AnyTable, weights: Weights, max_bins: int | None, threads: Threads
+) -> list[ColumnBins]:
+    """Cut every column into at most `max_bins` bins of similar weight, or one a distinct value."""
+    sample = None if max_bins is None else sample_by_weight(table, weights, max_bins)
+    if (
+        isinstance(table, PartitionedTable) and max_bins and sample is None
+    ):  # No larger than a sample.
+        if weights.values is not None:
+            each: Any = table.weights.gather()
+            weights = replace(weights, values=np.concatenate(each))
+        table = table.gather(np.arange(table.n_rows))
+    bins = _settle_columns(table)
+    columns = [column for column in range(table.n_columns) if column not in bins]
+    if sample is not None and columns:
+        if isinstance(table, PartitionedTable):
+            bins |= _cut_columns(table.gather(sample), None, None, columns, max_bins, True, threads)
+        else:
+            bins |= _cut_columns(table, sample, None, columns, max_bins, True, threads)
+        # The sample may have missed a rare value.
+        columns = [column for column in columns if not bins[column].varies]
+    if columns and isinstance(table, PartitionedTable):
+
+        def cut(tallies: list[Tally]) -> list[ColumnBins]:
+            return [_cut_column(*tally, max_bins, sampled=False) for tally in tallies]
+
+        [found] = tally_columns(table, columns, weights.total).map(cut).gather()
+        bins |= zip(columns, found, strict=True)
+    elif columns and not isinstance(table, PartitionedTable):
+        has_masses = max_bins and weights.values is not None
+        masses = on_grid(weights.values, weights.total) if has_masses else None
+        bins |= _cut_columns(table, None, masses, columns, max_bins, False, threads)
+    return [bins[column] for column in range(table.n_columns)]
+
+
+def _settle_columns(table: AnyTable) -> dict[int, ColumnBins]:
+    """Return the bins of the columns whose values need not be read."""
+    if isinstance(table, SparseTable):
+        empty = np.flatnonzero(np.diff(table.by_column.indptr) == 0)
+        return dict.fromkeys(empty.tolist(), _CONSTANT)
+    return {  # A bin for each level, and one for any unseen level.
+        column: ColumnBins(np.arange(count) + 0.5, True, unordered=True)
+        for column, count in table.level_counts.items()
+    }
+
+
+def _cut_columns(
+    table: Table,
+    rows: Array | None,
+    weights: Array | None,
+    columns: list[int],
+    max_bins: int | None,
+    sampled: bool,
+    threads: Threads,
+) -> dict[int, ColumnBins]:
+    read = _column_reader(table, rows, weights)
+
+    def cut(run: slice, _: int) -> list[ColumnBins]:
+        own = columns[run]
+        if isinstance(table, DenseTable) and rows is not None:
+            found = table.columns(own, rows)
+            return [_cut_column(values, weights, max_bins, sampled) for values in found]
+        return [_cut_column(*read(column), max_bins, sampled) for column in own]
+
+    runs = blocks(len(columns), min(_COLUMNS_A_READ, -(-len(columns) // threads.size)))
+    is_large = isinstance(table, DenseTable) and table.n_rows >= _PARALLEL_FROM_ROWS
+    return dict(zip(columns, chain(*threads.map(cut, runs, is_large)), strict=True))
+
+
+def _column_reader(
+    table: Table, sample: Array | None, weights: Array | None
+) -> Callable[[int], tuple[Array, Array | None]]:
+    """Return a function that gives a column's values and their weights, in the sample or in all."""
+    if isinstance(table, DenseTable):
+        chosen = slice(None) if sample is None else sample
+        return lambda column: (table.column(column, chosen), weights)
+    masses = np.bincount(
+        np.arange(table.n_rows) if sample is None else sample, weights, table.n_rows
+    )
+    n_counted, total = np.count_nonzero(masses), masses.sum()
+
+    def read(column: int) -> tuple[Array, Array]:
+        rows, values = table.entries(column)
+        own = masses[rows]
+        values, own = values[own > 0], own[own > 0]
+        if len(values) == n_counted:
+            return values, own
+        zero = np.zeros(1, values.dtype)  # One entry carries the weight of all that are absent.
+        return np.concatenate([values, zero]), np.concatenate([own, [total - own.sum()]])
+
+    return read
+
+
+def _cut_column(
+    column: Array, weights: Array | None, max_bins: int | None, sampled: bool
+) -> ColumnBins:
+    ordered, weights = sort_present(column, weights)
+    firsts = (ordered[1:] != ordered[:-1]).nonzero()[0] + 1  # Where each next value begins.
+    varies = len(firsts) > 0 or 0 < len(ordered) < len(column)
+    if max_bins is not None and len(firsts) >= max_bins:
+        ends = np.concatenate([firsts, [len(ordered)]])
+        reached = ends if weights is None else np.cumsum(weights)[ends - 1]
+        firsts = firsts[_even_cuts(reached, max_bins)]
+    ends = ordered[[0, -1]] if len(ordered) else ordered
+    huge = ordered.dtype.kind in "iu" and any(abs(int(e)) > _LARGEST_EXACT_INTEGER for e in ends)
+    kind = ordered.dtype if huge else np.dtype(np.float64)
+    thresholds = midpoints(ordered[firsts - 1].astype(kind), ordered[firsts].astype(kind))
+    if max_bins is None:
+        values = np.concatenate([ordered[:1], ordered[firsts]]).astype(kind)
+        return ColumnBins(thresholds, varies, values)
+    if sampled and varies and not huge and len(thresholds) + 3 <= max_bins:
+        # Spare bins keep rare extremes that the sample missed apart from its own.
+        outer = [ends[0], np.nextafter(float(ends[1]), np.inf)]
+        thresholds = _distinct(np.sort(np.concatenate([thresholds, outer])))
+    return ColumnBins(thresholds, varies)
+
+
+def sort_present(column: Array, weights: Array | None) -> tuple[Array, Array | None]:
+    """Return the values that are not missing in ascending order, with any weights."""
+    if np.ma.isMaskedArray(column):
+        present = ~np.ma.getmaskarray(column)
+        column, weights = np.asarray(column)[present], None if weights is None else weights[present]
+    if column.dtype.itemsize > 8:
+        column = column.astype(np.float64)
+    if weights is None:
+        ordered = np.sort(column)
+    else:
+        order = np.argsort(column)
+        ordered, weights = column[order], weights[order]
+    if ordered.dtype.kind == "f":
+        ordered = ordered[: np.searchsorted(ordered, ordered.dtype.type(np.nan))]
+    return ordered, weights
+
+
+def _even_cuts(reached: Array, max_bins: int) -> Array:
+    """Return the distinct values after which to cut, given the weight reached at each.
+
+    A value heavier than one bin's share counts as just that share, so a column that is mostly
+    zeros still spends all its other bins on the rest.
+    """
+    masses = reached.copy()
+    masses[1:] -= reached[:-1]
+    if masses.max() * max_bins > reached[-1]:
+        ascending = np.sort(masses)
+        # The share that is left for each bin once the heaviest 0, 1, 2... values have their own.
+        shares = np.cumsum(ascending)[: -max_bins - 1 : -1] / np.arange(max_bins, 0, -1)
+        share = shares[np.argmax(ascending[: -max_bins - 1 : -1] <= shares)]
+        reached = np.cumsum(np.minimum(masses, share))
+    targets = np.arange(1, max_bins) * (reached[-1] / max_bins * (1 - 1e-12))
+    if reached.dtype.kind != "f":
+        targets = np.ceil(targets).astype(reached.dtype)
+    return _distinct(np.minimum(reached.searchsorted(targets), len(reached) - 2))
+
+
+def _distinct(ascending: Array) -> Array:
+    """Do as `np.unique` does, without its cost of ordering them again."""
+    return np.concatenate([ascending[:1], ascending[1:][ascending[1:] != ascending[:-1]]])

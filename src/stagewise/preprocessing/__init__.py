@@ -1,0 +1,1 @@
+"""What is learnt from a dataset before the first tree: its schema and target encoding."""

@@ -1,0 +1,164 @@
+"""What must be learnt from examples before the first tree, wherever their rows are."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from stagewise.data.derived import Read
+from stagewise.data.duplicates import LabelledRows, find_coincidences, number_copies
+from stagewise.data.partitioned import Chosen
+from stagewise.data.schema import Schema
+from stagewise.data.schema_inference import ColumnRoles, ignored, infer_schema, is_named_like_id
+from stagewise.data.source import Source
+from stagewise.data.table import DenseTable
+from stagewise.data.units import join_groups
+from stagewise.dataset import Dataset, HeldOut, sample_rows
+from stagewise.dataset_partitions import (
+    AnyData,
+    AnyExamples,
+    AnyHeldOut,
+    PartedExamples,
+    PartedHeldOut,
+    has_few_units,
+    in_parts,
+    is_in_memory,
+)
+from stagewise.jit import Array
+from stagewise.model.fitted import FittedModel
+from stagewise.preprocessing.statistics import Category
+from stagewise.preprocessing.target_encoder import Part, TargetEncoder, TrainingParts
+
+_ROWS_SEARCHED_FOR_COPIES = 2**15
+_FEW_COPIES = 0.02
+"""So small a share of the rows barely moves a target statistic, and is not worth a pass."""
+
+
+def survey(
+    dataset: AnyExamples, roles: ColumnRoles, deals_folds: bool = False
+) -> tuple[AnyExamples, Schema]:
+    """Return the examples with any copies marked as `units`, and a schema without statistics.
+
+    Copies are looked for only where they matter: to categories, or if the fit `deals_folds`.
+    """
+    if is_in_memory(dataset) and not dataset.source.is_matrix:
+        dataset = replace(dataset, source=_read_once(roles, dataset.source))
+    schema = _infer(dataset, roles)
+    has_levels = any(column.levels for column in schema.special.values())
+    is_wanted = deals_folds or (has_levels and not dataset.has_units)
+    negligible = 0.0 if deals_folds else _FEW_COPIES
+    if is_wanted and (marked := _mark_copies(dataset, schema, negligible)) is not None:
+        return marked, _infer(marked, roles)
+    return dataset, schema
+
+
+def encode_columns(dataset: AnyExamples, schema: Schema, encoder: TargetEncoder) -> TrainingParts:
+    """Learn an intercept, and the target statistics of a surveyed schema, from these examples."""
+    if isinstance(dataset, Dataset) and has_few_units(dataset):
+        dataset = replace(dataset, units=None)  # A row would see too little of the few others.
+    intercept = encoder.loss.intercept(dataset.known)
+    counts = {at: one.tables[0] for at, one in schema.special.items() if one.tables is not None}
+    if not counts:
+        return TrainingParts.read(dataset, schema, intercept)
+    # Through a level's count, a pilot would take part of that level's effect for itself.
+    data = TrainingParts.read(dataset, _without(schema, counts), intercept)
+    codings = [partial(_read_column, at) for at in counts]
+    categories = [Category(counts[at], is_named_like_id(schema.name(at))) for at in counts]
+    tables, data = encoder.encode(replace(data, schema=schema), codings, categories)
+    by_column = dict(zip(counts, tables, strict=True))
+    if ids := [at for at, rows in by_column.items() if len(rows) == 1]:
+        return encode_columns(dataset, _without(schema, ids), encoder)
+    added = [(at, part) for at, rows in by_column.items() for part in range(len(rows))]
+    places = {origin: at for at, origin in enumerate([*schema.input_origins(), *added])}
+    encoded = {at: replace(schema.special[at], tables=rows) for at, rows in by_column.items()}
+    schema = replace(schema, special={**schema.special, **encoded})
+    order = [places[origin] for origin in schema.input_origins()]
+    return replace(data.map(partial(_reorder, order)), schema=schema)
+
+
+def prepare(dataset: AnyExamples, schema: Schema, encoder: TargetEncoder) -> AnyData:
+    """Return the examples as the inputs of a single model, given their surveyed schema."""
+    return encode_columns(dataset, schema, encoder).finish()
+
+
+def resume(
+    dataset: AnyExamples, surveyed: Schema, earlier: FittedModel, encoder: TargetEncoder
+) -> AnyData:
+    """Return the examples as the model that they go on training saw them."""
+    schema, intercept = earlier.schema, earlier.forest.intercept
+    encoded = {at: one for at, one in schema.special.items() if one.tables is not None}
+    if not encoded:
+        return TrainingParts.read(dataset, schema, intercept).finish()
+    data = encode_columns(dataset, surveyed, encoder)
+    for at in data.schema.special.keys() | schema.special.keys():
+        # Other rows might leak their targets through the old statistics.
+        if not data.schema.column(at).is_like(schema.column(at)):
+            raise ValueError(
+                "warm_start needs the same rows, targets and weights as before, because the model "
+                f"holds target statistics for column {schema.name(next(iter(encoded)))!r}. Fit a "
+                "new model instead."
+            )
+    return replace(data, schema=schema, intercept=intercept).finish()
+
+
+def hold_out(dataset: AnyExamples, schema: Schema) -> AnyHeldOut:
+    """Return examples with the inputs that a model with this schema predicts from."""
+    if is_in_memory(dataset):
+        return HeldOut(dataset, dataset.read(schema))
+    parted = in_parts(dataset)
+    inputs = parted.chosen.map(lambda part: schema.read(part.source).select(part.rows))
+    return PartedHeldOut(dataset, parted.as_table(schema, inputs))
+
+
+def _without(schema: Schema, positions: Iterable[int]) -> Schema:
+    return replace(schema, special={**schema.special, **dict.fromkeys(positions, ignored("id"))})
+
+
+def _read_once(roles: ColumnRoles, source: Source) -> Source:
+    read = cache(lambda position: source.read(position, position in roles.categorical))
+    return replace(source, read=lambda position, _: read(position))
+
+
+def _read_column(position: int, read: Read) -> Array:
+    return read(position)
+
+
+def _reorder(order: list[int], part: Part) -> Part:
+    table = part.table
+    assert isinstance(table, DenseTable)  # A sparse table has no category.
+    return part._replace(table=replace(table, places=[table.places[at] for at in order]))
+
+
+def _infer(dataset: AnyExamples, roles: ColumnRoles) -> Schema:
+    return infer_schema(dataset.source, in_parts(dataset).chosen, roles)
+
+
+def _mark_copies(dataset: AnyExamples, schema: Schema, negligible: float) -> AnyExamples | None:
+    """Return the examples with copies in one of their `units`, if there are any copies."""
+    positions, parted = sample_rows(len(dataset), _ROWS_SEARCHED_FOR_COPIES, 0), in_parts(dataset)
+    if not is_in_memory(dataset):
+        sample = parted.take(positions)
+    else:
+        sample = dataset if len(positions) == len(dataset) else dataset.take(positions)
+    coincidences = find_coincidences(
+        schema, _label(sample.source, sample), len(dataset), negligible
+    )
+    if coincidences is None:
+        return None
+
+    def mark(source: Source, part: Dataset) -> Dataset:
+        units = number_copies(schema, _label(source, part), coincidences)
+        return replace(part, units=units)
+
+    marked = parted.sources.map(mark, parted.parts)
+    if isinstance(dataset, PartedExamples):
+        return replace(dataset, parts=marked.persist(), has_units=True)
+    copies = np.concatenate(marked.map(lambda part: part.units).gather())
+    groups = dataset.units
+    return replace(dataset, units=copies if groups is None else join_groups(groups, copies))
+
+
+def _label(source: Source, dataset: Dataset) -> LabelledRows:
+    inputs = Chosen(source, dataset.rows)
+    return LabelledRows(inputs, dataset.targets, dataset.offsets, dataset.first)

@@ -1,0 +1,156 @@
+"""Describes a target statistic: a baseline's residuals, summed by level as a mean or a slope."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.data.bin_mapper import Coder
+from stagewise.data.level_effects import LevelEffects, LevelSample
+from stagewise.data.table import Table
+from stagewise.data.target_encoding import Terms
+from stagewise.dataset import Dataset
+from stagewise.jit import Array
+from stagewise.losses import BaseLoss
+from stagewise.model.predict.predictor import starting_scores
+from stagewise.preprocessing.pilot import Pilot
+from stagewise.preprocessing.residuals import Residuals, Winsorizer
+
+SIGNIFICANT = 3.5
+"""In standard deviations above chance."""
+BEFORE_TREES, WHOLE_PILOT = -2, -1
+"""The baselines of residuals. One from 0 up is the pilot without that category's effects."""
+
+
+class Category(NamedTuple):
+    """A column of many levels, or a key that is derived from columns."""
+
+    counts: Array
+    """The rows of each level."""
+    may_be_id: bool = False
+    """Whether it gets no statistic unless its levels are shown to matter."""
+    residuals: Sequence[int] | None = None
+    """For a derived key, the places in `Residuals` that get one statistic each."""
+
+
+class BinnedInput(NamedTuple):
+    """One of the pilot's inputs, in a few bins."""
+
+    input: int
+    thresholds: Array
+
+    def read(self, inputs: Table, codes: Sequence[Array]) -> Array:
+        """Return each row's bin, given the pilot's `inputs` and each category's `codes`."""
+        coder, bins = Coder([self.input], [self.thresholds]), np.empty((1, inputs.n_rows), np.uint8)
+        coder.encode(inputs, coder.plan(inputs), slice(0, inputs.n_rows), bins, 0)
+        return bins[0]
+
+
+class CrossedInputs(NamedTuple):
+    """Whether exactly one of two inputs is beyond its first bin."""
+
+    first: BinnedInput
+    second: BinnedInput
+
+    def read(self, inputs: Table, codes: Sequence[Array]) -> Array:
+        return self.cross(self.first.read(inputs, codes), self.second.read(inputs, codes))
+
+    @staticmethod
+    def cross(first: Array, second: Array) -> Array:
+        """Combine the two inputs' bins, in which 0 is for a missing value."""
+        return ((first > 1) ^ (second > 1)).view(np.uint8)
+
+
+class BinnedLevels(NamedTuple):
+    """Another category, with a bin for each of its commonest levels."""
+
+    category: int
+    level_bins: Array
+
+    def read(self, inputs: Table, codes: Sequence[Array]) -> Array:
+        return self.level_bins[codes[self.category]]
+
+
+Context = BinnedInput | CrossedInputs | BinnedLevels
+"""What the levels of a category may have different slopes on."""
+
+
+class Slope(NamedTuple):
+    """What turns the terms of a level's mean into those of its slope."""
+
+    context: Context
+    values: Array
+    """The function of the context, by bin."""
+    effects: Array
+    """The levels' means, which are taken away first."""
+
+    def apply(self, terms: Terms, codes: Array, bins: Array) -> Terms:
+        """Return the terms of rows with these level `codes` and context `bins`."""
+        factors, (numerators, denominators) = self.values[bins], terms.beyond(self.effects[codes])
+        return Terms(numerators * factors, denominators * factors * factors)
+
+
+class Statistic(NamedTuple):
+    """How to compute one target statistic."""
+
+    baseline: int
+    winsorizer: Winsorizer
+    prior: float
+    slope: Slope | None = None
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The largest numerator and denominator of a row of weight one."""
+        _, limit, hessian, centre = self.winsorizer
+        factor, shift = 1.0, 0.0
+        if self.slope is not None:
+            factor, shift = np.abs(self.slope.values).max(), np.abs(self.slope.effects).max()
+        return (limit + hessian * (abs(centre) + shift)) * factor, hessian * factor**2
+
+
+class Plan(NamedTuple):
+    """The statistics of each category, and the pilot that some of them need."""
+
+    pilot: Pilot
+    statistics: list[list[Statistic]]
+
+
+def score_baseline(pilot: Pilot, baseline: int, inputs: Table, offsets: Array | None) -> Array:
+    """Return a baseline's scores for some rows, given the pilot's `inputs`."""
+    if baseline == BEFORE_TREES:
+        return starting_scores(pilot.forest.intercept, inputs.n_rows, offsets)
+    return pilot.scores(inputs, offsets, None if baseline == WHOLE_PILOT else baseline)
+
+
+class Mean(NamedTuple):
+    """A candidate statistic of one residual, and what the sample says about it."""
+
+    statistic: Statistic
+    levels: LevelEffects
+
+    @property
+    def z_score(self) -> float:
+        return self.levels.z_score
+
+
+class Baseline:
+    """The sample's residuals from one baseline."""
+
+    def __init__(self, number: int, scores: Array, dataset: Dataset, loss: BaseLoss) -> None:
+        self._number, self._weights = number, dataset.weights.values
+        self._residuals = residuals = Residuals.of(loss, dataset, scores)
+        numbers = range(len(residuals.values))
+        self._winsorizers = [Winsorizer.fit(loss, residuals, at, self._weights) for at in numbers]
+
+    def terms(self, residual: int) -> Terms:
+        return self._winsorizers[residual].terms(self._residuals, self._weights)
+
+    def measure(self, levels: LevelSample, residuals: Sequence[int] | None) -> list[Mean]:
+        """Return a candidate for each of some residuals, or for all."""
+        means = []
+        for residual in range(len(self._winsorizers)) if residuals is None else residuals:
+            found = levels.measure(self.terms(residual))
+            means.append(
+                Mean(Statistic(self._number, self._winsorizers[residual], found.prior), found)
+            )
+        return means

@@ -1,0 +1,221 @@
+"""Adds target statistics to the inputs of training rows, wherever those rows are."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from stagewise.data.derived import Read
+from stagewise.data.joining import join_numbers
+from stagewise.data.partitioned import join_sources, outline_of, pick
+from stagewise.data.schema import Schema
+from stagewise.data.source import Source
+from stagewise.data.table import DenseTable, Table
+from stagewise.data.target_encoding import (
+    Cells,
+    Statistics,
+    Terms,
+    deal_buckets,
+    encode_training_rows,
+    fit_statistics,
+    merge_cells,
+)
+from stagewise.data.weights import on_grid
+from stagewise.dataset import Dataset, TrainingData, join_datasets
+from stagewise.dataset_partitions import (
+    AnyData,
+    AnyExamples,
+    PartedData,
+    PartedExamples,
+    in_parts,
+    is_in_memory,
+)
+from stagewise.jit import Array
+from stagewise.jit.hashing import derive_key
+from stagewise.losses import BaseLoss
+from stagewise.partitions import Partitions
+from stagewise.preprocessing.encoding_plan import plan_statistics
+from stagewise.preprocessing.pilot import append_effects
+from stagewise.preprocessing.residuals import Residuals
+from stagewise.preprocessing.statistics import Category, Plan, score_baseline
+from stagewise.threads import Threads
+
+_FEWEST_ROWS, _ROWS_PER_LEVEL, _MOST_ROWS, _MOST_SCORES = 10_000, 100, 60_000, 2**22
+"""The size of the sample on which statistics are chosen."""
+
+Coding = Callable[[Read], Array]
+"""Gives the level of each row of a source, as a position in a category's tables."""
+
+
+class Part(NamedTuple):
+    """One part of the training rows."""
+
+    source: Source
+    dataset: Dataset
+    table: Table
+    """The inputs of its examples."""
+    codes: Sequence[Array] = ()
+    """Their levels in each category that is being encoded."""
+
+
+@dataclass(frozen=True)
+class TrainingParts:
+    """Training rows whose inputs are being put together. A table in memory is one part."""
+
+    dataset: AnyExamples
+    parted: PartedExamples
+    schema: Schema
+    intercept: Array
+    parts: Partitions[Part]
+
+    @classmethod
+    def read(cls, dataset: AnyExamples, schema: Schema, intercept: Array) -> Self:
+        """Start from the inputs that a model with this schema predicts from."""
+
+        def read(source: Source, part: Dataset) -> Part:
+            source = source.read_once()
+            return Part(source, part, schema.read(source).select(part.rows))
+
+        parted = in_parts(dataset)
+        parts = _keep(dataset, parted.sources.map(read, parted.parts))
+        return cls(dataset, parted, schema, intercept, parts)
+
+    def map(self, step: Callable[..., Part], *others: Partitions[object]) -> Self:
+        """Apply a step to each part."""
+        return replace(self, parts=_keep(self.dataset, self.parts.map(step, *others)))
+
+    def finish(self) -> AnyData:
+        """Return the rows in the form that a booster takes."""
+        dataset, tables = self.dataset, self.parts.map(lambda part: part.table)
+        if is_in_memory(dataset):
+            return TrainingData(dataset, self.schema, tables.gather()[0], self.intercept)
+        table = self.parted.as_table(self.schema, tables)
+        return PartedData(dataset, self.schema, table, self.intercept)
+
+    def sample(self, loss: BaseLoss, most: int, with_source: bool = False) -> Part:
+        """Return about `most` rows in memory. Their own columns come only `with_source`."""
+        positions = self.dataset.sample(loss, most)
+        if is_in_memory(self.dataset):
+            [part] = self.parts.gather()
+            return part if len(positions) == len(part.dataset) else _take(part, positions)
+
+        def read(part: Part, places: Array) -> tuple[Part, list[Array]]:
+            source, dataset, table, codes = _take(part, places)
+            rows = source.part(dataset.source_rows) if with_source else outline_of(source)
+            columns = [table.column(at, slice(None)) for at in range(table.n_columns)]
+            return Part(rows, dataset, DenseTable([], []), codes), columns
+
+        parts, columns = zip(*pick(self.parts, self.parted.starts, positions, read), strict=True)
+        sources = [part.source for part in parts]
+        source = join_sources(sources) if with_source else outline_of(sources[0], len(positions))
+        table = DenseTable.of_columns(
+            list(map(join_numbers, zip(*columns, strict=True))), self.schema.level_counts
+        )
+        codes = list(map(np.concatenate, zip(*(part.codes for part in parts), strict=True)))
+        return Part(source, join_datasets([part.dataset for part in parts], source), table, codes)
+
+
+def _keep(dataset: AnyExamples, parts: Partitions[Part]) -> Partitions[Part]:
+    """Work out a table in memory at once, and any other whenever it is read."""
+    return parts.persist() if is_in_memory(dataset) else parts
+
+
+def _take(part: Part, positions: Array) -> Part:
+    dataset, table = part.dataset.take(positions), part.table.select(positions)
+    return Part(part.source, dataset, table, [codes[positions] for codes in part.codes])
+
+
+class TargetEncoder(NamedTuple):
+    """How one model's training rows are given their target statistics."""
+
+    loss: BaseLoss
+    seed: int
+    threads: Threads
+    window: int = 0
+    """As in `encode_training_rows`."""
+
+    def encode(
+        self, data: TrainingParts, codings: Sequence[Coding], categories: Sequence[Category]
+    ) -> tuple[list[Array], TrainingParts]:
+        """Return each category's tables, and the rows with those inputs appended in order.
+
+        A table of counts comes first, and then one for each statistic. The schema is left as it is.
+        """
+        loss, window, key = self.loss, self.window, derive_key(self.seed, "levels")
+        data = data.map(partial(_add_codes, data.schema, codings))
+        wanted = max(_FEWEST_ROWS, _ROWS_PER_LEVEL * max(len(one.counts) for one in categories))
+        sample = data.sample(loss, min(wanted, _MOST_ROWS, _MOST_SCORES // loss.n_outputs))
+        rows = TrainingData(sample.dataset, data.schema, sample.table, data.intercept)
+        plan = plan_statistics(rows, sample.codes, categories, loss, self.threads)
+        counts = [category.counts for category in categories]
+        fitted = _fit(data, plan, list(map(len, counts)), loss, key)
+
+        def append(part: Part, statistics: list[Statistics]) -> Part:
+            buckets, columns = deal_buckets(key, part.dataset.unit_keys), []
+            for codes, sizes, found in zip(part.codes, counts, statistics, strict=True):
+                columns += [sizes[codes], *encode_training_rows(found, codes, buckets, window)]
+            return part._replace(table=part.table.appended(columns), codes=())
+
+        [values] = fitted.map(lambda statistics: [found.values for found in statistics]).gather()
+        return [np.vstack(pair) for pair in zip(counts, values, strict=True)], data.map(
+            append, fitted
+        )
+
+
+def _add_codes(schema: Schema, codings: Sequence[Coding], part: Part) -> Part:
+    read, rows = schema.reader(part.source), part.dataset.rows
+    codes = (coding(read).astype(np.intp, copy=False) for coding in codings)
+    return part._replace(codes=[found if rows is None else found[rows] for found in codes])
+
+
+def _fit(
+    data: TrainingParts, plan: Plan, sizes: list[int], loss: BaseLoss, key: int
+) -> Partitions[list[Statistics]]:
+    """Return, as one part, the statistics of all the rows for categories of these sizes."""
+    pilot, total_weight = plan.pilot, data.dataset.scaled_total
+    joint = None if loss.is_rowwise or len(data.parts) == 1 else _read_jointly(data, plan, loss)
+
+    def add_up(part: Part) -> list[Cells]:
+        dataset, inputs = part.dataset, append_effects(part.table, pilot.effects, part.codes)
+        buckets, cells = deal_buckets(key, dataset.unit_keys), []
+
+        @lru_cache(2)
+        def read(baseline: int) -> Residuals:
+            if joint is not None:
+                rows = slice(dataset.first, dataset.first + len(dataset))
+                return Residuals(*(array[:, rows] for array in joint(baseline)))
+            scores = score_baseline(pilot, baseline, inputs, dataset.offsets)
+            return Residuals.of(loss, dataset, scores)
+
+        for codes, size, statistics in zip(part.codes, sizes, plan.statistics, strict=True):
+            cells.append(Cells(size, codes, buckets, []))
+            for statistic in statistics:
+                terms = statistic.winsorizer.terms(read(statistic.baseline), dataset.weights.values)
+                if (slope := statistic.slope) is not None:
+                    terms = slope.apply(terms, codes, slope.context.read(inputs, part.codes))
+                totals = np.multiply(statistic.bounds, total_weight)
+                cells[-1].terms.append(Terms(*map(on_grid, terms, totals)))
+        return cells
+
+    priors = [[statistic.prior for statistic in statistics] for statistics in plan.statistics]
+    merged = data.parts.map(add_up).combine(lambda *both: list(map(merge_cells, *both)))
+    return merged.map(lambda cells: list(map(fit_statistics, cells, priors))).persist()
+
+
+def _read_jointly(data: TrainingParts, plan: Plan, loss: BaseLoss) -> Callable[[int], Residuals]:
+    """Return the residuals of all the parts, for a loss that compares rows with each other."""
+    pilot, dataset = plan.pilot, data.dataset
+    assert isinstance(dataset, Dataset)  # Such a loss is never fitted on a cluster.
+
+    def score(baseline: int, part: Part) -> Array:
+        inputs = append_effects(part.table, pilot.effects, part.codes)
+        return score_baseline(pilot, baseline, inputs, part.dataset.offsets)
+
+    @cache
+    def read(baseline: int) -> Residuals:
+        scores = np.hstack(data.parts.map(partial(score, baseline)).gather())
+        return Residuals.of(loss, dataset, scores)
+
+    return read

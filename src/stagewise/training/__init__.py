@@ -1,1 +1,0 @@
-"""The boosting loop, tree growth and split finding."""

@@ -1,0 +1,1 @@
+"""How one tree grows, wherever its rows are."""

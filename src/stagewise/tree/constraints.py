@@ -1,0 +1,102 @@
+"""Restates the constraints on the user's columns as rules for a model's inputs.
+
+A monotone column orders the splits on its own values, and no other input may be made from it. An
+input belongs to each interaction group that holds all of its columns, and the inputs on a path from
+a root to a leaf must share a group.
+"""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from stagewise.data.binned import Features, arrange_features
+from stagewise.data.binning import ColumnBins
+from stagewise.data.schema import Schema
+from stagewise.jit import Array
+from stagewise.jit.vectors import LANES
+from stagewise.params.limits import MAX_GROUPS
+from stagewise.params.settings import Settings
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """What some settings ask of a schema's columns."""
+
+    schema: Schema
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        for position in np.flatnonzero(self._directions).tolist():
+            column = self.schema.column(position)
+            if column.kind == "category" and not column.is_ordered:
+                raise ValueError(
+                    f"monotonic_cst names {self.schema.labels[position]!r}, whose levels have no "
+                    "order. Make it an ordered category or numbers, or leave it unconstrained."
+                )
+
+    def admits(self, columns: Iterable[int]) -> bool:
+        """Say whether an input may be worked out from these columns."""
+        own = list(columns)
+        is_grouped = not self._members.size or self._shared_groups(own).any()
+        return bool(is_grouped) and not self._directions[own].any()
+
+    def arrange(self, bins: list[ColumnBins]) -> Features:
+        """Choose the features among the schema's inputs, and give them their rules."""
+        if not self._directions.any() and not self._members.size:
+            return arrange_features(bins)
+        origins = self.schema.input_origins()
+        sources = [[own] if isinstance(own, int) else own.columns.tolist() for own, _ in origins]
+        n_plain = self.schema.n_columns
+        features = arrange_features(
+            [
+                own
+                if place < n_plain or self.admits(sources[place])
+                else replace(own, varies=False)
+                for place, own in enumerate(bins)
+            ]
+        )
+        directions, groups = features.directions, features.groups
+        if self._directions.any():
+            directions = np.zeros(len(features.columns) + LANES)
+            plain = np.flatnonzero(features.columns < n_plain)
+            directions[plain] = self._directions[features.columns[plain]]
+        if self._members.size and len(features.columns):
+            groups = np.column_stack([self._shared_groups(sources[at]) for at in features.columns])
+        return features._replace(directions=directions, groups=groups)
+
+    @cached_property
+    def _directions(self) -> Array:
+        return np.array(self.settings.monotonic_cst or np.zeros(self.schema.n_columns))
+
+    @cached_property
+    def _members(self) -> Array:
+        """For each column, words with a bit for each group that it is in."""
+        groups = _list_groups(self.settings.interaction_cst, self.schema.n_columns)
+        members = np.zeros((self.schema.n_columns, -(-len(groups) // 64)), np.int64)
+        numbers = np.repeat(np.arange(len(groups)), list(map(len, groups)) or 0)
+        columns = np.fromiter(itertools.chain.from_iterable(groups), np.intp)
+        np.bitwise_or.at(members, (columns, numbers // 64), 1 << numbers % 64)
+        return members
+
+    def _shared_groups(self, columns: list[int]) -> Array:
+        return np.bitwise_and.reduce(self._members[columns])
+
+
+def _list_groups(given: list[list[int]] | str | None, n_columns: int) -> list[list[int]]:
+    if isinstance(given, str):
+        size = min(n_columns, 2 if given == "pairwise" else 1)
+        found = itertools.islice(itertools.combinations(range(n_columns), size), MAX_GROUPS + 1)
+        groups = list(map(list, found))
+    elif given is None:
+        return []
+    else:  # As in scikit-learn, the columns that no group names are one more.
+        groups = [*given, sorted(set(range(n_columns)).difference(*given))]
+    if len(groups) > MAX_GROUPS:
+        raise ValueError(
+            f"interaction_cst makes more than {MAX_GROUPS:,} groups of the {n_columns:,} columns, "
+            "which is the limit. List the groups that matter."
+        )
+    return groups
