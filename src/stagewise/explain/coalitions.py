@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.jit import Array, inline, kernel
-from stagewise.model.predict.coded_trees import Trees
+from stagewise.model.predict.coded_forest import CodedForest
 
 _KNOWN, _UNKNOWN = 1, 2
 _FORK = np.dtype([("node", "i8"), ("column", "i8"), ("n_known", "i8"), ("weight", "f8")])
@@ -35,7 +35,7 @@ def new_walk(n_columns: int) -> Walk:
 
 @kernel
 def add_coalitions(
-    trees: Trees, chosen: Array, columns: Array, codes: Array, walk: Walk, sums: Array
+    trees: CodedForest, chosen: Array, columns: Array, codes: Array, walk: Walk, sums: Array
 ) -> None:
     """Add to `sums`, of shape `(columns, outputs)`, one row's values for each background row.
 
@@ -66,8 +66,8 @@ def add_coalitions(
 
 
 @inline
-def _goes_right(trees: Trees, node: int, code: int) -> bool:
-    levels, turn = trees.left_levels[node], trees.turn[node]
+def _goes_right(trees: CodedForest, node: int, code: int) -> bool:
+    levels, turn = trees.left_levels[node], trees.missing_right[node]
     by_value = (code > trees.last_left[node] + turn) | ((code == 0) & (turn > 0))
     by_level = levels >> (code & 31) & 1 == 0
     return (by_value & (levels == 0)) | (by_level & (levels != 0))
@@ -75,7 +75,7 @@ def _goes_right(trees: Trees, node: int, code: int) -> bool:
 
 @inline
 def _decide(
-    trees: Trees, node: int, columns: Array, codes: Array, sides: Array
+    trees: CodedForest, node: int, columns: Array, codes: Array, sides: Array
 ) -> tuple[bool, int]:
     """Return a split's branch and -1, or else a column on which the branch still depends."""
     feature = trees.feature[node]

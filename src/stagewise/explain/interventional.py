@@ -53,7 +53,7 @@ class Interventional:
         # These types are the same for every model, so that one compiled kernel serves them all.
         coded = scorer.predictor.trees
         self._trees = coded._replace(
-            turn=coded.turn.astype(np.uint32),
+            missing_right=coded.missing_right.astype(np.uint32),
             last_left=coded.last_left.astype(np.uint32),
             values=forest.value.reshape(len(forest.left), -1).copy(),
         )

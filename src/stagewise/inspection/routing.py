@@ -16,7 +16,7 @@ from stagewise.inspection.bitsets import (
     sum_rows,
 )
 from stagewise.jit import Array, inline, kernel, routine
-from stagewise.model.predict.coded_trees import Trees
+from stagewise.model.predict.coded_forest import CodedForest
 
 _MOST_WORDS, _MOST_WORDS_IN_ALL = 256, 2**20
 _NO_ROWS = -1
@@ -54,9 +54,15 @@ def _start(room: Room, n_rows: int) -> int:
 
 
 @inline
-def _split(trees: Trees, node: int, codes: Array, rows: Array, left: Array, right: Array) -> int:
+def _split(
+    trees: CodedForest, node: int, codes: Array, rows: Array, left: Array, right: Array
+) -> int:
     """Part a set of rows, and count those that go right."""
-    turn, last_left, levels = trees.turn[node], trees.last_left[node], trees.left_levels[node]
+    turn, last_left, levels = (
+        trees.missing_right[node],
+        trees.last_left[node],
+        trees.left_levels[node],
+    )
     for word in range(len(rows) if levels else 0):
         right[word] = ~rows_among(codes, word * WORD_ROWS, levels)
     for word in range(0 if levels else len(rows)):
@@ -71,7 +77,7 @@ def _split(trees: Trees, node: int, codes: Array, rows: Array, left: Array, righ
 
 @routine
 def _route(
-    trees: Trees, tree: int, obeyed: Array, codes: Array, first: int, n_words: int, room: Room
+    trees: CodedForest, tree: int, obeyed: Array, codes: Array, first: int, n_words: int, room: Room
 ) -> None:
     root, sets, holders = trees.starts[tree], room.sets, room.holders
     for node in range(root, trees.starts[tree + 1]):
@@ -99,7 +105,7 @@ def _weigh(rows: Array, weights: Array, first: int) -> int:
 
 @kernel
 def weigh_leaves(
-    trees: Trees,
+    trees: CodedForest,
     n_trees: int,
     obeyed: Array,
     codes: Array,
@@ -126,7 +132,7 @@ def weigh_leaves(
 
 @kernel
 def spread_leaves(
-    trees: Trees,
+    trees: CodedForest,
     n_trees: int,
     obeyed: Array,
     codes: Array,

@@ -6,7 +6,7 @@ import numpy as np
 
 from stagewise.jit import Array, inline, kernel, routine
 from stagewise.jit.vectors import LANES, aligned_zeros, lane, load, load_sixteen, store
-from stagewise.model.predict.coded_trees import Trees, find_tests
+from stagewise.model.predict.coded_forest import CodedForest, find_tests
 from stagewise.model.predict.row_sets import (
     EVERY_ROW,
     PAGE_WORDS,
@@ -62,7 +62,7 @@ class Room(NamedTuple):
     sums: Array
 
 
-def plan_sweep(trees: Trees) -> Sweep:
+def plan_sweep(trees: CodedForest) -> Sweep:
     """Restate a forest's splits."""
     (dataset, places), splits = find_tests(trees), trees.splits
     answers, slots, strides = (places + 1) * LANES, trees.slot[splits], trees.stride[splits]
@@ -81,7 +81,7 @@ def plan_sweep(trees: Trees) -> Sweep:
     return Sweep(describe_tests(trees, dataset), trunk, twigs)
 
 
-def new_room(trees: Trees, sweep: Sweep, most_twigs: int) -> Room:
+def new_room(trees: CodedForest, sweep: Sweep, most_twigs: int) -> Room:
     """Allocate one thread's working memory."""
     bits = aligned_zeros(_TREES_AT_ONCE * 2 * _TILE_WORDS, np.uint64).reshape(_TREES_AT_ONCE, -1)
     return Room(
@@ -191,7 +191,7 @@ def _add_waiting(values: Array, room: Room, size: int, is_wide: bool) -> None:
 
 @routine
 def _add_to_tile(
-    trees: Trees, sweep: Sweep, chosen: Array, step: int, size: int, room: Room
+    trees: CodedForest, sweep: Sweep, chosen: Array, step: int, size: int, room: Room
 ) -> None:
     """Add every `step`-th of the chosen trees to the sums of a tile."""
     n_bytes = 1 + (len(room.sets) > (_BYTE_TWIGS + 8) * LANES)
@@ -209,7 +209,7 @@ def _add_to_tile(
 
 
 @inline
-def _list_needed(trees: Trees, sweep: Sweep, chosen: Array, needed: Array) -> int:
+def _list_needed(trees: CodedForest, sweep: Sweep, chosen: Array, needed: Array) -> int:
     """List the tests of some trees, or all tests if the trees are many, and count them."""
     are_many, count = 2 * len(chosen) >= len(trees.starts), 0
     for answer in range(len(needed)):
@@ -239,7 +239,7 @@ def _answer(tests: Array, needed: Array, codes: Array, first: int, room: Room) -
 
 @kernel
 def sweep_trees(
-    trees: Trees,
+    trees: CodedForest,
     sweep: Sweep,
     chosen: Array,
     codes: Array,

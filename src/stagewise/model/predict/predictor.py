@@ -16,7 +16,7 @@ from stagewise.jit import Array
 from stagewise.jit.vectors import aligned_zeros
 from stagewise.model.forest import Forest
 from stagewise.model.predict.bit_vector import MOST_TWIGS, Sweep, new_room, plan_sweep, sweep_trees
-from stagewise.model.predict.coded_trees import prepare_trees
+from stagewise.model.predict.coded_forest import code_forest
 from stagewise.model.predict.row_sets import TILE_ROWS
 from stagewise.model.predict.single_rows import RowScorer
 from stagewise.model.predict.walking import WALKERS, walk_trees
@@ -48,7 +48,7 @@ class Predictor:
         self._intercept, self.n_rounds = forest.intercept.copy(), forest.n_rounds
         used = np.flatnonzero(np.bincount(forest.column + 1)[1:])
         self.coder = Coder(used.tolist(), [forest.thresholds[column] for column in used])
-        self.trees = prepare_trees(forest, used, self.coder.dtype)
+        self.trees = code_forest(forest, used, self.coder.dtype)
         self._round_starts = forest.round_starts.tolist()
         self._numbers = np.arange(self._round_starts[-1], dtype=np.int64)
         self._most_twigs = int(np.diff(self.trees.twig_starts).max())

@@ -12,7 +12,7 @@ import numpy as np
 
 from stagewise.jit import Array, Record, inline, routine
 from stagewise.jit.vectors import LANES, Vector, load, store
-from stagewise.model.predict.coded_trees import Trees
+from stagewise.model.predict.coded_forest import CodedForest
 
 TILE_ROWS = 64 * LANES
 EVERY_ROW = np.uint64(2**64 - 1)
@@ -30,11 +30,11 @@ TEST = np.dtype(
 begin, or else a bit for each level that goes left."""
 
 
-def describe_tests(trees: Trees, splits: Array) -> Array:
+def describe_tests(trees: CodedForest, splits: Array) -> Array:
     """Return the `TEST` of each of some splits."""
     tests, turns, levels = (
         np.empty(len(splits), TEST),
-        trees.turn[splits],
+        trees.missing_right[splits],
         trees.left_levels[splits],
     )
     cuts = np.where(levels, 0, trees.last_left[splits] + turns).astype(np.int64)

@@ -7,7 +7,7 @@ import numpy as np
 from stagewise.data.bin_mapper import Coder, Search, find_code
 from stagewise.jit import Array, inline, kernel, specialise
 from stagewise.jit.vectors import LANES, load, ones_where, store
-from stagewise.model.predict.coded_trees import Trees, find_tests
+from stagewise.model.predict.coded_forest import CodedForest, find_tests
 
 _TREES_AT_ONCE = 64
 _NODE = np.dtype([("left", "u4"), ("answer", "u4"), ("leaf", "u4")])
@@ -30,12 +30,12 @@ class _Model(NamedTuple):
 class RowScorer:
     """A forest, prepared for single rows of float64 inputs."""
 
-    def __init__(self, trees: Trees, coder: Coder, intercept: Array) -> None:
+    def __init__(self, trees: CodedForest, coder: Coder, intercept: Array) -> None:
         (dataset, places), search = find_tests(trees), coder.float_search
         assert search is not None
         levels, tests = trees.left_levels[dataset], np.zeros((3, len(dataset) + LANES), np.uint32)
         last_left = np.where(levels, np.uint32(2**32 - 1), trees.last_left[dataset])
-        tests[:, :-LANES] = trees.turn[dataset], last_left, np.where(levels, ~levels, 0)
+        tests[:, :-LANES] = trees.missing_right[dataset], last_left, np.where(levels, ~levels, 0)
         starts = np.searchsorted(trees.feature[dataset], np.arange(len(coder.columns) + 1))
         features = np.column_stack([np.array(coder.columns, np.int64), starts[:-1], starts[1:]])
         nodes, sizes = np.zeros(len(trees.left), _NODE), np.diff(trees.starts)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from stagewise.jit import Array, inline, kernel
-from stagewise.model.predict.coded_trees import Trees
+from stagewise.model.predict.coded_forest import CodedForest
 
 WALKERS = 256
 
 
 @inline
-def _walk(trees: Trees, root: int, codes: Array, first: int, places: Array) -> None:
+def _walk(trees: CodedForest, root: int, codes: Array, first: int, places: Array) -> None:
     """Move each row from the root to a leaf, counted from the root."""
     for row in range(len(places)):
         places[row] = 0
@@ -20,7 +20,7 @@ def _walk(trees: Trees, root: int, codes: Array, first: int, places: Array) -> N
             node = np.uint64(root + places[row])
             left, code = trees.left[node], codes[trees.feature[node], np.uint64(first + row)]
             levels = trees.left_levels[node]
-            by_value = codes.dtype.type(code - trees.turn[node]) > trees.last_left[node]
+            by_value = codes.dtype.type(code - trees.missing_right[node]) > trees.last_left[node]
             by_level = np.uint32(levels >> (code & 31)) & 1 == 0
             right = (by_value & (levels == 0)) | ((levels != 0) & by_level)
             places[row] += (left + right - places[row]) * (left > 0)
@@ -29,7 +29,12 @@ def _walk(trees: Trees, root: int, codes: Array, first: int, places: Array) -> N
 
 @kernel
 def walk_trees(
-    trees: Trees, chosen: Array, codes: Array, scores: Array, rows: tuple[int, int], room: Array
+    trees: CodedForest,
+    chosen: Array,
+    codes: Array,
+    scores: Array,
+    rows: tuple[int, int],
+    room: Array,
 ) -> None:
     """Add trees, whose `values` have two axes, to some rows. `codes` begins at the first."""
     width = len(scores) if trees.values.shape[1] > 1 else 1

@@ -16,13 +16,13 @@ from stagewise.model.forest import Forest
 _SPARE_SLOTS = 16
 
 
-class Trees(NamedTuple):
+class CodedForest(NamedTuple):
     """A forest's nodes, in terms of features and their codes."""
 
     starts: Array
     left: Array
     feature: Array
-    turn: Array
+    missing_right: Array
     """1 where missing values go right: taking it from a code wraps code 0 around to the top."""
     last_left: Array
     left_levels: Array
@@ -40,7 +40,7 @@ class Trees(NamedTuple):
     """
 
 
-def prepare_trees(forest: Forest, used: Array, code_type: np.dtype) -> Trees:
+def code_forest(forest: Forest, used: Array, code_type: np.dtype) -> CodedForest:
     """Restate a forest for codes of the `used` inputs, in arrays of its own."""
     # Copies, because arrays that were unpickled read-only would need kernels of their own.
     starts, left, is_split = forest.tree_starts.copy(), forest.left.copy(), forest.left > 0
@@ -60,13 +60,13 @@ def prepare_trees(forest: Forest, used: Array, code_type: np.dtype) -> Trees:
     turn = (is_split & ~forest.missing_left).astype(code_type)
     tests = features[forest.column], turn, (forest.cut - turn).astype(code_type)
     layout = slot, stride, np.flatnonzero(is_split), twig_starts, values
-    return Trees(starts, left, *tests, forest.left_levels.copy(), *layout)
+    return CodedForest(starts, left, *tests, forest.left_levels.copy(), *layout)
 
 
-def find_tests(trees: Trees) -> tuple[Array, Array]:
+def find_tests(trees: CodedForest) -> tuple[Array, Array]:
     """Return a split for each distinct test, by feature and cut, and each split's test."""
     splits = trees.splits
-    levels, turns = trees.left_levels[splits], trees.turn[splits]
+    levels, turns = trees.left_levels[splits], trees.missing_right[splits]
     rules = np.where(levels, levels, trees.last_left[splits] + turns).astype(np.int64)
     keys = trees.feature[splits].astype(np.int64) << 33 | rules << 1 | turns
     distinct, places = np.unique(keys, return_inverse=True)
