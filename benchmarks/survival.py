@@ -23,7 +23,7 @@ from sklearn.model_selection import StratifiedKFold
 
 import stagewise
 from stagewise.evaluation.concordance import concordance
-from stagewise.losses import Sample
+from stagewise.losses import ScoredTargets
 from stagewise.losses.aft import AcceleratedFailure
 from stagewise.losses.cox import Cox
 
@@ -134,7 +134,7 @@ def _judge(loss: str, score: Any, rows: Any, y: Any, train: Any, test: Any) -> t
     if hasattr(model := getattr(score, "__self__", None), "predict_survival"):
         chances = model.predict_survival(rows[test], _HORIZON_DAYS)
     else:  # The others give no curves: add Breslow's baseline, or use the scale that they assumed.
-        learnt = _LOSSES[loss].learn(Sample(y[train], scores[None, train], None))
+        learnt = _LOSSES[loss].learn(ScoredTargets(y[train], scores[None, train], None))
         chances = _LOSSES[loss].survival(scores[test], np.array([_HORIZON_DAYS]), learnt)
     return _concordance(loss, y[test], scores[test]), _brier(y[test], chances[:, 0])
 

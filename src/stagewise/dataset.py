@@ -108,7 +108,7 @@ class Dataset:
 
     def sample(self, loss: BaseLoss, most: int) -> Array:
         """Return the positions of about so many examples, keeping the loss's units whole."""
-        units = loss.units(self.targets)
+        units = loss.groups(self.targets)
         if units is None:
             return sample_rows(len(self), most, 0)
         draws = random_fractions(0, units.max() + 1)[units]

@@ -25,6 +25,7 @@ import stagewise
 from stagewise.data.derived import Lookup, Ratio, Sum
 from stagewise.export.sql import DIALECTS
 from stagewise.export.sql.duckdb import spell_list
+from stagewise.losses.links import LogLink
 
 ERRORS = duckdb.Error, sqlite3.Error
 HOSTILE = ['a"b', "it's", "x; DROP TABLE rows; --", "/* c", "line\r\nend", "名前", "a\\", "$1 ? %s"]
@@ -84,7 +85,7 @@ def assert_agrees(result, model, rows, **options):
     """Sums must have the same bits, which shows that every row reached the same leaves."""
     expected = model.predict(rows, **options).reshape(len(rows), -1)
     numbers, predicted = np.split(result.to_numpy(object), [-expected.shape[1]], axis=1)
-    if model._plan_export(None).link == "exp":
+    if isinstance(model._plan_export(None).link, LogLink):
         np.testing.assert_allclose(predicted.astype(float), expected, rtol=1e-14)
     else:
         np.testing.assert_array_equal(predicted, expected.astype(object))

@@ -9,7 +9,7 @@ from scipy import optimize, special
 from sklearn import metrics
 from tasks import every_task
 
-from stagewise.losses import BaseLoss, Sample
+from stagewise.losses import BaseLoss, ScoredTargets
 from stagewise.losses.choosing import losses_for, make_loss
 from stagewise.losses.hinge import Hinge
 from stagewise.losses.labels import PartitionedLabels
@@ -32,7 +32,7 @@ def draw(task, n_rows=200):
     signal = random.normal(size=n_rows)
     loss = task.fit(signal[:, None], signal, n_estimators=1)._loss
     scores = random.normal(size=(loss.n_outputs, n_rows))
-    return loss, Sample(task.make_y(signal), scores, random.uniform(0.1, 2, n_rows))
+    return loss, ScoredTargets(task.make_y(signal), scores, random.uniform(0.1, 2, n_rows))
 
 
 def mean_loss(loss, sample, scores):
@@ -55,17 +55,21 @@ def test_gradients_are_the_slope(task):
 @every_task
 def test_hessians_are_the_curvature(task):
     loss, (targets, scores, _) = draw(task)
-    if loss.link == "log":  # There it is taken at its expectation.
+    if loss.link.is_log_mean:  # There it is taken at its expectation.
         targets = np.exp(scores.T).reshape(targets.shape)
     derivatives, nudge = loss.new_derivatives(len(targets)), nudges(loss, 1e-6)[0]
     loss.differentiate(np.asfortranarray(targets, float), scores, 0, derivatives)
     rise = loss.evaluate(targets, scores + nudge)[1] - loss.evaluate(targets, scores - nudge)[1]
     hessians = 1 if loss.has_constant_hessian else derivatives[0, :, 1]
-    if task.loss == "log_loss" and loss.shares_trees:
+    if task.loss == "log_loss" and loss.supports_vector_leaves:
         hessians = hessians * 2 / 3  # Friedman's factor.
     is_exact = np.allclose(hessians, rise[0] / 2e-6, rtol=1e-5, atol=0)
     # A loss whose Newton step would be wrong must size its trees in another way.
-    assert is_exact or (loss.has_own_leaves and loss.link != "log") or "newton" not in loss.methods
+    assert (
+        is_exact
+        or (loss.refits_leaves and not loss.link.is_log_mean)
+        or "newton" not in loss.methods
+    )
 
 
 @pytest.mark.parametrize("with_offsets", [False, True])
@@ -136,7 +140,7 @@ def test_selection_agrees_with_sorting_and_root_finding(seed):
 
 
 def test_hinge_takes_the_smallest_of_equally_good_steps():
-    sample = Sample(np.array([1, 1]), np.array([[0.0, 0.5]]), None)
+    sample = ScoredTargets(np.array([1, 1]), np.array([[0.0, 0.5]]), None)
     assert OneVsRest(Hinge(), 2).best_step(sample, 0, np.array([0.001, 1.0])) == 1000
 
 

@@ -96,7 +96,7 @@ class Judge:
         unit = abs(self.mean_loss(self._starts + moves.mean(axis=0)))
         if not unit or not self._loss.gradient_scale:
             return even
-        pull, emphases = _PULL / self.n_rows, np.reshape(self._loss.emphases, (-1, 1))
+        pull, emphases = _PULL / self.n_rows, np.reshape(self._loss.output_weights, (-1, 1))
 
         def objective(weights: Array) -> tuple[float, Array]:
             scores = self._starts + np.einsum("s,sor->or", weights, moves)

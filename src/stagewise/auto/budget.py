@@ -32,7 +32,9 @@ def count_room(n_inputs: int) -> int:
 
 def count_folds(n_rows: int, n_units: int, loss: BaseLoss) -> tuple[int, int]:
     """Return how many folds to deal the rows or groups into, and how many of those to fit."""
-    most_outputs = _MOST_OUTPUTS_FOR_ALL_FOLDS if loss.shares_trees else _MOST_TREES_A_ROUND
+    most_outputs = (
+        _MOST_OUTPUTS_FOR_ALL_FOLDS if loss.supports_vector_leaves else _MOST_TREES_A_ROUND
+    )
     share = min(1.0, _MOST_ROWS_FOR_ALL_FOLDS / n_rows, most_outputs / loss.n_outputs)
     n_dealt = _FOLDS if share == 1 else max(2 * _FOLDS, n_rows // _MOST_HELD_OUT)
     return min(n_dealt, n_units), math.ceil(_FOLDS * share)
@@ -66,7 +68,7 @@ def plan_effort(
     cells = (shape[0] + 3000) * (shape[1] + 10)
     trees = _MOST_TREES * min(1.0, _CELLS_FOR_MOST_TREES / cells) ** 0.3
     trees = min(max(trees, _FEWEST_TREES), max(_MOST_TREES_TIMES_OUTPUTS / loss.n_outputs, 100))
-    if not loss.shares_trees:
+    if not loss.supports_vector_leaves:
         trees = min(trees, max(trees * _MOST_TREES_A_ROUND / loss.n_outputs, _FEWEST_ROUNDS))
     # More folds than usual are the user's wish, and must not starve each of rounds.
     wanted = trees / min(n_folds, _FOLDS)

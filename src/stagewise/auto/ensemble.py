@@ -163,7 +163,7 @@ class Ensemble:
 
     def _enter(self, style: Style, settings: Settings, fold: FoldData) -> Booster:
         bins = fold.bins_for(style, settings.max_bins)
-        trees = TreeStyle(style.random_cuts, shares_trees=self.loss.shares_trees)
+        trees = TreeStyle(style.random_cuts, shares_trees=self.loss.supports_vector_leaves)
         seeded = settings.replace(random_state=derive_key(fold.seed, style.name))
         return Booster(
             fold.data, self.loss, seeded, self._team(), fold.held_out, style=trees, bins=bins

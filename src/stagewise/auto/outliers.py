@@ -52,7 +52,7 @@ def clip_wild_targets(
 
     Those values are net of any offset.
     """
-    if loss.leaves_need_rows or count_units(dataset) < _FEWEST_UNITS:  # A robust loss is safe.
+    if loss.refit_needs_rows or count_units(dataset) < _FEWEST_UNITS:  # A robust loss is safe.
         return dataset, []
     n_ranges = _WILD_RANGES_OF_AMOUNTS if loss.variance_power > 1 else _WILD_RANGES
 
@@ -62,7 +62,7 @@ def clip_wild_targets(
         """Return the shift and the factor that each row's offset gives its targets."""
         if part.offsets is None:
             return 0.0, 1.0
-        if loss.link != "log":
+        if not loss.link.is_log_mean:
             return part.offsets.T, 1.0
         # A large exposure explains a large count, but a tiny one must not make a count of 1 wild.
         return 0.0, portable_exp(np.maximum(part.offsets.T - usual, 0.0))

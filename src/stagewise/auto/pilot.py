@@ -115,7 +115,7 @@ class Scout:
         settings = settings.replace(learning_rate=_RATE, max_bins=max_bins)
         if "l2_regularization" not in self.given:  # Long steps overshoot in nearly pure leaves.
             settings = settings.replace(l2_regularization=2.0)
-        style = TreeStyle(shares_trees=self.loss.shares_trees)
+        style = TreeStyle(shares_trees=self.loss.supports_vector_leaves)
         booster = Booster(data, self.loss, settings, self.threads, held_out, style=style)
         goal = Goal(n_rounds, self.deadline, _PATIENCE)
         while not goal.is_met(booster):

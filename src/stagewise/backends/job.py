@@ -10,7 +10,7 @@ from stagewise.data.table import Table
 from stagewise.dataset import Dataset
 from stagewise.dataset_partitions import AnyData, AnyExamples, AnyHeldOut, PartedExamples, in_parts
 from stagewise.jit import Array
-from stagewise.losses import BaseLoss, Sample
+from stagewise.losses import BaseLoss, ScoredTargets
 from stagewise.model.fitted import FittedModel
 from stagewise.model.predict.blocks import first_scores
 from stagewise.partitions import Partitions
@@ -24,7 +24,7 @@ class Piece(NamedTuple):
     first: int
     """The position of its first row among all the examples."""
     table: Table
-    sample: Sample
+    sample: ScoredTargets
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class TrainingJob:
 
         def begin(part: Table, own: Dataset) -> Piece:
             scores = first_scores(*start, part, own.offsets, 1)
-            return Piece(own.first, part, Sample(own.targets, scores, own.weights.values))
+            return Piece(own.first, part, ScoredTargets(own.targets, scores, own.weights.values))
 
         return list_parts(table).map(begin, in_parts(dataset).parts)
 

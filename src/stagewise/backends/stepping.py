@@ -23,7 +23,7 @@ from stagewise.tree.splitting import SplitRules, scale_rules
 
 def require_steppable(loss: BaseLoss, loss_name: str, settings: Settings, place: str) -> None:
     """Refuse a fit that needs all of a leaf's rows together, which cannot be had in some place."""
-    if not loss.is_rowwise or loss.leaves_need_rows or "newton" not in loss.methods:
+    if not loss.is_rowwise or loss.refit_needs_rows or "newton" not in loss.methods:
         raise ValueError(
             f"loss={loss_name!r} cannot be trained {place}, since it needs more than sums of rows."
         )
@@ -48,7 +48,7 @@ class SteppedBackend(Backend):
         largest = np.zeros((1, config.loss.n_outputs + config.shares_trees, 2))
         self.rounding = new_rounding(largest, weights, *config.least_squares)
         loss, self.finishing = config.loss, config.finishing()
-        self._valuer = config.valuer(lambda output, steps, kept: loss.value_steps(steps))
+        self._valuer = config.valuer(lambda output, steps, kept: loss.leaf_values(steps))
         self._state = self.growth, self.rounding, config.rules, features, self.finishing
         self._step = specialise(_step, TreeSpec(0, 0, 0, 0), True, *self._state)
 

@@ -9,7 +9,7 @@ from stagewise.dataset_partitions import AnyHeldOut, in_parts
 from stagewise.jit import Array
 from stagewise.jit.sums import new_accumulator, total
 from stagewise.losses import BaseLoss
-from stagewise.losses.rowwise import RowLoss
+from stagewise.losses.base import RowLoss
 from stagewise.model.predict.predictor import Predictor
 from stagewise.threads import Threads, blocks
 
@@ -51,7 +51,7 @@ def _add_up(
         stages = predictor.staged_scores(part, own.offsets, predictor.n_rounds)
         alone = threads.team(1)
         for number, scores in enumerate(stages):
-            accumulators[worker, number] += objective.add_up(scores, objective.spare, alone)
+            accumulators[worker, number] += objective.accumulate(scores, objective.scratch, alone)
 
     size = max(_BLOCK_SCORES // loss.n_outputs, _LEAST_BLOCK_ROWS)
     # An even number of equal blocks keeps two threads in balance.

@@ -130,7 +130,7 @@ class GradientBoosting(
             dataset = with_source(dataset, source, parse_part)
         source, units = dataset.source, None
         if isinstance(dataset, Dataset) and held.X is None:
-            units = target.loss.units(dataset.targets)
+            units = target.loss.groups(dataset.targets)
         # One row, or one query, can spare none to judge by.
         automatic &= len(dataset) > 1 and (units is None or bool(np.ptp(units)))
         validation = self._read_validation(held, given, source, target, earlier, cluster)
@@ -161,7 +161,7 @@ class GradientBoosting(
             roles=roles,
             derives_inputs=bool(self.derived_inputs),
             settings=settings,
-            given=chosen | target.loss.automatic().keys(),
+            given=chosen | target.loss.default_params().keys(),
             folds=read_folds(self.cv, given, dataset, target.loss, settings.random_state),
             validation=weighed_validation,
             unweighed=(dataset, validation),
@@ -225,7 +225,7 @@ class GradientBoosting(
             raise ValueError(
                 f"loss={target.loss_name!r} needs method={usable}, not {self.method!r}."
             )
-        settings = resolve(self, method, len(dataset), target.loss.automatic()).replace(
+        settings = resolve(self, method, len(dataset), target.loss.default_params()).replace(
             monotonic_cst=read_monotonic(self.monotonic_cst, dataset.source, target),
             interaction_cst=read_interactions(self.interaction_cst, dataset.source),
         )

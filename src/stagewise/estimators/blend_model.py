@@ -46,7 +46,7 @@ def assemble_model(
         curves.align_folds(ensemble.sample)
     best = blend.forest.n_rounds
     for _ in range(_MOST_BALANCINGS):
-        if is_balanced := context.target.is_numeric and loss.link == "log":
+        if is_balanced := context.target.is_numeric and loss.link.is_log_mean:
             curves.balance(best)
         held_out, last = curves.held_out(ensemble.loss), best
         best = (choose_round(*held_out) or last) if blend.is_chosen else last

@@ -23,8 +23,8 @@ from stagewise.estimators.target import Target
 from stagewise.files import FilePath
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.losses.choosing import stack_losses
-from stagewise.losses.custom import AbsentLoss, Loss, name_loss
+from stagewise.losses.choosing import name_loss, stack_losses
+from stagewise.losses.custom import AbsentLoss, Loss
 from stagewise.model.file import write_file
 from stagewise.model.fitted import FittedModel
 from stagewise.model.predict.blocks import score_table

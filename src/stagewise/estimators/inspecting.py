@@ -156,7 +156,7 @@ class InspectableEstimator(FittedEstimator):
         if scale == "raw":
             return None
         if scale == "response" and self._model.classes is None:
-            return lambda scores: loss.predict(scores).T
+            return lambda scores: self._to_numbers(scores).reshape(scores.shape[1], -1)
         if not loss.has_probabilities:
             raise ValueError(
                 f"loss={self.params_['loss']!r} gives no probabilities. Use scale='raw'."

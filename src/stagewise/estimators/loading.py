@@ -7,7 +7,8 @@ from stagewise.estimators.ranker import GradientBoostingRanker
 from stagewise.estimators.regressor import GradientBoostingRegressor
 from stagewise.estimators.survival import GradientBoostingSurvival
 from stagewise.files import FilePath
-from stagewise.losses.custom import AbsentLoss, Loss, name_loss
+from stagewise.losses.choosing import name_loss
+from stagewise.losses.custom import AbsentLoss, Loss
 from stagewise.model.file import read_file
 from stagewise.model.serialization import from_document, read_value, upgrade
 from stagewise.model.validation import require

@@ -14,7 +14,7 @@ from stagewise.estimators.base import GradientBoosting
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.evaluation.ranking import RankerEvaluation
 from stagewise.jit import Array
-from stagewise.losses import Sample
+from stagewise.losses import ScoredTargets
 from stagewise.losses.choosing import losses_for
 from stagewise.params.declaration import (
     borrows_parameters,
@@ -73,7 +73,7 @@ class GradientBoostingRanker(GradientBoosting):
         given = FitArguments(X, y, sample_weight, offset, groups=groups)
         dataset, scores = self._read_labelled(given, n_trees)
         definition = self.params_["ndcg_cutoff"], self.params_["ndcg_gain"]
-        sample = Sample(dataset.targets, scores, dataset.given_weights)
+        sample = ScoredTargets(dataset.targets, scores, dataset.given_weights)
         return RankerEvaluation(sample, dataset.offsets, *definition)
 
     @scores_where_they_lie

@@ -19,7 +19,7 @@ from stagewise.estimators.scattered import ScatteredRows
 from stagewise.estimators.target import Target, count_targets, name_targets
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.losses.custom import name_loss
+from stagewise.losses.choosing import name_loss
 from stagewise.model.fitted import FittedModel
 from stagewise.params.limits import MAX_SCORES, require_within
 from stagewise.params.settings import is_automatic, resolve
@@ -47,7 +47,7 @@ class ReadingEstimator(FittedEstimator):
             require_within(len(values) * target.loss.n_outputs, MAX_SCORES, subject, _FEWER_SCORES)
             dataset = to_dataset(source, given, target, values, kept)
             self._require_signal(dataset, "y", "groups")
-        return dataset, replace(target, loss=target.loss.settled(dataset.known))
+        return dataset, replace(target, loss=target.loss.resolve_auto(dataset.known))
 
     def _read_validation(
         self,

@@ -15,7 +15,7 @@ from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.estimators.target import CUSTOM_LOSS
 from stagewise.evaluation.regression import evaluate_regression
 from stagewise.jit import Array
-from stagewise.losses import Sample
+from stagewise.losses import ScoredTargets
 from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
 from stagewise.losses.stacks import Quantiles, Stack
@@ -102,7 +102,7 @@ class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
         """
         given = FitArguments(X, y, sample_weight, offset, exposure)
         dataset, scores = self._read_labelled(given, n_trees)
-        sample = Sample(dataset.targets, scores, dataset.given_weights)
+        sample = ScoredTargets(dataset.targets, scores, dataset.given_weights)
         return evaluate_regression(self._loss, sample, dataset.offsets, name_outputs(self._model))
 
     @scores_where_they_lie

@@ -15,7 +15,7 @@ from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.evaluation.concordance import concordance
 from stagewise.evaluation.survival import SurvivalEvaluation
 from stagewise.jit import Array
-from stagewise.losses import BaseLoss, Sample
+from stagewise.losses import BaseLoss, ScoredTargets
 from stagewise.losses.choosing import losses_for
 from stagewise.losses.survival import SurvivalLoss, draw_panel
 from stagewise.model.fitted import FittedModel
@@ -126,10 +126,12 @@ class GradientBoostingSurvival(GradientBoosting):
         tags.target_tags.single_output = False
         return tags
 
-    def _read_sample(self, given: FitArguments, n_trees: int | None) -> tuple[Sample, Array | None]:
+    def _read_sample(
+        self, given: FitArguments, n_trees: int | None
+    ) -> tuple[ScoredTargets, Array | None]:
         """Return the rows that have weight, and any offsets, of shape (1, n_rows)."""
         dataset, scores = self._read_labelled(given, n_trees)
-        return Sample(dataset.targets, scores, dataset.weights.values), dataset.offsets
+        return ScoredTargets(dataset.targets, scores, dataset.weights.values), dataset.offsets
 
     def _read_target(
         self, given: FitArguments, n_rows: int, rows: Array | slice, classes: Array | None
@@ -175,7 +177,7 @@ class GradientBoostingSurvival(GradientBoosting):
 
 def _choose_sample(
     model: FittedModel, dataset: Dataset, validation: Dataset | None, threads: Threads
-) -> Sample:
+) -> ScoredTargets:
     """Return the rows to learn curves from. Scores of training rows make them overconfident."""
 
     def suffices(own: Dataset) -> bool:
@@ -184,7 +186,7 @@ def _choose_sample(
     if (kept := model.out_of_fold) is not None:
         held = dataset.take(dataset.find(kept.rows))
         if suffices(held):
-            return Sample(held.targets, kept.scores, held.weights.values)
+            return ScoredTargets(held.targets, kept.scores, held.weights.values)
     own = validation if validation is not None and suffices(validation) else dataset
     # A panel that is drawn in order of time keeps the weight at risk almost exact.
     order, weights = np.argsort(own.targets[:, 0], kind="stable"), own.weights.values
@@ -192,4 +194,4 @@ def _choose_sample(
     drawn, weights = draw_panel(own.targets[order, 1], weights, _MOST_SCORED)
     panel = own.take(order[drawn])
     rows = panel.read(model.schema), panel.offsets, model.best_round
-    return Sample(panel.targets, model.predictor.scores(*rows, threads.size), weights)
+    return ScoredTargets(panel.targets, model.predictor.scores(*rows, threads.size), weights)

@@ -57,7 +57,7 @@ class Target:
         offsets = as_offsets(offset, n_rows, self.loss.n_outputs, may_share)
         if exposure is None:
             return offsets
-        if self.loss.link != "log":
+        if not self.loss.link.is_log_mean:
             raise ValueError(
                 f"exposure multiplies a mean, so it needs a loss with a log link, such as "
                 f"'poisson', not {self.loss_name!r}. Use offset or sample_weight instead."

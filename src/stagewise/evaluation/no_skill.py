@@ -21,7 +21,7 @@ def no_skill_class_scores(loss: BaseLoss, n_classes: int, rows: Labels) -> Array
     weights = None if rows.weights is None else rows.weights[seen]
     known = PartitionedLabels.of(rows.targets[seen], weights, rows.offsets.compress(seen, axis=1))
     # A custom loss that was loaded without its code has no intercept to give.
-    return rows.scores((loss if loss.is_at_hand else LogLoss(n_classes)).intercept(known))
+    return rows.scores((loss if loss.has_code else LogLoss(n_classes)).intercept(known))
 
 
 def no_skill_mean_and_median(loss: BaseLoss, rows: Labels) -> tuple[Array, Array]:
@@ -36,7 +36,7 @@ def no_skill_mean_and_median(loss: BaseLoss, rows: Labels) -> tuple[Array, Array
     if loss.options().get("own_link"):  # Only the loss knows how a constant acts under its link.
         forecast = loss.predict(no_skill_scores(loss, rows))[0]
         return forecast, forecast
-    if loss.link != "log":
+    if not loss.link.is_log_mean:
         rest = targets - offsets[0]
         return offsets[0] + np.average(rest, weights=weights), offsets[0] + _median(rest, weights)
     exposures = np.exp(np.maximum(offsets[0] - offsets.max(), -300))

@@ -6,7 +6,7 @@ import numpy as np
 
 from stagewise.evaluation.printing import Report, Section, count_rows
 from stagewise.jit import Array
-from stagewise.losses import Sample
+from stagewise.losses import ScoredTargets
 from stagewise.losses.queries import gather_queries, measure_ndcg
 
 _CUTOFFS = 1, 3, 5, 10
@@ -20,7 +20,9 @@ class RankerEvaluation(Report):
     relevant row, and so no NDCG. If that is all of them, the means are NaN.
     """
 
-    def __init__(self, sample: Sample, offsets: Array | None, cutoff: int, gain: str) -> None:
+    def __init__(
+        self, sample: ScoredTargets, offsets: Array | None, cutoff: int, gain: str
+    ) -> None:
         targets, [scores], weights = sample
         self._has_offsets = offsets is not None
         no_skill = np.zeros(len(scores)) if offsets is None else offsets[0]

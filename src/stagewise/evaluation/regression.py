@@ -9,7 +9,7 @@ from stagewise.evaluation.no_skill import no_skill_mean_and_median, no_skill_sco
 from stagewise.evaluation.printing import Report, Section, count_rows
 from stagewise.evaluation.several import OutputsEvaluation
 from stagewise.jit import Array
-from stagewise.losses import BaseLoss, Sample
+from stagewise.losses import BaseLoss, ScoredTargets
 from stagewise.losses.labels import Labels
 from stagewise.losses.stacks import Quantiles, Stack
 from stagewise.model.outputs import Outputs
@@ -26,7 +26,7 @@ class RegressorEvaluation(Report):
     their offsets or exposures. `r2` is the share of its squared error that the model removes.
     """
 
-    def __init__(self, loss: BaseLoss, sample: Sample, offsets: Array | None) -> None:
+    def __init__(self, loss: BaseLoss, sample: ScoredTargets, offsets: Array | None) -> None:
         targets, predictions = sample.targets.astype(np.float64), loss.predict(sample.scores)[0]
         self.n_rows, self.is_weighted = len(targets), sample.weights is not None
         self._has_offsets = offsets is not None
@@ -82,7 +82,7 @@ class RegressorEvaluation(Report):
 
 
 def evaluate_regression(
-    loss: BaseLoss, sample: Sample, offsets: Array | None, outputs: Outputs
+    loss: BaseLoss, sample: ScoredTargets, offsets: Array | None, outputs: Outputs
 ) -> RegressorEvaluation | OutputsEvaluation:
     """Measure the one output of a loss, or each of its several."""
     if not isinstance(loss, Stack):
@@ -91,7 +91,7 @@ def evaluate_regression(
         sample = sample._replace(scores=loss.predict(sample.scores))
     each = [
         RegressorEvaluation(
-            part, loss.own_sample(sample, at), None if offsets is None else offsets[[at]]
+            part, loss.for_output(sample, at), None if offsets is None else offsets[[at]]
         )
         for at, part in enumerate(loss.parts)
     ]
@@ -99,9 +99,11 @@ def evaluate_regression(
     return OutputsEvaluation(outputs.kind, by_output, each[0].measures)
 
 
-def _own_losses(loss: BaseLoss, sample: Sample, offsets: Array | None) -> tuple[float, float]:
+def _own_losses(
+    loss: BaseLoss, sample: ScoredTargets, offsets: Array | None
+) -> tuple[float, float]:
     """Return the mean loss of the scores, and that of the best constant."""
-    if not loss.is_at_hand:
+    if not loss.has_code:
         return math.nan, math.nan
     objective = loss.bind(sample.targets, sample.weights)
     constant = no_skill_scores(loss, Labels(sample.targets, sample.weights, offsets))

@@ -8,7 +8,7 @@ import numpy as np
 from stagewise.evaluation.concordance import concordance
 from stagewise.evaluation.printing import Report, Section, count_rows
 from stagewise.jit import Array
-from stagewise.losses import Sample
+from stagewise.losses import ScoredTargets
 from stagewise.losses.survival import Learnt, SurvivalLoss
 
 _MEASURES = {"concordance": "Concordance", "loss": "Loss"}
@@ -25,7 +25,7 @@ class SurvivalEvaluation(Report):
         self,
         loss: SurvivalLoss,
         learnt: Learnt,
-        sample: Sample,
+        sample: ScoredTargets,
         offsets: Array | None,
         is_weighted: bool,
     ) -> None:

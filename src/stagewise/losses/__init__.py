@@ -1,5 +1,5 @@
 """The losses. Each owns its domain, link, intercept, derivatives and leaves."""
 
-from stagewise.losses.base import BaseLoss, Leaves, Objective, Sample
+from stagewise.losses.base import BaseLoss, LeafAssignment, Objective, ScoredTargets
 
-__all__ = ["BaseLoss", "Leaves", "Objective", "Sample"]
+__all__ = ["BaseLoss", "LeafAssignment", "Objective", "ScoredTargets"]

@@ -16,7 +16,7 @@ import numpy as np
 import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.jit import Array, kernel
-from stagewise.losses.base import Objective, Sample, Visit
+from stagewise.losses.base import Objective, ScoredTargets, Visit
 from stagewise.losses.elementary import portable_exp, portable_log
 from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.noise import NOISES, fill_noise
@@ -58,7 +58,6 @@ class AcceleratedFailure(SurvivalLoss):
     )
 
     names = ("aft",)
-    link = "log_time"
     meaning = "the negative log likelihood of the log times"
     risk_sign = -1.0
     instant = 1.0
@@ -69,9 +68,9 @@ class AcceleratedFailure(SurvivalLoss):
     def bind(self, targets: Array, weights: Array | None) -> "_LogTimes":
         return _LogTimes(self, targets, weights)
 
-    def settled(self, rows: PartitionedLabels) -> Self:
+    def resolve_auto(self, rows: PartitionedLabels) -> Self:
         targets, weights, offsets = rows.whole
-        own, times = copy.copy(super().settled(rows)), targets[:, 0]
+        own, times = copy.copy(super().resolve_auto(rows)), targets[:, 0]
         if not times.any():
             raise ValueError(f"loss='aft' needs a positive time, but all {len(times):,} are zero.")
         own.instant = float(times[times > 0].min()) / 2
@@ -103,10 +102,10 @@ class AcceleratedFailure(SurvivalLoss):
             [scipy.optimize.brentq(slope, near, far, xtol=1e-9 * self.spread, disp=False)]
         )
 
-    def reach(self, sample: Sample, output: int) -> float:
+    def reach(self, sample: ScoredTargets, output: int) -> float:
         return 10 * (self.spread + float(np.ptp(self.take_logs(sample.targets[:, 0]))))
 
-    def learn(self, sample: Sample) -> Learnt:
+    def learn(self, sample: ScoredTargets) -> Learnt:
         scale = self.bind(sample.targets, sample.weights).find_scale(sample.scores[0], exactly=True)
         return {"scale": np.array([scale]), "instant": np.array([self.instant])}
 
@@ -121,7 +120,9 @@ class AcceleratedFailure(SurvivalLoss):
     def forecast(self, scores: Array, learnt: Learnt) -> Array:
         return portable_exp(scores + learnt["scale"][0] * NOISES[self.aft_distribution].median)
 
-    def measure(self, sample: Sample, offsets: Array | None, learnt: Learnt) -> tuple[float, float]:
+    def measure(
+        self, sample: ScoredTargets, offsets: Array | None, learnt: Learnt
+    ) -> tuple[float, float]:
         (targets, scores, weights), plain = sample, replace(self, aft_scale="auto")
         fitted = replace(self, aft_scale=learnt["scale"][0])
         plain.instant = fitted.instant = learnt["instant"][0]

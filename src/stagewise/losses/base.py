@@ -1,5 +1,6 @@
 """What every loss provides."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
@@ -9,18 +10,19 @@ import numpy as np
 import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.jit import Array
-from stagewise.jit.sums import enter, total
-from stagewise.losses.elementary import portable_exp
+from stagewise.jit.sums import add_values, enter, new_accumulator, total
 from stagewise.losses.labels import PartitionedLabels
-from stagewise.threads import Threads
+from stagewise.losses.links import NUMPY, Link
+from stagewise.threads import Threads, blocks
 
 _LARGEST_MOVE = 40.0
+_PARALLEL_FROM_SCORES = 50_000
 
 Visit = Callable[[slice, int], None]
 """Is told of some rows whose derivatives are ready, and of the worker that calls it."""
 
 
-class Sample(NamedTuple):
+class ScoredTargets(NamedTuple):
     """Rows as a loss sees them."""
 
     targets: Array
@@ -30,7 +32,7 @@ class Sample(NamedTuple):
     weights: Array | None
 
 
-class Leaves(NamedTuple):
+class LeafAssignment(NamedTuple):
     """A grown tree, and the means to work on its rows."""
 
     labels: Array
@@ -85,8 +87,7 @@ class BaseLoss(ABC):
     """Or "classification", "ranking" or "survival". A `ScalarLoss` gets classes as ±1."""
     methods: tuple[str, ...] = ("newton", "friedman", "line_search")
     """The methods that can minimise it; the first is its default."""
-    link = "identity"
-    """The function that turns a prediction into a raw score."""
+    link = Link()
     variance_power = 0.0
     """The power of the mean that it takes the variance of the targets to follow."""
     title = ""
@@ -94,20 +95,20 @@ class BaseLoss(ABC):
     n_outputs = 1
     has_constant_hessian = False
     """Whether every hessian is one, in which case none is stored."""
-    has_own_leaves = False
+    refits_leaves = False
     """Whether `fit_leaves` replaces the Newton steps."""
-    leaves_need_rows = False
-    """Whether it reads the leaves' rows to do so. If not, `value_steps` does the same."""
+    refit_needs_rows = False
+    """Whether it reads the leaves' rows to do so. If not, `leaf_values` does the same."""
     has_probabilities = False
-    is_at_hand = True
+    has_code = True
     """False for a custom loss that was loaded without its code."""
     is_rowwise = False
     """Whether a row's loss depends on no other row."""
-    shares_trees = False
+    supports_vector_leaves = False
     """Whether the recipe may serve all the outputs with one tree a round."""
     gradient_scale = 1.0
     """What the gradients must be multiplied by to be the loss's own, or 0 if they never are."""
-    emphases: Array | float = 1.0
+    output_weights: Array | float = 1.0
     """For each output, a further multiplier of its loss and gradients, from `balanced`."""
 
     @classmethod
@@ -126,7 +127,7 @@ class BaseLoss(ABC):
     def check(self, targets: Array) -> None:  # noqa: B027 - most losses take any target
         """Raise an error if any targets are outside the loss's domain."""
 
-    def settled(self, rows: PartitionedLabels) -> Self:
+    def resolve_auto(self, rows: PartitionedLabels) -> Self:
         """Return this loss with its automatic parameters chosen, once for a whole fit."""
         return self
 
@@ -142,7 +143,7 @@ class BaseLoss(ABC):
         """Return its parameters, from which it can be made again."""
         return {name: getattr(self, name) for name in self.parameters()}
 
-    def automatic(self) -> dict[str, Any]:
+    def default_params(self) -> dict[str, Any]:
         """Return what `"auto"` means under the `newton` method, where this loss is unusual."""
         return {}
 
@@ -150,19 +151,19 @@ class BaseLoss(ABC):
         """Return a small whole number for each row, if folds should have alike shares of those."""
         return None
 
-    def units(self, targets: Array) -> Array | None:
+    def groups(self, targets: Array) -> Array | None:
         """Return a whole number for each row, if those that share one must stay together."""
         return None
 
-    def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
+    def fit_leaves(self, sample: ScoredTargets, output: int, leaves: LeafAssignment) -> Array:
         """Return for each node that is a leaf the value that minimises its sampled rows' loss."""
-        return self.value_steps(leaves.steps)
+        return self.leaf_values(leaves.steps)
 
-    def value_steps(self, steps: Array) -> Array:
+    def leaf_values(self, steps: Array) -> Array:
         """Return the values of leaves, where those follow from their Newton steps alone."""
         return steps
 
-    def best_step(self, sample: Sample, output: int, direction: Array) -> float:
+    def best_step(self, sample: ScoredTargets, output: int, direction: Array) -> float:
         """Return the smallest step `>= 0` along `direction` that minimises the loss."""
         weighted = direction if sample.weights is None else direction * sample.weights
         objective, scores = self.bind(sample.targets, sample.weights), sample.scores.copy()
@@ -179,18 +180,117 @@ class BaseLoss(ABC):
             return limit
         return float(scipy.optimize.brentq(slope, 0.0, limit, xtol=1e-15 * limit, maxiter=500))
 
-    def reach(self, sample: Sample, output: int) -> float:
+    def reach(self, sample: ScoredTargets, output: int) -> float:
         """Return how far one tree could ever need to move a score."""
         return _LARGEST_MOVE
 
     def predict(self, scores: Array) -> Array:
         """Turn raw scores into predicted numbers. Both have the shape `(outputs, rows)`."""
-        return portable_exp(scores) if self.link == "log" else scores
+        return self.link.inverse(scores, NUMPY)
 
     def probabilities(self, scores: Array) -> Array:
         """Turn scores of shape `(outputs, rows)` into probabilities of shape `(rows, classes)`."""
-        raise TypeError(f"{type(self).__name__} gives no probabilities.")
+        return self.link.probabilities(scores)
 
     def new_derivatives(self, n_rows: int) -> Array:
         """Return room for `Objective.differentiate` to write to."""
         return np.empty((self.n_outputs, n_rows, 1 if self.has_constant_hessian else 2))
+
+
+class Formula:
+    """A loss's kernel, which the training threads can call without Python.
+
+    For one output it takes the arguments of `ScalarLoss.fill`, and then the constants as an array.
+    For several, it takes the targets, all the scores and the derivatives by output, the first
+    row, the losses, and twice as much room again.
+    """
+
+    def __init__(self, kernel: Callable[..., None], *constants: float) -> None:
+        self.kernel, self.constants = kernel, np.array(constants, np.float64)
+
+
+class RowLoss(BaseLoss):
+    """A loss that each row has by itself."""
+
+    is_rowwise = True
+
+    @abstractmethod
+    def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
+        """Return the losses of the rows from `start` on, whose float64 targets are given.
+
+        Their derivatives go to their places in `derivatives`.
+        """
+
+    def formula(self) -> Formula | None:
+        """Return the kernel that does all of `differentiate`, if there is one."""
+        return None
+
+    def bind(self, targets: Array, weights: Array | None) -> "RowObjective":
+        return RowObjective(self, targets, weights)
+
+    def evaluate(self, targets: Array, scores: Array) -> tuple[Array, Array]:
+        """Return each row's loss, and the gradients in the shape of `scores`."""
+        derivatives, scores = self.new_derivatives(len(targets)), np.ascontiguousarray(scores)
+        return self.differentiate(_as_floats(targets), scores, 0, derivatives), derivatives[..., 0]
+
+
+class ScalarLoss(RowLoss):
+    """A loss of one target and one score. It has a `formula`, or else a `fill` of its own."""
+
+    def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
+        """Write each row's loss, and its gradient followed by any hessian. All arrays are flat."""
+        formula = self.formula()
+        assert formula is not None
+        formula.kernel(targets, scores, derivatives, losses, formula.constants)
+
+    def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
+        rows, losses = slice(start, start + len(targets)), np.empty(len(targets))
+        self.fill(targets, scores[0, rows], derivatives[0, rows].ravel(), losses)
+        return losses
+
+
+class RowObjective(Objective):
+    """A mean over rows, whose sum is the same however they are shared out."""
+
+    loss: RowLoss
+    block_rows = 2**15
+
+    def differentiate(
+        self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
+    ) -> float:
+        return total(self.accumulate(scores, derivatives, threads, visit)) / self.total_weight
+
+    def accumulate(
+        self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
+    ) -> Array:
+        """Do as `differentiate` does, but return an accumulator of the weighted losses."""
+
+        def add_block(rows: slice, worker: int) -> Array:
+            targets, accumulator = _as_floats(self.targets[rows]), new_accumulator()
+            losses = self.loss.differentiate(targets, scores, rows.start, derivatives)
+            if visit is not None:
+                visit(rows, worker)
+            if self.weights is not None:
+                losses *= self.weights[rows]
+            add_values(accumulator, losses)
+            return accumulator
+
+        accumulators = threads.map(add_block, self._blocks, scores.size >= _PARALLEL_FROM_SCORES)
+        return functools.reduce(np.add, accumulators)
+
+    def mean_loss(self, scores: Array, threads: Threads) -> float:
+        return self.differentiate(scores, self.scratch, threads)
+
+    @functools.cached_property
+    def _blocks(self) -> list[slice]:
+        return blocks(len(self.targets), self.block_rows)
+
+    @functools.cached_property
+    def scratch(self) -> Array:
+        """Room for derivatives that nobody wants."""
+        return self.loss.new_derivatives(len(self.targets))
+
+
+def _as_floats(targets: Array) -> Array:
+    """Copy targets so that kernels meet one type, in which each column is contiguous."""
+    return np.array(targets, np.float64, order="F")

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from stagewise import losses
-from stagewise.losses.base import BaseLoss
-from stagewise.losses.custom import Custom, Loss
+from stagewise.losses.base import BaseLoss, ScalarLoss
+from stagewise.losses.custom import Custom, Loss, name_custom_loss
 from stagewise.losses.robust import Quantile
-from stagewise.losses.rowwise import ScalarLoss
 from stagewise.losses.stacks import OneVsRest, Quantiles, Stack
 
 
@@ -27,6 +26,11 @@ def losses_for(task: str) -> dict[str, type[BaseLoss]]:
     """Return a task's losses by name."""
     kinds = sorted({kind for kind in _find_named() if task in kind.tasks}, key=lambda k: k.names)
     return {name: kind for kind in kinds for name in kind.names}
+
+
+def name_loss(loss: str | Loss) -> str:
+    """Return what a model calls the `loss` that it was given."""
+    return loss if isinstance(loss, str) else name_custom_loss(loss)
 
 
 def make_loss(

@@ -17,7 +17,7 @@ from typing import Self
 import numpy as np
 
 from stagewise.jit import Array, kernel
-from stagewise.losses.base import Objective, Sample, Visit
+from stagewise.losses.base import Objective, ScoredTargets, Visit
 from stagewise.losses.elementary import exp, log, portable_exp
 from stagewise.losses.grouped_times import GroupedTimes
 from stagewise.losses.labels import PartitionedLabels
@@ -53,7 +53,6 @@ class Cox(SurvivalLoss):
     )
 
     names = ("cox",)
-    link = "log_hazard"
     risk_sign = 1.0
 
     @property
@@ -65,8 +64,8 @@ class Cox(SurvivalLoss):
     def bind(self, targets: Array, weights: Array | None) -> Objective:
         return (GroupedTimes if self.cox_ties == "grouped" else _RiskSets)(self, targets, weights)
 
-    def settled(self, rows: PartitionedLabels) -> Self:
-        super().settled(rows)
+    def resolve_auto(self, rows: PartitionedLabels) -> Self:
+        super().resolve_auto(rows)
         if self.cox_ties != "auto":
             return self
         targets, weights, _ = rows.whole
@@ -76,7 +75,7 @@ class Cox(SurvivalLoss):
         """Start a typical row at a relative hazard of one, as every constant has the same loss."""
         return np.zeros(1) - rows.mean_offsets()
 
-    def learn(self, sample: Sample) -> Learnt:
+    def learn(self, sample: ScoredTargets) -> Learnt:
         targets, [scores], weights = sample
         if self.cox_ties != "grouped" and not _ties_matter(targets, weights):
             sets = _RiskSets(self, targets, weights)
@@ -100,7 +99,9 @@ class Cox(SurvivalLoss):
     def forecast(self, scores: Array, learnt: Learnt) -> Array:
         return portable_exp(scores)
 
-    def measure(self, sample: Sample, offsets: Array | None, learnt: Learnt) -> tuple[float, float]:
+    def measure(
+        self, sample: ScoredTargets, offsets: Array | None, learnt: Learnt
+    ) -> tuple[float, float]:
         sets = self.bind(sample.targets, sample.weights)
         no_skill = np.zeros_like(sample.scores) if offsets is None else offsets
         return sets.evaluate(sample.scores)[0], sets.evaluate(no_skill)[0]
@@ -121,7 +122,7 @@ def _ties_matter(targets: Array, weights: Array | None) -> bool:
     return bool((deaths * others / at_risk).sum() > _NEGLIGIBLE_TIES * deaths.sum())
 
 
-def _measure_attenuation(sample: Sample) -> float:
+def _measure_attenuation(sample: ScoredTargets) -> float:
     """Return the factor by which Breslow's rule has shrunk the scores of `sample`.
 
     It compares the best multiples of the scores under the two rules. The grouped rule's alone would

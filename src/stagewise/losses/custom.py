@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from stagewise.jit import Array
-from stagewise.losses.base import Leaves, Sample
+from stagewise.losses.base import LeafAssignment, RowLoss, ScoredTargets
 from stagewise.losses.elementary import portable_log
 from stagewise.losses.labels import PartitionedLabels
-from stagewise.losses.logistic import class_logs, logistic_probabilities, minimise_intercept
-from stagewise.losses.rowwise import RowLoss
+from stagewise.losses.links import Link, LogitLink, LogLink
+from stagewise.losses.logistic import class_logs, minimise_intercept
 
-_LINKS = {False: ("identity", "log"), True: ("logit", "identity")}
+_LINKS = {False: (Link(), LogLink()), True: (LogitLink(), Link())}
 """Those of a regressor and of a classifier. The first is the default."""
 _LEAF_HALVINGS, _INTERCEPT_HALVINGS, _LARGEST_LOG = 20, 60, 19.0
 _MOST_WIDENINGS = 40
@@ -87,10 +87,8 @@ class AbsentLoss(Loss):
         return f"<{self.name}, not loaded>"
 
 
-def name_loss(loss: str | Loss) -> str:
-    """Return what a model calls its loss."""
-    if isinstance(loss, str):
-        return loss
+def name_custom_loss(loss: Loss) -> str:
+    """Return the name of the class of `loss`, or of the one that it stands in for."""
     return loss.name if isinstance(loss, AbsentLoss) else type(loss).__name__
 
 
@@ -102,27 +100,32 @@ class Custom(RowLoss):
     """A user's loss, for numbers or for so many classes."""
 
     def __init__(self, loss: Loss, n_classes: int = 0) -> None:
-        self.source, self.n_classes, links = loss, n_classes, _LINKS[n_classes > 0]
-        self.link, self.n_outputs = loss.link or links[0], n_classes if n_classes > 2 else 1
-        if self.link not in links:
+        self.source, self.n_classes = loss, n_classes
+        self.n_outputs = n_classes if n_classes > 2 else 1
+        links = _LINKS[n_classes > 0]
+        names = [link.name for link in links]
+        if (link_name := loss.link or names[0]) not in names:
             raise ValueError(
-                f"The link of {name_loss(loss)} must be {links[0]!r} or {links[1]!r} in a "
-                f"{'classifier' if n_classes else 'regressor'}, not {self.link!r}."
+                f"The link of {name_custom_loss(loss)} must be {names[0]!r} or {names[1]!r} in a "
+                f"{'classifier' if n_classes else 'regressor'}, not {link_name!r}."
             )
-        self.variance_power = float(self.link == "log")  # For want of more, as in Poisson's.
-        self.is_at_hand = not isinstance(loss, AbsentLoss)
-        self.title = name_loss(loss) if self.is_at_hand else ""
+        self.link = links[names.index(link_name)]
+        self.variance_power = float(self.link.is_log_mean)  # For want of more, as in Poisson's.
+        self.has_code = not isinstance(loss, AbsentLoss)
+        self.title = name_custom_loss(loss) if self.has_code else ""
         self._has_own_link = _defines(loss, "inverse_link")
-        self.has_constant_hessian = self.has_own_leaves = not _defines(loss, "hessian")
-        self.leaves_need_rows = self.has_own_leaves
-        self.has_probabilities = n_classes > 0 and (self.link == "logit" or self._has_own_link)
-        self.shares_trees = self.n_outputs > 1 and not self.has_own_leaves
+        self.has_constant_hessian = self.refits_leaves = not _defines(loss, "hessian")
+        self.refit_needs_rows = self.refits_leaves
+        self.has_probabilities = n_classes > 0 and (
+            self.link.has_probabilities or self._has_own_link
+        )
+        self.supports_vector_leaves = self.n_outputs > 1 and not self.refits_leaves
 
     def options(self) -> dict[str, Any]:
-        return {"link": self.link, "own_link": self._has_own_link}
+        return {"link": self.link.name, "own_link": self._has_own_link}
 
-    def automatic(self) -> dict[str, Any]:
-        return {"l2_regularization": 0.0} if self.has_own_leaves else {}
+    def default_params(self) -> dict[str, Any]:
+        return {"l2_regularization": 0.0} if self.refits_leaves else {}
 
     def strata(self, targets: Array) -> Array | None:
         return targets if self.n_classes else None
@@ -138,12 +141,12 @@ class Custom(RowLoss):
     def intercept(self, rows: PartitionedLabels) -> Array:
         start = np.zeros(self.n_outputs)
         if self.n_outputs > 1:
-            if self.link == "logit":
+            if self.link.has_probabilities:
                 start = (logs := class_logs(rows, self.n_classes)) - logs.mean()
             return minimise_intercept(self, rows, start)
         if not self.n_classes and not self._has_own_link:
             mean = rows.mean_target()
-            start += mean if self.link == "identity" else portable_log(mean) if mean > 0 else 0.0
+            start += (portable_log(mean) if mean > 0 else 0.0) if self.link.is_log_mean else mean
         start -= rows.mean_offsets()
 
         def slopes(moves: Array) -> Array:
@@ -154,13 +157,13 @@ class Custom(RowLoss):
 
         return start + self._descend(slopes, typical_error, 1, _INTERCEPT_HALVINGS)
 
-    def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
+    def fit_leaves(self, sample: ScoredTargets, output: int, leaves: LeafAssignment) -> Array:
         sampled = leaves.labels & 1 == 0
         weights = sampled * (1.0 if sample.weights is None else sample.weights)
         own, nodes = sample._replace(weights=weights), (leaves.labels >> 1).astype(np.intp)
         return self._search(own, output, nodes, len(leaves.steps), _LEAF_HALVINGS) * leaves.kept
 
-    def best_step(self, sample: Sample, output: int, direction: Array) -> float:
+    def best_step(self, sample: ScoredTargets, output: int, direction: Array) -> float:
         if not (size := float(np.abs(direction).max(initial=0))):
             return 0.0
         nodes = np.zeros(len(direction), np.intp)
@@ -174,13 +177,13 @@ class Custom(RowLoss):
 
     def probabilities(self, scores: Array) -> Array:
         if not self._has_own_link:
-            return logistic_probabilities(scores)
+            return super().probabilities(scores)
         own = self._call("inverse_link", None, scores)
         return own.T if self.n_outputs > 1 else np.column_stack([1 - own, own])
 
     def _search(
         self,
-        sample: Sample,
+        sample: ScoredTargets,
         output: int,
         nodes: Array,
         n_nodes: int,
@@ -209,7 +212,7 @@ class Custom(RowLoss):
         halvings: int,
     ) -> Array:
         moves = np.zeros(n_nodes)
-        ways, is_log = -np.sign(slopes(moves)), self.n_classes or self.link == "log"
+        ways, is_log = -np.sign(slopes(moves)), self.n_classes or self.link.is_log_mean
         scale = 1.0 if is_log or self._has_own_link else typical_error()
         # Rows that are all of one class, or all zero, lower such a loss forever.
         strides = ways * (_LARGEST_LOG if is_log else scale)
@@ -231,7 +234,7 @@ class Custom(RowLoss):
         raw.flags.writeable = False
         given = [raw] if targets is None else [targets, raw]
         found = np.asarray(getattr(self.source, method)(*given), np.float64)
-        name = f"{name_loss(self.source)}.{method}"
+        name = f"{name_custom_loss(self.source)}.{method}"
         shape = raw.shape[:1] if method == "value" else raw.shape
         if found.shape != shape:
             raise ValueError(f"{name} must return an array of shape {shape}, not {found.shape}.")

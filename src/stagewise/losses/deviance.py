@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from stagewise.jit import Array, kernel
+from stagewise.losses.base import Formula, ScalarLoss
 from stagewise.losses.elementary import (
     SMALLEST,
     exp,
@@ -20,7 +21,7 @@ from stagewise.losses.elementary import (
     portable_log1p,
 )
 from stagewise.losses.labels import Labels, PartitionedLabels
-from stagewise.losses.rowwise import Formula, ScalarLoss
+from stagewise.losses.links import LogLink
 from stagewise.params.declaration import between, declares_parameters, param
 
 _CAUTION_OF_ZEROS = 9.0
@@ -29,8 +30,8 @@ _LOWEST_LEAF = -19.0
 
 
 class _Deviance(ScalarLoss):
-    link = "log"
-    has_own_leaves = True
+    link = LogLink()
+    refits_leaves = True
     gradient_scale = 2.0
     _scale = 1.0
 
@@ -42,7 +43,7 @@ class _Deviance(ScalarLoss):
                 f"values that are not, such as {targets.min():g}."
             )
 
-    def settled(self, rows: PartitionedLabels) -> Self:
+    def resolve_auto(self, rows: PartitionedLabels) -> Self:
         if _are_all_zero(rows):
             raise ValueError(f"All {rows.count:,} values of y are zero, so its log has no mean.")
         return self
@@ -73,7 +74,7 @@ class _Deviance(ScalarLoss):
 
         return np.diff(rows.log_mean_exps(expected_and_observed))
 
-    def value_steps(self, steps: Array) -> Array:
+    def leaf_values(self, steps: Array) -> Array:
         return portable_log1p(np.maximum(steps, portable_exp(_LOWEST_LEAF) - 1))
 
 

@@ -3,17 +3,18 @@
 import numpy as np
 
 from stagewise.jit import Array, kernel
+from stagewise.losses.base import Formula, ScalarLoss
 from stagewise.losses.elementary import exp
 from stagewise.losses.labels import Labels, PartitionedLabels
-from stagewise.losses.logistic import class_logs, logistic_probabilities
-from stagewise.losses.rowwise import Formula, ScalarLoss
+from stagewise.losses.links import HalfLogitLink
+from stagewise.losses.logistic import class_logs
 
 
 class Exponential(ScalarLoss):
     """`exp(-y * score)`, which is least where the score is half of the log-odds."""
 
     names, tasks = ("exponential",), ("classification",)
-    link = "half_logit"
+    link = HalfLogitLink()
     has_probabilities = True
 
     def formula(self) -> Formula:
@@ -28,9 +29,6 @@ class Exponential(ScalarLoss):
             return np.diff(rows.log_mean_exps(by_side)) / 2
         classes = rows.seen_as(lambda known: known._replace(targets=known.targets > 0))
         return np.diff(class_logs(classes, 2)) / 2 - rows.mean_offsets()
-
-    def probabilities(self, scores: Array) -> Array:
-        return logistic_probabilities(2 * scores)
 
 
 @kernel

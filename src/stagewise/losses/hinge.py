@@ -3,9 +3,8 @@
 import numpy as np
 
 from stagewise.jit import Array
-from stagewise.losses.base import Sample
+from stagewise.losses.base import ScalarLoss, ScoredTargets
 from stagewise.losses.labels import PartitionedLabels
-from stagewise.losses.rowwise import ScalarLoss
 from stagewise.losses.squared import mean_residual
 
 # A line search ends on a kink, and rounding must not decide which side of it a row is on.
@@ -27,7 +26,7 @@ class Hinge(ScalarLoss):
         """Return the mean. The minimiser is ±1, where one class has no gradient to learn from."""
         return mean_residual(rows)
 
-    def best_step(self, sample: Sample, output: int, direction: Array) -> float:
+    def best_step(self, sample: ScoredTargets, output: int, direction: Array) -> float:
         """Walk the kinks of the piecewise linear loss until its slope is no longer negative."""
         shortfalls, speeds = 1.0 - sample.targets * sample.scores[0], sample.targets * direction
         pulls = speeds if sample.weights is None else speeds * sample.weights

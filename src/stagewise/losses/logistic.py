@@ -4,20 +4,21 @@ import numpy as np
 import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.jit import Array, kernel
+from stagewise.losses.base import Formula, RowLoss
 from stagewise.losses.elementary import exp, log, portable_log
 from stagewise.losses.labels import Labels, PartitionedLabels
-from stagewise.losses.rowwise import Formula, RowLoss
+from stagewise.losses.links import LogitLink
 
 
 class LogLoss(RowLoss):
     """Minus the log of the probability given to the true class."""
 
     names, tasks = ("log_loss",), ("classification",)
-    link = "logit"
+    link = LogitLink()
     has_probabilities = True
 
     def __init__(self, n_classes: int) -> None:
-        self.n_classes, self.shares_trees = n_classes, n_classes > 2
+        self.n_classes, self.supports_vector_leaves = n_classes, n_classes > 2
         self.n_outputs = n_classes if n_classes > 2 else 1
 
     def formula(self) -> Formula:
@@ -39,23 +40,11 @@ class LogLoss(RowLoss):
     def strata(self, targets: Array) -> Array:
         return targets
 
-    def probabilities(self, scores: Array) -> Array:
-        return logistic_probabilities(scores)
-
 
 def class_logs(rows: PartitionedLabels, n_classes: int) -> Array:
     """Return the log of each class's weight. A fold may lack one, which counts as half a row."""
     totals = rows.class_weights(n_classes)
     return portable_log(np.where(totals > 0, totals, rows.total_weight / rows.count / 2))
-
-
-def logistic_probabilities(scores: Array) -> Array:
-    """Turn log-odds, or several classes' scores, into a row of probabilities for each row."""
-    n_outputs, n_rows = scores.shape
-    fill, n_classes = (_share_two, 2) if n_outputs == 1 else (_share_many, n_outputs)
-    probabilities = np.empty((n_rows, n_classes))
-    fill(np.ascontiguousarray(scores), probabilities)
-    return probabilities
 
 
 def minimise_intercept(loss: RowLoss, rows: PartitionedLabels, guess: Array) -> Array:
@@ -72,33 +61,6 @@ def minimise_intercept(loss: RowLoss, rows: PartitionedLabels, guess: Array) -> 
     start, options = guess - rows.mean_offsets(), {"ftol": 0.0, "gtol": 1e-12}
     found = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
     return np.asarray(found.x)
-
-
-@kernel
-def _share_two(scores: Array, probabilities: Array) -> None:
-    flat = probabilities.flat
-    for row in range(len(probabilities)):
-        flat[2 * row] = 1.0 / (1.0 + exp(scores[0, row]))
-        flat[2 * row + 1] = 1.0 / (1.0 + exp(-scores[0, row]))
-
-
-@kernel
-def _share_many(scores: Array, probabilities: Array) -> None:
-    n_classes, flat = len(scores), probabilities.flat
-    for row in range(len(probabilities)):
-        highest = -np.inf
-        for output in range(n_classes):
-            highest = max(highest, scores[output, row])
-        for output in range(n_classes):
-            probabilities[row, output] = scores[output, row] - highest
-    for place in range(probabilities.size):
-        flat[place] = exp(flat[place])
-    for row in range(len(probabilities)):
-        total = 0.0
-        for output in range(n_classes):
-            total += probabilities[row, output]
-        for output in range(n_classes):
-            probabilities[row, output] /= total
 
 
 @kernel

@@ -50,7 +50,7 @@ class NDCG(BaseLoss):
                 "that are not relevant 0, and better rows more."
             )
 
-    def units(self, targets: Array) -> Array:
+    def groups(self, targets: Array) -> Array:
         return targets[:, 1].astype(np.intp)
 
 

@@ -12,9 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from stagewise.jit import Array, kernel
-from stagewise.losses.base import Leaves, Sample
+from stagewise.losses.base import Formula, LeafAssignment, ScalarLoss, ScoredTargets
 from stagewise.losses.labels import PartitionedLabels
-from stagewise.losses.rowwise import Formula, ScalarLoss
 from stagewise.losses.selection import (
     Groups,
     fit_each_leaf,
@@ -39,13 +38,13 @@ def _are_levels(value: Any) -> bool:
 
 
 class _RobustLoss(ScalarLoss):
-    has_constant_hessian = has_own_leaves = leaves_need_rows = True
+    has_constant_hessian = refits_leaves = refit_needs_rows = True
 
     @abstractmethod
     def centres(self, groups: Groups) -> Array:
         """Return the value that minimises each group's loss."""
 
-    def automatic(self) -> dict[str, Any]:
+    def default_params(self) -> dict[str, Any]:
         # Trees gather outliers, whose gradients never change, and in a small leaf they prevail.
         return {"l2_regularization": 0.0, "min_samples_leaf": self._least_rows}
 
@@ -57,10 +56,10 @@ class _RobustLoss(ScalarLoss):
         targets, weights, offsets = rows.whole
         return self.centres(one_group(_without(targets, offsets), weights))
 
-    def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
+    def fit_leaves(self, sample: ScoredTargets, output: int, leaves: LeafAssignment) -> Array:
         return fit_each_leaf(sample, leaves, self.centres) * leaves.kept
 
-    def reach(self, sample: Sample, output: int) -> float:
+    def reach(self, sample: ScoredTargets, output: int) -> float:
         return 1e3 * float(np.abs(sample.targets - sample.scores[0]).max())
 
 
@@ -81,7 +80,7 @@ class _Pinball(_RobustLoss):
     def centres(self, groups: Groups) -> Array:
         return quantiles(groups, self.level)
 
-    def best_step(self, sample: Sample, output: int, direction: Array) -> float:
+    def best_step(self, sample: ScoredTargets, output: int, direction: Array) -> float:
         """Take a weighted quantile of the steps at which each row's residual changes sign."""
         moving = np.flatnonzero(direction)
         if not len(moving):
@@ -133,7 +132,7 @@ class Huber(_RobustLoss):
 
     names, title = ("huber",), "Huber loss"
 
-    def settled(self, rows: PartitionedLabels) -> Self:
+    def resolve_auto(self, rows: PartitionedLabels) -> Self:
         if self.huber_delta != "auto":
             return replace(self, huber_delta=float(self.huber_delta))
         targets, weights, offsets = rows.whole

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.jit import Array, inline, kernel
-from stagewise.losses.base import Leaves, Sample
+from stagewise.losses.base import LeafAssignment, ScoredTargets
 from stagewise.threads import blocks
 
 _PADDING = 8
@@ -24,7 +24,9 @@ class Groups(NamedTuple):
     starts: Array
 
 
-def fit_each_leaf(sample: Sample, leaves: Leaves, solve: Callable[[Groups], Array]) -> Array:
+def fit_each_leaf(
+    sample: ScoredTargets, leaves: LeafAssignment, solve: Callable[[Groups], Array]
+) -> Array:
     """Return what `solve` makes of each node's sampled residuals, which come in the rows' order."""
     n_rows, n_nodes, threads = len(leaves.labels), len(leaves.steps), leaves.threads
     n_parts = threads.size if n_rows >= _PARALLEL_FROM_ROWS else 1

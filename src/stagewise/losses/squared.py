@@ -3,9 +3,8 @@
 import numpy as np
 
 from stagewise.jit import Array, kernel
-from stagewise.losses.base import Sample
+from stagewise.losses.base import Formula, ScalarLoss, ScoredTargets
 from stagewise.losses.labels import PartitionedLabels
-from stagewise.losses.rowwise import Formula, ScalarLoss
 
 
 class SquaredError(ScalarLoss):
@@ -21,7 +20,7 @@ class SquaredError(ScalarLoss):
     def intercept(self, rows: PartitionedLabels) -> Array:
         return mean_residual(rows)
 
-    def best_step(self, sample: Sample, output: int, direction: Array) -> float:
+    def best_step(self, sample: ScoredTargets, output: int, direction: Array) -> float:
         residuals = sample.targets - sample.scores[0]
         weighted = direction if sample.weights is None else direction * sample.weights
         curvature = float((weighted * direction).sum())

@@ -8,9 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from stagewise.jit import Array
-from stagewise.losses.base import Leaves, Sample
+from stagewise.losses.base import LeafAssignment, RowLoss, ScoredTargets
 from stagewise.losses.labels import Labels, PartitionedLabels
-from stagewise.losses.rowwise import RowLoss
 
 _MOST_EMPHASIS = 1e100
 
@@ -18,7 +17,7 @@ _MOST_EMPHASIS = 1e100
 class Stack(RowLoss):
     """The mean of one loss for each column of the targets."""
 
-    emphases: Array
+    output_weights: Array
 
     def __init__(self, parts: Sequence[RowLoss], averages: bool = True) -> None:
         self.parts, self.n_outputs, first = parts, len(parts), parts[0]
@@ -27,22 +26,25 @@ class Stack(RowLoss):
             first.link,
             first.variance_power,
         )
-        self.has_own_leaves, self.leaves_need_rows = first.has_own_leaves, first.leaves_need_rows
+        self.refits_leaves, self.refit_needs_rows = first.refits_leaves, first.refit_needs_rows
         self.has_constant_hessian = first.has_constant_hessian
         self.has_probabilities = first.has_probabilities
         self.share = 1 / self.n_outputs if averages else 1.0
-        self.gradient_scale, self.emphases = first.gradient_scale * self.share, np.ones(len(parts))
+        self.gradient_scale, self.output_weights = (
+            first.gradient_scale * self.share,
+            np.ones(len(parts)),
+        )
 
-    def own_targets(self, targets: Array, output: int) -> Array:
+    def output_targets(self, targets: Array, output: int) -> Array:
         """Return what one output is fitted to."""
         return targets[:, output]
 
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
         losses = np.zeros(len(targets))
         for output, part in enumerate(self.parts):
-            own, values = slice(output, output + 1), self.own_targets(targets, output)
+            own, values = slice(output, output + 1), self.output_targets(targets, output)
             each = part.differentiate(values, scores[own], start, derivatives[own])
-            losses += np.multiply(each, self.emphases[output], out=each)
+            losses += np.multiply(each, self.output_weights[output], out=each)
         return losses * self.share
 
     def intercept(self, rows: PartitionedLabels) -> Array:
@@ -51,8 +53,8 @@ class Stack(RowLoss):
     def check(self, targets: Array) -> None:
         self.parts[0].check(targets)
 
-    def settled(self, rows: PartitionedLabels) -> Self:
-        return self._of([part.settled(own) for part, own in self._with_rows(rows)])
+    def resolve_auto(self, rows: PartitionedLabels) -> Self:
+        return self._of([part.resolve_auto(own) for part, own in self._with_rows(rows)])
 
     def rescaled(self, rows: PartitionedLabels) -> Self:
         return self._of([part.rescaled(own) for part, own in self._with_rows(rows)])
@@ -61,7 +63,7 @@ class Stack(RowLoss):
         """Scale each part so that its best constant has the same loss as the others'."""
         sizes = np.abs([_constant_loss(part, own) for part, own in self._with_rows(rows)])
         other, least = self._of(self.parts), sizes.mean() / _MOST_EMPHASIS
-        other.emphases = sizes.mean() / np.where(sizes > 0, np.maximum(sizes, least), np.inf)
+        other.output_weights = sizes.mean() / np.where(sizes > 0, np.maximum(sizes, least), np.inf)
         return other
 
     def options(self) -> dict[str, Any]:
@@ -70,18 +72,18 @@ class Stack(RowLoss):
         columns = {name: [values[name] for values in own] for name in own[0]}
         return {name: one[0] if len(set(one)) == 1 else one for name, one in columns.items()}
 
-    def automatic(self) -> dict[str, Any]:
-        own = [part.automatic() for part in self.parts]
+    def default_params(self) -> dict[str, Any]:
+        own = [part.default_params() for part in self.parts]
         return {name: max(values[name] for values in own) for name in own[0]}
 
-    def fit_leaves(self, sample: Sample, output: int, leaves: Leaves) -> Array:
-        return self.parts[output].fit_leaves(self.own_sample(sample, output), 0, leaves)
+    def fit_leaves(self, sample: ScoredTargets, output: int, leaves: LeafAssignment) -> Array:
+        return self.parts[output].fit_leaves(self.for_output(sample, output), 0, leaves)
 
-    def value_steps(self, steps: Array) -> Array:
-        return self.parts[0].value_steps(steps)
+    def leaf_values(self, steps: Array) -> Array:
+        return self.parts[0].leaf_values(steps)
 
-    def best_step(self, sample: Sample, output: int, direction: Array) -> float:
-        return self.parts[output].best_step(self.own_sample(sample, output), 0, direction)
+    def best_step(self, sample: ScoredTargets, output: int, direction: Array) -> float:
+        return self.parts[output].best_step(self.for_output(sample, output), 0, direction)
 
     def predict(self, scores: Array) -> Array:
         return np.vstack([part.predict(scores[[at]]) for at, part in enumerate(self.parts)])
@@ -96,15 +98,15 @@ class Stack(RowLoss):
         other.parts = parts
         return other
 
-    def own_sample(self, sample: Sample, output: int) -> Sample:
+    def for_output(self, sample: ScoredTargets, output: int) -> ScoredTargets:
         """Return the rows as one output's loss sees them."""
         scores = sample.scores[output : output + 1]
-        return Sample(self.own_targets(sample.targets, output), scores, sample.weights)
+        return ScoredTargets(self.output_targets(sample.targets, output), scores, sample.weights)
 
     def _with_rows(self, rows: PartitionedLabels) -> Iterator[tuple[RowLoss, PartitionedLabels]]:
         def narrow(output: int, known: Labels) -> Labels:
             offsets = None if known.offsets is None else known.offsets[output : output + 1]
-            return Labels(self.own_targets(known.targets, output), known.weights, offsets)
+            return Labels(self.output_targets(known.targets, output), known.weights, offsets)
 
         return ((part, rows.seen_as(partial(narrow, at))) for at, part in enumerate(self.parts))
 
@@ -121,7 +123,7 @@ class Quantiles(Stack):
     higher, and they rise with any column that all the scores rise with.
     """
 
-    def own_targets(self, targets: Array, output: int) -> Array:
+    def output_targets(self, targets: Array, output: int) -> Array:
         return targets
 
     def options(self) -> dict[str, Any]:
@@ -136,9 +138,9 @@ class OneVsRest(Stack):
 
     def __init__(self, part: RowLoss, n_classes: int) -> None:
         super().__init__([part] * (n_classes if n_classes > 2 else 1), averages=False)
-        self.shares_trees = n_classes > 2
+        self.supports_vector_leaves = n_classes > 2
 
-    def own_targets(self, targets: Array, output: int) -> Array:
+    def output_targets(self, targets: Array, output: int) -> Array:
         return (targets == (output if self.n_outputs > 1 else 1)) * 2.0 - 1.0
 
     def strata(self, targets: Array) -> Array:

@@ -8,8 +8,9 @@ import numpy as np
 
 from stagewise.jit import Array
 from stagewise.jit.hashing import random_fractions
-from stagewise.losses.base import BaseLoss, Sample
+from stagewise.losses.base import BaseLoss, ScoredTargets
 from stagewise.losses.labels import PartitionedLabels
+from stagewise.losses.links import SurvivalLink
 
 Learnt = Mapping[str, Array]
 """The vectors that, beside a score, decide a survival curve."""
@@ -22,6 +23,7 @@ class SurvivalLoss(BaseLoss):
     """A loss of times that may be censored on the right."""
 
     tasks = ("survival",)
+    link = SurvivalLink()
     risk_sign: float
     """What turns a score into a number that is higher where the event comes earlier."""
 
@@ -30,7 +32,7 @@ class SurvivalLoss(BaseLoss):
     def meaning(self) -> str:
         """What the loss is, in a sentence of a report."""
 
-    def settled(self, rows: PartitionedLabels) -> Self:
+    def resolve_auto(self, rows: PartitionedLabels) -> Self:
         if not rows.whole.targets[:, 1].any():
             raise ValueError(
                 f"y has no events: all {rows.count:,} rows that have weight are censored. Its "
@@ -42,7 +44,7 @@ class SurvivalLoss(BaseLoss):
         return targets[:, 1].astype(np.intp)
 
     @abstractmethod
-    def learn(self, sample: Sample) -> Learnt:
+    def learn(self, sample: ScoredTargets) -> Learnt:
         """Return what the curves need, from the scores that a finished model gives some rows."""
 
     @abstractmethod
@@ -58,7 +60,9 @@ class SurvivalLoss(BaseLoss):
         """Turn a vector of scores into what `predict` returns."""
 
     @abstractmethod
-    def measure(self, sample: Sample, offsets: Array | None, learnt: Learnt) -> tuple[float, float]:
+    def measure(
+        self, sample: ScoredTargets, offsets: Array | None, learnt: Learnt
+    ) -> tuple[float, float]:
         """Return a finished model's mean loss on some rows, and that of their best constant.
 
         The constant is added to any `offsets`, of shape (1, n_rows).

@@ -38,9 +38,9 @@ def describe_values(model: FittedEstimator, scale: str, classes: list[str]) -> s
         if not is_regressor(model):
             return "raw score" if scale == "raw" else "prediction"
         what = f"predicted {shorten([name], 28)[0]}" if name else "prediction"
-        what = f"log of {what}" if scale == "raw" and link == "log" else what
+        what = f"log of {what}" if scale == "raw" and link.is_log_mean else what
         return what + (f",\n{kind} {classes[0]}" if len(classes) == 1 else "")
-    is_odds = link == "logit" and (kind == "label" or model.forest_.n_outputs == 1)
+    is_odds = link.is_multinomial and (kind == "label" or model.forest_.n_outputs == 1)
     what = "probability" if scale != "raw" else "log-odds" if is_odds else "score"
     if len(classes) > 1:
         return what

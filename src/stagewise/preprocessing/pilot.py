@@ -72,7 +72,7 @@ def fit_pilot(
     """Fit a few small trees at a high rate. `data.table` comes from `append_effects`."""
     data = data.take(data.dataset.sample(loss, _MOST_ROWS))
     n_rows, method = len(data.dataset), loss.methods[0]
-    least_rows = max(_LEAST_LEAF_ROWS, loss.automatic().get("min_samples_leaf", 1))
+    least_rows = max(_LEAST_LEAF_ROWS, loss.default_params().get("min_samples_leaf", 1))
     settings = Settings(
         method=method,
         n_estimators=_ROUNDS,
@@ -89,7 +89,7 @@ def fit_pilot(
         random_state=0,
     )
     bins = choose_bins(data.table, data.dataset.weights, _BINS, threads)
-    style = TreeStyle(shares_trees=loss.shares_trees and method == "newton")
+    style = TreeStyle(shares_trees=loss.supports_vector_leaves and method == "newton")
     booster = Booster(data, loss, settings, threads, style=style, bins=bins)
     for _ in range(_ROUNDS):
         booster.add_trees()

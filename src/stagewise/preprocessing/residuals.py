@@ -32,7 +32,7 @@ class Residuals(NamedTuple):
         )
         objective.differentiate(np.ascontiguousarray(scores), derivatives, Threads(1))
         values = -derivatives[..., 0]
-        if loss.leaves_need_rows:
+        if loss.refit_needs_rows:
             targets = dataset.targets.reshape(len(dataset), -1).T
             values = np.vstack([values, targets - scores[: len(targets)]])
         if loss.has_constant_hessian:

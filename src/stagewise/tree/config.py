@@ -78,7 +78,7 @@ class TreeConfig:
         """Return what replaces the Newton steps, if anything does, given the ways to ask rows."""
         if not self._awaits_values:
             return None
-        refits = self.loss.has_own_leaves and not self.line_search
+        refits = self.loss.refits_leaves and not self.line_search
         asking = fit_leaves if refits else None, search_step if self.line_search else None
         return Valuer(self.settings.learning_rate, self.rules.l2, self.features.directions, *asking)
 
@@ -89,7 +89,7 @@ class TreeConfig:
 
     @property
     def _awaits_values(self) -> bool:
-        return self.line_search or self.loss.has_own_leaves or len(self.features.directions) > 0
+        return self.line_search or self.loss.refits_leaves or len(self.features.directions) > 0
 
 
 def most_leaves(settings: Settings, n_rows: int) -> int:

@@ -46,7 +46,7 @@ def _calibrate_target(
     sizes = np.fmin(np.abs(errors) / expected_sizes(predictions, power, 0.0), _LARGEST_SIZE)
     spread, logs = fitter.fit(sizes, hints)
     scores = np.nan_to_num(errors / expected_sizes(predictions, power, logs))
-    is_nonnegative = bool(loss.link == "log" and targets.min() >= 0)
+    is_nonnegative = bool(loss.link.is_log_mean and targets.min() >= 0)
     floor, ceiling = -np.inf, np.inf
     if rows.dataset.offsets is None:  # Another offset could take a target past any pile.
         floor, ceiling = -_find_pile(-targets), _find_pile(targets)

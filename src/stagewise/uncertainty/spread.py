@@ -14,8 +14,8 @@ from stagewise.data.target_encoding import Cells, deal_buckets, encode_training_
 from stagewise.dataset import Dataset, HeldOut, TrainingData
 from stagewise.dataset_partitions import count_units
 from stagewise.jit import Array
+from stagewise.losses.base import ScalarLoss
 from stagewise.losses.labels import PartitionedLabels
-from stagewise.losses.rowwise import ScalarLoss
 from stagewise.model.calibration import Spread, count_levels, plain_schema
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import Forest

@@ -15,7 +15,7 @@ from stagewise.dataset import Dataset, HeldOut
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.losses import BaseLoss
-from stagewise.losses.rowwise import RowLoss
+from stagewise.losses.base import RowLoss
 from stagewise.model.forest import Forest
 from stagewise.model.hybrids import HybridScorer
 from stagewise.model.predict.predictor import Predictor, starting_scores
@@ -121,7 +121,7 @@ def _split_loss(
         if len(sizes) >= _FEWEST_ROWS_TO_TRIM:
             shares[sizes > _WILD_SHARE * sizes.sum()] = 0
         return lambda scores: loss.evaluate(targets, scores)[0] * shares
-    units = loss.units(targets)
+    units = loss.groups(targets)
     numbers = np.arange(len(dataset)) if units is None else np.unique(units, False, True)[1]
     batches = [
         np.flatnonzero(numbers % n_batches == batch)

@@ -23,7 +23,7 @@ from stagewise.data.partitioned import AnyTable
 from stagewise.dataset import Dataset
 from stagewise.jit import Array
 from stagewise.jit.sums import total
-from stagewise.losses import BaseLoss, Sample
+from stagewise.losses import BaseLoss, ScoredTargets
 from stagewise.threads import Threads
 from stagewise.tree.buffers import Keeping, new_growth
 from stagewise.tree.config import TreeConfig
@@ -45,7 +45,7 @@ class CpuBackend(Backend):
         def hold(dataset: Dataset, table: AnyTable, loss: BaseLoss, *fitting: Any) -> ScoredRows:
             binned = bin_rows(table, job.bins, features, threads)
             scores = job.first_scores(dataset, table, threads)
-            sample = Sample(dataset.targets, scores, dataset.weights.values)
+            sample = ScoredTargets(dataset.targets, scores, dataset.weights.values)
             return ScoredRows(binned, sample, loss, threads, job.config.most_nodes, *fitting)
 
         fitting = 1 + (settings.subsample < 1), job.config.shares_trees

@@ -8,8 +8,8 @@ from stagewise.backends.cpu.gradient_sketch import mix_outputs
 from stagewise.jit import Array, address_of, inline, kernel, routine
 from stagewise.jit.intrinsics import call_at
 from stagewise.jit.sums import add_values
-from stagewise.losses import BaseLoss, Sample
-from stagewise.losses.rowwise import RowLoss
+from stagewise.losses import BaseLoss, ScoredTargets
+from stagewise.losses.base import RowLoss
 from stagewise.tree.quantization import find_largest
 
 _STEP_ROWS = 512
@@ -35,7 +35,7 @@ class Scoring(NamedTuple):
     """By thread and source, the bits of the largest gradient and hessian that it met."""
 
 
-def new_scoring(loss: BaseLoss, sample: Sample, n_threads: int, mixes: bool) -> Scoring:
+def new_scoring(loss: BaseLoss, sample: ScoredTargets, n_threads: int, mixes: bool) -> Scoring:
     """Allocate room for the derivatives, and find the loss's kernel."""
     n_sources, paired = loss.n_outputs + mixes, not loss.has_constant_hessian
     formula, targets = loss.formula() if isinstance(loss, RowLoss) else None, sample.targets

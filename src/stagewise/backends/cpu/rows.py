@@ -12,8 +12,8 @@ from stagewise.backends.cpu.shards import Drawing, Shards
 from stagewise.data.binned import BinnedRows
 from stagewise.data.weights import Weights
 from stagewise.jit import Array
-from stagewise.losses import BaseLoss, Leaves, Sample
-from stagewise.losses.rowwise import RowObjective
+from stagewise.losses import BaseLoss, LeafAssignment, ScoredTargets
+from stagewise.losses.base import RowObjective
 from stagewise.threads import Threads, blocks
 from stagewise.tree.quantization import new_rounding
 
@@ -28,7 +28,7 @@ class ScoredRows:
     def __init__(
         self,
         binned: BinnedRows,
-        sample: Sample,
+        sample: ScoredTargets,
         loss: BaseLoss,
         threads: Threads,
         most_nodes: int,
@@ -72,7 +72,7 @@ class ScoredRows:
 
     def add_up(self) -> Array:
         """Do likewise, but return an accumulator of the weighted losses."""
-        return cast("RowObjective", self.objective).add_up(*self._arguments, self._visit)
+        return cast("RowObjective", self.objective).accumulate(*self._arguments, self._visit)
 
     def _visit(self, rows: slice, worker: int) -> None:
         note_derivatives(self.scoring, rows.start, rows.stop, worker)
@@ -85,7 +85,7 @@ class TrainingRows:
         self, rows: ScoredRows, weights: Weights, subsample: float, least_squares: tuple[bool, bool]
     ) -> None:
         self.scored, self._loss, self.shards = rows, rows.objective.loss, rows.shards
-        self._room = np.empty((2, self.shards.binned.n_rows * self._loss.leaves_need_rows))
+        self._room = np.empty((2, self.shards.binned.n_rows * self._loss.refit_needs_rows))
         rounding = new_rounding(rows.scoring.largest.view(np.float64), weights, *least_squares)
         self.drawing = Drawing(subsample, rounding)
 
@@ -93,10 +93,14 @@ class TrainingRows:
         """Return the multiple of these leaf values that minimises the sampled rows' loss."""
         labels, (targets, scores, weights) = self.shards.partition.order, self.scored.sample
         rows = np.flatnonzero(labels & 1 == 0) if self.drawing.subsample < 1 else slice(None)
-        sample = Sample(targets[rows], scores[:, rows], None if weights is None else weights[rows])
+        sample = ScoredTargets(
+            targets[rows], scores[:, rows], None if weights is None else weights[rows]
+        )
         return self._loss.best_step(sample, output, values[labels[rows] >> 1])
 
     def fit_leaves(self, output: int, steps: Array, kept: Array) -> Array:
         """Return the loss's own values for the leaves of the tree that the rows are labelled by."""
-        leaves = Leaves(self.shards.partition.order, steps, kept, self._room, self.scored.threads)
+        leaves = LeafAssignment(
+            self.shards.partition.order, steps, kept, self._room, self.scored.threads
+        )
         return self._loss.fit_leaves(self.scored.sample, output, leaves)

@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.backends.job import Piece
 from stagewise.data.bin_mapper import Coder
 from stagewise.data.binned import Codes
-from stagewise.losses import Sample
+from stagewise.losses import ScoredTargets
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Bale:
     runs: list[range]
     """The rows' positions among all the examples."""
     codes: Codes
-    sample: Sample
+    sample: ScoredTargets
 
 
 def make_bale(coder: Coder, piece: Piece) -> Bale:
@@ -49,7 +49,7 @@ def gather_bale(wanted: Sequence[Sequence[range]], *bales: Bale) -> Bale:
     )
     places = [(bale, _locate(bale.runs, run)) for run, bale in cuts]
     weights = [own[at] for bale, at in places if (own := bale.sample.weights) is not None]
-    sample = Sample(
+    sample = ScoredTargets(
         np.concatenate([bale.sample.targets[at] for bale, at in places]),
         np.concatenate([bale.sample.scores[:, at] for bale, at in places], axis=1),
         np.concatenate(weights) if weights else None,

@@ -14,8 +14,8 @@ from stagewise.backends.dask.shards import Bale
 from stagewise.data.binned import lay_out
 from stagewise.jit import Array
 from stagewise.jit.sums import new_accumulator
-from stagewise.losses import BaseLoss, Sample
-from stagewise.losses.rowwise import RowObjective
+from stagewise.losses import BaseLoss, ScoredTargets
+from stagewise.losses.base import RowObjective
 from stagewise.threads import Threads
 from stagewise.tree.buffers import Keeping, histogram_size, new_growth
 from stagewise.tree.config import TreeConfig
@@ -49,7 +49,7 @@ class WorkerState:
         def hold(bale: Bale, loss: BaseLoss, n_segments: int, mixes: bool) -> ScoredRows:
             targets, scores, weights = bale.sample
             weights = None if weights is None else np.require(weights, None, ["C", "W", "A"])
-            sample = Sample(targets, np.array(scores, order="C"), weights)
+            sample = ScoredTargets(targets, np.array(scores, order="C"), weights)
             binned = lay_out(bale.codes, threads)
             size = config.most_nodes, n_segments, mixes
             scored = ScoredRows(binned, sample, loss, threads, *size, bale.runs)

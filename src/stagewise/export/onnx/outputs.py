@@ -1,5 +1,6 @@
 """Turns raw scores into the graph's outputs."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from stagewise.export.onnx.graph import ROWS, TEXT, Graph, Tensor
 from stagewise.export.plan import Plan
 from stagewise.jit import Array
+from stagewise.losses.links import Functions
 
 
 def add_outputs(graph: Graph, plan: Plan, scores: Tensor) -> None:
@@ -28,7 +30,7 @@ def add_outputs(graph: Graph, plan: Plan, scores: Tensor) -> None:
         chosen = graph.cast(graph.apply("Greater", scores, 0.0), np.int64)
     labels = _convert_labels(model.classes)
     declare("label", graph.apply("Gather", labels, chosen), labels.dtype, model.n_targets)
-    if plan.link == "identity":
+    if not plan.link.has_probabilities:
         declare("scores", scores, double, len(names))
         return
     if not names:  # The first class's own logistic keeps the digits that `1 - p` would lose.
@@ -45,24 +47,21 @@ def name_columns(plan: Plan) -> list[Any]:
 
 
 def _apply_link(graph: Graph, plan: Plan, scores: Tensor) -> Tensor:
-    if plan.scale != 1:
-        scores = graph.apply("Mul", scores, plan.scale)
+    if plan.link.scale != 1:
+        scores = graph.apply("Mul", scores, plan.link.scale)
     if plan.shift:
         scores = graph.apply("Add", scores, plan.shift)
-    match plan.link:
-        case "identity":
-            return scores
-        case "exp":
-            return graph.apply("Exp", scores)
-        case "sort":
-            return _sort(graph, scores, plan.outputs.names)
-        case "softmax":
-            return graph.apply("Softmax", scores, axis=1)
-        case "logistic":
-            return _logistic(graph, scores)
-        case "scaled_logistic":
-            apart = graph.apply("Add", _logistic(graph, scores), float(np.finfo(np.float64).tiny))
-            return graph.apply("Div", apart, graph.apply("ReduceSum", apart, [1]))
+    kind, names = plan.outputs
+    if kind == "quantile":
+        return _sort(graph, scores, names)
+    if kind == "class" and plan.link.is_multinomial:
+        return graph.apply("Softmax", scores, axis=1)
+    functions = Functions(partial(graph.apply, "Exp"), partial(_logistic, graph))
+    values = plan.link.inverse(scores, functions)
+    if kind != "class":
+        return values
+    values = graph.apply("Add", values, float(np.finfo(np.float64).tiny))
+    return graph.apply("Div", values, graph.apply("ReduceSum", values, [1]))
 
 
 def _sort(graph: Graph, scores: Tensor, levels: list[float]) -> Tensor:

@@ -1,6 +1,7 @@
 """The steps from raw scores to the columns of the result, named as `stagewise predict` does."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from stagewise.export.sql.dialect import Dialect, in_groups
 from stagewise.export.sql.query import Query
 from stagewise.export.sql.splits import score_name
 from stagewise.export.sql.starts import EXPOSURE
+from stagewise.losses.links import Functions
 from stagewise.names import one_line
 
 Titled = list[tuple[str, str]]
@@ -24,11 +26,11 @@ def add_answers(query: Query, plan: Plan, has_exposure: bool) -> Titled:
         if kind == "class":
             return _choose_among_many(query, plan, scores, classes)
         return _choose_between_two(dialect, plan, scores, classes)
-    numbers = [_rescale(dialect, plan, score) for score in scores]
-    if plan.link == "sort":
+    numbers = [_invert(dialect, plan, _rescale(dialect, plan, score)) for score in scores]
+    if kind == "quantile":
         numbers = [dialect.ranked(numbers, rank) for rank in np.argsort(np.argsort(names)).tolist()]
-    elif plan.link == "exp":
-        numbers = [dialect.exp(number) + f" * {EXPOSURE}" * has_exposure for number in numbers]
+    elif has_exposure:
+        numbers = [f"{number} * {EXPOSURE}" for number in numbers]
     return _name_each("prediction", names, numbers)
 
 
@@ -38,13 +40,14 @@ def _choose_between_two(
     labels = plan.outputs.names
     chosen = [f"CASE WHEN {one} > 0 THEN {classes[1]} ELSE {classes[0]} END" for one in scores]
     predictions = _name_each("prediction", labels, chosen)
-    if plan.link == "identity":
+    if not plan.link.has_probabilities:
         return _name_each("score", labels, scores) + predictions
     odds = [_rescale(dialect, plan, score) for score in scores]
     if not labels:
         labels, odds = list(np.asarray(plan.model.classes)), [f"-{odds[0]}", odds[0]]
     return (
-        _name_each("probability", labels, [_logistic(dialect, one) for one in odds]) + predictions
+        _name_each("probability", labels, [_invert(dialect, plan, one) for one in odds])
+        + predictions
     )
 
 
@@ -54,13 +57,15 @@ def _choose_among_many(query: Query, plan: Plan, scores: list[str], classes: lis
     pairs = zip(scores, classes, strict=True)
     tests = " ".join(f"WHEN {score} = best THEN {label}" for score, label in pairs)
     query.add({"chosen": f"CASE {tests} END"})
-    if plan.link == "identity":
+    if not plan.link.has_probabilities:
         return [*_name_each("score", names, scores), ("prediction", "chosen")]
-    if plan.link == "softmax":
+    if plan.link.is_multinomial:
         shares = [dialect.exp(f"{score} - best") for score in scores]
     else:  # The least double keeps the sum above zero, as in `predict_proba`.
         least = dialect.number(float(np.finfo(np.float64).tiny))
-        shares = [f"{_logistic(dialect, _rescale(dialect, plan, one))} + {least}" for one in scores]
+        shares = [
+            f"{_invert(dialect, plan, _rescale(dialect, plan, one))} + {least}" for one in scores
+        ]
     query.add(dict(zip(scores, shares, strict=True)))
     query.add({"total": in_groups(lambda some: f"({' + '.join(some)})", scores)})
     probabilities = _name_each("probability", names, [f"{score} / total" for score in scores])
@@ -68,9 +73,13 @@ def _choose_among_many(query: Query, plan: Plan, scores: list[str], classes: lis
 
 
 def _rescale(dialect: Dialect, plan: Plan, score: str) -> str:
-    if (plan.scale, plan.shift) == (1, 0):
+    if (plan.link.scale, plan.shift) == (1, 0):
         return score
-    return f"({score} * {dialect.number(plan.scale)} + {dialect.number(plan.shift)})"
+    return f"({score} * {dialect.number(plan.link.scale)} + {dialect.number(plan.shift)})"
+
+
+def _invert(dialect: Dialect, plan: Plan, score: str) -> str:
+    return plan.link.inverse(score, Functions(dialect.exp, partial(_logistic, dialect)))
 
 
 def _logistic(dialect: Dialect, odds: str) -> str:
