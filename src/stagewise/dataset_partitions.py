@@ -24,7 +24,7 @@ from stagewise.data.table import Table
 from stagewise.data.weights import Scale, Weights
 from stagewise.dataset import Dataset, HeldOut, TrainingData, join_datasets, sample_rows
 from stagewise.jit import Array
-from stagewise.jit.sums import enter, total
+from stagewise.jit.sums import accumulate, total
 from stagewise.losses import BaseLoss
 from stagewise.losses.labels import Labels, PartitionedLabels
 from stagewise.partitions import Partitions, in_memory
@@ -86,7 +86,7 @@ class PartedExamples:
         """The sum of the weights that the rows train with."""
         if self.weights.are_counts:
             return float(self.weights.total)
-        return total(self._weights.map(enter).reduce(np.add))
+        return total(self._weights.map(accumulate).reduce(np.add))
 
     @property
     def known(self) -> PartitionedLabels:

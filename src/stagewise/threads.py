@@ -101,7 +101,7 @@ class Threads:
             self._offer.dismiss()
             self._offer = None
 
-    def share(
+    def map_nested(
         self, job: Callable[[Item, "Threads"], Result], items: Sequence[Item]
     ) -> list[Result]:
         """Return `job(item, team)` for each of some long jobs, which run side by side.
@@ -110,7 +110,7 @@ class Threads:
         """
 
         def run(item: Item, worker: int, size: int) -> Result:
-            with self.team(size) as team:
+            with self.child(size) as team:
                 return job(item, team)
 
         n_left = len(items) % self.size
@@ -118,12 +118,12 @@ class Threads:
         results = self.map(partial(run, size=1), first)
         return results + self.map(partial(run, size=self.size // (n_left or 1)), last)
 
-    def heed_stop(self) -> None:
+    def raise_if_stopped(self) -> None:
         """End this job if the call that it serves has failed or was interrupted."""
         if self._stopped.is_set():
             raise CancelledError
 
-    def team(self, size: int) -> "Threads":
+    def child(self, size: int) -> "Threads":
         """Return a team for a job that runs on one of these threads, and stops when they do."""
         return Threads(size, self._stopped)
 
@@ -131,7 +131,7 @@ class Threads:
         self, job: Callable[[Item, int], Result], items: Sequence[Item], parallel: bool = True
     ) -> list[Result]:
         """Return `job(item, worker)` for each item, in order."""
-        self.heed_stop()
+        self.raise_if_stopped()
         if not parallel or self.size == 1 or len(items) < 2:
             return [job(item, 0) for item in items]
         results: list[Any] = [None] * len(items)

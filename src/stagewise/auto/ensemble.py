@@ -159,7 +159,7 @@ class Ensemble:
         return by_fold
 
     def _team(self) -> Threads:
-        return self._threads.team(1) if self._side_by_side else self._threads
+        return self._threads.child(1) if self._side_by_side else self._threads
 
     def _enter(self, style: Style, settings: Settings, fold: FoldData) -> Booster:
         bins = fold.bins_for(style, settings.max_bins)

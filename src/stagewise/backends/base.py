@@ -11,7 +11,7 @@ class Backend(ABC):
     """Holds one model's rows and their scores. Every engine gives the same trees."""
 
     @abstractmethod
-    def differentiate(self, mixture: Array | None) -> float:
+    def compute_gradients(self, sketch: Array | None) -> float:
         """Compute the derivatives, and any mixture of them, and return the mean loss."""
 
     @abstractmethod

@@ -140,11 +140,13 @@ class Booster:
 
     def _differentiate(self) -> float:
         if not self._style.shares_trees:
-            return self._engine.differentiate(None)
+            return self._engine.compute_gradients(None)
         key = derive_key(self._settings.random_state, "mixture", self.n_rounds)
         # Half of the outputs against the rest, so that in time trees tell any two apart.
         draws = random_fractions(key, len(self.intercept))
-        return self._engine.differentiate(np.where(draws.argsort() < len(draws) // 2, 1.0, -1.0))
+        return self._engine.compute_gradients(
+            np.where(draws.argsort() < len(draws) // 2, 1.0, -1.0)
+        )
 
 
 def _start_engine(job: TrainingJob, threads: Threads) -> Backend:

@@ -49,7 +49,7 @@ def _add_up(
         own, part = dataset.take(rows), table.select(np.r_[rows])
         objective = loss.bind(own.targets, None if weights is None else weights[rows])
         stages = predictor.staged_scores(part, own.offsets, predictor.n_rounds)
-        alone = threads.team(1)
+        alone = threads.child(1)
         for number, scores in enumerate(stages):
             accumulators[worker, number] += objective.accumulate(scores, objective.scratch, alone)
 

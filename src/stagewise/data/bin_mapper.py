@@ -21,7 +21,7 @@ from stagewise.jit.vectors import (
 
 _TILE_ROWS, _MOST_SIDE_BY_SIDE = 128, 48
 
-Plan = list[tuple[int | np.dtype, Array]]
+ReadPlan = list[tuple[int | np.dtype, Array]]
 """For each matrix that must be copied to be read: its number, and pairs of a feature and its place.
 
 For each type of the others: that type, and triples of a feature, its address and its stride. A
@@ -29,7 +29,7 @@ sparse table has one entry instead, which gives each column's feature or -1.
 """
 
 
-class Search(NamedTuple):
+class SearchTrees(NamedTuple):
     """A 16-way search tree for each feature.
 
     Its last level holds all the thresholds, and each level above holds every 16th of the next.
@@ -43,7 +43,7 @@ class Search(NamedTuple):
     """Each feature's count of thresholds."""
 
 
-class Coder:
+class BinMapper:
     """Codes some of a table's columns: 0 if missing, else one more than the thresholds reached."""
 
     def __init__(self, columns: list[int], thresholds: Sequence[Array]) -> None:
@@ -56,7 +56,7 @@ class Coder:
             np.dtype(np.float32): search._replace(thresholds=_round_up(search.thresholds)),
         }
 
-    def plan(self, table: Table) -> Plan:
+    def plan(self, table: Table) -> ReadPlan:
         """Work out once where a table holds the features."""
         if isinstance(table, SparseTable):
             features = np.full(table.n_columns, -1, np.int64)
@@ -87,7 +87,7 @@ class Coder:
         is_plain = isinstance(values, np.ndarray) and not np.ma.isMaskedArray(values)
         return is_plain and values.dtype in self.searches
 
-    def encode(self, table: Table, plan: Plan, rows: slice, codes: Array, start: int) -> None:
+    def encode(self, table: Table, plan: ReadPlan, rows: slice, codes: Array, start: int) -> None:
         """Write the codes of some rows to `codes[feature, start:]`."""
         if isinstance(table, SparseTable):
             entries = table.by_row[rows].tocoo()
@@ -124,7 +124,7 @@ class Coder:
         return codes
 
     @property
-    def float_search(self) -> Search | None:
+    def float_search(self) -> SearchTrees | None:
         """What codes any float64 value, unless some thresholds are too large for that type."""
         return None if self._large_integers else self.searches[np.dtype(np.float64)]
 
@@ -133,7 +133,7 @@ class Coder:
         return self.encode_entries(np.arange(len(self.columns)), np.zeros(len(self.columns)))
 
 
-def _build_search(thresholds: Sequence[Array]) -> Search:
+def _build_search(thresholds: Sequence[Array]) -> SearchTrees:
     levels, first_levels = [], [0]
     for own in thresholds:
         for height in range(max(1, (len(own).bit_length() - 1) // 4), -1, -1):
@@ -144,7 +144,7 @@ def _build_search(thresholds: Sequence[Array]) -> Search:
     for start, level in zip(starts.tolist(), levels, strict=False):
         joined[start : start + len(level)] = level
     sizes = np.array(list(map(len, thresholds)), np.int64)
-    return Search(joined, starts, np.array(first_levels, np.int64), sizes)
+    return SearchTrees(joined, starts, np.array(first_levels, np.int64), sizes)
 
 
 def _round_up(thresholds: Array) -> Array:
@@ -163,7 +163,7 @@ def _encode_large_integers(column: Array, thresholds: Array) -> Array:
 
 
 def locate(address: int, strides: tuple[int, ...], pairs: Array) -> Array:
-    """Turn pairs of a feature and its place in a matrix into the triples of a `Plan`."""
+    """Turn pairs of a feature and its place in a matrix into the triples of a `ReadPlan`."""
     columns = np.empty((len(pairs), 3), np.int64)
     columns[:, :2], columns[:, 2] = pairs * (1, strides[1]), strides[0]
     columns[:, 1] += address
@@ -172,7 +172,7 @@ def locate(address: int, strides: tuple[int, ...], pairs: Array) -> Array:
 
 @kernel
 def _encode(
-    columns: Array, start: int, stop: int, search: Search, codes: Array, place: int
+    columns: Array, start: int, stop: int, search: SearchTrees, codes: Array, place: int
 ) -> None:
     for first in range(
         start, stop, _TILE_ROWS
@@ -194,11 +194,13 @@ def _encode(
             _encode_runs(search, feature, address, stride, own[:n_quick])
             for row in range(n_quick, size):
                 value = read_like(search.thresholds, address + row * stride)
-                own[row] = find_code(search, feature, value)
+                own[row] = find_bin(search, feature, value)
 
 
 @routine
-def _encode_runs(search: Search, feature: int, address: int, stride: int, codes: Array) -> None:
+def _encode_runs(
+    search: SearchTrees, feature: int, address: int, stride: int, codes: Array
+) -> None:
     """Code whole vectors of rows by a search tree of two levels.
 
     The first level takes the rows side by side. So do all the thresholds, if they are few.
@@ -219,13 +221,13 @@ def _encode_runs(search: Search, feature: int, address: int, stride: int, codes:
 
 
 @kernel
-def _encode_entries(features: Array, values: Array, search: Search, codes: Array) -> None:
+def _encode_entries(features: Array, values: Array, search: SearchTrees, codes: Array) -> None:
     for entry in range(len(values)):
-        codes[entry] = find_code(search, features[entry], values[entry])
+        codes[entry] = find_bin(search, features[entry], values[entry])
 
 
 @inline
-def find_code(search: Search, feature: int, value: float) -> int:
+def find_bin(search: SearchTrees, feature: int, value: float) -> int:
     """Return the code of one value."""
     reached = 0
     for level in range(search.first_levels[feature], search.first_levels[feature + 1]):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.bin_mapper import Coder, Plan
+from stagewise.data.bin_mapper import BinMapper, ReadPlan
 from stagewise.data.binning import ColumnBins
 from stagewise.data.partitioned import AnyTable, each_part
 from stagewise.data.sparse import NO_SPARSE_BINS, SparseBins, bin_entries, is_worth_keeping_sparse
@@ -75,14 +75,14 @@ def bin_rows(
     table: AnyTable, bins: list[ColumnBins], features: Features, threads: Threads
 ) -> BinnedRows:
     """Bin a whole table, a block of rows at a time."""
-    coder = new_coder(bins, features)
+    coder = new_bin_mapper(bins, features)
     if isinstance(table, SparseTable) and is_worth_keeping_sparse(table, coder.columns):
         sparse = bin_entries(table, coder, features.group_starts, threads.size)
         nothing, no_places = np.zeros(0, np.uint8), np.zeros(0, np.int64)
         return BinnedRows(nothing, nothing, no_places, no_places, table.n_rows, 0, sparse)
-    room = _Room(Codes.allocate(len(coder.columns), table.n_rows, coder.dtype))
+    room = _Room(BinnedColumns.allocate(len(coder.columns), table.n_rows, coder.dtype))
 
-    def encode(part: Table, plan: Plan, first: int, rows: slice, worker: int) -> None:
+    def encode(part: Table, plan: ReadPlan, first: int, rows: slice, worker: int) -> None:
         coder.encode(part, plan, rows, room.codes, first + rows.start)
         room.copy_by_row(first + rows.start, first + rows.stop)
 
@@ -93,13 +93,13 @@ def bin_rows(
     return room.binned
 
 
-def new_coder(bins: list[ColumnBins], features: Features) -> Coder:
+def new_bin_mapper(bins: list[ColumnBins], features: Features) -> BinMapper:
     """Return what turns the features' values into their bins."""
     columns = features.columns.tolist()
-    return Coder(columns, [bins[column].thresholds for column in columns])
+    return BinMapper(columns, [bins[column].thresholds for column in columns])
 
 
-class Codes(NamedTuple):
+class BinnedColumns(NamedTuple):
     """`BinnedRows.by_column` by itself, which is all that need travel."""
 
     by_column: Array
@@ -108,7 +108,7 @@ class Codes(NamedTuple):
     kind: np.dtype
 
     @classmethod
-    def allocate(cls, n_features: int, n_rows: int, kind: np.dtype) -> "Codes":
+    def allocate(cls, n_features: int, n_rows: int, kind: np.dtype) -> "BinnedColumns":
         # The spare bytes let any bin be read as a 4-byte word.
         by_column = np.zeros(n_features * n_rows * kind.itemsize + 4, np.uint8)
         return cls(by_column, (n_features, n_rows), kind)
@@ -118,7 +118,7 @@ class Codes(NamedTuple):
         return self.by_column[:-4].view(self.kind).reshape(self.shape)
 
 
-def lay_out(codes: Codes, threads: Threads) -> BinnedRows:
+def add_row_major(codes: BinnedColumns, threads: Threads) -> BinnedRows:
     """Add the copy by row to rows that are already coded."""
     room = _Room(codes._replace(by_column=np.require(codes.by_column, requirements="W")))
     parts = blocks(room.binned.n_rows, 2**16)
@@ -129,7 +129,7 @@ def lay_out(codes: Codes, threads: Threads) -> BinnedRows:
 class _Room:
     """Both copies of some rows' bins, which are written to `codes` first."""
 
-    def __init__(self, codes: Codes) -> None:
+    def __init__(self, codes: BinnedColumns) -> None:
         by_column, (n_features, n_rows), kind = codes
         self.codes, width = codes.values, kind.itemsize
         if width == 1:

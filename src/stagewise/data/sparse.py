@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from stagewise.data.bin_mapper import Coder
+from stagewise.data.bin_mapper import BinMapper
 from stagewise.data.table import SparseTable
 from stagewise.jit import Array
 from stagewise.jit.vectors import LANES
@@ -44,7 +44,7 @@ def is_worth_keeping_sparse(table: SparseTable, columns: list[int]) -> bool:
 
 
 def bin_entries(
-    table: SparseTable, coder: Coder, group_starts: Array, n_threads: int
+    table: SparseTable, coder: BinMapper, group_starts: Array, n_threads: int
 ) -> SparseBins:
     """Bin the stored entries of the coder's columns."""
     matrix, n_rows, n_groups = (

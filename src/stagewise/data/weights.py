@@ -9,7 +9,7 @@ import numpy as np
 
 from stagewise.data.targets import as_numbers
 from stagewise.jit import Array
-from stagewise.jit.sums import enter, total
+from stagewise.jit.sums import accumulate, total
 
 _LARGEST_COUNT, _ROWS_IN_CAP = 256, 5
 
@@ -44,7 +44,7 @@ class Scale:
         if weights is None:
             return cls(n_rows)
         ends = float(weights.min(initial=np.inf)), float(weights.max(initial=0.0))
-        return cls(n_rows, *ends, np.array_equal(weights, np.rint(weights)), enter(weights))
+        return cls(n_rows, *ends, np.array_equal(weights, np.rint(weights)), accumulate(weights))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(

@@ -16,7 +16,7 @@ from stagewise.dataset import Dataset, HeldOut
 from stagewise.dataset_partitions import AnyExamples, AnyHeldOut, bring_into_memory, in_parts
 from stagewise.estimators.context import FitContext, choose_round
 from stagewise.jit import Array
-from stagewise.jit.sums import enter, total
+from stagewise.jit.sums import accumulate, total
 from stagewise.losses import BaseLoss
 from stagewise.losses.elementary import portable_exp, portable_log
 from stagewise.model.fitted import INFLUENCE, FittedModel, OutOfFold
@@ -105,7 +105,7 @@ class _Curves:
                 *part.targets.reshape(len(part), -1).T.astype(np.float64),
                 *portable_exp(scores),
             )
-            return np.array([enter(values, part.weights.values) for values in columns])
+            return np.array([accumulate(values, part.weights.values) for values in columns])
 
         accumulators = list_parts(table).map(add_up, in_parts(dataset).parts).reduce(np.add)
         observed, predicted = np.reshape(list(map(total, accumulators)), (2, -1))
@@ -120,7 +120,9 @@ class _Curves:
 
     def held_out(self, loss: BaseLoss) -> tuple[Array | None, Array | None]:
         """Return a `loss` after each round: of the folds, and of the validation set."""
-        crossed = self._threads.share(lambda fold, team: loss_curve(*fold, loss, team), self._folds)
+        crossed = self._threads.map_nested(
+            lambda fold, team: loss_curve(*fold, loss, team), self._folds
+        )
         weights, rows = [held.dataset.total_weight for _, held in self._folds], self._validation
         return (
             np.average(crossed, 0, weights) if crossed else None,

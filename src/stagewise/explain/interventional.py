@@ -80,7 +80,7 @@ class Interventional:
         for block in blocks(self._background.n_rows, max(1, size)):
             codes = self._encode_cases(rows, self._background.take(block))
             for row_codes, row_sums in zip(codes, sums, strict=True):
-                threads.heed_stop()
+                threads.raise_if_stopped()
                 add_coalitions(*forest, row_codes, walk, row_sums)
         sums /= self._background.n_rows
 
@@ -102,7 +102,7 @@ class Interventional:
             known = np.zeros((sums.shape[1], len(others)), np.bool_)
             known[self._players], references = coalitions.holds, self._background.take(others, None)
             for block in blocks(rows.n_rows, max(1, self._scorer.block_size // len(others))):
-                threads.heed_stop()
+                threads.raise_if_stopped()
                 scores = self._scorer.score(self._scored_trees, rows.take(block), references, known)
                 for output, of_output in enumerate(scores):
                     sums[block, self._players, output] += (coalitions.matrix @ of_output).T

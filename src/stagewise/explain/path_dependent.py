@@ -72,7 +72,7 @@ class PathDependent:
                 codes = self._predictor.encode(table, plan, rows)[:, :n_rows]
                 block = _new_block(codes.repeat(lanes_a_row, axis=1), credit, n_outputs)
                 for first, last in calls:
-                    threads.heed_stop()
+                    threads.raise_if_stopped()
                     add_trees(self._splits, rules, first, last, block, room)
                 sums = block.sums[..., : block.n_lanes]
                 if not in_lanes:

@@ -22,8 +22,16 @@ import numpy as np
 from stagewise.explain.quadrature import Rules
 from stagewise.explain.splits import Splits
 from stagewise.jit import Array, Record, inline, kernel
-from stagewise.jit.fused import multiply_add_lanes
-from stagewise.jit.vectors import LANES, Vector, aligned_zeros, load, repeat, store, where
+from stagewise.jit.vectors import (
+    LANES,
+    Vector,
+    aligned_zeros,
+    load,
+    multiply_add_lanes,
+    repeat,
+    store,
+    where,
+)
 
 
 class Room(NamedTuple):

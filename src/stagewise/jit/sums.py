@@ -24,7 +24,7 @@ def new_accumulator(*shape: int) -> Array:
     return np.zeros((*shape, *LEDGER_SHAPE), np.int64)
 
 
-def enter(values: Array, weights: Array | None = None) -> Array:
+def accumulate(values: Array, weights: Array | None = None) -> Array:
     """Return an accumulator of some values, each times any weight."""
     accumulator, terms = new_accumulator(), values if weights is None else values * weights
     add_values(accumulator, np.require(terms, np.float64, ["C", "W", "A"]))

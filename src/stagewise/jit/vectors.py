@@ -227,3 +227,10 @@ def to_floats(call: Call) -> Any:
     integers = call.builder.sext(call.values[0], ir.VectorType(INT64, LANES))
     shifted = call.builder.add(integers, call.builder.bitcast(anchor, integers.type))
     return call.builder.fsub(call.builder.bitcast(shifted, floats), anchor)
+
+
+@operation(lambda first, second, addend: first)
+def multiply_add_lanes(call: Call) -> Any:
+    """Return `first * second + addend` for three float64 vectors, with a single rounding."""
+    name = f"llvm.fma.v{call.result_type.width}f64"
+    return call.external(name, call.values[0].type, *call.values)

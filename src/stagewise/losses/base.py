@@ -10,7 +10,7 @@ import numpy as np
 import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.jit import Array
-from stagewise.jit.sums import add_values, enter, new_accumulator, total
+from stagewise.jit.sums import accumulate, add_values, new_accumulator, total
 from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.links import NUMPY, Link
 from stagewise.threads import Threads, blocks
@@ -51,7 +51,7 @@ class Objective(ABC):
 
     def __init__(self, loss: "BaseLoss", targets: Array, weights: Array | None) -> None:
         self.loss, self.targets, self.weights = loss, targets, weights
-        self.total_weight = float(len(targets)) if weights is None else total(enter(weights))
+        self.total_weight = float(len(targets)) if weights is None else total(accumulate(weights))
 
     @abstractmethod
     def differentiate(

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stagewise.jit import Array
-from stagewise.jit.sums import enter, total
+from stagewise.jit.sums import accumulate, total
 from stagewise.losses.elementary import portable_exp, portable_log
 from stagewise.partitions import Partitions, in_memory
 
@@ -43,7 +43,7 @@ class PartitionedLabels:
     @classmethod
     def of(cls, targets: Array, weights: Array | None, offsets: Array | None) -> Self:
         """Return rows that are in memory."""
-        weight = len(targets) if weights is None else total(enter(weights))
+        weight = len(targets) if weights is None else total(accumulate(weights))
         parts = in_memory(Labels(targets, weights, offsets))
         return cls(parts, len(targets), weight, weights is not None, offsets is not None)
 
@@ -61,7 +61,7 @@ class PartitionedLabels:
         """Return the weighted mean of each vector."""
 
         def add_up(known: Labels) -> Array:
-            return np.array([enter(values, known.weights) for values in measure(known)])
+            return np.array([accumulate(values, known.weights) for values in measure(known)])
 
         return self._totals(add_up) / self.total_weight
 
@@ -97,7 +97,7 @@ class PartitionedLabels:
             assert known.weights is not None
             ends = np.bincount(known.targets, None, n_classes).cumsum()
             ordered = known.weights[np.argsort(known.targets, kind="stable")]
-            return np.array([enter(own) for own in np.split(ordered, ends[:-1])])
+            return np.array([accumulate(own) for own in np.split(ordered, ends[:-1])])
 
         return self._totals(add_up)
 

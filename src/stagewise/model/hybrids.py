@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from stagewise.data.bin_mapper import Coder
+from stagewise.data.bin_mapper import BinMapper
 from stagewise.data.derived import Derived, DerivedBatch, Read
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
@@ -46,7 +46,7 @@ class CodedRows(NamedTuple):
 class DerivedGroup:
     """The features that are derived from one set of columns, such as their sum and their ratio."""
 
-    def __init__(self, coder: Coder, origins: Sequence[tuple[int, Derived, int]]) -> None:
+    def __init__(self, coder: BinMapper, origins: Sequence[tuple[int, Derived, int]]) -> None:
         """Take for each feature its number, what it comes from, and which input of that it is."""
         derived = list(dict.fromkeys(one for _, one, _ in origins))
         counts = itertools.accumulate([0, *(one.n_inputs for one in derived)])

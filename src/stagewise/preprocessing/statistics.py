@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.bin_mapper import Coder
+from stagewise.data.bin_mapper import BinMapper
 from stagewise.data.level_effects import LevelEffects, LevelSample
 from stagewise.data.table import Table
 from stagewise.data.target_encoding import Terms
@@ -41,7 +41,10 @@ class BinnedInput(NamedTuple):
 
     def read(self, inputs: Table, codes: Sequence[Array]) -> Array:
         """Return each row's bin, given the pilot's `inputs` and each category's `codes`."""
-        coder, bins = Coder([self.input], [self.thresholds]), np.empty((1, inputs.n_rows), np.uint8)
+        coder, bins = (
+            BinMapper([self.input], [self.thresholds]),
+            np.empty((1, inputs.n_rows), np.uint8),
+        )
         coder.encode(inputs, coder.plan(inputs), slice(0, inputs.n_rows), bins, 0)
         return bins[0]
 

@@ -3,14 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
 
 from stagewise.data.binned import Features
 from stagewise.data.weights import Weights
 from stagewise.jit import Array
+from stagewise.jit.vectors import LANES
 from stagewise.losses import BaseLoss
 from stagewise.params.settings import Settings
+from stagewise.tree.grower import BATCH_NODES, COUNTERS, MAX_SEARCHES, GrowerState, Limits
 from stagewise.tree.leaf_refit import Valuer
-from stagewise.tree.leaf_values import Finishing, new_finishing
+from stagewise.tree.leaf_values import LeafBuffers, new_finishing
+from stagewise.tree.nodes import BIN_SIZE, NODE, SPLIT, GrowingTree
+from stagewise.tree.quantization import Quantizer
 from stagewise.tree.splitting import LEAST_CURVATURE, SplitRules
 
 
@@ -41,10 +48,10 @@ class TreeConfig:
     settings: Settings
     features: Features
     random_cuts: bool
-    shares_trees: bool
+    vector_leaves: bool
 
     @property
-    def most_nodes(self) -> int:
+    def max_nodes(self) -> int:
         return 2 * most_leaves(self.settings, self.n_rows) - 1
 
     @property
@@ -82,9 +89,21 @@ class TreeConfig:
         asking = fit_leaves if refits else None, search_step if self.line_search else None
         return Valuer(self.settings.learning_rate, self.rules.l2, self.features.directions, *asking)
 
-    def finishing(self) -> Finishing:
+    def new_quantizer(self, max_abs: Array) -> Quantizer:
+        """Allocate the state of gradient quantization around the rows' `max_abs` array."""
+        return Quantizer(
+            max_abs=max_abs,
+            totals=np.zeros(4, np.int64),
+            scales=np.ones((2, 3)),
+            total_weight=float(self.weights.total),
+            are_counts=self.weights.are_counts,
+            is_weighted=self.weights.values is not None,
+            least_squares=self.least_squares,
+        )
+
+    def new_leaf_buffers(self) -> LeafBuffers:
         """Allocate room for the leaves."""
-        shape = self.loss.n_outputs if self.shares_trees else 1, self.most_nodes
+        shape = self.loss.n_outputs if self.vector_leaves else 1, self.max_nodes
         return new_finishing(self.settings, self.weights, self._awaits_values, *shape)
 
     @property
@@ -97,3 +116,68 @@ def most_leaves(settings: Settings, n_rows: int) -> int:
     by_depth = 2 ** min(settings.max_depth or 32, 32)
     by_rows = max(1, n_rows // settings.min_samples_leaf)
     return min(by_depth, by_rows, settings.max_leaf_nodes or by_rows)
+
+
+_LEAST_SLOTS = 4
+
+
+class HistogramPool(NamedTuple):
+    """Which nodes' histograms an engine keeps in slots, as in `Limits`. No tree depends on it."""
+
+    min_rows_to_keep: int
+    min_rows_to_share: int
+    slots_per_batch: int
+    max_slots: int
+
+
+def histogram_size(features: Features) -> int:
+    """Return how many numbers a node's histogram has."""
+    return max(1, int(features.group_starts[-1])) * BIN_SIZE
+
+
+def new_grower(config: TreeConfig, keeping: HistogramPool, max_spans: int) -> GrowerState:
+    """Allocate a tree's state, for searches that each offer up to `max_spans` candidates."""
+    limits, features = _choose_limits(config, keeping), config.features
+    n_slots = _count_slots(limits, config.n_rows, keeping.max_slots)
+    n_nodes, n_features = config.max_nodes, len(features.columns)
+    usable = np.zeros((MAX_SEARCHES, (len(features.group_starts) - 1) * LANES), np.int8)
+    usable[:, :n_features] = 1
+    return GrowerState(
+        tree=GrowingTree(np.zeros(n_nodes, NODE), np.zeros(n_nodes, SPLIT)),
+        limits=limits,
+        counters=np.zeros(1, COUNTERS),
+        queue=np.zeros(limits.leaves, np.int64),
+        free_slots=np.zeros(n_slots, np.int64),
+        batch=np.zeros(BATCH_NODES, np.int64),
+        requests=np.zeros(MAX_SEARCHES, np.int64),
+        usable=usable,
+        groups=features.groups,
+        open_groups=np.empty((n_nodes, len(features.groups)), np.int64),
+        candidates=np.zeros((MAX_SEARCHES, max_spans), SPLIT),
+    )
+
+
+def _choose_limits(config: TreeConfig, keeping: HistogramPool) -> Limits:
+    settings, n_rows = config.settings, config.n_rows
+    leaves = most_leaves(settings, n_rows)
+    return Limits(
+        depth=min(settings.max_depth or leaves, leaves),
+        leaves=leaves,
+        # A limit on leaves that cannot bind gives the same tree as whole levels, which are faster.
+        best_first=leaves < most_leaves(settings.replace(max_leaf_nodes=None), n_rows),
+        features_per_node=settings.features_per_node(len(config.features.columns)),
+        random_cuts=config.random_cuts,
+        min_rows_to_keep=keeping.min_rows_to_keep,
+        min_rows_to_share=keeping.min_rows_to_share,
+        slots_per_batch=max(2, keeping.slots_per_batch),
+    )
+
+
+def _count_slots(limits: Limits, n_rows: int, max_slots: int) -> int:
+    if n_rows < limits.min_rows_to_keep:
+        return 0
+    # Nodes that hold a slot share no rows; one more a batch may hold its parent's for a moment.
+    wanted = min(n_rows // limits.min_rows_to_keep + BATCH_NODES, limits.leaves)
+    if not limits.best_first:
+        wanted = min(wanted, (limits.leaves + 1) // 2, (limits.depth - 1) * limits.slots_per_batch)
+    return 2 + min(wanted, max(_LEAST_SLOTS, max_slots))

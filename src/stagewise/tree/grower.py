@@ -16,10 +16,10 @@ from stagewise.tree.nodes import GrowingTree
 from stagewise.tree.splitting import CUT_PLACES, SplitRules, outranks, settle
 
 BATCH_NODES = 64
-MOST_SEARCHES = 4 * BATCH_NODES
+MAX_SEARCHES = 4 * BATCH_NODES
 """Each node of a batch gives up to two jobs, and each job has room for two searches."""
 
-COUNTERS = np.dtype([(name, "i8") for name in ("nodes", "queued", "free", "batch", "jobs")])
+COUNTERS = np.dtype([(name, "i8") for name in ("nodes", "queued", "free", "batch", "requests")])
 
 
 class Limits(NamedTuple):
@@ -30,14 +30,14 @@ class Limits(NamedTuple):
     best_first: bool
     features_per_node: int
     random_cuts: bool
-    rows_to_keep: int
+    min_rows_to_keep: int
     """From this size on, subtraction repays the cost of keeping a node's histogram."""
-    rows_to_share: int
+    min_rows_to_share: int
     """From this size on, several threads build a node's histogram, in a slot."""
     slots_per_batch: int
 
 
-class Growth(NamedTuple):
+class GrowerState(NamedTuple):
     """The state of the tree being grown."""
 
     tree: GrowingTree
@@ -48,45 +48,45 @@ class Growth(NamedTuple):
     free_slots: Array
     batch: Array
     """The nodes whose rows are to be split."""
-    jobs: Array
+    requests: Array
     """Pairs of nodes to search: one summed from its rows, and its sibling by subtraction or -1."""
     usable: Array
-    """For each place in `jobs` and feature, 0 if its node may not use it, or else a random cut."""
+    """For each place in `requests` and feature, 0 if its node may not use it, or a random cut."""
     groups: Array
     """`Features.groups`."""
     open_groups: Array
     """For each node, the interaction groups that hold every feature on the path to it."""
     candidates: Array
-    """For each place in `jobs`, the best split that each task found."""
+    """For each place in `requests`, the best split that each task found."""
 
 
 @inline
-def _precedes(growth: Growth, first: int, second: int) -> bool:
-    if not growth.limits.best_first:
+def _precedes(grower: GrowerState, first: int, second: int) -> bool:
+    if not grower.limits.best_first:
         return first > second
-    gain, other = growth.tree.splits[first].gain, growth.tree.splits[second].gain
+    gain, other = grower.tree.splits[first].gain, grower.tree.splits[second].gain
     return gain > other or (gain == other and first < second)
 
 
 @inline
-def _push(growth: Growth, node: int) -> None:
-    queue, counters = growth.queue, growth.counters[0]
+def _push(grower: GrowerState, node: int) -> None:
+    queue, counters = grower.queue, grower.counters[0]
     place = counters.queued
     counters.queued += 1
-    while place and _precedes(growth, node, queue[(place - 1) // 2]):
+    while place and _precedes(grower, node, queue[(place - 1) // 2]):
         queue[place], place = queue[(place - 1) // 2], (place - 1) // 2
     queue[place] = node
 
 
 @inline
-def _pop(growth: Growth) -> int:
-    queue, counters = growth.queue, growth.counters[0]
+def _pop(grower: GrowerState) -> int:
+    queue, counters = grower.queue, grower.counters[0]
     counters.queued -= 1
     top, last, place = queue[0], queue[counters.queued], 0
     while 2 * place + 1 < counters.queued:
         child = 2 * place + 1
-        child += child + 1 < counters.queued and _precedes(growth, queue[child + 1], queue[child])
-        if _precedes(growth, last, queue[child]):
+        child += child + 1 < counters.queued and _precedes(grower, queue[child + 1], queue[child])
+        if _precedes(grower, last, queue[child]):
             break
         queue[place], place = queue[child], child
     queue[place] = last
@@ -102,7 +102,7 @@ def _release(free_slots: Array, counters: Record, node: Record) -> None:
 
 @inline
 def _worth_keeping(limits: Limits, node: Record) -> bool:
-    return node.count >= limits.rows_to_keep and node.depth + 1 < limits.depth
+    return node.count >= limits.min_rows_to_keep and node.depth + 1 < limits.depth
 
 
 @inline
@@ -119,73 +119,77 @@ def _mark_open(groups: Array, open_groups: Array, usable: Array) -> int:
 
 
 @routine
-def add_job(growth: Growth, built: int, derived: int, n_features: int) -> None:
+def add_job(grower: GrowerState, built: int, derived: int, n_features: int) -> None:
     """Ask for a node's histogram, and for a search of it and of the sibling derived from it."""
-    counters, limits, nodes = growth.counters[0], growth.limits, growth.tree.nodes
-    if nodes[built].count >= limits.rows_to_share or _worth_keeping(limits, nodes[built]):
+    counters, limits, nodes = grower.counters[0], grower.limits, grower.tree.nodes
+    if nodes[built].count >= limits.min_rows_to_share or _worth_keeping(limits, nodes[built]):
         counters.free -= 1
-        nodes[built].slot = growth.free_slots[counters.free]
-    place = 2 * counters.jobs
-    growth.jobs[place], growth.jobs[place + 1] = built, derived
-    counters.jobs += 1
+        nodes[built].slot = grower.free_slots[counters.free]
+    place = 2 * counters.requests
+    grower.requests[place], grower.requests[place + 1] = built, derived
+    counters.requests += 1
     for search in range(place, place + 1 + (derived >= 0)):
-        usable, index = growth.usable[search, :n_features], growth.jobs[search]
+        usable, index = grower.usable[search, :n_features], grower.requests[search]
         wanted, offered, key = limits.features_per_node, n_features, nodes[index].key
-        if len(growth.groups):
-            offered = _mark_open(growth.groups, growth.open_groups[index], usable)
+        if len(grower.groups):
+            offered = _mark_open(grower.groups, grower.open_groups[index], usable)
             wanted = -(-wanted * offered // n_features)
         for feature in range(n_features if wanted < offered or limits.random_cuts else 0):
-            is_open = usable[feature] > 0 or not len(growth.groups)
+            is_open = usable[feature] > 0 or not len(grower.groups)
             taken = is_open & (random_fraction(key, feature) * offered < wanted)  # Selection.
             usable[feature] = taken * (1 + random_bits(key, feature) % CUT_PLACES)
             wanted, offered = wanted - taken, offered - is_open
 
 
 @inline
-def plant_root(growth: Growth, count: int, key: int, n_features: int, rules: SplitRules) -> None:
+def plant_root(
+    grower: GrowerState, count: int, key: int, n_features: int, rules: SplitRules
+) -> None:
     """Begin a new tree, and ask for a search of its root if that has rows enough."""
-    counters, root = growth.counters[0], growth.tree.nodes[0]
-    counters.nodes, counters.queued, counters.batch, counters.jobs = 1, 0, 0, 0
-    counters.free = len(growth.free_slots)
+    counters, root = grower.counters[0], grower.tree.nodes[0]
+    counters.nodes, counters.queued, counters.batch, counters.requests = 1, 0, 0, 0
+    counters.free = len(grower.free_slots)
     for place in range(counters.free):
-        growth.free_slots[place] = counters.free - 1 - place
+        grower.free_slots[place] = counters.free - 1 - place
     root.gradient, root.hessian, root.count, root.key = 0.0, 0.0, count, key
     root.left, root.depth, root.slot, root.has_rows, root.varies = 0, 0, -1, True, False
     root.lowest, root.highest = -np.inf, np.inf
-    for word in range(len(growth.groups)):
-        growth.open_groups[0, word] = -1
+    for word in range(len(grower.groups)):
+        grower.open_groups[0, word] = -1
     if count >= rules.rows_to_split and n_features:
-        add_job(growth, 0, -1, n_features)
+        add_job(grower, 0, -1, n_features)
 
 
 @inline
-def queue_splits(growth: Growth, n_candidates: int, rules: SplitRules, features: Features) -> None:
+def queue_splits(
+    grower: GrowerState, n_candidates: int, rules: SplitRules, features: Features
+) -> None:
     """Queue each searched node whose best split is worth making."""
-    counters = growth.counters[0]
-    for search in range(2 * counters.jobs):
-        index = growth.jobs[search]
+    counters = grower.counters[0]
+    for search in range(2 * counters.requests):
+        index = grower.requests[search]
         if index < 0:
             continue
-        found, winner = growth.candidates[search], 0
+        found, winner = grower.candidates[search], 0
         for other in range(1, n_candidates):
             if outranks(found[other].gain, found[other].feature, found[winner], features):
                 winner = other
-        growth.tree.splits[index] = found[winner]
-        node = growth.tree.nodes[index]
-        worthwhile = settle(growth.tree.splits[index], node, rules, features)
+        grower.tree.splits[index] = found[winner]
+        node = grower.tree.nodes[index]
+        worthwhile = settle(grower.tree.splits[index], node, rules, features)
         if worthwhile:
-            _push(growth, index)
+            _push(grower, index)
         # Two slots stay free, for the children of a node that had to give its own up.
-        if not (worthwhile and _worth_keeping(growth.limits, node) and counters.free >= 2):
-            _release(growth.free_slots, counters, node)
+        if not (worthwhile and _worth_keeping(grower.limits, node) and counters.free >= 2):
+            _release(grower.free_slots, counters, node)
 
 
 @inline
-def _make_children(growth: Growth, index: int, left: int) -> None:
-    parent, split = growth.tree.nodes[index], growth.tree.splits[index]
+def _make_children(grower: GrowerState, index: int, left: int) -> None:
+    parent, split = grower.tree.nodes[index], grower.tree.splits[index]
     parent.left = left
     for side in range(2):
-        child, order = growth.tree.nodes[left + side], split.direction * (2 * side - 1)
+        child, order = grower.tree.nodes[left + side], split.direction * (2 * side - 1)
         child.gradient = parent.gradient - split.left_gradient if side else split.left_gradient
         child.hessian = parent.hessian - split.left_hessian if side else split.left_hessian
         child.count = parent.count - split.left_count if side else split.left_count
@@ -193,37 +197,37 @@ def _make_children(growth: Growth, index: int, left: int) -> None:
         child.left, child.slot, child.has_rows = 0, -1, False
         child.lowest = split.middle if order > 0 else parent.lowest
         child.highest = split.middle if order < 0 else parent.highest
-        for word in range(len(growth.groups)):
-            still_open = growth.open_groups[index, word] & growth.groups[word, split.feature]
-            growth.open_groups[left + side, word] = still_open
+        for word in range(len(grower.groups)):
+            still_open = grower.open_groups[index, word] & grower.groups[word, split.feature]
+            grower.open_groups[left + side, word] = still_open
 
 
 @inline
-def next_batch(growth: Growth, n_features: int, rows_to_split: int) -> None:
+def next_batch(grower: GrowerState, n_features: int, rows_to_split: int) -> None:
     """Split queued nodes until some have children to search. No batch means the tree is done."""
-    counters, limits, nodes = growth.counters[0], growth.limits, growth.tree.nodes
-    counters.batch = counters.jobs = 0
-    most_nodes = 2 * limits.leaves - 1
+    counters, limits, nodes = grower.counters[0], grower.limits, grower.tree.nodes
+    counters.batch = counters.requests = 0
+    max_nodes = 2 * limits.leaves - 1
     most_batch = 1 if limits.best_first else BATCH_NODES
-    least_free = max(2, counters.free - limits.slots_per_batch + 1) if len(growth.free_slots) else 0
-    while counters.queued and counters.nodes < most_nodes and counters.batch < most_batch:
+    least_free = max(2, counters.free - limits.slots_per_batch + 1) if len(grower.free_slots) else 0
+    while counters.queued and counters.nodes < max_nodes and counters.batch < most_batch:
         if counters.batch and counters.free < least_free:
             break
-        index, left = _pop(growth), counters.nodes
-        _make_children(growth, index, left)
+        index, left = _pop(grower), counters.nodes
+        _make_children(grower, index, left)
         counters.nodes += 2
         smaller = left + (nodes[left + 1].count < nodes[left].count)
         parent, larger = nodes[index], 2 * left + 1 - smaller
-        full = counters.nodes == most_nodes or parent.depth + 1 == limits.depth
+        full = counters.nodes == max_nodes or parent.depth + 1 == limits.depth
         if full or nodes[larger].count < rows_to_split:
-            _release(growth.free_slots, counters, parent)
+            _release(grower.free_slots, counters, parent)
             continue
         nodes[smaller].has_rows = nodes[larger].has_rows = True
-        growth.batch[counters.batch] = index
+        grower.batch[counters.batch] = index
         counters.batch += 1
         nodes[larger].slot, parent.slot = parent.slot, -1
         subtracts = nodes[larger].slot >= 0
         if subtracts or nodes[smaller].count >= rows_to_split:
-            add_job(growth, smaller, larger if subtracts else -1, n_features)
+            add_job(grower, smaller, larger if subtracts else -1, n_features)
         if not subtracts:
-            add_job(growth, larger, -1, n_features)
+            add_job(grower, larger, -1, n_features)

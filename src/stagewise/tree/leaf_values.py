@@ -23,7 +23,7 @@ FINISHED = np.dtype(
 )
 
 
-class Finishing(NamedTuple):
+class LeafBuffers(NamedTuple):
     """How a grown tree gets its values, and the room in which it does."""
 
     nodes: Array
@@ -39,13 +39,13 @@ class Finishing(NamedTuple):
 
 
 def new_finishing(
-    settings: Settings, weights: Weights, awaits_values: bool, width: int, most_nodes: int
-) -> Finishing:
+    settings: Settings, weights: Weights, awaits_values: bool, width: int, max_nodes: int
+) -> LeafBuffers:
     """Allocate room for trees of so many outputs and nodes."""
-    shapes = (width, most_nodes, 2), 0 if weights.values is None else most_nodes, 1
-    return Finishing(
-        nodes=np.zeros(most_nodes, FINISHED),
-        values=np.zeros((width, most_nodes)),
+    shapes = (width, max_nodes, 2), 0 if weights.values is None else max_nodes, 1
+    return LeafBuffers(
+        nodes=np.zeros(max_nodes, FINISHED),
+        values=np.zeros((width, max_nodes)),
         sums=LeafSums(*(np.zeros(shape, np.int64) for shape in shapes)),
         l2=settings.l2_regularization / weights.unit,
         # Splits see only the mixture's curvature, so one output's own may be next to none.
@@ -63,17 +63,19 @@ class FinishedTree(NamedTuple):
     values: Array
 
 
-def copy_finished(finishing: Finishing, size: int) -> FinishedTree:
+def copy_finished(leaf_buffers: LeafBuffers, size: int) -> FinishedTree:
     """Keep the present tree, which has so many nodes."""
-    return FinishedTree(finishing.nodes[:size].data.tobytes(), finishing.values[:, :size].copy())
+    return FinishedTree(
+        leaf_buffers.nodes[:size].data.tobytes(), leaf_buffers.values[:, :size].copy()
+    )
 
 
 @routine
 def finish_tree(
-    tree: GrowingTree, size: int, finishing: Finishing, of_splits: Scales, of_leaves: Scales
+    tree: GrowingTree, size: int, leaf_buffers: LeafBuffers, of_splits: Scales, of_leaves: Scales
 ) -> None:
     """Give every node its shrunken Newton step `-G / (H + l2)`, its weight and its split's gain."""
-    nodes, weights, listed = finishing.nodes, finishing.sums.weights, 1
+    nodes, weights, listed = leaf_buffers.nodes, leaf_buffers.sums.weights, 1
     gain_unit = of_splits.hessian / of_splits.gradient / of_splits.gradient
     nodes[0].grown = 0
     for index in range(size):  # Level by level, so the order does not depend on batches.
@@ -92,19 +94,21 @@ def finish_tree(
             left, right = nodes[node.left], nodes[node.left + 1]
             node.weight = left.weight + right.weight
             # With sampling, the unsampled rows have already followed the larger count.
-            if not finishing.sampled:
+            if not leaf_buffers.sampled:
                 _steer_unseen(tree.splits[grown], left.weight >= right.weight)
             _copy_split(tree.splits[grown], node, gain_unit)
-    for output in range(len(finishing.values)):
-        own = finishing.sums.derivatives[output]
+    for output in range(len(leaf_buffers.values)):
+        own = leaf_buffers.sums.derivatives[output]
         for grown in range(size - 1, -1, -1):
             left = tree.nodes[grown].left
             for part in range(2 if left else 0):
                 own[grown, part] = own[left, part] + own[left + 1, part]
             gradient, hessian = own[grown, 0], own[grown, 1]
-            curvature = max(hessian / of_leaves.hessian + finishing.l2, finishing.least_curvature)
+            curvature = max(
+                hessian / of_leaves.hessian + leaf_buffers.l2, leaf_buffers.least_curvature
+            )
             step = -gradient / of_leaves.gradient / curvature if curvature else 0.0
-            finishing.values[output, grown] = step * finishing.shrinkage
+            leaf_buffers.values[output, grown] = step * leaf_buffers.shrinkage
         for grown in range(size):
             own[grown, 0] = own[grown, 1] = 0
 

@@ -57,7 +57,7 @@ SPLIT = np.dtype(
 class TreeSpec(NamedTuple):
     """What sets one tree apart from the others of a fit."""
 
-    source: int
+    gradient_index: int
     """The derivatives that it is split by."""
     output: int
     """The first output that it adds to."""

@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.weights import Weights
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import atomic_add, bits_of, nearest, prefetch
 from stagewise.tree.nodes import Scales
@@ -82,31 +81,31 @@ def whole_weight(weight: float) -> int:
 
 
 @routine
-def find_largest(values: Array, paired: bool, start: int, stop: int, largest: Array) -> None:
-    """Raise `largest[output]` to the sizes of that output's derivatives in some rows.
+def find_largest(values: Array, paired: bool, start: int, stop: int, max_abs: Array) -> None:
+    """Raise `max_abs[output]` to the sizes of that output's derivatives in some rows.
 
     It holds float64 viewed as int64: sizes order as their bits do, and integers vectorise.
     """
     for output in range(len(values)):
-        own, gradients, hessians = values[output], largest[output, 0], largest[output, 1]
+        own, gradients, hessians = values[output], max_abs[output, 0], max_abs[output, 1]
         for row in range(start, stop):
             gradient, hessian = read_row(own, paired, row)
             gradients = max(gradients, bits_of(abs(gradient)))
             hessians = max(hessians, bits_of(abs(hessian)))
         if (
-            gradients > largest[output, 0] or hessians > largest[output, 1]
+            gradients > max_abs[output, 0] or hessians > max_abs[output, 1]
         ):  # Others share its line.
-            largest[output, 0], largest[output, 1] = gradients, hessians
+            max_abs[output, 0], max_abs[output, 1] = gradients, hessians
 
 
-class Rounding(NamedTuple):
+class Quantizer(NamedTuple):
     """What decides each tree's scales: the largest derivatives, and a census of the rest."""
 
-    largest: Array
+    max_abs: Array
     """By thread and source, the largest gradient and hessian that it met."""
-    census: Array
+    totals: Array
     """Bounds on both summed sizes, the weight that is poorly resolved, and the rows sampled."""
-    chosen: Array
+    scales: Array
     """Both scales and the `gradient_shift`: for finding splits, and for the leaves' sums."""
     total_weight: float
     are_counts: bool
@@ -115,26 +114,19 @@ class Rounding(NamedTuple):
     """For splits, and for leaves."""
 
 
-def new_rounding(largest: Array, weights: Weights, for_splits: bool, for_leaves: bool) -> Rounding:
-    """Allocate the state, given whether splits and leaves are those of least squares."""
-    about_weights = float(weights.total), weights.are_counts, weights.values is not None
-    state = largest, np.zeros(4, np.int64), np.ones((2, 3))
-    return Rounding(*state, *about_weights, (for_splits, for_leaves))
-
-
 @inline
-def read_scales(rounding: Rounding, for_leaves: bool) -> tuple[Scales, int]:
+def read_scales(quantizer: Quantizer, for_leaves: bool) -> tuple[Scales, int]:
     """Return the present tree's scales, and the `gradient_shift` that goes with them."""
-    own = rounding.chosen[int(for_leaves)]
-    return Scales(own[0], own[1], rounding.least_squares[int(for_leaves)]), int(own[2])
+    own = quantizer.scales[int(for_leaves)]
+    return Scales(own[0], own[1], quantizer.least_squares[int(for_leaves)]), int(own[2])
 
 
 @routine
-def _size(largest: Array, first: int, last: int, part: int) -> float:
+def _size(max_abs: Array, first: int, last: int, part: int) -> float:
     size = _SMALLEST_SIZE
-    for worker in range(len(largest)):
-        for source in range(first, last):
-            size = max(size, largest[worker, source, part])
+    for worker in range(len(max_abs)):
+        for gradient_index in range(first, last):
+            size = max(size, max_abs[worker, gradient_index, part])
     return size
 
 
@@ -144,12 +136,12 @@ def _coarse_bits(least_squares: bool, part: int) -> int:
 
 
 @inline
-def census_units(rounding: Rounding, source: int) -> tuple[float, float, float, float]:
+def census_units(quantizer: Quantizer, gradient_index: int) -> tuple[float, float, float, float]:
     """Return what `count_row` multiplies both sizes by, and below what each is poorly resolved."""
-    least_squares, top = rounding.least_squares[0], 1 << _CENSUS_BITS
+    least_squares, top = quantizer.least_squares[0], 1 << _CENSUS_BITS
     return (
-        top / _size(rounding.largest, source, source + 1, 0),
-        top / _size(rounding.largest, source, source + 1, 1),
+        top / _size(quantizer.max_abs, gradient_index, gradient_index + 1, 0),
+        top / _size(quantizer.max_abs, gradient_index, gradient_index + 1, 1),
         (top << _RESOLVED_BITS) / (1 << _coarse_bits(least_squares, 0)),
         0.0 if least_squares else float(top << _RESOLVED_BITS >> _coarse_bits(False, 1)),
     )
@@ -170,41 +162,46 @@ def count_row(
 
 @routine
 def take_census(
-    rounding: Rounding, source: int, values: Array, paired: bool, weights: Array
+    quantizer: Quantizer, gradient_index: int, values: Array, paired: bool, weights: Array
 ) -> None:
     """Add some rows to the census."""
-    units = census_units(rounding, source)
+    units = census_units(quantizer, gradient_index)
     gradients = hessians = unresolved = 0
     for row in range(len(values) >> paired):
         own = count_row(units, values, paired, weights, row)
         gradients, hessians, unresolved = gradients + own[0], hessians + own[1], unresolved + own[2]
-    atomic_add(rounding.census, 0, gradients)
-    atomic_add(rounding.census, 1, hessians)
-    atomic_add(rounding.census, _UNRESOLVED, unresolved)
+    atomic_add(quantizer.totals, 0, gradients)
+    atomic_add(quantizer.totals, 1, hessians)
+    atomic_add(quantizer.totals, _UNRESOLVED, unresolved)
 
 
 @routine
-def choose_scales(rounding: Rounding, source: int, output: int) -> int:
+def choose_scales(quantizer: Quantizer, gradient_index: int, output: int) -> int:
     """Set a tree's scales from its census, clear that, and return the count of sampled rows."""
-    census, total = rounding.census, rounding.total_weight
-    plenty = rounding.are_counts and total >= _COARSE_FROM_ROWS
-    coarse = plenty and census[_UNRESOLVED] <= total / 4
+    totals, total = quantizer.totals, quantizer.total_weight
+    plenty = quantizer.are_counts and total >= _COARSE_FROM_ROWS
+    coarse = plenty and totals[_UNRESOLVED] <= total / 4
     for use in range(2):
         # The leaves of a mixture's tree sum every output, of which no census was taken.
-        mixed = use == 1 and source != output
+        mixed = use == 1 and gradient_index != output
         for part in range(2):
-            is_one = part == 1 and rounding.least_squares[use]
-            mass = math.ceil(total) << _CENSUS_BITS if is_one or mixed else census[part]
+            is_one = part == 1 and quantizer.least_squares[use]
+            mass = math.ceil(total) << _CENSUS_BITS if is_one or mixed else totals[part]
             bits = (_LEAF_BITS if use else _FINE_BITS) + _CENSUS_BITS
             while mass:  # As many bits for the largest as leave room for any sum.
                 mass, bits = mass >> 1, bits - 1
             if coarse and not use:
-                bits = min(bits, _coarse_bits(rounding.least_squares[0], part))
-            size = _size(rounding.largest, output if mixed else source, source + 1 - mixed, part)
-            rounding.chosen[use, part] = math.ldexp(1.0, bits) / (1.0 if is_one else size)
+                bits = min(bits, _coarse_bits(quantizer.least_squares[0], part))
+            size = _size(
+                quantizer.max_abs,
+                output if mixed else gradient_index,
+                gradient_index + 1 - mixed,
+                part,
+            )
+            quantizer.scales[use, part] = math.ldexp(1.0, bits) / (1.0 if is_one else size)
     # Counted rows round as their copies would, but their sums need the larger cells.
-    shift = 2 * COUNT_BITS + _coarse_bits(rounding.least_squares[0], 1)
-    rounding.chosen[0, 2] = shift if coarse and not rounding.is_weighted else 0
-    count = census[SAMPLED]
-    census[0] = census[1] = census[_UNRESOLVED] = census[SAMPLED] = 0
+    shift = 2 * COUNT_BITS + _coarse_bits(quantizer.least_squares[0], 1)
+    quantizer.scales[0, 2] = shift if coarse and not quantizer.is_weighted else 0
+    count = totals[SAMPLED]
+    totals[0] = totals[1] = totals[_UNRESOLVED] = totals[SAMPLED] = 0
     return count

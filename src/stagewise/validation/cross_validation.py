@@ -65,7 +65,7 @@ class CrossValidation:
             return _FittedFold(data.schema, booster.forest(), losses, test.total_weight)
 
         self._dataset, self._folds, self._n_threads = dataset, folds, threads.size
-        self._fitted = threads.share(fit, folds)
+        self._fitted = threads.map_nested(fit, folds)
         weights = [fitted.weight for fitted in self._fitted]
         curves = zip(*(fitted.losses for fitted in self._fitted), strict=False)
         self.losses: Array = np.average(list(curves), 1, weights)

@@ -30,8 +30,8 @@ class Scoring(NamedTuple):
     derivatives: Array
     """`Derivatives.values` for each output, and then for their mixture if there is one."""
     paired: bool
-    mixture: Array
-    largest: Array
+    sketch: Array
+    max_abs: Array
     """By thread and source, the bits of the largest gradient and hessian that it met."""
 
 
@@ -52,8 +52,8 @@ def new_scoring(loss: BaseLoss, sample: ScoredTargets, n_threads: int, mixes: bo
         weights=flat if sample.weights is None else sample.weights,
         derivatives=np.empty((n_sources, len(targets) << paired)),
         paired=paired,
-        mixture=np.zeros(loss.n_outputs * mixes),
-        largest=np.zeros((n_threads, n_sources, 2), np.int64),
+        sketch=np.zeros(loss.n_outputs * mixes),
+        max_abs=np.zeros((n_threads, n_sources, 2), np.int64),
     )
 
 
@@ -66,9 +66,9 @@ def _read_only(values: Array, kind: type) -> Array:
 
 @inline
 def _note(scoring: Scoring, start: int, stop: int, worker: int) -> None:
-    if len(scoring.mixture):
-        mix_outputs(scoring.derivatives, scoring.paired, scoring.mixture, start, stop)
-    find_largest(scoring.derivatives, scoring.paired, start, stop, scoring.largest[worker])
+    if len(scoring.sketch):
+        mix_outputs(scoring.derivatives, scoring.paired, scoring.sketch, start, stop)
+    find_largest(scoring.derivatives, scoring.paired, start, stop, scoring.max_abs[worker])
 
 
 @kernel

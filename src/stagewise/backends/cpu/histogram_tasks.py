@@ -17,7 +17,7 @@ from stagewise.jit.intrinsics import call_at
 from stagewise.jit.task_queue import end_turn, take_turn
 from stagewise.jit.vectors import LANES
 from stagewise.tree.categorical_splitting import search_bins
-from stagewise.tree.grower import Growth
+from stagewise.tree.grower import GrowerState
 from stagewise.tree.nodes import BIN_SIZE, HESSIANS
 from stagewise.tree.splitting import SplitRules
 
@@ -67,17 +67,17 @@ class Scratch(NamedTuple):
 
 @inline
 def sum_part(
-    rows: Rows, growth: Growth, group_starts: Array, team: Team, scratch: Scratch, task: int
+    rows: Rows, grower: GrowerState, group_starts: Array, team: Team, scratch: Scratch, task: int
 ) -> int:
     """Add one part of a large node's rows to one span of its histogram, and count those rows."""
-    plan, n_jobs = team.plan[0], growth.counters[0].jobs
+    plan, n_jobs = team.plan[0], grower.counters[0].requests
     span, number, job = task // n_jobs // plan.n_parts, task // n_jobs % plan.n_parts, task % n_jobs
-    index, group = growth.jobs[2 * job], span * plan.span
-    node, starts = growth.tree.nodes[index], group_starts[group : group + plan.span + 1]
+    index, group = grower.requests[2 * job], span * plan.span
+    node, starts = grower.tree.nodes[index], group_starts[group : group + plan.span + 1]
     n_parts = min(plan.n_parts, max(1, node.count // (team.part_rows * plan.n_spans)))
     if n_parts < plan.n_parts:  # Smaller nodes take turns at the threads.
         number = (number + job) % plan.n_parts
-    if number >= n_parts or node.count < growth.limits.rows_to_share:
+    if number >= n_parts or node.count < grower.limits.min_rows_to_share:
         return 0
     part = node.count * number // n_parts, node.count * (number + 1) // n_parts
     target = team.histograms[node.slot, starts[0] * BIN_SIZE : starts[-1] * BIN_SIZE]
@@ -109,7 +109,7 @@ def _merge(target: Array, part: Array, locks: Array, number: int) -> None:
 @inline
 def search_span(
     rows: Rows,
-    growth: Growth,
+    grower: GrowerState,
     rules: SplitRules,
     features: Features,
     team: Team,
@@ -117,20 +117,20 @@ def search_span(
     task: int,
 ) -> int:
     """Find the best splits of one job's nodes within one span. Return its cost, in rows."""
-    nodes, starts, chunk = growth.tree.nodes, features.group_starts, scratch.chunk
-    place, span = task % growth.counters[0].jobs * 2, task // growth.counters[0].jobs
-    built, derived = growth.jobs[place], growth.jobs[place + 1]
+    nodes, starts, chunk = grower.tree.nodes, features.group_starts, scratch.chunk
+    place, span = task % grower.counters[0].requests * 2, task // grower.counters[0].requests
+    built, derived = grower.requests[place], grower.requests[place + 1]
     node, whole, first = nodes[built], (0, nodes[built].count), span * team.plan[0].span
     last = min(first + team.plan[0].span, len(starts) - 1)
     for search in range(place, place + 1 + (derived >= 0)):
-        growth.candidates[search, span].gain = -1.0
+        grower.candidates[search, span].gain = -1.0
         if rules.splits_without_gain and span == 0:
-            index = growth.jobs[search]
+            index = grower.requests[search]
             nodes[index].varies = gradients_vary(rows.partition, rows.derivatives, index)
     # Ranks differ from node to node, so a histogram by rank cannot be kept or subtracted.
     few_rows = node.count * _BINS_PER_ROW_TO_RANK < starts[first + 1] - starts[first]
     ranked = few_rows and node.slot < 0 and derived < 0 and rows.binned.width > 0
-    unsummed = node.count < growth.limits.rows_to_share
+    unsummed = node.count < grower.limits.min_rows_to_share
     packed = unsummed and rows.binned.width == 1 and not ranked
     if packed:
         add_chunk(rows, chunk, built, whole, first, last - first)
@@ -159,12 +159,12 @@ def search_span(
         if built == 0:
             _add_up_root(histogram, node)
         for search in range(place, place + 1 + (derived >= 0)):
-            searched, best = nodes[growth.jobs[search]], growth.candidates[search, span]
+            searched, best = nodes[grower.requests[search]], grower.candidates[search, span]
             if search > place:  # The sibling holds its parent's histogram until now.
                 parent = team.histograms[searched.slot, at : at + len(histogram)]
                 _combine(parent, histogram, -1.0)
                 histogram = parent
-            usable, bins = growth.usable[search], scratch.ranking.bins[: LANES * ranked]
+            usable, bins = grower.usable[search], scratch.ranking.bins[: LANES * ranked]
             search_bins(
                 histogram, group, usable, searched, rules, features, best, bins, scratch.levels
             )

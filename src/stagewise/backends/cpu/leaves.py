@@ -29,9 +29,9 @@ class Tally(NamedTuple):
     """Room for the rounded derivatives of a step's rows."""
 
 
-def new_tally(most_nodes: int) -> Tally:
+def new_tally(max_nodes: int) -> Tally:
     """Allocate one thread's sums."""
-    n_labels = 2 * max(most_nodes, _WAYS * _MOST_NODES_IN_WAYS)
+    n_labels = 2 * max(max_nodes, _WAYS * _MOST_NODES_IN_WAYS)
     return Tally(
         *(aligned_zeros(size, np.int64) for size in (2 * n_labels, n_labels, 2 * _STEP_ROWS))
     )
@@ -43,7 +43,7 @@ def label_rows(
     partition: Partition,
     tree: GrowingTree,
     size: int,
-    shard: int,
+    block: int,
     start: int,
     stop: int,
     spare: Array,
@@ -51,7 +51,7 @@ def label_rows(
     """Label the rows of one shard, for a tree of `size` nodes."""
     order, sides, labels = partition.order, spare, spare[SIDES_ROWS:]
     for node in range(size):
-        left, bounds = tree.nodes[node].left, partition.bounds[shard, node]
+        left, bounds = tree.nodes[node].left, partition.bounds[block, node]
         if not tree.nodes[node].has_rows or (left and tree.nodes[left].has_rows):
             continue
         for segment in range(len(bounds)):

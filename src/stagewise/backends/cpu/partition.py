@@ -42,15 +42,15 @@ class Partition(NamedTuple):
 
     order: Array
     bounds: Array
-    """`bounds[shard, node, segment]` is a start and a stop in `order`."""
+    """`bounds[block, node, segment]` is a start and a stop in `order`."""
 
 
 @routine
 def plant_shard(
-    partition: Partition, shard: int, start: int, stop: int, draw: Draw, spare: Array
+    partition: Partition, block: int, start: int, stop: int, draw: Draw, spare: Array
 ) -> int:
     """Put a shard's rows in the root, sample some of them, and return how many that took."""
-    order, bounds = partition.order[start:stop], partition.bounds[shard, 0]
+    order, bounds = partition.order[start:stop], partition.bounds[block, 0]
     (share, key, origin), taken = draw, stop - start
     if share < 1.0:
         for position in range(taken):  # By itself, this loop vectorises.
@@ -142,11 +142,11 @@ def split_shard(
     partition: Partition,
     tree: GrowingTree,
     node: int,
-    shard: int,
+    block: int,
     spare: Array,
 ) -> None:
     """Move a node's rows in one shard to its children."""
-    bounds, left = partition.bounds[shard], tree.nodes[node].left
+    bounds, left = partition.bounds[block], tree.nodes[node].left
     for segment in range(bounds.shape[1]):
         start, stop = bounds[node, segment, 0], bounds[node, segment, 1]
         rows = partition.order[start:stop]
@@ -159,8 +159,8 @@ def split_shard(
 def count_rows(partition: Partition, node: int) -> int:
     """Count a node's sampled rows."""
     bounds, count = partition.bounds[:, node], 0
-    for shard in range(len(bounds)):
-        count += bounds[shard, 0, 1] - bounds[shard, 0, 0]
+    for block in range(len(bounds)):
+        count += bounds[block, 0, 1] - bounds[block, 0, 0]
     return count
 
 
@@ -168,8 +168,8 @@ def count_rows(partition: Partition, node: int) -> int:
 def gather_rows(partition: Partition, node: int, first: int, last: int, out: Array) -> None:
     """Copy the sampled rows of a node from its `first` to before its `last`."""
     bounds, passed = partition.bounds[:, node], 0
-    for shard in range(len(bounds)):
-        start, size = bounds[shard, 0, 0], bounds[shard, 0, 1] - bounds[shard, 0, 0]
+    for block in range(len(bounds)):
+        start, size = bounds[block, 0, 0], bounds[block, 0, 1] - bounds[block, 0, 0]
         skipped, wanted = max(first - passed, 0), min(last - passed, size)
         source, target = start + skipped, passed + skipped - first
         for position in range(wanted - skipped):
@@ -183,8 +183,8 @@ def gather_rows(partition: Partition, node: int, first: int, last: int, out: Arr
 def gradients_vary(partition: Partition, derivatives: Derivatives, node: int) -> bool:
     """Say whether any two of a node's sampled rows have different gradients."""
     bounds, previous = partition.bounds[:, node], np.nan
-    for shard in range(len(bounds)):
-        for position in range(bounds[shard, 0, 0], bounds[shard, 0, 1]):
+    for block in range(len(bounds)):
+        for position in range(bounds[block, 0, 0], bounds[block, 0, 1]):
             gradient = derivatives.values[partition.order[position] << derivatives.paired]
             if abs(gradient - previous) > 0.0:
                 return True

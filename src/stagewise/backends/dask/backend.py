@@ -16,7 +16,7 @@ from stagewise.backends.dask.shard_store import Store
 from stagewise.backends.dask.shards import make_bale
 from stagewise.backends.dask.worker_state import Briefing
 from stagewise.backends.job import TrainingJob
-from stagewise.data.binned import new_coder
+from stagewise.data.binned import new_bin_mapper
 from stagewise.jit import Array
 from stagewise.tree.config import TreeConfig
 from stagewise.tree.leaf_values import FinishedTree
@@ -42,7 +42,7 @@ class DaskBackend(Backend):
     def __init__(self, job: TrainingJob) -> None:
         pieces, held_out = job.pieces(), job.held_out_pieces()
         self._session = session = cast("DaskPartitions[Any]", pieces).session
-        coder = new_coder(job.bins, job.config.features)
+        coder = new_bin_mapper(job.bins, job.config.features)
         bale = partial(make_bale, coder)
         self._stores = [Store(session, own, bale) for own in (pieces, held_out) if own is not None]
         judged = job.held_out.dataset.scaled_total if job.held_out else 1.0
@@ -57,7 +57,7 @@ class DaskBackend(Backend):
         self._roster: ActorGroup | None = None
         session.on_close(self.close)
 
-    def differentiate(self, mixture: Array | None) -> float:
+    def compute_gradients(self, mixture: Array | None) -> float:
         measured, n_trees = self._measured, len(self._additions)
         if measured is None or measured.n_trees < n_trees:
             measured = _Measurement(n_trees, mixture, self._call(Coordinator.measure, mixture))
@@ -67,7 +67,7 @@ class DaskBackend(Backend):
     def fit_tree(self, order: TreeSpec) -> FinishedTree:
         config = self._briefing.config
         # After a round's last tree the losses will be wanted, unless they need a new mixture.
-        measures = order.output == config.loss.n_outputs - 1 and not config.shares_trees
+        measures = order.output == config.loss.n_outputs - 1 and not config.vector_leaves
         tree, addition, means = self._call(Coordinator.grow, order, measures)
         self._additions.append(addition)
         if measures:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from stagewise.backends.job import Piece
-from stagewise.data.bin_mapper import Coder
-from stagewise.data.binned import Codes
+from stagewise.data.bin_mapper import BinMapper
+from stagewise.data.binned import BinnedColumns
 from stagewise.losses import ScoredTargets
 
 
@@ -18,14 +18,14 @@ class Bale:
 
     runs: list[range]
     """The rows' positions among all the examples."""
-    codes: Codes
+    codes: BinnedColumns
     sample: ScoredTargets
 
 
-def make_bale(coder: Coder, piece: Piece) -> Bale:
+def make_bale(coder: BinMapper, piece: Piece) -> Bale:
     """Bin a piece of the table."""
     table, n_rows = piece.table, piece.table.n_rows
-    codes = Codes.allocate(len(coder.columns), n_rows, coder.dtype)
+    codes = BinnedColumns.allocate(len(coder.columns), n_rows, coder.dtype)
     coder.encode(table, coder.plan(table), slice(0, n_rows), codes.values, 0)
     return Bale([range(piece.first, piece.first + n_rows)], codes, piece.sample)
 
@@ -55,7 +55,7 @@ def gather_bale(wanted: Sequence[Sequence[range]], *bales: Bale) -> Bale:
         np.concatenate(weights) if weights else None,
     )
     parts = [bale.codes.values[:, at] for bale, at in places]
-    codes = Codes.allocate(len(parts[0]), len(sample.targets), parts[0].dtype)
+    codes = BinnedColumns.allocate(len(parts[0]), len(sample.targets), parts[0].dtype)
     np.concatenate(parts, axis=1, out=codes.values)
     return Bale(join_runs(run for run, _ in cuts), codes, sample)
 

@@ -32,7 +32,7 @@ class Relay:
     def _consult(
         self, message: bytes, additions: list[Addition], question: Question[Answer]
     ) -> Answer:
-        self.holder.threads.heed_stop()
+        self.holder.threads.raise_if_stopped()
         replies = [send(message) for send in self._children]
         self.holder.add_trees(additions, ADD)
         answer = question.put(self.holder)

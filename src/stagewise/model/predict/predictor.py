@@ -10,7 +10,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from stagewise.data.bin_mapper import Coder, Plan
+from stagewise.data.bin_mapper import BinMapper, ReadPlan
 from stagewise.data.table import DenseTable, Table
 from stagewise.jit import Array
 from stagewise.jit.vectors import aligned_zeros
@@ -47,7 +47,7 @@ class Predictor:
     def __init__(self, forest: Forest) -> None:
         self._intercept, self.n_rounds = forest.intercept.copy(), forest.n_rounds
         used = np.flatnonzero(np.bincount(forest.column + 1)[1:])
-        self.coder = Coder(used.tolist(), [forest.thresholds[column] for column in used])
+        self.coder = BinMapper(used.tolist(), [forest.thresholds[column] for column in used])
         self.trees = code_forest(forest, used, self.coder.dtype)
         self._round_starts = forest.round_starts.tolist()
         self._numbers = np.arange(self._round_starts[-1], dtype=np.int64)
@@ -118,14 +118,14 @@ class Predictor:
         size = max(1, len(self.coder.columns)) * width
         return aligned_zeros(size, self.coder.dtype).reshape(-1, width)
 
-    def encode(self, table: Table, plan: Plan, rows: slice) -> Array:
+    def encode(self, table: Table, plan: ReadPlan, rows: slice) -> Array:
         """Return the codes of some rows."""
         codes = self.new_codes(rows.stop - rows.start)
         if self.coder.columns:
             self.coder.encode(table, plan, rows, codes, 0)
         return codes
 
-    def _blocks(self, table: Table, plan: Plan, n_trees: int, n_threads: int) -> list[slice]:
+    def _blocks(self, table: Table, plan: ReadPlan, n_trees: int, n_threads: int) -> list[slice]:
         # Columns that are copied one at a time need longer blocks to repay each call.
         by_memory = _BLOCK_BYTES * len(plan) // (len(self.coder.columns) + 1)
         most = max(

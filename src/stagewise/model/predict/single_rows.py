@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.bin_mapper import Coder, Search, find_code
+from stagewise.data.bin_mapper import BinMapper, SearchTrees, find_bin
 from stagewise.jit import Array, inline, kernel, specialise
 from stagewise.jit.vectors import LANES, load, ones_where, store
 from stagewise.model.predict.coded_forest import CodedForest, find_tests
@@ -15,7 +15,7 @@ _NODE = np.dtype([("left", "u4"), ("answer", "u4"), ("leaf", "u4")])
 
 
 class _Model(NamedTuple):
-    search: Search
+    search: SearchTrees
     features: Array
     """Each feature's input, and the range of its tests."""
     tests: Array
@@ -30,7 +30,7 @@ class _Model(NamedTuple):
 class RowScorer:
     """A forest, prepared for single rows of float64 inputs."""
 
-    def __init__(self, trees: CodedForest, coder: Coder, intercept: Array) -> None:
+    def __init__(self, trees: CodedForest, coder: BinMapper, intercept: Array) -> None:
         (dataset, places), search = find_tests(trees), coder.float_search
         assert search is not None
         levels, tests = trees.left_levels[dataset], np.zeros((3, len(dataset) + LANES), np.uint32)
@@ -77,7 +77,7 @@ def _answer(model: _Model, inputs: Array, answers: Array) -> None:
     """Write 0, and then for each test whether it sends the row right."""
     answers[0], tests = 0, model.tests
     for feature in range(len(model.features)):
-        code = find_code(model.search, feature, inputs[model.features[feature, 0]])
+        code = find_bin(model.search, feature, inputs[model.features[feature, 0]])
         for test in range(model.features[feature, 1], model.features[feature, 2], LANES):
             by_value = ones_where(code - load(tests[0], test) > load(tests[1], test))
             store(answers, test + 1, (load(tests[2], test) >> (code & 31) & 1) + by_value)

@@ -14,13 +14,13 @@ from stagewise.tree.nodes import GrowingTree, LeafSums
 from stagewise.tree.quantization import (
     SAMPLED,
     Derivatives,
-    Rounding,
+    Quantizer,
     read_scales,
     take_census,
 )
 
 
-class Shards(NamedTuple):
+class RowBlocks(NamedTuple):
     """Rows, as far as trees are applied to them."""
 
     binned: BinnedRows
@@ -31,67 +31,63 @@ class Shards(NamedTuple):
     """The position of each shard's first row among all the examples, of which these may be some."""
     scores: Array
     scoring: Scoring
-
-
-class Drawing(NamedTuple):
-    """How each tree takes the training rows' derivatives."""
-
     subsample: float
-    rounding: Rounding
 
 
 @inline
-def rounded_rows(shards: Shards, drawing: Drawing, source: int) -> Rows:
+def rounded_rows(blocks: RowBlocks, quantizer: Quantizer, gradient_index: int) -> Rows:
     """Return the rows with the derivatives that the present tree is split by."""
-    (scales, shift), scoring = read_scales(drawing.rounding, False), shards.scoring
-    own = Derivatives(scoring.derivatives[source], scoring.paired, scoring.weights, scales, shift)
-    return Rows(shards.binned, shards.partition, own)
+    (scales, shift), scoring = read_scales(quantizer, False), blocks.scoring
+    own = Derivatives(
+        scoring.derivatives[gradient_index], scoring.paired, scoring.weights, scales, shift
+    )
+    return Rows(blocks.binned, blocks.partition, own)
 
 
 @inline
-def plant(
-    shards: Shards, drawing: Drawing, source: int, key: int, shard: int, spare: Array
+def init_root(
+    blocks: RowBlocks, quantizer: Quantizer, gradient_index: int, key: int, block: int, spare: Array
 ) -> None:
     """Sample a shard's rows into the root, and add them to the census."""
-    start, stop, scoring = shards.starts[shard], shards.starts[shard + 1], shards.scoring
-    draw = drawing.subsample, key, shards.origins[shard]
-    count = plant_shard(shards.partition, shard, start, stop, draw, spare)
-    atomic_add(drawing.rounding.census, SAMPLED, count)
-    values = scoring.derivatives[source, start << scoring.paired : stop << scoring.paired]
-    take_census(drawing.rounding, source, values, scoring.paired, scoring.weights[start:stop])
+    start, stop, scoring = blocks.starts[block], blocks.starts[block + 1], blocks.scoring
+    draw = blocks.subsample, key, blocks.origins[block]
+    count = plant_shard(blocks.partition, block, start, stop, draw, spare)
+    atomic_add(quantizer.totals, SAMPLED, count)
+    values = scoring.derivatives[gradient_index, start << scoring.paired : stop << scoring.paired]
+    take_census(quantizer, gradient_index, values, scoring.paired, scoring.weights[start:stop])
 
 
 @routine
-def label(shards: Shards, tree: GrowingTree, size: int, shard: int, spare: Array) -> None:
+def label(blocks: RowBlocks, tree: GrowingTree, size: int, block: int, spare: Array) -> None:
     """Replace the order of a shard's partitioned rows by each row's leaf."""
-    start, stop = shards.starts[shard], shards.starts[shard + 1]
-    leaves.label_rows(shards.binned, shards.partition, tree, size, shard, start, stop, spare)
+    start, stop = blocks.starts[block], blocks.starts[block + 1]
+    leaves.label_rows(blocks.binned, blocks.partition, tree, size, block, start, stop, spare)
 
 
 @inline
-def follow(shards: Shards, tree: GrowingTree, size: int, shard: int, spare: Array) -> None:
+def follow(blocks: RowBlocks, tree: GrowingTree, size: int, block: int, spare: Array) -> None:
     """Label a shard's rows with their leaves in a tree that was grown on other rows."""
-    start, stop = shards.starts[shard], shards.starts[shard + 1]
-    plant_shard(shards.partition, shard, start, stop, (1.0, 0, 0), spare)
+    start, stop = blocks.starts[block], blocks.starts[block + 1]
+    plant_shard(blocks.partition, block, start, stop, (1.0, 0, 0), spare)
     for node in range(size):
         if tree.nodes[node].left and tree.nodes[tree.nodes[node].left].has_rows:
-            split_shard(shards.binned, shards.partition, tree, node, shard, spare)
-    label(shards, tree, size, shard, spare)
+            split_shard(blocks.binned, blocks.partition, tree, node, block, spare)
+    label(blocks, tree, size, block, spare)
 
 
 @inline
 def sum_shard(
-    shards: Shards,
-    drawing: Drawing,
+    blocks: RowBlocks,
+    quantizer: Quantizer,
     first: int,
     size: int,
-    shard: int,
+    block: int,
     tally: leaves.Tally,
     into: LeafSums,
 ) -> None:
     """Add a labelled shard's rows to their leaves' sums, for the outputs from `first` on."""
-    start, stop, scoring = shards.starts[shard], shards.starts[shard + 1], shards.scoring
-    labels, scales = shards.partition.order, read_scales(drawing.rounding, True)[0]
+    start, stop, scoring = blocks.starts[block], blocks.starts[block + 1], blocks.scoring
+    labels, scales = blocks.partition.order, read_scales(quantizer, True)[0]
     leaves.weigh_leaves(scoring.weights[start:stop], labels[start:stop], tally)
     for place in range(len(into.derivatives)):
         values = scoring.derivatives[first + place]
@@ -105,9 +101,9 @@ def sum_shard(
 
 @routine
 def add_tree(
-    starts: Array, labels: Array, scores: Array, first: int, values: Array, shard: int
+    starts: Array, labels: Array, scores: Array, first: int, values: Array, block: int
 ) -> None:
     """Add its leaf's values to each score of a labelled shard, for the outputs from `first` on."""
-    rows = slice(starts[shard], starts[shard + 1])
+    rows = slice(starts[block], starts[block + 1])
     for place in range(len(values)):
         leaves.add_leaves(labels[rows], values[place], scores[first + place, rows])
