@@ -20,7 +20,7 @@ from scipy import sparse
 from tables import make_table
 
 from stagewise import GradientBoostingRegressor, load
-from stagewise.data.columns import Column
+from stagewise.data.columns import CategoryColumn
 from stagewise.data.derived import Lookup, no_limits
 from stagewise.data.source import open_source
 from stagewise.data.values import Levels
@@ -157,7 +157,7 @@ def test_an_ignored_column_of_a_matrix(wrap):
 
 
 def test_a_mixed_column_may_keep_levels_of_one_sort():
-    column, values = Column("category", (1, 2)), Levels(np.arange(3), [2, "other", None])
+    column, values = CategoryColumn((1, 2)), Levels(np.arange(3), [2, "other", None])
     assert replace(column, is_mixed=True).match_levels("x", values).tolist() == [1, 2, 3]
     with pytest.raises(ValueError, match="holds text, such as 'other', but its levels were num"):
         column.match_levels("x", values)

@@ -302,7 +302,7 @@ def test_levels_match_by_value(kind, is_many, engine):
     X = pd.DataFrame({"x": levels.repeat(12)})
     y = np.repeat(np.random.default_rng(0).normal(size=len(levels)), 12)
     model = fit(X, y, categorical_features=["x"], n_estimators=2, max_depth=8, min_samples_leaf=1)
-    assert (model.schema_.column(0).tables is not None) == (len(levels) > 30)
+    assert (0 in model.schema_.target_encoded) == (len(levels) > 30)
     rows = pd.concat([X[::12], edge_rows(model, X)])
     engine.check(model, rows)
     if kind == "hostile":

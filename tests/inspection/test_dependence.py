@@ -54,7 +54,7 @@ def mixed(request):
     X.loc[::17, "size"], X.loc[::19, "visit"], X.loc[::23, "shop"] = np.nan, pd.NaT, None
     X["id"] = [f"row {row}" for row in range(len(X))]
     model = estimator(request.param).fit(X, y)
-    assert model.schema_.column(2).tables is not None
+    assert 2 in model.schema_.target_encoded
     return model, X[:70]
 
 

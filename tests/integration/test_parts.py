@@ -214,7 +214,7 @@ def test_a_regressor_is_the_same(assert_same, loss, weights):
         y = y if loss == "gamma" else np.floor(y)
     model = GradientBoostingRegressor(loss=loss, n_estimators=3, subsample=0.7)
     schema = assert_same(model, X, y, sample_weight=make_weights(weights), **known).schema_
-    assert schema.column(7).tables is not None
+    assert 7 in schema.target_encoded
     assert schema.column(8).kind == "ignored"
 
 

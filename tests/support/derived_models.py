@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from tables import estimator
 
-from stagewise.data.columns import Column
+from stagewise.data.columns import CategoryColumn, IgnoredColumn, TargetEncodedColumn
 from stagewise.data.derived import Lookup, Ratio, Sum, no_limits
 from stagewise.data.schema import Schema
 from stagewise.data.source import open_source
@@ -113,10 +113,10 @@ def fit_few_levels():
         }
     )
     special = {
-        0: Column("ignored", reason="id"),
-        1: Column("category", ("kept",)),
-        2: Column("category", (7,), tables=random.normal(size=(3, 3))),
-        3: Column("category", ("a", "b"), tables=np.array([[90.0, 110, 0, 0]])),
+        0: IgnoredColumn("id"),
+        1: CategoryColumn(("kept",)),
+        2: TargetEncodedColumn((7,), tables=random.normal(size=(3, 3))),
+        3: TargetEncodedColumn(("a", "b"), tables=np.array([[90.0, 110, 0, 0]])),
     }
     schema = Schema(5, tuple(X.columns), special)
     pair = make_lookup(X, schema.reader(open_source(X)), ["direct", "counted"], 1)
@@ -125,7 +125,7 @@ def fit_few_levels():
 
 def fit_ignoring_a_number(X):
     """Return a model of the array `X` that ignores its first column."""
-    special = {0: Column("ignored", reason="id")}
+    special = {0: IgnoredColumn("id")}
     ratio = Ratio(np.array([1, 2]), np.full(2, 0.5), no_limits(2))
     return fit_on_schema(Schema(X.shape[1], None, special, (ratio,), X.dtype.name), X)
 
@@ -136,7 +136,7 @@ def fit_many_inputs():
     random, n_rows, levels = np.random.default_rng(0), 200, tuple(range(40))
     X = pd.DataFrame(random.integers(42, size=(n_rows, 86)) * 1.0).add_prefix("x")
     special = {
-        at: Column("category", levels, tables=random.normal(size=(30, 42))) for at in range(70)
+        at: TargetEncodedColumn(levels, tables=random.normal(size=(30, 42))) for at in range(70)
     }
     schema, numbers = Schema(86, tuple(X.columns), special), X.columns[70:]
     derived = [make_lookup(X, schema.reader(open_source(X)), [name], 11) for name in numbers]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stagewise.data.columns import TargetEncodedColumn
 from stagewise.data.derived import MOST_PAIRED_LEVELS, Derived, Lookup, Ratio, Read, Sum, no_limits
 from stagewise.data.level_effects import LevelSample
 from stagewise.dataset import Dataset, TrainingData, sample_rows
@@ -133,7 +134,7 @@ class Candidates:
         for group, blank in zip(groups, blanks, strict=True):
             if len(group) == 1:
                 left = late
-            elif all(special[column].tables is not None for column in group):
+            elif all(isinstance(special[column], TargetEncodedColumn) for column in group):
                 left = (
                     start  # Target statistics push a level's residuals apart, and hide its pairs.
                 )

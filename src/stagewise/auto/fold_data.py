@@ -197,9 +197,9 @@ def _as_for_new_rows(schema: Schema) -> Schema:
         is_pair = (tables[0] == 2) & (np.arange(tables.shape[1]) < n_levels)
         return np.where(is_pair, tables[:, [n_levels]], tables)
 
-    special = {
-        at: one if one.tables is None else replace(one, tables=mask(one.tables, len(one.levels)))
-        for at, one in schema.special.items()
+    special = dict(schema.special) | {
+        at: replace(one, tables=mask(one.tables, len(one.levels)))
+        for at, one in schema.target_encoded.items()
     }
     derived = tuple(
         replace(one, tables=mask(one.tables, len(one.keys))) if isinstance(one, Lookup) else one

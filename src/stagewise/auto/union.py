@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stagewise.data.columns import TargetEncodedColumn
 from stagewise.data.derived import Derived, Lookup, Sum
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
@@ -60,9 +61,9 @@ def unite(models: Sequence[tuple[Schema, Forest]]) -> tuple[Schema, list[Forest]
     # A column that is named like an id is ignored in the folds where its levels did not matter.
     special = dict(models[0][0].special)
     for schema, _ in models:
-        special |= {at: one for at, one in schema.special.items() if one.tables is not None}
+        special |= schema.target_encoded
     for position, column in special.items():
-        if column.tables is not None:
+        if isinstance(column, TargetEncodedColumn):
             rows = column.tables[0], *statistics[position].values()
             special[position] = replace(column, tables=np.array(rows))
     for origin, one in derived.items():
@@ -77,9 +78,8 @@ def unite(models: Sequence[tuple[Schema, Forest]]) -> tuple[Schema, list[Forest]
 
 
 def _find_tables(schema: Schema, source: int | Derived) -> Array | None:
-    if isinstance(source, int):
-        return schema.column(source).tables
-    return source.tables if isinstance(source, Lookup) else None
+    origin = schema.column(source) if isinstance(source, int) else source
+    return origin.tables if isinstance(origin, TargetEncodedColumn | Lookup) else None
 
 
 def _renumber(forest: Forest, keys: list[InputKey], united: Schema) -> Forest:

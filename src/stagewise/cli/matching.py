@@ -62,7 +62,7 @@ class Predictors:
             if found := schema.format.columns.get(schema.name(position)):
                 formats[name] = found
             elif not column.parsed_kind:
-                formats[name] = TextFormat(na_is_missing="NA" not in column.entries)
+                formats[name] = TextFormat(na_is_missing="NA" not in column.levels)
         predictors = {name: one.parsed_kind or "category" for name, one in self._columns.items()}
         return Known({**kinds, **predictors}, replace(schema.format, columns=formats))  # type: ignore[dict-item]
 

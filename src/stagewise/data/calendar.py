@@ -1,4 +1,4 @@
-"""The calendar parts of dates."""
+"""Time zones, the calendar parts of dates, and times as microseconds."""
 
 import datetime
 import re
@@ -63,6 +63,21 @@ def calendar_parts(microseconds: Array, zone: str | None) -> list[Array]:
     months = (hours // 24).astype("M8[D]").astype("M8[M]").view(np.int64)
     parts = months % 12 + 1, (hours // 24 + 3) % 7, hours % 24
     return [np.where(missing, np.float32(np.nan), part.astype(np.float32)) for part in parts]
+
+
+def restore_times(kind: str, microseconds: Array, zone: str | None) -> Array:
+    """Return NumPy's times where it has a type for them, and otherwise Python's or None."""
+    missing = np.isnan(microseconds)
+    whole = np.where(missing, np.iinfo(np.int64).min, microseconds).astype(np.int64)  # That is NaT.
+    times = whole.view("m8[us]" if kind == "duration" else "M8[us]")
+    if kind != "time" and zone is None:
+        return times
+    clocks = None if zone is None else find_zone(zone)
+
+    def restore(time: datetime.datetime) -> datetime.datetime | datetime.time:
+        return time.replace(tzinfo=datetime.UTC).astimezone(clocks) if clocks else time.time()
+
+    return np.array([None if time is None else restore(time) for time in times.tolist()], object)
 
 
 def find_offsets(instants: Array, zone: datetime.tzinfo) -> Array:

@@ -1,13 +1,24 @@
-"""The kinds of column that a model remembers, and the numbers that each gives to the trees."""
+"""A class for each kind of column that a model remembers.
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+A column turns a user's values into *inputs*, the numbers that trees split. It also says how text is
+parsed for it, what the model file holds of it, and how its thresholds are shown.
+
+To add a kind, subclass `Column`, list the class in `COLUMN_TYPES`, return it from
+`schema_inference`, and register it in `export/sql/inputs.py` and `export/onnx/features.py`.
+"""
+
+import datetime
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import repeat
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from stagewise.data.calendar import PARTS, calendar_parts
+from stagewise.data.calendar import PARTS, calendar_parts, find_zone, restore_times
 from stagewise.data.values import (
     Level,
     Levels,
@@ -20,10 +31,18 @@ from stagewise.data.values import (
 from stagewise.jit import Array
 
 MOST_DIRECT_LEVELS = 30
-"""With the missing and the unseen level, a split's levels then fit in 32 bits."""
-TIME_KINDS = "date", "duration", "time"
-KINDS = "number", "category", *TIME_KINDS, "ignored"
-REASONS = {
+"""The most levels of a `CategoryColumn`. With missing and unseen, a set of them fits in 32 bits."""
+
+_BLANK_FIELDS: dict[str, Any] = dict.fromkeys(["zone", "tables", "reason"])
+_BLANK_FIELDS |= {"levels": (), "is_mixed": False, "is_ordered": False}
+"""The model file gives every column all of these fields, whatever its kind."""
+_FIELD_ERRORS = {
+    "levels": "a column's levels are wrong",
+    "reason": "a column is ignored for an unknown reason",
+    "is_ordered": "an ordered column is wrong",
+    "tables": "a column's statistics are wrong",
+}
+_REASONS = {
     "id": "id",
     "constant": "constant",
     "empty": "empty",
@@ -31,78 +50,196 @@ REASONS = {
     "rare levels": "only rare levels",
 }
 """Why a column may be ignored, and how a summary says so."""
+_MONTHS = "January February March April May June July August September October November December"
+_WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+_PART_NAMES = {
+    "month": dict(enumerate(_MONTHS.split(), 1)),
+    "weekday": dict(enumerate(_WEEKDAYS.split())),
+    "hour": {},
+}
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
-    """What a model knows about one of the user's columns."""
+class Column(ABC):
+    """What a model knows about one of the user's columns. Error messages call it `name`."""
 
-    kind: str
-    levels: tuple[Level, ...] = ()
-    zone: str | None = None
-    tables: Array | None = None
-    """For a category with many levels: a row of counts, then rows of target statistics.
+    levels: tuple[Level, ...] = field(default=(), init=False, repr=False)
+    """Empty, except in a `LevelColumn`."""
 
-    Each has an entry for every level, then one for an unseen level, then one for missing values.
-    """
-    reason: str | None = None
-    """For an ignored column: one of `REASONS`, if it is known."""
-    is_mixed: bool = False
-    """Whether a category held both text and numbers, even if `levels` keeps only one sort."""
-    is_ordered: bool = False
-    """Whether a category's `levels` ascend as its type declared, and its input is their rank."""
+    kind: ClassVar[str]
+    """What `column_kinds_` and the model file call it. Several classes may share one."""
+    is_categorical: ClassVar[bool] = False
+    """Whether its values are read as levels, so that they may mix text and numbers."""
+    is_ordinal: ClassVar[bool] = False
+    """Whether its first input rises with its value, as a monotone constraint needs."""
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """What each of its inputs is. The values themselves need no word."""
-        if self.tables is None:
-            return ("", *PARTS) if self.kind == "date" else ("",)
-        return name_statistics(len(self.tables))
+        """A suffix for the name of each input. It is empty for the values themselves."""
+        return ("",)
 
     @property
     def n_inputs(self) -> int:
         return len(self.parts)
 
     @property
-    def is_direct(self) -> bool:
-        """Whether trees split its levels into sets themselves."""
-        return self.kind == "category" and self.tables is None and not self.is_ordered
+    def parsed_kind(self) -> str | None:
+        """The kind of value that text in this column is parsed as, or None if it stays text."""
+        return None
+
+    @property
+    def summary_heading(self) -> str | None:
+        """The heading under which `summary()` names this column, if it does."""
+        return None
+
+    @abstractmethod
+    def inputs(self, name: Hashable, values: Values) -> list[Array]:
+        """Return an array of shape (n_rows,) for each input."""
+
+    def input_matrices(self, name: Hashable, values: Values) -> list[Array]:
+        """Return the same inputs as the columns of one or more matrices."""
+        return [part[:, np.newaxis] for part in self.inputs(name, values)]
+
+    def as_floats(self, name: Hashable, values: Values) -> Array:
+        """Return a float64 for each row that identifies its value. Derived inputs read these."""
+        return np.ma.filled(self.inputs(name, values)[0].astype(np.float64), np.nan)
+
+    def format_threshold(self, part: int, threshold: float) -> str | None:
+        """Return a `threshold` of the input numbered `part` as text, or None for a plain number."""
+        return None
+
+    def is_like(self, other: "Column") -> bool:
+        """Say whether `other` has the same kind, levels and statistics, up to rounding."""
+        return (self.kind, self.levels, self.parts) == (other.kind, other.levels, other.parts)
+
+    def to_entry(self) -> dict[str, Any]:
+        """Return the fields of its entry in the model file, as tuples, arrays and scalars."""
+        values = {one.name: getattr(self, one.name) for one in fields(self)}
+        return {"kind": self.kind, **_BLANK_FIELDS, **values}
+
+    @classmethod
+    def accepts(cls, entry: Mapping[str, Any]) -> bool:
+        """Say whether this class can read a model file's `entry`."""
+        return entry["kind"] == cls.kind
+
+    @classmethod
+    def from_entry(cls, entry: Mapping[str, Any]) -> Self:
+        """Undo `to_entry`."""
+        return cls(**{one.name: entry[one.name] for one in fields(cls) if one.init})
+
+    def validate(self) -> None:
+        """Raise a ValueError if a column from a model file is unusable."""
+        if bool(self.levels) != self.is_categorical:
+            raise ValueError(_FIELD_ERRORS["levels"])
+
+
+class NumberColumn(Column):
+    """Numbers or booleans, which trees split as they are."""
+
+    kind, is_ordinal = "number", True
+
+    @property
+    def parsed_kind(self) -> str:
+        return self.kind
+
+    def inputs(self, name: Hashable, values: Values) -> list[Array]:
+        if isinstance(values, Numbers):
+            return [values.values]
+        if isinstance(values, Times) or any(isinstance(level, str) for level in values.levels):
+            return [_require_empty(name, values, "numbers")]
+        levels = [*values.levels, None]
+        is_missing = [level is None for level in levels]
+        return [np.ma.array([level or 0 for level in levels], mask=is_missing)[values.codes]]
+
+
+@dataclass(frozen=True, eq=False)
+class IgnoredColumn(Column):
+    """A column that the model does not read. Its input is missing in every row."""
+
+    reason: str | None = None
+
+    kind = "ignored"
+
+    @property
+    def summary_heading(self) -> str:
+        return f"Ignored ({_REASONS[self.reason]})" if self.reason else "Ignored"
+
+    def inputs(self, name: Hashable, values: Values) -> list[Array]:
+        return [np.full(_describe_values(values)[1], np.nan)]
+
+    def validate(self) -> None:
+        if self.reason not in (None, *_REASONS):
+            raise ValueError(_FIELD_ERRORS["reason"])
+
+
+@dataclass(frozen=True, eq=False)
+class LevelColumn(Column):
+    """A categorical column, in any encoding.
+
+    Each value has an *entry*: its position in `levels`, `len(levels)` if it is unseen, or one more
+    if it is missing. A subclass says which inputs each entry has.
+    """
+
+    levels: tuple[Level, ...]
+    is_mixed: bool = field(default=False, kw_only=True)
+    """Whether the column held both text and numbers, even if `levels` keeps only one sort."""
+
+    kind, is_categorical = "category", True
+
+    @property
+    @abstractmethod
+    def entry_inputs(self) -> Array:
+        """The inputs of every entry, of shape (n_inputs, n_levels + 2)."""
 
     @property
     def parsed_kind(self) -> str | None:
-        """What text is taken to spell, if the column's values are not text themselves."""
-        if self.kind == "category":
-            return None if "text" in self.families else "number"
-        return self.kind if self.kind in ("number", "date", "time") else None
+        return None if "text" in self.families else "number"
 
-    def is_like(self, other: "Column") -> bool:
-        """Say whether both have the same kind, levels and statistics, up to rounding."""
-        if (self.kind, self.levels, self.n_inputs) != (other.kind, other.levels, other.n_inputs):
-            return False
-        if self.tables is None or other.tables is None:
-            return self.tables is other.tables
-        sizes = np.abs(other.tables).max(axis=1, keepdims=True)
-        return bool((np.abs(self.tables - other.tables) <= 1e-9 * sizes).all())
+    @cached_property
+    def families(self) -> set[str]:
+        """What its values may be: "numbers", "text" or both."""
+        return {"numbers", "text"} if self.is_mixed else set(map(_family, self.levels))
+
+    @cached_property
+    def entries(self) -> dict[Level | None, int]:
+        """The entry of each level, and of None."""
+        return {None: len(self.levels) + 1, **{level: at for at, level in enumerate(self.levels)}}
+
+    @cached_property
+    def loose_entries(self) -> tuple[dict[str, int], dict[str, int]]:
+        """The entries by stripped text, and by stripped text in lower case.
+
+        A key that several levels share is unseen.
+        """
+        unseen = len(self.levels)
+        stripped: dict[str, int] = {}
+        lowered: dict[str, int] = {}
+        for at, level in enumerate(self.levels):
+            if isinstance(level, str):
+                for entries, key in (stripped, level.strip()), (lowered, level.strip().lower()):
+                    entries[key] = unseen if key in entries else at
+            else:  # A file can only spell the numbers among a column's mixed levels.
+                stripped.setdefault(str(level), at)
+        exact = {key: self.entries[key] for key in stripped.keys() & self.entries.keys()}
+        return stripped | exact, lowered
 
     def inputs(self, name: Hashable, values: Values) -> list[Array]:
-        """Return the columns of numbers that stand for these values."""
-        if self.kind == "category":
-            return list(self.entry_inputs.take(self.match_levels(name, values), axis=1))
-        if self.kind == "number":
-            return [_read_numbers(name, values)]
-        microseconds = self._read_times(name, values)
-        parts = calendar_parts(microseconds, self.zone) if self.kind == "date" else []
-        return [microseconds, *parts]
+        return list(self.entry_inputs.take(self.match_levels(name, values), axis=1))
+
+    def input_matrices(self, name: Hashable, values: Values) -> list[Array]:
+        return [self.encode(self.match_levels(name, values))]
 
     def as_floats(self, name: Hashable, values: Values) -> Array:
-        """Return what derived inputs see: numbers, or each row's entry in the tables."""
-        own = self.match_levels(name, values) if self.levels else _read_numbers(name, values)
-        return np.ma.filled(own.astype(np.float64), np.nan)
+        return self.match_levels(name, values).astype(np.float64)
+
+    def encode(self, entries: Array) -> Array:
+        """Return the inputs of rows with these `entries`, in the shape (n_rows, n_inputs)."""
+        return self.entry_inputs.take(entries.astype(np.intp, copy=False), axis=1).T
 
     def match_levels(self, name: Hashable, values: Values) -> Array:
-        """Return each row's entry in the tables, matching levels by value."""
+        """Return each row's entry, matching levels by value."""
         if isinstance(values, Times):
-            return np.full(len(_nothing(name, values, "categories")), len(self.levels) + 1)
+            return np.full(len(_require_empty(name, values, "categories")), len(self.levels) + 1)
         found = numbers_as_levels(values.values) if isinstance(values, Numbers) else values
         unseen, positions = len(self.levels), self.entries
         entries = np.array([*map(positions.get, found.levels, repeat(unseen)), unseen + 1])
@@ -119,51 +256,105 @@ class Column:
                 )
         return entries[found.codes]
 
-    @cached_property
-    def entries(self) -> dict[Level | None, int]:
-        """Each level's place in the tables."""
-        return {None: len(self.levels) + 1, **{level: at for at, level in enumerate(self.levels)}}
-
-    @cached_property
-    def loose_entries(self) -> tuple[dict[str, int], dict[str, int]]:
-        """The entry of a text that is no level: without its padding, and then in lower case too.
-
-        What several levels come to is unseen.
-        """
-        unseen = len(self.levels)
-        stripped: dict[str, int] = {}
-        lowered: dict[str, int] = {}
-        for at, level in enumerate(self.levels):
-            if isinstance(level, str):
-                for entries, key in (stripped, level.strip()), (lowered, level.strip().lower()):
-                    entries[key] = unseen if key in entries else at
-            else:  # A file can only spell the numbers among a column's mixed levels.
-                stripped.setdefault(str(level), at)
-        exact = {key: self.entries[key] for key in stripped.keys() & self.entries.keys()}
-        return stripped | exact, lowered
-
     def _match_loosely(self, level: Level | None) -> int:
         if not isinstance(level, str):
             return len(self.levels)
         (stripped, lowered), key = self.loose_entries, level.strip()
         return stripped[key] if key in stripped else lowered.get(key.lower(), len(self.levels))
 
+    def validate(self) -> None:
+        super().validate()
+        if len(set(self.levels)) < len(self.levels):
+            raise ValueError("a level is listed twice")
+
+
+class CategoryColumn(LevelColumn):
+    """A category of few levels, which trees split into two sets, as in LightGBM."""
+
     @cached_property
     def entry_inputs(self) -> Array:
-        """A category's inputs, as a row for each with the value of every entry."""
-        if self.is_ordered:  # An unseen level has no rank, so it is missing.
-            return np.append(np.arange(len(self.levels)), [np.nan, np.nan])[np.newaxis]
-        direct = [[*range(len(self.levels) + 1), np.nan]]
-        return np.array(direct, np.float32) if self.tables is None else self.tables
+        return np.array([[*range(len(self.levels) + 1), np.nan]], np.float32)
+
+    def validate(self) -> None:
+        super().validate()
+        if len(self.levels) > MOST_DIRECT_LEVELS:
+            raise ValueError("a column has too many levels")
+
+
+class OrderedColumn(LevelColumn):
+    """A category whose `levels` ascend as its type declared. Its input is the level's rank."""
+
+    is_ordinal = True
 
     @cached_property
-    def families(self) -> set[str]:
-        """What a category's values may be: "numbers", "text" or both."""
-        return {"numbers", "text"} if self.is_mixed else set(map(_family, self.levels))
+    def entry_inputs(self) -> Array:
+        # An unseen level has no rank, so it is missing.
+        return np.append(np.arange(len(self.levels)), [np.nan, np.nan])[np.newaxis]
 
-    def _read_times(self, name: Hashable, values: Values) -> Array:
+    def to_entry(self) -> dict[str, Any]:
+        return super().to_entry() | {"is_ordered": True}
+
+    @classmethod
+    def accepts(cls, entry: Mapping[str, Any]) -> bool:
+        return super().accepts(entry) and bool(entry["is_ordered"])
+
+
+@dataclass(frozen=True, eq=False)
+class TargetEncodedColumn(LevelColumn):
+    """A category whose inputs are each level's count and its target encodings."""
+
+    tables: Array = field(kw_only=True)
+    """Of shape (n_inputs, n_levels + 2): a row of counts, then a row for each target encoding."""
+
+    @property
+    def entry_inputs(self) -> Array:
+        return self.tables
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return name_statistics(len(self.tables))
+
+    @property
+    def summary_heading(self) -> str:
+        return "Target-encoded" if len(self.tables) > 1 else "Count-encoded"
+
+    def is_like(self, other: Column) -> bool:
+        if not (isinstance(other, TargetEncodedColumn) and super().is_like(other)):
+            return False
+        sizes = np.abs(other.tables).max(axis=1, keepdims=True)
+        return bool((np.abs(self.tables - other.tables) <= 1e-9 * sizes).all())
+
+    @classmethod
+    def accepts(cls, entry: Mapping[str, Any]) -> bool:
+        return super().accepts(entry) and entry["tables"] is not None
+
+    @classmethod
+    def from_entry(cls, entry: Mapping[str, Any]) -> Self:
+        tables = entry["tables"].reshape(-1, len(entry["levels"]) + 2)
+        return super().from_entry({**entry, "tables": tables})
+
+    def validate(self) -> None:
+        super().validate()
+        if not (len(self.tables) and np.isfinite(self.tables).all()):
+            raise ValueError(_FIELD_ERRORS["tables"])
+
+
+@dataclass(frozen=True, eq=False)
+class TemporalColumn(Column):
+    """Dates, durations or times of day. The first input is in microseconds."""
+
+    zone: str | None = None
+    """The time zone, which only dates have."""
+
+    is_ordinal = True
+
+    @property
+    def parsed_kind(self) -> str | None:
+        return self.kind
+
+    def inputs(self, name: Hashable, values: Values) -> list[Array]:
         if not isinstance(values, Times) or values.kind != self.kind:
-            return _nothing(name, values, f"{self.kind}s")
+            return [_require_empty(name, values, f"{self.kind}s")]
         # A time without a zone is the same on UTC's clocks and as an instant, but on no others.
         zones = {self.zone, values.zone}
         if None in zones and zones - {None, "UTC"} and not is_all_missing(values):
@@ -171,14 +362,88 @@ class Column:
                 f"Column {name!r} has {_describe_zone(values.zone)}, but had "
                 f"{_describe_zone(self.zone)} when the model was fitted. Give it the same."
             )
-        return values.microseconds
+        return [values.microseconds]
+
+    def format_threshold(self, part: int, threshold: float) -> str:
+        [time] = restore_times(self.kind, np.array([float(math.ceil(threshold))]), self.zone)
+        if isinstance(time, np.datetime64):
+            return str(time).replace("T", " ").removesuffix(".000000").removesuffix(" 00:00:00")
+        return str(time)
+
+    def validate(self) -> None:
+        if self.zone is not None:
+            find_zone(self.zone)
 
 
-NUMBER, IGNORED = Column("number"), Column("ignored")
+class DateColumn(TemporalColumn):
+    """Instants since 1970. Their month, weekday and hour in `zone` are inputs too."""
+
+    kind = "date"
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return "", *PARTS
+
+    def inputs(self, name: Hashable, values: Values) -> list[Array]:
+        [microseconds] = super().inputs(name, values)
+        return [microseconds, *calendar_parts(microseconds, self.zone)]
+
+    def format_threshold(self, part: int, threshold: float) -> str:
+        if not part:
+            return super().format_threshold(part, threshold)
+        return _PART_NAMES[self.parts[part]].get(bound := math.ceil(threshold), str(bound))
+
+
+class DurationColumn(TemporalColumn):
+    """Lengths of time."""
+
+    kind = "duration"
+
+    @property
+    def parsed_kind(self) -> None:
+        return None
+
+    def format_threshold(self, part: int, threshold: float) -> str:
+        microseconds = math.ceil(threshold)
+        return "-" * (microseconds < 0) + str(datetime.timedelta(microseconds=abs(microseconds)))
+
+
+class TimeColumn(TemporalColumn):
+    """Times of day, counted from midnight."""
+
+    kind = "time"
+
+
+NUMBER = NumberColumn()
+COLUMN_TYPES: tuple[type[Column], ...] = (
+    NumberColumn,
+    OrderedColumn,
+    TargetEncodedColumn,
+    CategoryColumn,
+    DateColumn,
+    DurationColumn,
+    TimeColumn,
+    IgnoredColumn,
+)
+"""In the order of a summary. A model file's entry is read by the first class that accepts it."""
+
+
+def read_column(entry: Mapping[str, Any]) -> Column:
+    """Return the column that `Column.to_entry` gave `entry` for, or raise a ValueError."""
+    column_type = next((one for one in COLUMN_TYPES if one.accepts(entry)), None)
+    if column_type is None:
+        raise ValueError(f"a column has the unknown kind {entry['kind']!r}")
+    column = column_type.from_entry(entry)
+    column.validate()
+    kept = column.to_entry()
+    for name, error in _FIELD_ERRORS.items():
+        if _is_set(entry[name]) and not _is_set(kept[name]):  # It belongs to another kind.
+            raise ValueError(error)
+    return column
 
 
 def name_statistics(n_tables: int) -> tuple[str, ...]:
-    """Return what to call a row of counts and the rows of target statistics after it."""
+    """Return the suffixes for a row of counts and the `n_tables - 1` target encodings after it."""
     suffixes = [""] if n_tables == 2 else [f" {number}" for number in range(1, n_tables)]
     return "rows of level", *(f"target mean{suffix}" for suffix in suffixes)
 
@@ -191,30 +456,25 @@ def _describe_zone(zone: str | None) -> str:
     return f"the time zone {zone}" if zone else "no time zone"
 
 
-def _read_numbers(name: Hashable, values: Values) -> Array:
+def _is_set(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or bool(value)
+
+
+def _describe_values(values: Values) -> tuple[str, int]:
+    """Return what a message calls `values`, and their number."""
     if isinstance(values, Numbers):
-        return values.values
-    if isinstance(values, Levels) and not any(isinstance(level, str) for level in values.levels):
-        levels = [*values.levels, None]
-        numbers = np.ma.array(
-            [level or 0 for level in levels], mask=[one is None for one in levels]
-        )
-        return numbers[values.codes]
-    return _nothing(name, values, "numbers")
+        return "numbers", len(values.values)
+    if isinstance(values, Levels):
+        return "text or categories", len(values.codes)
+    return f"{values.kind}s", len(values.microseconds)
 
 
-def _nothing(name: Hashable, values: Values, expected: str) -> Array:
-    """Accept a column of the wrong type only if it is empty."""
-    match values:
-        case Numbers(array):
-            found = "numbers"
-        case Levels(array, _):
-            found = "text or categories"
-        case Times(kind, array, _):
-            found = f"{kind}s"
+def _require_empty(name: Hashable, values: Values, expected: str) -> Array:
+    """Return NaN for each row of a column of the wrong type, which is accepted only if empty."""
+    found, n_rows = _describe_values(values)
     if not is_all_missing(values):
         raise ValueError(
             f"Column {name!r} holds {found}, but held {expected} when the model was fitted. "
             "Convert it."
         )
-    return np.full(len(array), np.nan)
+    return np.full(n_rows, np.nan)

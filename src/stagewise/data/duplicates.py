@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from stagewise.data.columns import IgnoredColumn
 from stagewise.data.partitioned import Chosen
 from stagewise.data.schema import Schema
 from stagewise.data.table import SparseTable
@@ -159,17 +160,16 @@ def _hash_columns(
     for position in range(schema.n_columns):
         column, name = schema.column(position), schema.name(position)
         places: Array | slice = slice(None)
-        if column.kind == "ignored":
+        if isinstance(column, IgnoredColumn):
             continue
         if table is not None:
             places, values = table.entries(position)
-        elif column.kind == "category":
-            values = column.match_levels(name, part.inputs.read(position, True))
+            values = values.astype(np.float64)
+        else:
+            values = column.as_floats(name, part.inputs.read(position, column.is_categorical))
+        if column.levels:
             rare = np.flatnonzero(values == len(column.levels))  # No other row has such a level.
             values[rare] = -1 - (part.first + rare)
-        else:
-            values = column.inputs(name, part.inputs.read(position, False))[0]
-        values = np.ma.filled(values.astype(np.float64), np.nan)
         yield places, _hash_values(("column", position), values), values
     for output, values in enumerate(() if part.offsets is None else part.offsets):
         yield slice(None), _hash_values(("offset", output), values), values

@@ -12,7 +12,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from stagewise.data.cell_formats import DateFormat, NumberFormat
-from stagewise.data.columns import Column
+from stagewise.data.columns import Column, DateColumn, IgnoredColumn, LevelColumn, TemporalColumn
 from stagewise.data.schema import Schema
 from stagewise.data.values import Values, from_array
 from stagewise.jit import Array
@@ -37,7 +37,7 @@ class RowReader:
         self._others = [
             (at, schema.name(at), column, np.flatnonzero(owners == at).tolist())
             for at, column in schema.special.items()
-            if column.kind != "ignored"
+            if not isinstance(column, IgnoredColumn)
         ]
 
     def read(self, X: Any) -> Array | None:
@@ -87,11 +87,13 @@ class RowReader:
         entries = {}
         for position, name, column, places in self._others:
             value = values[position]
-            if column.levels and type(value) in (_NUMBERS if column.parsed_kind else _LEVELS):
+            if isinstance(column, LevelColumn):
+                if type(value) not in (_NUMBERS if column.parsed_kind else _LEVELS):
+                    return None
                 entries[position] = entry = _find_entry(name, column, value)
                 parts = column.entry_inputs[:, entry].tolist()
-            elif not column.levels and isinstance(value, _TIMES):
-                parts = [own[0] for own in column.inputs(name, _as_values(name, value, False))]
+            elif isinstance(value, _TIMES) and isinstance(column, TemporalColumn):
+                parts = [part[0] for part in column.inputs(name, _as_values(name, value, False))]
             elif type(value) is str and (time := self._parse_time(name, column, value)):
                 parts = [part[0] for part in column.inputs(name, time)]
             else:
@@ -126,7 +128,7 @@ class RowReader:
     def _parse_time(self, name: Hashable, column: Column, cell: str) -> Values | None:
         """Return the date, if `cell` is spelt as at the fit or as in ISO 8601."""
         fitted = self._schema.format.columns.get(name, DateFormat())
-        if column.kind != "date" or not isinstance(fitted, DateFormat):
+        if not (isinstance(column, DateColumn) and isinstance(fitted, DateFormat)):
             return None
         parsed = fitted.parse([cell])
         return fitted.to_values(parsed) if parsed.fits[0] else None
@@ -147,7 +149,7 @@ def _as_values(name: Hashable, value: Any, categorical: bool) -> Any:
     return from_array(name, np.array([value], object), categorical)
 
 
-def _find_entry(name: Hashable, column: Column, value: Any) -> int:
+def _find_entry(name: Hashable, column: LevelColumn, value: Any) -> int:
     if (entry := column.entries.get(value)) is not None:
         return entry
     return int(column.match_levels(name, _as_values(name, value, True))[0])

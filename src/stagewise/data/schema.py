@@ -8,13 +8,20 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from stagewise.data.cell_formats import TableFormat
-from stagewise.data.columns import NUMBER, Column
+from stagewise.data.columns import (
+    NUMBER,
+    CategoryColumn,
+    Column,
+    IgnoredColumn,
+    LevelColumn,
+    TargetEncodedColumn,
+)
 from stagewise.data.derived import Derived, DerivedBatch, Read
 from stagewise.data.partitioned import in_one_part
 from stagewise.data.source import Source, label_columns
@@ -22,6 +29,7 @@ from stagewise.data.table import DenseTable, SparseTable, Table
 from stagewise.jit import Array
 
 _COLUMNS_KEPT = 12
+_C = TypeVar("_C", bound=Column)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +53,12 @@ class Schema:
     @functools.cached_property
     def level_counts(self) -> dict[int, int]:
         """The columns whose levels trees split into sets, and how many levels each has."""
-        return {at: len(column.levels) for at, column in self.special.items() if column.is_direct}
+        return {at: len(column.levels) for at, column in self.columns_of(CategoryColumn).items()}
+
+    @property
+    def target_encoded(self) -> dict[int, TargetEncodedColumn]:
+        """The target-encoded columns, by position."""
+        return self.columns_of(TargetEncodedColumn)
 
     @functools.cached_property
     def derived_batch(self) -> DerivedBatch:
@@ -62,6 +75,10 @@ class Schema:
     def column(self, position: int) -> Column:
         """Return what is known about one column."""
         return self.special.get(position, NUMBER)
+
+    def columns_of(self, column_type: type[_C]) -> dict[int, _C]:
+        """Return the columns in `special` that are of `column_type`, by position."""
+        return {at: one for at, one in self.special.items() if isinstance(one, column_type)}
 
     def name(self, position: int) -> Hashable:
         """Return what to call a column in a message."""
@@ -113,7 +130,7 @@ class Schema:
             column = self.column(position)
             if sparse.issparse(source.matrix):
                 return source.matrix[:, [position]].toarray().ravel().astype(np.float64)
-            values = source.read(position, column.kind == "category")
+            values = source.read(position, column.is_categorical)
             return column.as_floats(self.name(position), values)
 
         return lambda position: read(int(position))
@@ -128,13 +145,12 @@ class Schema:
 
         def inputs(position: int) -> list[Array]:
             column = self.column(position)
-            if column.kind == "ignored":
+            if isinstance(column, IgnoredColumn):
                 return [np.broadcast_to(np.float32(np.nan), (source.n_rows, 1))]
-            name, values = self.name(position), source.read(position, column.kind == "category")
-            if column.kind != "category":
-                return [part[:, np.newaxis] for part in column.inputs(name, values)]
-            entries = floats[position] if position in floats else column.match_levels(name, values)
-            return [column.entry_inputs.take(entries.astype(np.intp, copy=False), axis=1).T]
+            if position in floats and isinstance(column, LevelColumn):  # Its levels are matched.
+                return [column.encode(floats[position])]
+            values = source.read(position, column.is_categorical)
+            return column.input_matrices(self.name(position), values)
 
         derived = [self.derived_batch.inputs(floats.__getitem__).T] if self.derived else []
         if sparse.issparse(source.matrix):

@@ -8,7 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.data.calendar import find_zone
-from stagewise.data.columns import MOST_DIRECT_LEVELS, NUMBER, Column
+from stagewise.data.columns import (
+    MOST_DIRECT_LEVELS,
+    NUMBER,
+    CategoryColumn,
+    Column,
+    DateColumn,
+    DurationColumn,
+    IgnoredColumn,
+    OrderedColumn,
+    TargetEncodedColumn,
+    TimeColumn,
+)
 from stagewise.data.joining import Family, find_family, join_families, to_levels
 from stagewise.data.partitioned import Chosen, outline_of
 from stagewise.data.schema import Schema
@@ -25,6 +36,7 @@ _FEWEST_IDS = 10
 _FEWEST_TO_HASH = 1000
 _FEWEST_ENCODED_LEVELS, _SMALL_LEVEL_ROWS = 5, 30
 """The best of all the sets of so many small levels is mostly noise."""
+_TEMPORAL_TYPES = {one.kind: one for one in (DateColumn, DurationColumn, TimeColumn)}
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ID_WORD = re.compile(
@@ -74,11 +86,6 @@ def is_named_like_id(name: Hashable, is_whole: bool = False) -> bool:
     return is_whole and (name in ("", "#") or bool(_COUNTER_NAME.fullmatch(" ".join(words))))
 
 
-def ignored(reason: str) -> Column:
-    """Return a column that the model does not read."""
-    return Column("ignored", reason=reason)
-
-
 def infer_schema(source: Source, parts: Partitions[Chosen], roles: ColumnRoles) -> Schema:
     """Learn a schema from some rows of a table's parts, without looking at any target."""
     categorical, shape = roles.categorical, outline_of(source)
@@ -97,7 +104,9 @@ def infer_schema(source: Source, parts: Partitions[Chosen], roles: ColumnRoles) 
     columns = survey(suspects) if positions else {}
     if unsure := {at for at, column in columns.items() if column is None}:
         columns = survey(suspects - unsure)
-    special = dict(sorted((columns | dict.fromkeys(roles.group_names, ignored("group"))).items()))
+    special = dict(
+        sorted((columns | dict.fromkeys(roles.group_names, IgnoredColumn("group"))).items())
+    )
     return Schema(source.n_columns, source.names, special, array_type=source.array_type)
 
 
@@ -204,21 +213,21 @@ def _describe(name: Hashable, findings: _Findings, encodes_small: bool) -> Colum
     """Return None for a column whose levels were hashed, but which is no id after all."""
     (kind, zone), n_rows, counts, ids, orders = findings
     if kind is None:
-        return ignored("empty")
+        return IgnoredColumn("empty")
     if orders:
         return _describe_order(name, orders)
     if counts is not None:
         return _describe_levels(name, counts, n_rows, encodes_small)
     n_ids = 0 if ids is None else _count_ids(ids)
     if kind == "category":
-        return ignored("id") if n_ids == n_rows else None
+        return IgnoredColumn("id") if n_ids == n_rows else None
     if kind == "number":
-        return ignored("id") if n_ids > _FEWEST_IDS else NUMBER
+        return IgnoredColumn("id") if n_ids > _FEWEST_IDS else NUMBER
     try:
         find_zone(zone or "UTC")
     except ValueError as error:
         raise ValueError(f"Column {name!r} cannot be used. {error}") from error
-    return Column(kind, zone=zone)
+    return _TEMPORAL_TYPES[kind](zone)
 
 
 def _describe_order(name: Hashable, orders: Set[tuple[Level, ...]]) -> Column:
@@ -229,7 +238,7 @@ def _describe_order(name: Hashable, orders: Set[tuple[Level, ...]]) -> Column:
         if not all(level in remaining for level in order):
             raise _unlike_orders(name)
     require_within(len(levels), MAX_LEVELS, f"Column {name!r} has {{}} levels")
-    return Column("category", levels, is_ordered=True)
+    return OrderedColumn(levels)
 
 
 def _unlike_orders(name: Hashable) -> ValueError:
@@ -248,9 +257,9 @@ def _describe_levels(
         n_present -= int(counts.counts.rows[counts.levels.index(None)])
         del sizes[None]
     if len(sizes) == 1 and n_present == n_rows:
-        return ignored("constant")
+        return IgnoredColumn("constant")
     if not (kept := [level for level, size in sizes.items() if size > 1]):
-        return ignored("id" if len(sizes) == n_present else "rare levels")
+        return IgnoredColumn("id" if len(sizes) == n_present else "rare levels")
     advice = "Merge its rare levels, or drop it."
     require_within(len(kept), MAX_LEVELS, f"Column {name!r} has {{}} levels", advice)
     texts = [level for level in kept if isinstance(level, str)]
@@ -258,6 +267,6 @@ def _describe_levels(
     is_mixed = len({isinstance(level, str) for level in sizes}) > 1
     are_small = len(levels) >= _FEWEST_ENCODED_LEVELS and n_rows < _SMALL_LEVEL_ROWS * len(levels)
     if len(levels) <= MOST_DIRECT_LEVELS and not (encodes_small and are_small):
-        return Column("category", levels, is_mixed=is_mixed)
+        return CategoryColumn(levels, is_mixed=is_mixed)
     tables = np.array([[*map(sizes.__getitem__, levels), 0, n_rows - n_present]], np.float64)
-    return Column("category", levels, tables=tables, is_mixed=is_mixed)
+    return TargetEncodedColumn(levels, tables=tables, is_mixed=is_mixed)

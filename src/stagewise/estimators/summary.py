@@ -1,11 +1,12 @@
 """A fitted model in a few sentences."""
 
 from collections import Counter
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from stagewise.data.columns import KINDS, REASONS
+from stagewise.data.columns import COLUMN_TYPES
 from stagewise.data.schema import Schema
 from stagewise.data.source import listed
 from stagewise.model.fitted import FittedModel
@@ -65,19 +66,14 @@ def _describe_columns(schema: Schema) -> list[str]:
     counts["number"] += schema.n_columns - len(columns)
     kinds = (
         f"{counts[kind]:,} {kind if counts[kind] == 1 else _PLURALS.get(kind, kind + 's')}"
-        for kind in KINDS
+        for kind in dict.fromkeys(column_type.kind for column_type in COLUMN_TYPES)
         if counts[kind]
     )
     lines = [f"Columns: {', '.join(kinds)}."]
-    tabled = [(name, len(column.tables)) for name, column in columns if column.tables is not None]
-    groups = {
-        "Target-encoded": [name for name, n_tables in tabled if n_tables > 1],
-        "Count-encoded": [name for name, n_tables in tabled if n_tables == 1],
-    }
+    groups: dict[str, list[Hashable]] = {"Target-encoded": [], "Count-encoded": []}  # They lead.
     for name, column in columns:
-        if column.kind == "ignored":
-            title = f"Ignored ({REASONS[column.reason]})" if column.reason else "Ignored"
-            groups.setdefault(title, []).append(name)
+        if heading := column.summary_heading:
+            groups.setdefault(heading, []).append(name)
     return lines + [
         f"{title}: {listed(names, _MOST_NAMED)}." for title, names in groups.items() if names
     ]

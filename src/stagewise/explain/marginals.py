@@ -10,6 +10,7 @@ import numpy as np
 from scipy.stats import qmc
 from sklearn.isotonic import isotonic_regression
 
+from stagewise.data.columns import LevelColumn, TargetEncodedColumn
 from stagewise.data.derived import PAIR_STRIDE, Lookup, Sum
 from stagewise.explain.baseline import find_branches
 from stagewise.jit import Array
@@ -52,7 +53,7 @@ class Marginals:
             origin, part = self._origins[position]
             if isinstance(origin, int) and origin in drawn:
                 column, inputs = scorer.schema.column(origin), drawn[origin]
-                if column.levels:
+                if isinstance(column, LevelColumn):
                     inputs = column.entry_inputs[part, inputs.astype(np.intp)]
                 codes[feature] = scorer.predictor.coder.encode_entries(
                     np.full(n_rows, feature), inputs
@@ -72,7 +73,7 @@ class Marginals:
             [d for d in schema.derived if position in d.columns],
         )
         lookups = [derived for derived in sources if isinstance(derived, Lookup)]
-        if column.tables is not None:
+        if isinstance(column, TargetEncodedColumn):
             # In order of the first statistic, so that evenly spaced draws meet its whole range.
             order = np.argsort(column.tables[:2][-1], kind="stable")
             return Distribution(order.astype(np.float64), column.tables[0, order])

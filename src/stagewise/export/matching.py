@@ -1,7 +1,7 @@
 """Restates how text is matched with a category's levels, as lookups that a runtime can make.
 
-`Column.match_levels` tries the text itself, then without padding, then in lower case too. The last
-step alone gives the same answer for nearly every level, so an export lists each level only once.
+`LevelColumn.match_levels` tries the text itself, then without padding, then in lower case too.
+The last step alone is right for nearly every level, so an export lists each level only once.
 """
 
 import string
@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from stagewise.data.columns import Column
+from stagewise.data.columns import LevelColumn
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -25,7 +25,7 @@ class TextKeys(NamedTuple):
     """By the text without padding and in lower case: all other levels."""
 
 
-def list_keys(column: Column) -> TextKeys:
+def list_keys(column: LevelColumn) -> TextKeys:
     """Return the keys of a `column` whose levels may be text."""
     (stripped, lowered), unseen = column.loose_entries, len(column.levels)
     texts = {level: at for at, level in enumerate(column.levels) if isinstance(level, str)}

@@ -102,10 +102,9 @@ class _Axis(NamedTuple):
 
 
 def _encode_axis(coded: CodedStudy, position: int, grid: Grid) -> _Axis:
-    schema, codes, floats = coded.study.model.schema, {}, np.zeros(len(grid.shown))
+    schema, floats = coded.study.model.schema, np.zeros(len(grid.shown))
     column, name = schema.column(position), schema.labels[position]
-    if column.kind != "ignored":
-        codes = coded.encode_column(position, column.inputs(name, grid.values))
+    codes = coded.encode_column(position, column.inputs(name, grid.values))
     if coded.derived_from([position]):
         floats = column.as_floats(name, grid.values)
     is_new = np.arange(len(grid.shown)) == 0

@@ -7,14 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.data.binning import sort_present
-from stagewise.data.columns import Column
+from stagewise.data.calendar import restore_times
+from stagewise.data.columns import (
+    Column,
+    IgnoredColumn,
+    NumberColumn,
+    OrderedColumn,
+    TemporalColumn,
+)
 from stagewise.data.parsing import parse_as_fitted
 from stagewise.data.schema import Schema
 from stagewise.data.source import open_source
 from stagewise.data.table import SparseTable
 from stagewise.data.values import Levels, Numbers, Times, Values, keep_types, numbers_as_levels
 from stagewise.inspection.study import Study
-from stagewise.inspection.times import restore_times
 from stagewise.jit import Array
 
 _LARGEST_EXACT_INTEGER = 2**53
@@ -94,17 +100,17 @@ class Spread:
 def read_spread(study: Study, position: int) -> Spread:
     """Count one column's values in the rows that have weight."""
     column = study.model.schema.column(position)
-    if column.kind == "number":
+    if isinstance(column, NumberColumn):
         return _count("number", study.table.column(position, slice(None)), study.weights)
     if isinstance(study.table, SparseTable):  # The table lacks an ignored column's entries.
         whole = SparseTable(study.open_source().matrix)
         return _count("number", whole.column(position, slice(None)), study.weights)
-    if column.kind not in ("category", "ignored"):
+    if isinstance(column, TemporalColumn):
         return _count(column.kind, study.table.column(position), study.weights, column.zone)
     values = study.open_source().read(position, True)
     if isinstance(values, Times):
         return _count(values.kind, values.microseconds, study.weights, values.zone)
-    if isinstance(values, Numbers) and column.kind == "ignored":
+    if isinstance(values, Numbers) and not column.is_categorical:
         return _count("number", values.values, study.weights)
     levels = values if isinstance(values, Levels) else numbers_as_levels(values.values)
     return _count_levels(column, levels, study.weights)
@@ -115,7 +121,7 @@ def default_grid(
 ) -> Grid:
     """Return a column's grid, sparing a long column of many numbers the sort of all its rows."""
     size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_POINT * resolution)
-    is_number = study.model.schema.column(position).kind == "number"
+    is_number = isinstance(study.model.schema.column(position), NumberColumn)
     if is_number and study.weights is None and study.table.n_rows > 2 * size:
         sample = _sample(study.table.column(position, slice(None)), size)
         if len(sample.distinct) > resolution:
@@ -141,7 +147,7 @@ def read_grid(study: Study, position: int, given: Any) -> Grid:
     shown = keep_types(given)
     if shown.ndim != 1 or not len(shown):
         raise ValueError(f"The grid for column {name!r} must be a list of one or more values.")
-    is_level = column.kind in ("category", "ignored")
+    is_level = column.is_categorical or isinstance(column, IgnoredColumn)
     schema = study.model.schema
     alone = Schema(1, (schema.name(position),), {0: column}, format=schema.format)
     source = parse_as_fitted(alone, open_source({name: given}))
@@ -166,8 +172,8 @@ def _count_levels(column: Column, values: Levels, weights: Array | None) -> Spre
             totals[level] = totals.get(level, 0) + weight
     missing = totals.pop(None, 0)
     levels = sorted(totals, key=lambda level: (isinstance(level, str), level))
-    if column.is_ordered:  # Unseen levels come last.
+    if isinstance(column, OrderedColumn):  # Unseen levels come last.
         entries = column.match_levels(None, Levels(np.arange(len(levels)), list(levels)))
         levels = [levels[at] for at in np.argsort(entries, kind="stable")]
     counts = np.array([totals[level] for level in levels], np.float64)
-    return Spread("category", np.array(levels, object), counts, missing, None, column.is_ordered)
+    return Spread("category", np.array(levels, object), counts, missing, None, column.is_ordinal)

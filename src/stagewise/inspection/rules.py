@@ -1,23 +1,14 @@
 """A split as two rules, in the user's names, levels and dates."""
 
-import datetime
 import decimal
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.columns import NUMBER, TIME_KINDS, Column
-from stagewise.inspection.times import restore_times
+from stagewise.data.columns import NUMBER, CategoryColumn, Column, OrderedColumn
 from stagewise.model.fitted import FittedModel
 
-_MONTHS = "January February March April May June July August September October November December"
-_WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
-_CALENDAR = {
-    "month": dict(enumerate(_MONTHS.split(), 1)),
-    "weekday": dict(enumerate(_WEEKDAYS.split())),
-    "hour": {},
-}
 _BRIEF_DIGITS = 6
 
 
@@ -43,15 +34,15 @@ class RuleWriter:
     def __init__(self, model: FittedModel, brief: bool = False) -> None:
         schema, self._forest, self._brief = model.schema, model.forest, brief
         self._names = schema.input_names()
-        self._inputs = []
-        for origin, part in schema.input_origins():
-            column = schema.column(origin) if isinstance(origin, int) else None
-            self._inputs.append((NUMBER, "") if column is None else (column, column.parts[part]))
+        self._inputs = [
+            (schema.column(origin) if isinstance(origin, int) else NUMBER, part)
+            for origin, part in schema.input_origins()
+        ]
 
     def threshold(self, node: int) -> float | int | None:
         """Return the number below which an input goes left, if the split has one."""
         number, cut = self._forest.column[node], self._forest.cut[node]
-        if not cut or self._inputs[number][0].is_direct or self._inputs[number][0].is_ordered:
+        if not cut or isinstance(self._inputs[number][0], CategoryColumn | OrderedColumn):
             return None
         return self._forest.thresholds[number][cut - 1].item()
 
@@ -59,10 +50,10 @@ class RuleWriter:
         """Return the rules of a split's left and right children."""
         number, missing_left = self._forest.column[node], self._forest.missing_left[node]
         name, (column, part) = self._names[number], self._inputs[number]
-        if column.is_direct:
+        if isinstance(column, CategoryColumn):
             bits = int(self._forest.left_levels[node]) or 1
             return _level_rule(name, column, bits), _level_rule(name, column, ~bits)
-        if column.is_ordered:
+        if isinstance(column, OrderedColumn):
             cut = self._forest.cut[node]
             bound = self._forest.thresholds[number][cut - 1] if cut else -math.inf
             return _rank_rules(name, column, bound, bool(missing_left))
@@ -74,12 +65,10 @@ class RuleWriter:
             Rule(name, ">" if inclusive else ">=", (text,), () if missing_left else ("missing",)),
         )
 
-    def _spell(self, threshold: float, column: Column, part: str) -> tuple[str, bool]:
+    def _spell(self, threshold: float, column: Column, part: int) -> tuple[str, bool]:
         """Return a bound, and whether that value itself goes left."""
-        if part in _CALENDAR:
-            return _CALENDAR[part].get(math.ceil(threshold), str(math.ceil(threshold))), False
-        if column.kind in TIME_KINDS:
-            return _spell_time(column, math.ceil(threshold)), False
+        if (text := column.format_threshold(part, threshold)) is not None:
+            return text, False
         if isinstance(threshold, int):
             return str(threshold), False
         return _spell_briefly(threshold) if self._brief else _spell_exactly(threshold)
@@ -126,12 +115,3 @@ def _spell_briefly(threshold: float) -> tuple[str, bool]:
     context = decimal.Context(max(_BRIEF_DIGITS - 1, whole_digits + 1), decimal.ROUND_DOWN)
     digits, letter, exponent = f"{context.create_decimal(text):g}".partition("e")
     return f"{digits}…{letter}{exponent}", inclusive
-
-
-def _spell_time(column: Column, microseconds: int) -> str:
-    if column.kind == "duration":
-        return "-" * (microseconds < 0) + str(datetime.timedelta(microseconds=abs(microseconds)))
-    time = restore_times(column.kind, np.array([float(microseconds)]), column.zone)[0]
-    if isinstance(time, np.datetime64):
-        return str(time).replace("T", " ").removesuffix(".000000").removesuffix(" 00:00:00")
-    return str(time)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.data.columns import CategoryColumn, TargetEncodedColumn
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
 from stagewise.model.forest import Forest
@@ -71,10 +72,9 @@ def plain_schema(schema: Schema) -> Schema:
     It derives none, and a category's target statistics give way to the position of its level.
     """
     special = dict(schema.special)
-    for position, column in schema.special.items():
-        if column.tables is not None:
-            counts = column.tables[0]
-            special[position] = replace(column, tables=np.array([counts, np.arange(len(counts))]))
+    for position, column in schema.target_encoded.items():
+        counts = column.tables[0]
+        special[position] = replace(column, tables=np.array([counts, np.arange(len(counts))]))
     return replace(schema, special=special, derived=())
 
 
@@ -86,8 +86,8 @@ def count_levels(plain: Schema, inputs: Array) -> tuple[dict[int, int], dict[int
     direct, many = {}, {}
     for place, position in enumerate(plain.input_columns()[inputs].tolist()):
         column = plain.column(position)
-        if column.is_direct:
+        if isinstance(column, CategoryColumn):
             direct[place] = len(column.levels)
-        elif column.tables is not None and inputs[place] != position:
+        elif isinstance(column, TargetEncodedColumn) and inputs[place] != position:
             many[place] = column.tables.shape[1]
     return direct, many

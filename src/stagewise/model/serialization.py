@@ -16,7 +16,7 @@ from stagewise.data.cell_formats import (
     TextFormat,
     TimeFormat,
 )
-from stagewise.data.columns import Column
+from stagewise.data.columns import Column, read_column
 from stagewise.data.derived import DERIVED_KINDS, Derived, Lookup, no_limits
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
@@ -225,25 +225,17 @@ def _read_spread(entry: dict[str, Any]) -> Spread:
 
 
 def _write_column(position: int, column: Column) -> dict[str, Any]:
-    return {
-        "position": position,
-        "kind": column.kind,
-        "zone": column.zone,
-        "levels": write_value(list(column.levels)),
-        "tables": None if column.tables is None else _pack(column.tables),
-        "reason": column.reason,
-        "is_mixed": column.is_mixed,
-        "is_ordered": column.is_ordered,
-    }
+    entry = {"position": position, **column.to_entry()}
+    for name, value in entry.items():
+        if isinstance(value, np.ndarray | tuple):
+            entry[name] = write_value(list(value)) if isinstance(value, tuple) else _pack(value)
+    return entry
 
 
 def _read_column(entry: dict[str, Any]) -> Column:
-    levels = tuple(read_value(entry["levels"]))
-    tables = entry["tables"] and _unpack(entry["tables"], np.float64).reshape(-1, len(levels) + 2)
-    is_mixed, is_ordered = bool(entry["is_mixed"]), bool(entry["is_ordered"])
-    return Column(
-        entry["kind"], levels, entry["zone"], tables, entry["reason"], is_mixed, is_ordered
-    )
+    arrays = {key: _unpack(one, np.float64) for key, one in entry.items() if isinstance(one, dict)}
+    tuples = {key: tuple(read_value(one)) for key, one in entry.items() if isinstance(one, list)}
+    return read_column(entry | arrays | tuples)
 
 
 def _write_format(table_format: TableFormat) -> dict[str, Any]:

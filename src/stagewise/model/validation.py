@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.calendar import find_zone
-from stagewise.data.columns import KINDS, MOST_DIRECT_LEVELS, REASONS, Column
 from stagewise.data.derived import Derived, Lookup, Sum
 from stagewise.data.schema import Schema
 from stagewise.data.source import ARRAY_TYPES
@@ -37,7 +35,7 @@ def validate(model: FittedModel) -> None:
     require(len(forest.thresholds) == n_inputs, "its thresholds do not match its columns")
     _validate_schema(schema)
     _validate_trees(forest)
-    _validate_splits(forest, [at for at, own in schema.special.items() if own.is_direct])
+    _validate_splits(forest, list(schema.level_counts))
     for curve in model.curves().values():
         require(
             curve is None or len(curve) == forest.n_rounds, "its losses do not match its rounds"
@@ -114,8 +112,6 @@ def _validate_schema(schema: Schema) -> None:
     positions = list(schema.special)
     inside = all(type(at) is int and 0 <= at < schema.n_columns for at in positions)
     require(inside and positions == sorted(positions), "a column is out of place")
-    for column in schema.special.values():
-        _validate_column(column)
     for derived in schema.derived:
         _validate_derived(derived, schema)
     texts = [*schema.format.missing, schema.format.separator or ""]
@@ -146,23 +142,6 @@ def _validate_derived(derived: Derived, schema: Schema) -> None:
     clips = np.isfinite(derived.limits).any()
     fits = len(low) == len(columns) and (kinds == {"number"} or not clips)
     require(fits & (low <= high), "a derived input's limits are wrong")
-
-
-def _validate_column(column: Column) -> None:
-    require(column.kind in KINDS, f"a column has the unknown kind {column.kind!r}")
-    require(bool(column.levels) == (column.kind == "category"), "a column's levels are wrong")
-    reasons = REASONS if column.kind == "ignored" else ()
-    require(column.reason in (None, *reasons), "a column is ignored for an unknown reason")
-    require(len(set(column.levels)) == len(column.levels), "a level is listed twice")
-    if column.is_ordered:
-        require(bool(column.levels) and column.tables is None, "an ordered column is wrong")
-    if column.is_direct:
-        require(len(column.levels) <= MOST_DIRECT_LEVELS, "a column has too many levels")
-    if column.tables is not None:
-        usable = column.levels and len(column.tables) and np.isfinite(column.tables).all()
-        require(bool(usable), "a column's statistics are wrong")
-    if column.zone is not None:
-        find_zone(column.zone)
 
 
 def _validate_trees(forest: Forest) -> None:

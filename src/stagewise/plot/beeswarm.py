@@ -75,8 +75,7 @@ def shap_summary(
 def _rank(study: Study, position: int) -> Array:
     """Place each row's value from 0 to 1 among the others, or give NaN if it has no order."""
     ranks = np.full(study.table.n_rows, np.nan)
-    known = study.model.schema.column(position)
-    if known.is_ordered or known.kind not in ("category", "ignored"):
+    if study.model.schema.column(position).is_ordinal:
         column = study.table.column(position, slice(None))
         present = ~(np.ma.getmaskarray(column) | np.isnan(np.asarray(column)))
         own = np.asarray(column)[present]

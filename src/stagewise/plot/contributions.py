@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from stagewise.data.columns import LevelColumn
 from stagewise.data.values import is_missing
 from stagewise.inspection.grids import read_spread
 from stagewise.inspection.study import Study, require_count
@@ -86,7 +87,7 @@ def _spell_value(study: Study, position: int, hide_unseen: bool) -> str:
     if spread.missing or is_missing(value):
         return MISSING
     column = study.model.schema.column(position)
-    if hide_unseen and column.levels and value not in column.entries:
+    if hide_unseen and isinstance(column, LevelColumn) and value not in column.entries:
         return _UNSEEN
     if spread.kind == "number" and isinstance(value, float | np.floating):
         return _spell_number(float(value), 4)

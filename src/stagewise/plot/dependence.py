@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from stagewise.data.columns import Column
+from stagewise.data.columns import Column, LevelColumn
 from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.inspection.dependence import choose_grids
 from stagewise.inspection.grids import Grid, Spread, read_spread
@@ -72,7 +72,7 @@ def partial_dependence(
 def _choose_levels(column: Column, spread: Spread) -> Array:
     """Return the commonest levels that the model knows. Any other may name one person."""
     levels, weights = spread.distinct, spread.weights
-    if column.levels:
+    if isinstance(column, LevelColumn):
         is_known = np.array([level in column.entries for level in levels], bool)
         if not is_known.any():
             return np.array(column.levels[:_MOST_LEVELS], object)

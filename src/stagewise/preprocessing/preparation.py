@@ -6,11 +6,12 @@ from functools import cache, partial
 
 import numpy as np
 
+from stagewise.data.columns import IgnoredColumn
 from stagewise.data.derived import Read
 from stagewise.data.duplicates import LabelledRows, find_coincidences, number_copies
 from stagewise.data.partitioned import Chosen
 from stagewise.data.schema import Schema
-from stagewise.data.schema_inference import ColumnRoles, ignored, infer_schema, is_named_like_id
+from stagewise.data.schema_inference import ColumnRoles, infer_schema, is_named_like_id
 from stagewise.data.source import Source
 from stagewise.data.table import DenseTable
 from stagewise.data.units import join_groups
@@ -58,7 +59,7 @@ def encode_columns(dataset: AnyExamples, schema: Schema, encoder: TargetEncoder)
     if isinstance(dataset, Dataset) and has_few_units(dataset):
         dataset = replace(dataset, units=None)  # A row would see too little of the few others.
     intercept = encoder.loss.intercept(dataset.known)
-    counts = {at: one.tables[0] for at, one in schema.special.items() if one.tables is not None}
+    counts = {at: one.tables[0] for at, one in schema.target_encoded.items()}
     if not counts:
         return TrainingParts.read(dataset, schema, intercept)
     # Through a level's count, a pilot would take part of that level's effect for itself.
@@ -71,7 +72,7 @@ def encode_columns(dataset: AnyExamples, schema: Schema, encoder: TargetEncoder)
         return encode_columns(dataset, _without(schema, ids), encoder)
     added = [(at, part) for at, rows in by_column.items() for part in range(len(rows))]
     places = {origin: at for at, origin in enumerate([*schema.input_origins(), *added])}
-    encoded = {at: replace(schema.special[at], tables=rows) for at, rows in by_column.items()}
+    encoded = {at: replace(one, tables=by_column[at]) for at, one in schema.target_encoded.items()}
     schema = replace(schema, special={**schema.special, **encoded})
     order = [places[origin] for origin in schema.input_origins()]
     return replace(data.map(partial(_reorder, order)), schema=schema)
@@ -87,7 +88,7 @@ def resume(
 ) -> AnyData:
     """Return the examples as the model that they go on training saw them."""
     schema, intercept = earlier.schema, earlier.forest.intercept
-    encoded = {at: one for at, one in schema.special.items() if one.tables is not None}
+    encoded = schema.target_encoded
     if not encoded:
         return TrainingParts.read(dataset, schema, intercept).finish()
     data = encode_columns(dataset, surveyed, encoder)
@@ -112,7 +113,9 @@ def hold_out(dataset: AnyExamples, schema: Schema) -> AnyHeldOut:
 
 
 def _without(schema: Schema, positions: Iterable[int]) -> Schema:
-    return replace(schema, special={**schema.special, **dict.fromkeys(positions, ignored("id"))})
+    return replace(
+        schema, special={**schema.special, **dict.fromkeys(positions, IgnoredColumn("id"))}
+    )
 
 
 def _read_once(roles: ColumnRoles, source: Source) -> Source:

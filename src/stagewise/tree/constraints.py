@@ -31,7 +31,7 @@ class Constraints:
     def __post_init__(self) -> None:
         for position in np.flatnonzero(self._directions).tolist():
             column = self.schema.column(position)
-            if column.kind == "category" and not column.is_ordered:
+            if column.is_categorical and not column.is_ordinal:
                 raise ValueError(
                     f"monotonic_cst names {self.schema.labels[position]!r}, whose levels have no "
                     "order. Make it an ordered category or numbers, or leave it unconstrained."

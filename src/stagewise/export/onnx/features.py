@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from stagewise.data.columns import CategoryColumn, DateColumn, LevelColumn
 from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
 from stagewise.data.derived_kernel import VELTKAMP_FACTOR
 from stagewise.export.onnx.calendar import count_hours, find_part
@@ -67,9 +68,9 @@ class Features:
         if isinstance(origin, Derived):
             return self._derive(origin, part)
         column = self.schema.column(origin)
-        if column.is_direct:
+        if isinstance(column, CategoryColumn):
             return graph.cast(self._positions(origin), np.float64)
-        if column.levels:
+        if isinstance(column, LevelColumn):
             return graph.apply("Gather", column.entry_inputs[part], self._positions(origin))
         if part:
             return self._as_doubles(
@@ -132,7 +133,8 @@ class Features:
         # As in `predict`, far dates are rounded to doubles before their parts are taken.
         graph, numbers = self._graph, self._numbers(position)
         present = graph.apply("Where", graph.apply("IsNaN", numbers), 0.0, numbers)
-        return count_hours(graph, graph.cast(present, np.int64), self.schema.column(position).zone)
+        zone = self.schema.columns_of(DateColumn)[position].zone
+        return count_hours(graph, graph.cast(present, np.int64), zone)
 
     def _read_numbers(self, position: int) -> Tensor:
         return self._as_doubles(position, self.inputs.column(position).values)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.columns import TIME_KINDS, Column
+from stagewise.data.columns import IgnoredColumn, LevelColumn, TemporalColumn
 from stagewise.export.onnx.graph import ROWS, TEXT, Graph, Operand, Tensor, unused_name
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
@@ -29,7 +29,7 @@ class Inputs:
 
     def __init__(self, graph: Graph, model: FittedModel) -> None:
         self._graph, schema = graph, model.schema
-        known = [at for at in range(schema.n_columns) if schema.column(at).kind != "ignored"]
+        known = sorted(set(range(schema.n_columns)) - schema.columns_of(IgnoredColumn).keys())
         known = known or [0]  # Even a model that ignores everything has to count the rows.
         # After a warm start on wider integers, the first array's type would no longer do.
         wide = {own.dtype.name for own in model.forest.thresholds if len(own)} - {"float64"}
@@ -89,14 +89,14 @@ def _name_inputs(labels: dict[int, Hashable]) -> dict[int, str]:
 
 def _choose_type(model: FittedModel, position: int) -> np.dtype:
     column, thresholds = model.schema.column(position), model.forest.thresholds[position]
-    if column.kind in TIME_KINDS:
+    if isinstance(column, TemporalColumn):
         return np.dtype(np.int64)
-    if column.kind == "category":
+    if isinstance(column, LevelColumn):
         return _choose_level_type(model.schema.labels[position], column)
     return thresholds.dtype if len(thresholds) else _DOUBLE
 
 
-def _choose_level_type(name: Hashable, column: Column) -> np.dtype:
+def _choose_level_type(name: Hashable, column: LevelColumn) -> np.dtype:
     if "text" in column.families:
         return TEXT
     numbers = [level for level in column.levels if not isinstance(level, str)]

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from stagewise.data.columns import Column
+from stagewise.data.columns import LevelColumn
 from stagewise.data.schema import Schema
 from stagewise.export.matching import ascii_lower_forms, list_keys, unicode_forms
 from stagewise.export.onnx.codes import replace_codes
@@ -40,6 +40,7 @@ def match_levels(graph: Graph, schema: Schema, inputs: Inputs, position: int) ->
 
 def _match_text(graph: Graph, schema: Schema, inputs: Inputs, position: int) -> Tensor:
     column, text = schema.column(position), inputs.column(position).values
+    assert isinstance(column, LevelColumn)
     keys, levels = list_keys(column), column.levels
     unseen, missing = len(levels), len(levels) + 1
     codes = schema.format.missing_texts(schema.name(position))
@@ -83,7 +84,7 @@ def _look_up_text(graph: Graph, text: Tensor, entries: Mapping[str, int], defaul
     return look_up(graph, text, np.array([*entries], TEXT), np.array([*entries.values()]), default)
 
 
-def _spell_numbers(name: Hashable, column: Column) -> dict[str, int]:
+def _spell_numbers(name: Hashable, column: LevelColumn) -> dict[str, int]:
     """Return the position of the number among a column's mixed levels that each text stands for."""
     positions: dict[str, int] = {}
     for at, level in enumerate(column.levels):

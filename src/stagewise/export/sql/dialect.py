@@ -4,10 +4,9 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence, Set
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from stagewise.data.cell_formats import CellFormat, TableFormat
-from stagewise.data.columns import Column
 from stagewise.data.values import Level
 from stagewise.export.sql.names import source_column
 from stagewise.jit import Array
@@ -21,7 +20,7 @@ class Field(NamedTuple):
     """A column of the user's table, and what the model knows about it."""
 
     name: str
-    column: Column
+    column: Any
     key: Hashable
     """Its name or position, as `table_format` has it."""
     table_format: TableFormat

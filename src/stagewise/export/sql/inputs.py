@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from stagewise.data.columns import CategoryColumn
 from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
 from stagewise.data.derived_kernel import VELTKAMP_FACTOR
 from stagewise.data.schema import Schema
@@ -61,9 +62,9 @@ class Inputs:
     def _code_column(self, of_input: int, position: int, part: int) -> None:
         dialect, field = self._dialect, self._field(position)
         column = field.column
-        if column.levels and not column.is_direct:
+        if column.levels and not isinstance(column, CategoryColumn):
             self._code_table(of_input, self._level_table(position), column.entry_inputs[part])
-        elif column.is_direct:
+        elif isinstance(column, CategoryColumn):
             missing = len(column.levels) + 1
             self._codes[code_name(of_input)] = f"({self._entry(position)} + 1) % {missing + 1}"
         elif column.kind == "ignored":
@@ -159,7 +160,7 @@ class Inputs:
         """Return a level's position. After the last come an unseen level and a missing value."""
         name, column = _entry_name(position), self._schema.column(position)
         unseen = len(column.levels)
-        if not column.is_direct:
+        if not isinstance(column, CategoryColumn):
             self._level_table(position).columns[name] = np.arange(unseen + 2)
             return name
         value, spellings, _ = self._levels(position)
