@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.frames import as_frame, is_frame, plain_series
+from stagewise.data.frames import as_frame, plain_series
+from stagewise.data.source import is_frame, keep_types
 from stagewise.data.targets import as_numbers
-from stagewise.data.values import keep_types
 from stagewise.jit import Array
 
 

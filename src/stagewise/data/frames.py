@@ -57,16 +57,16 @@ def plain_series(values: Any) -> "nw.Series[Any]":
 
 def as_series(values: Any) -> "nw.Series[Any]":
     """Wrap `values`, for which `is_series` is true."""
-    if _is_arrow(values, "Array"):
+    if is_arrow(values, "Array"):
         values = nw.dependencies.get_pyarrow().chunked_array([values])
-    elif _is_pandas_array(values):
+    elif is_pandas_array(values):
         values = nw.dependencies.get_pandas().Series(values, copy=False)
     return nw.from_native(values, series_only=True)
 
 
 def as_frame(data: Any) -> "nw.DataFrame[Any]":
     """Wrap `data`, for which `is_frame` is true."""
-    if _is_arrow(data, "RecordBatch"):
+    if is_arrow(data, "RecordBatch"):
         data = nw.dependencies.get_pyarrow().Table.from_batches([data])
     return nw.from_native(data, eager_only=True)
 
@@ -82,27 +82,14 @@ def can_pick_rows(data: "nw.DataFrame[Any] | nw.Series[Any]") -> bool:
     return not any(is_encoded(one.pyarrow_dtype) for one in kinds if hasattr(one, "pyarrow_dtype"))
 
 
-def is_frame(data: Any) -> bool:
-    """Say whether this is any library's data frame. Narwhals is slow to rule out an array."""
-    if isinstance(data, np.ndarray):
-        return False
-    return nw.dependencies.is_into_dataframe(data) or _is_arrow(data, "RecordBatch")
-
-
-def is_series(data: Any) -> bool:
-    """Say whether this is a column of any library's data frame, or the array inside one."""
-    if isinstance(data, np.ndarray):
-        return False
-    is_array = _is_arrow(data, "Array") or _is_pandas_array(data)
-    return is_array or nw.dependencies.is_into_series(data)
-
-
-def _is_arrow(data: Any, class_name: str) -> bool:
+def is_arrow(data: Any, class_name: str) -> bool:
+    """Say whether `data` is of a class of PyArrow's, without importing it."""
     pa = nw.dependencies.get_pyarrow()
     return pa is not None and isinstance(data, getattr(pa, class_name))
 
 
-def _is_pandas_array(data: Any) -> bool:
+def is_pandas_array(data: Any) -> bool:
+    """Say whether `data` is one of the array types that pandas adds to NumPy's."""
     pd = nw.dependencies.get_pandas()
     return pd is not None and isinstance(
         data, pd.api.extensions.ExtensionArray | pd.CategoricalIndex

@@ -17,11 +17,11 @@ from stagewise.data.frames import (
     as_series,
     can_pick_rows,
     from_series,
-    is_frame,
-    is_series,
+    is_arrow,
+    is_pandas_array,
 )
 from stagewise.data.joining import take_values
-from stagewise.data.values import Values, from_array, keep_types
+from stagewise.data.values import Values, from_array
 from stagewise.jit import Array
 from stagewise.params.declaration import suggest
 from stagewise.params.limits import MAX_COLUMNS, MAX_ROWS, require_within
@@ -251,3 +251,32 @@ def listed(names: Sequence[Hashable], most: int = 10) -> str:
     """Spell out the first few names, and count the rest."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more
+
+
+def is_frame(data: Any) -> bool:
+    """Say whether this is any library's data frame. Narwhals is slow to rule out an array."""
+    if isinstance(data, np.ndarray):
+        return False
+    return nw.dependencies.is_into_dataframe(data) or is_arrow(data, "RecordBatch")
+
+
+def is_series(data: Any) -> bool:
+    """Say whether this is a column of any library's data frame, or the array inside one."""
+    if isinstance(data, np.ndarray):
+        return False
+    is_array = is_arrow(data, "Array") or is_pandas_array(data)
+    return is_array or nw.dependencies.is_into_series(data)
+
+
+def keep_types(values: Any) -> Array:
+    """Make an array without letting NumPy spell numbers and NaN as text when words are near."""
+    if isinstance(values, np.ma.MaskedArray):
+        return values
+    if isinstance(values, list | tuple):
+        # An array of text would also give every cell the size of the longest.
+        objects = np.asarray(values, object)
+        if any(issubclass(kind, str) for kind in set(map(type, objects.flat))):
+            return objects
+    array = np.asarray(values)
+    converted = array.dtype.kind == "U" and not isinstance(values, np.ndarray)
+    return np.asarray(values, object) if converted else array

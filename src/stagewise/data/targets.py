@@ -9,9 +9,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
-from stagewise.data.frames import as_frame, is_frame, is_series, plain_series
+from stagewise.data.frames import as_frame, plain_series
 from stagewise.data.scans import collect
-from stagewise.data.values import is_missing, keep_types
+from stagewise.data.source import is_frame, is_series, keep_types
+from stagewise.data.values import is_missing
 from stagewise.jit import Array
 from stagewise.params.limits import LARGEST_SIZE, MAX_CLASSES, MAX_TARGETS, require_within
 from stagewise.threads import blocks

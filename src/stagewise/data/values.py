@@ -95,20 +95,6 @@ def numbers_as_levels(numbers: Array) -> Levels:
     return Levels(codes, as_levels(distinct.tolist()))
 
 
-def keep_types(values: Any) -> Array:
-    """Make an array without letting NumPy spell numbers and NaN as text when words are near."""
-    if isinstance(values, np.ma.MaskedArray):
-        return values
-    if isinstance(values, list | tuple):
-        # An array of text would also give every cell the room of the longest.
-        objects = np.asarray(values, object)
-        if any(issubclass(kind, str) for kind in set(map(type, objects.flat))):
-            return objects
-    array = np.asarray(values)
-    converted = array.dtype.kind == "U" and not isinstance(values, np.ndarray)
-    return np.asarray(values, object) if converted else array
-
-
 def from_array(name: Hashable, column: Array, categorical: bool = False) -> Values:
     """Read a one-dimensional array of any type."""
     kind = column.dtype.kind

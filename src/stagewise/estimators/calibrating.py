@@ -14,7 +14,7 @@ from stagewise.threads import Threads, usable_threads
 from stagewise.uncertainty.errors import calibrate_errors
 from stagewise.uncertainty.held_out import HeldOutRows
 from stagewise.uncertainty.sets import calibrate_sets
-from stagewise.uncertainty.spread import BRIEF, THOROUGH, Effort, SpreadFitter
+from stagewise.uncertainty.spread import BRIEF, THOROUGH, DifficultyFitter, Effort
 
 
 class CalibratedEstimator(GradientBoosting):
@@ -83,7 +83,7 @@ def _calibrate(
 ) -> FittedModel:
     if model.classes is not None:
         return model.changed(calibration=calibrate_sets(rows, loss))
-    fitter = SpreadFitter(model, rows, effort, threads, deadline)
+    fitter = DifficultyFitter(model, rows, effort, threads, deadline)
     errors = calibrate_errors(model, loss, rows, fitter)
     settings = model.settings | ({"cut_short": True} if fitter.is_cut_short else {})
     return model.changed(calibration=errors, settings=settings)

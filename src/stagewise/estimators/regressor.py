@@ -26,7 +26,7 @@ from stagewise.params.declaration import (
     param,
     words,
 )
-from stagewise.uncertainty.inputs import make_hints
+from stagewise.uncertainty.inputs import prediction_features
 from stagewise.uncertainty.intervals import predict_intervals
 
 _LOSSES = losses_for("regression")
@@ -80,7 +80,7 @@ class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
         calibration, model = self._read_calibration(coverage), self._model
         table, offsets, n_rounds = self._read_rows(X, None, offset, exposure)
         scores = model.predictor.scores(table, offsets, n_rounds, self.n_jobs)
-        rows = self._open(X), make_hints(model, self._loss, scores, offsets)
+        rows = self._open(X), prediction_features(model, self._loss, scores, offsets)
         bounds = predict_intervals(calibration, model.schema, *rows, float(coverage), self.n_jobs)
         return bounds if model.n_targets else bounds[..., 0]
 

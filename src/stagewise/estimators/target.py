@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.frames import as_frame, is_frame
-from stagewise.data.source import listed
+from stagewise.data.frames import as_frame
+from stagewise.data.source import is_frame, listed
 from stagewise.data.targets import as_exposures, as_offsets
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss

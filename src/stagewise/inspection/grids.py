@@ -17,9 +17,9 @@ from stagewise.data.columns import (
 )
 from stagewise.data.parsing import parse_as_fitted
 from stagewise.data.schema import Schema
-from stagewise.data.source import open_source
+from stagewise.data.source import keep_types, open_source
 from stagewise.data.table import SparseTable
-from stagewise.data.values import Levels, Numbers, Times, Values, keep_types, numbers_as_levels
+from stagewise.data.values import Levels, Numbers, Times, Values, numbers_as_levels
 from stagewise.inspection.study import Study
 from stagewise.jit import Array
 

@@ -12,8 +12,8 @@ from stagewise.jit import Array
 from stagewise.model.forest import Forest
 from stagewise.model.predict.predictor import Predictor
 
-N_HINTS = 3
-"""What a spread is told of each prediction: its value, its quantiles' range, and its offset."""
+N_PREDICTION_FEATURES = 3
+"""The difficulty model's features of a prediction: its value, quantile range and offset."""
 LEAST_WEIGHT = 1e-150
 """Its square is still above zero."""
 
@@ -28,11 +28,14 @@ class Scores:
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
-    """A small forest that predicts the log of the size of a row's error."""
+class DifficultyModel:
+    """A small forest that predicts the log of the size of a row's error.
+
+    Normalised conformal prediction divides each error by that size.
+    """
 
     inputs: Array
-    """The inputs of `plain_schema` that it sees. The hints follow them."""
+    """The inputs of `plain_schema` that it sees. The prediction's features follow them."""
     level_effects: dict[int, Array]
     """For some places in `inputs` that hold a level's position, what the trees see of each."""
     forest: Forest
@@ -51,7 +54,7 @@ class Errors:
 
     power: float
     """The power of the prediction that the expected size is proportional to."""
-    spread: Spread | None
+    difficulty: DifficultyModel | None
     """What multiplies that, if anything was found to."""
     floor: float
     ceiling: float

@@ -20,7 +20,7 @@ from stagewise.data.columns import Column, read_column
 from stagewise.data.derived import DERIVED_KINDS, Derived, Lookup, no_limits
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
-from stagewise.model.calibration import Calibration, Errors, Scores, Spread
+from stagewise.model.calibration import Calibration, DifficultyModel, Errors, Scores
 from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.model.forest import NODE_FIELDS, Forest
 from stagewise.model.validation import require, validate
@@ -190,7 +190,7 @@ def _read_scores(entry: dict[str, Any]) -> Scores:
 def _write_errors(errors: Errors) -> dict[str, Any]:
     return {
         "power": errors.power,
-        "spread": errors.spread and _write_spread(errors.spread),
+        "spread": errors.difficulty and _write_difficulty(errors.difficulty),
         "floor": write_value(errors.floor),
         "ceiling": write_value(errors.ceiling),
         "is_nonnegative": errors.is_nonnegative,
@@ -202,7 +202,7 @@ def _write_errors(errors: Errors) -> dict[str, Any]:
 def _read_errors(entry: dict[str, Any]) -> Errors:
     return Errors(
         power=float(entry["power"]),
-        spread=None if entry["spread"] is None else _read_spread(entry["spread"]),
+        difficulty=None if entry["spread"] is None else _read_difficulty(entry["spread"]),
         floor=float(read_value(entry["floor"])),
         ceiling=float(read_value(entry["ceiling"])),
         is_nonnegative=bool(entry["is_nonnegative"]),
@@ -211,17 +211,19 @@ def _read_errors(entry: dict[str, Any]) -> Errors:
     )
 
 
-def _write_spread(spread: Spread) -> dict[str, Any]:
+def _write_difficulty(difficulty: DifficultyModel) -> dict[str, Any]:
     return {
-        "inputs": _pack(spread.inputs),
-        "level_effects": [[place, _pack(own)] for place, own in spread.level_effects.items()],
-        "forest": _write_forest(spread.forest),
+        "inputs": _pack(difficulty.inputs),
+        "level_effects": [[place, _pack(own)] for place, own in difficulty.level_effects.items()],
+        "forest": _write_forest(difficulty.forest),
     }
 
 
-def _read_spread(entry: dict[str, Any]) -> Spread:
+def _read_difficulty(entry: dict[str, Any]) -> DifficultyModel:
     effects = {place: _unpack(own, np.float64) for place, own in entry["level_effects"]}
-    return Spread(_unpack(entry["inputs"], np.int64), effects, _read_forest(entry["forest"]))
+    return DifficultyModel(
+        _unpack(entry["inputs"], np.int64), effects, _read_forest(entry["forest"])
+    )
 
 
 def _write_column(position: int, column: Column) -> dict[str, Any]:

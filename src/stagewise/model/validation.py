@@ -9,10 +9,10 @@ from stagewise.data.schema import Schema
 from stagewise.data.source import ARRAY_TYPES
 from stagewise.model.calibration import (
     LEAST_WEIGHT,
-    N_HINTS,
+    N_PREDICTION_FEATURES,
+    DifficultyModel,
     Errors,
     Scores,
-    Spread,
     count_levels,
     plain_schema,
 )
@@ -86,17 +86,24 @@ def _validate_errors(errors: Errors, schema: Schema) -> None:
     require(ascend and agree and len(bands) == len(edges) + 1, "its errors' bands are wrong")
     for band in bands:
         _validate_scores(band)
-    if errors.spread is not None:
-        _validate_spread(errors.spread, plain_schema(schema))
+    if errors.difficulty is not None:
+        _validate_difficulty(errors.difficulty, plain_schema(schema))
 
 
-def _validate_spread(spread: Spread, plain: Schema) -> None:
-    inputs, forest, failure = spread.inputs, spread.forest, "its spread does not match its columns"
+def _validate_difficulty(difficulty: DifficultyModel, plain: Schema) -> None:
+    inputs, forest, failure = (
+        difficulty.inputs,
+        difficulty.forest,
+        "its spread does not match its columns",
+    )
     require((inputs >= 0) & (inputs < len(plain.input_columns())), failure)
-    require(N_HINTS < len(forest.thresholds) == len(inputs) + N_HINTS, failure)
+    require(
+        N_PREDICTION_FEATURES < len(forest.thresholds) == len(inputs) + N_PREDICTION_FEATURES,
+        failure,
+    )
     require(forest.n_outputs == 1, "its spread has several outputs")
     direct, many = count_levels(plain, inputs)
-    for place, effects in spread.level_effects.items():
+    for place, effects in difficulty.level_effects.items():
         require(type(place) is int and many.get(place) == len(effects), failure)
     _validate_trees(forest)
     _validate_splits(forest, list(direct))

@@ -11,9 +11,9 @@ from stagewise.losses import BaseLoss
 from stagewise.model.calibration import Errors
 from stagewise.model.fitted import FittedModel
 from stagewise.uncertainty.held_out import HeldOutRows
-from stagewise.uncertainty.inputs import make_hints
+from stagewise.uncertainty.inputs import prediction_features
 from stagewise.uncertainty.ranks import count_effective, rank
-from stagewise.uncertainty.spread import SpreadFitter
+from stagewise.uncertainty.spread import DifficultyFitter
 
 _BAND_ROWS, _BAND_ROWS_WITH_A_PILE, _MOST_BANDS = 1000, 250, 12
 _LEAST_PILE_ROWS, _LEAST_PILE_SHARE = 5, 0.01
@@ -21,30 +21,30 @@ _SMALLEST_MEAN, _LARGEST_SIZE = 1e-150, 1e300
 
 
 def calibrate_errors(
-    model: FittedModel, loss: BaseLoss, rows: HeldOutRows, fitter: SpreadFitter
+    model: FittedModel, loss: BaseLoss, rows: HeldOutRows, fitter: DifficultyFitter
 ) -> tuple[Errors, ...]:
     """Return the errors of each target."""
     dataset = rows.dataset
     columns = dataset.targets.astype(np.float64).reshape(len(dataset), -1).T
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        hints = make_hints(model, loss, rows.scores, dataset.offsets)
-        pairs = zip(columns, hints, strict=True)
+        features = prediction_features(model, loss, rows.scores, dataset.offsets)
+        pairs = zip(columns, features, strict=True)
         return tuple(_calibrate_target(*pair, rows, loss, fitter) for pair in pairs)
 
 
 def expected_sizes(predictions: Array, power: float, logs: Array | float) -> Array:
-    """Return what to divide errors by, given what any spread says of their rows."""
+    """Return what to divide errors by, given what any difficulty model says of their rows."""
     return np.clip(predictions, _SMALLEST_MEAN, _LARGEST_SIZE) ** power * np.exp(logs)
 
 
 def _calibrate_target(
-    targets: Array, hints: Array, rows: HeldOutRows, loss: BaseLoss, fitter: SpreadFitter
+    targets: Array, features: Array, rows: HeldOutRows, loss: BaseLoss, fitter: DifficultyFitter
 ) -> Errors:
-    predictions, weights = hints[0], rows.weights
+    predictions, weights = features[0], rows.weights
     power = min(loss.variance_power / 2, 1.0)  # A model file allows no more.
     errors = targets - predictions
     sizes = np.fmin(np.abs(errors) / expected_sizes(predictions, power, 0.0), _LARGEST_SIZE)
-    spread, logs = fitter.fit(sizes, hints)
+    difficulty, logs = fitter.fit(sizes, features)
     scores = np.nan_to_num(errors / expected_sizes(predictions, power, logs))
     is_nonnegative = bool(loss.link.is_log_mean and targets.min() >= 0)
     floor, ceiling = -np.inf, np.inf
@@ -60,7 +60,7 @@ def _calibrate_target(
     numbers = np.searchsorted(edges, predictions, "right")
     members = [np.flatnonzero(numbers == number) for number in range(len(edges) + 1)]
     bands = tuple(rank(scores[own], None if weights is None else weights[own]) for own in members)
-    return Errors(power, spread, floor, ceiling, is_nonnegative, edges, bands)
+    return Errors(power, difficulty, floor, ceiling, is_nonnegative, edges, bands)
 
 
 def _find_pile(targets: Array) -> float:

@@ -1,4 +1,4 @@
-"""The rows as a spread sees them: inputs that owe nothing to the targets, and hints."""
+"""The difficulty model's inputs: those that owe nothing to the targets, and the prediction's."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from stagewise.data.table import DenseTable, SparseTable, Table
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.stacks import Quantiles
-from stagewise.model.calibration import N_HINTS, plain_schema
+from stagewise.model.calibration import N_PREDICTION_FEATURES, plain_schema
 from stagewise.model.fitted import FittedModel
 
 _MOST_COLUMNS = 128
@@ -32,22 +32,24 @@ def gather(table: Table, inputs: Array, rows: slice) -> Array:
 
 
 def join(
-    matrix: Array, direct: Mapping[int, int], replaced: Mapping[int, Array], hints: Array
+    matrix: Array, direct: Mapping[int, int], replaced: Mapping[int, Array], features: Array
 ) -> DenseTable:
-    """Return gathered inputs with some of them replaced, followed by one target's hints."""
+    """Return gathered inputs with some of them replaced, followed by one target's features."""
     places = [(0, place) for place in range(matrix.shape[1])]
-    places += [(1, place) for place in range(N_HINTS)]
-    return DenseTable([matrix, hints.T], places, direct).with_columns(replaced)
+    places += [(1, place) for place in range(N_PREDICTION_FEATURES)]
+    return DenseTable([matrix, features.T], places, direct).with_columns(replaced)
 
 
-def make_hints(model: FittedModel, loss: BaseLoss, scores: Array, offsets: Array | None) -> Array:
-    """Return an array of shape `(targets, hints, rows)`, whose first hint is the prediction."""
+def prediction_features(
+    model: FittedModel, loss: BaseLoss, scores: Array, offsets: Array | None
+) -> Array:
+    """Return an array of shape (n_targets, n_features, n_rows). The prediction comes first."""
     predictions = loss.predict(scores)
-    hints = np.zeros((model.n_targets or 1, N_HINTS, scores.shape[1]))
+    features = np.zeros((model.n_targets or 1, N_PREDICTION_FEATURES, scores.shape[1]))
     if isinstance(loss, Quantiles):
-        hints[0, :2] = np.median(predictions, axis=0), np.ptp(predictions, axis=0)
+        features[0, :2] = np.median(predictions, axis=0), np.ptp(predictions, axis=0)
     else:
-        hints[:, 0] = predictions
+        features[:, 0] = predictions
     if offsets is not None and (model.needs_offset or model.needs_exposure):
-        hints[:, 2] = offsets[: len(hints)]
-    return hints
+        features[:, 2] = offsets[: len(features)]
+    return features

@@ -9,7 +9,7 @@ from stagewise.data.schema import Schema
 from stagewise.data.source import Source
 from stagewise.data.table import Table
 from stagewise.jit import Array
-from stagewise.model.calibration import Errors, Scores, Spread, count_levels, plain_schema
+from stagewise.model.calibration import DifficultyModel, Errors, Scores, count_levels, plain_schema
 from stagewise.threads import blocks
 from stagewise.uncertainty.errors import expected_sizes
 from stagewise.uncertainty.inputs import gather, join
@@ -23,31 +23,33 @@ def predict_intervals(
     calibration: Sequence[Errors],
     schema: Schema,
     source: Source,
-    hints: Array,
+    features: Array,
     coverage: float,
     n_jobs: int | None,
 ) -> Array:
     """Return bounds of shape `(rows, 2, targets)`."""
     plain, bounds = plain_schema(schema), np.empty((source.n_rows, 2, len(calibration)))
     read = cache(lambda: plain.read(source))
-    for target, (errors, own) in enumerate(zip(calibration, hints, strict=True)):
-        spread = errors.spread
-        logs = 0.0 if spread is None else _predict_logs(spread, plain, read(), own, n_jobs)
+    for target, (errors, own) in enumerate(zip(calibration, features, strict=True)):
+        difficulty = errors.difficulty
+        logs = 0.0 if difficulty is None else _predict_logs(difficulty, plain, read(), own, n_jobs)
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             bounds[..., target] = _bound(errors, own[0], logs, 1 - coverage)
     return bounds
 
 
 def _predict_logs(
-    spread: Spread, plain: Schema, table: Table, hints: Array, n_jobs: int | None
+    difficulty: DifficultyModel, plain: Schema, table: Table, features: Array, n_jobs: int | None
 ) -> Array:
-    direct, logs = count_levels(plain, spread.inputs)[0], np.empty(table.n_rows)
+    direct, logs = count_levels(plain, difficulty.inputs)[0], np.empty(table.n_rows)
     for rows in blocks(table.n_rows, _BLOCK_ROWS):  # A sparse table is made dense by the block.
-        matrix = gather(table, spread.inputs, rows)
-        effects = spread.level_effects.items()
+        matrix = gather(table, difficulty.inputs, rows)
+        effects = difficulty.level_effects.items()
         seen = {place: own[matrix[:, place].astype(np.intp)] for place, own in effects}
-        joined = join(matrix, direct, seen, hints[:, rows])
-        logs[rows] = spread.predictor.scores(joined, None, spread.forest.n_rounds, n_jobs)[0]
+        joined = join(matrix, direct, seen, features[:, rows])
+        logs[rows] = difficulty.predictor.scores(joined, None, difficulty.forest.n_rounds, n_jobs)[
+            0
+        ]
     return logs
 
 

@@ -16,7 +16,7 @@ from stagewise.dataset_partitions import count_units
 from stagewise.jit import Array
 from stagewise.losses.base import ScalarLoss
 from stagewise.losses.labels import PartitionedLabels
-from stagewise.model.calibration import Spread, count_levels, plain_schema
+from stagewise.model.calibration import DifficultyModel, count_levels, plain_schema
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import Forest
 from stagewise.model.merging import add_forests
@@ -36,7 +36,7 @@ _SEED = 0
 
 
 class Effort(NamedTuple):
-    """How much work a spread may take."""
+    """How much work a difficulty model may take."""
 
     n_folds: int
     most_rounds: int
@@ -69,8 +69,8 @@ class _SizeLoss(ScalarLoss):
 _LOSS = _SizeLoss()
 
 
-class SpreadFitter:
-    """Fits a spread for each target of some held-out rows."""
+class DifficultyFitter:
+    """Fits a difficulty model for each target of some held-out rows."""
 
     def __init__(
         self,
@@ -92,15 +92,19 @@ class SpreadFitter:
             self._inputs = choose_inputs(model)
             self._matrix = gather(dataset.read(self._schema), self._inputs, slice(None))
 
-    def fit(self, sizes: Array, hints: Array) -> tuple[Spread | None, Array | float]:
-        """Return a spread, if one helps, and each row's log size by trees that did not see it."""
+    def fit(self, sizes: Array, features: Array) -> tuple[DifficultyModel | None, Array | float]:
+        """Return a difficulty model, if one helps, and each row's out-of-fold log size."""
         if self._is_idle or not sizes.any() or self._runs_out():
             return None, 0.0
         dataset = replace(self._dataset, targets=_relative_logs(sizes, self._dataset))
         direct, many = count_levels(self._schema, self._inputs)
         effects, seen = self._measure_levels(dataset, many)
-        forest, logs = self._boost(dataset, join(self._matrix, direct, seen, hints))
-        return (None, 0.0) if forest is None else (Spread(self._inputs, effects, forest), logs)
+        forest, logs = self._boost(dataset, join(self._matrix, direct, seen, features))
+        return (
+            (None, 0.0)
+            if forest is None
+            else (DifficultyModel(self._inputs, effects, forest), logs)
+        )
 
     def _runs_out(self) -> bool:
         """Say whether time is up, with work still to do."""
