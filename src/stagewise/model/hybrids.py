@@ -1,7 +1,7 @@
 """Scores hybrid rows, which take some of the user's columns from one row and the rest from another.
 
-Shapley values and permutation importance are both made of such scores. The work is done on the
-predictor's codes, and only an input whose columns come from both rows is evaluated again.
+Interventional Shapley values and permutation importance are both made of such scores. Hybrids are
+assembled from codes, and only a derived input whose columns come from both rows is recomputed.
 """
 
 import itertools
@@ -29,16 +29,16 @@ class CodedRows(NamedTuple):
     """Rows, as the trees and the derived inputs read them. The rows are on the last axes."""
 
     codes: Array
-    """Of shape `(features, ...)`."""
+    """Shape (n_features, ...)."""
     values: Array
-    """Of shape `(len(HybridScorer.combined_columns), ...)`."""
+    """Shape (len(HybridScorer.combined_columns), ...)."""
 
     @property
     def n_rows(self) -> int:
         return self.codes.shape[1]
 
     def take(self, *index: Any) -> "CodedRows":
-        """Index the axes of the rows, as NumPy does."""
+        """Apply the NumPy `index` to the axes of the rows."""
         where = (slice(None), *index)
         return CodedRows(self.codes[where], self.values[where])
 
@@ -47,17 +47,17 @@ class DerivedGroup:
     """The features that are derived from one set of columns, such as their sum and their ratio."""
 
     def __init__(self, coder: BinMapper, origins: Sequence[tuple[int, Derived, int]]) -> None:
-        """Take for each feature its number, what it comes from, and which input of that it is."""
-        derived = list(dict.fromkeys(one for _, one, _ in origins))
-        counts = itertools.accumulate([0, *(one.n_inputs for one in derived)])
+        """`origins` gives each feature's number, its `Derived`, and which of those inputs it is."""
+        derived = list(dict.fromkeys(origin for _, origin, _ in origins))
+        counts = itertools.accumulate([0, *(origin.n_inputs for origin in derived)])
         starts = dict(zip(derived, counts, strict=False))
         self._coder, self._batch = coder, DerivedBatch(derived)
-        self._inputs = [starts[one] + part for _, one, part in origins]
+        self._inputs = [starts[origin] + part for _, origin, part in origins]
         self.columns = self._batch.columns
         self.features = np.array([feature for feature, _, _ in origins])
 
     def encode(self, read: Read) -> Array:
-        """Return the features' codes, with a first axis for them and then the axes of `read`."""
+        """Return codes of shape (n_features, ...), where `read(column)` has shape (...)."""
         inputs = self._batch.inputs(read)[self._inputs]
         features = self.features.repeat(inputs[0].size)
         return self._coder.encode_entries(features, inputs.ravel()).reshape(inputs.shape)
@@ -85,7 +85,7 @@ class HybridScorer:
         """How many hybrid rows to score in one call."""
 
     def encode(self, table: Table, source: Source) -> CodedRows:
-        """Return some rows, given their inputs as `table` and their columns as `source`."""
+        """Encode the rows whose inputs are `table` and whose original columns are `source`."""
         plan, n_rows = self.predictor.coder.plan(table), table.n_rows
         codes = self.predictor.encode(table, plan, slice(0, n_rows))
         read = self.schema.reader(source)
@@ -93,31 +93,31 @@ class HybridScorer:
         return CodedRows(codes[: len(self.feature_columns), :n_rows], values.reshape(-1, n_rows))
 
     def trees_of(self, features: Array) -> Array:
-        """Return the trees that split any feature of a mask, in whole sets of one an output."""
+        """Return the trees that split a feature in the mask `features`, one for every output."""
         sets = np.flatnonzero(self._usage @ features)
         return (sets[:, np.newaxis] * self._set_size + np.arange(self._set_size)).ravel()
 
     def features_in(self, trees: Array) -> Array:
-        """Return a mask of the features that some whole sets of trees split."""
+        """Return a mask of the features that `trees` split."""
         chosen = np.zeros(self._usage.shape[0], np.bool_)
         chosen[trees // self._set_size] = True
         return self._usage_by_feature @ chosen
 
     def features_of(self, columns: Array) -> Array:
-        """Return a mask of the features that depend on any of some columns."""
+        """Return a mask of the features that depend on any of `columns`."""
         chosen = np.zeros(self.schema.n_columns, np.bool_)
         chosen[columns] = True
         return self._dependence @ chosen
 
     def columns_of(self, features: Array) -> Array:
-        """Return the columns, ascending, on which any feature of a mask depends."""
+        """Return, ascending, the columns that the features in the mask `features` depend on."""
         return np.flatnonzero(self._dependence.T @ features)
 
     def score(self, trees: Array, rows: CodedRows, others: CodedRows, known: Array) -> Array:
-        """Return the sum of `trees` for hybrid rows, in the shape `(outputs, hybrids, rows)`.
+        """Return the sum of `trees` for hybrid rows, of shape (n_outputs, n_hybrids, n_rows).
 
-        `known` has shape `(columns, hybrids)`, and marks the columns that each hybrid takes from
-        `rows`. It takes the rest from `others`, whose last axes broadcast to `(hybrids, rows)`.
+        `known` has shape (n_columns, n_hybrids), and marks the columns that each hybrid takes from
+        `rows`. It takes the rest from `others`, whose last axes broadcast to (n_hybrids, n_rows).
         """
         shape, needed = (known.shape[1], rows.n_rows), self.features_in(trees)
         size = shape[0] * shape[1]
@@ -147,16 +147,16 @@ class HybridScorer:
         return scores.reshape(-1, *shape)
 
     def score_rows(self, trees: Array, rows: CodedRows) -> Array:
-        """Return the sum of `trees` for rows as they are, in the shape `(outputs, rows)`."""
+        """Return the sum of `trees` for the unmixed `rows`, of shape (n_outputs, n_rows)."""
         known = np.ones((self.schema.n_columns, 1), np.bool_)
         return self.score(trees, rows, rows.take(np.newaxis), known)[:, 0]
 
     @cached_property
     def _usage(self) -> Any:
-        """Marks, for each set of trees, the features that it splits."""
+        """Sparse mask of the features split by each group of one tree for every output."""
         trees = self.predictor.trees
         starts = np.searchsorted(trees.splits, trees.starts[:: self._set_size])
-        return _mark(trees.feature[trees.splits], starts, len(self.feature_columns))
+        return _sparse_mask(trees.feature[trees.splits], starts, len(self.feature_columns))
 
     @cached_property
     def _usage_by_feature(self) -> Any:
@@ -164,12 +164,12 @@ class HybridScorer:
 
     @cached_property
     def _dependence(self) -> Any:
-        """Marks, for each feature, the columns that it is made from."""
+        """Sparse mask of shape (n_features, n_columns): what each feature is made from."""
         columns = [column for columns in self.feature_columns for column in columns]
         starts = np.cumsum([0, *map(len, self.feature_columns)])
-        return _mark(np.array(columns, np.intp), starts, self.schema.n_columns)
+        return _sparse_mask(np.array(columns, np.intp), starts, self.schema.n_columns)
 
 
-def _mark(places: Array, starts: Array, width: int) -> Any:
-    marks = np.ones(len(places), np.bool_)
-    return sparse.csr_array((marks, places, starts), (len(starts) - 1, width))
+def _sparse_mask(indices: Array, starts: Array, width: int) -> Any:
+    marks = np.ones(len(indices), np.bool_)
+    return sparse.csr_array((marks, indices, starts), (len(starts) - 1, width))

@@ -1,7 +1,7 @@
-"""Adds up a forest's trees for the rows of a table.
+"""Computes a forest's raw scores for the rows of a table.
 
-A block of rows is first coded against the thresholds that the model uses. A *feature* is an input
-that some tree splits, and codes are laid out as `(features, rows)`.
+Each block of rows is binned against the thresholds that the forest uses, into codes of shape
+(n_features, n_rows). `bit_vector` then adds up the trees, or `traversal` if they are huge.
 """
 
 import itertools
@@ -15,11 +15,16 @@ from stagewise.data.table import DenseTable, Table
 from stagewise.jit import Array
 from stagewise.jit.vectors import aligned_zeros
 from stagewise.model.forest import Forest
-from stagewise.model.predict.bit_vector import MOST_TWIGS, Sweep, new_room, plan_sweep, sweep_trees
+from stagewise.model.predict.bit_vector import (
+    MAX_SUBTREES,
+    BitVectorPlan,
+    add_by_bit_vectors,
+    allocate_buffers,
+    plan_bit_vectors,
+)
+from stagewise.model.predict.bitmap_index import CHUNK_ROWS
 from stagewise.model.predict.coded_forest import code_forest
-from stagewise.model.predict.row_sets import TILE_ROWS
-from stagewise.model.predict.single_rows import RowScorer
-from stagewise.model.predict.walking import WALKERS, walk_trees
+from stagewise.model.predict.traversal import TRAVERSAL_ROWS, RowScorer, add_by_traversal
 from stagewise.threads import Threads, blocks, usable_threads
 
 _BLOCK_BYTES, _BLOCK_STEPS = 2**19, 2**24
@@ -27,14 +32,14 @@ _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS, _MOST_SPARSE_BLOCKS_KEPT = 512, 2**14, 200
 _PARALLEL_FROM_STEPS = 2**20
 
 Adder = Callable[[Array, Array, Array, tuple[int, int]], None]
-"""Takes trees, codes, scores, and the start and stop of the rows that the codes are of.
+"""`add(tree_ids, codes, scores, (start, stop))` adds trees to `scores[:, start:stop]`.
 
-It adds the trees to those rows' scores. Unless shared, they come in sets of one an output.
+`codes` begins at row `start`. Without vector leaves, `tree_ids` cycles through the outputs.
 """
 
 
 def starting_scores(intercept: Array, n_rows: int, offsets: Array | None) -> Array:
-    """Return the scores before any tree, in the shape `(outputs, rows)`."""
+    """Return `intercept` plus any `offsets`, of shape (n_outputs, n_rows)."""
     scores = np.repeat(intercept[:, np.newaxis], n_rows, axis=1)
     if offsets is not None:
         scores += offsets
@@ -50,42 +55,42 @@ class Predictor:
         self.coder = BinMapper(used.tolist(), [forest.thresholds[column] for column in used])
         self.trees = code_forest(forest, used, self.coder.dtype)
         self._round_starts = forest.round_starts.tolist()
-        self._numbers = np.arange(self._round_starts[-1], dtype=np.int64)
-        self._most_twigs = int(np.diff(self.trees.twig_starts).max())
+        self._tree_ids = np.arange(self._round_starts[-1], dtype=np.int64)
+        self._max_subtrees = int(np.diff(self.trees.subtree_starts).max())
 
     def scores(
         self, table: Table, offsets: Array | None, n_rounds: int, n_jobs: int | None
     ) -> Array:
-        """Return the raw scores after some rounds, in the shape `(outputs, rows)`."""
+        """Return the raw scores after `n_rounds` rounds, of shape (n_outputs, n_rows)."""
         scores = starting_scores(self._intercept, table.n_rows, offsets)
-        chosen, plan = self._numbers[: self._round_starts[n_rounds]], self.coder.plan(table)
+        tree_ids, plan = self._tree_ids[: self._round_starts[n_rounds]], self.coder.plan(table)
         adder_of = cache(lambda worker: self.new_adder())
 
         def predict(rows: slice, worker: int) -> None:
             codes = self.encode(table, plan, rows)
-            adder_of(worker)(chosen, codes, scores, (rows.start, rows.stop))
+            adder_of(worker)(tree_ids, codes, scores, (rows.start, rows.stop))
 
-        is_small = table.n_rows * (len(chosen) + len(self.coder.columns)) < _PARALLEL_FROM_STEPS
+        is_small = table.n_rows * (len(tree_ids) + len(self.coder.columns)) < _PARALLEL_FROM_STEPS
         with Threads(1 if is_small else usable_threads(n_jobs)) as threads:
-            threads.map(predict, self._blocks(table, plan, len(chosen), threads.size))
+            threads.map(predict, self._blocks(table, plan, len(tree_ids), threads.size))
         return scores
 
     def staged_scores(self, table: Table, offsets: Array | None, n_rounds: int) -> Iterator[Array]:
-        """Yield the raw scores after each round."""
+        """Yield the raw scores after each of the first `n_rounds` rounds."""
         scores = starting_scores(self._intercept, table.n_rows, offsets)
         plan, add = self.coder.plan(table), self.new_adder()
-        parts = self._blocks(table, plan, 1, 1)
+        row_blocks = self._blocks(table, plan, 1, 1)
         # A sparse table's codes are dense, and may be too many to keep between rounds.
-        keeps = isinstance(table, DenseTable) or len(parts) <= _MOST_SPARSE_BLOCKS_KEPT
-        kept = [self.encode(table, plan, rows) if keeps else None for rows in parts]
+        keeps = isinstance(table, DenseTable) or len(row_blocks) <= _MOST_SPARSE_BLOCKS_KEPT
+        kept = [self.encode(table, plan, rows) if keeps else None for rows in row_blocks]
         for first, last in itertools.pairwise(self._round_starts[: n_rounds + 1]):
-            for rows, codes in zip(parts, kept, strict=True):
-                own = self.encode(table, plan, rows) if codes is None else codes
-                add(self._numbers[first:last], own, scores, (rows.start, rows.stop))
+            for rows, cached in zip(row_blocks, kept, strict=True):
+                codes = self.encode(table, plan, rows) if cached is None else cached
+                add(self._tree_ids[first:last], codes, scores, (rows.start, rows.stop))
             yield scores.copy()
 
     def score_rows(self, inputs: Array, n_rounds: int) -> Array:
-        """Return the raw scores of a few rows of a new float64 matrix, if `coder` takes floats."""
+        """Return the raw scores of a few rows, as `RowScorer.score` does. Needs `float_search`."""
         return self._row_scorer.score(inputs, self._round_starts[n_rounds])
 
     @cached_property
@@ -93,33 +98,32 @@ class Predictor:
         return RowScorer(self.trees, self.coder, self._intercept)
 
     @cached_property
-    def _sweep(self) -> Sweep:
-        return plan_sweep(self.trees)
+    def _bit_vector_plan(self) -> BitVectorPlan:
+        return plan_bit_vectors(self.trees)
 
     def new_adder(self) -> Adder:
-        """Return a function for one thread, which has its working memory."""
-        if self._most_twigs > MOST_TWIGS:
-            places = np.empty(WALKERS, np.uint32)
-            trees = self.trees._replace(
-                values=self.trees.values.reshape(len(self.trees.values), -1)
+        """Return an `Adder` for one thread. It holds that thread's working memory."""
+        if self._max_subtrees > MAX_SUBTREES:
+            positions = np.empty(TRAVERSAL_ROWS, np.uint32)
+            values = self.trees.values.reshape(len(self.trees.values), -1)
+            trees = self.trees._replace(values=values)
+            return lambda tree_ids, codes, scores, rows: add_by_traversal(
+                trees, tree_ids, codes, scores, rows, positions
             )
-            return lambda chosen, codes, scores, rows: walk_trees(
-                trees, chosen, codes, scores, rows, places
-            )
-        room = new_room(self.trees, self._sweep, self._most_twigs)
-        return lambda chosen, codes, scores, rows: sweep_trees(
-            self.trees, self._sweep, chosen, codes, scores, rows, room
+        buffers = allocate_buffers(self.trees, self._bit_vector_plan, self._max_subtrees)
+        return lambda tree_ids, codes, scores, rows: add_by_bit_vectors(
+            self.trees, self._bit_vector_plan, tree_ids, codes, scores, rows, buffers
         )
 
     def new_codes(self, n_rows: int) -> Array:
-        """Return room for the codes of some rows, which kernels may read a tile beyond."""
+        """Allocate codes for `n_rows` rows, padded because kernels read whole chunks."""
         # An odd count of cache lines keeps the features from falling into the same cache sets.
-        width = ((n_rows + TILE_ROWS + 63) // 64 | 1) * 64
+        width = ((n_rows + CHUNK_ROWS + 63) // 64 | 1) * 64
         size = max(1, len(self.coder.columns)) * width
         return aligned_zeros(size, self.coder.dtype).reshape(-1, width)
 
     def encode(self, table: Table, plan: ReadPlan, rows: slice) -> Array:
-        """Return the codes of some rows."""
+        """Return the padded codes of `rows` of `table`. `plan` is from `coder.plan(table)`."""
         codes = self.new_codes(rows.stop - rows.start)
         if self.coder.columns:
             self.coder.encode(table, plan, rows, codes, 0)
@@ -132,4 +136,4 @@ class Predictor:
             min(by_memory, _BLOCK_STEPS // (n_trees + 1), _MOST_BLOCK_ROWS), _LEAST_BLOCK_ROWS
         )
         n_blocks = -(-table.n_rows // (most * n_threads)) * n_threads
-        return blocks(table.n_rows, -(-table.n_rows // (n_blocks * TILE_ROWS)) * TILE_ROWS)
+        return blocks(table.n_rows, -(-table.n_rows // (n_blocks * CHUNK_ROWS)) * CHUNK_ROWS)
