@@ -265,7 +265,7 @@ def test_fitting_and_predicting_do_not_load_it():
         "model = stagewise.GradientBoostingRegressor(n_estimators=1).fit([[0.], [1.]], [0, 1])\n"
         "model.predict_raw([[0.]])\n"
         "assert 'stagewise.explain' not in sys.modules\n"
-        "assert model.expected_value_ == 0.5 and 'stagewise.explain.splits' not in sys.modules"
+        "assert model.expected_value_ == 0.5 and 'stagewise.explain.split_paths' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -67,7 +67,7 @@ def product():
 
 @pytest.fixture
 def walks_every_table(monkeypatch):
-    monkeypatch.setattr("stagewise.explain.interventional._MOST_COLUMNS_NOT_WALKED", 0)
+    monkeypatch.setattr("stagewise.explain.interventional._MOST_COLUMNS_NOT_TRAVERSED", 0)
 
 
 def test_shap_values_follow_the_row():

@@ -1,7 +1,7 @@
 """Reconstructs each column's distribution in training from what a model holds.
 
 A model keeps no rows. But a split near a root tells what share of the rows lie below its threshold,
-thresholds are quantiles, a look-up counts its keys, and a sum keeps its columns' means.
+thresholds are quantiles, a target encoding counts its keys, and a sum keeps its columns' means.
 """
 
 from typing import NamedTuple
@@ -29,13 +29,13 @@ class Distribution(NamedTuple):
     weights: Array
 
     def quantiles(self, fractions: Array) -> Array:
-        """Return the value at each of some fractions of the weight."""
+        """Return the value at each of `fractions` of the total weight."""
         ends = np.cumsum(self.weights)
         return self.values.take(np.searchsorted(ends, fractions * ends[-1]), mode="clip")
 
 
 class Marginals:
-    """Draws made-up rows, whose columns are independent and distributed as in training."""
+    """Draws synthetic rows, whose columns are independent and distributed as in training."""
 
     def __init__(self, scorer: HybridScorer) -> None:
         self._scorer, self._origins = scorer, scorer.schema.input_origins()
@@ -46,7 +46,7 @@ class Marginals:
         """Return a Latin hypercube sample of `n_rows`, a power of two. `key` chooses which."""
         scorer, n_columns = self._scorer, len(self._columns)
         fractions = _sobol_points(n_columns + len(scorer.feature_columns), n_rows, key)
-        values = [one.quantiles(fractions[place]) for place, one in enumerate(self._columns)]
+        values = [column.quantiles(fractions[at]) for at, column in enumerate(self._columns)]
         drawn = dict(zip(scorer.combined_columns, values, strict=True))
         codes = np.empty((len(scorer.feature_columns), n_rows), scorer.predictor.coder.dtype)
         for feature, position in enumerate(scorer.predictor.coder.columns):
@@ -66,12 +66,10 @@ class Marginals:
         return CodedRows(codes, np.array(values))
 
     def _find_distribution(self, position: int) -> Distribution:
-        """Return a column's distribution, as derived inputs read it."""
+        """Return the distribution of the column at `position`, as derived inputs read it."""
         schema = self._scorer.schema
-        column, sources = (
-            schema.column(position),
-            [d for d in schema.derived if position in d.columns],
-        )
+        column = schema.column(position)
+        sources = [d for d in schema.derived if position in d.columns]
         lookups = [derived for derived in sources if isinstance(derived, Lookup)]
         if isinstance(column, TargetEncodedColumn):
             # In order of the first statistic, so that evenly spaced draws meet its whole range.
@@ -98,7 +96,7 @@ def _sobol_points(n_dimensions: int, n_points: int, key: int) -> Array:
 
 
 def _count_keys(lookup: Lookup, position: int, has_missing: bool) -> Distribution:
-    """Return the distribution of one of a look-up's columns, from the rows of each key."""
+    """Return the distribution of the column at `position`, from `lookup`'s row counts."""
     if len(lookup.columns) == 1:
         kept = slice(None if has_missing else -1)  # The last entry is for any other key.
         return Distribution(np.append(lookup.keys, np.nan)[kept], lookup.tables[0, kept])
@@ -108,7 +106,7 @@ def _count_keys(lookup: Lookup, position: int, has_missing: bool) -> Distributio
 
 
 def _fill_bins(thresholds: Array, weights: Array, mean: float | None) -> Array:
-    """Return a typical value for each bin between and beyond some thresholds."""
+    """Return a typical value for each bin between and beyond `thresholds`."""
     finite = thresholds[np.isfinite(thresholds)]
     edges = thresholds.clip(finite[0], finite[-1])
     gaps = np.diff(finite) if len(finite) > 1 else np.ones(1)
@@ -150,7 +148,7 @@ def _weigh_bins(scorer: HybridScorer) -> dict[int, Distribution]:
 
 
 def _weigh_levels(goes_left: Array, left_shares: Array) -> Array:
-    """Fit the levels' shares to the splits' by EM. `goes_left` has shape `(splits, levels)`."""
+    """Fit the levels' shares to the splits' by EM. `goes_left` has shape (n_splits, n_levels)."""
     branches = np.vstack([goes_left, 1 - goes_left]).astype(np.float64)
     observed, weights = np.hstack([left_shares, 1 - left_shares]), np.ones(branches.shape[1])
     for _ in range(_LEVEL_ITERATIONS):

@@ -56,7 +56,7 @@ class BitVectorBuffers(NamedTuple):
 
     needed: Array
     """The conditions to evaluate."""
-    index: Array
+    bitmap_index: Array
     goes_right: Array
     """An empty set, then the rows that each condition sends right."""
     node_rows: Array
@@ -99,7 +99,7 @@ def allocate_buffers(
     bits = aligned_zeros(_BATCH_TREES * 2 * _CHUNK_WORDS, np.uint64).reshape(_BATCH_TREES, -1)
     return BitVectorBuffers(
         needed=np.empty(len(plan.conditions) + 1, np.uint32),
-        index=aligned_zeros(INDEX_WORDS, np.uint64),
+        bitmap_index=aligned_zeros(INDEX_WORDS, np.uint64),
         goes_right=aligned_zeros((len(plan.conditions) + 1) * LANES, np.uint64),
         node_rows=aligned_zeros(2 * max_subtrees * LANES, np.uint64),
         subtree_rows=aligned_zeros((max_subtrees + 8) * LANES, np.uint64),
@@ -260,8 +260,8 @@ def _evaluate_conditions(
         if condition.feature != feature or condition.base != base:
             feature, base = condition.feature, condition.base
             code_bytes, bits = buffers.leaf_indices[0], buffers.leaf_index_bits[0]  # Free for now.
-            build_index(codes[feature, first:], condition, code_bytes, bits, buffers.index)
-        store(buffers.goes_right, (number + 1) * LANES, rows_right(condition, buffers.index))
+            build_index(codes[feature, first:], condition, code_bytes, bits, buffers.bitmap_index)
+        store(buffers.goes_right, (number + 1) * LANES, rows_right(condition, buffers.bitmap_index))
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Shares among its columns, row by row, what inputs made from several columns add to a score.
+"""Estimates the SHAP values of the columns behind derived inputs, such as `a + b`.
 
 TreeSHAP cannot say what a split on `a + b` does when only `a` is known. So for the columns behind
 such inputs, the Shapley value is estimated from predictions. A column's *first* effect is what it
@@ -7,7 +7,7 @@ is its Shapley value if columns interact only in pairs (the trapezoid rule on Ow
 is left of the columns' total comes from higher interactions, and goes to each in proportion to the
 gap between its two effects. Those weights are positive, so effects that cancel do no harm.
 
-Unknown columns take the values of a few made-up reference rows, from `marginals`.
+Unknown columns take the values of a few synthetic reference rows, from `marginals`.
 """
 
 import itertools
@@ -45,17 +45,17 @@ class _Design(NamedTuple):
     """The hybrid rows to score for each row, and the linear map from their scores to effects."""
 
     known: Array
-    """Of shape `(columns, hybrids)`."""
+    """Shape (n_columns, n_hybrids)."""
     references: CodedRows
     """One for each hybrid."""
     matrix: Any
     means: Array | float = 0.0
-    """Each effect's mean over made-up rows, which is subtracted."""
+    """Each effect's mean over synthetic rows, which is subtracted."""
     gaps: Array | float = 0.0
     """The mean distance between each first effect and its last, over the same rows."""
 
 
-class Sharing:
+class DerivedShap:
     """Estimates the values of `columns`: those behind the combined inputs of the first rounds."""
 
     def __init__(self, scorer: HybridScorer, marginals: Marginals, n_rounds: int) -> None:
@@ -68,7 +68,7 @@ class Sharing:
         self._gains = scorer.schema.credit_columns(scorer.forest.gains(n_rounds))[self.columns]
 
     def values(self, rows: CodedRows, totals: Array, threads: Threads) -> Array:
-        """Divide `totals`, of shape `(rows, outputs)`, into `(rows, len(columns), outputs)`."""
+        """Divide `totals`, of shape (n_rows, n_outputs), among `columns`, on a new middle axis."""
         first, last = np.split(self._measure(self._single_design, rows, threads), 2)
         values = (first + last) / 2
         # Where nothing interacts, the rest is an error in the marginals, which grows with a value.
@@ -78,7 +78,7 @@ class Sharing:
         return (values + weights / sum(weights) * (totals - sum(values))).swapaxes(0, 1)
 
     def interactions(self, rows: CodedRows, threads: Threads) -> Array:
-        """Return interactions of shape `(rows, len(columns), len(columns), outputs)`.
+        """Return interactions of shape (n_rows, len(columns), len(columns), n_outputs).
 
         The diagonal is zero.
         """
@@ -123,7 +123,7 @@ class Sharing:
         return 2 ** round(math.log2(count))
 
     def _plan(self, effects: Sequence[_Effect], n_centring_rows: int) -> _Design:
-        """Return the design that measures some first effects and their last ones, each centred."""
+        """Return the design for `effects`, centred on `n_centring_rows` synthetic rows."""
         sizes = sorted({effect.n_references for effect in effects})
         drawn = [self._marginals.draw(size, size) for size in sizes]
         starts = dict(zip(sizes, itertools.accumulate([0, *sizes]), strict=False))
@@ -149,11 +149,12 @@ class Sharing:
         return design._replace(means=means, gaps=np.abs(last - first).mean(axis=1, keepdims=True))
 
     def _measure(self, design: _Design, rows: CodedRows, threads: Threads) -> Array:
-        """Return the effects of a design, in the shape `(effects, rows, outputs)`."""
+        """Return the effects of `design` on `rows`, of shape (n_effects, n_rows, n_outputs)."""
 
         def measure(block: slice, worker: int) -> Array:
-            hybrids = rows.take(block), design.references, design.known
-            scores = self._scorer.score(self._trees, *hybrids)
+            scores = self._scorer.score(
+                self._trees, rows.take(block), design.references, design.known
+            )
             return np.stack([design.matrix @ output for output in scores], axis=-1)
 
         size = max(1, self._scorer.block_size // design.known.shape[1])
@@ -161,7 +162,7 @@ class Sharing:
 
 
 def _expand(effect: _Effect, start: int) -> Iterator[tuple[float, int, tuple[int, ...]]]:
-    """Yield an effect's terms by inclusion and exclusion, for reference rows from `start` on.
+    """Yield the terms of `effect` by inclusion-exclusion, for reference rows from `start` on.
 
     A term is a coefficient, a reference row, and the only columns that are known (in a first
     effect) or unknown (in a last one). The term with no known column is left to the centring.
