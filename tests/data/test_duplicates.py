@@ -9,9 +9,8 @@ from scipy import sparse
 
 from stagewise.auto.outliers import clip_wild_targets
 from stagewise.data.duplicates import LabelledRows, find_coincidences, number_copies
-from stagewise.data.partitioned import Chosen
 from stagewise.data.schema import Schema
-from stagewise.data.source import open_source
+from stagewise.data.source import SourceRows, open_source
 from stagewise.data.units import KeyCounts, count_keys, number_units
 from stagewise.data.weights import cap_weights
 from stagewise.dataset import Dataset
@@ -26,11 +25,11 @@ def random():
 def find_units(X, y, n_parts=1):
     """Return a number for each set of copies, in order of appearance, or None if there are none."""
     source, schema = open_source(X), Schema(X.shape[1], None, {})
-    whole = LabelledRows(Chosen(source, None), y, None, 0)
+    whole = LabelledRows(SourceRows(source, None), y, None, 0)
     if (coincidences := find_coincidences(schema, whole, len(y), 0.0)) is None:
         return None
     parts = [
-        LabelledRows(Chosen(source, rows), y[rows], None, rows[0])
+        LabelledRows(SourceRows(source, rows), y[rows], None, rows[0])
         for rows in np.array_split(np.arange(len(y)), n_parts)
     ]
     return number_units(np.concatenate([number_copies(schema, one, coincidences) for one in parts]))

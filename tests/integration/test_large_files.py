@@ -24,7 +24,7 @@ from stagewise.auto import budget as effort
 from stagewise.auto import fold_data
 from stagewise.cli.io import batches, reading, text
 from stagewise.cli.io.reading import Known, TextOptions, open_data
-from stagewise.data import sampling, scans
+from stagewise.data import binning, scans
 from stagewise.estimators import automatic
 
 N_ROWS = 1500
@@ -44,8 +44,8 @@ def shrink(monkeypatch):
         monkeypatch.setattr(scans, "_MOST_CELLS_HELD", 0)
         monkeypatch.setattr(batches, "_MOST_BYTES_HELD", bytes_held)
 
-    monkeypatch.setattr(sampling, "_SAMPLE_ROWS", 512)
-    monkeypatch.setattr(sampling, "_ROWS_PER_BIN", 2)
+    monkeypatch.setattr(binning, "_SAMPLE_ROWS", 512)
+    monkeypatch.setattr(binning, "_ROWS_PER_BIN", 2)
     return shrink
 
 

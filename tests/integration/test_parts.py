@@ -26,7 +26,7 @@ from stagewise import (
 from stagewise.auto import fold_data
 from stagewise.backends.cpu.backend import CpuBackend
 from stagewise.boosting import booster as boosting
-from stagewise.data import sampling
+from stagewise.data import binning
 from stagewise.data import schema_inference as survey
 from stagewise.dataset import Dataset
 from stagewise.estimators import automatic, reading
@@ -127,8 +127,8 @@ def cluster(monkeypatch):
     monkeypatch.setattr(reading, "is_scattered", lambda X: isinstance(X, Cut))
     monkeypatch.setattr(reading, "divide", divide)
     monkeypatch.setattr(boosting, "_start_engine", start_engine)
-    monkeypatch.setattr(sampling, "_SAMPLE_ROWS", 512)
-    monkeypatch.setattr(sampling, "_ROWS_PER_BIN", 2)
+    monkeypatch.setattr(binning, "_SAMPLE_ROWS", 512)
+    monkeypatch.setattr(binning, "_ROWS_PER_BIN", 2)
     monkeypatch.setattr(survey, "_FEWEST_TO_HASH", 100)
 
 

@@ -17,7 +17,6 @@ from stagewise.boosting.booster import Booster, TreeStyle
 from stagewise.boosting.train import Goal
 from stagewise.data.schema import Schema
 from stagewise.dataset import Dataset, HeldOut
-from stagewise.dataset_partitions import AnyExamples, is_in_memory
 from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
 from stagewise.model.forest import Forest
@@ -70,11 +69,11 @@ class Ensemble:
     """The members of one automatic fit."""
 
     def __init__(
-        self, dataset: AnyExamples, schema: Schema, loss: BaseLoss, brief: Brief, threads: Threads
+        self, dataset: Dataset, schema: Schema, loss: BaseLoss, brief: Brief, threads: Threads
     ) -> None:
         self._brief, self.loss, self._threads = brief, loss, threads
         n_rows, settings, judges = len(dataset), brief.settings, brief.judges
-        self._side_by_side = is_in_memory(dataset) and n_rows <= _MOST_ROWS_SIDE_BY_SIDE
+        self._side_by_side = dataset.is_in_memory and n_rows <= _MOST_ROWS_SIDE_BY_SIDE
         self._folds = FoldBuilder(
             dataset, schema, judges, loss, settings.random_state, settings.max_bins
         )
@@ -140,8 +139,8 @@ class Ensemble:
             ]
             # One common scale changes no ranking, and keeps it from fitting outliers.
             scores = [
-                Predictor(forest).scores(table, dataset.offsets, forest.n_rounds, 1)
-                for _, forest, (dataset, table) in self._blend_folds(fixed)
+                held_out.score(Predictor(forest), forest.n_rounds, 1)
+                for _, forest, held_out in self._blend_folds(fixed)
             ]
             [scale] = self.race.judge.weigh([np.hstack(scores)]).clip(_LEAST_SCALE, 1).tolist()
             return [one._replace(weight=scale * one.weight) for one in fixed], False

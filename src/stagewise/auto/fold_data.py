@@ -17,19 +17,11 @@ from stagewise.auto.presets import Style
 from stagewise.auto.union import identify_inputs
 from stagewise.data.binning import ColumnBins, choose_bins
 from stagewise.data.derived import Derived, DerivedBatch, Lookup
-from stagewise.data.partitioned import Chosen
 from stagewise.data.schema import Schema
+from stagewise.data.source import SourceRows
 from stagewise.data.units import KeyCounts, count_keys
 from stagewise.data.weights import cap_weights
 from stagewise.dataset import Dataset, HeldOut, TrainingData
-from stagewise.dataset_partitions import (
-    AnyData,
-    AnyExamples,
-    has_few_units,
-    in_memory_sample,
-    in_parts,
-    is_in_memory,
-)
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
@@ -60,7 +52,7 @@ class EncodedFold(NamedTuple):
 class FoldData(NamedTuple):
     """A fold with its derived inputs, ready to boost."""
 
-    data: AnyData
+    data: TrainingData
     held_out: HeldOut | None
     bins: list[ColumnBins]
     seed: int
@@ -81,7 +73,7 @@ class FoldData(NamedTuple):
 class FoldBuilder:
     """Prepares the folds of some examples, whose surveyed `schema` gives all the same levels."""
 
-    dataset: AnyExamples
+    dataset: Dataset
     schema: Schema
     judges: Sequence[Judging]
     loss: BaseLoss
@@ -91,13 +83,13 @@ class FoldBuilder:
     @cached_property
     def sample(self) -> Dataset:
         """Rows from all the folds. Only their inputs are read, so no target crosses a fold."""
-        return in_memory_sample(self.dataset, self.loss, SAMPLE_ROWS)
+        return self.dataset.load_sample(self.loss, SAMPLE_ROWS)
 
     def encode(self, number: int | None, threads: Threads) -> EncodedFold:
         """Target-encode the training rows of one judge, or with None all the examples."""
         judge, train = None if number is None else self.judges[number], self.dataset
         if isinstance(judge, Holdout):
-            train = in_parts(train).without(judge.test)
+            train = train.without(judge.test)
         elif isinstance(judge, Fold):
             train = train.take(judge.train)
         seed = derive_key(self.seed, "trial", len(self.judges) if number is None else number)
@@ -119,7 +111,7 @@ class FoldBuilder:
         if more := [*choice.oblique, *linear]:
             rows = _with_derived(rows.map(partial(_append_inputs, rows.schema, more)), more)
         data, test = rows.finish(), fold.test
-        is_counted = not (isinstance(self.judges[0], Dataset) or has_few_units(self.dataset))
+        is_counted = not (isinstance(self.judges[0], Dataset) or self.dataset.has_few_units)
         schema = _as_for_new_rows(data.schema) if is_counted else data.schema
         held_out = None if test is None else HeldOut(test, test.read(schema).compacted())
         return FoldData(data, held_out, self._choose_bins(data, threads), fold.encoder.seed, kinds)
@@ -129,8 +121,7 @@ class FoldBuilder:
         """The held-out rows, in memory. No one row may weigh enough to decide the fit alone."""
         if isinstance(self.judges[0], Dataset):
             return [judge for judge in self.judges if isinstance(judge, Dataset)]
-        whole = self.dataset if is_in_memory(self.dataset) else in_parts(self.dataset)
-        tests = [whole.take(judge.test) for judge in self.judges if not isinstance(judge, Dataset)]
+        tests = [self.dataset.load(one.test) for one in self.judges if not isinstance(one, Dataset)]
         if tests[0].given_weights is None or not self.loss.is_rowwise:
             return tests
         weights = np.concatenate([test.given_weights for test in tests])
@@ -161,12 +152,12 @@ class FoldBuilder:
         wanted = {tuple(blank.columns): blank for blank, _ in choice.lookups}
         blanks: list[Lookup] = [blank for columns, blank in wanted.items() if columns not in known]
 
-        def count(part: Chosen) -> list[KeyCounts]:
+        def count(part: SourceRows) -> list[KeyCounts]:
             read = schema.reader(part.source)
             return [count_keys(part.narrow(one.read_keys(read)), part.units) for one in blanks]
 
         if blanks:
-            counts = in_parts(self.dataset).chosen.map(count)
+            counts = self.dataset.partitioned().source_rows().map(count)
             found = counts.reduce(lambda *both: list(map(KeyCounts.join, *both)))
             known.update(zip((tuple(blank.columns) for blank in blanks), found, strict=True))
         return [known[columns] for columns in wanted]
@@ -175,7 +166,7 @@ class FoldBuilder:
     def _key_counts(self) -> dict[tuple[int, ...], KeyCounts]:
         return {}
 
-    def _choose_bins(self, data: AnyData, threads: Threads) -> list[ColumnBins]:
+    def _choose_bins(self, data: TrainingData, threads: Threads) -> list[ColumnBins]:
         """Cut an input that several folds have alike in all, so its thresholds fit in a byte."""
         bins = choose_bins(data.table, data.dataset.weights, self.max_bins, threads)
         if len(self.judges) == 1 or self.max_bins is None:
@@ -209,7 +200,7 @@ def _as_for_new_rows(schema: Schema) -> Schema:
 
 
 def _append_inputs(schema: Schema, derived: list[Derived], part: Part) -> Part:
-    read, chosen = schema.reader(part.source), Chosen(part.source, part.dataset.rows)
+    read, chosen = schema.reader(part.source), SourceRows(part.source, part.dataset.rows)
     columns = DerivedBatch(derived).inputs(lambda column: chosen.narrow(read(column)))
     return part._replace(table=part.table.appended(list(columns)))
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.dataset import Dataset
-from stagewise.dataset_partitions import AnyExamples, PartedExamples, count_units, in_parts
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.elementary import portable_exp
@@ -46,13 +45,13 @@ class _Extremes(NamedTuple):
 
 
 def clip_wild_targets(
-    dataset: AnyExamples, loss: BaseLoss
-) -> tuple[AnyExamples, list[tuple[float, float]]]:
+    dataset: Dataset, loss: BaseLoss
+) -> tuple[Dataset, list[tuple[float, float]]]:
     """Return a regressor's examples with any wild target clipped, and each old and new value.
 
     Those values are net of any offset.
     """
-    if loss.refit_needs_rows or count_units(dataset) < _FEWEST_UNITS:  # A robust loss is safe.
+    if loss.refit_needs_rows or dataset.n_units < _FEWEST_UNITS:  # A robust loss is safe.
         return dataset, []
     n_ranges = _WILD_RANGES_OF_AMOUNTS if loss.variance_power > 1 else _WILD_RANGES
 
@@ -75,7 +74,7 @@ def clip_wild_targets(
         targets = adjust(part)
         return [_Extremes.of(sign * targets, part.unit_keys) for sign in (1, -1)]
 
-    parts = in_parts(dataset).parts.map(find)
+    parts = dataset.partitioned().datasets.map(find)
     above, below = parts.reduce(lambda *both: list(map(_Extremes.join, *both)))
     with np.errstate(over="ignore", invalid="ignore"):
         # A wild value at one end must not count towards the range that judges the other.
@@ -97,4 +96,4 @@ def clip_wild_targets(
 
     if not changes:
         return dataset, []
-    return dataset.changed(clip) if isinstance(dataset, PartedExamples) else clip(dataset), changes
+    return dataset.map_labels(clip), changes

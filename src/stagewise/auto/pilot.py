@@ -82,7 +82,7 @@ class Scout:
         gains = fold.schema.credit_columns(forest.gains(forest.n_rounds))
         admits = Constraints(fold.schema, self.settings).admits
         candidates = Candidates(fold, common, self.loss, gains, admits)
-        predict = partial(Predictor(forest).scores, fold.table, dataset.offsets)
+        predict = partial(Predictor(forest).scores, fold.table.loaded(), dataset.offsets)
         late, early = (predict(n, self.threads.size) for n in (best, min(best, _EARLY_ROUND)))
         # Stumps are asked for to get a model without interactions.
         combines = self.settings.max_depth != 1 and self.settings.max_leaf_nodes != 2
@@ -104,7 +104,9 @@ class Scout:
         rows, read = data.dataset.source_rows, fold.schema.reader(dataset.source)
         more = DerivedBatch(candidates).inputs(lambda column: read(column)[rows])
         schema = replace(data.schema, derived=tuple(candidates))
-        data = replace(data, schema=schema, table=data.table.compacted().appended(list(more)))
+        data = replace(
+            data, schema=schema, table=data.table.loaded().compacted().appended(list(more))
+        )
         booster = self._boost(data, None, _ROUNDS_TO_RANK, _BINS)
         return booster.forest().gains(booster.n_rounds)[-len(candidates) :]
 

@@ -11,7 +11,6 @@ from stagewise.auto.pilot import Findings, Scout
 from stagewise.auto.presets import Style, is_tiny
 from stagewise.clock import Deadline
 from stagewise.dataset import Dataset
-from stagewise.dataset_partitions import is_in_memory
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
 from stagewise.validation.folds import Fold
@@ -78,7 +77,7 @@ def plan_race(folds: FoldBuilder, brief: Brief, threads: Threads) -> RacePlan:
     fold = folds.encode(largest, threads)
     assert fold.test is not None
     shape = n_rows, fold.rows.schema.n_inputs
-    is_lean = not is_in_memory(folds.dataset) and is_cramped(shape)
+    is_lean = not folds.dataset.is_in_memory and is_cramped(shape)
     room = count_room(shape[1]) if is_lean else sys.maxsize
     scout = Scout(folds.loss, settings, brief.given, threads, scouting, room)
     findings = scout.explore(fold.sample, fold.test, sizes[largest])

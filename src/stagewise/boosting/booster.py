@@ -10,7 +10,7 @@ from stagewise.backends.cpu.backend import CpuBackend
 from stagewise.backends.job import TrainingJob
 from stagewise.boosting.curves import loss_curve
 from stagewise.data.binning import ColumnBins, add_bins, choose_bins
-from stagewise.dataset_partitions import AnyData, AnyHeldOut
+from stagewise.dataset import HeldOut, TrainingData
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.losses import BaseLoss
@@ -41,11 +41,11 @@ class Booster:
 
     def __init__(
         self,
-        data: AnyData,
+        data: TrainingData,
         loss: BaseLoss,
         settings: Settings,
         threads: Threads,
-        held_out: AnyHeldOut | None = None,
+        held_out: HeldOut | None = None,
         earlier: FittedModel | None = None,
         style: TreeStyle = PLAIN_TREES,
         bins: list[ColumnBins] | None = None,
@@ -59,7 +59,7 @@ class Booster:
         self.held_out_losses: list[float] = []
         self.best_round = self.n_rounds
         bins = bins or choose_bins(data.table, self._weights, settings.max_bins, threads)
-        self._bins = bins if held_out is None else add_bins(bins, held_out.table)
+        self._bins = bins if held_out is None else add_bins(bins, held_out.table, threads)
         self._features = Constraints(data.schema, settings).arrange(self._bins)
         config = TreeConfig(
             len(data.dataset), self._weights, loss, settings, self._features, *style
@@ -150,7 +150,7 @@ class Booster:
 
 
 def _start_engine(job: TrainingJob, threads: Threads) -> Backend:
-    if job.is_distributed:
+    if job.data.dataset.is_distributed:
         from stagewise.backends.dask.backend import DaskBackend  # It needs Dask.
 
         return DaskBackend(job)

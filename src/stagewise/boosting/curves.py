@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from stagewise.data.partitioned import PartitionedTable, list_parts
 from stagewise.data.table import Table
-from stagewise.dataset import Dataset
-from stagewise.dataset_partitions import AnyHeldOut, in_parts
+from stagewise.dataset import Dataset, HeldOut
 from stagewise.jit import Array
 from stagewise.jit.sums import new_accumulator, total
 from stagewise.losses import BaseLoss
@@ -16,24 +14,21 @@ from stagewise.threads import Threads, blocks
 _BLOCK_SCORES, _LEAST_BLOCK_ROWS = 2**14, 1024
 
 
-def loss_curve(predictor: Predictor, rows: AnyHeldOut, loss: BaseLoss, threads: Threads) -> Array:
+def loss_curve(predictor: Predictor, rows: HeldOut, loss: BaseLoss, threads: Threads) -> Array:
     """Return the weighted mean loss after each round."""
     dataset, table = rows.dataset, rows.table
     if not isinstance(loss, RowLoss):
-        assert isinstance(dataset, Dataset)
-        whole = (
-            table.gather(np.arange(table.n_rows)) if isinstance(table, PartitionedTable) else table
-        )
+        whole = table.loaded()
         objective = loss.bind(dataset.targets, dataset.weights.values)
         stages = predictor.staged_scores(whole, dataset.offsets, predictor.n_rounds)
         return np.array([objective.mean_loss(scores, threads) for scores in stages])
-    parted, team = in_parts(dataset), threads if isinstance(dataset, Dataset) else None
+    usable = dataset.threads_for_partitions(threads)
 
-    def add_up(part: Table, own: Dataset) -> Array:
-        return _add_up(predictor, own, part, loss, team or Threads(1))
+    def add_up(inputs: Table, labels: Dataset) -> Array:
+        return _add_up(predictor, labels, inputs, loss, usable or Threads(1))
 
-    accumulators = list_parts(table).map(add_up, parted.parts).reduce(np.add)
-    return np.array([total(accumulator) for accumulator in accumulators]) / parted.scaled_total
+    accumulators = table.partitions().map(add_up, dataset.partitioned().datasets).reduce(np.add)
+    return np.array([total(accumulator) for accumulator in accumulators]) / dataset.scaled_total
 
 
 def _add_up(
@@ -46,9 +41,9 @@ def _add_up(
     )
 
     def add_block(rows: slice, worker: int) -> None:
-        own, part = dataset.take(rows), table.select(np.r_[rows])
-        objective = loss.bind(own.targets, None if weights is None else weights[rows])
-        stages = predictor.staged_scores(part, own.offsets, predictor.n_rounds)
+        labels, part = dataset.take(rows), table.select(np.r_[rows])
+        objective = loss.bind(labels.targets, None if weights is None else weights[rows])
+        stages = predictor.staged_scores(part, labels.offsets, predictor.n_rounds)
         alone = threads.child(1)
         for number, scores in enumerate(stages):
             accumulators[worker, number] += objective.accumulate(scores, objective.scratch, alone)

@@ -7,7 +7,7 @@ import numpy as np
 
 from stagewise.data.bin_mapper import BinMapper, ReadPlan
 from stagewise.data.binning import ColumnBins
-from stagewise.data.partitioned import AnyTable, each_part
+from stagewise.data.partitioned import AnyTable
 from stagewise.data.sparse import NO_SPARSE_BINS, SparseBins, bin_entries, is_worth_keeping_sparse
 from stagewise.data.table import SparseTable, Table
 from stagewise.jit import Array, kernel
@@ -86,7 +86,7 @@ def bin_rows(
         coder.encode(part, plan, rows, room.codes, first + rows.start)
         room.copy_by_row(first + rows.start, first + rows.stop)
 
-    for rows, part in each_part(table):
+    for rows, part in table.iter_partitions():
         plan = coder.plan(part)
         size = min(2**16, max(256, _BLOCK_CELLS * len(plan) // table.n_columns))
         threads.map(partial(encode, part, plan, rows.start), blocks(part.n_rows, size))

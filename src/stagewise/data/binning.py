@@ -4,21 +4,19 @@ Bin 0 holds missing values. Bin `b` holds the values that reach exactly `b - 1` 
 split after bin `b` sends `x < thresholds[b - 1]` left.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from stagewise.data.partitioned import AnyTable, PartitionedTable
-from stagewise.data.sampling import Tally, sample_by_weight, tally_columns
-from stagewise.data.table import DenseTable, SparseTable, Table
+from stagewise.data.partitioned import AnyTable
+from stagewise.data.table import SparseTable
 from stagewise.data.weights import Weights, on_grid
 from stagewise.jit import Array
-from stagewise.threads import Threads, blocks
+from stagewise.partitions import Partitions
+from stagewise.threads import Threads
 
-_PARALLEL_FROM_ROWS, _COLUMNS_A_READ = 8_000, 16
+_SAMPLE_ROWS, _ROWS_PER_BIN = 2**15, 64
 _LARGEST_EXACT_INTEGER = 2**52
 
 
@@ -39,7 +37,7 @@ class ColumnBins:
         return len(self.thresholds) + 2
 
     def coarsened(self, max_bins: int | None) -> "ColumnBins":
-        """Merge neighbouring bins of numbers until there are at most so many."""
+        """Merge neighbouring bins of numbers until there are at most `max_bins`."""
         if max_bins is None or self.unordered or len(self.thresholds) < max_bins:
             return self
         kept = np.arange(1, max_bins) * (len(self.thresholds) + 1) // max_bins - 1
@@ -73,63 +71,65 @@ def midpoints(low: Array, high: Array) -> Array:
         return np.where(middle > low, middle, np.nextafter(low, np.inf))
 
 
-def add_bins(bins: list[ColumnBins], table: AnyTable) -> list[ColumnBins]:
-    """Give another table's values exact bins too, so that no split falls inside one of them."""
-    if all(own.values is None for own in bins):
+def add_bins(bins: list[ColumnBins], table: AnyTable, threads: Threads) -> list[ColumnBins]:
+    """Give the values of another `table` exact bins too, so that no split falls inside one."""
+    exact = {at: one.values for at, one in enumerate(bins) if one.values is not None and one.varies}
+    if not exact:
         return bins
-    read: Callable[[int], tuple[Array, Array | None]]
-    if isinstance(table, PartitionedTable):
-        read = tally_columns(table, range(table.n_columns), table.n_rows).gather()[0].__getitem__
-    else:
-        read = _column_reader(table, None, None)
-
-    def widen(column: int, own: ColumnBins) -> ColumnBins:
-        if own.values is None or not own.varies:
-            return own
+    widened = list(bins)
+    for column, (more, _) in zip(
+        exact, table.map_columns(sort_present, [*exact], threads), strict=True
+    ):
         with np.errstate(invalid="ignore"):
-            more = sort_present(*read(column))[0].astype(own.values.dtype)
-        values = np.union1d(own.values, more)
-        return ColumnBins(midpoints(values[:-1], values[1:]), True, values)
-
-    return [widen(column, own) for column, own in enumerate(bins)]
+            values = np.union1d(exact[column], more.astype(exact[column].dtype))
+        widened[column] = ColumnBins(midpoints(values[:-1], values[1:]), True, values)
+    return widened
 
 
 def choose_bins(
     table: AnyTable, weights: Weights, max_bins: int | None, threads: Threads
 ) -> list[ColumnBins]:
-    """Cut every column into at most `max_bins` bins of similar weight, or one a distinct value."""
-    sample = None if max_bins is None else sample_by_weight(table, weights, max_bins)
-    if (
-        isinstance(table, PartitionedTable) and max_bins and sample is None
-    ):  # No larger than a sample.
-        if weights.values is not None:
-            each: Any = table.weights.gather()
-            weights = replace(weights, values=np.concatenate(each))
-        table = table.gather(np.arange(table.n_rows))
-    bins = _settle_columns(table)
+    """Cut each column into at most `max_bins` bins of similar weight, or one a distinct value."""
+    sample = None if max_bins is None else _sample_by_weight(table, weights, max_bins)
+    bins = _list_fixed_bins(table)
     columns = [column for column in range(table.n_columns) if column not in bins]
     if sample is not None and columns:
-        if isinstance(table, PartitionedTable):
-            bins |= _cut_columns(table.gather(sample), None, None, columns, max_bins, True, threads)
-        else:
-            bins |= _cut_columns(table, sample, None, columns, max_bins, True, threads)
+        cut = partial(_cut_column, max_bins=max_bins, sampled=True)
+        bins |= zip(columns, table.map_columns(cut, columns, threads, rows=sample), strict=True)
         # The sample may have missed a rare value.
         columns = [column for column in columns if not bins[column].varies]
-    if columns and isinstance(table, PartitionedTable):
-
-        def cut(tallies: list[Tally]) -> list[ColumnBins]:
-            return [_cut_column(*tally, max_bins, sampled=False) for tally in tallies]
-
-        [found] = tally_columns(table, columns, weights.total).map(cut).gather()
+    if columns:
+        cut = partial(_cut_column, max_bins=max_bins, sampled=False)
+        found = table.map_columns(cut, columns, threads, weights=weights if max_bins else None)
         bins |= zip(columns, found, strict=True)
-    elif columns and not isinstance(table, PartitionedTable):
-        has_masses = max_bins and weights.values is not None
-        masses = on_grid(weights.values, weights.total) if has_masses else None
-        bins |= _cut_columns(table, None, masses, columns, max_bins, False, threads)
     return [bins[column] for column in range(table.n_columns)]
 
 
-def _settle_columns(table: AnyTable) -> dict[int, ColumnBins]:
+def _sample_by_weight(table: AnyTable, weights: Weights, max_bins: int) -> Array | None:
+    """Draw one row from each equal slice of the total weight, as if counted rows were repeated."""
+    size, total = max(_SAMPLE_ROWS, _ROWS_PER_BIN * max_bins), weights.total
+    if total <= size:
+        return None
+    # The jitter keeps periodic data from resonating with the stride. Bins do not follow the seed.
+    places: Array = (np.arange(size) + np.random.default_rng(0).random(size)) * (total / size)
+    if weights.values is not None:
+        sums = table.partition_weights(weights).map(lambda some: on_grid(some, total).cumsum())
+        places = _find_rows(sums.persist(), places)
+    return np.minimum(places.astype(np.intp), table.n_rows - 1)
+
+
+def _find_rows(running_sums: Partitions[Array], places: Array) -> Array:
+    """Return the row at each of some `places` along the weights."""
+    ends = np.cumsum([(0, 0), *running_sums.map(lambda sums: (len(sums), sums[-1])).gather()], 0)
+    shares = np.split(places, np.searchsorted(places, ends[1:-1, 1]))
+
+    def find(sums: Array, wanted: Array, before: Array) -> Array:
+        return before[0] + np.searchsorted(before[1] + sums, wanted, side="right")
+
+    return np.concatenate(running_sums.map(find, shares, list(ends[:-1])).gather())
+
+
+def _list_fixed_bins(table: AnyTable) -> dict[int, ColumnBins]:
     """Return the bins of the columns whose values need not be read."""
     if isinstance(table, SparseTable):
         empty = np.flatnonzero(np.diff(table.by_column.indptr) == 0)
@@ -138,53 +138,6 @@ def _settle_columns(table: AnyTable) -> dict[int, ColumnBins]:
         column: ColumnBins(np.arange(count) + 0.5, True, unordered=True)
         for column, count in table.level_counts.items()
     }
-
-
-def _cut_columns(
-    table: Table,
-    rows: Array | None,
-    weights: Array | None,
-    columns: list[int],
-    max_bins: int | None,
-    sampled: bool,
-    threads: Threads,
-) -> dict[int, ColumnBins]:
-    read = _column_reader(table, rows, weights)
-
-    def cut(run: slice, _: int) -> list[ColumnBins]:
-        own = columns[run]
-        if isinstance(table, DenseTable) and rows is not None:
-            found = table.columns(own, rows)
-            return [_cut_column(values, weights, max_bins, sampled) for values in found]
-        return [_cut_column(*read(column), max_bins, sampled) for column in own]
-
-    runs = blocks(len(columns), min(_COLUMNS_A_READ, -(-len(columns) // threads.size)))
-    is_large = isinstance(table, DenseTable) and table.n_rows >= _PARALLEL_FROM_ROWS
-    return dict(zip(columns, chain(*threads.map(cut, runs, is_large)), strict=True))
-
-
-def _column_reader(
-    table: Table, sample: Array | None, weights: Array | None
-) -> Callable[[int], tuple[Array, Array | None]]:
-    """Return a function that gives a column's values and their weights, in the sample or in all."""
-    if isinstance(table, DenseTable):
-        chosen = slice(None) if sample is None else sample
-        return lambda column: (table.column(column, chosen), weights)
-    masses = np.bincount(
-        np.arange(table.n_rows) if sample is None else sample, weights, table.n_rows
-    )
-    n_counted, total = np.count_nonzero(masses), masses.sum()
-
-    def read(column: int) -> tuple[Array, Array]:
-        rows, values = table.entries(column)
-        own = masses[rows]
-        values, own = values[own > 0], own[own > 0]
-        if len(values) == n_counted:
-            return values, own
-        zero = np.zeros(1, values.dtype)  # One entry carries the weight of all that are absent.
-        return np.concatenate([values, zero]), np.concatenate([own, [total - own.sum()]])
-
-    return read
 
 
 def _cut_column(

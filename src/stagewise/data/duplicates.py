@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from stagewise.data.columns import IgnoredColumn
-from stagewise.data.partitioned import Chosen
 from stagewise.data.schema import Schema
+from stagewise.data.source import SourceRows
 from stagewise.data.table import SparseTable
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, hash_integers
@@ -29,7 +29,7 @@ _FEW_SINGLES, _RANDOM_DISPERSION, _SKEWED_DISPERSION = 0.05, 0.3, 10.0
 class LabelledRows(NamedTuple):
     """Some rows of a table in memory."""
 
-    inputs: Chosen
+    inputs: SourceRows
     targets: Array
     """Of shape `(n_rows,)` or `(n_rows, n_targets)`."""
     offsets: Array | None

@@ -17,7 +17,6 @@ from stagewise.data.cell_formats import (
     ValueFormat,
 )
 from stagewise.data.joining import take_values
-from stagewise.data.partitioned import PartitionedSource, map_parts
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source, open_source
 from stagewise.data.type_inference import Evidence, Examined, TypeInference
@@ -43,10 +42,10 @@ def infer_types(source: Source, categorical: Set[int]) -> tuple[Source, TableFor
     if source.is_matrix:
         return source, TableFormat(), lambda part: part
     inference, positions = TypeInference(), sorted(set(range(source.n_columns)) - categorical)
-    if isinstance(source, PartitionedSource):
+    if not source.is_in_memory:
         formats = _only_typed(_infer_in_parts(inference, source, positions))
         parse = partial(_parse_part, formats)
-        return map_parts(source, parse) if formats else source, TableFormat(formats), parse
+        return source.map_partitions(parse) if formats else source, TableFormat(formats), parse
     read = functools.cache(lambda at: source.read(at, at in categorical))
     cached = replace(source, read=lambda position, _: read(position))
     formats, columns = _parse_table(inference, cached, positions)
@@ -55,8 +54,10 @@ def infer_types(source: Source, categorical: Set[int]) -> tuple[Source, TableFor
 
 def parse_as_fitted(schema: Schema, source: Source) -> Source:
     """Return new rows in which text and missing codes mean what they did when `schema` was made."""
-    if isinstance(source, PartitionedSource):
-        return map_parts(source, partial(parse_as_fitted, schema))
+    return source.map_partitions(partial(_parse_new_rows, schema))
+
+
+def _parse_new_rows(schema: Schema, source: Source) -> Source:
     if source.is_matrix:
         return open_source(_mask_matrix(schema, source.matrix)) if schema.format.missing else source
 
@@ -209,7 +210,7 @@ def _parse(
 
 
 def _infer_in_parts(
-    inference: TypeInference, source: PartitionedSource, positions: list[int]
+    inference: TypeInference, source: Source, positions: list[int]
 ) -> dict[Hashable, CellFormat]:
     def examine(chosen: list[int], part: Source) -> dict[int, Evidence]:
         texts = _read_texts(inference, part, chosen)
@@ -232,8 +233,8 @@ def _infer_in_parts(
         return first | second | merged
 
     # The first part nearly always spares a pass, by showing only words and typed columns.
-    [(chosen, has_numbers)] = source.parts.only([0]).map(find_open).gather()
-    evidence = source.parts.map(partial(examine, chosen)).reduce(merge) if chosen else {}
+    [(chosen, has_numbers)] = source.partitions().only([0]).map(find_open).gather()
+    evidence = source.partitions().map(partial(examine, chosen)).reduce(merge) if chosen else {}
     return inference.decide({names[at]: evidence[at] for at in sorted(evidence)}, has_numbers)
 
 

@@ -1,54 +1,38 @@
-"""Tables that are too large to hold, as parts that are read one at a time."""
+"""Sources and tables whose rows are in partitions: batches of a file, or blocks on a cluster.
+
+Each answers what its counterpart in memory does, so code above this file need not tell them apart.
+"""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from stagewise.data.joining import join_numbers, join_values, take_values
 from stagewise.data.source import Source, open_source
-from stagewise.data.table import DenseTable, Table
+from stagewise.data.table import ColumnStep, DenseTable, Table
 from stagewise.data.values import Values
+from stagewise.data.weights import Weights, on_grid
 from stagewise.jit import Array
-from stagewise.partitions import LocalPartitions, Partitions, in_memory
+from stagewise.partitions import LocalPartitions, Partitions
+from stagewise.threads import Threads
 
-Part = TypeVar("Part")
+Partition = TypeVar("Partition")
 Result = TypeVar("Result")
-
-
-class Chosen(NamedTuple):
-    """The rows of one part that take part in a fit."""
-
-    source: Source
-    rows: Array | None
-    """Their places in the source, where they are not all of it."""
-    units: Array | None = None
-    """`Dataset.units` of these rows."""
-
-    @property
-    def n_rows(self) -> int:
-        return self.source.n_rows if self.rows is None else len(self.rows)
-
-    def narrow(self, values: Array) -> Array:
-        """Return the values of these rows, given those of all the source's."""
-        return values if self.rows is None else values[self.rows]
-
-    def read(self, position: int, categorical: bool) -> Values:
-        """Return these rows of one column."""
-        return take_values(self.source.read(position, categorical), self.rows)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PartitionedSource(Source):
-    """A source whose rows come in parts. Its `part` brings some of them into memory."""
+    """A source that is not in memory. Its `part` brings some rows there."""
 
-    parts: Partitions[Source]
+    sources: Partitions[Source]
     starts: Array
-    """Each part's first row, and then the number of rows."""
+    """Each partition's first row, and then the number of rows."""
     array_types: frozenset[str | None]
-    """Those of its parts, if they are matrices."""
+    """Those of its partitions, if they are matrices."""
+    is_in_memory: ClassVar[bool] = False
 
     @property
     def is_matrix(self) -> bool:
@@ -59,15 +43,36 @@ class PartitionedSource(Source):
         types: Any = self.array_types
         return np.result_type(*types).name if types and None not in types else None
 
+    def partitions(self) -> Partitions[Source]:
+        return self.sources
+
+    def map_partitions(self, step: Callable[[Source], Source]) -> Source:
+        sizes = np.diff(self.starts).tolist()
+        return open_partitions(self.sources.map(step), sizes, self, self.array_types)
+
+    def iter_partitions(self) -> Iterator[tuple[slice, Source]]:
+        return _with_rows(self.sources, self.starts)
+
+    def loaded(self) -> Source:
+        return self.part(slice(None))
+
+
+class _ValueCounts(NamedTuple):
+    """A column's distinct values and their weights, which are binned just as its rows would be."""
+
+    values: Array
+    weights: Array
+
 
 @dataclass(frozen=True)
 class PartitionedTable:
-    """The inputs of a source in parts, which are worked out anew each time they are needed."""
+    """The inputs of a partitioned source, which are worked out anew each time they are needed."""
 
-    parts: Partitions[Table]
+    tables: Partitions[Table]
     starts: Array
+    """Each partition's first row, and then the number of rows."""
     weights: Partitions[Array | None]
-    """Each part's, as they are trained with."""
+    """Each partition's, as they are trained with."""
     n_columns: int
     level_counts: Mapping[int, int]
 
@@ -75,122 +80,141 @@ class PartitionedTable:
     def n_rows(self) -> int:
         return int(self.starts[-1])
 
-    def gather(self, rows: Array) -> DenseTable:
-        """Bring some rows, in ascending order, into memory."""
+    def partitions(self) -> Partitions[Table]:
+        """Return its rows as tables in memory."""
+        return self.tables
 
-        def read(part: Table, own: Any) -> list[Array]:
-            return [part.column(column, own) for column in range(part.n_columns)]
+    def iter_partitions(self) -> Iterator[tuple[slice, Table]]:
+        """Yield each partition's rows and table, if they are on this machine."""
+        return _with_rows(self.tables, self.starts)
 
-        columns = zip(*pick(self.parts, self.starts, rows, read), strict=True)
+    def partition_weights(self, weights: Weights) -> Partitions[Any]:
+        """Return each partition's share of the rows' `weights`."""
+        return self.weights
+
+    def loaded(self, rows: Array | None = None) -> Table:
+        """Bring some ascending `rows`, or else all, into memory."""
+
+        def read(table: Table, positions: Any) -> list[Array]:
+            return [table.column(column, positions) for column in range(table.n_columns)]
+
+        wanted = np.arange(self.n_rows) if rows is None else rows
+        columns = zip(*gather_rows(self.tables, self.starts, wanted, read), strict=True)
         return DenseTable.of_columns(list(map(join_numbers, columns)), self.level_counts)
+
+    def map_columns(
+        self,
+        step: ColumnStep[Result],
+        columns: Sequence[int],
+        threads: Threads,
+        rows: Array | None = None,
+        weights: Weights | None = None,
+    ) -> list[Result]:
+        """Do as `DenseTable.map_columns` does. Of all the rows, `step` sees distinct values."""
+        if rows is not None:
+            return self.loaded(rows).map_columns(step, columns, threads)
+        total = self.n_rows if weights is None else weights.total
+
+        def count(table: Table, given: Array | None) -> list[_ValueCounts]:
+            masses = np.ones(table.n_rows, np.int64) if given is None else on_grid(given, total)
+            return [_count_values(table.column(column, slice(None)), masses) for column in columns]
+
+        def merge(first: list[_ValueCounts], second: list[_ValueCounts]) -> list[_ValueCounts]:
+            pairs = zip(first, second, strict=True)
+            return [_count_values(*map(join_numbers, zip(*pair, strict=True))) for pair in pairs]
+
+        merged = self.tables.map(count, self.weights).combine(merge)
+        return merged.map(lambda counts: list(itertools.starmap(step, counts))).gather()[0]
 
 
 AnyTable = Table | PartitionedTable
 
 
-def open_parts(
-    parts: Partitions[Source],
+def open_partitions(
+    sources: Partitions[Source],
     sizes: Sequence[int],
     first: Source,
     array_types: Iterable[str | None] = (),
 ) -> PartitionedSource:
-    """Return parts of these sizes, none empty, as one source with the columns of the `first`."""
+    """Return `sources` of these `sizes`, none empty, as one with the columns of the `first`."""
     starts = np.cumsum([0, *sizes])
 
-    def collect(rows: slice | Array) -> Source:
+    def load(rows: slice | Array) -> Source:
         wanted = np.arange(*rows.indices(starts[-1])) if isinstance(rows, slice) else rows
         distinct, places = np.unique(wanted, return_inverse=True)
-        joined = join_sources(pick(parts, starts, distinct, lambda part, own: part.part(own)))
+        joined = join_sources(gather_rows(sources, starts, distinct, lambda one, at: one.part(at)))
         return joined if np.array_equal(distinct, wanted) else joined.part(places)
 
-    columns, types = (first.n_columns, first.names), frozenset(array_types)
     return PartitionedSource(
-        int(starts[-1]), *columns, _refuse, collect, parts=parts, starts=starts, array_types=types
+        n_rows=int(starts[-1]),
+        n_columns=first.n_columns,
+        names=first.names,
+        read=first.without_values().read,
+        part=load,
+        sources=sources,
+        starts=starts,
+        array_types=frozenset(array_types),
     )
 
 
-def map_parts(source: PartitionedSource, step: Callable[[Source], Source]) -> PartitionedSource:
-    """Return what a `step` that keeps the rows and columns makes of each part of `source`."""
-    return open_parts(
-        source.parts.map(step), np.diff(source.starts).tolist(), source, source.array_types
-    )
-
-
-def outline(n_rows: int, n_columns: int, names: tuple[Hashable, ...] | None) -> Source:
-    """Return a source that has a shape and names, but no values."""
-    return Source(n_rows, n_columns, names, _refuse, _refuse)
-
-
-def outline_of(source: Source, n_rows: int | None = None) -> Source:
-    """Return an outline with a source's columns, and its rows unless told otherwise."""
-    return outline(n_rows or source.n_rows, source.n_columns, source.names)
-
-
-def in_one_part(source: Source) -> Source:
-    """Return a source with all its rows in memory."""
-    return source.part(slice(None)) if isinstance(source, PartitionedSource) else source
-
-
-def list_parts(table: AnyTable) -> Partitions[Table]:
-    """Return a table's parts, of which one in memory has one."""
-    return table.parts if isinstance(table, PartitionedTable) else in_memory(table)
-
-
-def each_part(table: AnyTable) -> Iterator[tuple[slice, Table]]:
-    """Go through the parts of a table that is on this machine, each with its rows."""
-    if not isinstance(table, PartitionedTable):
-        return iter([(slice(0, table.n_rows), table)])
-    return with_rows(table.parts, table.starts)
-
-
-def with_rows(parts: Partitions[Part], starts: Array) -> Iterator[tuple[slice, Part]]:
-    """Go through parts that are on this machine, each with its rows."""
-    assert isinstance(parts, LocalPartitions)
-    return zip(list_rows(starts), parts, strict=True)
-
-
-def list_rows(starts: Array) -> list[slice]:
-    """Return each part's rows."""
+def list_slices(starts: Array) -> list[slice]:
+    """Return the rows of each of the partitions that have these `starts`."""
     return list(itertools.starmap(slice, itertools.pairwise(starts.tolist())))
 
 
-def share_rows(starts: Array, rows: Array) -> list[Array]:
-    """Return for each part the places within it of those of some ascending rows that it has."""
+def split_rows(starts: Array, rows: Array) -> list[Array]:
+    """Return, for each partition, the positions within it of its share of some ascending `rows`."""
     shares = np.split(rows, np.searchsorted(rows, starts[1:-1]))
-    return [own - start for own, start in zip(shares, starts, strict=False)]
+    return [share - start for share, start in zip(shares, starts, strict=False)]
 
 
-def pick(
-    parts: Partitions[Part], starts: Array, rows: Array, read: Callable[[Part, Array], Result]
+def gather_rows(
+    partitions: Partitions[Partition],
+    starts: Array,
+    rows: Array,
+    read: Callable[[Partition, Array], Result],
 ) -> list[Result]:
-    """Return what `read` makes of each part that has some of these ascending rows."""
-    shares = share_rows(starts, rows)
-    numbers = [number for number, own in enumerate(shares) if len(own)]
-    return parts.only(numbers).map(read, [shares[number] for number in numbers]).gather()
+    """Return `read(partition, positions)` for each partition with any of the ascending `rows`."""
+    shares = split_rows(starts, rows)
+    numbers = [number for number, share in enumerate(shares) if len(share)]
+    return partitions.only(numbers).map(read, [shares[number] for number in numbers]).gather()
 
 
 def join_sources(sources: Sequence[Source]) -> Source:
-    """Return sources in memory as one."""
+    """Return `sources` in memory as one."""
     first = sources[0]
     if len(sources) == 1:
         return first
     if first.matrix is not None:
-        return open_source(join_numbers([own.matrix for own in sources]))
+        return open_source(join_numbers([source.matrix for source in sources]))
 
     def read(column: int, categorical: bool) -> Values:
-        parts = [own.read(column, categorical) for own in sources]
+        parts = [source.read(column, categorical) for source in sources]
         return join_values(first.name(column), parts, categorical)
 
-    return _of_columns(outline_of(first, sum(own.n_rows for own in sources)), read).read_once()
+    return _of_columns(first.without_values(sum(one.n_rows for one in sources)), read).read_once()
 
 
 def _of_columns(shape: Source, read: Callable[[int, bool], Values]) -> Source:
     def part(rows: slice | Array) -> Source:
-        narrowed = outline_of(shape, len(np.arange(shape.n_rows)[rows]))
+        narrowed = shape.without_values(len(np.arange(shape.n_rows)[rows]))
         return _of_columns(narrowed, lambda *column: take_values(read(*column), rows))
 
     return replace(shape, read=read, part=part)
 
 
-def _refuse(*asked: object) -> NoReturn:
-    raise AssertionError("These rows are not in memory.")
+def _with_rows(
+    partitions: Partitions[Partition], starts: Array
+) -> Iterator[tuple[slice, Partition]]:
+    assert isinstance(partitions, LocalPartitions)
+    return zip(list_slices(starts), partitions, strict=True)
+
+
+def _count_values(values: Array, weights: Array) -> _ValueCounts:
+    missing = np.ma.getmaskarray(values)
+    distinct, codes = np.unique(np.asarray(values)[~missing], return_inverse=True)
+    masses = np.bincount(codes, weights[~missing], len(distinct)).astype(weights.dtype)
+    if not missing.any():
+        return _ValueCounts(distinct, masses)
+    gap = np.ma.array(np.zeros(1, values.dtype), mask=True)
+    return _ValueCounts(join_numbers([distinct, gap]), np.append(masses, 0))

@@ -7,8 +7,8 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from stagewise.data.partitioned import open_parts, outline
-from stagewise.data.source import Source, choose_names, open_source
+from stagewise.data.partitioned import open_partitions
+from stagewise.data.source import Source, choose_names, empty_source, open_source
 from stagewise.jit import Array
 from stagewise.partitions import LocalPartitions
 from stagewise.threads import blocks
@@ -63,14 +63,6 @@ def is_scan(data: Any) -> bool:
     return isinstance(data, Scan) or nw.dependencies.is_polars_lazyframe(data)
 
 
-def collect(values: Any) -> Any:
-    """Read targets, weights or the like into memory, if they are a `LazyFrame`."""
-    if not nw.dependencies.is_polars_lazyframe(values):
-        return values
-    frame = values.collect(engine="streaming")
-    return frame.to_series() if frame.width == 1 else frame
-
-
 def _count_batch_rows(n_columns: int) -> int:
     """Return how many rows to read at a time."""
     return max(_LEAST_BATCH_ROWS, _BATCH_CELLS // max(1, n_columns))
@@ -82,7 +74,7 @@ def open_table(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
         return open_source(data, wanted)
     scan = data if isinstance(data, Scan) else _scan_lazy_frame(data)
     names = choose_names(scan.names, wanted)
-    shape = outline(scan.n_rows, len(names), names)
+    shape = empty_source(scan.n_rows, len(names), names)
     if scan.select(names).is_small:
         return open_source(scan.select(names).collect())
     batches = blocks(scan.n_rows, _count_batch_rows(len(names)))
@@ -95,7 +87,7 @@ def open_table(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
                 raise _changed()
             yield open_source(batch)
 
-    return open_parts(LocalPartitions(start, len(sizes)), sizes, shape)
+    return open_partitions(LocalPartitions(start, len(sizes)), sizes, shape)
 
 
 def _scan_lazy_frame(frame: Any) -> Scan:

@@ -23,7 +23,6 @@ from stagewise.data.columns import (
     TargetEncodedColumn,
 )
 from stagewise.data.derived import Derived, DerivedBatch, Read
-from stagewise.data.partitioned import in_one_part
 from stagewise.data.source import Source, label_columns
 from stagewise.data.table import DenseTable, SparseTable, Table
 from stagewise.jit import Array
@@ -140,7 +139,7 @@ class Schema:
 
     def read(self, source: Source) -> Table:
         """Return the inputs of `source`."""
-        source = in_one_part(source).read_once() if self.derived else in_one_part(source)
+        source = source.loaded().read_once() if self.derived else source.loaded()
         floats = self._read_for_derived(source)
 
         def inputs(position: int) -> list[Array]:

@@ -21,9 +21,8 @@ from stagewise.data.columns import (
     TimeColumn,
 )
 from stagewise.data.joining import Family, find_family, join_families, to_levels
-from stagewise.data.partitioned import Chosen, outline_of
 from stagewise.data.schema import Schema
-from stagewise.data.source import Source
+from stagewise.data.source import Source, SourceRows
 from stagewise.data.units import UnitCounts
 from stagewise.data.values import Level, Levels, Numbers
 from stagewise.jit import Array
@@ -86,14 +85,14 @@ def is_named_like_id(name: Hashable, is_whole: bool = False) -> bool:
     return is_whole and (name in ("", "#") or bool(_COUNTER_NAME.fullmatch(" ".join(words))))
 
 
-def infer_schema(source: Source, parts: Partitions[Chosen], roles: ColumnRoles) -> Schema:
+def infer_schema(source: Source, parts: Partitions[SourceRows], roles: ColumnRoles) -> Schema:
     """Learn a schema from some rows of a table's parts, without looking at any target."""
-    categorical, shape = roles.categorical, outline_of(source)
+    categorical, shape = roles.categorical, source.without_values()
     candidates = categorical if source.is_matrix else range(source.n_columns)
     positions = sorted({*candidates} - roles.group_names)
 
     def survey(may_hash: Set[int]) -> dict[int, Any]:
-        def look(part: Chosen) -> dict[int, _Findings]:
+        def look(part: SourceRows) -> dict[int, _Findings]:
             return {at: _look(part, at, roles, at in may_hash) for at in positions}
 
         # Levels are sifted where they were found, as they may be nearly one a row.
@@ -110,7 +109,7 @@ def infer_schema(source: Source, parts: Partitions[Chosen], roles: ColumnRoles) 
     return Schema(source.n_columns, source.names, special, array_type=source.array_type)
 
 
-def _look(part: Chosen, position: int, roles: ColumnRoles, may_hash: bool) -> _Findings:
+def _look(part: SourceRows, position: int, roles: ColumnRoles, may_hash: bool) -> _Findings:
     is_marked = position in roles.categorical
     values, name = part.read(position, is_marked), part.source.name(position)
     findings = _Findings(find_family(values, is_marked), part.n_rows)

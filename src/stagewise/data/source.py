@@ -3,9 +3,9 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -25,6 +25,7 @@ from stagewise.data.values import Values, from_array
 from stagewise.jit import Array
 from stagewise.params.declaration import suggest
 from stagewise.params.limits import MAX_COLUMNS, MAX_ROWS, require_within
+from stagewise.partitions import Partitions, in_memory
 
 ARRAY_TYPES = (
     "bool",
@@ -46,6 +47,7 @@ class Source:
     """Opens some of its rows."""
     matrix: Any = None
     """The whole table, if it is one array or CSR matrix of numbers."""
+    is_in_memory: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not self.n_columns or not self.n_rows:
@@ -56,6 +58,26 @@ class Source:
     def read_once(self) -> "Source":
         """Return a source that keeps each column it has read, for use by several folds."""
         return replace(self, read=functools.cache(self.read))
+
+    def partitions(self) -> Partitions["Source"]:
+        """Return its rows as sources in memory, of which it may be the only one."""
+        return in_memory(self)
+
+    def map_partitions(self, step: Callable[["Source"], "Source"]) -> "Source":
+        """Return what a `step` that keeps the rows and columns makes of each partition."""
+        return step(self)
+
+    def iter_partitions(self) -> Iterator[tuple[slice, "Source"]]:
+        """Yield each partition's rows and source, if they are on this machine."""
+        yield slice(0, self.n_rows), self
+
+    def loaded(self) -> "Source":
+        """Return it with all its rows in memory."""
+        return self
+
+    def without_values(self, n_rows: int | None = None) -> "Source":
+        """Return a source that has only its columns' names, and its rows or else `n_rows`."""
+        return empty_source(n_rows or self.n_rows, self.n_columns, self.names)
 
     @property
     def is_matrix(self) -> bool:
@@ -76,6 +98,37 @@ class Source:
     def name(self, column: int) -> Hashable:
         """Return what to call a column in a message."""
         return column if self.names is None else self.names[column]
+
+
+class SourceRows(NamedTuple):
+    """The rows of a source in memory that take part in a fit."""
+
+    source: Source
+    rows: Array | None
+    """Their positions in the source, where they are not all of it."""
+    units: Array | None = None
+    """`Dataset.units` of these rows."""
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.n_rows if self.rows is None else len(self.rows)
+
+    def narrow(self, values: Array) -> Array:
+        """Return the `values` of these rows, given those of all the source's."""
+        return values if self.rows is None else values[self.rows]
+
+    def read(self, position: int, categorical: bool) -> Values:
+        """Return these rows of the column at `position`."""
+        return take_values(self.source.read(position, categorical), self.rows)
+
+
+def empty_source(n_rows: int, n_columns: int, names: tuple[Hashable, ...] | None) -> Source:
+    """Return a source that has a shape and `names`, but no values."""
+    return Source(n_rows, n_columns, names, _refuse_reading, _refuse_reading)
+
+
+def _refuse_reading(*asked: object) -> NoReturn:
+    raise AssertionError("These rows are not in memory.")
 
 
 def label_columns(names: tuple[Hashable, ...] | None, n_columns: int) -> tuple[Hashable, ...]:

@@ -1,20 +1,54 @@
 """The numbers that trees are fitted to and applied to, each left in its own type and place."""
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
 
+from stagewise.data.weights import Weights
 from stagewise.jit import Array
+from stagewise.partitions import Partitions, in_memory
+from stagewise.threads import Threads, blocks
+
+Result = TypeVar("Result")
+ColumnStep = Callable[[Array, Array | None], Result]
+"""Takes a column's values and any weights, both of shape `(n_values,)`."""
+
+_PARALLEL_FROM_ROWS, _COLUMNS_A_READ = 8_000, 16
+
+
+class _TableInMemory(ABC):
+    """What a table in memory answers to the questions that a `PartitionedTable` is asked."""
+
+    @property
+    @abstractmethod
+    def n_rows(self) -> int: ...
+
+    def partitions(self) -> Partitions[Self]:
+        """Return its one partition."""
+        return in_memory(self)
+
+    def iter_partitions(self) -> Iterator[tuple[slice, Self]]:
+        """Yield its rows, and itself."""
+        yield slice(0, self.n_rows), self
+
+    def partition_weights(self, weights: Weights) -> Partitions[Any]:
+        """Return each partition's share of the rows' `weights`."""
+        return in_memory(weights.values)
+
+    def loaded(self) -> Self:
+        """Return it with all its rows in memory."""
+        return self
 
 
 @dataclass(frozen=True)
-class DenseTable:
+class DenseTable(_TableInMemory):
     """Columns that are spread over matrices: one for an array, and one a column for a frame."""
 
     matrices: Sequence[Array]
@@ -80,6 +114,26 @@ class DenseTable:
         matrix, position = self.places[column]
         return self.read(matrix, rows, position)
 
+    def map_columns(
+        self,
+        step: ColumnStep[Result],
+        columns: Sequence[int],
+        threads: Threads,
+        rows: Array | None = None,
+        weights: Weights | None = None,
+    ) -> list[Result]:
+        """Apply a `step` to some `columns`: to their `rows`, or else to all, with any `weights`."""
+        masses = None if weights is None else weights.on_grid()
+
+        def apply(run: slice, worker: int) -> list[Result]:
+            found = (
+                map(self.column, columns[run]) if rows is None else self.columns(columns[run], rows)
+            )
+            return [step(values, masses) for values in found]
+
+        runs = blocks(len(columns), min(_COLUMNS_A_READ, -(-len(columns) // threads.size)))
+        return list(chain(*threads.map(apply, runs, self.n_rows >= _PARALLEL_FROM_ROWS)))
+
     def columns(self, columns: Sequence[int], rows: Array) -> list[Array]:
         """Return some rows of several columns. Neighbours in a row are fetched together."""
         found: list[Array] = []
@@ -95,7 +149,7 @@ class DenseTable:
 
 
 @dataclass(frozen=True)
-class SparseTable:
+class SparseTable(_TableInMemory):
     """A SciPy matrix in canonical CSR form. An absent entry is zero."""
 
     by_row: Any
@@ -139,8 +193,32 @@ class SparseTable:
     def entries(self, column: int) -> tuple[Array, Array]:
         """Return the rows and values that one column stores."""
         matrix = self.by_column
-        own = slice(matrix.indptr[column], matrix.indptr[column + 1])
-        return matrix.indices[own], matrix.data[own]
+        stored = slice(matrix.indptr[column], matrix.indptr[column + 1])
+        return matrix.indices[stored], matrix.data[stored]
+
+    def map_columns(
+        self,
+        step: ColumnStep[Result],
+        columns: Sequence[int],
+        threads: Threads,
+        rows: Array | None = None,
+        weights: Weights | None = None,
+    ) -> list[Result]:
+        """Do as `DenseTable.map_columns` does. One zero stands for all absent entries."""
+        counted = np.arange(self.n_rows) if rows is None else rows
+        masses = np.bincount(counted, None if weights is None else weights.on_grid(), self.n_rows)
+        n_counted, total = np.count_nonzero(masses), masses.sum()
+
+        def apply(column: int) -> Result:
+            entry_rows, values = self.entries(column)
+            entry_masses: Array = masses[entry_rows]
+            values, entry_masses = values[entry_masses > 0], entry_masses[entry_masses > 0]
+            if len(values) < n_counted:
+                values = np.concatenate([values, np.zeros(1, values.dtype)])
+                entry_masses = np.concatenate([entry_masses, [total - entry_masses.sum()]])
+            return step(values, entry_masses)
+
+        return list(map(apply, columns))
 
     def column(self, column: int, rows: slice) -> Array:
         """Return part of one column, with its zeros."""

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
 from stagewise.data.frames import as_frame, plain_series
-from stagewise.data.scans import collect
 from stagewise.data.source import is_frame, is_series, keep_types
 from stagewise.data.values import is_missing
 from stagewise.jit import Array
@@ -20,6 +20,14 @@ from stagewise.threads import blocks
 _BLOCK_ROWS = 2**15
 _FEWEST_IDS, _LEAST_SHARE_OF_IDS = 100, 0.9
 _IF_A_QUANTITY = "If it is a quantity, use GradientBoostingRegressor."
+
+
+def collect(values: Any) -> Any:
+    """Read targets, weights or the like into memory, if the `values` are a `LazyFrame`."""
+    if not nw.dependencies.is_polars_lazyframe(values):
+        return values
+    frame = values.collect(engine="streaming")
+    return frame.to_series() if frame.width == 1 else frame
 
 
 def as_numbers(name: str, values: Any, shape: tuple[int, ...]) -> Array:

@@ -26,6 +26,10 @@ class Weights:
     are_counts: bool = True
     """Whether rows stand for a few copies of themselves, and are treated exactly like copies."""
 
+    def on_grid(self) -> Array | None:
+        """Return any values, rounded just so far that all their sums are exact."""
+        return None if self.values is None else on_grid(self.values, self.total)
+
 
 @dataclass(frozen=True)
 class Scale:

@@ -10,12 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from stagewise.data.cell_formats import NumberFormat
-from stagewise.data.scans import collect, is_scan
+from stagewise.data.scans import is_scan
 from stagewise.data.source import Source, find_columns, listed, open_source
+from stagewise.data.targets import collect
 from stagewise.data.units import number_units
 from stagewise.data.values import Levels, Numbers, Values, numbers_as_levels
 from stagewise.dataset import Dataset, sample_rows
-from stagewise.dataset_partitions import AnyExamples, count_units
 from stagewise.estimators.target import Target
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
@@ -125,13 +125,13 @@ def read_groups(groups: Any, n_rows: int, rows: Array | slice) -> Array:
     return number_units(codes)
 
 
-def find_group_columns(groups: Any, dataset: AnyExamples) -> set[int]:
+def find_group_columns(groups: Any, dataset: Dataset) -> set[int]:
     """Return the positions of the numeric columns that only name the `groups` of some examples.
 
     A category that does so needs no search, since one group holds each of its levels.
     """
     source = dataset.source
-    if groups is None or not isinstance(dataset, Dataset) or sparse.issparse(source.matrix):
+    if groups is None or sparse.issparse(source.matrix):
         return set()
     numbers, sample = (
         dataset.unit_keys,
@@ -177,7 +177,7 @@ def _numbers_groups(values: Array, groups: Array, n_groups: int) -> bool:
 def read_folds(
     cv: Any,
     given: FitArguments,
-    dataset: AnyExamples,
+    dataset: Dataset,
     loss: BaseLoss,
     seed: int,
 ) -> list[Fold]:
@@ -185,9 +185,8 @@ def read_folds(
     X, y, groups = given.X, given.y, given.groups
     if cv is None:
         return []
-    assert isinstance(dataset, Dataset)
     if isinstance(cv, Integral):
-        if int(cv) > (n_units := count_units(dataset)):
+        if int(cv) > (n_units := dataset.n_units):
             units = "distinct rows" if dataset.has_units else "rows"
             units = units if groups is None else "groups"
             raise ValueError(f"cv is {cv}, but there are only {n_units:,} {units} to hold out.")

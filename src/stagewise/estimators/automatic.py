@@ -12,7 +12,7 @@ from stagewise.auto.ensemble import Ensemble
 from stagewise.auto.fold_data import SAMPLE_ROWS, Judging
 from stagewise.auto.outliers import clip_wild_targets
 from stagewise.auto.planning import Brief
-from stagewise.dataset_partitions import AnyExamples, PartedExamples, bring_into_memory, count_units
+from stagewise.dataset import Dataset
 from stagewise.estimators.blend_model import assemble_model
 from stagewise.estimators.callbacks import Progress, wants_to_stop
 from stagewise.estimators.context import FitContext
@@ -34,7 +34,7 @@ def fit_automatically(context: FitContext, threads: Threads) -> FittedModel:
         clipped = {"clipped_targets": list(map(list, changes))} if changes else {}
     dataset = context.dataset
     if len(dataset) <= SAMPLE_ROWS:  # The recipe's sample would be all of it.
-        dataset = bring_into_memory(dataset, loss, SAMPLE_ROWS)
+        dataset = dataset.loaded(loss, SAMPLE_ROWS)
     judges = _choose_judges(context, dataset)
     refits = _leaves_rows_unused(context, judges)
     given = context.settings, context.given, context.patience
@@ -68,16 +68,16 @@ def fit_automatically(context: FitContext, threads: Threads) -> FittedModel:
     return model
 
 
-def _choose_judges(context: FitContext, dataset: AnyExamples) -> Sequence[Judging]:
+def _choose_judges(context: FitContext, dataset: Dataset) -> Sequence[Judging]:
     loss, seed = context.target.loss, context.settings.random_state
     if context.folds:
         return context.folds
-    n_units = count_units(dataset)
+    n_units = dataset.n_units
     n_dealt, n_fitted = count_folds(len(dataset), n_units, loss)
     if context.validation is not None:
-        judge = bring_into_memory(context.validation, loss, _MOST_ROWS_JUDGING)
+        judge = context.validation.loaded(loss, _MOST_ROWS_JUDGING)
         return [judge] * min(n_fitted, _MOST_REPEATS)
-    if isinstance(dataset, PartedExamples):
+    if dataset.is_distributed:
         return draw_holdouts(dataset, n_dealt, n_fitted, seed)
     if n_units < 2:
         raise ValueError(

@@ -17,7 +17,6 @@ from stagewise.data.parsing import ParsedTable, infer_types, parse_as_fitted
 from stagewise.data.schema import Schema
 from stagewise.data.schema_inference import ColumnRoles
 from stagewise.dataset import Dataset
-from stagewise.dataset_partitions import AnyExamples, with_source
 from stagewise.estimators.arguments import (
     FitArguments,
     find_categorical,
@@ -127,9 +126,9 @@ class GradientBoosting(
             )
         elif table_format is None:
             source, table_format, parse_part = infer_types(dataset.source, categorical)
-            dataset = with_source(dataset, source, parse_part)
+            dataset = dataset.with_source(source, parse_part)
         source, units = dataset.source, None
-        if isinstance(dataset, Dataset) and held.X is None:
+        if not dataset.is_distributed and held.X is None:
             units = target.loss.groups(dataset.targets)
         # One row, or one query, can spare none to judge by.
         automatic &= len(dataset) > 1 and (units is None or bool(np.ptp(units)))
@@ -139,7 +138,7 @@ class GradientBoosting(
         settings = self._resolve(dataset, target, earlier)
         if earlier is not None:
             require_same_task(earlier, settings, target, given)
-        if isinstance(dataset, Dataset) and given.groups is not None:
+        if given.groups is not None:
             rows = slice(None) if dataset.rows is None else dataset.rows
             dataset = replace(dataset, units=read_groups(given.groups, source.n_rows, rows))
         monotone = {at for at, direction in enumerate(settings.monotonic_cst or ()) if direction}
@@ -177,8 +176,8 @@ class GradientBoosting(
             return self._adopt(self._complete(model, context, threads))
 
     def _weigh(
-        self, dataset: AnyExamples, validation: AnyExamples | None, target: Target
-    ) -> tuple[AnyExamples, AnyExamples | None]:
+        self, dataset: Dataset, validation: Dataset | None, target: Target
+    ) -> tuple[Dataset, Dataset | None]:
         """Return both sets with the weights that they are trained and judged with."""
         return dataset, validation
 
@@ -212,9 +211,7 @@ class GradientBoosting(
                 if name not in own and np.asarray(getattr(self, name)).tolist() != default:
                     raise ValueError(f"{name} has no effect unless loss={loss!r}. Set that too.")
 
-    def _resolve(
-        self, dataset: AnyExamples, target: Target, earlier: FittedModel | None
-    ) -> Settings:
+    def _resolve(self, dataset: Dataset, target: Target, earlier: FittedModel | None) -> Settings:
         n_columns, methods = dataset.source.n_columns, target.loss.methods
         if isinstance(self.max_features, Integral) and int(self.max_features) > n_columns:
             raise ValueError(
@@ -234,6 +231,6 @@ class GradientBoosting(
         return settings.replace(random_state=earlier.settings["random_state"])
 
 
-def _parse_as_fitted(schema: Schema, dataset: AnyExamples) -> AnyExamples:
+def _parse_as_fitted(schema: Schema, dataset: Dataset) -> Dataset:
     parse = partial(parse_as_fitted, schema)
-    return with_source(dataset, parse(dataset.source), parse)
+    return dataset.with_source(parse(dataset.source), parse)

@@ -10,10 +10,8 @@ from stagewise.auto.ensemble import Blend, Ensemble
 from stagewise.auto.fold_data import Judging
 from stagewise.boosting.curves import loss_curve
 from stagewise.clock import Deadline
-from stagewise.data.partitioned import list_parts
 from stagewise.data.table import Table
 from stagewise.dataset import Dataset, HeldOut
-from stagewise.dataset_partitions import AnyExamples, AnyHeldOut, bring_into_memory, in_parts
 from stagewise.estimators.context import FitContext, choose_round
 from stagewise.jit import Array
 from stagewise.jit.sums import accumulate, total
@@ -22,7 +20,6 @@ from stagewise.losses.elementary import portable_exp, portable_log
 from stagewise.model.fitted import INFLUENCE, FittedModel, OutOfFold
 from stagewise.model.forest import Forest
 from stagewise.model.predict.predictor import Predictor
-from stagewise.preprocessing.preparation import hold_out
 from stagewise.threads import Threads
 from stagewise.validation.cross_validation import pool_scores
 from stagewise.validation.influence import held_out_influence
@@ -97,7 +94,7 @@ class _Curves:
         Shrinkage, and averaging the members' logs, both leave the total too low.
         """
         forest, (dataset, table) = self.forest, self._training
-        n_threads = self._threads.size if isinstance(dataset, Dataset) else 1
+        n_threads = (dataset.threads_for_partitions(self._threads) or Threads(1)).size
 
         def add_up(inputs: Table, part: Dataset) -> Array:
             scores = Predictor(forest).scores(inputs, part.offsets, n_rounds, n_threads)
@@ -107,7 +104,7 @@ class _Curves:
             )
             return np.array([accumulate(values, part.weights.values) for values in columns])
 
-        accumulators = list_parts(table).map(add_up, in_parts(dataset).parts).reduce(np.add)
+        accumulators = table.partitions().map(add_up, dataset.partitioned().datasets).reduce(np.add)
         observed, predicted = np.reshape(list(map(total, accumulators)), (2, -1))
         shift = portable_log(observed / predicted)
         self.forest = replace(forest, intercept=forest.intercept + shift)
@@ -132,8 +129,8 @@ class _Curves:
     def fold_scores(self, n_rounds: int) -> list[Array]:
         """Return the scores of each fold's held-out rows."""
         return [
-            predictor.scores(table, dataset.offsets, n_rounds, self._threads.size)
-            for predictor, (dataset, table) in self._folds
+            held_out.score(predictor, n_rounds, self._threads.size)
+            for predictor, held_out in self._folds
         ]
 
     def influence(self, loss: BaseLoss, n_rounds: int) -> Array:
@@ -142,10 +139,10 @@ class _Curves:
         predictors = [fold[0] for fold in self._folds] or [Predictor(one.forest) for one in folds]
         return held_out_influence(folds, predictors, loss, n_rounds, self._threads)
 
-    def _read(self, dataset: AnyExamples) -> AnyHeldOut:
+    def _read(self, dataset: Dataset) -> HeldOut:
         if not self._loss.is_rowwise:
-            dataset = bring_into_memory(dataset, self._loss, _MOST_ROWS_TRACED_TOGETHER)
-        return hold_out(dataset, self._blend.schema)
+            dataset = dataset.loaded(self._loss, _MOST_ROWS_TRACED_TOGETHER)
+        return dataset.hold_out(self._blend.schema)
 
     def _shift_folds(self, shifts: Sequence[Array] | Array) -> None:
         """Add a constant for each output to each fold's scores, by way of its rows' offsets."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from stagewise.data.source import listed
 from stagewise.dataset import Dataset
-from stagewise.dataset_partitions import AnyExamples
 from stagewise.estimators.target import Target
 from stagewise.jit import Array
 from stagewise.params.declaration import Kind, number, suggest
@@ -22,8 +21,8 @@ CLASS_WEIGHTS = Kind(
 
 
 def weigh_classes(
-    class_weight: Any, target: Target, dataset: AnyExamples, validation: AnyExamples | None
-) -> tuple[AnyExamples, AnyExamples | None]:
+    class_weight: Any, target: Target, dataset: Dataset, validation: Dataset | None
+) -> tuple[Dataset, Dataset | None]:
     """Return both sets, with each row's weight multiplied by its class's."""
     if target.n_targets or target.classes is None:
         raise ValueError(
@@ -39,10 +38,7 @@ def weigh_classes(
         given = 1.0 if own.given_weights is None else own.given_weights
         return replace(own, given_weights=factors[own.targets] * given)
 
-    def weigh_all(own: AnyExamples) -> AnyExamples:
-        return weigh(own) if isinstance(own, Dataset) else own.changed(weigh)
-
-    return weigh_all(dataset), None if validation is None else weigh_all(validation)
+    return dataset.map_labels(weigh), validation and validation.map_labels(weigh)
 
 
 def _look_up(weights: Mapping[Any, float], classes: list[Any]) -> Array:

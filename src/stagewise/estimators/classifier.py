@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from stagewise.data.source import listed
 from stagewise.data.targets import as_columns, as_labels, encode_labels, require_shared_classes
-from stagewise.dataset_partitions import AnyExamples
+from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments, match_classes
 from stagewise.estimators.calibrating import CalibratedEstimator
 from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
@@ -193,8 +193,8 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
         return as_labels(y, n_rows)
 
     def _weigh(
-        self, dataset: AnyExamples, validation: AnyExamples | None, target: Target
-    ) -> tuple[AnyExamples, AnyExamples | None]:
+        self, dataset: Dataset, validation: Dataset | None, target: Target
+    ) -> tuple[Dataset, Dataset | None]:
         if self.class_weight is None:
             return dataset, validation
         return weigh_classes(self.class_weight, target, dataset, validation)

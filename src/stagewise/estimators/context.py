@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.clock import Deadline
 from stagewise.data.schema import Schema
 from stagewise.data.schema_inference import ColumnRoles
-from stagewise.dataset_partitions import AnyExamples
+from stagewise.dataset import Dataset
 from stagewise.estimators.callbacks import Callback
 from stagewise.estimators.target import Target
 from stagewise.jit import Array
@@ -24,7 +24,7 @@ from stagewise.validation.folds import Fold
 class FitContext:
     """One call of `fit`, checked."""
 
-    dataset: AnyExamples
+    dataset: Dataset
     target: Target
     has_offset: bool
     has_exposure: bool
@@ -37,8 +37,8 @@ class FitContext:
     """The parameters that were not left automatic."""
     folds: list[Fold]
     """Those that `cv` asks for."""
-    validation: AnyExamples | None
-    unweighed: tuple[AnyExamples, AnyExamples | None]
+    validation: Dataset | None
+    unweighed: tuple[Dataset, Dataset | None]
     """The examples and the validation set, with the user's own weights but no class weights."""
     patience: int | str | None
     deadline: Deadline

@@ -5,7 +5,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from stagewise.data.partitioned import in_one_part
 from stagewise.data.source import Source
 from stagewise.data.table import Table
 from stagewise.estimators.fitted import FittedEstimator
@@ -88,7 +87,7 @@ class ExplainingEstimator(FittedEstimator):
     def _explain_sample(self, study: "Study", background: Any) -> Array:
         """Return the values of a sampled study's rows, in the shape `(rows, columns, outputs)`."""
         assert study.rows is not None
-        source = in_one_part(study.open_source()).part(study.rows)
+        source = study.open_source().loaded().part(study.rows)
         return self._explain(study.table, source, background, study.n_rounds)
 
     def _explain(self, table: Table, source: Source, background: Any, n_rounds: int) -> Array:
@@ -99,7 +98,7 @@ class ExplainingEstimator(FittedEstimator):
 
     def _read_columns(self, X: Any) -> tuple[Table, Source]:
         """Return the inputs of `X`, and its columns, which derived inputs will read again."""
-        source = in_one_part(self._open(X))
+        source = self._open(X).loaded()
         source = source.read_once() if self.schema_.derived else source
         return self.schema_.read(source), source
 

@@ -11,7 +11,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from stagewise.data.parsing import parse_as_fitted
-from stagewise.data.partitioned import PartitionedSource, with_rows
 from stagewise.data.scans import open_table
 from stagewise.data.source import Source, open_source
 from stagewise.data.table import Table
@@ -27,12 +26,10 @@ from stagewise.losses.choosing import name_loss, stack_losses
 from stagewise.losses.custom import AbsentLoss, Loss
 from stagewise.model.file import write_file
 from stagewise.model.fitted import FittedModel
-from stagewise.model.predict.blocks import score_table
 from stagewise.model.serialization import to_document, write_value
 from stagewise.params.boosting import BoostingParams
 from stagewise.params.declaration import check_parameters, parameters_of, require_known
 from stagewise.params.splitters import UnsavedFolds, describe_folds
-from stagewise.preprocessing.preparation import hold_out
 
 
 class FittedEstimator(BoostingParams, BaseEstimator, ABC):
@@ -212,8 +209,9 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
             return dataset, given.X.scores.take(dataset.source_rows, axis=1)
         warn_of_reordered_index(given)
         dataset = self._match_dataset(self._open(given.X), given.collected(), self._target)
-        rows = hold_out(dataset, self.schema_).table, dataset.offsets, n_rounds
-        return dataset, score_table(self._model.predictor, *rows, self.n_jobs)
+        return dataset, dataset.hold_out(self.schema_).score(
+            self._model.predictor, n_rounds, self.n_jobs
+        )
 
     def _read_rows(
         self, X: Any, n_trees: Any, offset: Any, exposure: Any = None
@@ -233,13 +231,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         source = self._open(X)
         self._require_known_parts(offset, exposure)
         offsets = self._target.read_offsets(offset, exposure, source.n_rows)
-        if not isinstance(source, PartitionedSource):
-            return model.score(source, offsets, n_rounds, self.n_jobs)
-        scores = np.empty((model.forest.n_outputs, source.n_rows))
-        for rows, part in with_rows(source.parts, source.starts):
-            own = None if offsets is None else offsets[:, rows]
-            scores[:, rows] = model.score(part, own, n_rounds, self.n_jobs)
-        return scores
+        return model.score(source, offsets, n_rounds, self.n_jobs)
 
     def _staged_scores(
         self, X: Any, n_trees: Any, offset: Any, exposure: Any = None

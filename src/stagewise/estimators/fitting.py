@@ -10,14 +10,13 @@ import numpy as np
 from stagewise.boosting.booster import Booster
 from stagewise.boosting.train import Goal
 from stagewise.clock import Deadline
-from stagewise.dataset import Dataset
-from stagewise.dataset_partitions import AnyData
+from stagewise.dataset import TrainingData
 from stagewise.estimators.callbacks import Progress, wants_to_stop
 from stagewise.estimators.context import FitContext, choose_round
 from stagewise.estimators.progress import ProgressBar
 from stagewise.model.fitted import FittedModel
 from stagewise.params.limits import MAX_ROUNDS, MAX_TREES, require_within
-from stagewise.preprocessing.preparation import hold_out, prepare, resume
+from stagewise.preprocessing.preparation import prepare, resume
 from stagewise.preprocessing.target_encoder import TargetEncoder
 from stagewise.threads import Threads
 from stagewise.validation.cross_validation import CrossValidation
@@ -40,11 +39,10 @@ def fit_single(context: FitContext, threads: Threads) -> FittedModel:
         subject = f"n_estimators={total:,} makes {{}} trees"
         require_within(total * loss.n_outputs, MAX_TREES, subject, _FEWER_TREES)
     data = _prepare(context, threads)
-    held_out = None if validation is None else hold_out(validation, data.schema)
+    held_out = None if validation is None else validation.hold_out(data.schema)
     with ProgressBar(total * (1 + len(context.folds)) - done, context.verbose) as bar:
         booster, crossed = Booster(data, loss, settings, threads, held_out, earlier), None
         if context.folds:
-            assert isinstance(dataset, Dataset)
             _require_same_start(context, booster)
             parts = dataset, context.folds, loss, context.roles, settings, threads
             deadline = context.deadline if earlier is None else Deadline()
@@ -79,7 +77,7 @@ def _choose_patience(context: FitContext) -> int | None:
     return max(_LEAST_PATIENCE, math.ceil(rounds))
 
 
-def _prepare(context: FitContext, threads: Threads) -> AnyData:
+def _prepare(context: FitContext, threads: Threads) -> TrainingData:
     encoder = TargetEncoder(context.target.loss, context.settings.random_state, threads)
     if context.earlier is None:
         return prepare(context.dataset, context.schema, encoder)
@@ -100,7 +98,7 @@ def _require_same_start(context: FitContext, booster: Booster) -> None:
 
 
 def _assemble(
-    context: FitContext, data: AnyData, booster: Booster, crossed: CrossValidation | None
+    context: FitContext, data: TrainingData, booster: Booster, crossed: CrossValidation | None
 ) -> FittedModel:
     """Return the model as far as it has been boosted."""
     settings = dataclasses.asdict(context.settings)

@@ -11,7 +11,6 @@ from stagewise.data.scans import open_table
 from stagewise.data.source import Source
 from stagewise.data.weights import read_weights
 from stagewise.dataset import Dataset
-from stagewise.dataset_partitions import AnyExamples, PartedExamples
 from stagewise.estimators.arguments import FitArguments, has_validation, require_width, to_dataset
 from stagewise.estimators.fitted import FittedEstimator
 from stagewise.estimators.lazy import divide, is_distributed
@@ -32,8 +31,8 @@ class ReadingEstimator(FittedEstimator):
 
     def _read_training(
         self, given: FitArguments, earlier: FittedModel | None, is_reread: bool, cluster: ExitStack
-    ) -> tuple[AnyExamples, Target]:
-        dataset: AnyExamples
+    ) -> tuple[Dataset, Target]:
+        dataset: Dataset
         if is_distributed(given.X):
             dataset, target = self._read_scattered(given, earlier, cluster)
         else:
@@ -57,7 +56,7 @@ class ReadingEstimator(FittedEstimator):
         target: Target,
         earlier: FittedModel | None,
         cluster: ExitStack,
-    ) -> AnyExamples | None:
+    ) -> Dataset | None:
         names = source.names if earlier is None else earlier.schema.names
         try:
             if not has_validation(held, given):
@@ -102,7 +101,7 @@ class ReadingEstimator(FittedEstimator):
 
     def _read_scattered(
         self, given: FitArguments, earlier: FittedModel | None, cluster: ExitStack
-    ) -> tuple[PartedExamples, Target]:
+    ) -> tuple[Dataset, Target]:
         names = None if earlier is None else earlier.schema.names
         rows = ScatteredRows(cluster.enter_context(divide(given)), names, clone(self))
         if earlier is not None:

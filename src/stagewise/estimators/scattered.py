@@ -9,12 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from scipy import sparse
 
-from stagewise.data.partitioned import open_parts, outline, outline_of
-from stagewise.data.source import Source, listed, open_source
+from stagewise.data.partitioned import open_partitions
+from stagewise.data.source import Source, empty_source, listed, open_source
 from stagewise.data.targets import encode_labels, find_classes
 from stagewise.data.weights import keep_positive, require_weight
 from stagewise.dataset import Dataset
-from stagewise.dataset_partitions import PartedExamples
 from stagewise.estimators.arguments import FitArguments, to_dataset
 from stagewise.estimators.target import Target, count_targets, name_targets
 from stagewise.jit import Array
@@ -50,14 +49,14 @@ class ScatteredRows:
         found = lights.map(_on_filled(partial(_summarise, reader))).gather()
         numbers = [number for number, own in enumerate(found) if own is not None]
         self._summaries = summaries = [own for own in found if own is not None]
-        first = summaries[0].shape if summaries else outline(0, 1, None)  # That is an error.
+        first = summaries[0].shape if summaries else empty_source(0, 1, None)  # That is an error.
         sizes = [own.shape.n_rows for own in summaries]
         for own in summaries:
             _require_same_columns(first, own.shape)
         require_weight(sum(own.n_positive for own in summaries), sum(sizes))
         sources = parts.only(numbers).map(lambda given: open_source(given.X, first.names))
         types = [kind for own in summaries for kind in own.array_types]
-        self.source = open_parts(sources, sizes, first, types)
+        self.source = open_partitions(sources, sizes, first, types)
         self.n_targets, self.target_names = summaries[0].n_targets, summaries[0].target_names
         self._lights, self._reader = lights.only(numbers), reader
 
@@ -66,7 +65,7 @@ class ScatteredRows:
         labels = [own.labels for own in self._summaries if own.labels is not None]
         return encode_labels(np.concatenate(labels))[0] if labels else None
 
-    def read(self, target: Target) -> PartedExamples:
+    def read(self, target: Target) -> Dataset:
         """Return the rows that have weight, with their targets as the loss takes them."""
         reader = self._reader
 
@@ -76,7 +75,7 @@ class ScatteredRows:
             values, _ = reader._read_target(given, n_rows, kept[1], target.classes)
             return to_dataset(given.X, given, target, values, kept)
 
-        return PartedExamples.pool(self.source, self._lights.map(_on_filled(read)).persist())
+        return Dataset.from_partitions(self.source, self._lights.map(_on_filled(read)).persist())
 
 
 def _lighten(names: Sequence[Hashable] | None, given: FitArguments) -> _Light | None:
@@ -86,7 +85,7 @@ def _lighten(names: Sequence[Hashable] | None, given: FitArguments) -> _Light | 
         raise ValueError("X has sparse blocks, which cannot be trained on a cluster.")
     source = open_source(given.X, names)
     # A column that is a view would keep its whole table alive.
-    light = replace(copy.deepcopy(replace(given, X=None)), X=outline_of(source))
+    light = replace(copy.deepcopy(replace(given, X=None)), X=source.without_values())
     return _Light(light, [source.array_type] if source.is_matrix else [])
 
 

@@ -152,7 +152,6 @@ class GradientBoostingSurvival(GradientBoosting):
 
     def _complete(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
         dataset, validation = context.unweighed
-        assert isinstance(dataset, Dataset)
         assert isinstance(validation, Dataset | None)
         loss, targets = context.target.loss, dataset.targets
         assert isinstance(loss, SurvivalLoss)

@@ -1,5 +1,6 @@
 """All that a fit leaves behind."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -9,6 +10,7 @@ import numpy as np
 from stagewise.data.rows import RowReader
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
+from stagewise.data.table import Table
 from stagewise.jit import Array
 from stagewise.model.calibration import Calibration
 from stagewise.model.forest import Forest
@@ -70,16 +72,18 @@ class FittedModel:
     ) -> Array:
         """Return a table's raw scores, reading no more than a block of its rows at a time."""
         size = max(_LEAST_PART_ROWS, _PART_CELLS // len(self.forest.thresholds))
-        is_ready = source.matrix is not None and not (self.schema.special or self.schema.derived)
-        if is_ready or source.n_rows <= size:
-            return self.predictor.scores(self.schema.read(source), offsets, n_rounds, n_jobs)
-        scores = np.empty((self.forest.n_outputs, source.n_rows))
-        for rows in blocks(source.n_rows, size):
-            table = self.schema.read(source.part(rows))
-            known = None if offsets is None else offsets[:, rows]
-            scores[:, rows] = self.predictor.scores(table, known, n_rounds, n_jobs)
-            del table  # Or two blocks would be held while the next is read.
-        return scores
+        is_plain = not (self.schema.special or self.schema.derived)
+
+        def read() -> Iterator[tuple[slice, Table]]:
+            for whole, partition in source.iter_partitions():
+                if partition.n_rows <= size or (is_plain and partition.matrix is not None):
+                    yield whole, self.schema.read(partition)
+                    continue
+                for rows in blocks(partition.n_rows, size):
+                    moved = slice(whole.start + rows.start, whole.start + rows.stop)
+                    yield moved, self.schema.read(partition.part(rows))
+
+        return self.predictor.score_blocks(read(), source.n_rows, offsets, n_rounds, n_jobs)
 
     def using(self, predictor: Predictor) -> Self:
         """Keep a predictor that was already made for this forest."""

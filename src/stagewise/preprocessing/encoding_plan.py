@@ -58,7 +58,7 @@ def plan_statistics(
     known = plain = [before.measure(levels[at], one.residuals) for at, one in enumerate(categories)]
     for _ in range(_MOST_PILOTS):
         effects = _list_effects(known) if are_columns else []
-        inputs = append_effects(sample.table, effects, codes)
+        inputs = append_effects(sample.table.loaded(), effects, codes)
         pilot = fit_pilot(replace(sample, table=inputs), effects, loss, threads)
         after = _read_pilot(pilot, inputs, dataset, loss)
         adjusted = [

@@ -4,28 +4,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, partial
 
-import numpy as np
-
 from stagewise.data.columns import IgnoredColumn
 from stagewise.data.derived import Read
 from stagewise.data.duplicates import LabelledRows, find_coincidences, number_copies
-from stagewise.data.partitioned import Chosen
 from stagewise.data.schema import Schema
 from stagewise.data.schema_inference import ColumnRoles, infer_schema, is_named_like_id
-from stagewise.data.source import Source
+from stagewise.data.source import Source, SourceRows
 from stagewise.data.table import DenseTable
-from stagewise.data.units import join_groups
-from stagewise.dataset import Dataset, HeldOut, sample_rows
-from stagewise.dataset_partitions import (
-    AnyData,
-    AnyExamples,
-    AnyHeldOut,
-    PartedExamples,
-    PartedHeldOut,
-    has_few_units,
-    in_parts,
-    is_in_memory,
-)
+from stagewise.dataset import Dataset, TrainingData
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 from stagewise.preprocessing.statistics import Category
@@ -37,13 +23,13 @@ _FEW_COPIES = 0.02
 
 
 def survey(
-    dataset: AnyExamples, roles: ColumnRoles, deals_folds: bool = False
-) -> tuple[AnyExamples, Schema]:
+    dataset: Dataset, roles: ColumnRoles, deals_folds: bool = False
+) -> tuple[Dataset, Schema]:
     """Return the examples with any copies marked as `units`, and a schema without statistics.
 
     Copies are looked for only where they matter: to categories, or if the fit `deals_folds`.
     """
-    if is_in_memory(dataset) and not dataset.source.is_matrix:
+    if dataset.is_in_memory and not dataset.source.is_matrix:
         dataset = replace(dataset, source=_read_once(roles, dataset.source))
     schema = _infer(dataset, roles)
     has_levels = any(column.levels for column in schema.special.values())
@@ -54,9 +40,9 @@ def survey(
     return dataset, schema
 
 
-def encode_columns(dataset: AnyExamples, schema: Schema, encoder: TargetEncoder) -> TrainingParts:
+def encode_columns(dataset: Dataset, schema: Schema, encoder: TargetEncoder) -> TrainingParts:
     """Learn an intercept, and the target statistics of a surveyed schema, from these examples."""
-    if isinstance(dataset, Dataset) and has_few_units(dataset):
+    if dataset.has_few_units:
         dataset = replace(dataset, units=None)  # A row would see too little of the few others.
     intercept = encoder.loss.intercept(dataset.known)
     counts = {at: one.tables[0] for at, one in schema.target_encoded.items()}
@@ -78,14 +64,14 @@ def encode_columns(dataset: AnyExamples, schema: Schema, encoder: TargetEncoder)
     return replace(data.map(partial(_reorder, order)), schema=schema)
 
 
-def prepare(dataset: AnyExamples, schema: Schema, encoder: TargetEncoder) -> AnyData:
+def prepare(dataset: Dataset, schema: Schema, encoder: TargetEncoder) -> TrainingData:
     """Return the examples as the inputs of a single model, given their surveyed schema."""
     return encode_columns(dataset, schema, encoder).finish()
 
 
 def resume(
-    dataset: AnyExamples, surveyed: Schema, earlier: FittedModel, encoder: TargetEncoder
-) -> AnyData:
+    dataset: Dataset, surveyed: Schema, earlier: FittedModel, encoder: TargetEncoder
+) -> TrainingData:
     """Return the examples as the model that they go on training saw them."""
     schema, intercept = earlier.schema, earlier.forest.intercept
     encoded = schema.target_encoded
@@ -101,15 +87,6 @@ def resume(
                 "new model instead."
             )
     return replace(data, schema=schema, intercept=intercept).finish()
-
-
-def hold_out(dataset: AnyExamples, schema: Schema) -> AnyHeldOut:
-    """Return examples with the inputs that a model with this schema predicts from."""
-    if is_in_memory(dataset):
-        return HeldOut(dataset, dataset.read(schema))
-    parted = in_parts(dataset)
-    inputs = parted.chosen.map(lambda part: schema.read(part.source).select(part.rows))
-    return PartedHeldOut(dataset, parted.as_table(schema, inputs))
 
 
 def _without(schema: Schema, positions: Iterable[int]) -> Schema:
@@ -133,35 +110,26 @@ def _reorder(order: list[int], part: Part) -> Part:
     return part._replace(table=replace(table, places=[table.places[at] for at in order]))
 
 
-def _infer(dataset: AnyExamples, roles: ColumnRoles) -> Schema:
-    return infer_schema(dataset.source, in_parts(dataset).chosen, roles)
+def _infer(dataset: Dataset, roles: ColumnRoles) -> Schema:
+    return infer_schema(dataset.source, dataset.partitioned().source_rows(), roles)
 
 
-def _mark_copies(dataset: AnyExamples, schema: Schema, negligible: float) -> AnyExamples | None:
+def _mark_copies(dataset: Dataset, schema: Schema, negligible: float) -> Dataset | None:
     """Return the examples with copies in one of their `units`, if there are any copies."""
-    positions, parted = sample_rows(len(dataset), _ROWS_SEARCHED_FOR_COPIES, 0), in_parts(dataset)
-    if not is_in_memory(dataset):
-        sample = parted.take(positions)
-    else:
-        sample = dataset if len(positions) == len(dataset) else dataset.take(positions)
+    sample = dataset.load_sample(None, _ROWS_SEARCHED_FOR_COPIES)
     coincidences = find_coincidences(
         schema, _label(sample.source, sample), len(dataset), negligible
     )
     if coincidences is None:
         return None
 
-    def mark(source: Source, part: Dataset) -> Dataset:
-        units = number_copies(schema, _label(source, part), coincidences)
-        return replace(part, units=units)
+    def find_copies(source: Source, partition: Dataset) -> Array:
+        return number_copies(schema, _label(source, partition), coincidences)
 
-    marked = parted.sources.map(mark, parted.parts)
-    if isinstance(dataset, PartedExamples):
-        return replace(dataset, parts=marked.persist(), has_units=True)
-    copies = np.concatenate(marked.map(lambda part: part.units).gather())
-    groups = dataset.units
-    return replace(dataset, units=copies if groups is None else join_groups(groups, copies))
+    found = dataset.partitioned()
+    return dataset.with_copies(found.sources.map(find_copies, found.datasets))
 
 
 def _label(source: Source, dataset: Dataset) -> LabelledRows:
-    inputs = Chosen(source, dataset.rows)
+    inputs = SourceRows(source, dataset.rows)
     return LabelledRows(inputs, dataset.targets, dataset.offsets, dataset.first)

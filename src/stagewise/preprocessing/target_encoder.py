@@ -9,7 +9,7 @@ import numpy as np
 
 from stagewise.data.derived import Read
 from stagewise.data.joining import join_numbers
-from stagewise.data.partitioned import join_sources, outline_of, pick
+from stagewise.data.partitioned import gather_rows, join_sources
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
 from stagewise.data.table import DenseTable, Table
@@ -24,14 +24,6 @@ from stagewise.data.target_encoding import (
 )
 from stagewise.data.weights import on_grid
 from stagewise.dataset import Dataset, TrainingData, join_datasets
-from stagewise.dataset_partitions import (
-    AnyData,
-    AnyExamples,
-    PartedData,
-    PartedExamples,
-    in_parts,
-    is_in_memory,
-)
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
@@ -64,62 +56,57 @@ class Part(NamedTuple):
 class TrainingParts:
     """Training rows whose inputs are being put together. A table in memory is one part."""
 
-    dataset: AnyExamples
-    parted: PartedExamples
+    dataset: Dataset
     schema: Schema
     intercept: Array
     parts: Partitions[Part]
 
     @classmethod
-    def read(cls, dataset: AnyExamples, schema: Schema, intercept: Array) -> Self:
+    def read(cls, dataset: Dataset, schema: Schema, intercept: Array) -> Self:
         """Start from the inputs that a model with this schema predicts from."""
 
         def read(source: Source, part: Dataset) -> Part:
             source = source.read_once()
             return Part(source, part, schema.read(source).select(part.rows))
 
-        parted = in_parts(dataset)
-        parts = _keep(dataset, parted.sources.map(read, parted.parts))
-        return cls(dataset, parted, schema, intercept, parts)
+        found = dataset.partitioned()
+        return cls(
+            dataset, schema, intercept, dataset.cache(found.sources.map(read, found.datasets))
+        )
 
     def map(self, step: Callable[..., Part], *others: Partitions[object]) -> Self:
-        """Apply a step to each part."""
-        return replace(self, parts=_keep(self.dataset, self.parts.map(step, *others)))
+        """Apply a `step` to each partition, with its entry in each of the `others`."""
+        return replace(self, parts=self.dataset.cache(self.parts.map(step, *others)))
 
-    def finish(self) -> AnyData:
+    def finish(self) -> TrainingData:
         """Return the rows in the form that a booster takes."""
-        dataset, tables = self.dataset, self.parts.map(lambda part: part.table)
-        if is_in_memory(dataset):
-            return TrainingData(dataset, self.schema, tables.gather()[0], self.intercept)
-        table = self.parted.as_table(self.schema, tables)
-        return PartedData(dataset, self.schema, table, self.intercept)
+        table = self.dataset.join_tables(self.schema, self.parts.map(lambda part: part.table))
+        return TrainingData(self.dataset, self.schema, table, self.intercept)
 
     def sample(self, loss: BaseLoss, most: int, with_source: bool = False) -> Part:
         """Return about `most` rows in memory. Their own columns come only `with_source`."""
         positions = self.dataset.sample(loss, most)
-        if is_in_memory(self.dataset):
+        if self.dataset.is_in_memory:
             [part] = self.parts.gather()
             return part if len(positions) == len(part.dataset) else _take(part, positions)
 
         def read(part: Part, places: Array) -> tuple[Part, list[Array]]:
             source, dataset, table, codes = _take(part, places)
-            rows = source.part(dataset.source_rows) if with_source else outline_of(source)
+            rows = source.part(dataset.source_rows) if with_source else source.without_values()
             columns = [table.column(at, slice(None)) for at in range(table.n_columns)]
             return Part(rows, dataset, DenseTable([], []), codes), columns
 
-        parts, columns = zip(*pick(self.parts, self.parted.starts, positions, read), strict=True)
+        parts, columns = zip(
+            *gather_rows(self.parts, self.dataset.partitioned().starts, positions, read),
+            strict=True,
+        )
         sources = [part.source for part in parts]
-        source = join_sources(sources) if with_source else outline_of(sources[0], len(positions))
+        source = join_sources(sources) if with_source else sources[0].without_values(len(positions))
         table = DenseTable.of_columns(
             list(map(join_numbers, zip(*columns, strict=True))), self.schema.level_counts
         )
         codes = list(map(np.concatenate, zip(*(part.codes for part in parts), strict=True)))
         return Part(source, join_datasets([part.dataset for part in parts], source), table, codes)
-
-
-def _keep(dataset: AnyExamples, parts: Partitions[Part]) -> Partitions[Part]:
-    """Work out a table in memory at once, and any other whenever it is read."""
-    return parts.persist() if is_in_memory(dataset) else parts
 
 
 def _take(part: Part, positions: Array) -> Part:
@@ -207,7 +194,6 @@ def _fit(
 def _read_jointly(data: TrainingParts, plan: Plan, loss: BaseLoss) -> Callable[[int], Residuals]:
     """Return the residuals of all the parts, for a loss that compares rows with each other."""
     pilot, dataset = plan.pilot, data.dataset
-    assert isinstance(dataset, Dataset)  # Such a loss is never fitted on a cluster.
 
     def score(baseline: int, part: Part) -> Array:
         inputs = append_effects(part.table, pilot.effects, part.codes)

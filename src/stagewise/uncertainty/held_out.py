@@ -7,7 +7,6 @@ import numpy as np
 
 from stagewise.data.weights import cap_weights
 from stagewise.dataset import Dataset, sample_rows
-from stagewise.dataset_partitions import AnyExamples
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
 from stagewise.model.calibration import LEAST_WEIGHT
@@ -36,8 +35,8 @@ class HeldOutRows:
     def from_fit(
         cls,
         model: FittedModel,
-        dataset: AnyExamples,
-        validation: AnyExamples | None,
+        dataset: Dataset,
+        validation: Dataset | None,
         n_threads: int,
     ) -> Self | None:
         """Take the rows that folds held out, or else those of the validation set, if any."""

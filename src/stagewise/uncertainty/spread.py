@@ -12,7 +12,6 @@ from stagewise.data.level_effects import LevelSample
 from stagewise.data.table import DenseTable
 from stagewise.data.target_encoding import Cells, deal_buckets, encode_training_rows, fit_statistics
 from stagewise.dataset import Dataset, HeldOut, TrainingData
-from stagewise.dataset_partitions import count_units
 from stagewise.jit import Array
 from stagewise.losses.base import ScalarLoss
 from stagewise.losses.labels import PartitionedLabels
@@ -84,7 +83,7 @@ class DifficultyFitter:
         self._dataset = dataset = replace(rows.dataset, given_weights=rows.weights, offsets=None)
         self._schema = plain_schema(model.schema)
         self._n_effective = count_effective(dataset.given_weights, len(dataset))
-        n_folds = min(effort.n_folds, count_units(dataset))
+        n_folds = min(effort.n_folds, dataset.n_units)
         self._is_idle = self._n_effective < _FEWEST_ROWS or n_folds < 2
         self.is_cut_short = False
         if not self._is_idle and not deadline.has_passed:

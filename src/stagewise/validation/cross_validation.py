@@ -12,15 +12,13 @@ from stagewise.clock import Deadline
 from stagewise.data.schema import Schema
 from stagewise.data.schema_inference import ColumnRoles
 from stagewise.dataset import Dataset
-from stagewise.dataset_partitions import AnyExamples
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import OutOfFold
 from stagewise.model.forest import Forest
-from stagewise.model.predict.blocks import score_table
 from stagewise.model.predict.predictor import Predictor
 from stagewise.params.settings import Settings
-from stagewise.preprocessing.preparation import hold_out, prepare, survey
+from stagewise.preprocessing.preparation import prepare, survey
 from stagewise.preprocessing.target_encoder import TargetEncoder
 from stagewise.threads import Threads
 from stagewise.validation.folds import Fold
@@ -57,7 +55,7 @@ class CrossValidation:
             encoder = TargetEncoder(loss, settings.random_state, team)
             data = prepare(*survey(dataset.take(fold.train), roles), encoder)
             test = dataset.take(fold.test)
-            booster = Booster(data, loss, settings, team, hold_out(test, data.schema))
+            booster = Booster(data, loss, settings, team, test.hold_out(data.schema))
             while not goal.is_met(booster):
                 booster.add_round()
                 after_round(booster.held_out_losses[-1])
@@ -75,12 +73,15 @@ class CrossValidation:
         scores = []
         for fold, fitted in zip(self._folds, self._fitted, strict=True):
             test = self._dataset.take(fold.test)
-            rows = hold_out(test, fitted.schema).table, test.offsets, n_rounds
-            scores.append(score_table(Predictor(fitted.forest), *rows, self._n_threads))
+            scores.append(
+                test.hold_out(fitted.schema).score(
+                    Predictor(fitted.forest), n_rounds, self._n_threads
+                )
+            )
         return pool_scores(self._dataset, [fold.test for fold in self._folds], scores)
 
 
-def pool_scores(dataset: AnyExamples, tests: list[Array], scores: list[Array]) -> OutOfFold:
+def pool_scores(dataset: Dataset, tests: list[Array], scores: list[Array]) -> OutOfFold:
     """Gather the folds' held-out scores by row. A row that was held out twice gets their mean."""
     held, places, counts = np.unique(np.concatenate(tests), return_inverse=True, return_counts=True)
     means = [np.bincount(places, own) / counts for own in np.hstack(scores)]

@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stagewise.data.partitioned import PartitionedSource
 from stagewise.data.units import number_units
 from stagewise.dataset import Dataset
-from stagewise.dataset_partitions import PartedExamples
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, hash_integers, random_fractions
 from stagewise.params.limits import FOLDS_FOR_ANY_ROWS, MAX_FOLDS, MAX_ROWS_IN_FOLDS, require_within
@@ -27,7 +25,7 @@ class Holdout(NamedTuple):
     test: Array
 
 
-def draw_holdouts(dataset: PartedExamples, n_folds: int, n_wanted: int, seed: int) -> list[Holdout]:
+def draw_holdouts(dataset: Dataset, n_folds: int, n_wanted: int, seed: int) -> list[Holdout]:
     """Return some of so many folds, with no work or memory for the rows that they train on."""
     key = derive_key(seed, "folds")
 
@@ -35,7 +33,7 @@ def draw_holdouts(dataset: PartedExamples, n_folds: int, n_wanted: int, seed: in
         numbers = hash_integers(key, part.unit_keys) % n_folds
         return [part.first + np.flatnonzero(numbers == number) for number in range(n_wanted)]
 
-    by_fold = zip(*dataset.parts.map(draw).gather(), strict=True)
+    by_fold = zip(*dataset.partitioned().datasets.map(draw).gather(), strict=True)
     return [Holdout(np.concatenate(rows)) for rows in by_fold]
 
 
@@ -76,12 +74,8 @@ def deal_folds(
     dealt = np.empty(len(sizes), np.intp)
     dealt[order] = turns
     numbers = dealt[units]
-    # Beside the bins of a table that is not in memory, the lists of its rows count.
-    kind = np.int32 if isinstance(dataset.source, PartitionedSource) else np.intp
     tests = (numbers == number for number in range(n_folds)[:n_wanted])
-    return [
-        Fold(np.flatnonzero(~own).astype(kind, copy=False), np.flatnonzero(own)) for own in tests
-    ]
+    return [Fold(dataset.order(np.flatnonzero(~test)), np.flatnonzero(test)) for test in tests]
 
 
 def check_folds(pairs: Iterable[Any], dataset: Dataset, groups: Array | None) -> list[Fold]:
@@ -97,9 +91,7 @@ def check_folds(pairs: Iterable[Any], dataset: Dataset, groups: Array | None) ->
                 f"its entry {number} is not such a pair."
             )
         train, test = (positions[_as_positions(side, n_rows, number)] for side in pair)
-        fold = Fold(train[train >= 0], test[test >= 0])
-        if isinstance(dataset.source, PartitionedSource):  # It is read from first row to last.
-            fold = Fold(*map(np.sort, fold))
+        fold = Fold(dataset.order(train[train >= 0]), dataset.order(test[test >= 0]))
         _require_apart(fold, len(dataset), groups, number)
         folds.append(fold)
     if not folds:

@@ -68,7 +68,7 @@ def _shrink(rises: Array, errors: Array) -> Array:
 def _sample(held_out: HeldOut, loss: BaseLoss, share: float) -> HeldOut:
     dataset, table = held_out
     chosen = dataset.sample(loss, max(math.ceil(share * len(dataset)), _FEWEST_ROWS_A_FOLD))
-    return HeldOut(dataset.take(chosen), table.select(chosen))
+    return HeldOut(dataset.take(chosen), table.loaded().select(chosen))
 
 
 def _measure_fold(
@@ -77,7 +77,9 @@ def _measure_fold(
     """Return each column's rise in the mean loss and its standard error, as `(2, columns)`."""
     (dataset, table), schema, forest = held_out, scorer.schema, scorer.forest
     source = dataset.source  # It is read only for the columns of combined inputs.
-    rows = scorer.encode(table, source.part(dataset.source_rows) if scorer.combined else source)
+    rows = scorer.encode(
+        table.loaded(), source.part(dataset.source_rows) if scorer.combined else source
+    )
     shuffled = rows.take(_derange(len(dataset))[np.newaxis])
     all_trees = np.arange(forest.count_trees(min(n_rounds, forest.n_rounds)))
     scores = starting_scores(forest.intercept, len(dataset), dataset.offsets)

@@ -40,11 +40,11 @@ class CpuBackend(Backend):
 
     def __init__(self, job: TrainingJob, threads: Threads) -> None:
         settings, features, loss = job.config.settings, job.config.features, job.config.loss
-        (dataset, table), others = job.rows, job.held_out_rows
+        (dataset, table), others = (job.data.dataset, job.data.table), job.held_out
 
         def hold(dataset: Dataset, table: AnyTable, loss: BaseLoss, *fitting: Any) -> ScoredRows:
             binned = bin_rows(table, job.bins, features, threads)
-            scores = job.first_scores(dataset, table, threads)
+            scores = job.initial_scores(dataset, table, threads.size)
             sample = ScoredTargets(dataset.targets, scores, dataset.weights.values)
             return ScoredRows(binned, sample, loss, threads, job.config.max_nodes, *fitting)
 

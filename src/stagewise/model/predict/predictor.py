@@ -5,7 +5,7 @@ Each block of rows is binned against the thresholds that the forest uses, into c
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 
 import numpy as np
@@ -73,6 +73,24 @@ class Predictor:
         is_small = table.n_rows * (len(tree_ids) + len(self.coder.columns)) < _PARALLEL_FROM_STEPS
         with Threads(1 if is_small else usable_threads(n_jobs)) as threads:
             threads.map(predict, self._blocks(table, plan, len(tree_ids), threads.size))
+        return scores
+
+    def score_blocks(
+        self,
+        blocks: Iterable[tuple[slice, Table]],
+        n_rows: int,
+        offsets: Array | None,
+        n_rounds: int,
+        n_jobs: int | None,
+    ) -> Array:
+        """Do as `scores` does for `n_rows`, whose `blocks` need not be in memory together."""
+        scores = np.empty((len(self._intercept), n_rows))
+        for rows, table in blocks:
+            if table.n_rows == n_rows:
+                return self.scores(table, offsets, n_rounds, n_jobs)
+            some_offsets = None if offsets is None else offsets[:, rows]
+            scores[:, rows] = self.scores(table, some_offsets, n_rounds, n_jobs)
+            del table  # Or two blocks would be held while the next is read.
         return scores
 
     def staged_scores(self, table: Table, offsets: Array | None, n_rounds: int) -> Iterator[Array]:
