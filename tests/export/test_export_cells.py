@@ -3,16 +3,18 @@
 import datetime
 import itertools
 import unicodedata
+from dataclasses import replace
 
 import numpy as np
+import onnx_sessions
 import pandas as pd
 import pytest
-import test_onnx
 from dateutil import tz
-from test_sql import ERRORS, Engine
+from sql_engines import ERRORS, Engine
 
 from stagewise import GradientBoostingRegressor
 from stagewise.data.cell_formats import DateFormat, NumberFormat, TableFormat, TextFormat
+from stagewise.data.columns import Column
 from stagewise.data.parsing import ParsedTable
 
 
@@ -33,8 +35,8 @@ def check(request, tmp_path):
     def check(model, rows):
         if request.param == "onnx":
             model.to_onnx(tmp_path / "model.onnx")
-            session = test_onnx.open_session((tmp_path / "model.onnx").read_bytes())
-            test_onnx.assert_agrees(session, model, rows)
+            session = onnx_sessions.open_session((tmp_path / "model.onnx").read_bytes())
+            onnx_sessions.assert_agrees(session, model, rows)
             return
         engine = Engine(request.param)
         with engine.connection:
@@ -195,3 +197,20 @@ def test_zones_of_dateutil(check, zone):
     model = GradientBoostingRegressor(n_estimators=5, min_samples_leaf=2, n_jobs=1)
     model.fit({"c": moments}, moments.dt.hour)
     check(model, column(moments.dt.tz_convert(datetime.timezone(zone.utcoffset(None)))))
+
+
+def test_a_kind_of_column_that_no_exporter_knows_is_refused_by_name(tmp_path):
+    class LengthColumn(Column):
+        kind = "length"
+
+        def inputs(self, name, values):
+            return [np.array([len(level) for level in values.levels])[values.codes]]
+
+    X = pd.DataFrame({"title": np.arange(40.0)})
+    model = GradientBoostingRegressor(n_estimators=2).fit(X, X["title"])
+    model._adopt(replace(model._model, schema=replace(model.schema_, special={0: LengthColumn()})))
+    assert np.diff(model.predict(pd.DataFrame({"title": ["a", "a" * 39]}))) > 0
+    with pytest.raises(ValueError, match="SQL cannot compute 'title'"):
+        model.to_sql("rows")
+    with pytest.raises(ValueError, match="ONNX cannot compute 'title'"):
+        model.to_onnx(tmp_path / "model.onnx")

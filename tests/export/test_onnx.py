@@ -10,13 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 from derived_models import fit_every_kind, fit_few_levels, fit_ignoring_a_number, fit_many_inputs
 from edges import edge_rows
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx_sessions import assert_agrees, feed, list_inputs, open_session
 from scipy import sparse
 from tables import estimator, make_mixed, make_table
 from tasks import LogCosh, every_task
@@ -26,18 +25,9 @@ from stagewise.data.calendar import PARTS, calendar_parts
 from stagewise.data.derived import Lookup, Ratio, Sum, no_limits
 from stagewise.data.source import open_source
 from stagewise.export.onnx import calendar, graph, trees
-from stagewise.export.onnx.features import Features
-from stagewise.export.onnx.inputs import Inputs
+from stagewise.export.onnx.inputs import FeatureWriter
 
 SAVED = Path(__file__).parents[1] / "saved"
-MISSING_INTEGERS = {"int64": -(2**63), "uint64": 2**64 - 1}
-
-
-def open_session(content):
-    onnx.checker.check_model(content, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(content, options)
 
 
 @pytest.fixture
@@ -47,42 +37,6 @@ def export(tmp_path):
         return open_session((tmp_path / "model.onnx").read_bytes())
 
     return export
-
-
-def list_inputs(session):
-    return {one.name: one.type.removeprefix("tensor(")[:-1] for one in session.get_inputs()}
-
-
-def feed(session, X):
-    """Pass a table as the manual says to, going only by what the session tells of itself."""
-    if not isinstance(X, pd.DataFrame):
-        return {"X": X}
-    missing_text = session.get_modelmeta().custom_metadata_map["missing_text"]
-
-    def convert(column, kind):
-        if column.dtype.kind in "Mm":
-            return column.to_numpy(f"{column.dtype.kind}8[us]").view(np.int64)
-        missing = {"string": missing_text, "double": np.nan, **MISSING_INTEGERS}[kind]
-        values = [missing if pd.isna(one) else one for one in column.astype(object)]
-        return np.array(values, object if kind == "string" else kind)
-
-    kinds = list_inputs(session)
-    return {name: convert(X[name], kinds[name])[:, np.newaxis] for name in kinds if name in X}
-
-
-def assert_agrees(session, model, X, inputs=None, **options):
-    inputs = inputs or feed(session, X)
-    for name in options.keys() - {"n_trees"}:
-        inputs[name] = options[name].reshape(len(X), -1)
-    first, *rest = session.run(None, inputs)
-    close = {"rtol": 1e-12, "atol": 1e-13, "strict": True}
-    if hasattr(model, "classes_"):
-        method = getattr(model, "predict_proba", model.decision_function)
-        assert_allclose(*rest, method(X, **options), **close)
-        assert first.tolist() == model.predict(X, **options).tolist()
-    else:
-        assert not rest
-        assert_allclose(first, model.predict(X, **options), **close)
 
 
 def fit(X, y, n_classes=0, **params):
@@ -165,7 +119,7 @@ def test_derived_inputs_are_the_same_bit_for_bit():
     schema, first = replace(model.schema, derived=derived), len(model.forest.thresholds)
     forest = replace(model.forest, thresholds=model.forest.thresholds + (np.empty(0),) * 6)
     model, built = replace(model, schema=schema, forest=forest), graph.Graph()
-    matrix, order = Features(built, model, Inputs(built, model)).stack([*range(first, first + 6)])
+    matrix, order = FeatureWriter(built, model).stack([*range(first, first + 6)])
     built.add_output("features", matrix, np.float64, [None, 6])
     session, table = open_session(built.to_file({"missing_text": ""})), schema.read(open_source(X))
     expected = np.column_stack([table.column(feature) for feature in order])

@@ -372,7 +372,10 @@ model = tables.estimator(n_estimators=12, subsample=0.5, random_state=None)
 model.fit(*tables.make_mixed(), callbacks=[stagewise.Checkpoint({str(path)!r}, every=3), die])
 """
     assert (
-        subprocess.run([sys.executable, "-c", code], cwd=SAVED.parent, check=False).returncode == 9
+        subprocess.run(
+            [sys.executable, "-c", code], cwd=SAVED.parent / "support", check=False
+        ).returncode
+        == 9
     )
     model = stagewise.load(path)
     assert model.n_estimators_ == 6

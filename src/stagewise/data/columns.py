@@ -4,7 +4,7 @@ A column turns a user's values into *inputs*, the numbers that trees split. It a
 parsed for it, what the model file holds of it, and how its thresholds are shown.
 
 To add a kind, subclass `Column`, list the class in `COLUMN_TYPES`, return it from
-`schema_inference`, and register it in `export/sql/inputs.py` and `export/onnx/features.py`.
+`schema_inference`, and register it in `export/sql/inputs.py` and `export/onnx/inputs.py`.
 """
 
 import datetime

@@ -7,9 +7,8 @@ with needs_extra("onnx", "The ONNX export"):
 
 import json
 
-from stagewise.export.onnx.features import Features
 from stagewise.export.onnx.graph import Graph
-from stagewise.export.onnx.inputs import Inputs
+from stagewise.export.onnx.inputs import FeatureWriter
 from stagewise.export.onnx.outputs import add_outputs, name_columns
 from stagewise.export.onnx.trees import sum_trees
 from stagewise.export.plan import Plan
@@ -18,8 +17,12 @@ from stagewise.export.plan import Plan
 def write_onnx(plan: Plan) -> bytes:
     """Return the file's content."""
     graph, model = Graph(), plan.model
-    inputs = Inputs(graph, model)
-    trees = sum_trees(graph, model.forest, plan.n_rounds, Features(graph, model, inputs))
-    add_outputs(graph, plan, graph.apply("Add", inputs.add_offsets(model.forest.intercept), trees))
-    notes = {"missing_text": inputs.missing_text, "columns": json.dumps(name_columns(plan))}
+    features = FeatureWriter(graph, model)
+    trees = sum_trees(graph, model.forest, plan.n_rounds, features)
+    start = features.inputs.add_offsets(model.forest.intercept)
+    add_outputs(graph, plan, graph.apply("Add", start, trees))
+    notes = {
+        "missing_text": features.inputs.missing_text,
+        "columns": json.dumps(name_columns(plan)),
+    }
     return graph.to_file(notes)

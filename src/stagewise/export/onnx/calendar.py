@@ -13,8 +13,7 @@ from stagewise.data.calendar import (
     find_zone,
     list_changes,
 )
-from stagewise.export.onnx.graph import Graph, Tensor
-from stagewise.export.onnx.searching import count_reached
+from stagewise.export.onnx.graph import Graph, Tensor, count_reached
 from stagewise.jit import Array
 
 _CYCLE_DAYS, _LEAP_CYCLE_DAYS = 146_097, 1_461

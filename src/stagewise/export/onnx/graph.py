@@ -1,8 +1,9 @@
-"""Builds an ONNX graph an operator at a time."""
+"""Builds an ONNX graph an operator at a time, with exact searches of constant arrays."""
 
-from collections.abc import Container, Mapping, Sequence
+import functools
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -17,7 +18,7 @@ Operand = Tensor | float | Sequence[int] | Array
 
 ROWS, TEXT = "rows", np.dtype(object)
 MOST_BYTES = 2**31 - 2**20
-"""Protocol Buffers' limit, less room for what surrounds the operators."""
+"""Protocol Buffers' limit, less an allowance for what surrounds the operators."""
 
 _ML, _ML_OPERATORS = "ai.onnx.ml", ("LabelEncoder", "TreeEnsemble")
 # TreeEnsemble is the only tree operator that returns doubles, and it came with IR version 10.
@@ -70,6 +71,10 @@ class Graph:
         self._count(node.ByteSize())
         self._proto.node.append(node)
         return results
+
+    def reduce(self, operator: str, operands: Iterable[Tensor]) -> Tensor:
+        """Combine `operands` from left to right with a binary `operator`."""
+        return functools.reduce(functools.partial(self.apply, operator), operands)
 
     def scan(self, body: "Graph", blocks: Tensor) -> Tensor:
         """Run an inner graph on each entry along the first axis, and stack the results."""
@@ -153,3 +158,59 @@ def _encode(text: str) -> bytes:
         raise ValueError(
             f"ONNX holds text as UTF-8, which cannot spell {text!r}. Correct it, and fit again."
         ) from error
+
+
+class InputTensor(NamedTuple):
+    """Some of the user's columns as they were passed, in the shape (n_rows, n_columns)."""
+
+    values: Tensor
+    dtype: np.dtype
+    missing: int | None = None
+    """The integer that stands for a missing value, if one does."""
+
+
+def replace_codes(
+    graph: Graph, given: InputTensor, codes: Sequence[float], missing: Operand, results: Tensor
+) -> Tensor:
+    """Return `results`, but `missing` wherever `given` is one of the missing `codes`."""
+    kind = given.dtype
+    if kind.kind in "iu":
+        limits = np.iinfo(kind)
+        held = [int(code) for code in codes if limits.min <= code <= limits.max and not code % 1]
+        # Both casts wrap the largest unsigned integers around alike.
+        keys = np.array(held, kind).astype(np.int64)
+    else:  # As in `predict`, a code is rounded to the precision of the values.
+        with np.errstate(over="ignore"):
+            keys = np.array(codes, kind if kind.kind == "f" else np.float64).astype(np.float64)
+    if not len(keys):
+        return results
+    values = graph.cast(given.values, keys.dtype)
+    is_code = graph.reduce("Or", (graph.apply("Equal", values, key) for key in keys))
+    return graph.apply("Where", is_code, missing, results)
+
+
+def look_up(graph: Graph, values: Tensor, keys: Array, entries: Array, default: int) -> Tensor:
+    """Return the entry of each value's key. Both are text, int64 or double."""
+    return graph.apply(
+        "LabelEncoder",
+        values,
+        keys_tensor=keys,
+        values_tensor=entries.astype(np.int64),
+        default_tensor=np.array([default], np.int64),
+    )
+
+
+def count_reached(graph: Graph, values: Tensor, ascending: Array) -> Tensor:
+    """Return how many of some integers each value reaches, by bisection."""
+    if ascending.dtype == np.uint64:  # Not every runtime compares these.
+        sign = np.int64(-(2**63))  # Flipping this bit keeps their order.
+        values = graph.apply("BitwiseXor", graph.cast(values, np.int64), int(sign))
+        ascending = ascending.view(np.int64) ^ sign
+    pivots, count, left = graph.constant(ascending), graph.constant(0), len(ascending)
+    while left:  # The answer lies between `count` and `count + left`.
+        step = (left + 1) // 2
+        pivot = graph.apply("Gather", pivots, graph.apply("Add", count, step - 1))
+        is_short = graph.apply("Less", values, pivot)
+        count = graph.apply("Where", is_short, count, graph.apply("Add", count, step))
+        left -= step
+    return count

@@ -1,12 +1,38 @@
-"""The graph's inputs: their names and types, and how each marks a missing value."""
+"""The graph's inputs, and its *features*: the schema's inputs, as columns of doubles.
+
+`_choose_type` and `FeatureWriter._compute` dispatch on the class of a column or derived input.
+"""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from functools import cache, singledispatch, singledispatchmethod
 
 import numpy as np
 
-from stagewise.data.columns import IgnoredColumn, LevelColumn, TemporalColumn
-from stagewise.export.onnx.graph import ROWS, TEXT, Graph, Operand, Tensor, unused_name
+from stagewise.data.columns import (
+    CategoryColumn,
+    Column,
+    IgnoredColumn,
+    LevelColumn,
+    NumberColumn,
+    TemporalColumn,
+)
+from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
+from stagewise.data.derived_kernel import VELTKAMP_FACTOR
+from stagewise.export.fields import Field, InputPlace, cannot_export, list_inputs
+from stagewise.export.onnx.calendar import count_hours, find_part
+from stagewise.export.onnx.graph import (
+    ROWS,
+    TEXT,
+    Graph,
+    InputTensor,
+    Operand,
+    Tensor,
+    count_reached,
+    look_up,
+    replace_codes,
+    unused_name,
+)
+from stagewise.export.onnx.levels import match_levels
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 
@@ -15,34 +41,31 @@ _DOUBLE = np.dtype(np.float64)
 _MISSING_INTEGERS = {np.dtype(np.int64): -(2**63), np.dtype(np.uint64): 2**64 - 1}
 
 
-class Given(NamedTuple):
-    """One of the user's columns, in the shape `(rows, 1)`."""
-
-    values: Tensor
-    kind: np.dtype
-    missing: int | None
-    """The integer that stands for a missing value, if one does."""
-
-
-class Inputs:
+class GraphInputs:
     """One matrix for a model that was fitted on an array, and otherwise an input a column."""
 
     def __init__(self, graph: Graph, model: FittedModel) -> None:
-        self._graph, schema = graph, model.schema
+        self._graph, schema, thresholds = graph, model.schema, model.forest.thresholds
         known = sorted(set(range(schema.n_columns)) - schema.columns_of(IgnoredColumn).keys())
         known = known or [0]  # Even a model that ignores everything has to count the rows.
         # After a warm start on wider integers, the first array's type would no longer do.
-        wide = {own.dtype.name for own in model.forest.thresholds if len(own)} - {"float64"}
+        wide = {cuts.dtype.name for cuts in thresholds if len(cuts)} - {"float64"}
         self._array_type = schema.array_type if wide <= {schema.array_type} else None
-        self._kinds = {at: np.dtype(self._array_type or _choose_type(model, at)) for at in known}
+        self._dtypes = {
+            at: np.dtype(
+                self._array_type
+                or _choose_type(schema.column(at), schema.labels[at], thresholds[at])
+            )
+            for at in known
+        }
         self._tensors: dict[int, Tensor] = {}
         self.matrix: Tensor | None = None
-        self.matrix_type = self._kinds[known[0]]
-        if schema.names is None and len({*self._kinds.values()}) == 1:
+        self.matrix_type = self._dtypes[known[0]]
+        if schema.names is None and len({*self._dtypes.values()}) == 1:
             self.matrix = graph.add_input("X", self.matrix_type, [ROWS, schema.n_columns])
         else:
-            for at, name in _name_inputs({at: schema.labels[at] for at in self._kinds}).items():
-                self._tensors[at] = graph.add_input(name, self._kinds[at], [ROWS, 1])
+            for at, name in _name_inputs({at: schema.labels[at] for at in self._dtypes}).items():
+                self._tensors[at] = graph.add_input(name, self._dtypes[at], [ROWS, 1])
         self._offset = self._exposure = None
         if model.needs_offset:
             self._offset = graph.add_input("offset", _DOUBLE, [ROWS, model.forest.n_outputs])
@@ -53,14 +76,14 @@ class Inputs:
         self.missing_text = unused_name("<NA>", texts) if "" in texts else ""
         """A spelling of a missing value that is no column's level."""
 
-    def column(self, position: int) -> Given:
+    def column(self, position: int) -> InputTensor:
         """Return a column as it was passed."""
         if self.matrix and position not in self._tensors:
             self._tensors[position] = self._graph.apply("Gather", self.matrix, [position], axis=1)
-        kind = self._kinds[position]
+        kind = self._dtypes[position]
         # An array of integers has no missing values, so none of its numbers is set aside.
         missing = None if self._array_type else _MISSING_INTEGERS.get(kind)
-        return Given(self._tensors[position], kind, missing)
+        return InputTensor(self._tensors[position], kind, missing)
 
     def count_rows(self) -> Tensor:
         """Return the number of rows, as a vector of one entry."""
@@ -87,16 +110,19 @@ def _name_inputs(labels: dict[int, Hashable]) -> dict[int, str]:
     }
 
 
-def _choose_type(model: FittedModel, position: int) -> np.dtype:
-    column, thresholds = model.schema.column(position), model.forest.thresholds[position]
-    if isinstance(column, TemporalColumn):
-        return np.dtype(np.int64)
-    if isinstance(column, LevelColumn):
-        return _choose_level_type(model.schema.labels[position], column)
+@singledispatch
+def _choose_type(column: Column, name: Hashable, thresholds: Array) -> np.dtype:
+    """Return the type of a column's input to the graph, given the `thresholds` of its values."""
     return thresholds.dtype if len(thresholds) else _DOUBLE
 
 
-def _choose_level_type(name: Hashable, column: LevelColumn) -> np.dtype:
+@_choose_type.register
+def _(column: TemporalColumn, name: Hashable, thresholds: Array) -> np.dtype:
+    return np.dtype(np.int64)
+
+
+@_choose_type.register
+def _(column: LevelColumn, name: Hashable, thresholds: Array) -> np.dtype:
     if "text" in column.families:
         return TEXT
     numbers = [level for level in column.levels if not isinstance(level, str)]
@@ -111,3 +137,156 @@ def _choose_level_type(name: Hashable, column: LevelColumn) -> np.dtype:
             "missing value too. Make the column text, and fit again."
         )
     return _DOUBLE
+
+
+class FeatureWriter:
+    """Adds to a graph just the operators that the wanted features need, each once.
+
+    A category of few levels becomes what `match_levels` returns. Integers that doubles cannot tell
+    apart become the count of thresholds that they reach.
+    """
+
+    def __init__(self, graph: Graph, model: FittedModel) -> None:
+        self._graph, self.inputs, self.schema = graph, GraphInputs(graph, model), model.schema
+        self._thresholds = model.forest.thresholds
+        self._origins = list_inputs(self.schema)
+        self._numbers = cache(self._read_numbers)
+        self._entries = cache(self._match_levels)
+        self._hours = cache(self._count_hours)
+        self._clipped = cache(self._clip)
+        self._filled = cache(self._fill)
+        self._key_entries = cache(self._find_keys)
+
+    def thresholds(self, feature: int) -> Array:
+        """Return the values at which a feature's column is split."""
+        cuts = self._thresholds[feature]
+        return np.arange(len(cuts)) + 0.5 if self._is_counted(feature) else cuts
+
+    def stack(self, features: list[int]) -> tuple[Tensor, list[int]]:
+        """Return a matrix of some features, and their order in it."""
+        graph, matrix, parts = self._graph, self.inputs.matrix, []
+        plain = [one for one in features if matrix and self._is_plain(one)]
+        if matrix and plain:  # One operator serves them all, however wide the matrix is.
+            is_whole = len(plain) == self.schema.n_columns
+            chosen = matrix if is_whole else graph.apply("Gather", matrix, plain, axis=1)
+            codes = self.schema.format.missing_values(None, "number")
+            given = InputTensor(chosen, self.inputs.matrix_type)
+            parts.append(replace_codes(graph, given, codes, np.nan, graph.cast(chosen, np.float64)))
+        others = sorted({*features} - {*plain})
+        parts += [self._compute(*self._origins[feature]) for feature in others]
+        return graph.apply("Concat", *parts, axis=1) if others else parts[0], plain + others
+
+    def _is_counted(self, feature: int) -> bool:
+        return len(self._thresholds[feature]) > 0 and self._thresholds[feature].dtype.kind != "f"
+
+    def _is_plain(self, feature: int) -> bool:
+        is_number = feature < self.schema.n_columns and feature not in self.schema.special
+        # A column that came as text may spell the missing codes in another way than the rest.
+        is_number = is_number and feature not in self.schema.format.columns
+        return is_number and not self._is_counted(feature)
+
+    @singledispatchmethod
+    def _compute(self, origin: Column | Derived, place: InputPlace) -> Tensor:
+        raise cannot_export("ONNX", self.schema, place)
+
+    @_compute.register
+    def _(self, column: NumberColumn, place: InputPlace) -> Tensor:
+        if not self._is_counted(place.number):
+            return self._numbers(place.position)
+        values, thresholds = (
+            self.inputs.column(place.position).values,
+            self._thresholds[place.number],
+        )
+        return self._as_doubles(place.position, count_reached(self._graph, values, thresholds))
+
+    @_compute.register
+    def _(self, column: CategoryColumn, place: InputPlace) -> Tensor:
+        return self._graph.cast(self._entries(place.position), np.float64)
+
+    @_compute.register
+    def _(self, column: LevelColumn, place: InputPlace) -> Tensor:
+        entries = self._entries(place.position)
+        return self._graph.apply("Gather", column.entry_inputs[place.part], entries)
+
+    @_compute.register
+    def _(self, column: TemporalColumn, place: InputPlace) -> Tensor:
+        if not place.part:
+            return self._numbers(place.position)
+        hours, part = self._hours(place.position, column.zone), column.parts[place.part]
+        return self._as_doubles(place.position, find_part(self._graph, hours, part))
+
+    @_compute.register
+    def _(self, derived: Sum, place: InputPlace) -> Tensor:
+        terms = zip(_list_limits(derived), derived.weights, derived.fills, strict=True)
+        products = (
+            self._graph.apply("Mul", self._filled(*limits, fill), weight)
+            for limits, weight, fill in terms
+        )
+        # A matrix product would add them in another order, and round differently.
+        return self._graph.reduce("Add", products)
+
+    @_compute.register
+    def _(self, derived: Ratio, place: InputPlace) -> Tensor:
+        graph = self._graph
+        above, below = (self._clipped(*limits) for limits in _list_limits(derived))
+        # Adding zero would clear a zero's sign too, but runtimes optimise that away.
+        is_zero = graph.apply("Equal", below, 0.0)
+        return graph.apply("Div", above, graph.apply("Where", is_zero, 0.0, below))
+
+    @_compute.register
+    def _(self, derived: Lookup, place: InputPlace) -> Tensor:
+        return self._graph.apply("Gather", derived.tables[place.part], self._key_entries(derived))
+
+    def _clip(self, position: int, low: float, high: float) -> Tensor:
+        # The operators Clip, Min and Max leave it to the runtime what becomes of NaN.
+        graph, values = self._graph, self._numbers(position)
+        for beyond, limit, unlimited in ("Less", low, -np.inf), ("Greater", high, np.inf):
+            if limit != unlimited:
+                values = graph.apply("Where", graph.apply(beyond, values, limit), limit, values)
+        return values
+
+    def _fill(self, position: int, low: float, high: float, fill: float) -> Tensor:
+        graph, values = self._graph, self._clipped(position, low, high)
+        return graph.apply("Where", graph.apply("IsNaN", values), fill, values)
+
+    def _find_keys(self, lookup: Lookup) -> Tensor:
+        graph, (first, *second) = self._graph, lookup.columns.tolist()
+        known, entries = lookup.list_matches()
+        if second:
+            high = graph.apply("Mul", self._entries(first), int(PAIR_STRIDE))
+            keys = graph.apply("Add", high, self._entries(second[0]))
+            return look_up(graph, keys, known.astype(np.int64), entries, len(lookup.keys))
+        keys = self._clipped(first, *lookup.limits[0].tolist())
+        if lookup.rounds_below:
+            scaled = graph.apply("Mul", keys, VELTKAMP_FACTOR)
+            rounded = graph.apply("Sub", scaled, graph.apply("Sub", scaled, keys))
+            is_small = graph.apply("Less", graph.apply("Abs", keys), lookup.rounds_below)
+            keys = graph.apply("Where", is_small, rounded, keys)
+        return look_up(graph, keys, known, entries, len(lookup.keys))
+
+    def _match_levels(self, position: int) -> Tensor:
+        field, given = Field.of(self.schema, position), self.inputs.column(position)
+        return match_levels(self._graph, field, given, self.inputs.missing_text)
+
+    def _count_hours(self, position: int, zone: str | None) -> Tensor:
+        # As in `predict`, far dates are rounded to doubles before their parts are taken.
+        graph, numbers = self._graph, self._numbers(position)
+        present = graph.apply("Where", graph.apply("IsNaN", numbers), 0.0, numbers)
+        return count_hours(graph, graph.cast(present, np.int64), zone)
+
+    def _read_numbers(self, position: int) -> Tensor:
+        return self._as_doubles(position, self.inputs.column(position).values)
+
+    def _as_doubles(self, position: int, values: Tensor) -> Tensor:
+        """Convert values that come from a column, with NaN where it marks a missing one."""
+        graph, given = self._graph, self.inputs.column(position)
+        field = Field.of(self.schema, position)
+        codes = field.missing(field.column.kind) + (
+            [] if given.missing is None else [given.missing]
+        )
+        return replace_codes(graph, given, codes, np.nan, graph.cast(values, np.float64))
+
+
+def _list_limits(derived: Derived) -> list[tuple[int, float, float]]:
+    """Return the position, the lowest value and the highest of each column of `derived`."""
+    return list(zip(derived.columns.tolist(), *derived.limits.T.tolist(), strict=True))

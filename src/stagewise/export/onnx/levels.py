@@ -1,28 +1,26 @@
 """Matches a category's values with its levels."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from stagewise.data.columns import LevelColumn
-from stagewise.data.schema import Schema
-from stagewise.export.matching import ascii_lower_forms, list_keys, unicode_forms
-from stagewise.export.onnx.codes import replace_codes
-from stagewise.export.onnx.graph import TEXT, Graph, Tensor
-from stagewise.export.onnx.inputs import Inputs
-from stagewise.export.onnx.searching import look_up
+from stagewise.export.fields import Field, ascii_lower_forms, list_keys, unicode_forms
+from stagewise.export.onnx.graph import TEXT, Graph, InputTensor, Tensor, look_up, replace_codes
 
 # ONNX Runtime's Python interface calls `str` on the None, NaN or pd.NA in an array of objects.
 _SPELLINGS_OF_MISSING = "", "None", "nan", "<NA>"
 
 
-def match_levels(graph: Graph, schema: Schema, inputs: Inputs, position: int) -> Tensor:
-    """Return each row's level's position, their count if it is unseen, or one more if missing."""
-    given, levels = inputs.column(position), schema.column(position).levels
+def match_levels(
+    graph: Graph, field: Field[LevelColumn], given: InputTensor, missing_text: str
+) -> Tensor:
+    """Return each row's entry, as `LevelColumn.match_levels` does."""
+    levels = field.column.levels
     unseen, missing = len(levels), len(levels) + 1
-    if given.kind == TEXT:
-        return _match_text(graph, schema, inputs, position)
-    if given.kind.kind == "f":
+    if given.dtype == TEXT:
+        return _match_text(graph, field, given.values, missing_text)
+    if given.dtype.kind == "f":
         values = graph.cast(given.values, np.float64)
         found = look_up(graph, values, np.array(levels, np.float64), np.arange(unseen), unseen)
         found = graph.apply("Where", graph.apply("IsNaN", values), missing, found)
@@ -30,24 +28,21 @@ def match_levels(graph: Graph, schema: Schema, inputs: Inputs, position: int) ->
         integers = {level: at for at, level in enumerate(levels)}
         if given.missing is not None:
             integers[given.missing] = missing
-        keys, entries = np.array([*integers], given.kind), np.array([*integers.values()])
+        keys, entries = np.array([*integers], given.dtype), np.array([*integers.values()])
         # Both casts wrap the largest unsigned integers around alike.
         values = graph.cast(given.values, np.int64)
         found = look_up(graph, values, keys.astype(np.int64), entries, unseen)
-    codes = schema.format.missing_values(schema.name(position), "number")
-    return replace_codes(graph, given.values, given.kind, codes, missing, found)
+    return replace_codes(graph, given, field.missing("number"), missing, found)
 
 
-def _match_text(graph: Graph, schema: Schema, inputs: Inputs, position: int) -> Tensor:
-    column, text = schema.column(position), inputs.column(position).values
-    assert isinstance(column, LevelColumn)
+def _match_text(graph: Graph, field: Field[LevelColumn], text: Tensor, missing_text: str) -> Tensor:
+    column, codes = field.column, field.missing_texts
     keys, levels = list_keys(column), column.levels
     unseen, missing = len(levels), len(levels) + 1
-    codes = schema.format.missing_texts(schema.name(position))
-    gaps = [one for one in (inputs.missing_text, *_SPELLINGS_OF_MISSING) if one not in levels]
+    gaps = [one for one in (missing_text, *_SPELLINGS_OF_MISSING) if one not in levels]
     # The graph strips only spaces, so a level with any padding is listed as it is.
     padded = {one: at for one, at in column.entries.items() if str(one) != str(one).strip()}
-    exact = _spell_numbers(schema.labels[position], column) | dict.fromkeys(gaps, missing)
+    exact = _spell_numbers(field.name, column) | dict.fromkeys(gaps, missing)
     exact |= {str(level): at for level, at in padded.items()} | keys.exact
     exact |= {key: missing for key in exact if key.strip() in codes}
     lowered = {
@@ -84,7 +79,7 @@ def _look_up_text(graph: Graph, text: Tensor, entries: Mapping[str, int], defaul
     return look_up(graph, text, np.array([*entries], TEXT), np.array([*entries.values()]), default)
 
 
-def _spell_numbers(name: Hashable, column: LevelColumn) -> dict[str, int]:
+def _spell_numbers(name: str, column: LevelColumn) -> dict[str, int]:
     """Return the position of the number among a column's mixed levels that each text stands for."""
     positions: dict[str, int] = {}
     for at, level in enumerate(column.levels):

@@ -33,7 +33,7 @@ def add_outputs(graph: Graph, plan: Plan, scores: Tensor) -> None:
     if not plan.link.has_probabilities:
         declare("scores", scores, double, len(names))
         return
-    if not names:  # The first class's own logistic keeps the digits that `1 - p` would lose.
+    if not names:  # A logistic for the first class keeps the digits that `1 - p` would lose.
         scores = graph.apply("Mul", scores, np.array([-1.0, 1.0]))
     declare("probabilities", _apply_link(graph, plan, scores), double, len(names) or 2)
 

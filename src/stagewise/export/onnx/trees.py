@@ -3,16 +3,15 @@
 Two things do not suit it. ONNX Runtime may copy a subtree for each member of a set, so that tests
 of membership grow exponentially with depth: each set of levels gets a feature of zeros and ones
 instead. And a leaf serves one output, so trees that serve them all only report their leaf, whose
-values are then gathered. Both need room for each row, so rows go in blocks and trees in groups.
+values are then gathered. Both need memory for each row, so rows go in blocks and trees in groups.
 """
 
-import functools
 import itertools
 
 import numpy as np
 
-from stagewise.export.onnx.features import Features
 from stagewise.export.onnx.graph import Graph, Tensor
+from stagewise.export.onnx.inputs import FeatureWriter
 from stagewise.jit import Array
 from stagewise.model.forest import Forest
 
@@ -23,7 +22,7 @@ _SPARE_LEAVES = 2
 leaves and the other splits. With two unused leaves first, that never happens."""
 
 
-def sum_trees(graph: Graph, forest: Forest, n_rounds: int, features: Features) -> Tensor:
+def sum_trees(graph: Graph, forest: Forest, n_rounds: int, features: FeatureWriter) -> Tensor:
     """Return what the first rounds add to the raw scores, in the shape `(rows, outputs)`."""
     starts = forest.tree_starts[: forest.count_trees(n_rounds) + 1]
     used = np.flatnonzero(np.bincount(forest.column[: starts[-1]] + 1)[1:]).tolist()
@@ -41,7 +40,7 @@ def sum_trees(graph: Graph, forest: Forest, n_rounds: int, features: Features) -
 
     def add_up(graph: Graph, matrix: Tensor) -> Tensor:
         sums = (writer.write(graph, matrix, *pair) for pair in itertools.pairwise(cuts))
-        return functools.reduce(functools.partial(graph.apply, "Add"), sums)
+        return graph.reduce("Add", sums)
 
     if not widths.any():
         return add_up(graph, matrix)
@@ -66,7 +65,7 @@ def _cut_into_blocks(graph: Graph, matrix: Tensor, n_rows: Tensor, width: int) -
 class _TreeWriter:
     """Writes groups of trees that read a matrix of features in a given order."""
 
-    def __init__(self, forest: Forest, features: Features, order: list[int]) -> None:
+    def __init__(self, forest: Forest, features: FeatureWriter, order: list[int]) -> None:
         self._forest, self._schema, self._order = forest, features.schema, order
         self._places = np.zeros(len(forest.thresholds) + 1, np.int64)  # The last is for leaves.
         self._places[order] = np.arange(len(order))
@@ -77,9 +76,9 @@ class _TreeWriter:
     def write(self, graph: Graph, matrix: Tensor, first: int, stop: int) -> Tensor:
         """Return the sum of the trees from `first` to before `stop`."""
         forest, starts = self._forest, self._forest.tree_starts[first : stop + 1]
-        own, roots = slice(starts[0], starts[-1]), starts[:-1] - starts[0]
+        nodes, roots = slice(starts[0], starts[-1]), starts[:-1] - starts[0]
         trees = np.repeat(np.arange(len(roots)), np.diff(starts))
-        is_leaf = forest.left[own] == 0
+        is_leaf = forest.left[nodes] == 0
         # A tree of one leaf is a test between two copies of it. Some runtimes misread a single one.
         is_test = ~is_leaf
         is_test[roots] = True
@@ -88,9 +87,9 @@ class _TreeWriter:
         leaves = np.append(np.repeat(leaves[0], _SPARE_LEAVES), leaves)
         tests, test_numbers = np.flatnonzero(is_test), np.cumsum(is_test) - 1
         numbers = np.where(is_leaf, _SPARE_LEAVES + np.cumsum(copies) - copies, test_numbers)
-        left = roots[trees[tests]] + forest.left[own][tests]
+        left = roots[trees[tests]] + forest.left[nodes][tests]
         right = left + ~is_leaf[tests]
-        values, shares = forest.value[own][leaves], forest.shares_trees
+        values, shares = forest.value[nodes][leaves], forest.shares_trees
         matrix, places, thresholds = self._write_tests(graph, matrix, starts[0] + tests)
         found = graph.apply(
             "TreeEnsemble",
@@ -100,7 +99,7 @@ class _TreeWriter:
             nodes_featureids=places,
             nodes_splits=thresholds,
             nodes_modes=np.full(len(tests), _BRANCH_LT, np.uint8),
-            nodes_missing_value_tracks_true=forest.missing_left[own][tests].astype(np.int64),
+            nodes_missing_value_tracks_true=forest.missing_left[nodes][tests].astype(np.int64),
             nodes_truenodeids=numbers[left],
             nodes_trueleafs=is_leaf[left].astype(np.int64),
             nodes_falsenodeids=numbers[right] + is_leaf[tests],

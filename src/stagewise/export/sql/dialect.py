@@ -3,43 +3,17 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence, Set
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence, Set
+from typing import ClassVar
 
-from stagewise.data.cell_formats import CellFormat, TableFormat
+from stagewise.data.columns import LevelColumn, TemporalColumn
 from stagewise.data.values import Level
-from stagewise.export.sql.names import source_column
+from stagewise.export.fields import Field
+from stagewise.export.sql.syntax import in_groups, source_column
 from stagewise.jit import Array
 
 WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 """All that `str.strip` takes off."""
-_MOST_OPERANDS = 100
-
-
-class Field(NamedTuple):
-    """A column of the user's table, and what the model knows about it."""
-
-    name: str
-    column: Any
-    key: Hashable
-    """Its name or position, as `table_format` has it."""
-    table_format: TableFormat
-
-    @property
-    def sql(self) -> str:
-        return source_column(self.name)
-
-    @property
-    def cell_format(self) -> CellFormat | None:
-        return self.table_format.columns.get(self.key)
-
-    @property
-    def missing_texts(self) -> list[str]:
-        return self.table_format.missing_texts(self.key)
-
-    def missing(self, kind: str) -> list[float]:
-        """Return the numbers, or microseconds, that mean missing among values of some `kind`."""
-        return self.table_format.missing_values(self.key, kind)
 
 
 class Dialect(ABC):
@@ -136,11 +110,11 @@ class Dialect(ABC):
         """Read a column as numbers that compare exactly with integers of 64 bits."""
 
     @abstractmethod
-    def read_level(self, field: Field) -> str:
+    def read_level(self, field: Field[LevelColumn]) -> str:
         """Read a column as numbers or text that compare alike under any collation."""
 
     @abstractmethod
-    def read_time(self, field: Field) -> str:
+    def read_time(self, field: Field[TemporalColumn]) -> str:
         """Read a column as a whole number of microseconds."""
 
     @abstractmethod
@@ -166,13 +140,3 @@ class Dialect(ABC):
     @abstractmethod
     def ranked(self, numbers: Sequence[str], rank: int) -> str:
         """Return the number that has a rank, from 0 for the least."""
-
-
-def in_groups(combine: Callable[[Sequence[str]], str], operands: Sequence[str]) -> str:
-    """Combine any number of operands, within the engines' limits on depth and arguments."""
-    while len(operands) > 1:
-        groups = (
-            operands[at : at + _MOST_OPERANDS] for at in range(0, len(operands), _MOST_OPERANDS)
-        )
-        operands = [combine(group) if len(group) > 1 else group[0] for group in groups]
-    return operands[0]

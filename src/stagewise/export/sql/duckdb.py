@@ -1,15 +1,17 @@
 """DuckDB's dialect.
 
-A column's type is unknown until the query runs, so readers ask `typeof`, which the engine settles
+A column's type is unknown until the query runs, so readers ask `typeof`, which the engine resolves
 while it plans.
 """
 
 import math
 from collections.abc import Iterable, Sequence, Set
 
+from stagewise.data.columns import LevelColumn, TemporalColumn
 from stagewise.data.values import Level
-from stagewise.export.sql.dialect import WHITESPACE, Dialect, Field
-from stagewise.export.sql.names import source_column
+from stagewise.export.fields import Field
+from stagewise.export.sql.dialect import WHITESPACE, Dialect
+from stagewise.export.sql.syntax import source_column
 from stagewise.jit import Array
 
 _BEYOND_64_BITS = "1e30"
@@ -58,8 +60,12 @@ class DuckDB(Dialect):
             f"WHEN {number} IS NOT NULL THEN CAST({within} AS HUGEINT) END"
         )
 
-    def read_level(self, field: Field) -> str:
-        value, number, levels = field.sql, self.read_number(field.name), field.column.levels
+    def read_level(self, field: Field[LevelColumn]) -> str:
+        value, number, levels = (
+            source_column(field.name),
+            self.read_number(field.name),
+            field.column.levels,
+        )
         is_number = _has_type(value, _NUMBER_TYPES)
         if field.column.families == {"text"}:
             wrong = self.refuse(field.name, "text")
@@ -127,8 +133,8 @@ class DuckDB(Dialect):
         value = source_column(name)
         return f"CASE typeof({value}) WHEN 'FLOAT' THEN TRY_CAST({value} AS DOUBLE) END"
 
-    def read_time(self, field: Field) -> str:
-        value, kind, zone = field.sql, field.column.kind, field.column.zone
+    def read_time(self, field: Field[TemporalColumn]) -> str:
+        value, kind, zone = source_column(field.name), field.column.kind, field.column.zone
         types, wanted = _TIME_TYPES[kind], f"{kind}s"
         if zone not in (None, "UTC"):
             types, wanted = _ZONED, "timestamps with a time zone"
@@ -211,6 +217,6 @@ def _final_sigma(letters: Set[str]) -> str:
     return f"([{cased}][{skipped}]*){_CAPITAL_SIGMA}([{skipped}]*(?:[^{cased}{skipped}]|$))"
 
 
-def _has_large_integers(field: Field) -> bool:
+def _has_large_integers(field: Field[LevelColumn]) -> bool:
     """Say whether doubles would confuse some level with its neighbours."""
     return any(isinstance(one, int) and 2**53 <= abs(one) < 2**64 for one in field.column.levels)

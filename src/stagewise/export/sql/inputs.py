@@ -1,37 +1,55 @@
-"""The steps from the user's columns to the codes of the inputs that trees split."""
+"""The steps from the user's columns to the codes of the inputs that trees split.
+
+`CodeWriter._add_code` has a method for each class of column and of derived input.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import singledispatchmethod
+from typing import Any
 
 import numpy as np
 
-from stagewise.data.columns import CategoryColumn
+from stagewise.data.columns import (
+    CategoryColumn,
+    Column,
+    IgnoredColumn,
+    LevelColumn,
+    NumberColumn,
+    TemporalColumn,
+)
 from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
 from stagewise.data.derived_kernel import VELTKAMP_FACTOR
 from stagewise.data.schema import Schema
-from stagewise.export.sql.calendar import calendar_part, local_time
-from stagewise.export.sql.cells import read_levels, read_numbers, read_times
-from stagewise.export.sql.dialect import Dialect, Field
-from stagewise.export.sql.levels import LevelKeys, find_level_keys
-from stagewise.export.sql.lookups import KeyedTable, add_lookups
-from stagewise.export.sql.names import fold, require_distinct
-from stagewise.export.sql.query import Query
-from stagewise.export.sql.splits import Splits, code_name
+from stagewise.export.fields import Field, InputPlace, cannot_export, list_inputs
+from stagewise.export.sql.dialect import Dialect
+from stagewise.export.sql.query import KeyedTable, Query, add_lookups
+from stagewise.export.sql.reading import (
+    LevelKeys,
+    calendar_part,
+    find_level_keys,
+    local_time,
+    read_levels,
+    read_numbers,
+    read_times,
+)
+from stagewise.export.sql.syntax import fold, require_distinct
+from stagewise.export.sql.trees import FlatForest, code_name
 from stagewise.jit import Array
 
 
-class Inputs:
+class CodeWriter:
     """Gathers what the codes need, so that no other column is read and none is read twice."""
 
-    def __init__(self, dialect: Dialect, schema: Schema, splits: Splits) -> None:
-        self._dialect, self._schema, self._splits = dialect, schema, splits
+    def __init__(self, dialect: Dialect, schema: Schema, trees: FlatForest) -> None:
+        self._dialect, self._schema, self._trees = dialect, schema, trees
         self._read: dict[str, str] = {}
         self._keys: dict[str, str] = {}
         """The expressions that replace categories' text with its keys."""
         self._terms: dict[str, str] = {}
         """The name of each expression that clips a column for derived inputs."""
-        self._worked: dict[str, str] = {}
+        self._computed: dict[str, str] = {}
         self._level_tables: dict[int, KeyedTable] = {}
         self._derived_tables: dict[Lookup, KeyedTable] = {}
         self._codes: dict[str, str] = {}
@@ -43,86 +61,99 @@ class Inputs:
 
     def add_codes(self, query: Query, carried: Mapping[str, str]) -> None:
         """Begin a query. Its first step also makes the `carried` columns."""
-        origins = self._schema.input_origins()
-        for of_input in self._splits.thresholds:
-            origin, part = origins[of_input]
-            if isinstance(origin, Derived):
-                self._code_derived(of_input, origin, part)
-            else:
-                self._code_column(of_input, origin, part)
+        inputs = list_inputs(self._schema)
+        for input_number in self._trees.thresholds:
+            self._add_code(*inputs[input_number])
         query.add({**carried, **self._read})
         query.add(self._keys | {name: term for term, name in self._terms.items()})
-        query.add(self._worked, drop=self._terms.values())
+        query.add(self._computed, drop=self._terms.values())
         add_lookups(query, list(self._level_tables.values()))
         add_lookups(query, list(self._derived_tables.values()))
         query.add(
-            self._codes, drop=[*self._read, *self._worked, *map(_entry_name, self._level_tables)]
+            self._codes, drop=[*self._read, *self._computed, *map(_entry_name, self._level_tables)]
         )
 
-    def _code_column(self, of_input: int, position: int, part: int) -> None:
-        dialect, field = self._dialect, self._field(position)
-        column = field.column
-        if column.levels and not isinstance(column, CategoryColumn):
-            self._code_table(of_input, self._level_table(position), column.entry_inputs[part])
-        elif isinstance(column, CategoryColumn):
-            missing = len(column.levels) + 1
-            self._codes[code_name(of_input)] = f"({self._entry(position)} + 1) % {missing + 1}"
-        elif column.kind == "ignored":
-            self._codes[code_name(of_input)] = "0"
-        elif column.kind != "number":
-            self._read[time := f"time{position}"] = read_times(dialect, field)
-            if part:
-                if (local := f"local{position}") not in self._worked:
-                    self._worked[local] = local_time(dialect, field, time)
-                time = calendar_part(dialect, column.parts[part], local)
-            self._code_value(of_input, time)
-        elif self._splits.thresholds[of_input].dtype.kind == "f":
-            self._code_value(of_input, self._number(position))
+    @singledispatchmethod
+    def _add_code(self, origin: Column | Derived, place: InputPlace) -> None:
+        raise cannot_export("SQL", self._schema, place)
+
+    @_add_code.register
+    def _(self, column: NumberColumn, place: InputPlace) -> None:
+        if self._trees.thresholds[place.number].dtype.kind == "f":
+            self._code_value(place.number, self._number(place.position))
         else:
-            self._read[whole := f"whole{position}"] = read_numbers(dialect, field, as_whole=True)
-            self._code_value(of_input, whole)
+            whole = read_numbers(self._dialect, self._field(place.position), as_whole=True)
+            self._read[name := f"whole{place.position}"] = whole
+            self._code_value(place.number, name)
 
-    def _code_derived(self, of_input: int, derived: Derived, part: int) -> None:
-        if isinstance(derived, Lookup):
-            if derived not in self._derived_tables:
-                self._derived_tables[derived] = self._derived_table(derived)
-            entries = np.append(derived.list_matches()[1], len(derived.keys))
-            self._code_table(of_input, self._derived_tables[derived], derived.tables[part, entries])
-            return
-        number = self._dialect.number
-        if isinstance(derived, Sum):
-            result = " + ".join(
-                f"{number(weight)} * {self._term(derived, place)}"
-                for place, weight in enumerate(derived.weights.tolist())
-            )
-        else:
-            assert isinstance(derived, Ratio)
-            # An engine may make NULL of a division by zero.
-            above, below = self._term(derived, 0), self._term(derived, 1)
-            extreme = f"{above} * {number(math.inf)}"
-            result = f"CASE WHEN {below} = 0 THEN {extreme} ELSE {above} / {below} END"
-        self._worked[name := f"derived{of_input}"] = self._dialect.without_nan(result)
-        self._code_value(of_input, name)
+    @_add_code.register
+    def _(self, column: IgnoredColumn, place: InputPlace) -> None:
+        self._codes[code_name(place.number)] = "0"
 
-    def _code_value(self, of_input: int, value: str) -> None:
-        code = self._dialect.code(value, self._splits.thresholds[of_input])
-        self._codes[code_name(of_input)] = f"CASE WHEN {value} IS NULL THEN 0 ELSE {code} END"
+    @_add_code.register
+    def _(self, column: CategoryColumn, place: InputPlace) -> None:
+        entry, n_entries = self._entry(place.position), len(column.levels) + 2
+        self._codes[code_name(place.number)] = f"({entry} + 1) % {n_entries}"
 
-    def _code_table(self, of_input: int, table: KeyedTable, entries: Array) -> None:
+    @_add_code.register
+    def _(self, column: LevelColumn, place: InputPlace) -> None:
+        table = self._level_table(place.position)
+        self._code_table(place.number, table, column.entry_inputs[place.part])
+
+    @_add_code.register
+    def _(self, column: TemporalColumn, place: InputPlace) -> None:
+        dialect, field = self._dialect, self._field(place.position)
+        self._read[time := f"time{place.position}"] = read_times(dialect, field)
+        if place.part:
+            if (local := f"local{place.position}") not in self._computed:
+                self._computed[local] = local_time(dialect, field, time)
+            time = calendar_part(dialect, column.parts[place.part], local)
+        self._code_value(place.number, time)
+
+    @_add_code.register
+    def _(self, derived: Sum, place: InputPlace) -> None:
+        weights = enumerate(map(self._dialect.number, derived.weights.tolist()))
+        terms = (f"{weight} * {self._term(derived, at)}" for at, weight in weights)
+        self._code_derived(place.number, " + ".join(terms))
+
+    @_add_code.register
+    def _(self, derived: Ratio, place: InputPlace) -> None:
+        # An engine may make NULL of a division by zero.
+        above, below = self._term(derived, 0), self._term(derived, 1)
+        extreme = f"{above} * {self._dialect.number(math.inf)}"
+        ratio = f"CASE WHEN {below} = 0 THEN {extreme} ELSE {above} / {below} END"
+        self._code_derived(place.number, ratio)
+
+    @_add_code.register
+    def _(self, derived: Lookup, place: InputPlace) -> None:
+        if derived not in self._derived_tables:
+            self._derived_tables[derived] = self._derived_table(derived)
+        values = derived.tables[place.part, np.append(derived.list_matches()[1], len(derived.keys))]
+        self._code_table(place.number, self._derived_tables[derived], values)
+
+    def _code_derived(self, input_number: int, value: str) -> None:
+        self._computed[name := f"derived{input_number}"] = self._dialect.without_nan(value)
+        self._code_value(input_number, name)
+
+    def _code_value(self, input_number: int, value: str) -> None:
+        code = self._dialect.code(value, self._trees.thresholds[input_number])
+        self._codes[code_name(input_number)] = f"CASE WHEN {value} IS NULL THEN 0 ELSE {code} END"
+
+    def _code_table(self, input_number: int, table: KeyedTable, entries: Array) -> None:
         """Trees only compare a statistic with thresholds, so its code can stand in the query."""
-        codes = np.searchsorted(self._splits.thresholds[of_input], entries, side="right") + 1
+        codes = np.searchsorted(self._trees.thresholds[input_number], entries, side="right") + 1
         codes = np.where(np.isnan(entries), 0, codes)
-        if len(self._splits.thresholds) > self._dialect.packs_above:
-            self.packed[of_input] = table.pack(code_name(of_input), codes)
+        if len(self._trees.thresholds) > self._dialect.packs_above:
+            self.packed[input_number] = table.pack(code_name(input_number), codes)
         else:
-            table.columns[code_name(of_input)] = codes
+            table.columns[code_name(input_number)] = codes
 
-    def _field(self, position: int) -> Field:
-        others = list(self._alike[fold(name := str(self._schema.labels[position]))])
-        others.remove(name)
-        require_distinct(name, others, "which the model was also fitted on")
-        schema = self._schema
-        return Field(name, schema.column(position), schema.name(position), schema.format)
+    def _field(self, position: int) -> Field[Any]:
+        field = Field.of(self._schema, position)
+        others = list(self._alike[fold(field.name)])
+        others.remove(field.name)
+        require_distinct(field.name, others, "which the model was also fitted on")
+        return field
 
     def _number(self, position: int) -> str:
         name = f"number{position}"
@@ -165,9 +196,9 @@ class Inputs:
             return name
         value, spellings, _ = self._levels(position)
         tests = " ".join(
-            f"WHEN {value} = {one} THEN {at}" for at, own in enumerate(spellings) for one in own
+            f"WHEN {value} = {one} THEN {at}" for at, keys in enumerate(spellings) for one in keys
         )
-        self._worked[name] = (
+        self._computed[name] = (
             f"CASE {tests} WHEN {value} IS NULL THEN {unseen + 1} ELSE {unseen} END"
         )
         return name
@@ -182,7 +213,7 @@ class Inputs:
                     f"CASE WHEN abs({key}) < {number(lookup.rounds_below)} "
                     f"THEN {scaled} - ({scaled} - {key}) ELSE {key} END"
                 )
-            self._worked[name := f"key{len(self._derived_tables)}"] = key
+            self._computed[name := f"key{len(self._derived_tables)}"] = key
             return KeyedTable(name, [[number(one)] for one in lookup.list_matches()[0].tolist()])
         high, low = self._entry(first), self._entry(others[0])
         key = f"CAST({high} AS BIGINT) * {int(PAIR_STRIDE)} + {low}"

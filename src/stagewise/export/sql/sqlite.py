@@ -1,6 +1,6 @@
 """SQLite's dialect.
 
-Each cell has a type of its own, so readers check every value. What a `CASE` returns has neither
+Each cell has its own type, so readers check every value. What a `CASE` returns has neither
 its column's affinity nor its collation.
 """
 
@@ -8,11 +8,11 @@ import math
 from collections.abc import Sequence, Set
 
 from stagewise.data.cell_formats import DateFormat
+from stagewise.data.columns import LevelColumn, TemporalColumn
 from stagewise.data.values import Level
-from stagewise.export.matching import ascii_lower_forms, unicode_forms
-from stagewise.export.sql.dialect import WHITESPACE, Dialect, Field
-from stagewise.export.sql.names import source_column
-from stagewise.export.sql.searching import search
+from stagewise.export.fields import Field, ascii_lower_forms, unicode_forms
+from stagewise.export.sql.dialect import WHITESPACE, Dialect
+from stagewise.export.sql.syntax import search, source_column
 from stagewise.jit import Array
 
 _MOST_COLUMNS, _LONGEST_SHIFT = 2000, 62
@@ -106,17 +106,17 @@ class SQLite(Dialect):
         number, wrong = f"CAST({value} AS NUMERIC)", self.refuse(name, "numbers or NULL")
         return f"CASE WHEN {number} IS {value} THEN {number} ELSE {wrong} END"
 
-    def read_level(self, field: Field) -> str:
-        families = sorted(field.column.families)
+    def read_level(self, field: Field[LevelColumn]) -> str:
+        value, families = source_column(field.name), sorted(field.column.families)
         types = {"text": "'text'", "numbers": "'integer', 'real'"}
         allowed = ", ".join(types[family] for family in families)
         return (
-            f"CASE WHEN typeof({field.sql}) IN ({allowed}, 'null') THEN {field.sql} "
+            f"CASE WHEN typeof({value}) IN ({allowed}, 'null') THEN {value} "
             f"ELSE {self.refuse(field.name, ' or '.join(families))} END"
         )
 
-    def read_time(self, field: Field) -> str:
-        value, kind, zone = field.sql, field.column.kind, field.column.zone
+    def read_time(self, field: Field[TemporalColumn]) -> str:
+        value, kind, zone = source_column(field.name), field.column.kind, field.column.zone
         if kind == "duration":
             raise ValueError(
                 f"Column {field.name!r} holds durations, for which SQLite has neither a type nor "
@@ -135,7 +135,7 @@ class SQLite(Dialect):
         fits = f"(NOT {offset} OR {value} GLOB '*+00:00')" if zone is None else "1"
         if zone not in (None, "UTC"):
             fits, wanted = f"({offset} OR {value} GLOB '*Z')", f"{wanted}+01:00"
-        # SQLite's own functions round to milliseconds, so they are given whole seconds.
+        # SQLite's functions round to milliseconds, so they are given whole seconds.
         tail = f"substr({stamp}, 20)"
         suffix = f"CASE WHEN {tail} GLOB '.*' THEN ltrim({tail}, '.0123456789') ELSE {tail} END"
         seconds = f"strftime('%s', substr({stamp}, 1, 19) || {suffix})"

@@ -1,11 +1,12 @@
-"""Quotes the user's names for tables and columns, so that none is ever read as SQL."""
+"""SQL that is the same in every dialect. Users' names are quoted, so none is read as SQL."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 SOURCE = "source"
 _TABLE_PART = re.compile(r'(?:"((?:[^"]|"")+)"|([^.]*))\.')
+_WAYS, _MOST_OPERANDS = 4, 100
 
 
 def quote(name: str) -> str:
@@ -57,3 +58,27 @@ def require_distinct(name: str, others: Iterable[str], role: str) -> None:
     for other in others:
         if fold(other) == fold(name):
             raise ValueError(f"SQL cannot tell column {name!r} from {other!r}, {role}. Rename it.")
+
+
+def search(value: str, edges: Sequence[str], results: Sequence[object]) -> str:
+    """Return SQL that picks from `results` by the number of `edges` that `value` reaches."""
+    if not edges:
+        return str(results[0])
+    size = -(-len(results) // _WAYS)
+    starts = range(0, len(results), size)
+    *firsts, last = (
+        search(value, edges[at : at + size - 1], results[at : at + size]) for at in starts
+    )
+    pairs = zip(edges[size - 1 :: size], firsts, strict=True)
+    tests = " ".join(f"WHEN {value} < {edge} THEN {result}" for edge, result in pairs)
+    return f"CASE {tests} ELSE {last} END"
+
+
+def in_groups(combine: Callable[[Sequence[str]], str], operands: Sequence[str]) -> str:
+    """Combine any number of operands, within the engines' limits on depth and arguments."""
+    while len(operands) > 1:
+        groups = (
+            operands[at : at + _MOST_OPERANDS] for at in range(0, len(operands), _MOST_OPERANDS)
+        )
+        operands = [combine(group) if len(group) > 1 else group[0] for group in groups]
+    return operands[0]
