@@ -109,13 +109,13 @@ def await_workers(client, count):
 
 
 def kill(client, *workers):
-    """End some workers' processes at once, as the system does when memory runs out."""
+    """End some workers' processes at once, as the system does when memory ranges out."""
     for process in client.run(os.getpid, workers=list(workers)).values():
         psutil.Process(process).kill()
 
 
 def drop_copies(client, collection, worker):
-    """Leave a collection on one worker alone. Dask copies data to wherever it runs a task."""
+    """Leave a collection on one worker alone. Dask copies data to wherever it ranges a task."""
     keys = [future.key for future in client.futures_of(collection)]
 
     def drop(dask_scheduler):
@@ -129,9 +129,14 @@ def drop_copies(client, collection, worker):
 def sabotage(client, worker, step, action):
     """Have a worker do something else the next time that it is to take a step with its rows."""
 
-    def replace(dask_worker):
-        (member,) = dask_worker.state.actors.values()
-        setattr(member._relay.holder, step, lambda *arguments: action())
+    def replace():
+        original = getattr(WorkerState, step)
+
+        def act_once(*arguments, **options):
+            setattr(WorkerState, step, original)
+            return action()
+
+        setattr(WorkerState, step, act_once)
 
     client.run(replace, workers=[worker])
 
@@ -139,9 +144,9 @@ def sabotage(client, worker, step, action):
 def _list_leftovers(dask_worker):
     held = *dask_worker.data, *dask_worker.state.actors, *dask_worker.active_keys
     keys = [key for key in held if "stagewise" in str(key)]
-    holders = [own for own in gc.get_objects() if type(own) is WorkerState]
+    states = [own for own in gc.get_objects() if type(own) is WorkerState]
     threads = [own.name for own in threading.enumerate() if own.name.startswith("stagewise-")]
-    return [*keys, *map(repr, holders), *threads]
+    return [*keys, *map(repr, states), *threads]
 
 
 def _list_unfinished(dask_scheduler):
@@ -161,13 +166,13 @@ def assert_freed(client):
     raise AssertionError(left)
 
 
-def find_members(client):
-    """Return the workers that hold rows, the leader first."""
+def find_actor_workers(client):
+    """Return the workers that hold rows, the coordinator first."""
 
     def find(dask_worker):
-        return [own._leader is not None for own in dask_worker.state.actors.values()]
+        return [own._coordinator is not None for own in dask_worker.state.actors.values()]
 
-    found = {worker: leads for worker, leads in client.run(find).items() if leads}
+    found = {worker: is_root for worker, is_root in client.run(find).items() if is_root}
     return sorted(found, key=found.get, reverse=True)
 
 

@@ -36,11 +36,11 @@ def is_distributed(X: Any) -> bool:
 @contextlib.contextmanager
 def divide(given: FitArguments) -> Iterator[Partitions[FitArguments]]:
     """Open a Dask `X`, and what goes with it, as parts on the current cluster."""
-    from stagewise.backends.dask import dividing
+    from stagewise.backends.dask.partitions import partition_arguments
     from stagewise.backends.dask.session import Session
 
     with Session() as session:
-        yield dividing.divide(session, vars(given), FitArguments)
+        yield partition_arguments(session, vars(given), FitArguments)
 
 
 def lazy_for_dask(method: Method) -> Method:
@@ -82,7 +82,7 @@ def _for_workers(estimator: Any) -> Any:
 
 
 def _gather_scores(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    from stagewise.backends.dask.blocks import join_blocks
+    from stagewise.backends.dask.inputs import join_blocks
 
     by_row = {field.name: arguments.get(field.name) for field in fields(FitArguments)}
     own, n_trees = _for_workers(estimator), estimator._count_rounds(arguments.get("n_trees"))
@@ -103,7 +103,7 @@ def _gather_scores(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _map_rows(estimator: Any, method: str, arguments: dict[str, Any]) -> Any:
-    from stagewise.backends.dask.mapping import map_rows
+    from stagewise.backends.dask.prediction import map_rows
 
     by_row = {name: arguments.pop(name) for name in _BY_ROW if name in arguments}
     function = functools.partial(_call, _for_workers(estimator), method, **arguments)

@@ -17,7 +17,7 @@ from clusters import (
     await_workers,
     cut,
     drop_copies,
-    find_members,
+    find_actor_workers,
     kill,
     make_table,
     sabotage,
@@ -27,10 +27,9 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
-from stagewise.backends.dask import actor_group as roster
-from stagewise.backends.dask import backend as engine
-from stagewise.backends.dask.load_balancing import Stock, deal
-from stagewise.backends.dask.packing import add_packed, pack
+from stagewise.backends.dask import actors, backend
+from stagewise.backends.dask.messages import add_packed, pack
+from stagewise.backends.dask.shards import ShardLocation, assign_rows
 
 X, Y = make_table(3000)
 X_VAL, Y_VAL = make_table(500, seed=1)
@@ -54,8 +53,8 @@ def cluster():
 @pytest.fixture
 def client(cluster, monkeypatch):
     """Three workers, which all take part however few the rows, and pass their sums in a chain."""
-    monkeypatch.setattr(engine, "CELLS_PER_QUESTION", 1)
-    monkeypatch.setattr(roster, "CHILDREN", 1)
+    monkeypatch.setattr(backend, "CELLS_PER_CALL", 1)
+    monkeypatch.setattr(actors, "FAN_IN", 1)
     await_workers(cluster, 3)
     return cluster
 
@@ -74,7 +73,7 @@ def test_sampled_classes_with_weights_and_early_stopping(client):
     model.set_params(n_estimators=12, min_samples_leaf=2)
     held = {"X_val": X_VAL, "y_val": CLASSES_VAL, "sample_weight_val": X_VAL.d.abs()}
     counts = []
-    watch = [lambda progress: counts.append(len(find_members(client)))]
+    watch = [lambda progress: counts.append(len(find_actor_workers(client)))]
     remote = fit_both(model, *ENDS, X=X, y=CLASSES, sample_weight=WEIGHTS, **held, callbacks=watch)
     assert remote.n_estimators_ < 12
     assert set(counts) == {3}
@@ -95,7 +94,7 @@ def test_ways_to_grow(client, params):
 
 
 def test_many_rows_on_one_worker_with_a_class_missing_from_a_part(client, monkeypatch):
-    monkeypatch.setattr(roster, "CHILDREN", 4)
+    monkeypatch.setattr(actors, "FAN_IN", 4)
     rows, y = tables.make_table(150_000, 9, 2, missing=0.1)
     rows, y = rows[y.argsort()], np.sort(y)
     with dask.annotate(workers=min(client.nthreads())):
@@ -176,7 +175,7 @@ def test_fits_side_by_side_do_not_wait_for_each_other(client):
 
 def test_an_error_on_a_worker_is_raised_and_frees_them_all(client):
     def strike(progress):
-        sabotage(client, find_members(client)[-1], "sum_nodes", lambda: 1 / 0)
+        sabotage(client, find_actor_workers(client)[-1], "build_histograms", lambda: 1 / 0)
 
     with pytest.raises(ZeroDivisionError, match="On a worker") as kept:
         GradientBoostingRegressor(n_estimators=3).fit(cut(X, 9), cut(Y, 9), callbacks=strike)
@@ -196,14 +195,14 @@ def test_ctrl_c_frees_the_workers(client):
     assert_freed(client)
 
 
-def test_new_members_reach_the_same_scores_at_any_step(client, monkeypatch):
-    call = engine.DaskBackend._call
+def test_new_actors_reach_the_same_scores_at_any_step(client, monkeypatch):
+    call = backend.DaskBackend._call
 
-    def call_new_members(self, *arguments):
-        self._dismiss()
+    def call_new_actors(self, *arguments):
+        self._stop_actors()
         return call(self, *arguments)
 
-    monkeypatch.setattr(engine.DaskBackend, "_call", call_new_members)
+    monkeypatch.setattr(backend.DaskBackend, "_call", call_new_actors)
     model = GradientBoostingClassifier(**SAMPLED).set_params(n_estimators=2, max_depth=3)
     fit_both(model, X=X, y=CLASSES)
 
@@ -212,13 +211,13 @@ def test_killed_workers_cost_only_time(client):
     struck = []
 
     def strike(progress):
-        members = find_members(client)
-        if progress.round == 1:  # The leader, between two trees.
-            kill(client, members[0])
-            struck.append(members[0])
+        workers = find_actor_workers(client)
+        if progress.round == 1:  # The coordinator, between two trees.
+            kill(client, workers[0])
+            struck.append(workers[0])
         if progress.round == 3:  # Another, once the rest have added a tree that the client lacks.
-            sabotage(client, members[-1], "differentiate", lambda: os._exit(1))
-            struck.append(members[-1])
+            sabotage(client, workers[-1], "compute_gradients", lambda: os._exit(1))
+            struck.append(workers[-1])
 
     model = GradientBoostingClassifier(**SAMPLED).set_params(n_estimators=5)
     given = {"X": X, "y": CLASSES, "sample_weight": WEIGHTS, "X_val": X_VAL, "y_val": CLASSES_VAL}
@@ -274,10 +273,18 @@ def test_packing_loses_nothing():
     assert len(pack(np.zeros(800))) < 110
 
 
-def test_rows_are_dealt_by_threads_and_few_move():
-    stocks = [Stock([range(70)], "a"), Stock([range(70, 80), range(90, 100)], "b")]
-    hands = deal([*stocks, Stock([range(80, 90)], "gone")], {"a": 2, "b": 2, "c": 1}, 5)
-    runs = {name: [run for own in hand.values() for run in own] for name, hand in hands.items()}
-    assert [sum(map(len, own)) for own in runs.values()] == [43, 38, 19]
-    assert sorted(row for own in runs.values() for run in own for row in run) == [*range(100)]
-    assert (hands["a"], hands["b"][1]) == ({0: [range(43)]}, stocks[1].runs)
+def test_rows_are_assigned_by_threads_and_few_move():
+    locations = [
+        ShardLocation([range(70)], "a"),
+        ShardLocation([range(70, 80), range(90, 100)], "b"),
+    ]
+    assignments = assign_rows(
+        [*locations, ShardLocation([range(80, 90)], "gone")], {"a": 2, "b": 2, "c": 1}, 5
+    )
+    ranges = {
+        name: [run for own in assignment.values() for run in own]
+        for name, assignment in assignments.items()
+    }
+    assert [sum(map(len, own)) for own in ranges.values()] == [43, 38, 19]
+    assert sorted(row for own in ranges.values() for run in own for row in run) == [*range(100)]
+    assert (assignments["a"], assignments["b"][1]) == ({0: [range(43)]}, locations[1].ranges)

@@ -15,8 +15,8 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
-from stagewise.backends.dask import internals, shuffles
-from stagewise.backends.dask.blocks import open_blocks
+from stagewise.backends.dask import internals
+from stagewise.backends.dask.inputs import open_arguments
 
 FRAME, SIGNAL = make_table(600)
 NUMBERS = FRAME.iloc[:, :10].to_numpy()
@@ -151,12 +151,12 @@ def test_local_use_does_not_import_dask():
 @pytest.mark.parametrize("method", ["disk", "p2p"])
 @pytest.mark.parametrize("is_renamed", [False, True])
 def test_shuffles_are_found_even_if_dask_renames_their_tasks(method, is_renamed, monkeypatch):
-    are_known = shuffles._are_barrier_names_known.__wrapped__
-    monkeypatch.setattr(shuffles, "_are_barrier_names_known", are_known)
+    are_known = internals._are_barrier_names_known.__wrapped__
+    monkeypatch.setattr(internals, "_are_barrier_names_known", are_known)
     if is_renamed:
         monkeypatch.setattr(internals, "_BARRIER_NAMES", ())
     assert are_known() != is_renamed
     frame = cut(make_table(20)[0], 9)
     with pytest.raises(ValueError, match="X and y do not come from the same shuffle"):
-        open_blocks({"X": frame.shuffle("town", shuffle_method=method), "y": frame.b})
-    assert not open_blocks({"X": frame, "y": frame.b}).is_shuffled
+        open_arguments({"X": frame.shuffle("town", shuffle_method=method), "y": frame.b})
+    assert not open_arguments({"X": frame, "y": frame.b}).is_shuffled

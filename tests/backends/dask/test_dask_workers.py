@@ -13,7 +13,7 @@ from clusters import (
     assert_same_model,
     await_workers,
     cut,
-    find_members,
+    find_actor_workers,
     kill,
     make_table,
     set_paused,
@@ -27,10 +27,9 @@ from sklearn.base import clone
 
 import stagewise
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
-from stagewise.backends.dask import backend as engine
-from stagewise.backends.dask import monitor
+from stagewise.backends.dask import backend
 from stagewise.backends.dask.session import Session
-from stagewise.backends.dask.shard_store import Store
+from stagewise.backends.dask.shards import ShardStore
 
 X, Y = make_table(2000)
 MODEL = GradientBoostingRegressor(n_estimators=3)
@@ -39,8 +38,8 @@ IMPATIENT = {"distributed.deploy.lost-worker-timeout": "0.3s"}
 
 @pytest.fixture(autouse=True)
 def _use_every_worker(monkeypatch):
-    monkeypatch.setattr(engine, "CELLS_PER_QUESTION", 1)
-    monkeypatch.setattr(monitor, "SECONDS_TO_RESUME", 0.1)
+    monkeypatch.setattr(backend, "CELLS_PER_CALL", 1)
+    monkeypatch.setattr("stagewise.backends.dask.session.SECONDS_TO_RESUME", 0.1)
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +103,7 @@ def test_an_adaptive_cluster_starts_a_worker_and_keeps_it_until_the_end(empty):
 
     def dawdle(progress):
         time.sleep(0.3)
-        seen.append((*find_members(empty),))
+        seen.append((*find_actor_workers(empty),))
 
     empty.cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=1)
     with dask.config.set(IMPATIENT):
@@ -135,14 +134,16 @@ def test_a_client_that_disconnects_leaves_the_cluster_idle(client):
 
 def test_a_worker_that_was_paused_before_the_fit_only_sends_its_rows(client):
     paused, other = client.nthreads()
-    rows, members = client.persist(cut(X, 999), workers=[paused], allow_other_workers=True), []
+    rows, workers = client.persist(cut(X, 999), workers=[paused], allow_other_workers=True), []
     rows.compute()
     set_paused(client, [paused])
-    check_fit(rows, callbacks=lambda progress: members.extend(find_members(client)))
-    assert set(members) == {other}
+    check_fit(rows, callbacks=lambda progress: workers.extend(find_actor_workers(client)))
+    assert set(workers) == {other}
 
 
-@pytest.mark.parametrize("step", [(Store, "share_out"), (engine.DaskBackend, "_regroup")])
+@pytest.mark.parametrize(
+    "step", [(ShardStore, "rebalance"), (backend.DaskBackend, "_start_actors")]
+)
 def test_a_worker_that_is_paused_as_rows_are_shared_is_left_out(client, monkeypatch, step):
     once_before(monkeypatch, *step, lambda: set_paused(client, [min(client.nthreads())]))
     check_fit()
@@ -169,7 +170,9 @@ def test_workers_that_are_paused_between_trees_go_on(client):
     check_fit(callbacks=lambda progress: set_paused(client, client.nthreads()))
 
 
-@pytest.mark.parametrize("step", [(Session, "__enter__"), (Session, "start"), (Store, "share_out")])
+@pytest.mark.parametrize(
+    "step", [(Session, "__enter__"), (Session, "start"), (ShardStore, "rebalance")]
+)
 def test_with_every_worker_paused_the_error_says_so(client, monkeypatch, step):
     once_before(monkeypatch, *step, lambda: set_paused(client, client.nthreads()))
     with dask.config.set(IMPATIENT), pytest.raises(RuntimeError, match="for paused Dask workers"):
@@ -187,7 +190,7 @@ def test_a_table_that_is_tied_to_a_paused_worker_is_an_error(client):
 def test_a_paused_worker_is_left_out_after_another_is_lost(client):
     def strike(progress):
         if progress.round == 1:
-            first, second = find_members(client)
+            first, second = find_actor_workers(client)
             set_paused(client, [first])
             kill(client, second)
 
@@ -203,11 +206,11 @@ def test_workers_may_be_retired_before_and_during_training(empty, monkeypatch):
 
     def strike(progress):
         if progress.round == 1:
-            empty.run(close, workers=[leader := find_members(empty)[0]])
-            wait_until(lambda: leader not in empty.nthreads())
+            empty.run(close, workers=[coordinator := find_actor_workers(empty)[0]])
+            wait_until(lambda: coordinator not in empty.nthreads())
 
     retiring = [min(empty.nthreads())]
-    once_before(monkeypatch, Store, "share_out", lambda: empty.retire_workers(retiring))
+    once_before(monkeypatch, ShardStore, "rebalance", lambda: empty.retire_workers(retiring))
     check_fit(callbacks=strike)
     assert len(empty.nthreads()) == 1
 
@@ -218,7 +221,7 @@ def test_a_worker_with_another_stagewise_is_refused(empty, tmp_path, change):
     with (package / "__init__.py").open("a") as file:
         file.write('__version__ = "0.0.1"\n' if change != "code" else "EDITED = True\n")
     if change == "older":
-        (package / "cluster" / "versions.py").unlink()
+        (package / "backends" / "dask" / "payloads.py").unlink()
     version = stagewise.__version__ if change == "code" else "0.0.1"
     with start_worker(empty, PYTHONPATH=str(tmp_path)) as worker:
         with pytest.raises(RuntimeError, match=f"worker at {worker} has stagewise {version} "):

@@ -1,4 +1,4 @@
-"""The client's side of a fit: it asks for each tree, and replaces the members that are lost."""
+"""The client's side of a fit: it requests each tree, and recovers from lost workers."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,14 +7,12 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from stagewise.backends.base import Backend
-from stagewise.backends.dask.actor_group import ActorGroup
-from stagewise.backends.dask.coordinator import Coordinator, Means
-from stagewise.backends.dask.load_balancing import choose_workers
+from stagewise.backends.dask.actors import ActorGroup
+from stagewise.backends.dask.coordinator import Coordinator, MeanLosses
+from stagewise.backends.dask.messages import TreeUpdate
 from stagewise.backends.dask.partitions import DaskPartitions
-from stagewise.backends.dask.routes import Addition
-from stagewise.backends.dask.shard_store import Store
-from stagewise.backends.dask.shards import make_bale
-from stagewise.backends.dask.worker_state import Briefing
+from stagewise.backends.dask.shards import ShardStore, choose_workers, make_shard
+from stagewise.backends.dask.worker_state import WorkerConfig
 from stagewise.backends.job import TrainingJob
 from stagewise.data.binned import new_bin_mapper
 from stagewise.jit import Array
@@ -22,117 +20,121 @@ from stagewise.tree.config import TreeConfig
 from stagewise.tree.leaf_values import FinishedTree
 from stagewise.tree.nodes import TreeSpec
 
-CELLS_PER_QUESTION = 2**20
-"""The rows times features that a thread fits a tree to while one question travels and returns."""
-_MOST_QUESTIONS = 128
-_MOST_FAILURES = 8
+CELLS_PER_CALL = 2**20
+"""The rows times features that a thread fits a tree to during one remote call's round trip."""
+_MAX_CALLS = 128
+_MAX_FAILURES = 8
 
 
-class _Measurement(NamedTuple):
-    """The last time that derivatives were computed."""
+class _GradientStep(NamedTuple):
+    """A computation of the gradients, with what a replay needs to repeat and check it."""
 
     n_trees: int
-    mixture: Array | None
-    means: Means
+    sketch: Array | None
+    losses: MeanLosses
 
 
 class DaskBackend(Backend):
-    """Remembers every tree, so that new members can reach the same scores, bit for bit."""
+    """Remembers every tree, so that new actors can reach the same scores, bit for bit."""
 
     def __init__(self, job: TrainingJob) -> None:
         pieces, held_out = job.pieces(), job.held_out_pieces()
         self._session = session = cast("DaskPartitions[Any]", pieces).session
         coder = new_bin_mapper(job.bins, job.config.features)
-        bale = partial(make_bale, coder)
-        self._stores = [Store(session, own, bale) for own in (pieces, held_out) if own is not None]
-        judged = job.held_out.dataset.scaled_total if job.held_out else 1.0
-        totals = job.data.dataset.scaled_total, judged
+        self._stores = [
+            ShardStore(session, partitions.map(partial(make_shard, coder)))
+            for partitions in (pieces, held_out)
+            if partitions is not None
+        ]
+        held_out_weight = job.held_out.dataset.scaled_total if job.held_out else 1.0
+        totals = job.data.dataset.scaled_total, held_out_weight
         config = job.config
-        self._briefing = Briefing(config, job.training_loss, totals)
-        self._rows_while_waiting = _count_idle_rows(config)
+        self._worker_config = WorkerConfig(config, job.training_loss, totals)
+        self._idle_rows = _count_idle_rows(config)
         # A worker with far fewer rows than that would cost more time than it saves.
-        self._most_workers = max(1, 4 * config.n_rows // self._rows_while_waiting)
-        self._additions: list[Addition] = []
-        self._measured: _Measurement | None = None
-        self._roster: ActorGroup | None = None
+        self._max_workers = max(1, 4 * config.n_rows // self._idle_rows)
+        self._updates: list[TreeUpdate] = []
+        self._last_step: _GradientStep | None = None
+        self._group: ActorGroup | None = None
         session.on_close(self.close)
 
-    def compute_gradients(self, mixture: Array | None) -> float:
-        measured, n_trees = self._measured, len(self._additions)
-        if measured is None or measured.n_trees < n_trees:
-            measured = _Measurement(n_trees, mixture, self._call(Coordinator.measure, mixture))
-        self._measured = measured
-        return measured.means[0]
+    def compute_gradients(self, sketch: Array | None) -> float:
+        step, n_trees = self._last_step, len(self._updates)
+        if step is None or step.n_trees < n_trees:
+            step = _GradientStep(n_trees, sketch, self._call(Coordinator.compute_losses, sketch))
+        self._last_step = step
+        return step.losses[0]
 
-    def fit_tree(self, order: TreeSpec) -> FinishedTree:
-        config = self._briefing.config
-        # After a round's last tree the losses will be wanted, unless they need a new mixture.
-        measures = order.output == config.loss.n_outputs - 1 and not config.vector_leaves
-        tree, addition, means = self._call(Coordinator.grow, order, measures)
-        self._additions.append(addition)
-        if measures:
-            self._measured = _Measurement(len(self._additions), None, means)
+    def fit_tree(self, spec: TreeSpec) -> FinishedTree:
+        config = self._worker_config.config
+        # After a round's last tree the losses will be wanted, unless they need a new sketch.
+        with_losses = spec.output == config.loss.n_outputs - 1 and not config.vector_leaves
+        tree, update, losses = self._call(Coordinator.grow, spec, with_losses)
+        self._updates.append(update)
+        if with_losses:
+            self._last_step = _GradientStep(len(self._updates), None, losses)
         return tree
 
     def held_out_loss(self) -> float:
-        assert self._measured is not None
-        return self._measured.means[1]
+        assert self._last_step is not None
+        return self._last_step.losses[1]
 
     def held_out_scores(self) -> Array:
         return self._call(Coordinator.held_out_scores)
 
     def close(self) -> None:
-        self._dismiss()
+        self._stop_actors()
         while self._stores:
             self._stores.pop().close()
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        """Call the leader. A call that fails has changed nothing here, so it can be repeated."""
-        for _ in range(_MOST_FAILURES):
+        """Call the coordinator. A call that fails changes nothing here, so it can be repeated."""
+        for _ in range(_MAX_FAILURES):
             try:
-                return (self._roster or self._regroup()).call(method, *arguments)
+                return (self._group or self._start_actors()).call(method, *arguments)
             except ConnectionError as error:
                 reason = str(error)
-            self._dismiss()
+            self._stop_actors()
         raise RuntimeError(
-            f"The fit lost a worker {_MOST_FAILURES} times in a row, so it cannot go on. Workers "
+            f"The fit lost a worker {_MAX_FAILURES} times in a row, so it cannot go on. Workers "
             f"may be running out of memory, or unable to reach each other. Last time: {reason}"
         )
 
-    def _regroup(self) -> ActorGroup:
-        """Share the rows among the workers that there are now, and bring their scores up."""
-        stocks = [store.restock() for store in self._stores]
-        running, n_rows = self._session.await_workers(), self._briefing.config.n_rows
-        threads = choose_workers(stocks[0], running, self._most_workers)
-        extra = min(self._rows_while_waiting * max(threads.values()), n_rows // 4)
-        training = self._stores[0].share_out(threads, running, extra)
+    def _start_actors(self) -> ActorGroup:
+        """Balance the rows over the current workers, start actors, and replay the trees so far."""
+        locations = [store.locate_rows() for store in self._stores]
+        running, n_rows = self._session.await_workers(), self._worker_config.config.n_rows
+        threads = choose_workers(locations[0], running, self._max_workers)
+        # The root takes more rows, since it works on while messages travel.
+        extra = min(self._idle_rows * max(threads.values()), n_rows // 4)
+        training = self._stores[0].rebalance(threads, running, extra)
         threads = {worker: threads[worker] for worker in training}
-        held_out = self._stores[1].share_out(threads, running) if len(self._stores) > 1 else {}
-        self._roster = roster = ActorGroup(self._session, self._briefing, training, held_out)
-        roster.start({stock.worker for own in stocks for stock in own if stock.worker})
-        if self._measured is not None:
-            self._replay(roster, self._measured)
-        return roster
+        held_out = self._stores[1].rebalance(threads, running) if len(self._stores) > 1 else {}
+        self._group = group = ActorGroup(self._session, self._worker_config, training, held_out)
+        group.start({shard.worker for store in locations for shard in store if shard.worker})
+        if self._last_step is not None:
+            self._replay(group, self._last_step)
+        return group
 
-    def _replay(self, roster: ActorGroup, measured: _Measurement) -> None:
-        # All of a round's trees are fitted to the derivatives from before the first of them.
-        roster.call(Coordinator.replay, self._additions[: measured.n_trees])
-        means = roster.call(Coordinator.measure, measured.mixture)
-        if not np.array_equal(means, measured.means, equal_nan=True):
+    def _replay(self, group: ActorGroup, step: _GradientStep) -> None:
+        # All of a round's trees are fitted to the gradients from before the first of them.
+        group.call(Coordinator.replay, self._updates[: step.n_trees])
+        losses = group.call(Coordinator.compute_losses, step.sketch)
+        if not np.array_equal(losses, step.losses, equal_nan=True):
             raise RuntimeError(
                 "A worker was lost, and its rows were not the same when Dask computed them again. "
                 "Write the table to files, and read it from those."
             )
-        roster.call(Coordinator.replay, self._additions[measured.n_trees :])
+        group.call(Coordinator.replay, self._updates[step.n_trees :])
 
-    def _dismiss(self) -> None:
-        roster, self._roster = self._roster, None
-        if roster is not None:
-            roster.close()
+    def _stop_actors(self) -> None:
+        group, self._group = self._group, None
+        if group is not None:
+            group.close()
 
 
 def _count_idle_rows(config: TreeConfig) -> int:
     """Estimate how many rows a thread gets through in the time that a tree's messages take."""
     settings, n_features = config.settings, max(1, len(config.features.columns))
-    steps = settings.max_leaf_nodes or settings.max_depth or _MOST_QUESTIONS
-    return max(1, min(steps + 3, _MOST_QUESTIONS) * CELLS_PER_QUESTION // n_features)
+    steps = settings.max_leaf_nodes or settings.max_depth or _MAX_CALLS
+    return max(1, min(steps + 3, _MAX_CALLS) * CELLS_PER_CALL // n_features)

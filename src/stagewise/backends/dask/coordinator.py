@@ -1,56 +1,65 @@
-"""Grows the trees, on the worker at which the others' sums arrive."""
+"""The coordinator: grows each tree, on the worker at the root of the tree reduce."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from stagewise.backends.cpu.histogram import PASS_GROUPS
 from stagewise.backends.cpu.tree_loop import SEARCH
 from stagewise.backends.cpu.workspace import POOL_BYTES, Workspace
-from stagewise.backends.dask import remote_calls as questions
-from stagewise.backends.dask.remote_calls import Answer, Question
-from stagewise.backends.dask.routes import Addition, write_routes, write_tree
-from stagewise.backends.dask.tree_reduce import Relay
-from stagewise.backends.dask.worker_state import Briefing
+from stagewise.backends.dask.messages import (
+    TreeUpdate,
+    add_packed,
+    encode_splits,
+    encode_tree,
+    pack,
+)
+from stagewise.backends.dask.tree_reduce import RemoteCall, Result, TreeReduce
+from stagewise.backends.dask.worker_state import WorkerConfig, WorkerState
 from stagewise.backends.stepping import SteppedBackend
 from stagewise.jit import Array
 from stagewise.jit.sums import total
 from stagewise.tree.leaf_values import FinishedTree
 from stagewise.tree.nodes import TreeSpec
 
-Means = tuple[float, float]
+MeanLosses = tuple[float, float]
 """The mean loss of the training rows, and of any held-out ones."""
 
 
 class Coordinator(SteppedBackend):
-    """An engine that asks all the workers for each sum, and searches the histograms itself."""
+    """A back end that gets each sum from all the workers, and finds the splits itself."""
 
-    def __init__(self, briefing: Briefing, relay: Relay) -> None:
-        config, holder = briefing.config, relay.holder
+    def __init__(self, worker_config: WorkerConfig, reducer: TreeReduce) -> None:
+        config, state = worker_config.config, reducer.state
         n_spans = math.ceil((len(config.features.group_starts) - 1) / PASS_GROUPS)
         super().__init__(config, n_spans, POOL_BYTES)
-        layout = holder.layout._replace(spans=(PASS_GROUPS, PASS_GROUPS), max_spans=n_spans)
-        rows = holder.rows.blocks, holder.quantizer, None
-        self._searchers = Workspace(config, *rows, self.grower, layout, holder.threads)
-        self._relay, self._total_weights = relay, briefing.total_weights
+        layout = state.layout._replace(spans=(PASS_GROUPS, PASS_GROUPS), max_spans=n_spans)
+        self._workspace = Workspace(
+            config, state.rows.blocks, state.quantizer, None, self.grower, layout, state.threads
+        )
+        self._reducer, self._total_weights = reducer, worker_config.total_weights
         self._held_out_loss = math.nan
-        self._unsent: list[Addition] = []
+        self._unsent: list[TreeUpdate] = []
 
-    def measure(self, mixture: Array | None) -> Means:
-        """Compute the derivatives, and return both losses."""
-        return self.compute_gradients(mixture), self.held_out_loss()
+    def compute_losses(self, sketch: Array | None) -> MeanLosses:
+        """Compute the gradients, and return both mean losses."""
+        return self.compute_gradients(sketch), self.held_out_loss()
 
-    def grow(self, order: TreeSpec, measures: bool) -> tuple[FinishedTree, Addition, Means | None]:
-        """Fit a tree. Return it for the model and for replaying, and if asked the next losses."""
-        tree = self.fit_tree(order)
-        return tree, self._unsent[0], self.measure(None) if measures else None
+    def grow(
+        self, spec: TreeSpec, with_losses: bool
+    ) -> tuple[FinishedTree, TreeUpdate, MeanLosses | None]:
+        """Fit a tree. Return it for the model and for replay, and then any losses after it."""
+        tree = self.fit_tree(spec)
+        return tree, self._unsent[0], self.compute_losses(None) if with_losses else None
 
-    def replay(self, additions: list[Addition]) -> None:
-        """Add trees that another leader grew."""
-        self._ask(questions.Replay(additions))
+    def replay(self, updates: list[TreeUpdate]) -> None:
+        """Add trees that an earlier coordinator grew."""
+        self._call(RemoteCall(partial(WorkerState.replay, updates=updates), _merge_nothing))
 
-    def compute_gradients(self, mixture: Array | None) -> float:
-        accumulators, self.quantizer.max_abs[0] = self._ask(questions.Losses(mixture))
+    def compute_gradients(self, sketch: Array | None) -> float:
+        step = partial(WorkerState.compute_gradients, sketch=sketch)
+        accumulators, self.quantizer.max_abs[0] = self._call(RemoteCall(step, _merge_losses))
         self._held_out_loss = total(accumulators[1]) / self._total_weights[1]
         return total(accumulators[0]) / self._total_weights[0]
 
@@ -58,30 +67,49 @@ class Coordinator(SteppedBackend):
         return self._held_out_loss
 
     def held_out_scores(self) -> Array:
-        runs = dict(self._ask(questions.HeldOutScores()))
-        return np.hstack([runs[first] for first in sorted(runs)])
+        ranges = dict(self._call(RemoteCall(WorkerState.held_out_scores)))
+        return np.hstack([ranges[first] for first in sorted(ranges)])
 
-    def init_root(self, order: TreeSpec) -> None:
-        self.quantizer.totals[:] = self._ask(questions.Census(order, self.quantizer.max_abs[0]))
+    def init_root(self, spec: TreeSpec) -> None:
+        step = partial(WorkerState.init_root, spec=spec, max_abs=self.quantizer.max_abs[0])
+        self.quantizer.totals[:] = self._call(RemoteCall(step))
 
-    def search(self, order: TreeSpec) -> None:
+    def search(self, spec: TreeSpec) -> None:
         grower, counters = self.grower, self.grower.counters[0]
-        routes = write_routes(grower.tree, grower.batch[: counters["batch"]])
+        splits = encode_splits(grower.tree, grower.batch[: counters["batch"]])
         nodes = grower.requests[: 2 * counters["requests"] : 2]
-        summed = self._ask(questions.Histograms(order, self.quantizer.scales, routes, nodes))
-        self._searchers.histograms[grower.tree.nodes["slot"][nodes]] = summed
-        self._searchers.run_phase(order, SEARCH)
+        scales = self.quantizer.scales
+        step = partial(
+            WorkerState.build_histograms, spec=spec, scales=scales, splits=splits, nodes=nodes
+        )
+        summed = self._call(RemoteCall(step, merge=add_packed, encode=pack))
+        self._workspace.histograms[grower.tree.nodes["slot"][nodes]] = summed
+        self._workspace.run_phase(spec, SEARCH)
 
-    def sum_leaves(self, order: TreeSpec, size: int) -> None:
-        routes, own = write_tree(self.grower.tree, size), self.leaf_buffers.sums
-        sums, weights = self._ask(questions.LeafSums(order, self.quantizer.scales, routes))
-        own.derivatives[:, :size], own.weights[:size] = sums, weights
+    def sum_leaves(self, spec: TreeSpec, size: int) -> None:
+        splits, buffers = encode_tree(self.grower.tree, size), self.leaf_buffers.sums
+        scales = self.quantizer.scales
+        step = partial(WorkerState.sum_leaves, spec=spec, scales=scales, splits=splits)
+        sums, weights = self._call(RemoteCall(step, _add_pairs))
+        buffers.derivatives[:, :size], buffers.weights[:size] = sums, weights
 
-    def add_tree(self, order: TreeSpec, size: int) -> None:
-        # It needs no answer, so it goes with the next question.
+    def add_tree(self, spec: TreeSpec, size: int) -> None:
+        # It needs no reply, so it travels with the next call.
         values = self.leaf_buffers.values[:, :size].copy()
-        self._unsent = [Addition(order.output, write_tree(self.grower.tree, size), values)]
+        self._unsent = [TreeUpdate(spec.output, encode_tree(self.grower.tree, size), values)]
 
-    def _ask(self, question: Question[Answer]) -> Answer:
-        additions, self._unsent = self._unsent, []
-        return self._relay.ask(additions, question)
+    def _call(self, call: RemoteCall[Result]) -> Result:
+        updates, self._unsent = self._unsent, []
+        return self._reducer.call(updates, call)
+
+
+def _merge_losses(result: tuple[Array, Array], reply: tuple[Array, Array]) -> tuple[Array, Array]:
+    return result[0] + reply[0], np.maximum(result[1], reply[1])
+
+
+def _add_pairs(result: tuple[Array, Array], reply: tuple[Array, Array]) -> tuple[Array, Array]:
+    return result[0] + reply[0], result[1] + reply[1]
+
+
+def _merge_nothing(result: None, reply: None) -> None:
+    return None

@@ -5,13 +5,17 @@ where stagewise is missing or differs.
 """
 
 import asyncio
+import functools
+import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from dask.array.core import concatenate_lookup
 from dask.base import collections_to_expr
+from dask.optimization import cull
 from dask.utils import key_split
 
 Result = TypeVar("Result")
@@ -32,7 +36,7 @@ class Blocked(NamedTuple):
 
 
 def lower_frames(frames: Sequence[Any]) -> tuple[dict[Any, Any], list[list[Any]]]:
-    """Return one graph for some frames, and the keys of each frame's partitions."""
+    """Return one graph for all of `frames`, and the keys of each frame's partitions."""
     together = collections_to_expr(list(frames)).simplify().lower_completely()
     return dict(together.__dask_graph__()), together.__dask_keys__()
 
@@ -43,7 +47,7 @@ def concatenate(blocks: Sequence[Any], axis: int) -> Any:
     return concatenate_lookup.dispatch(type(first))(blocks, axis=axis)
 
 
-def is_shuffle_barrier(key: Any, dependencies: Collection[Any]) -> bool:
+def _is_shuffle_barrier(key: Any, dependencies: Collection[Any]) -> bool:
     """Say whether a task is named as a shuffle's barrier. Rechunking has one, but keeps order."""
     return key_split(key) in _BARRIER_NAMES and not any(
         "rechunk" in key_split(dependency) for dependency in dependencies
@@ -51,7 +55,7 @@ def is_shuffle_barrier(key: Any, dependencies: Collection[Any]) -> bool:
 
 
 def run_on_loop(owner: Any, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
-    """Start a coroutine on the event loop of a client or a worker, from another thread."""
+    """Start `coroutine` on the event loop of `owner`, a client or worker, from another thread."""
     return asyncio.run_coroutine_threadsafe(coroutine, owner.loop.asyncio_loop)
 
 
@@ -117,7 +121,8 @@ def unblock(client: Any, keys: Sequence[Any], paused: Collection[str]) -> Blocke
     """
 
     def search(dask_scheduler: Any) -> tuple[list[Any], list[Any], bool]:
-        workers, running = dask_scheduler.workers, {own.address for own in dask_scheduler.running}
+        workers = dask_scheduler.workers
+        running = {worker.address for worker in dask_scheduler.running}
         has_paused = len(running) < len(workers)
         if not (has_paused or dask_scheduler.unrunnable):
             return [], [], False
@@ -146,3 +151,35 @@ def unblock(client: Any, keys: Sequence[Any], paused: Collection[str]) -> Blocke
         return on_lost, on_paused, has_paused and is_waiting and not can_run
 
     return Blocked(*client.run_on_scheduler(search))
+
+
+def find_shuffles(graph: dict[Any, Any], keys: list[Any]) -> set[Any]:
+    """Return the barriers of the shuffles that lead to `keys`. A shuffle's row order may vary.
+
+    Dask marks them only by name. Should it rename them, every task that combines partitions is
+    taken for one, so that rows are refused rather than paired wrongly.
+    """
+    tasks = cull(graph, keys)[1]
+    barriers = {key for key, needed in tasks.items() if _is_shuffle_barrier(key, needed)}
+    combining = {key for key, needed in tasks.items() if _has_several_partitions(needed)}
+    if combining and "dask.dataframe" in sys.modules and not _are_barrier_names_known():
+        return barriers | combining
+    return barriers
+
+
+def _has_several_partitions(keys: Collection[Any]) -> bool:
+    counts = Counter(key[0] for key in keys if isinstance(key, tuple))
+    return any(count > 1 for count in counts.values())
+
+
+@functools.cache
+def _are_barrier_names_known() -> bool:
+    """Say whether a barrier is found in a tiny shuffle by each method that reorders rows."""
+    import dask.dataframe as dd  # Arrays must do without it.
+
+    frame = dd.from_dict({"a": range(4)}, npartitions=2)
+    for method in "disk", "p2p":
+        graph, [keys] = lower_frames([frame.shuffle("a", shuffle_method=method)])
+        if not any(_is_shuffle_barrier(*task) for task in cull(graph, keys)[1].items()):
+            return False
+    return True

@@ -1,4 +1,4 @@
-"""One worker's rows, and each step of a tree as far as they go."""
+"""One worker's rows, and its part of each step of growing a tree."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from typing import cast
 
 import numpy as np
 
-from stagewise.backends.cpu import tree_loop as team
+from stagewise.backends.cpu import tree_loop
 from stagewise.backends.cpu.rows import ScoredRows
 from stagewise.backends.cpu.workspace import POOL_BYTES, Workspace, histogram_layout
-from stagewise.backends.dask.routes import Addition, read_routes, read_tree
-from stagewise.backends.dask.shards import Bale
+from stagewise.backends.dask.messages import TreeUpdate, decode_splits, decode_tree
+from stagewise.backends.dask.shards import Shard
 from stagewise.data.binned import add_row_major
 from stagewise.jit import Array
 from stagewise.jit.sums import new_accumulator
@@ -27,7 +27,7 @@ loss would spend two thirds of its time on faulting in its temporary arrays."""
 
 
 @dataclass(frozen=True)
-class Briefing:
+class WorkerConfig:
     """What every worker is told before it starts."""
 
     config: TreeConfig
@@ -37,88 +37,95 @@ class Briefing:
 
 
 class WorkerState:
-    """Some training rows and held-out ones, with their scores."""
+    """A shard of training rows and any of held-out rows, with their current scores."""
 
     def __init__(
-        self, briefing: Briefing, training: Bale, held_out: Bale | None, threads: Threads
+        self, worker_config: WorkerConfig, training: Shard, held_out: Shard | None, threads: Threads
     ) -> None:
-        config, features = briefing.config, briefing.config.features
+        config, features = worker_config.config, worker_config.config.features
         subsample, self.threads = config.settings.subsample, threads
 
-        def hold(bale: Bale, loss: BaseLoss, subsample: float, mixes: bool) -> ScoredRows:
-            targets, scores, weights = bale.sample
+        def load(shard: Shard, loss: BaseLoss, subsample: float, sketched: bool) -> ScoredRows:
+            targets, scores, weights = shard.sample
             weights = None if weights is None else np.require(weights, None, ["C", "W", "A"])
             sample = ScoredTargets(targets, np.array(scores, order="C"), weights)
-            binned = add_row_major(bale.codes, threads)
-            size = config.max_nodes, subsample, mixes
-            scored = ScoredRows(binned, sample, loss, threads, *size, bale.runs)
+            binned = add_row_major(shard.codes, threads)
+            scored = ScoredRows(
+                binned, sample, loss, threads, config.max_nodes, subsample, sketched, shard.ranges
+            )
             cast("RowObjective", scored.objective).block_rows = _BLOCK_ROWS
             return scored
 
-        self.rows = rows = hold(training, briefing.training_loss, subsample, config.vector_leaves)
+        loss = worker_config.training_loss
+        self.rows = rows = load(training, loss, subsample, config.vector_leaves)
         self.quantizer = config.new_quantizer(rows.max_abs)
-        self._held_out = None if held_out is None else hold(held_out, config.loss, 1.0, False)
-        self._held_out_runs = [] if held_out is None else held_out.runs
+        self._held_out = None if held_out is None else load(held_out, config.loss, 1.0, False)
+        self._held_out_ranges = [] if held_out is None else held_out.ranges
         self.layout = layout = histogram_layout(features, rows.blocks.binned)
         # Every node is summed into a slot, even one that has no rows here.
-        keeping = HistogramPool(1, 0, MAX_SEARCHES, POOL_BYTES // (8 * histogram_size(features)))
-        self._growth = new_grower(config, keeping, 0)
+        pool = HistogramPool(1, 0, MAX_SEARCHES, POOL_BYTES // (8 * histogram_size(features)))
+        self._grower = new_grower(config, pool, 0)
         others = None if self._held_out is None else self._held_out.blocks
-        self._crew = Workspace(
-            config, rows.blocks, self.quantizer, others, self._growth, layout, threads
+        self._workspace = Workspace(
+            config, rows.blocks, self.quantizer, others, self._grower, layout, threads
         )
 
-    def differentiate(self, mixture: Array | None) -> tuple[Array, Array]:
-        """Return accumulators of the training and held-out losses, and the largest derivatives."""
-        held_out = (
-            new_accumulator() if self._held_out is None else self._crew.sum_losses(self._held_out)
-        )
-        self.rows.reset(mixture)
-        accumulators = np.stack([self._crew.sum_losses(self.rows), held_out])
+    def compute_gradients(self, sketch: Array | None) -> tuple[Array, Array]:
+        """Return exact sums of the training and held-out losses, and `Quantizer.max_abs`."""
+        sum_losses = self._workspace.sum_losses
+        held_out = new_accumulator() if self._held_out is None else sum_losses(self._held_out)
+        self.rows.reset(sketch)
+        accumulators = np.stack([sum_losses(self.rows), held_out])
         return accumulators, self.quantizer.max_abs.max(axis=0)
 
-    def plant(self, order: TreeSpec, largest: Array) -> Array:
-        """Return these rows' census, given the largest derivatives of all the rows."""
-        self.quantizer.max_abs[:] = largest
+    def init_root(self, spec: TreeSpec, max_abs: Array) -> Array:
+        """Subsample the rows and return `Quantizer.totals`. `max_abs` is over all workers."""
+        self.quantizer.max_abs[:] = max_abs
         self.quantizer.totals.fill(0)
-        self._crew.run_phase(order, team.INIT_ROOT)
+        self._workspace.run_phase(spec, tree_loop.INIT_ROOT)
         return self.quantizer.totals.copy()
 
-    def sum_nodes(self, order: TreeSpec, scales: Array, routes: bytes, nodes: Array) -> Array:
-        """Make some splits, and return some nodes' histograms, which the next call overwrites."""
-        grower, self.quantizer.scales[:] = self._growth, scales
-        batch = read_routes(grower.tree, routes)
+    def build_histograms(self, spec: TreeSpec, scales: Array, splits: bytes, nodes: Array) -> Array:
+        """Apply `splits`, and return the histograms of `nodes`. The next call overwrites them."""
+        grower, self.quantizer.scales[:] = self._grower, scales
+        batch = decode_splits(grower.tree, splits)
         grower.batch[: len(batch)], grower.requests[: 2 * len(nodes) : 2] = batch, nodes
         grower.counters["batch"], grower.counters["requests"] = len(batch), len(nodes)
         grower.tree.nodes["slot"][nodes] = np.arange(len(nodes))
-        self._crew.run_phase(order, team.PARTITION)
-        return self._crew.histograms[: len(nodes)]
+        self._workspace.run_phase(spec, tree_loop.PARTITION)
+        return self._workspace.histograms[: len(nodes)]
 
-    def sum_leaves(self, order: TreeSpec, scales: Array, routes: bytes) -> tuple[Array, Array]:
-        """Label the rows by a grown tree. Return its nodes' sums and weights, of sampled rows."""
-        own, self.quantizer.scales[:] = self._crew.leaf_buffers.sums, scales
-        size = self._take_tree(routes)
-        self._crew.run_phase(order, team.LEAVES)
-        sums, weights = own.derivatives[:, :size], own.weights[:size]
+    def sum_leaves(self, spec: TreeSpec, scales: Array, splits: bytes) -> tuple[Array, Array]:
+        """Send the rows down the tree `splits`. Return each node's sampled sums and weight."""
+        buffers, self.quantizer.scales[:] = self._workspace.leaf_buffers.sums, scales
+        size = self._load_tree(splits)
+        self._workspace.run_phase(spec, tree_loop.LEAVES)
+        sums, weights = buffers.derivatives[:, :size], buffers.weights[:size]
         totals = sums.copy(), weights.copy()
         sums[:] = weights[:] = 0
         return totals
 
-    def add_trees(self, additions: Iterable[Addition], phase: int) -> None:
-        """`ADD` the tree that the training rows are labelled by, or `REPLAY` any others."""
-        for output, routes, values in additions:
+    def add_trees(self, updates: Iterable[TreeUpdate], phase: int) -> None:
+        """Add trees to the scores. `phase` is `ADD` right after `sum_leaves`, else `REPLAY`."""
+        for output, splits, values in updates:
             self.threads.raise_if_stopped()
-            self._crew.leaf_buffers.values[:, : self._take_tree(routes)] = values
-            self._crew.run_phase(TreeSpec(0, output, 0, 0), phase)
+            self._workspace.leaf_buffers.values[:, : self._load_tree(splits)] = values
+            self._workspace.run_phase(TreeSpec(0, output, 0, 0), phase)
+
+    def replay(self, updates: Iterable[TreeUpdate]) -> None:
+        """Add trees that were grown before this actor started."""
+        self.add_trees(updates, tree_loop.REPLAY)
 
     def held_out_scores(self) -> list[tuple[int, Array]]:
-        """Return the first position and the scores of each run of held-out rows."""
+        """Return the first position and the scores of each range of held-out rows."""
         if self._held_out is None:
             return []
-        ends = np.cumsum([len(run) for run in self._held_out_runs])
+        ends = np.cumsum([len(rows) for rows in self._held_out_ranges])
         scores = np.split(self._held_out.blocks.scores, ends[:-1], axis=1)
-        return [(run.start, own) for run, own in zip(self._held_out_runs, scores, strict=True)]
+        return [
+            (rows.start, block) for rows, block in zip(self._held_out_ranges, scores, strict=True)
+        ]
 
-    def _take_tree(self, routes: bytes) -> int:
-        self._growth.counters["nodes"] = size = read_tree(self._growth.tree, routes)
+    def _load_tree(self, splits: bytes) -> int:
+        self._grower.counters["nodes"] = size = decode_tree(self._grower.tree, splits)
         return size
