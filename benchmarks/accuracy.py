@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 from cases import Case
 from markdown_table import print_table
-from racing import race
 from sklearn.metrics import log_loss, root_mean_squared_error
 from suite import Split, list_tables, make_splits
+from timing import time_jobs
 
 _ESTIMATORS = {
     "stagewise": ("stagewise", "GradientBoosting"),
@@ -57,17 +57,17 @@ def _convert(library: str, split: Split, text: list[str]) -> list[pd.DataFrame]:
         return tables
     if library in ("CatBoost", "chimeraboost"):
         return [
-            own.astype(dict.fromkeys(text, object)).fillna(dict.fromkeys(text, ""))
-            for own in tables
+            table.astype(dict.fromkeys(text, object)).fillna(dict.fromkeys(text, ""))
+            for table in tables
         ]
     levels = {name: pd.CategoricalDtype(split.rows[name].dropna().unique()) for name in text}
     known = [
-        own.assign(
-            **{name: own[name].where(own[name].isin(levels[name].categories)) for name in text}
+        table.assign(
+            **{name: table[name].where(table[name].isin(levels[name].categories)) for name in text}
         )
-        for own in tables
+        for table in tables
     ]
-    return [own.astype(levels) for own in known]
+    return [table.astype(levels) for table in known]
 
 
 def _measure(library: str, split: Split, threads: int) -> Result:
@@ -81,7 +81,7 @@ def _measure(library: str, split: Split, threads: int) -> Result:
     model.fit(rows, targets)
     fit = time.perf_counter() - start
     predict = model.predict_proba if split.classify else model.predict
-    [(seconds, predictions)] = race({library: lambda: predict(test_rows)}, 3).values()
+    [(seconds, predictions)] = time_jobs({library: lambda: predict(test_rows)}, 3).values()
     if not split.classify:
         return Result(root_mean_squared_error(test_targets, predictions), fit, seconds)
     shares = predictions / predictions.sum(axis=1, keepdims=True, dtype=np.float64)
@@ -91,12 +91,12 @@ def _measure(library: str, split: Split, threads: int) -> Result:
 def _compare(splits: list[Split], options: argparse.Namespace) -> dict[str, Result]:
     runs = [[_measure(name, one, options.threads) for name in options.libraries] for one in splits]
     means = np.mean(runs, axis=0).tolist()
-    return {name: Result(*own) for name, own in zip(options.libraries, means, strict=True)}
+    return {name: Result(*mean) for name, mean in zip(options.libraries, means, strict=True)}
 
 
 def _synthetic(case: Case, seed: int) -> Split:
     rows, targets, _, test_rows, test_targets = case.make(seed)
-    tables = [pd.DataFrame(own).add_prefix("x") for own in (rows, test_rows)]
+    tables = [pd.DataFrame(values).add_prefix("x") for values in (rows, test_rows)]
     return Split(tables[0], targets, tables[1], test_targets, case.classes > 0)
 
 
@@ -104,14 +104,14 @@ def _warm_up(options: argparse.Namespace) -> None:
     """Fit small tables of each task, so that no library is timed compiling its code."""
     for n_classes in 0, 2, 3:
         split = _synthetic(Case(1200, 5, n_classes), 0)
-        for own in split.rows, split.test_rows:
-            own["text"] = (own["x0"] * 12).round().astype(str)
+        for table in split.rows, split.test_rows:
+            table["text"] = (table["x0"] * 12).round().astype(str)
         _compare([split], options)
 
 
 def _describe(results: dict[str, Result]) -> dict[str, str]:
     ours, theirs = results["stagewise"], results["CatBoost"]
-    ratios = {name: f"{own.loss / theirs.loss:.3f}" for name, own in results.items()}
+    ratios = {name: f"{result.loss / theirs.loss:.3f}" for name, result in results.items()}
     del ratios["CatBoost"]
     return {
         "CatBoost's loss": f"{theirs.loss:.5g}",
@@ -124,15 +124,15 @@ def _describe(results: dict[str, Result]) -> dict[str, str]:
 
 
 def _summarise(library: str, results: list[dict[str, Result]]) -> dict[str, str]:
-    own, ours, theirs = (
+    figures, ours, theirs = (
         np.array([found[name] for found in results]) for name in (library, "stagewise", "CatBoost")
     )
-    losses, fits, predictions = (own / theirs).T
+    losses, fits, predictions = (figures / theirs).T
     return {
         "Median loss": f"{np.median(losses):.3f}",
         "Worst loss": f"{losses.max():.3f}",
         "Wins over CatBoost": f"{(losses < 1).sum()} of {len(losses)}",
-        "Wins over stagewise": f"{(own[:, 0] < ours[:, 0]).sum()} of {len(losses)}",
+        "Wins over stagewise": f"{(figures[:, 0] < ours[:, 0]).sum()} of {len(losses)}",
         "Fit time": f"{statistics.geometric_mean(fits):.2f}",
         "Worst fit time": f"{fits.max():.2f}",
         "Prediction time": f"{statistics.geometric_mean(predictions):.2f}",
@@ -156,14 +156,15 @@ def main() -> None:
         print(name, *_describe(results[name]).values(), sep="  ", file=sys.stderr)
     if results:
         print_table(
-            "Loss as a ratio to CatBoost's", {name: _describe(own) for name, own in results.items()}
+            "Loss as a ratio to CatBoost's",
+            {name: _describe(result) for name, result in results.items()},
         )
         summaries = {name: _summarise(name, list(results.values())) for name in options.libraries}
         print_table("Ratios to CatBoost; times are geometric means", summaries)
     cases = [Case(n_rows, 28, n_classes) for n_rows in options.long for n_classes in (2, 0)]
     if cases:
         found = {case: _compare([_synthetic(case, options.seed)], options) for case in cases}
-        print_table("Long tables", {case: _describe(own) for case, own in found.items()})
+        print_table("Long tables", {case: _describe(result) for case, result in found.items()})
 
 
 if __name__ == "__main__":

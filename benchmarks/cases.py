@@ -96,7 +96,7 @@ class Case:
         values = sparse.random_array(shape, density=self.density, dtype=np.float32, rng=random)
         slopes = random.normal(scale=5, size=(self.classes if self.classes > 2 else 1, shape[1]))
         slopes *= random.random(shape[1]) < _SPARSE_SIGNAL_SHARE
-        return sparse.csr_matrix(values), [values @ own for own in slopes]
+        return sparse.csr_matrix(values), [values @ slope for slope in slopes]
 
     def _present(self, values: Any) -> Any:
         if self.density:

@@ -11,6 +11,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -20,9 +21,9 @@ from distributed import Client, LocalCluster, wait
 from libraries import ON_DASK
 from markdown_table import print_table
 from sklearn.metrics import log_loss
+from timing import time_jobs
 
-from stagewise.backends.dask.actor import TrainingActor
-from stagewise.backends.dask.actor_group import CHILDREN
+from stagewise.backends.dask.actors import FAN_IN, TrainingActor
 
 _IN_MEMORY = "stagewise in memory"
 _WORKERS, _PROJECTED = 2, (8, 64, 256)
@@ -32,7 +33,7 @@ _BYTES_PER_SECOND, _SECONDS_PER_TRIP = 1.25e9, 0.2e-3
 
 
 class Link(NamedTuple):
-    """What passes between a member and whoever calls it, for one tree, in both directions."""
+    """What passes between an actor and whoever calls it, for one tree, in both directions."""
 
     messages: float
     size: float
@@ -47,82 +48,79 @@ def _spread(client: Client, values: Any) -> Any:
     workers, blocks = sorted(client.nthreads()), []
     n_blocks = _BLOCKS_PER_WORKER * len(workers)
     for at in range(n_blocks):
-        own = values[len(values) * at // n_blocks : len(values) * (at + 1) // n_blocks]
-        future = client.scatter(own, workers=[workers[at // _BLOCKS_PER_WORKER]], hash=False)
-        blocks.append(da.from_delayed(future, own.shape, own.dtype))
+        block = values[len(values) * at // n_blocks : len(values) * (at + 1) // n_blocks]
+        future = client.scatter(block, workers=[workers[at // _BLOCKS_PER_WORKER]], hash=False)
+        blocks.append(da.from_delayed(future, block.shape, block.dtype))
     spread = da.concatenate(blocks).persist()
     wait(spread)
     return spread
 
 
-def _race(data: Any, options: argparse.Namespace) -> dict[str, tuple[float, float]]:
+def _time_libraries(data: Any, options: argparse.Namespace) -> dict[str, tuple[float, float]]:
     """Return each library's seconds and held-out loss."""
     rows, targets, _, test_rows, test_targets = data
-    times: dict[str, list[float]] = {name: [] for name in (_IN_MEMORY, *options.libraries)}
-    losses = {}
+    names = _IN_MEMORY, *options.libraries
     with _start(_WORKERS) as cluster, Client(cluster) as client:
         small, large = (
-            [_spread(client, own[:end]) for own in data[:2]] for end in (_FEW_ROWS, None)
+            [_spread(client, values[:end]) for values in data[:2]] for end in (_FEW_ROWS, None)
         )
         test = _spread(client, test_rows)
 
         def fit(name: str, table: Any, **settings: Any) -> Any:
             if name == _IN_MEMORY:
-                local = (own[: len(table[1])] for own in (rows, targets))
+                local = (values[: len(table[1])] for values in (rows, targets))
                 return ON_DASK["stagewise"](True, _WORKERS).fit(*local)
             return ON_DASK[name](True, 1).set_params(**settings).fit(*table)
 
-        for name in times:
+        for name in names:
             fit(name, small)
         fit("stagewise", large, n_estimators=1)  # Large tables use a few more kernels.
-        for _ in range(options.repeats):
-            for name, own in times.items():
-                start = time.perf_counter()
-                model = fit(name, large)
-                own.append(time.perf_counter() - start)
-                losses[name] = log_loss(test_targets, model.predict_proba(test).compute())
-    return {name: (statistics.median(own), losses[name]) for name, own in times.items()}
+        timings = time_jobs({name: partial(fit, name, large) for name in names}, options.repeats)
+        return {
+            name: (seconds, log_loss(test_targets, model.predict_proba(test).compute()))
+            for name, (seconds, model) in timings.items()
+        }
 
 
 def _count_calls(dask_worker: Any) -> None:
     dask_worker.traffic = traffic = Counter()
 
     def counted(method: Callable[..., Any]) -> Callable[..., Any]:
-        async def call(member: TrainingActor, message: bytes) -> bytes:
-            reply = await method(member, message)
+        async def call(actor: TrainingActor, message: bytes) -> bytes:
+            reply = await method(actor, message)
             traffic[method.__name__, "messages"] += 2
             traffic[method.__name__, "size"] += len(message) + len(reply)
             return reply
 
         return call
 
-    TrainingActor.lead, TrainingActor.answer = (
-        counted(TrainingActor.lead),
-        counted(TrainingActor.answer),
+    TrainingActor.coordinate, TrainingActor.reduce = (
+        counted(TrainingActor.coordinate),
+        counted(TrainingActor.reduce),
     )
 
 
 def _measure_links(data: Any, n_workers: int) -> tuple[Link, Link]:
-    """Return the client's link to the leader, and the busiest link between two workers."""
+    """Return the client's link to the coordinator, and the busiest link between two workers."""
     with _start(n_workers) as cluster, Client(cluster) as client:
         client.run(_count_calls)
         model = ON_DASK["stagewise"](True, 1).set_params(n_estimators=_COUNTED_TREES)
-        model.fit(*(_spread(client, own) for own in data[:2]))
+        model.fit(*(_spread(client, values) for values in data[:2]))
         counts = client.run(lambda dask_worker: dask_worker.traffic).values()
 
     def busiest(method: str) -> Link:
-        most = (max(own[method, field] for own in counts) for field in Link._fields)
+        most = (max(count[method, field] for count in counts) for field in Link._fields)
         return Link(*(count / model.n_estimators_ for count in most))
 
-    return busiest("lead"), busiest("answer")
+    return busiest("coordinate"), busiest("reduce")
 
 
 def _count_links(n_workers: int) -> tuple[int, int]:
     """Return the busiest worker's links, and how many take turns between a leaf and the root."""
-    children = [min(CHILDREN, max(0, n_workers - 1 - CHILDREN * at)) for at in range(n_workers)]
+    children = [min(FAN_IN, max(0, n_workers - 1 - FAN_IN * at)) for at in range(n_workers)]
     at = in_turn = 0
     while at < n_workers:
-        at, in_turn = CHILDREN * at + 1, in_turn + children[at]
+        at, in_turn = FAN_IN * at + 1, in_turn + children[at]
     return max(count + (at > 0) for at, count in enumerate(children)), in_turn
 
 
@@ -145,9 +143,9 @@ def _time_link(data: Any) -> float:
         model.fit(rows, targets, callbacks=lambda _: moments.append(time.perf_counter()))
         return statistics.median(np.diff(moments))
 
-    few = [own[:_FEW_ROWS] for own in data[:2]]
+    few = [values[:_FEW_ROWS] for values in data[:2]]
     with _start(_WORKERS) as cluster, Client(cluster) as client:
-        return time_tree(*(_spread(client, own) for own in few)) - time_tree(*few)
+        return time_tree(*(_spread(client, values) for values in few)) - time_tree(*few)
 
 
 def _project(links: tuple[Link, Link], per_tree: float, per_link: float, n_rows: int) -> None:
@@ -168,7 +166,7 @@ def _project(links: tuple[Link, Link], per_tree: float, per_link: float, n_rows:
 
 
 def main() -> None:
-    """Run the race, then count the traffic."""
+    """Time the libraries, then count the traffic."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--libraries", nargs="+", choices=ON_DASK, default=list(ON_DASK))
     parser.add_argument("--rows", type=int, default=4_000_000)
@@ -179,19 +177,19 @@ def main() -> None:
     options.libraries = list(dict.fromkeys(["stagewise", *options.libraries]))
     case = Case(options.rows, options.columns)
     data = case.make(options.seed)
-    results = _race(data, options)
+    results = _time_libraries(data, options)
     ours = results["stagewise"][0]
     cells = {
         name: {
-            "Seconds": f"{own:.1f}",
-            "Against ours": f"{own / ours:.2f}×",
+            "Seconds": f"{seconds:.1f}",
+            "Against ours": f"{seconds / ours:.2f}×",
             "Log loss": f"{loss:.4f}",
         }
-        for name, (own, loss) in results.items()
+        for name, (seconds, loss) in results.items()
     }
     print_table(f"{case}, on {_WORKERS} workers or threads", cells)
     links = {count: _measure_links(data, count) for count in (_WORKERS, _PROJECTED[0])}
-    measured = {f"{count} workers": _describe(count, *own) for count, own in links.items()}
+    measured = {f"{count} workers": _describe(count, *pair) for count, pair in links.items()}
     print_table("Measured, for each tree", measured)
     n_trees = ON_DASK["stagewise"](True, 1).n_estimators
     _project(links[_WORKERS], ours / n_trees, _time_link(data), options.rows)

@@ -20,6 +20,7 @@ from cases import Case
 from libraries import LIBRARIES, Trees
 from markdown_table import print_table
 from matrix import Row
+from timing import time_call
 
 from stagewise import GradientBoostingClassifier
 from stagewise.threads import usable_threads
@@ -41,7 +42,7 @@ _BATCHES = (10_000, 100), (100_000, 100), (1_000_000, 100), (100_000, 1000)
 _MOST_RUNS, _ENOUGH_SECONDS = 15, 0.4
 
 Job = Callable[[int], Any]
-"""Does the work on so many threads."""
+"""Does the work on the given number of threads."""
 Line = tuple[str, dict[str, str]]
 
 
@@ -49,9 +50,8 @@ def _time(job: Job, threads: int) -> tuple[float, Any]:
     """Return a job's median seconds and its result. Only a quick job is repeated."""
     times: list[float] = []
     while len(times) < _MOST_RUNS and sum(times) < _ENOUGH_SECONDS:
-        start = time.perf_counter()
-        result = job(threads)
-        times.append(time.perf_counter() - start)
+        seconds, result = time_call(partial(job, threads))
+        times.append(seconds)
     return statistics.median(times), result
 
 

@@ -11,8 +11,8 @@ from typing import Any
 from cases import Case
 from libraries import LIBRARIES
 from markdown_table import print_table
-from racing import race
 from sklearn.inspection import partial_dependence
+from timing import time_jobs
 
 
 def _compare(rows: int, depth: int, options: argparse.Namespace) -> dict[str, dict[str, str]]:
@@ -30,12 +30,12 @@ def _compare(rows: int, depth: int, options: argparse.Namespace) -> dict[str, di
             "stagewise": partial(ours.partial_dependence, X, chosen),
             "scikit-learn": partial(partial_dependence, theirs, X, chosen, method="recursion"),
         }
-        race(jobs, 1)  # Loads the kernels.
-        own, other = (seconds for seconds, _ in race(jobs, options.repeats).values())
+        time_jobs(jobs, 1)  # Loads the kernels.
+        our_seconds, other = (seconds for seconds, _ in time_jobs(jobs, options.repeats).values())
         results[f"{rows:,} rows, depth {depth}, {name}"] = {
-            "stagewise, ms": f"{1000 * own:.3g}",
+            "stagewise, ms": f"{1000 * our_seconds:.3g}",
             "scikit-learn, ms": f"{1000 * other:.3g}",
-            "Times ours": f"{other / own:.2f}×",
+            "Times ours": f"{other / our_seconds:.2f}×",
         }
     return results
 

@@ -13,7 +13,7 @@ import numpy as np
 import xgboost
 from cases import Case
 from libraries import LIBRARIES
-from racing import race, report
+from timing import print_timings, time_jobs
 
 import stagewise
 
@@ -28,14 +28,14 @@ def _one_at_a_time(explain: Callable[[Any], Any], rows: Any) -> Any:
     return np.concatenate([explain(rows[at : at + 1]) for at in range(len(rows))])
 
 
-def _race(title: str, jobs: dict[str, Any], rows: Any, model: Any, repeats: int) -> None:
+def _time_and_check(title: str, jobs: dict[str, Any], rows: Any, model: Any, repeats: int) -> None:
     """Time the jobs, and check that our values add up."""
     for job in jobs.values():
         job(rows[:4])
-    raced = race({name: partial(job, rows) for name, job in jobs.items()}, repeats)
-    totals = raced["stagewise"][1].reshape(len(rows), -1).sum(axis=1) + model.expected_value_
+    timings = time_jobs({name: partial(job, rows) for name, job in jobs.items()}, repeats)
+    totals = timings["stagewise"][1].reshape(len(rows), -1).sum(axis=1) + model.expected_value_
     np.testing.assert_allclose(totals, model.predict_raw(rows), rtol=0, atol=1e-9)
-    report(title, raced, {})
+    print_timings(title, timings, {})
 
 
 def _compare(depth: int, n_rows: int, n_paired_rows: int, options: argparse.Namespace) -> None:
@@ -61,7 +61,9 @@ def _compare(depth: int, n_rows: int, n_paired_rows: int, options: argparse.Name
         ("SHAP values of {:,} rows, one at a time", singly, _SINGLE_ROWS),
         ("Interactions of {:,} rows", pairs, n_paired_rows),
     ):
-        _race(f"{title.format(count)}, {trees}", jobs, new_rows[:count], ours, options.repeats)
+        _time_and_check(
+            f"{title.format(count)}, {trees}", jobs, new_rows[:count], ours, options.repeats
+        )
 
 
 def _time_default_model(options: argparse.Namespace) -> None:
@@ -69,7 +71,9 @@ def _time_default_model(options: argparse.Namespace) -> None:
     model = stagewise.GradientBoostingClassifier(n_jobs=options.threads).fit(rows, targets)
     n_trees = model.forest_.count_trees(model.best_iteration_)
     title = f"SHAP values of 2,000 rows, the default model ({n_trees:,} trees)"
-    _race(title, {"stagewise": model.shap_values}, new_rows[:2_000], model, options.repeats)
+    _time_and_check(
+        title, {"stagewise": model.shap_values}, new_rows[:2_000], model, options.repeats
+    )
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from suite import Split, list_tables, make_splits
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
 
 
-def _judge(bounds: np.ndarray, targets: np.ndarray, coverage: float) -> list[float]:
+def _evaluate(bounds: np.ndarray, targets: np.ndarray, coverage: float) -> list[float]:
     """Return the share that is covered, the mean width, and the mean interval score."""
     low, high = bounds.T
     missed = np.maximum(low - targets, 0) + np.maximum(targets - high, 0)
@@ -33,7 +33,7 @@ def _fit_quantiles(split: Split, coverage: float, threads: int) -> np.ndarray:
         LGBMRegressor(objective="quantile", alpha=level, n_jobs=threads, verbose=-1)
         for level in ((1 - coverage) / 2, (1 + coverage) / 2)
     ]
-    return np.column_stack([own.fit(rows, split.targets).predict(test_rows) for own in models])
+    return np.column_stack([model.fit(rows, split.targets).predict(test_rows) for model in models])
 
 
 def _measure_intervals(split: Split, coverage: float, threads: int) -> list[list[float]]:
@@ -44,7 +44,7 @@ def _measure_intervals(split: Split, coverage: float, threads: int) -> list[list
         model.predict(split.test_rows)[:, np.newaxis] + [-half, half],
         _fit_quantiles(split, coverage, threads),
     )
-    return [_judge(bounds, split.test_targets, coverage) for bounds in candidates]
+    return [_evaluate(bounds, split.test_targets, coverage) for bounds in candidates]
 
 
 def _measure_sets(split: Split, coverage: float, threads: int) -> list[float]:

@@ -31,7 +31,7 @@ def _write(path: Path, n_rows: int) -> None:
         X = random.standard_normal((_COLUMNS, min(_GROUP_ROWS, n_rows - first)))
         signal = X[0] * X[1] + np.sin(2 * X[2]) + (X[3] > 0.5) + X[4:12].sum(axis=0) / 3
         amount = signal + random.standard_normal(len(signal))
-        columns = {f"x{at}": own for at, own in enumerate(X)}
+        columns = {f"x{at}": values for at, values in enumerate(X)}
         return pa.table({**columns, "amount": amount, "label": (amount > 0).astype(np.int64)})
 
     schema = make(n_rows - 1).schema

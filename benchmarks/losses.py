@@ -16,10 +16,10 @@ import pandas as pd
 from cases import Case
 from libraries import LIBRARIES
 from markdown_table import print_table
-from racing import race, report
 from scipy import special
 from sklearn import metrics
 from sklearn.model_selection import KFold
+from timing import print_timings, time_jobs
 
 import stagewise
 
@@ -62,9 +62,9 @@ def _names(ours: Any, xgboost: Any, lightgbm: Any, catboost: Any, sklearn: Any) 
         "scikit-learn": ("loss", sklearn),
     }
     return {
-        name: own if isinstance(own, dict) else {key: own}
-        for name, (key, own) in given.items()
-        if own is not None
+        name: value if isinstance(value, dict) else {key: value}
+        for name, (key, value) in given.items()
+        if value is not None
     }
 
 
@@ -139,7 +139,7 @@ def _list_tasks(n_columns: int) -> dict[str, Task]:
             lambda signals, random: random.gamma(counts(signals, random)),
             partial(metrics.mean_tweedie_deviance, power=1.5),
         ),
-        "targets": Task(_names({}, {}, None, "MultiRMSE", None), lambda own, _: own, squared),
+        "targets": Task(_names({}, {}, None, "MultiRMSE", None), lambda y, _: y, squared),
         "labels": Task(
             {"stagewise": {}, "XGBoost": {}, "CatBoost": {"loss_function": "MultiLogloss"}},
             lambda signals, random: (signals > 0).astype(int),
@@ -178,7 +178,9 @@ def _make(name: str, settings: dict[str, Any], classify: bool, is_equal: bool = 
     model = LIBRARIES[name](classify, _THREADS)
     if not is_equal:
         quiet = "n_jobs", "thread_count", "verbose", "allow_writing_files"
-        model = type(model)(**{key: own for key, own in model.get_params().items() if key in quiet})
+        model = type(model)(
+            **{key: value for key, value in model.get_params().items() if key in quiet}
+        )
     if name == "hessboost" and "quantile_alpha" in settings:
         settings = {
             "objective": settings["objective"],
@@ -191,23 +193,28 @@ def _time(title: str, task: Task, options: argparse.Namespace) -> None:
     case, random = Case(options.rows, options.columns, 0), np.random.default_rng(options.seed)
     rows, noisy, _, test_rows, test_noisy = case.make(options.seed)
 
-    def make_y(values: Any, own: Any) -> Any:
-        more = np.sin(values[:, [0, 4]] * values[:, [3, 0]]) + random.normal(size=(len(own), 2))
-        return task.make_y(np.column_stack([own, more + own[:, np.newaxis] / 2]), random)
+    def make_y(values: Any, signal: Any) -> Any:
+        more = np.sin(values[:, [0, 4]] * values[:, [3, 0]]) + random.normal(size=(len(signal), 2))
+        return task.make_y(np.column_stack([signal, more + signal[:, np.newaxis] / 2]), random)
 
     y, test_y = make_y(rows, noisy), make_y(test_rows, test_noisy)
-    makers = {name: partial(_make, name, own, task.classify) for name, own in task.settings.items()}
+    makers = {
+        name: partial(_make, name, settings, task.classify)
+        for name, settings in task.settings.items()
+    }
     makers["stagewise"]().fit(rows[:5000], y[:5000])
     jobs = {name: lambda make=make: make().fit(rows, y) for name, make in makers.items()}
-    raced = race(jobs, options.repeats)
+    timings = time_jobs(jobs, options.repeats)
 
     def predict(name: str, model: Any) -> Any:
         if name == "LightGBM" and callable(model.objective):  # It then returns raw scores.
             return model.predict(test_rows, raw_score=True) > 0
         return model.predict(test_rows)
 
-    losses = {name: task.score(test_y, predict(name, model)) for name, (_, model) in raced.items()}
-    report(f"{title}, {case.rows:,} × {case.columns}", raced, losses)
+    losses = {
+        name: task.score(test_y, predict(name, model)) for name, (_, model) in timings.items()
+    }
+    print_timings(f"{title}, {case.rows:,} × {case.columns}", timings, losses)
 
 
 def _fit_table(name: str, model: Any, rows: pd.DataFrame, y: Any, **arguments: Any) -> Any:
@@ -221,7 +228,9 @@ def _fit_table(name: str, model: Any, rows: pd.DataFrame, y: Any, **arguments: A
 def _read_table(path: Path) -> pd.DataFrame:
     table = pd.read_parquet(path)
     texts = table.select_dtypes(exclude="number")
-    return table.assign(**{name: own.fillna("?").astype("category") for name, own in texts.items()})
+    return table.assign(
+        **{name: text.fillna("?").astype("category") for name, text in texts.items()}
+    )
 
 
 def _score_claims(name: str, is_equal: bool, table: pd.DataFrame, train: Any, test: Any) -> float:
@@ -244,7 +253,7 @@ def _score_claims(name: str, is_equal: bool, table: pd.DataFrame, train: Any, te
 def _score_flights(name: str, is_equal: bool, table: pd.DataFrame, train: Any, test: Any) -> float:
     rows, delays = table.drop(columns="arr_delay"), table["arr_delay"].to_numpy()
     lists = [_LEVELS] if name != "LightGBM" else [[level] for level in _LEVELS]
-    models = [_make(name, _quantiles(own)[name], False, is_equal) for own in lists]
+    models = [_make(name, _quantiles(levels)[name], False, is_equal) for levels in lists]
     fitted = [_fit_table(name, model, rows.iloc[train], delays[train]) for model in models]
     return _pinball(
         _LEVELS, delays[test], np.column_stack([one.predict(rows.iloc[test]) for one in fitted])
@@ -259,17 +268,17 @@ def _score(options: argparse.Namespace) -> None:
         table = _read_table(options.data / f"{file}.parquet")
         folds = list(KFold(5, shuffle=True, random_state=options.seed).split(table))[:n_fitted]
         lines: dict[str, dict[str, str]] = {}
-        score("stagewise", True, table, *(own[:5000] for own in folds[0]))
+        score("stagewise", True, table, *(rows[:5000] for rows in folds[0]))
         for name in "stagewise", "LightGBM", "XGBoost", "CatBoost":
             for heading, is_equal in ("Equal settings", True), ("Defaults", False):
                 if name == "CatBoost" and not is_equal and len(table) > options.catboost_rows:
                     lines[name][heading] = "Not run"
                     continue
                 jobs = {
-                    str(at): partial(score, name, is_equal, table, *own)
-                    for at, own in enumerate(folds)
+                    str(at): partial(score, name, is_equal, table, *fold)
+                    for at, fold in enumerate(folds)
                 }
-                seconds, loss = np.mean(list(race(jobs, 1).values()), axis=0)
+                seconds, loss = np.mean(list(time_jobs(jobs, 1).values()), axis=0)
                 lines.setdefault(name, {})[heading] = f"{loss:.5g} in {seconds:.3g} s"
         print_table(f"{file}: held-out {measure}", lines)
 

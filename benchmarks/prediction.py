@@ -15,7 +15,7 @@ import polars as pl
 from cases import Case
 from libraries import LIBRARIES, fit_arguments
 from markdown_table import print_table
-from racing import race
+from timing import time_jobs
 
 _PEERS = "CatBoost", "hessboost", "XGBoost", "LightGBM"
 _TRAINING_ROWS, _SPECIAL = 20_000, "hessboost's `predict_row`"
@@ -46,8 +46,8 @@ def _calls(name: str, model: Any, classify: bool, threads: int) -> list[Callable
 
 
 def _compare(seconds: dict[str, float], unit: float) -> dict[str, str]:
-    fastest = min(own for name, own in seconds.items() if name in _PEERS)
-    cells = {name: f"{own * unit:.3g}" for name, own in seconds.items()}
+    fastest = min(value for name, value in seconds.items() if name in _PEERS)
+    cells = {name: f"{value * unit:.3g}" for name, value in seconds.items()}
     return cells | {"Against the fastest": f"{fastest / seconds['stagewise']:.2f}×"}
 
 
@@ -72,9 +72,9 @@ def _time_batches(options: argparse.Namespace) -> None:
                 call(batch[:1000])
                 jobs[f"{name} {number}"] = partial(call, batch)
         seconds: dict[str, float] = {}
-        for job, (own, _) in race(jobs, options.repeats).items():
+        for job, (median, _) in time_jobs(jobs, options.repeats).items():
             name = job.split()[0]
-            seconds[name] = min(own, seconds.get(name, own))
+            seconds[name] = min(median, seconds.get(name, median))
         trees = f"{shape[0]:,} × " + (f"{shape[1]:,} leaves" if shape[1] else "depth 6")
         table = str(case).replace(f"{case.rows:,}", f"{len(batch):,}")
         lines[f"{table}; {trees}"] = _compare(seconds, 1e3)
@@ -83,14 +83,14 @@ def _time_batches(options: argparse.Namespace) -> None:
 
 def _time_calls(jobs: dict[str, list[Callable[[], Any]]]) -> dict[str, float]:
     """Return the median seconds of each name's quickest call. All take turns of 10 ms."""
-    calls = [(name, call) for name, own in jobs.items() for call in own]
+    calls = [(name, call) for name, variants in jobs.items() for call in variants]
     numbers = [max(1, int(0.01 / min(timeit.repeat(call, number=1)))) for _, call in calls]
     turns = [
         [timeit.timeit(call, number=n) / n for (_, call), n in zip(calls, numbers, strict=True)]
         for _ in range(40)
     ]
     medians = list(zip(calls, np.median(turns, axis=0), strict=True))
-    return {name: min(own for (other, _), own in medians if other == name) for name in jobs}
+    return {name: min(median for (other, _), median in medians if other == name) for name in jobs}
 
 
 def _time_rows(options: argparse.Namespace) -> None:
@@ -101,7 +101,7 @@ def _time_rows(options: argparse.Namespace) -> None:
         for name in "stagewise", *options.peers:
             model = _fit(name, case, rows, y, (n_trees, 0), options.threads)
             jobs[name] = [
-                partial(own, rows[:1]) for own in _calls(name, model, case.classes > 0, 1)
+                partial(call, rows[:1]) for call in _calls(name, model, case.classes > 0, 1)
             ]
             if name == "hessboost":
                 jobs[_SPECIAL] = [partial(model.get_booster().predict_row, rows[0])]
@@ -119,15 +119,15 @@ def _time_rows(options: argparse.Namespace) -> None:
     for name in "stagewise", *options.peers:
         model = _fit(name, case, rows, y, (100, 0), options.threads)
         row = text if name in ("stagewise", "CatBoost") else rows[:1]
-        jobs[name] = [partial(own, row) for own in _calls(name, model, True, 1)]
+        jobs[name] = [partial(call, row) for call in _calls(name, model, True, 1)]
         if name == "stagewise":
-            jobs |= {title: [partial(model.predict_proba, own)] for title, own in forms.items()}
+            jobs |= {title: [partial(model.predict_proba, form)] for title, form in forms.items()}
     seconds = _time_calls(jobs)
     others |= {title: seconds.pop(title) for title in forms}
     lines["pandas, 10 numbers and 3 texts; 100 trees"] = _compare(seconds, 1e6)
     print_table("One row, in microseconds", lines)
     print_table(
-        "Other ways", {key: {"Microseconds": f"{own * 1e6:.3g}"} for key, own in others.items()}
+        "Other ways", {key: {"Microseconds": f"{value * 1e6:.3g}"} for key, value in others.items()}
     )
 
 

@@ -21,9 +21,9 @@ from cases import Case
 from hessboost.sklearn import HessboostRanker
 from libraries import LIBRARIES
 from markdown_table import print_table
-from racing import race, report
 from sklearn.metrics import ndcg_score
 from sklearn.model_selection import GroupKFold
+from timing import print_timings, time_jobs
 
 import stagewise
 
@@ -50,11 +50,11 @@ _LAMBDAMART = {
 def _at_equal_settings(name: str) -> Any:
     """Return a ranker with the settings of the library's regressor, apart from the loss's."""
     settings = LIBRARIES[name](False, _THREADS).get_params()
-    own = settings.keys() & {"loss", "loss_function", "objective"}
+    excluded = settings.keys() & {"loss", "loss_function", "objective"}
     if name == "stagewise":
-        own |= settings.keys() - _DEFAULTS[name]().get_params().keys()
+        excluded |= settings.keys() - _DEFAULTS[name]().get_params().keys()
     return _DEFAULTS[name](
-        **{key: settings[key] for key in settings.keys() - own} | _LAMBDAMART[name]
+        **{key: settings[key] for key in settings.keys() - excluded} | _LAMBDAMART[name]
     )
 
 
@@ -71,7 +71,7 @@ def _measure(scores: Any, grades: Any, queries: Any) -> Any:
     cuts = np.flatnonzero(np.diff(queries)) + 1
     pairs = zip(np.split(2.0**grades - 1, cuts), np.split(scores, cuts), strict=True)
     return np.array(
-        [ndcg_score([gains], [own], k=_CUTOFF) for gains, own in pairs if np.ptp(gains)]
+        [ndcg_score([gains], [predicted], k=_CUTOFF) for gains, predicted in pairs if np.ptp(gains)]
     )
 
 
@@ -99,12 +99,14 @@ def _time(mean_size: int, options: argparse.Namespace) -> None:
     jobs = {name: partial(_fit, name, model, *train) for name, model in models.items()}
     # CatBoost takes many times as long as any other, so once is enough.
     slow = {"CatBoost": jobs.pop("CatBoost")} if "CatBoost" in jobs else {}
-    raced = race(jobs, options.repeats) | race(slow, 1)
+    timings = time_jobs(jobs, options.repeats) | time_jobs(slow, 1)
     losses = {
         name: 1 - _measure(model.predict(test_rows), *truth).mean()
         for name, model in models.items()
     }
-    report(f"{options.rows:,} × {_COLUMNS}, queries of about {mean_size} rows", raced, losses)
+    print_timings(
+        f"{options.rows:,} × {_COLUMNS}, queries of about {mean_size} rows", timings, losses
+    )
 
 
 def _compare(title: str, make: Callable[[str], Any], options: argparse.Namespace) -> None:
@@ -122,10 +124,10 @@ def _compare(title: str, make: Callable[[str], Any], options: argparse.Namespace
     cells: dict[str, dict[str, str]] = {name: {} for name in options.libraries}
     for column, pairs in splits.items():
         found = {name: np.concatenate([hold_out(name, *one) for one in pairs]) for name in cells}
-        for name, own in found.items():
-            gaps = own - found["stagewise"]
+        for name, figures in found.items():
+            gaps = figures - found["stagewise"]
             error = gaps.std(ddof=1) / np.sqrt(len(gaps))
-            cells[name][column] = f"{own.mean():.4f}"
+            cells[name][column] = f"{figures.mean():.4f}"
             cells[name][f"{column}, minus ours"] = f"{gaps.mean():+.4f} ± {error:.4f}"
     print_table(title, cells)
 

@@ -320,8 +320,8 @@ def main() -> None:
     seeds = options.seeds or range(options.first_seed, options.first_seed + options.tables)
     results = []
     for result in _run_seeds(options, [s for s in seeds if count_rows(s) <= options.max_rows]):
-        verdict = f"FAIL ({', '.join(result.failures)})" if result.failures else "ok"
-        print(result.seed, verdict, result.figures, "|", result.traits, flush=True)
+        status = f"FAIL ({', '.join(result.failures)})" if result.failures else "ok"
+        print(result.seed, status, result.figures, "|", result.traits, flush=True)
         results.append(result)
     if results and not options.peers_only:
         summary = write_summary(results)

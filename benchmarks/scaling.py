@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from cases import Case
-from contest import run_row
-from contestant import Contestant
+from fitting import run_row
 from libraries import Trees
 from markdown_table import Cells
 from matrix import Row
+from timing import Subprocess
 
 _SIZES: dict[str, tuple[int, Callable[[int], Row]]] = {
     "rows, of 20 columns": (200_000, lambda size: Row(Case(size, 20))),
@@ -21,13 +21,13 @@ _SIZES: dict[str, tuple[int, Callable[[int], Row]]] = {
 }
 
 
-def measure_growth(ours: Contestant, threads: int, seed: int) -> Cells:
+def measure_growth(ours: Subprocess, threads: int, seed: int) -> Cells:
     """Fit each job at one size and at ten times that."""
     cells = {}
     for name, (size, make_row) in _SIZES.items():
         small, large = (
-            run_row(make_row(own), {"stagewise": ours}, threads, seed)["stagewise"]
-            for own in (size, 10 * size)
+            run_row(make_row(scale), {"stagewise": ours}, threads, seed)["stagewise"]
+            for scale in (size, 10 * size)
         )
         cells[f"{size:,} to {10 * size:,} {name}"] = {
             "Seconds": f"{small.seconds:.3g} to {large.seconds:.3g}",

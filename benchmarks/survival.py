@@ -18,8 +18,8 @@ import pandas as pd
 import xgboost
 from cases import Case
 from markdown_table import print_table
-from racing import race
 from sklearn.model_selection import StratifiedKFold
+from timing import time_jobs
 
 import stagewise
 from stagewise.evaluation.concordance import concordance
@@ -104,14 +104,14 @@ def _time(loss: str, options: argparse.Namespace) -> None:
     y, test_y = _censor(noisy, random), _censor(test_noisy, random)
     _ours(loss, True, rows[:5000], y[:5000])
     jobs = {name: partial(fit, loss, True, rows, y) for name, fit in _LIBRARIES.items()}
-    raced = race(jobs, options.repeats)
+    timings = time_jobs(jobs, options.repeats)
     table = {
         name: {
             "Seconds": f"{seconds:.3g}",
-            "Times ours": f"{seconds / raced['stagewise'][0]:.2f}×",
+            "Times ours": f"{seconds / timings['stagewise'][0]:.2f}×",
             "Held-out concordance": f"{_concordance(loss, test_y, score(test_rows)):.4f}",
         }
-        for name, (seconds, score) in raced.items()
+        for name, (seconds, score) in timings.items()
     }
     print_table(f"{loss}, {case.rows:,} × {case.columns}", table)
 
@@ -128,7 +128,9 @@ def _brier(y: Any, chances: Any) -> float:
     return (total + (chances[failed] ** 2 / followed[failed]).sum()) / len(y)
 
 
-def _judge(loss: str, score: Any, rows: Any, y: Any, train: Any, test: Any) -> tuple[float, float]:
+def _evaluate(
+    loss: str, score: Any, rows: Any, y: Any, train: Any, test: Any
+) -> tuple[float, float]:
     if np.isnan(scores := np.asarray(score(rows), np.float64)).any():
         return np.nan, np.nan
     if hasattr(model := getattr(score, "__self__", None), "predict_survival"):
@@ -147,20 +149,20 @@ def _score(loss: str, is_equal: bool, options: argparse.Namespace) -> None:
     found = {
         name: np.array(
             [
-                _judge(loss, fit(loss, is_equal, rows[train], y[train]), rows, y, train, test)
+                _evaluate(loss, fit(loss, is_equal, rows[train], y[train]), rows, y, train, test)
                 for train, test in folds.split(rows, y[:, 1])
             ]
         )
         for name, fit in _LIBRARIES.items()
     }
     lines: dict[str, dict[str, str]] = {name: {} for name in found}
-    for name, own in found.items():
+    for name, figures in found.items():
         for place, measure in enumerate(["Concordance", "Brier score at ten years"]):
-            gaps = (own - found["stagewise"])[:, place]
+            gaps = (figures - found["stagewise"])[:, place]
             error = gaps.std(ddof=1) / np.sqrt(len(gaps))
             gap = f" ({gaps.mean():+.4f} ± {error:.4f})" * (name != "stagewise")
-            failures = np.isnan(own[:, place]).sum()
-            figure = f"{own[:, place].mean():.4f}{gap}"
+            failures = np.isnan(figures[:, place]).sum()
+            figure = f"{figures[:, place].mean():.4f}{gap}"
             lines[name][measure] = f"Failed in {failures} of the folds" if failures else figure
     settings = "equal settings" if is_equal else "defaults"
     print_table(f"{loss} on flchain, {settings}, {options.folds} folds (gap ± its error)", lines)

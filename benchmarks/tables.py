@@ -15,15 +15,15 @@ import polars as pl
 import xgboost
 from cases import Case
 from libraries import LIBRARIES
-from racing import race, report
 from scipy import sparse
 from sklearn.metrics import log_loss, root_mean_squared_error
+from timing import print_timings, time_jobs
 
 import stagewise
 
 
 def _text_columns(flights: pd.DataFrame, repeats: int) -> None:
-    """Race on text. The peers' columns are made categorical beforehand, outside their time."""
+    """Time fits on text. The peers' columns are made categorical beforehand, outside their time."""
     order = np.random.default_rng(0).permutation(len(flights))
     test, train = order[: len(order) // 4], order[len(order) // 4 :]
     X, y = flights.drop(columns="arr_delay"), flights["arr_delay"].to_numpy()
@@ -47,12 +47,12 @@ def _text_columns(flights: pd.DataFrame, repeats: int) -> None:
         name: partial(fit, library, take(frame, train), params)
         for name, (library, frame, params) in entries.items()
     }
-    raced = race(jobs, repeats)
+    timings = time_jobs(jobs, repeats)
     losses = {
         name: root_mean_squared_error(y[test], model.predict(take(entries[name][1], test)))
-        for name, (_, model) in raced.items()
+        for name, (_, model) in timings.items()
     }
-    report(f"Flights, {len(train):,} rows", raced, losses)
+    print_timings(f"Flights, {len(train):,} rows", timings, losses)
 
 
 def _sparse(flags_only: bool, repeats: int) -> None:
@@ -65,12 +65,14 @@ def _sparse(flags_only: bool, repeats: int) -> None:
     jobs = {
         name: partial(LIBRARIES[name](True, 2).fit, *train) for name in ("stagewise", "LightGBM")
     }
-    raced = race(jobs, repeats)
+    timings = time_jobs(jobs, repeats)
     losses = {
         name: log_loss(y[100_000:], model.predict_proba(X[100_000:]))
-        for name, (_, model) in raced.items()
+        for name, (_, model) in timings.items()
     }
-    report(f"Sparse, 100,000 × 10,000 at 0.5%, {'ones' if flags_only else 'reals'}", raced, losses)
+    print_timings(
+        f"Sparse, 100,000 × 10,000 at 0.5%, {'ones' if flags_only else 'reals'}", timings, losses
+    )
 
 
 def _loading(folder: Path, repeats: int) -> None:
@@ -82,7 +84,7 @@ def _loading(folder: Path, repeats: int) -> None:
         "stagewise": partial(stagewise.load, ours),
         "XGBoost": partial(xgboost.Booster, model_file=theirs),
     }
-    report("Loading 1,000 trees from JSON", race(jobs, 3 * repeats), {})
+    print_timings("Loading 1,000 trees from JSON", time_jobs(jobs, 3 * repeats), {})
 
 
 def main() -> None:

@@ -10,14 +10,13 @@ from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from pathlib import Path
 
-from chart import draw_chart
-from contest import run_row
-from contestant import Contestant
+from comparison import Comparison, compare, draw_chart, summarise
+from fitting import run_row
 from libraries import LIBRARIES
 from markdown_table import format_table
 from matrix import list_rows
 from scaling import measure_growth
-from verdicts import Verdict, judge, summarise
+from timing import Subprocess
 
 _DOCS = Path(__file__).parents[1] / "docs"
 
@@ -29,14 +28,14 @@ def _write_part(name: str, text: str) -> None:
     page.write_text(f"{before}{start}\n{text}\n\n{end}{rest.split(end)[1]}", "utf-8")
 
 
-def _publish(groups: dict[str, dict[str, Verdict]], threads: int) -> None:
+def _publish(groups: dict[str, dict[str, Comparison]], threads: int) -> None:
     cells = {}
-    for group, verdicts in groups.items():
-        own = {row: verdict.cells() for row, verdict in verdicts.items()}
-        cells |= {f"**{group}**": dict.fromkeys(next(iter(own.values())), "")} | own
-    summary = summarise([verdict for own in groups.values() for verdict in own.values()])
+    for group, comparisons in groups.items():
+        rows = {row: comparison.cells() for row, comparison in comparisons.items()}
+        cells |= {f"**{group}**": dict.fromkeys(next(iter(rows.values())), "")} | rows
+    summary = summarise([comparison for rows in groups.values() for comparison in rows.values()])
     _write_part("fits", f"{summary}\n\n{format_table(cells)}")
-    lists = {group: list(verdicts.values()) for group, verdicts in groups.items()}
+    lists = {group: list(comparisons.values()) for group, comparisons in groups.items()}
     draw_chart(lists, threads, _DOCS / "images" / "speed.png")
 
 
@@ -51,17 +50,19 @@ def main() -> None:
     options = parser.parse_args()
     # pip does this for the peers, but not for an editable install.
     compileall.compile_dir(Path(find_spec("stagewise").origin).parent, quiet=1)
-    settings, groups = (options.threads, options.seed), {}
+    threads, seed, groups = options.threads, options.seed, {}
     with ExitStack() as stack:
-        contestants = {name: stack.enter_context(closing(Contestant())) for name in LIBRARIES}
+        processes = {name: stack.enter_context(closing(Subprocess())) for name in LIBRARIES}
         for group, rows in list_rows(options.data, options.fashion).items():
             for row in (row for row in rows if re.search(options.only or "", str(row))):
-                verdict = judge(run_row(row, contestants, *settings))
-                groups.setdefault(group, {})[str(row)] = verdict
-                print(row, *verdict.cells().values(), sep=" | ", flush=True)
+                comparison = compare(run_row(row, processes, threads, seed))
+                groups.setdefault(group, {})[str(row)] = comparison
+                print(row, *comparison.cells().values(), sep=" | ", flush=True)
         if options.only is None:
-            _publish(groups, options.threads)
-            _write_part("growth", format_table(measure_growth(contestants["stagewise"], *settings)))
+            _publish(groups, threads)
+            _write_part(
+                "growth", format_table(measure_growth(processes["stagewise"], threads, seed))
+            )
 
 
 if __name__ == "__main__":

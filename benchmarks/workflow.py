@@ -12,9 +12,9 @@ import lightgbm
 import xgboost
 from cases import Case
 from libraries import LIBRARIES
-from racing import race, report
 from sklearn import ensemble
 from sklearn.metrics import log_loss
+from timing import print_timings, time_jobs
 
 import stagewise
 
@@ -45,8 +45,12 @@ def _cross_validate(case: Case, options: argparse.Namespace) -> None:
     rows, targets, *_ = case.make(options.seed)
     jobs = {"stagewise": _our_folds, "lightgbm.cv": _lightgbm_folds, "xgboost.cv": _xgboost_folds}
     _our_folds(rows[:500], targets[:500])
-    raced = race({name: partial(job, rows, targets) for name, job in jobs.items()}, options.repeats)
-    report(f"{_FOLDS} folds, {case}", raced, {name: loss for name, (_, loss) in raced.items()})
+    timings = time_jobs(
+        {name: partial(job, rows, targets) for name, job in jobs.items()}, options.repeats
+    )
+    print_timings(
+        f"{_FOLDS} folds, {case}", timings, {name: loss for name, (_, loss) in timings.items()}
+    )
 
 
 def _fit_exactly(case: Case, options: argparse.Namespace) -> None:
@@ -57,11 +61,12 @@ def _fit_exactly(case: Case, options: argparse.Namespace) -> None:
     }
     models["stagewise"].fit(rows[:500], targets[:500])
     jobs = {name: partial(model.fit, rows, targets) for name, model in models.items()}
-    raced = race(jobs, options.repeats)
+    timings = time_jobs(jobs, options.repeats)
     losses = {
-        name: log_loss(test_targets, own.predict_proba(test_rows)) for name, own in models.items()
+        name: log_loss(test_targets, model.predict_proba(test_rows))
+        for name, model in models.items()
     }
-    report(f"Exact splits, {case}", raced, losses)
+    print_timings(f"Exact splits, {case}", timings, losses)
 
 
 def main() -> None:

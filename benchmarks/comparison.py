@@ -1,14 +1,20 @@
-"""Holds each row of the training benchmark against its targets."""
+"""Compares each row of the training benchmark with its targets, and draws the chart."""
 
+from pathlib import Path
 from typing import NamedTuple
 
-from contest import Result
+from fitting import Result
 from libraries import ESTABLISHED
+from matplotlib.figure import Figure
 
 TARGET, HESSBOOST_TARGET, LOSS_TOLERANCE = 2.0, 1.5, 0.005
+_PEERS = (
+    ("the fastest of LightGBM, XGBoost, CatBoost and scikit-learn", "ratio", "#1f6fb2", -0.14),
+    ("hessboost", "hessboost_ratio", "#e08a1e", 0.14),
+)
 
 
-class Verdict(NamedTuple):
+class Comparison(NamedTuple):
     """How our fit compares. A ratio is the other library's time over ours."""
 
     ours: Result
@@ -37,12 +43,14 @@ class Verdict(NamedTuple):
             "Its time": f"{self.ratio:.2f}×",
             "Our loss against its": f"{self.excess_loss:+.2%}",
             "hessboost's time": f"{self.hessboost_ratio:.2f}×" if self.hessboost_ratio else "",
-            "MB: ours, its": ", ".join(f"{own / 1e6:.0f}" for own in memories if own is not None),
+            "MB: ours, its": ", ".join(
+                f"{size / 1e6:.0f}" for size in memories if size is not None
+            ),
             "Misses": ", ".join(f"**{name}**" for name in self.misses),
         }
 
 
-def judge(results: dict[str, Result]) -> Verdict:
+def compare(results: dict[str, Result]) -> Comparison:
     """Compare with the fastest established library. CatBoost counts only if it reaches our loss."""
     ours, hessboost = results["stagewise"], results.get("hessboost")
     counted = [
@@ -55,19 +63,51 @@ def judge(results: dict[str, Result]) -> Verdict:
     ratio, excess = results[peer].seconds / ours.seconds, ours.loss / results[peer].loss - 1
     # CatBoost keeps memory between fits, and so escapes the measure.
     memory = None if peer == "CatBoost" else results[peer].memory
-    return Verdict(
+    return Comparison(
         ours, peer, ratio, excess, hessboost and hessboost.seconds / ours.seconds, memory
     )
 
 
-def summarise(verdicts: list[Verdict]) -> str:
+def summarise(rows: list[Comparison]) -> str:
     """Count the rows that meet each target."""
-    others = [own.hessboost_ratio for own in verdicts if own.hessboost_ratio]
+    others = [row.hessboost_ratio for row in rows if row.hessboost_ratio]
     return (
-        f"Of {len(verdicts)} rows, {sum(own.ratio >= TARGET for own in verdicts)} are at least "
+        f"Of {len(rows)} rows, {sum(row.ratio >= TARGET for row in rows)} are at least "
         f"{TARGET:g}× the fastest of the four, and on "
-        f"{sum(own.excess_loss <= LOSS_TOLERANCE for own in verdicts)} our loss is at most "
+        f"{sum(row.excess_loss <= LOSS_TOLERANCE for row in rows)} our loss is at most "
         f"{LOSS_TOLERANCE:.1%} above its.\nOf the {len(others)} that hessboost takes, "
         f"{sum(ratio >= HESSBOOST_TARGET for ratio in others)} are at least {HESSBOOST_TARGET:g}× "
         f"it, and {sum(ratio >= TARGET for ratio in others)} at least {TARGET:g}×."
     )
+
+
+def draw_chart(groups: dict[str, list[Comparison]], threads: int, path: Path) -> None:
+    """Save the chart as a picture."""
+    figure = Figure(figsize=(8.4, 3.7), layout="constrained")
+    axes, most = figure.subplots(), TARGET
+    for label, field, colour, shift in _PEERS:
+        dots = [
+            (getattr(comparison, field), place + shift)
+            for place, comparisons in enumerate(groups.values())
+            for comparison in comparisons
+            if getattr(comparison, field)
+        ]
+        axes.scatter(*zip(*dots, strict=True), s=26, color=colour, alpha=0.8, lw=0, label=label)
+        most = max(most, *(ratio for ratio, _ in dots))
+    axes.axvline(1, color="black", lw=0.8)
+    axes.axvline(TARGET, color="grey", lw=0.8, ls="--")
+    ticks = [tick for tick in (1, 1.5, 2, 3, 4, 6, 8, 12, 16) if tick < 1.1 * most]
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
+    axes.set_yticks(range(len(groups)), list(groups))
+    axes.minorticks_off()
+    axes.invert_yaxis()
+    axes.grid(axis="y", color="#eeeeee")
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.tick_params(left=False)
+    figure.suptitle(
+        f"How many times as fast stagewise trains, on {threads} threads. A dot is a fit."
+    )
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    figure.savefig(path, dpi=110)
