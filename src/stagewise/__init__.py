@@ -8,7 +8,7 @@ from stagewise import forks, thread_limits  # noqa: F401
 
 if TYPE_CHECKING:
     from stagewise import plot as plot
-    from stagewise.estimators.callbacks import Checkpoint, Progress
+    from stagewise.callbacks import Checkpoint, Progress
     from stagewise.estimators.classifier import GradientBoostingClassifier
     from stagewise.estimators.loading import load
     from stagewise.estimators.ranker import GradientBoostingRanker
@@ -33,13 +33,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Checkpoint": "estimators.callbacks",
+    "Checkpoint": "callbacks",
     "GradientBoostingClassifier": "estimators.classifier",
     "GradientBoostingRanker": "estimators.ranker",
     "GradientBoostingRegressor": "estimators.regressor",
     "GradientBoostingSurvival": "estimators.survival",
     "Loss": "losses.custom",
-    "Progress": "estimators.callbacks",
+    "Progress": "callbacks",
     "confusion_report": "evaluation.confusion",
     "load": "estimators.loading",
     "write_report": "report.page",

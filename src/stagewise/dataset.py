@@ -319,13 +319,18 @@ class Dataset:
             return schema.read(self.source.part(self.source_rows))
         return schema.read(self.source).select(self.rows)
 
-    def hold_out(self, schema: Schema) -> "HeldOut":
-        """Return it with the inputs of `read`, which stay where its rows are."""
+    def read_lazily(self, schema: Schema) -> AnyTable:
+        """Return the inputs of `read`, and leave them where the rows are."""
         if self.is_in_memory:
-            return HeldOut(self, self.read(schema))
+            return self.read(schema)
         rows = self.partitioned().source_rows()
-        tables = rows.map(lambda some: schema.read(some.source).select(some.rows))
-        return HeldOut(self, self.join_tables(schema, tables))
+        return self.join_tables(
+            schema, rows.map(lambda one: schema.read(one.source).select(one.rows))
+        )
+
+    def hold_out(self, schema: Schema) -> "HeldOut":
+        """Return it with the inputs that a model with this `schema` predicts from."""
+        return HeldOut(self, self.read_lazily(schema))
 
     def join_tables(self, schema: Schema, tables: Partitions[Table]) -> AnyTable:
         """Return the `tables` of its partitions, which have a `schema`'s inputs, as one."""

@@ -9,7 +9,7 @@ from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 
 _HEAVIEST, _LEAST_SHARE = 1.5, 0.08
-_PULL = 1.0
+_PRIOR_ROWS = 1.0
 """Towards the plain average, as strong as this many rows' worth of evidence."""
 _MISLABELLED_ROWS, _MOST_ROWS_SMOOTHED = 0.5, 5_000
 """As in Platt scaling, so that a few rows without an error do not argue for certainty."""
@@ -17,7 +17,7 @@ _LEAST_Z_SCORE, _CLEAR_CORRELATION = 2.7, 0.3
 """On a very short table, a correlation that chance could give is still too large to give up."""
 
 
-class Judge:
+class Blender:
     """The held-out rows of all the folds, end to end."""
 
     def __init__(self, loss: BaseLoss, tests: list[Dataset], starts: Array) -> None:
@@ -39,7 +39,7 @@ class Judge:
             self._mislabelled = loss.bind(wrong, scaled.values)
         self._cuts = np.cumsum([len(own.targets) for own in self._objectives])[:-1]
         self._parts = [float(own.sum()) for own in np.split(self._shares, self._cuts)]
-        self.first_loss = self.mean_loss(starts)
+        self.initial_loss = self.mean_loss(starts)
 
     def mean_loss(self, scores: Array) -> float:
         """Return the loss of some scores, with any smoothing."""
@@ -68,47 +68,50 @@ class Judge:
         The weights need not add up to one, so they also correct over- or underconfidence. A style
         with next to no weight gets none, since its trees would only slow prediction down.
         """
-        moves, kept = np.array(scores) - self._starts, np.ones(len(scores), bool)
+        changes, kept = np.array(scores) - self._starts, np.ones(len(scores), bool)
         weights = np.zeros(len(scores))
         while True:
-            weights[kept] = self._fit(moves[kept])
+            weights[kept] = self._fit(changes[kept])
             lightest = np.flatnonzero(kept)[weights[kept].argmin()]
             if kept.sum() == 1 or weights[lightest] > _LEAST_SHARE * weights.sum():
                 return weights
             kept[lightest], weights[lightest] = False, 0.0
 
-    def finds_signal(self, by_style: list[Array], weights: Array) -> bool:
+    def finds_signal(self, by_preset: list[Array], weights: Array) -> bool:
         """Say whether a blend follows the targets better than the best of many would by chance.
 
         This is a score test of their correlation with the residuals before any tree.
         """
-        moves = np.einsum("s,sor->or", weights, np.array(by_style) - self._starts)
+        changes = np.einsum("s,sor->or", weights, np.array(by_preset) - self._starts)
         residuals = -self._evaluate(self._starts)[1]
-        moves, residuals = (_standardise(values, self._shares) for values in (moves, residuals))
-        correlations = (moves * residuals * self._shares).sum(axis=1)
+        changes, residuals = (_standardise(values, self._shares) for values in (changes, residuals))
+        correlations = (changes * residuals * self._shares).sum(axis=1)
         z_scores = correlations * np.sqrt(self._n_effective)
         strongest = z_scores.max() - np.sqrt(2 * np.log(len(z_scores)))
         is_significant = max(z_scores.sum() / np.sqrt(len(z_scores)), strongest) > _LEAST_Z_SCORE
         return bool(is_significant or correlations.mean() > _CLEAR_CORRELATION)
 
-    def _fit(self, moves: Array) -> Array:
-        even = np.full(len(moves), 1 / len(moves))
-        unit = abs(self.mean_loss(self._starts + moves.mean(axis=0)))
+    def _fit(self, changes: Array) -> Array:
+        even = np.full(len(changes), 1 / len(changes))
+        unit = abs(self.mean_loss(self._starts + changes.mean(axis=0)))
         if not unit or not self._loss.gradient_scale:
             return even
-        pull, emphases = _PULL / self.n_rows, np.reshape(self._loss.output_weights, (-1, 1))
+        penalty, output_weights = (
+            _PRIOR_ROWS / self.n_rows,
+            np.reshape(self._loss.output_weights, (-1, 1)),
+        )
 
         def objective(weights: Array) -> tuple[float, Array]:
-            scores = self._starts + np.einsum("s,sor->or", weights, moves)
+            scores = self._starts + np.einsum("s,sor->or", weights, changes)
             loss, gradients = self._smooth(scores, *self._evaluate(scores))
-            slopes = np.einsum("sor,or->s", moves, gradients * self._shares * emphases)
+            derivatives = np.einsum("sor,or->s", changes, gradients * self._shares * output_weights)
             return (
-                loss / unit + pull * ((weights - even) ** 2).sum(),
-                slopes * self._loss.gradient_scale / unit + 2 * pull * (weights - even),
+                loss / unit + penalty * ((weights - even) ** 2).sum(),
+                derivatives * self._loss.gradient_scale / unit + 2 * penalty * (weights - even),
             )
 
         # L-BFGS-B would wake BLAS threads, which then spin on the cores that boosting needs.
-        bounds, options = [(0.0, _HEAVIEST)] * len(moves), {"ftol": 1e-6, "maxfun": 40}
+        bounds, options = [(0.0, _HEAVIEST)] * len(changes), {"ftol": 1e-6, "maxfun": 40}
         found = scipy.optimize.minimize(
             objective, even, (), "TNC", True, bounds=bounds, options=options
         )

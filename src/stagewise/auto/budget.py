@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from stagewise.auto.presets import STYLES, Style, is_tiny
+from stagewise.auto.presets import PRESETS, Preset, is_tiny
 from stagewise.losses import BaseLoss
 
 _FOLDS, _MOST_ROWS_FOR_ALL_FOLDS, _MOST_OUTPUTS_FOR_ALL_FOLDS = 5, 60_000, 30
@@ -13,19 +13,19 @@ _MOST_HELD_OUT = 50_000
 _MOST_TREES_TIMES_OUTPUTS = 400_000
 """Every leaf holds a value for each class, which must not swamp the memory."""
 _MOST_TREES, _FEWEST_TREES, _CELLS_FOR_MOST_TREES = 5000, 2500, 300_000
-_MOST_CELLS_FOR_ALL_STYLES = 60_000_000
+_MOST_CELLS_FOR_ALL_PRESETS = 60_000_000
 _ROUNDS_WANTED, _LEADERS_SHARE = 200, 0.5
 _SLOWEST, _USUAL_RATE, _FASTEST = 0.03, 0.1, 0.3
 _MOST_ROUNDS = 10_000
 _MOST_CELLS_FOR_TWO_COPIES, _COLUMNS_PER_DERIVED = 2**28, 10
 
 
-def is_cramped(shape: tuple[int, int]) -> bool:
+def needs_lean_fit(shape: tuple[int, int]) -> bool:
     """Say whether a table that is not in memory is so large that its bins may barely fit."""
     return shape[0] * shape[1] > _MOST_CELLS_FOR_TWO_COPIES
 
 
-def count_room(n_inputs: int) -> int:
+def count_affordable_inputs(n_inputs: int) -> int:
     """Return how many derived inputs such a table can afford beside its own."""
     return max(1, n_inputs // _COLUMNS_PER_DERIVED)
 
@@ -41,24 +41,24 @@ def count_folds(n_rows: int, n_units: int, loss: BaseLoss) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Effort:
+class Budget:
     """The styles to race, their learning rate, and the most rounds that all may take together."""
 
-    styles: tuple[Style, ...]
+    presets: tuple[Preset, ...]
     rate: float
     rounds: int
     is_rushed: bool
     """Whether a time limit took some of those rounds away."""
 
 
-def plan_effort(
+def plan_budget(
     shape: tuple[int, int],
     loss: BaseLoss,
     n_folds: int,
     distance: float,
     rate: float | None,
     affordable: float,
-) -> Effort:
+) -> Budget:
     """Plan for a table of so many rows and inputs.
 
     `distance` is the learning rate times the rounds that a model needs, `rate` is any that the user
@@ -73,14 +73,14 @@ def plan_effort(
     # More folds than usual are the user's wish, and must not starve each of rounds.
     wanted = trees / min(n_folds, _FOLDS)
     rounds = min(wanted, affordable / n_folds)
-    styles = tuple(style for style in STYLES if not (style.random_cuts and is_tiny(shape[0])))
-    if cells * n_folds > _MOST_CELLS_FOR_ALL_STYLES:
-        styles = styles[:2]
-    styles = styles[: max(1, int(rounds / 50))]
+    presets = tuple(preset for preset in PRESETS if not (preset.random_cuts and is_tiny(shape[0])))
+    if cells * n_folds > _MOST_CELLS_FOR_ALL_PRESETS:
+        presets = presets[:2]
+    presets = presets[: max(1, int(rounds / 50))]
     if rate is None:
-        aim = max(_ROUNDS_WANTED, distance / _USUAL_RATE, rounds / (len(STYLES) + 1))
+        aim = max(_ROUNDS_WANTED, distance / _USUAL_RATE, rounds / (len(PRESETS) + 1))
         rate = distance / min(aim, _LEADERS_SHARE * rounds)
         rate = min(max(rate, _SLOWEST), _FASTEST)
     else:
         rounds = max(rounds, 2 * min(2 * distance / rate, _MOST_ROUNDS))
-    return Effort(styles, rate, math.ceil(rounds), rounds < wanted)
+    return Budget(presets, rate, math.ceil(rounds), rounds < wanted)

@@ -27,11 +27,11 @@ _PENALTY = 1.0
 class Ridge(NamedTuple):
     """A ridge regression on some standardised columns, yet to be fitted."""
 
-    blank: Sum
-    spreads: Array
+    template: Sum
+    deviations: Array
 
 
-class Choice(NamedTuple):
+class FeatureSet(NamedTuple):
     """The derived inputs that a fold gets, short of what it must learn from its own targets."""
 
     lookups: Sequence[tuple[Lookup, list[int]]] = ()
@@ -43,14 +43,16 @@ class Choice(NamedTuple):
         """Return a ridge regression's score for each output."""
         if self.ridge is None:
             return []
-        (blank, spreads), dataset = (
+        (template, deviations), dataset = (
             self.ridge,
             sample.dataset.take(sample.dataset.sample(loss, _SAMPLE_ROWS)),
         )
         read, weights = sample.schema.reader(dataset.source), dataset.weights.values
-        values = np.array([read(column)[dataset.source_rows] for column in blank.columns])
-        values = values.clip(blank.limits[:, :1], blank.limits[:, 1:])
-        standard = np.nan_to_num((values - blank.fills[:, np.newaxis]) / spreads[:, np.newaxis])
+        values = np.array([read(column)[dataset.source_rows] for column in template.columns])
+        values = values.clip(template.limits[:, :1], template.limits[:, 1:])
+        standard = np.nan_to_num(
+            (values - template.fills[:, np.newaxis]) / deviations[:, np.newaxis]
+        )
         standard = standard.clip(-1e3, 1e3)
         weighted = standard if weights is None else standard * weights
         terms = find_terms(loss, dataset, dataset.starting_scores(sample.intercept))
@@ -59,12 +61,13 @@ class Choice(NamedTuple):
         products = np.einsum("ir,jr->ij", weighted, standard) + _PENALTY * np.eye(len(standard))
         moments = np.einsum("ir,or->io", standard, residuals)
         return [
-            replace(blank, weights=one) for one in np.linalg.solve(products, moments).T / spreads
+            replace(template, weights=one)
+            for one in np.linalg.solve(products, moments).T / deviations
         ]
 
 
 @dataclass(frozen=True)
-class Candidates:
+class FeatureSearch:
     """The candidates for one fold, whose columns have these gains."""
 
     fold: TrainingData
@@ -98,16 +101,16 @@ class Candidates:
         if len(columns) < 2 or self.loss.n_outputs > _MOST_SCORES or not self.admits(columns):
             return None
         means = np.array([self._sample(column).mean() for column in columns])
-        spreads = np.array([self._sample(column).std() for column in columns])
-        return Ridge(Sum(*self._describe(*columns), np.zeros(len(columns)), means), spreads)
+        deviations = np.array([self._sample(column).std() for column in columns])
+        return Ridge(Sum(*self._describe(*columns), np.zeros(len(columns)), means), deviations)
 
     def lookups(
-        self, scores: tuple[Array, Array], pairs: bool, room: int
+        self, scores: tuple[Array, Array], pairs: bool, max_inputs: int
     ) -> list[tuple[Lookup, list[int]]]:
         """Return the keys whose rows agree in what a scout's final or early `scores` leave.
 
         A key is a pair of two categories' levels, or a value that a numeric column often repeats.
-        They take up no more inputs than there is `room` for.
+        They take up no more inputs than there is `max_inputs` for.
         """
         special, most = self.fold.schema.special, len(self.fold.dataset) / _ROWS_PER_VALUE
         categories = [
@@ -120,7 +123,7 @@ class Candidates:
             for column in self._numbers[: 2 * _COLUMNS_TO_PAIR]
             if _FEWEST_VALUES_TO_LOOK_UP <= self._count_values(column) <= most
         ]
-        blanks = [
+        templates = [
             Lookup(*self._describe(*group), np.empty(0), np.empty((0, 1))) for group in groups
         ]
         dataset = self.fold.dataset
@@ -131,7 +134,7 @@ class Candidates:
         levels_of = cache(lambda column: self._find_levels(read(column)))
         beyond = cache(lambda column: list(map(levels_of(column).remove_effects, early)))
         judged = []
-        for group, blank in zip(groups, blanks, strict=True):
+        for group, template in zip(groups, templates, strict=True):
             if len(group) == 1:
                 left = late
             elif all(isinstance(special[column], TargetEncodedColumn) for column in group):
@@ -140,14 +143,14 @@ class Candidates:
                 )
             else:  # Later rounds learn pairs by heart, and early ones leave some of each column.
                 left = list(map(levels_of(group[0]).remove_effects, beyond(group[1])))
-            levels = self._find_levels(blank.read_keys(read))
-            judged.append((np.array([levels.measure(one).z_score for one in left]), blank))
-        found, room = [], min(room + 1, _MOST_LOOKUP_INPUTS)
-        for z_scores, blank in sorted(judged, key=lambda entry: -entry[0].max()):
+            levels = self._find_levels(template.read_keys(read))
+            judged.append((np.array([levels.measure(one).z_score for one in left]), template))
+        found, max_inputs = [], min(max_inputs + 1, _MOST_LOOKUP_INPUTS)
+        for z_scores, template in sorted(judged, key=lambda entry: -entry[0].max()):
             residuals = np.flatnonzero(z_scores > SIGNIFICANT).tolist()
-            if 0 < len(residuals) < room:
-                found.append((blank, residuals))
-                room -= 1 + len(residuals)
+            if 0 < len(residuals) < max_inputs:
+                found.append((template, residuals))
+                max_inputs -= 1 + len(residuals)
         return found
 
     @cached_property

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.auto.features import Choice
-from stagewise.auto.presets import Style
+from stagewise.auto.features import FeatureSet
+from stagewise.auto.presets import Preset
 from stagewise.auto.union import identify_inputs
 from stagewise.data.binning import ColumnBins, choose_bins
 from stagewise.data.derived import Derived, DerivedBatch, Lookup
@@ -22,21 +22,19 @@ from stagewise.data.source import SourceRows
 from stagewise.data.units import KeyCounts, count_keys
 from stagewise.data.weights import cap_weights
 from stagewise.dataset import Dataset, HeldOut, TrainingData
+from stagewise.folds import Fold
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
+from stagewise.params.settings import Settings
 from stagewise.preprocessing.preparation import encode_columns
 from stagewise.preprocessing.statistics import Category
 from stagewise.preprocessing.target_encoder import Part, TargetEncoder, TrainingParts
 from stagewise.threads import Threads
-from stagewise.validation.folds import Fold, Holdout
 
 SAMPLE_ROWS = 60_000
 """The most rows on which the recipe chooses anything."""
 _BUCKETS_SEEN, _MOST_WEIGHT_SHARE = 56, 0.05
-
-Judging = Fold | Holdout | Dataset
-"""A member's fold, or the validation set."""
 
 
 class EncodedFold(NamedTuple):
@@ -57,13 +55,13 @@ class FoldData(NamedTuple):
     bins: list[ColumnBins]
     seed: int
     kinds: list[str | None]
-    """For each input, its entry in `Style.derived` if only some styles may use it."""
+    """For each input, its entry in `Preset.derived` if only some styles may use it."""
 
-    def bins_for(self, style: Style, max_bins: int | None) -> list[ColumnBins]:
+    def bins_for(self, preset: Preset, max_bins: int | None) -> list[ColumnBins]:
         """Return the bins of one style's member, in which the inputs that it lacks are constant."""
         return [
             bins.coarsened(max_bins)
-            if kind in (None, *style.derived)
+            if kind in (None, *preset.derived)
             else replace(bins, varies=False)
             for kind, bins in zip(self.kinds, self.bins, strict=True)
         ]
@@ -71,14 +69,18 @@ class FoldData(NamedTuple):
 
 @dataclass(frozen=True)
 class FoldBuilder:
-    """Prepares the folds of some examples, whose surveyed `schema` gives all the same levels."""
+    """Prepares the `folds` of a `dataset`, whose `schema` gives them all the same levels.
+
+    Without folds, each of `n_folds` members trains on all the rows and is scored on `validation`.
+    """
 
     dataset: Dataset
     schema: Schema
-    judges: Sequence[Judging]
+    folds: Sequence[Fold]
+    validation: Dataset | None
+    n_folds: int
     loss: BaseLoss
-    seed: int
-    max_bins: int | None
+    settings: Settings
 
     @cached_property
     def sample(self) -> Dataset:
@@ -86,32 +88,31 @@ class FoldBuilder:
         return self.dataset.load_sample(self.loss, SAMPLE_ROWS)
 
     def encode(self, number: int | None, threads: Threads) -> EncodedFold:
-        """Target-encode the training rows of one judge, or with None all the examples."""
-        judge, train = None if number is None else self.judges[number], self.dataset
-        if isinstance(judge, Holdout):
-            train = train.without(judge.test)
-        elif isinstance(judge, Fold):
-            train = train.take(judge.train)
-        seed = derive_key(self.seed, "trial", len(self.judges) if number is None else number)
+        """Target-encode the training rows of the fold of this `number`, or with None all rows."""
+        is_whole = number is None or not self.folds
+        train = self.dataset if is_whole else self.folds[number or 0].training_set(self.dataset)
+        seed = derive_key(
+            self.settings.random_state, "trial", self.n_folds if number is None else number
+        )
         encoder = TargetEncoder(self.loss, seed, threads, _BUCKETS_SEEN)
         rows = encode_columns(train, self.schema, encoder)
         _, dataset, table, _ = rows.sample(self.loss, SAMPLE_ROWS, with_source=True)
         sample = TrainingData(dataset, rows.schema, table, rows.intercept)
         return EncodedFold(rows, sample, None if number is None else self._tests[number], encoder)
 
-    def derive(self, fold: EncodedFold, choice: Choice, threads: Threads) -> FoldData:
+    def derive(self, fold: EncodedFold, features: FeatureSet, threads: Threads) -> FoldData:
         """Add the chosen derived inputs, with any statistics and weights learnt from this fold."""
-        rows = self._add_lookups(fold.rows, choice, fold.encoder._replace(threads=threads))
+        rows = self._add_lookups(fold.rows, features, fold.encoder._replace(threads=threads))
         kinds: list[str | None] = [
             "pairs" if isinstance(origin, Lookup) and len(origin.columns) > 1 else None
             for origin, _ in rows.schema.input_origins()
         ]
-        linear = choice.fit_linear(fold.sample, self.loss)
-        kinds += ["oblique"] * len(choice.oblique) + ["linear"] * len(linear)
-        if more := [*choice.oblique, *linear]:
+        linear = features.fit_linear(fold.sample, self.loss)
+        kinds += ["oblique"] * len(features.oblique) + ["linear"] * len(linear)
+        if more := [*features.oblique, *linear]:
             rows = _with_derived(rows.map(partial(_append_inputs, rows.schema, more)), more)
         data, test = rows.finish(), fold.test
-        is_counted = not (isinstance(self.judges[0], Dataset) or self.dataset.has_few_units)
+        is_counted = self.folds and not self.dataset.has_few_units
         schema = _as_for_new_rows(data.schema) if is_counted else data.schema
         held_out = None if test is None else HeldOut(test, test.read(schema).compacted())
         return FoldData(data, held_out, self._choose_bins(data, threads), fold.encoder.seed, kinds)
@@ -119,9 +120,9 @@ class FoldBuilder:
     @cached_property
     def _tests(self) -> list[Dataset]:
         """The held-out rows, in memory. No one row may weigh enough to decide the fit alone."""
-        if isinstance(self.judges[0], Dataset):
-            return [judge for judge in self.judges if isinstance(judge, Dataset)]
-        tests = [self.dataset.load(one.test) for one in self.judges if not isinstance(one, Dataset)]
+        if self.validation is not None:
+            return [self.validation] * self.n_folds
+        tests = [self.dataset.load(fold.test) for fold in self.folds]
         if tests[0].given_weights is None or not self.loss.is_rowwise:
             return tests
         weights = np.concatenate([test.given_weights for test in tests])
@@ -131,13 +132,15 @@ class FoldBuilder:
         ]
 
     def _add_lookups(
-        self, rows: TrainingParts, choice: Choice, encoder: TargetEncoder
+        self, rows: TrainingParts, features: FeatureSet, encoder: TargetEncoder
     ) -> TrainingParts:
         lookups, categories = [], []
-        for (blank, residuals), found in zip(choice.lookups, self._count_keys(choice), strict=True):
+        for (template, residuals), found in zip(
+            features.lookups, self._count_keys(features), strict=True
+        ):
             keys, counts = found.shared()
             if len(keys):
-                lookups.append(replace(blank, keys=keys))
+                lookups.append(replace(template, keys=keys))
                 categories.append(Category(np.append(counts, 0.0), residuals=residuals))
         if not lookups:
             return rows
@@ -146,20 +149,24 @@ class FoldBuilder:
             rows, [replace(one, tables=own) for one, own in zip(lookups, tables, strict=True)]
         )
 
-    def _count_keys(self, choice: Choice) -> list[KeyCounts]:
+    def _count_keys(self, features: FeatureSet) -> list[KeyCounts]:
         """Count each lookup's keys in all the examples, so that the folds' tables line up."""
         schema, known = self.schema, self._key_counts
-        wanted = {tuple(blank.columns): blank for blank, _ in choice.lookups}
-        blanks: list[Lookup] = [blank for columns, blank in wanted.items() if columns not in known]
+        wanted = {tuple(template.columns): template for template, _ in features.lookups}
+        templates: list[Lookup] = [
+            template for columns, template in wanted.items() if columns not in known
+        ]
 
         def count(part: SourceRows) -> list[KeyCounts]:
             read = schema.reader(part.source)
-            return [count_keys(part.narrow(one.read_keys(read)), part.units) for one in blanks]
+            return [count_keys(part.narrow(one.read_keys(read)), part.units) for one in templates]
 
-        if blanks:
+        if templates:
             counts = self.dataset.partitioned().source_rows().map(count)
             found = counts.reduce(lambda *both: list(map(KeyCounts.join, *both)))
-            known.update(zip((tuple(blank.columns) for blank in blanks), found, strict=True))
+            known.update(
+                zip((tuple(template.columns) for template in templates), found, strict=True)
+            )
         return [known[columns] for columns in wanted]
 
     @cached_property
@@ -168,11 +175,11 @@ class FoldBuilder:
 
     def _choose_bins(self, data: TrainingData, threads: Threads) -> list[ColumnBins]:
         """Cut an input that several folds have alike in all, so its thresholds fit in a byte."""
-        bins = choose_bins(data.table, data.dataset.weights, self.max_bins, threads)
-        if len(self.judges) == 1 or self.max_bins is None:
+        bins = choose_bins(data.table, data.dataset.weights, self.settings.max_bins, threads)
+        if self.n_folds == 1 or self.settings.max_bins is None:
             return bins
         table = self.sample.read(data.schema)
-        common = choose_bins(table, self.sample.weights, self.max_bins, threads)
+        common = choose_bins(table, self.sample.weights, self.settings.max_bins, threads)
         inputs = zip(identify_inputs(data.schema), common, bins, strict=True)
         return [both if key.is_common and both.varies else one for key, both, one in inputs]
 

@@ -1,112 +1,96 @@
-"""Scouts one fold, to decide the styles, their settings and each fold's derived inputs."""
+"""Plans the default model from a pilot: its presets, their settings and its derived inputs."""
 
 import sys
-from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
-from stagewise.auto.budget import count_room, is_cramped, plan_effort
-from stagewise.auto.features import Choice
-from stagewise.auto.fold_data import EncodedFold, FoldBuilder, FoldData, Judging
-from stagewise.auto.pilot import Findings, Scout
-from stagewise.auto.presets import Style, is_tiny
+from stagewise.auto.budget import count_affordable_inputs, needs_lean_fit, plan_budget
+from stagewise.auto.features import FeatureSet
+from stagewise.auto.fold_data import EncodedFold, FoldBuilder, FoldData
+from stagewise.auto.pilot import PilotFitter, PilotResult
+from stagewise.auto.presets import Preset, is_tiny
 from stagewise.clock import Deadline
-from stagewise.dataset import Dataset
+from stagewise.context import FitContext
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
-from stagewise.validation.folds import Fold
 
-_SCOUTING_SHARE, _RACING_SHARE = 0.2, 0.8
-
-
-@dataclass(frozen=True)
-class Brief:
-    """What the user decided."""
-
-    settings: Settings
-    given: Set[str]
-    """The parameters that were not left automatic."""
-    patience: int | str | None
-    judges: Sequence[Judging]
-    """For each member of a style, its fold or the validation set."""
-    refits: bool
-    """Whether the folds only choose, and the model is then fitted afresh on all the rows."""
-    derives_inputs: bool
-    deadline: Deadline
-
-    @property
-    def has_folds(self) -> bool:
-        return not isinstance(self.judges[0], Dataset)
+_PILOT_SHARE, _TRAINING_SHARE, _MOST_ROWS_IN_PARALLEL = 0.2, 0.8, 100_000
 
 
 @dataclass(frozen=True)
-class RacePlan:
-    """The styles to race, and what the fold that was scouted leaves for the others."""
+class EnsemblePlan:
+    """The presets to train, and what the pilot's fold leaves for the others."""
 
-    styles: list[tuple[Style, Settings]]
+    presets: list[tuple[Preset, Settings]]
     n_rounds: int
-    """The most that all the styles may take together."""
+    """The most that all the presets may take together."""
     deadline: Deadline
     is_rushed: bool
     """Whether a time limit has cost the plan anything."""
+    in_parallel: bool
+    """Whether each booster takes one thread, rather than all in turn."""
     folds: FoldBuilder
-    scouted: tuple[int, EncodedFold]
-    """That fold's number, and its rows."""
-    findings: Findings
-    choice: Choice
-    """Its derived inputs."""
-    scout: Scout | None
+    pilot_number: int
+    pilot_fold: EncodedFold
+    result: PilotResult
+    features: FeatureSet
+    """The derived inputs of the pilot's fold."""
+    pilot: PilotFitter | None
     """What chooses those of the other folds, unless they take the same."""
 
     def prepare_fold(self, number: int, threads: Threads) -> FoldData:
-        """Return one judge's rows, with their derived inputs."""
-        if number == self.scouted[0]:
-            return self.folds.derive(self.scouted[1], self.choice, threads)
-        fold, choice = self.folds.encode(number, threads), self.choice
-        if self.scout is not None:
-            scout = replace(self.scout, threads=threads, deadline=self.deadline)
-            findings = scout.repeat(fold.sample, self.findings)
-            choice = scout.choose(fold.sample, self.folds.sample, findings)
-        return self.folds.derive(fold, choice, threads)
+        """Return the rows of the fold of this `number`, with their derived inputs."""
+        if number == self.pilot_number:
+            return self.folds.derive(self.pilot_fold, self.features, threads)
+        fold, features = self.folds.encode(number, threads), self.features
+        if self.pilot is not None:
+            pilot = replace(self.pilot, threads=threads, deadline=self.deadline)
+            result = pilot.repeat(fold.sample, self.result)
+            features = pilot.choose(fold.sample, self.folds.sample, result)
+        return self.folds.derive(fold, features, threads)
 
 
-def plan_race(folds: FoldBuilder, brief: Brief, threads: Threads) -> RacePlan:
-    """Scout the largest fold, and plan from what it shows."""
-    settings, n_rows = brief.settings, len(folds.dataset)
-    sizes = [len(judge.train) if isinstance(judge, Fold) else n_rows for judge in brief.judges]
-    largest, scouting = sizes.index(max(sizes)), brief.deadline.share(_SCOUTING_SHARE)
+def plan_ensemble(
+    context: FitContext, folds: FoldBuilder, refits: bool, threads: Threads
+) -> EnsemblePlan:
+    """Fit a pilot to the largest of the `folds`, and plan from it. `refits` take time too."""
+    settings, given, n_rows = context.settings, context.given, len(folds.dataset)
+    sizes = [n_rows if one.train is None else len(one.train) for one in folds.folds] or [n_rows]
+    largest, pilot_deadline = sizes.index(max(sizes)), context.deadline.share(_PILOT_SHARE)
     fold = folds.encode(largest, threads)
     assert fold.test is not None
-    shape = n_rows, fold.rows.schema.n_inputs
-    is_lean = not folds.dataset.is_in_memory and is_cramped(shape)
-    room = count_room(shape[1]) if is_lean else sys.maxsize
-    scout = Scout(folds.loss, settings, brief.given, threads, scouting, room)
-    findings = scout.explore(fold.sample, fold.test, sizes[largest])
-    is_late = scouting.has_passed
-    derives = brief.derives_inputs and not is_late and not is_tiny(n_rows)
-    choice = scout.choose(fold.sample, folds.sample, findings) if derives else Choice()
-    deadline = brief.deadline.share(_RACING_SHARE / (1 + 0.5 * brief.refits))
-    effort = plan_effort(
+    shape, is_in_memory = (n_rows, fold.rows.schema.n_inputs), folds.dataset.is_in_memory
+    is_lean = not is_in_memory and needs_lean_fit(shape)
+    max_inputs = count_affordable_inputs(shape[1]) if is_lean else sys.maxsize
+    pilot = PilotFitter(folds.loss, settings, given, threads, pilot_deadline, max_inputs)
+    result = pilot.explore(fold.sample, fold.test, sizes[largest])
+    is_late = pilot_deadline.has_passed
+    derives = context.derives_inputs and not is_late and not is_tiny(n_rows)
+    features = pilot.choose(fold.sample, folds.sample, result) if derives else FeatureSet()
+    deadline = context.deadline.share(_TRAINING_SHARE / (1 + 0.5 * refits))
+    budget = plan_budget(
         shape,
         folds.loss,
-        len(brief.judges),
-        findings.distance,
-        settings.learning_rate if "learning_rate" in brief.given else None,
-        max(1.0, deadline.seconds_left / findings.seconds_per_tree),
+        folds.n_folds,
+        distance=result.distance,
+        rate=settings.learning_rate if "learning_rate" in given else None,
+        affordable=max(1.0, deadline.seconds_left / result.seconds_per_tree),
     )
-    styles = [
-        (style, style.settle(settings, brief.given, n_rows, effort.rate, findings.noise))
-        for style in effort.styles[: 1 if is_lean else None]  # Each bins the rows for itself.
+    presets = [
+        (preset, preset.resolve(settings, given, n_rows, budget.rate, result.noise))
+        for preset in budget.presets[: 1 if is_lean else None]  # Each bins the rows for itself.
     ]
     # Inputs that one fold chose would flatter the folds that hold its rows out.
-    chooses_apart = derives and brief.has_folds and not effort.is_rushed
-    return RacePlan(
-        styles=styles,
-        n_rounds=effort.rounds,
+    chooses_apart = derives and folds.folds and not budget.is_rushed
+    return EnsemblePlan(
+        presets=presets,
+        n_rounds=budget.rounds,
         deadline=deadline,
-        is_rushed=is_late or effort.is_rushed,
+        is_rushed=is_late or budget.is_rushed,
+        in_parallel=is_in_memory and n_rows <= _MOST_ROWS_IN_PARALLEL,
         folds=folds,
-        scouted=(largest, fold),
-        findings=findings,
-        choice=choice,
-        scout=scout if chooses_apart else None,
+        pilot_number=largest,
+        pilot_fold=fold,
+        result=result,
+        features=features,
+        pilot=pilot if chooses_apart else None,
     )

@@ -14,7 +14,7 @@ _ROWS_PER_LEAF_ROW = 20_000
 
 
 @dataclass(frozen=True)
-class Style:
+class Preset:
     """One way to fill in the parameters that the user left automatic."""
 
     name: str
@@ -28,7 +28,7 @@ class Style:
     leaf_rows_in_noise: int = 1
     """The fewest rows in a leaf where the inputs explain little. It falls as they explain more."""
 
-    def settle(
+    def resolve(
         self, settings: Settings, given: Set[str], n_rows: int, rate: float, noise: float = 0.0
     ) -> Settings:
         """Return the settings with this style's values in place of those that were not given.
@@ -62,23 +62,23 @@ _COMMON = {
     "subsample": 0.8,
     "max_features": 0.6,
 }
-SCOUT = Style("scout", {})
-STYLES = (
-    Style("oblique", {}, ("pairs", "oblique"), leaf_rows_in_noise=3),
-    Style(
+PILOT = Preset("scout", {})
+PRESETS = (
+    Preset("oblique", {}, ("pairs", "oblique"), leaf_rows_in_noise=3),
+    Preset(
         "shallow",
         {"max_leaf_nodes": 4, "max_features": 0.9},
         ("pairs", "linear"),
         speed=1.5,
         leaf_rows_in_noise=4,
     ),
-    Style(
+    Preset(
         "random",
         {"max_leaf_nodes": 48, "max_bins": 64},
         ("pairs", "oblique"),
         random_cuts=True,
         speed=1.3,
     ),
-    Style("plain", {}, leaf_rows_in_noise=6),
+    Preset("plain", {}, leaf_rows_in_noise=6),
 )
 """In the order in which they are afforded."""

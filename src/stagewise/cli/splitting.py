@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from stagewise.folds import draw_test_rows
 from stagewise.jit import Array
 
 
@@ -25,17 +26,7 @@ def choose_held(
 ) -> Array:
     """Say which rows are held out, which may be none."""
     units = np.arange(len(targets)) if groups is None else _number(groups)
-    strata = np.zeros(units.max() + 1, np.intp)
-    if by_class:  # A group goes with the rarest class in it.
-        classes = _number(targets)
-        rarest_first = np.argsort(np.bincount(classes)[classes], kind="stable")
-        strata = classes[rarest_first[np.unique(units[rarest_first], return_index=True)[1]]]
-    shuffled = np.random.default_rng(seed).permutation(len(strata))
-    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    held = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
-    _, firsts, members = np.unique(strata[order], return_index=True, return_inverse=True)
-    held[firsts[np.bincount(members, ~held) == 0]] = False
-    return np.isin(units, order[held])
+    return draw_test_rows(units, _number(targets) if by_class else None, share, seed)
 
 
 def _number(values: pl.Series) -> Array:

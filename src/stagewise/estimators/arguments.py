@@ -9,6 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
+from stagewise.context import Target
 from stagewise.data.cell_formats import NumberFormat
 from stagewise.data.scans import is_scan
 from stagewise.data.source import Source, find_columns, listed, open_source
@@ -16,10 +17,9 @@ from stagewise.data.targets import collect
 from stagewise.data.units import number_units
 from stagewise.data.values import Levels, Numbers, Values, numbers_as_levels
 from stagewise.dataset import Dataset, sample_rows
-from stagewise.estimators.target import Target
+from stagewise.folds import Fold, check_folds, make_folds, require_few_folds
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.validation.folds import Fold, check_folds, deal_folds, require_few_folds
 
 _ROWS_COMPARED, _FEWEST_NUMBERED = 2_000, 20
 
@@ -191,7 +191,7 @@ def read_folds(
             units = units if groups is None else "groups"
             raise ValueError(f"cv is {cv}, but there are only {n_units:,} {units} to hold out.")
         require_few_folds(int(cv), len(dataset))
-        return deal_folds(dataset, int(cv), loss.strata(dataset.targets), seed)
+        return make_folds(dataset, int(cv), loss, seed)
     # A splitter only counts the rows of X, which a dict of columns or a scan would misstate.
     is_uncounted = isinstance(X, dict) or is_scan(X)
     rows = np.empty((dataset.source.n_rows, 0)) if is_uncounted else X

@@ -11,7 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from stagewise.auto.fit import fit_auto
+from stagewise.callbacks import Callback
 from stagewise.clock import Deadline
+from stagewise.context import FitContext, Target
 from stagewise.data.cell_formats import TableFormat
 from stagewise.data.parsing import ParsedTable, infer_types, parse_as_fitted
 from stagewise.data.schema import Schema
@@ -25,10 +28,7 @@ from stagewise.estimators.arguments import (
     read_groups,
     warn_of_reordered_index,
 )
-from stagewise.estimators.automatic import fit_automatically
-from stagewise.estimators.callbacks import Callback
 from stagewise.estimators.constraints import read_interactions, read_monotonic
-from stagewise.estimators.context import FitContext
 from stagewise.estimators.explaining import ExplainingEstimator
 from stagewise.estimators.exporting import ExportingEstimator
 from stagewise.estimators.fitting import fit_single
@@ -36,7 +36,6 @@ from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.estimators.reading import ReadingEstimator
 from stagewise.estimators.resuming import require_continuable, require_same_task
 from stagewise.estimators.summary import Summary, summarise
-from stagewise.estimators.target import Target
 from stagewise.model.fitted import FittedModel
 from stagewise.params.declaration import check_parameters, parameters_of
 from stagewise.params.settings import Settings, is_automatic, resolve
@@ -172,7 +171,7 @@ class GradientBoosting(
             as_estimator=lambda *fit: copy.copy(self)._adopt(self._complete(*fit)),
         )
         with Threads(usable_threads(self.n_jobs)) as threads:
-            model = (fit_automatically if automatic else fit_single)(context, threads)
+            model = (fit_auto if automatic else fit_single)(context, threads)
             return self._adopt(self._complete(model, context, threads))
 
     def _weigh(

@@ -5,9 +5,9 @@ from numbers import Real
 from typing import Any, Self
 
 from stagewise.clock import Deadline
+from stagewise.context import FitContext
 from stagewise.estimators.arguments import FitArguments, read_groups
 from stagewise.estimators.base import GradientBoosting
-from stagewise.estimators.context import FitContext
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
 from stagewise.threads import Threads, usable_threads

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.context import Target
 from stagewise.data.source import listed
 from stagewise.dataset import Dataset
-from stagewise.estimators.target import Target
 from stagewise.jit import Array
 from stagewise.params.declaration import Kind, number, suggest
 

@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from stagewise.context import CUSTOM_LOSS, Target
 from stagewise.data.source import listed
 from stagewise.data.targets import as_columns, as_labels, encode_labels, require_shared_classes
 from stagewise.dataset import Dataset
@@ -15,7 +16,6 @@ from stagewise.estimators.arguments import FitArguments, match_classes
 from stagewise.estimators.calibrating import CalibratedEstimator
 from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
-from stagewise.estimators.target import CUSTOM_LOSS, Target
 from stagewise.evaluation.classification import (
     LABEL_MEASURES,
     ClassifierEvaluation,

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
+from stagewise.context import Target
 from stagewise.data.source import Source, find_columns
-from stagewise.estimators.target import Target
 
 
 def read_monotonic(given: Any, source: Source, target: Target) -> list[int] | None:

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
+from stagewise.context import Target
 from stagewise.data.parsing import parse_as_fitted
 from stagewise.data.scans import open_table
 from stagewise.data.source import Source, open_source
@@ -18,7 +19,6 @@ from stagewise.data.weights import read_weights
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments, to_dataset, warn_of_reordered_index
 from stagewise.estimators.lazy import Scored
-from stagewise.estimators.target import Target
 from stagewise.files import FilePath
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss

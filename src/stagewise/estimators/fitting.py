@@ -3,69 +3,90 @@
 import dataclasses
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from stagewise.boosting.booster import Booster
-from stagewise.boosting.train import Goal
-from stagewise.clock import Deadline
-from stagewise.dataset import TrainingData
-from stagewise.estimators.callbacks import Progress, wants_to_stop
-from stagewise.estimators.context import FitContext, choose_round
-from stagewise.estimators.progress import ProgressBar
+from stagewise.boosting.curves import loss_curve
+from stagewise.boosting.train import EarlyStopping, StoppingRule, train
+from stagewise.callbacks import Progress, ProgressBar, wants_to_stop
+from stagewise.context import FitContext, LossCurves, choose_round
+from stagewise.data.schema import Schema
+from stagewise.dataset import HeldOut
+from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
 from stagewise.params.limits import MAX_ROUNDS, MAX_TREES, require_within
-from stagewise.preprocessing.preparation import prepare, resume
-from stagewise.preprocessing.target_encoder import TargetEncoder
+from stagewise.preprocessing.preparation import prepare
 from stagewise.threads import Threads
-from stagewise.validation.cross_validation import CrossValidation
+from stagewise.validation.cross_validation import CrossValidation, cross_validate
 
 _PATIENCE_TIMES_RATE, _LEAST_PATIENCE = 5, 10
 _FEWER_TREES = "Lower it, or let time_limit, or X_val and y_val without cv, end the fit."
 
 
 def fit_single(context: FitContext, threads: Threads) -> FittedModel:
-    """Cross-validate if there are folds, then boost on all the examples."""
-    dataset, settings, loss = context.dataset, context.settings, context.target.loss
-    earlier, validation, total = context.earlier, context.validation, settings.n_estimators
-    done = 0 if earlier is None else earlier.forest.n_rounds
-    if earlier is not None and done == total and not context.folds and validation is None:
+    """Cross-validate if there are folds, then boost on all the rows."""
+    settings, loss, earlier = context.settings, context.target.loss, context.earlier
+    n_rounds, n_done = settings.n_estimators, 0 if earlier is None else earlier.forest.n_rounds
+    if earlier and n_done == n_rounds and not context.folds and context.validation is None:
         return earlier
     patience = _choose_patience(context)
-    is_timed = context.deadline != Deadline()
-    is_firm = not is_timed and patience is None and not context.callbacks
-    if is_firm or (context.folds and not is_timed):  # Only time ends a fold early.
-        subject = f"n_estimators={total:,} makes {{}} trees"
-        require_within(total * loss.n_outputs, MAX_TREES, subject, _FEWER_TREES)
-    data = _prepare(context, threads)
-    held_out = None if validation is None else validation.hold_out(data.schema)
-    with ProgressBar(total * (1 + len(context.folds)) - done, context.verbose) as bar:
-        booster, crossed = Booster(data, loss, settings, threads, held_out, earlier), None
+    is_fixed = not context.is_timed and patience is None and not context.callbacks
+    if is_fixed or (context.folds and not context.is_timed):  # Only time ends a fold early.
+        subject = f"n_estimators={n_rounds:,} makes {{}} trees"
+        require_within(n_rounds * loss.n_outputs, MAX_TREES, subject, _FEWER_TREES)
+    data = prepare(context.dataset, context.schema, loss, settings.random_state, threads, earlier)
+    held_out = None if context.validation is None else context.validation.hold_out(data.schema)
+    with ProgressBar(n_rounds * (1 + len(context.folds)) - n_done, context.verbose) as bar:
+        booster = Booster(data, loss, settings, threads, held_out=held_out, earlier=earlier)
+        stopping, folds = EarlyStopping(patience or math.inf), None
+        if earlier is not None:
+            _resume_early_stopping(stopping, booster, earlier, held_out, loss, threads)
         if context.folds:
             _require_same_start(context, booster)
-            parts = dataset, context.folds, loss, context.roles, settings, threads
-            deadline = context.deadline if earlier is None else Deadline()
-            crossed = CrossValidation(*parts, deadline, partial(bar.count_round, None))
-            total = len(crossed.losses)
+            folds = cross_validate(context, threads, partial(bar.count_round, None))
+            n_rounds = len(folds.losses)
 
-        def snapshot() -> Any:
-            return context.as_estimator(
-                _assemble(context, data, booster, crossed), context, threads
+        def assemble() -> FittedModel:
+            return _assemble(context, data.schema, booster, folds, threads)
+
+        def report(number: int, is_last: bool) -> bool:
+            losses = booster.train_losses[-1], booster.held_out_losses[-1] if held_out else None
+            bar.count_round(*losses)
+            return bool(context.callbacks) and wants_to_stop(
+                context.callbacks,
+                Progress(
+                    round=number,
+                    n_rounds=number if is_last else n_rounds,
+                    train_loss=losses[0],
+                    validation_loss=losses[1],
+                    snapshot=lambda: context.as_estimator(assemble(), context, threads),
+                ),
             )
 
-        goal = Goal(total, context.deadline, patience, is_firm)
-        is_over = goal.is_met(booster)
-        while not is_over:
-            booster.add_round()
-            number, is_over = booster.n_rounds, goal.is_met(booster)
-            losses = booster.losses[-1], booster.held_out_losses[-1] if held_out else None
-            bar.count_round(*losses)
-            if context.callbacks:
-                progress = Progress(number, number if is_over else total, *losses, snapshot)
-                is_over |= wants_to_stop(context.callbacks, progress)
+        rule = StoppingRule(n_rounds, context.deadline, stopping, is_fixed)
+        train(
+            [booster], rule, booster.evaluate, report if bar.is_shown or context.callbacks else None
+        )
     booster.release_rows()
-    return _assemble(context, data, booster, crossed)
+    return assemble()
+
+
+def _resume_early_stopping(
+    stopping: EarlyStopping,
+    booster: Booster,
+    earlier: FittedModel,
+    held_out: HeldOut | None,
+    loss: BaseLoss,
+    threads: Threads,
+) -> None:
+    """Show `stopping` the `earlier` model's rounds, as if the `booster` had made them."""
+    if held_out is None:
+        stopping.update(booster.n_rounds, booster.train_losses[-1])
+        return
+    booster.held_out_losses += loss_curve(earlier.predictor, held_out, loss, threads).tolist()
+    for number, held_out_loss in enumerate(booster.held_out_losses, 1):
+        stopping.update(number, held_out_loss)
 
 
 def _choose_patience(context: FitContext) -> int | None:
@@ -77,20 +98,13 @@ def _choose_patience(context: FitContext) -> int | None:
     return max(_LEAST_PATIENCE, math.ceil(rounds))
 
 
-def _prepare(context: FitContext, threads: Threads) -> TrainingData:
-    encoder = TargetEncoder(context.target.loss, context.settings.random_state, threads)
-    if context.earlier is None:
-        return prepare(context.dataset, context.schema, encoder)
-    return resume(context.dataset, context.schema, context.earlier, encoder)
-
-
 def _require_same_start(context: FitContext, booster: Booster) -> None:
     """Folds start from nothing, so they speak for a continued model only if nothing changed."""
     if (earlier := context.earlier) is None:
         return
     settings = dataclasses.asdict(context.settings)
     changed = {name for name, value in settings.items() if earlier.settings.get(name) != value}
-    if changed - {"n_estimators"} or not math.isclose(booster.first_loss, earlier.train_loss[-1]):
+    if changed - {"n_estimators"} or not math.isclose(booster.initial_loss, earlier.train_loss[-1]):
         raise ValueError(
             "warm_start with cv needs the same rows and parameters as before, apart from "
             "n_estimators. Set cv=None, or fit a new model."
@@ -98,22 +112,24 @@ def _require_same_start(context: FitContext, booster: Booster) -> None:
 
 
 def _assemble(
-    context: FitContext, data: TrainingData, booster: Booster, crossed: CrossValidation | None
+    context: FitContext,
+    schema: Schema,
+    booster: Booster,
+    folds: CrossValidation | None,
+    threads: Threads,
 ) -> FittedModel:
     """Return the model as far as it has been boosted."""
-    settings = dataclasses.asdict(context.settings)
+    settings, n_rounds = dataclasses.asdict(context.settings), booster.n_rounds
     if context.validation is not None:
         settings["n_iter_no_change"] = _choose_patience(context)
-    if context.deadline != Deadline():
-        is_short = booster.n_rounds < context.settings.n_estimators
-        has_run_out = context.deadline.has_passed or (
-            crossed and len(crossed.losses) == booster.n_rounds
-        )
-        settings["cut_short"] = bool(is_short and has_run_out)
-    curves = (
-        np.array(booster.losses),
-        None if crossed is None else crossed.losses[: booster.n_rounds],
-        None if context.validation is None else np.array(booster.held_out_losses),
+    if context.is_timed:
+        has_run_out = context.deadline.has_passed or (folds and len(folds.losses) == n_rounds)
+        settings["cut_short"] = bool(n_rounds < context.settings.n_estimators and has_run_out)
+    curves = LossCurves(
+        train=np.array(booster.train_losses),
+        cv=None if folds is None else folds.losses[:n_rounds],
+        validation=None if context.validation is None else np.array(booster.held_out_losses),
     )
-    best, predict = choose_round(*curves[1:]), None if crossed is None else crossed.predict
-    return context.to_model(data.schema, booster.forest(), settings, curves, best, predict)
+    best = choose_round(curves.cv, curves.validation) or n_rounds
+    out_of_fold = None if folds is None else folds.predict(best, threads.size)
+    return context.to_model(schema, booster.forest(), settings, curves, best, out_of_fold)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from sklearn.base import clone
 
 from stagewise.backends.stepping import require_steppable
+from stagewise.context import Target, count_targets, name_targets
 from stagewise.data.scans import open_table
 from stagewise.data.source import Source
 from stagewise.data.weights import read_weights
@@ -15,7 +16,6 @@ from stagewise.estimators.arguments import FitArguments, has_validation, require
 from stagewise.estimators.fitted import FittedEstimator
 from stagewise.estimators.lazy import divide, is_distributed
 from stagewise.estimators.scattered import ScatteredRows
-from stagewise.estimators.target import Target, count_targets, name_targets
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import name_loss

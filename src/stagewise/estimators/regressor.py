@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
+from stagewise.context import CUSTOM_LOSS
 from stagewise.data.targets import as_columns, as_numbers
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.calibrating import CalibratedEstimator
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
-from stagewise.estimators.target import CUSTOM_LOSS
 from stagewise.evaluation.regression import evaluate_regression
 from stagewise.jit import Array
 from stagewise.losses import ScoredTargets

@@ -1,7 +1,7 @@
 """What a warm start must leave unchanged."""
 
+from stagewise.context import Target
 from stagewise.estimators.arguments import FitArguments
-from stagewise.estimators.target import Target
 from stagewise.model.fitted import FittedModel
 from stagewise.params.settings import Settings
 

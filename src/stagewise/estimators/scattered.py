@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from scipy import sparse
 
+from stagewise.context import Target, count_targets, name_targets
 from stagewise.data.partitioned import open_partitions
 from stagewise.data.source import Source, empty_source, listed, open_source
 from stagewise.data.targets import encode_labels, find_classes
 from stagewise.data.weights import keep_positive, require_weight
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments, to_dataset
-from stagewise.estimators.target import Target, count_targets, name_targets
 from stagewise.jit import Array
 from stagewise.partitions import Partitions
 

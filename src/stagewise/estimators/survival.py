@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
+from stagewise.context import FitContext
 from stagewise.data.events import read_outcomes, read_times
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.base import GradientBoosting
-from stagewise.estimators.context import FitContext
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
 from stagewise.evaluation.concordance import concordance
 from stagewise.evaluation.survival import SurvivalEvaluation

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.boosting.booster import Booster, TreeStyle
+from stagewise.boosting.booster import Booster
+from stagewise.boosting.train import StoppingRule, train
 from stagewise.data.binning import ColumnBins, choose_bins
 from stagewise.data.table import DenseTable, Table
 from stagewise.dataset import TrainingData
@@ -89,9 +90,8 @@ def fit_pilot(
         random_state=0,
     )
     bins = choose_bins(data.table, data.dataset.weights, _BINS, threads)
-    style = TreeStyle(shares_trees=loss.supports_vector_leaves and method == "newton")
-    booster = Booster(data, loss, settings, threads, style=style, bins=bins)
-    for _ in range(_ROUNDS):
-        booster.add_trees()
+    vector_leaves = loss.supports_vector_leaves and method == "newton"
+    booster = Booster(data, loss, settings, threads, bins=bins, vector_leaves=vector_leaves)
+    train([booster], StoppingRule(_ROUNDS))
     booster.release_rows()
     return Pilot(effects, booster.forest(), bins)

@@ -13,9 +13,11 @@ from stagewise.data.source import Source, SourceRows
 from stagewise.data.table import DenseTable
 from stagewise.dataset import Dataset, TrainingData
 from stagewise.jit import Array
+from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
 from stagewise.preprocessing.statistics import Category
 from stagewise.preprocessing.target_encoder import Part, TargetEncoder, TrainingParts
+from stagewise.threads import Threads
 
 _ROWS_SEARCHED_FOR_COPIES = 2**15
 _FEW_COPIES = 0.02
@@ -64,20 +66,27 @@ def encode_columns(dataset: Dataset, schema: Schema, encoder: TargetEncoder) -> 
     return replace(data.map(partial(_reorder, order)), schema=schema)
 
 
-def prepare(dataset: Dataset, schema: Schema, encoder: TargetEncoder) -> TrainingData:
-    """Return the examples as the inputs of a single model, given their surveyed schema."""
-    return encode_columns(dataset, schema, encoder).finish()
-
-
-def resume(
-    dataset: Dataset, surveyed: Schema, earlier: FittedModel, encoder: TargetEncoder
+def prepare(
+    dataset: Dataset,
+    schema: Schema,
+    loss: BaseLoss,
+    seed: int,
+    threads: Threads,
+    earlier: FittedModel | None = None,
 ) -> TrainingData:
-    """Return the examples as the model that they go on training saw them."""
-    schema, intercept = earlier.schema, earlier.forest.intercept
-    encoded = schema.target_encoded
-    if not encoded:
-        return TrainingParts.read(dataset, schema, intercept).finish()
-    data = encode_columns(dataset, surveyed, encoder)
+    """Return a `dataset` as the inputs of one model, which may continue an `earlier` one."""
+    if not (schema if earlier is None else earlier.schema).target_encoded:
+        schema = schema if earlier is None else earlier.schema
+        intercept = loss.intercept(dataset.known) if earlier is None else earlier.forest.intercept
+        return TrainingData(dataset, schema, dataset.read_lazily(schema), intercept)
+    data = encode_columns(dataset, schema, TargetEncoder(loss, seed, threads))
+    if earlier is None:
+        return data.finish()
+    schema, intercept, encoded = (
+        earlier.schema,
+        earlier.forest.intercept,
+        earlier.schema.target_encoded,
+    )
     for at in data.schema.special.keys() | schema.special.keys():
         # Other rows might leak their targets through the old statistics.
         if not data.schema.column(at).is_like(schema.column(at)):

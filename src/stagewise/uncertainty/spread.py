@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.boosting.booster import Booster
+from stagewise.boosting.train import EarlyStopping, StoppingRule, train
 from stagewise.clock import Deadline
 from stagewise.data.binning import choose_bins
 from stagewise.data.level_effects import LevelSample
 from stagewise.data.table import DenseTable
 from stagewise.data.target_encoding import Cells, deal_buckets, encode_training_rows, fit_statistics
 from stagewise.dataset import Dataset, HeldOut, TrainingData
+from stagewise.folds import make_folds
 from stagewise.jit import Array
 from stagewise.losses.base import ScalarLoss
 from stagewise.losses.labels import PartitionedLabels
@@ -26,7 +28,6 @@ from stagewise.threads import Threads
 from stagewise.uncertainty.held_out import HeldOutRows
 from stagewise.uncertainty.inputs import choose_inputs, gather, join
 from stagewise.uncertainty.ranks import count_effective
-from stagewise.validation.folds import deal_folds
 
 _FEWEST_ROWS = 100
 _LARGEST_RATIO, _SMALLEST_SIZE, _CENTRING_STEPS = 4.0, 1e-3, 5
@@ -87,7 +88,7 @@ class DifficultyFitter:
         self._is_idle = self._n_effective < _FEWEST_ROWS or n_folds < 2
         self.is_cut_short = False
         if not self._is_idle and not deadline.has_passed:
-            self._folds = deal_folds(dataset, n_folds, None, _SEED)
+            self._folds = make_folds(dataset, n_folds, None, _SEED)
             self._inputs = choose_inputs(model)
             self._matrix = gather(dataset.read(self._schema), self._inputs, slice(None))
 
@@ -136,21 +137,23 @@ class DifficultyFitter:
         bins = choose_bins(table, dataset.weights, _BINS, threads)
         tests = [HeldOut(dataset.take(test), table.select(test)) for _, test in self._folds]
         boosters = [
-            Booster(data.take(fold.train), _LOSS, settings, threads, test, bins=bins)
+            Booster(data.take(fold.train), _LOSS, settings, threads, held_out=test, bins=bins)
             for fold, test in zip(self._folds, tests, strict=True)
         ]
         objective = _LOSS.bind(dataset.targets, dataset.weights.values)
-        logs = best_logs = np.zeros((1, len(dataset)))
-        best_round, best_loss = 0, objective.mean_loss(logs, threads)
-        for number in range(1, effort.most_rounds + 1):
-            if number > best_round + effort.patience or self._runs_out():
-                break
-            logs = np.empty_like(logs)
+        stopping, logs = EarlyStopping(effort.patience), [np.zeros((1, len(dataset)))]
+        stopping.update(0, objective.mean_loss(logs[0], threads))
+
+        def evaluate() -> float:
+            logs.append(np.empty_like(logs[0]))
             for booster, fold in zip(boosters, self._folds, strict=True):
-                booster.add_trees()
-                logs[0, fold.test] = booster.held_out_scores[0]
-            if (loss := objective.mean_loss(logs, threads)) < best_loss:
-                best_round, best_loss, best_logs = number, loss, logs
+                logs[-1][0, fold.test] = booster.held_out_scores()[0]
+            return objective.mean_loss(logs[-1], threads)
+
+        train(boosters, StoppingRule(effort.most_rounds, self._deadline, stopping), evaluate)
+        n_rounds, best_round = boosters[0].n_rounds, stopping.best_round
+        self.is_cut_short = n_rounds < effort.most_rounds and not stopping.has_stalled(n_rounds)
+        best_logs = logs[best_round]
         if not best_round:
             return None, best_logs[0]
         members = [(booster.forest(best_round), 1 / len(boosters)) for booster in boosters]

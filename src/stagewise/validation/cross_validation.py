@@ -1,88 +1,80 @@
 """Cross-validation of one model, as R's gbm does it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.boosting.booster import Booster
-from stagewise.boosting.train import Goal
+from stagewise.boosting.train import StoppingRule, train
 from stagewise.clock import Deadline
+from stagewise.context import FitContext
 from stagewise.data.schema import Schema
-from stagewise.data.schema_inference import ColumnRoles
 from stagewise.dataset import Dataset
+from stagewise.folds import Fold
 from stagewise.jit import Array
-from stagewise.losses import BaseLoss
 from stagewise.model.fitted import OutOfFold
 from stagewise.model.forest import Forest
 from stagewise.model.predict.predictor import Predictor
-from stagewise.params.settings import Settings
 from stagewise.preprocessing.preparation import prepare, survey
-from stagewise.preprocessing.target_encoder import TargetEncoder
 from stagewise.threads import Threads
-from stagewise.validation.folds import Fold
 
 
 class _FittedFold(NamedTuple):
+    test: Array
     schema: Schema
     forest: Forest
     losses: list[float]
     weight: float
 
 
+@dataclass(frozen=True)
 class CrossValidation:
-    """A model for each fold, which is just what a fit to that fold's training rows gives."""
+    """A model for each fold of a `dataset`, and their mean held-out loss after each round."""
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        folds: list[Fold],
-        loss: BaseLoss,
-        roles: ColumnRoles,
-        settings: Settings,
-        threads: Threads,
-        deadline: Deadline,
-        after_round: Callable[[float], None],
-    ) -> None:
-        # The folds go in waves, and the model on all the rows needs as long as one more.
-        allowance = deadline.seconds_left / (math.ceil(len(folds) / threads.size) + 1)
+    dataset: Dataset
+    folds: list[_FittedFold]
+    losses: Array
 
-        def fit(fold: Fold, team: Threads) -> _FittedFold:
-            goal = Goal(
-                settings.n_estimators, Deadline.after(allowance), None, allowance == math.inf
-            )
-            encoder = TargetEncoder(loss, settings.random_state, team)
-            data = prepare(*survey(dataset.take(fold.train), roles), encoder)
-            test = dataset.take(fold.test)
-            booster = Booster(data, loss, settings, team, test.hold_out(data.schema))
-            while not goal.is_met(booster):
-                booster.add_round()
-                after_round(booster.held_out_losses[-1])
-            losses = booster.held_out_losses
-            return _FittedFold(data.schema, booster.forest(), losses, test.total_weight)
-
-        self._dataset, self._folds, self._n_threads = dataset, folds, threads.size
-        self._fitted = threads.map_nested(fit, folds)
-        weights = [fitted.weight for fitted in self._fitted]
-        curves = zip(*(fitted.losses for fitted in self._fitted), strict=False)
-        self.losses: Array = np.average(list(curves), 1, weights)
-
-    def predict(self, n_rounds: int) -> OutOfFold:
-        """Score each fold's held-out rows after some rounds."""
+    def predict(self, n_rounds: int, n_threads: int) -> OutOfFold:
+        """Score each fold's held-out rows after `n_rounds`."""
         scores = []
-        for fold, fitted in zip(self._folds, self._fitted, strict=True):
-            test = self._dataset.take(fold.test)
-            scores.append(
-                test.hold_out(fitted.schema).score(
-                    Predictor(fitted.forest), n_rounds, self._n_threads
-                )
-            )
-        return pool_scores(self._dataset, [fold.test for fold in self._folds], scores)
+        for fold in self.folds:
+            held_out = self.dataset.take(fold.test).hold_out(fold.schema)
+            scores.append(held_out.score(Predictor(fold.forest), n_rounds, n_threads))
+        return pool_scores(self.dataset, [fold.test for fold in self.folds], scores)
 
 
-def pool_scores(dataset: Dataset, tests: list[Array], scores: list[Array]) -> OutOfFold:
-    """Gather the folds' held-out scores by row. A row that was held out twice gets their mean."""
+def cross_validate(
+    context: FitContext, threads: Threads, after_round: Callable[[float], None]
+) -> CrossValidation:
+    """Fit to each fold just what `fit` would to its rows. `after_round` gets each held-out loss."""
+    dataset, loss, settings = context.dataset, context.target.loss, context.settings
+    seconds = context.deadline.seconds_left if context.earlier is None else math.inf
+    # The folds go in waves, and the model on all the rows needs as long as one more.
+    seconds /= math.ceil(len(context.folds) / threads.size) + 1
+
+    def fit(fold: Fold, threads: Threads) -> _FittedFold:
+        rule = StoppingRule(
+            settings.n_estimators, Deadline.after(seconds), is_fixed=seconds == math.inf
+        )
+        training_set, schema = survey(fold.training_set(dataset), context.roles)
+        data = prepare(training_set, schema, loss, settings.random_state, threads)
+        test = dataset.take(fold.test)
+        booster = Booster(data, loss, settings, threads, held_out=test.hold_out(data.schema))
+        losses = booster.held_out_losses
+        train([booster], rule, booster.evaluate, lambda *_: after_round(losses[-1]))
+        return _FittedFold(fold.test, data.schema, booster.forest(), losses, test.total_weight)
+
+    folds = threads.map_nested(fit, context.folds)
+    by_round = list(zip(*(fold.losses for fold in folds), strict=False))
+    return CrossValidation(dataset, folds, np.average(by_round, 1, [fold.weight for fold in folds]))
+
+
+def pool_scores(dataset: Dataset, tests: Sequence[Array], scores: Sequence[Array]) -> OutOfFold:
+    """Gather the `scores` of some `tests` by row. A row that was held out twice gets their mean."""
     held, places, counts = np.unique(np.concatenate(tests), return_inverse=True, return_counts=True)
-    means = [np.bincount(places, own) / counts for own in np.hstack(scores)]
+    means = [np.bincount(places, output) / counts for output in np.hstack(scores)]
     return OutOfFold(dataset.source.n_rows, dataset.locate(held), np.array(means))

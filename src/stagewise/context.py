@@ -1,19 +1,30 @@
-"""What a model predicts, and by which loss."""
+"""One call of `fit` once its arguments are checked: what it predicts, from what, and how."""
 
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from stagewise.callbacks import Callback
+from stagewise.clock import Deadline
 from stagewise.data.frames import as_frame
+from stagewise.data.schema import Schema
+from stagewise.data.schema_inference import ColumnRoles
 from stagewise.data.source import is_frame, listed
 from stagewise.data.targets import as_exposures, as_offsets
+from stagewise.dataset import Dataset
+from stagewise.folds import Fold
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
 from stagewise.losses.elementary import portable_log
+from stagewise.model.fitted import FittedModel, OutOfFold
+from stagewise.model.forest import Forest
 from stagewise.params.declaration import Kind
+from stagewise.params.settings import Settings
+from stagewise.threads import Threads
 
 CUSTOM_LOSS = Kind("an instance of a stagewise.Loss", lambda value: isinstance(value, Loss))
 
@@ -78,3 +89,77 @@ def name_targets(y: Any) -> tuple[str, ...]:
     else:
         names = (getattr(y, "name", None),)
     return names if all(isinstance(name, str) and name for name in names) else ()
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """All that the user decided in one call of `fit`."""
+
+    dataset: Dataset
+    target: Target
+    has_offset: bool
+    has_exposure: bool
+    schema: Schema
+    """What schema inference found, which owes nothing to the targets."""
+    roles: ColumnRoles
+    derives_inputs: bool
+    settings: Settings
+    given: Set[str]
+    """The parameters that were not left automatic."""
+    folds: list[Fold]
+    """Those that `cv` asks for."""
+    validation: Dataset | None
+    unweighed: tuple[Dataset, Dataset | None]
+    """The training and validation sets, with the user's weights but no class weights."""
+    patience: int | str | None
+    deadline: Deadline
+    earlier: FittedModel | None
+    """The model that a warm start continues."""
+    callbacks: Sequence[Callback]
+    verbose: Any
+    as_estimator: Callable[[FittedModel, "FitContext", Threads], Any]
+    """Makes a fitted copy of the estimator, for a callback."""
+
+    @property
+    def is_timed(self) -> bool:
+        return self.deadline != Deadline()
+
+    def to_model(
+        self,
+        schema: Schema,
+        forest: Forest,
+        settings: dict[str, Any],
+        curves: "LossCurves",
+        best_round: int,
+        out_of_fold: OutOfFold | None,
+    ) -> FittedModel:
+        """Return a `forest` as a model of this call's target."""
+        return FittedModel(
+            schema=schema,
+            forest=forest,
+            settings=self.target.settings() | settings,
+            classes=self.target.classes,
+            n_targets=self.target.n_targets,
+            target_names=self.target.names,
+            needs_offset=self.has_offset,
+            needs_exposure=self.has_exposure,
+            best_round=best_round,
+            train_loss=curves.train,
+            cv_loss=curves.cv,
+            validation_loss=curves.validation,
+            out_of_fold=out_of_fold,
+        )
+
+
+class LossCurves(NamedTuple):
+    """The loss after each round, of shape `(n_rounds,)`, on each set of rows that there is."""
+
+    train: Array
+    cv: Array | None
+    validation: Array | None
+
+
+def choose_round(cv_loss: Array | None, validation_loss: Array | None) -> int | None:
+    """Return the round with the lowest held-out loss, if there is any. Folds come first."""
+    losses = validation_loss if cv_loss is None else cv_loss
+    return None if losses is None else int(np.nanargmin(losses)) + 1

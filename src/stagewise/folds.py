@@ -1,4 +1,4 @@
-"""Divides examples into folds: by dealing them out, or as the user's splitter says."""
+"""Divides a dataset: into stratified or grouped folds, in two, or as the user's splitter says."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -9,32 +9,31 @@ from stagewise.data.units import number_units
 from stagewise.dataset import Dataset
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, hash_integers, random_fractions
+from stagewise.losses import BaseLoss
 from stagewise.params.limits import FOLDS_FOR_ANY_ROWS, MAX_FOLDS, MAX_ROWS_IN_FOLDS, require_within
 
 
 class Fold(NamedTuple):
-    """Positions among the examples."""
+    """Positions in a dataset."""
 
-    train: Array
+    train: Any
+    """An array, or None for all but `test`, which on a cluster are too many to list."""
     test: Array
 
-
-class Holdout(NamedTuple):
-    """A fold on a cluster, whose training rows are all the others and too many to list."""
-
-    test: Array
+    def training_set(self, dataset: Dataset) -> Dataset:
+        """Return the rows of a `dataset` that this fold trains on."""
+        return dataset.without(self.test) if self.train is None else dataset.take(self.train)
 
 
-def draw_holdouts(dataset: Dataset, n_folds: int, n_wanted: int, seed: int) -> list[Holdout]:
-    """Return some of so many folds, with no work or memory for the rows that they train on."""
-    key = derive_key(seed, "folds")
+def _hash_into_folds(dataset: Dataset, n_folds: int, key: int, n_wanted: int) -> list[Fold]:
+    """Return folds with no work or memory for the rows that they train on."""
 
-    def draw(part: Dataset) -> list[Array]:
-        numbers = hash_integers(key, part.unit_keys) % n_folds
-        return [part.first + np.flatnonzero(numbers == number) for number in range(n_wanted)]
+    def draw(labels: Dataset) -> list[Array]:
+        numbers = hash_integers(key, labels.unit_keys) % n_folds
+        return [labels.first + np.flatnonzero(numbers == number) for number in range(n_wanted)]
 
     by_fold = zip(*dataset.partitioned().datasets.map(draw).gather(), strict=True)
-    return [Holdout(np.concatenate(rows)) for rows in by_fold]
+    return [Fold(None, np.concatenate(positions)) for positions in by_fold]
 
 
 def require_few_folds(n_folds: int, n_rows: int) -> None:
@@ -44,29 +43,44 @@ def require_few_folds(n_folds: int, n_rows: int) -> None:
     require_within(n_folds, limit, subject, "Five or ten usually do as well.")
 
 
-def stratify(units: Array, classes: Array | None) -> Array:
-    """Return a stratum for each unit: that of its rarest class, which most needs spreading."""
+def _stratify(units: Array, classes: Array | None) -> tuple[Array, Array]:
+    """Return each unit's stratum, and each stratum's class. A unit goes with its rarest class."""
     strata = np.zeros(units.max() + 1, np.intp)
-    if classes is not None:
-        rarity = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
-        np.maximum.at(strata, units, rarity[classes])
-    return strata
+    if classes is None:
+        return strata, np.zeros(1, np.intp)
+    commonest_first = np.argsort(-np.bincount(classes), kind="stable")
+    np.maximum.at(strata, units, np.argsort(commonest_first)[classes])
+    return strata, commonest_first
 
 
-def deal_folds(
-    dataset: Dataset,
-    n_folds: int,
-    classes: Array | None,
-    seed: int,
-    n_wanted: int | None = None,
-) -> list[Fold]:
-    """Shuffle the rows, or whole units, into folds with alike sizes and shares of each class.
+def draw_test_rows(units: Array, classes: Array | None, share: float, seed: int | None) -> Array:
+    """Say which rows to hold out: a `share` of each class's `units`, which may be none.
 
-    Only the first `n_wanted` are returned, if that is given.
+    Unlike scikit-learn's splitters, this accepts a class of one row, which it keeps for training.
     """
+    strata, stratum_classes = _stratify(units, classes)
+    strata, shuffled = stratum_classes[strata], np.random.default_rng(seed).permutation(len(strata))
+    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    is_held = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
+    _, firsts, members = np.unique(strata[order], return_index=True, return_inverse=True)
+    is_held[firsts[np.bincount(members, ~is_held) == 0]] = False
+    return np.isin(units, order[is_held])
+
+
+def make_folds(
+    dataset: Dataset, n_folds: int, loss: BaseLoss | None, seed: int, n_wanted: int | None = None
+) -> list[Fold]:
+    """Shuffle the rows, or whole units, into `n_folds` of alike sizes and shares of each class.
+
+    The `loss` says what the classes are. Only the first `n_wanted` are returned, if that is given.
+    """
+    key = derive_key(seed, "folds")
+    if dataset.is_distributed:
+        return _hash_into_folds(dataset, n_folds, key, n_wanted or n_folds)
     units = np.arange(len(dataset)) if dataset.units is None else number_units(dataset.units)
-    sizes, strata = np.bincount(units), stratify(units, classes)
-    order = np.argsort(random_fractions(derive_key(seed, "folds"), len(sizes)))
+    classes = None if loss is None else loss.strata(dataset.targets)
+    sizes, strata = np.bincount(units), _stratify(units, classes)[0]
+    order = np.argsort(random_fractions(key, len(sizes)))
     order = order[np.lexsort((-sizes[order], strata[order]))]
     turns = np.arange(len(order)) % n_folds
     if dataset.has_units:  # There and back, so that no fold always takes the larger group.

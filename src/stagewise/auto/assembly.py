@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 
 from stagewise.auto.ensemble import Blend, Ensemble
-from stagewise.auto.fold_data import Judging
 from stagewise.boosting.curves import loss_curve
-from stagewise.clock import Deadline
+from stagewise.context import FitContext, LossCurves, choose_round
 from stagewise.data.table import Table
 from stagewise.dataset import Dataset, HeldOut
-from stagewise.estimators.context import FitContext, choose_round
 from stagewise.jit import Array
 from stagewise.jit.sums import accumulate, total
 from stagewise.losses import BaseLoss
 from stagewise.losses.elementary import portable_exp, portable_log
-from stagewise.model.fitted import INFLUENCE, FittedModel, OutOfFold
+from stagewise.model.fitted import INFLUENCE, FittedModel
 from stagewise.model.forest import Forest
 from stagewise.model.predict.predictor import Predictor
 from stagewise.threads import Threads
@@ -29,38 +27,33 @@ _MOST_BALANCINGS = 3
 
 
 def assemble_model(
-    context: FitContext,
-    ensemble: Ensemble,
-    judges: Sequence[Judging],
-    refits: bool,
-    threads: Threads,
+    context: FitContext, ensemble: Ensemble, refits: bool, threads: Threads
 ) -> FittedModel:
-    """Blend the members as they stand, or with `refits` fit the chosen styles to all the rows."""
-    blend, loss = ensemble.blend(refits), context.target.loss
-    folds = [judge.test for judge in judges if not isinstance(judge, Dataset)]
-    curves = _Curves(context, blend, bool(folds), threads)
-    if loss.is_rowwise and len(folds) > 1 and not refits:
-        curves.align_folds(ensemble.sample)
+    """Blend the boosters as they stand, or with `refits` fit the chosen presets to all the rows."""
+    blend, loss, chosen_by = ensemble.blend(refits), context.target.loss, ensemble.folds.loss
+    tests = [fold.test for fold in ensemble.folds.folds]
+    curves = _Curves(context, blend, bool(tests), threads)
+    if loss.is_rowwise and len(tests) > 1 and not refits:
+        curves.align_folds(ensemble.folds.sample)
     best = blend.forest.n_rounds
     for _ in range(_MOST_BALANCINGS):
         if is_balanced := context.target.is_numeric and loss.link.is_log_mean:
             curves.balance(best)
-        held_out, last = curves.held_out(ensemble.loss), best
-        best = (choose_round(*held_out) or last) if blend.is_chosen else last
+        (cv_loss, validation_loss), last = curves.held_out(chosen_by), best
+        best = (choose_round(cv_loss, validation_loss) or last) if blend.is_chosen else last
         if best == last or not is_balanced:
             break
-    if ensemble.loss is not loss:
-        held_out = curves.held_out(loss)
-    settings = _describe(blend, len(folds), 1 if refits else len(judges))
-    if context.deadline != Deadline():
-        settings["cut_short"] = ensemble.is_cut_short
-
-    def predict_out_of_fold(n_rounds: int) -> OutOfFold:
-        return pool_scores(context.dataset, folds, curves.fold_scores(n_rounds))
-
-    losses, out_of_fold = (curves.training(), *held_out), predict_out_of_fold if folds else None
-    model = context.to_model(blend.schema, curves.forest, settings, losses, best, out_of_fold)
-    learnt = {INFLUENCE: curves.influence(ensemble.loss, best)}
+    if chosen_by is not loss:
+        cv_loss, validation_loss = curves.held_out(loss)
+    model = context.to_model(
+        blend.schema,
+        curves.forest,
+        _describe(blend, len(tests), 1 if refits else ensemble.folds.n_folds),
+        LossCurves(curves.training(), cv_loss, validation_loss),
+        best,
+        pool_scores(context.dataset, tests, curves.fold_scores(best)) if tests else None,
+    )
+    learnt = {INFLUENCE: curves.influence(chosen_by, best)}
     return model.changed(learnt=learnt).using(curves.predictor)
 
 
@@ -118,7 +111,7 @@ class _Curves:
     def held_out(self, loss: BaseLoss) -> tuple[Array | None, Array | None]:
         """Return a `loss` after each round: of the folds, and of the validation set."""
         crossed = self._threads.map_nested(
-            lambda fold, team: loss_curve(*fold, loss, team), self._folds
+            lambda fold, threads: loss_curve(*fold, loss, threads), self._folds
         )
         weights, rows = [held.dataset.total_weight for _, held in self._folds], self._validation
         return (
@@ -154,12 +147,12 @@ class _Curves:
 
 def _describe(blend: Blend, n_folds: int, n_members: int) -> dict[str, Any]:
     leading = {
-        name: value for name, value in blend.styles[0].items() if name not in ("style", "weight")
+        name: value for name, value in blend.presets[0].items() if name not in ("style", "weight")
     }
     return leading | {
         "n_estimators": blend.forest.n_rounds,
         "cv": n_folds or None,
-        "styles": blend.styles,
+        "styles": blend.presets,
         "members_per_style": n_members,
         "derived_inputs": blend.schema.input_names()[len(blend.schema.input_columns()) :],
     }
