@@ -12,7 +12,7 @@ from tables import assert_same_trees, ctrl_c, estimator, make_mixed, make_table,
 
 import stagewise
 from stagewise import Checkpoint, load
-from stagewise.model.merging import add_forests
+from stagewise.model.forest import add_forests
 from stagewise.model.predict.predictor import Predictor
 
 

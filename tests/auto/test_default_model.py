@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor, load, write_report
 from stagewise.auto.union import unite
 from stagewise.data.source import open_source
-from stagewise.model.merging import add_forests
+from stagewise.model.forest import add_forests
 from stagewise.model.predict.predictor import Predictor
 
 Classifier = partial(GradientBoostingClassifier, n_jobs=1)

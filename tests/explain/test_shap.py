@@ -24,7 +24,7 @@ from tasks import every_task
 
 from stagewise import GradientBoostingRanker, GradientBoostingSurvival, load, plot
 from stagewise.inspection.trees import read_tree
-from stagewise.model.merging import chain_forests
+from stagewise.model.forest import chain_forests
 
 
 def worth(forest, root, node, inputs, is_known):

@@ -11,9 +11,9 @@ from stagewise.data.level_interactions import find_contrasts
 from stagewise.data.target_encoding import (
     Cells,
     Terms,
-    deal_buckets,
+    assign_buckets,
     encode_training_rows,
-    fit_statistics,
+    fit_encodings,
     merge_cells,
 )
 from stagewise.data.weights import on_grid
@@ -36,19 +36,19 @@ def rows(random):
 
 
 def make_cells(codes, terms, units):
-    return Cells(N_LEVELS, codes, deal_buckets(KEY, units), [terms])
+    return Cells(N_LEVELS, codes, assign_buckets(KEY, units), [terms])
 
 
 def encode(codes, terms, units, window):
     cells = make_cells(codes, terms, units)
-    statistics = fit_statistics(cells, [PRIOR])
+    statistics = fit_encodings(cells, [PRIOR])
     return statistics, encode_training_rows(statistics, codes, cells.buckets, window)[0]
 
 
 @pytest.mark.parametrize("window", [0, 1, 48, 63])
 def test_statistics_equal_a_loop_over_the_rows(rows, window):
     codes, terms, units = rows
-    order, starts = deal_buckets(KEY, units)
+    order, starts = assign_buckets(KEY, units)
     buckets = np.repeat(np.arange(N_BUCKETS), np.diff(starts))[np.argsort(order)]
 
     def shrunken_mean(chosen):
@@ -85,7 +85,7 @@ def test_parts_merge_exactly_in_any_order(rows, window):
     cells = [make_cells(codes[at], Terms(*(own[at] for own in terms)), units[at]) for at in parts]
     whole, seen = encode(*rows, window)
     for ordered in cells, cells[::-1]:
-        merged = fit_statistics(reduce(merge_cells, ordered), [PRIOR])
+        merged = fit_encodings(reduce(merge_cells, ordered), [PRIOR])
         assert_array_equal(merged.values, whole.values)
         pieces = [encode_training_rows(merged, own.codes, own.buckets, window)[0] for own in cells]
         assert_array_equal(np.concatenate(pieces), seen)

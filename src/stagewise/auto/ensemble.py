@@ -19,8 +19,7 @@ from stagewise.data.schema import Schema
 from stagewise.dataset import HeldOut
 from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
-from stagewise.model.forest import Forest
-from stagewise.model.merging import add_forests
+from stagewise.model.forest import Forest, add_forests
 from stagewise.model.predict.predictor import Predictor
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads

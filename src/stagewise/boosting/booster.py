@@ -13,8 +13,7 @@ from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
-from stagewise.model.forest import Forest
-from stagewise.model.merging import chain_forests
+from stagewise.model.forest import Forest, chain_forests
 from stagewise.params.settings import Settings
 from stagewise.threads import Threads
 from stagewise.tree.config import TreeConfig

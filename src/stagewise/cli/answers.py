@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from stagewise.jit import Array
-from stagewise.model.outputs import name_outputs
+from stagewise.model.fitted import name_outputs
 
 
 @dataclass(frozen=True)

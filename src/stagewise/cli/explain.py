@@ -14,8 +14,7 @@ from stagewise.cli.io.reading import TextOptions
 from stagewise.cli.matching import Predictors, open_for
 from stagewise.cli.roles import Roles
 from stagewise.cli.writing import row_flags, write_rows
-from stagewise.model.fitted import FittedModel
-from stagewise.model.outputs import name_outputs
+from stagewise.model.fitted import FittedModel, name_outputs
 
 _MOST_CELLS = 2**22
 

@@ -1,4 +1,4 @@
-"""Inputs that are worked out from whole columns: weighted sums, ratios and target statistics."""
+"""Inputs that are worked out from whole columns: weighted sums, ratios and target encodings."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from stagewise.data.columns import name_statistics
+from stagewise.data.columns import Column, LevelColumn, NumberColumn, name_statistics
 from stagewise.data.derived_kernel import (
     BLOCK_ROWS,
     KEY,
@@ -23,7 +23,7 @@ from stagewise.data.derived_kernel import (
 from stagewise.jit import Array
 
 Read = Callable[[int], Array]
-"""Gives a column as float64: its numbers, or for a category each row's entry in its tables."""
+"""Gives a column as float64: its numbers, or each row's entry in a `LevelColumn`."""
 
 PAIR_STRIDE = 2.0**26
 MOST_PAIRED_LEVELS = int(PAIR_STRIDE) - 2
@@ -57,6 +57,19 @@ class Derived(ABC):
     def names(self, labels: Sequence[str]) -> list[str]:
         """Return what to call each of its inputs, given the names of its columns."""
 
+    @abstractmethod
+    def suits(self, columns: Sequence[Column]) -> bool:
+        """Say whether it can be computed from `columns`, the schema's at its positions."""
+
+    def validate(self, columns: Sequence[Column]) -> None:
+        """Raise a ValueError if an input from a model file cannot be computed from `columns`."""
+        if len(self.shares) != len(columns) or not self.suits(columns):
+            raise ValueError("a derived input does not suit its columns")
+        low, high = self.limits.T
+        clips_levels = np.isfinite(self.limits).any() and not _are_numbers(columns)
+        if len(low) != len(columns) or clips_levels or not (low <= high).all():
+            raise ValueError("a derived input's limits are wrong")
+
 
 @dataclass(frozen=True, eq=False)
 class Sum(Derived):
@@ -67,6 +80,9 @@ class Sum(Derived):
     """What stands in for a missing value of each column."""
 
     kind = "sum"
+
+    def suits(self, columns: Sequence[Column]) -> bool:
+        return _are_numbers(columns) and len(columns) == len(self.weights) == len(self.fills)
 
     def names(self, labels: Sequence[str]) -> list[str]:
         if len(labels) > _MOST_TERMS_NAMED:
@@ -85,18 +101,21 @@ class Ratio(Derived):
 
     kind = "ratio"
 
+    def suits(self, columns: Sequence[Column]) -> bool:
+        return _are_numbers(columns) and len(columns) == 2
+
     def names(self, labels: Sequence[str]) -> list[str]:
         return [" / ".join(labels)]
 
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Derived):
-    """Counts and target statistics for each pair of two columns' levels, or each value of one."""
+    """Counts and target encodings for each pair of two columns' levels, or each value of one."""
 
     keys: Array
     """Those that `read_keys` gives for the training rows, ascending."""
     tables: Array
-    """A row of counts, then rows of statistics. Each ends with an entry for any other key."""
+    """A row of counts, then rows of encodings. Each ends with an entry for any other key."""
     rounds_keys: bool = True
     """Whether a number's float32 and float64 forms have the same entry."""
 
@@ -118,6 +137,16 @@ class Lookup(Derived):
         large = self.keys[np.abs(self.keys) > _FLOAT32_WHOLE]
         is_float32 = len(large) > 0 and (_as_float32(large) == large).all()
         return _FLOAT32_OVERFLOW if is_float32 else _FLOAT32_WHOLE
+
+    def suits(self, columns: Sequence[Column]) -> bool:
+        is_pair = len(columns) == 2 and all(isinstance(one, LevelColumn) for one in columns)
+        is_number = len(columns) == 1 and _are_numbers(columns)
+        return (is_pair or is_number) and len(self.keys) > 0 and len(self.tables) > 0
+
+    def validate(self, columns: Sequence[Column]) -> None:
+        if not (self.keys[1:] > self.keys[:-1]).all():
+            raise ValueError("a lookup's keys are out of order")
+        super().validate(columns)
 
     def list_matches(self) -> tuple[Array, Array]:
         """Return all the keys that have an entry in `tables`, ascending, and the entry of each.
@@ -197,6 +226,10 @@ class DerivedBatch:
 def no_limits(n_columns: int) -> Array:
     """Return the limits that clip nothing, of shape (n_columns, 2)."""
     return np.tile([-np.inf, np.inf], (n_columns, 1))
+
+
+def _are_numbers(columns: Sequence[Column]) -> bool:
+    return all(isinstance(column, NumberColumn) for column in columns)
 
 
 def _list_terms(derived: Derived, columns: list[int]) -> Array:

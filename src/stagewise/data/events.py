@@ -49,7 +49,7 @@ def read_times(name: str, values: Any, n_rows: int) -> Array:
         values = array / day
     elif array.dtype == object and array.ndim == 1:
         values = [
-            own / day if isinstance(own, timedelta | np.timedelta64) else own for own in array
+            time / day if isinstance(time, timedelta | np.timedelta64) else time for time in array
         ]
     times = as_numbers(name, values, (n_rows,)).astype(np.float64)
     if negative := np.count_nonzero(times < 0):

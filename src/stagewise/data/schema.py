@@ -1,7 +1,7 @@
-"""A model's memory of the table it was fitted on.
+"""The schema: the names and kinds of the columns that a model was fitted on.
 
 Trees see *inputs*. The first inputs stand for the user's columns, one each and in order. Calendar
-parts and target statistics follow them, and last come any derived inputs.
+parts and target encodings follow them, and last come any derived inputs.
 """
 
 import functools
@@ -92,8 +92,8 @@ class Schema:
         """Return what each input comes from, and which of that one's inputs it is."""
         return [
             *((at, 0) for at in range(self.n_columns)),
-            *((at, part) for at, own in self.special.items() for part in range(1, own.n_inputs)),
-            *((own, part) for own in self.derived for part in range(own.n_inputs)),
+            *((at, part) for at, one in self.special.items() for part in range(1, one.n_inputs)),
+            *((one, part) for one in self.derived for part in range(one.n_inputs)),
         ]
 
     def input_names(self) -> list[str]:
@@ -111,7 +111,7 @@ class Schema:
         return names
 
     def credit_columns(self, amounts: Array) -> Array:
-        """Pass an amount for each input on to the columns that it comes from."""
+        """Turn `amounts`, of shape (n_inputs,), into totals for the columns behind the inputs."""
         first = len(owners := self.input_columns())
         totals = np.bincount(owners, amounts[:first])
         for derived in self.derived:

@@ -34,7 +34,7 @@ _FEWEST_IDS = 10
 """Up to this many numbers may all differ by chance."""
 _FEWEST_TO_HASH = 1000
 _FEWEST_ENCODED_LEVELS, _SMALL_LEVEL_ROWS = 5, 30
-"""The best of all the sets of so many small levels is mostly noise."""
+"""With five or more levels of under 30 rows each, the best set of levels is mostly noise."""
 _TEMPORAL_TYPES = {one.kind: one for one in (DateColumn, DurationColumn, TimeColumn)}
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -65,7 +65,7 @@ class _LevelCounts(NamedTuple):
     counts: UnitCounts
 
 
-class _Findings(NamedTuple):
+class _ColumnProfile(NamedTuple):
     """What some rows of one column hold."""
 
     family: Family
@@ -86,51 +86,53 @@ def is_named_like_id(name: Hashable, is_whole: bool = False) -> bool:
 
 
 def infer_schema(source: Source, parts: Partitions[SourceRows], roles: ColumnRoles) -> Schema:
-    """Learn a schema from some rows of a table's parts, without looking at any target."""
+    """Infer a schema from some rows of a table's parts, without looking at any target."""
     categorical, shape = roles.categorical, source.without_values()
     candidates = categorical if source.is_matrix else range(source.n_columns)
     positions = sorted({*candidates} - roles.group_names)
 
-    def survey(may_hash: Set[int]) -> dict[int, Any]:
-        def look(part: SourceRows) -> dict[int, _Findings]:
-            return {at: _look(part, at, roles, at in may_hash) for at in positions}
+    def infer_columns(may_hash: Set[int]) -> dict[int, Any]:
+        def profile_part(part: SourceRows) -> dict[int, _ColumnProfile]:
+            return {at: _profile_column(part, at, roles, at in may_hash) for at in positions}
 
-        # Levels are sifted where they were found, as they may be nearly one a row.
-        merged = parts.map(look).combine(partial(_merge, shape))
-        return merged.map(partial(_describe_all, shape, roles.encodes_small_levels)).gather()[0]
+        # Levels are filtered where they were found, as they may be nearly one a row.
+        merged = parts.map(profile_part).combine(partial(_merge, shape))
+        return merged.map(partial(_choose_columns, shape, roles.encodes_small_levels)).gather()[0]
 
-    suspects = set(positions if len(parts) > 1 else ())
-    columns = survey(suspects) if positions else {}
+    possible_ids = set(positions if len(parts) > 1 else ())
+    columns = infer_columns(possible_ids) if positions else {}
     if unsure := {at for at, column in columns.items() if column is None}:
-        columns = survey(suspects - unsure)
+        columns = infer_columns(possible_ids - unsure)
     special = dict(
         sorted((columns | dict.fromkeys(roles.group_names, IgnoredColumn("group"))).items())
     )
     return Schema(source.n_columns, source.names, special, array_type=source.array_type)
 
 
-def _look(part: SourceRows, position: int, roles: ColumnRoles, may_hash: bool) -> _Findings:
+def _profile_column(
+    part: SourceRows, position: int, roles: ColumnRoles, may_hash: bool
+) -> _ColumnProfile:
     is_marked = position in roles.categorical
     values, name = part.read(position, is_marked), part.source.name(position)
-    findings = _Findings(find_family(values, is_marked), part.n_rows)
-    if findings.family.kind is None:
-        return findings
+    profile = _ColumnProfile(find_family(values, is_marked), part.n_rows)
+    if profile.family.kind is None:
+        return profile
     if position in roles.monotone and isinstance(values, Levels) and values.list_orders:
         # Levels that differ only in their Unicode form are one.
         distinct = map(dict.fromkeys, values.list_orders())
         orders = (tuple(level for level in order if level is not None) for order in distinct)
-        return findings._replace(orders=frozenset(orders))
-    if findings.family.kind == "category":
+        return profile._replace(orders=frozenset(orders))
+    if profile.family.kind == "category":
         counts = _count_levels(to_levels(values), part.units)
         if may_hash and len(counts.levels) == part.n_rows >= _FEWEST_TO_HASH:
-            return findings._replace(ids=_hash_levels(counts))
-        return findings._replace(levels=counts)
+            return profile._replace(ids=_hash_levels(counts))
+        return profile._replace(levels=counts)
     if is_marked:
-        kind = findings.family.kind
+        kind = profile.family.kind
         raise ValueError(f"Column {name!r} holds {kind}s. Make it text to use as levels.")
     if isinstance(values, Numbers) and is_named_like_id(name, is_whole=True):
-        return findings._replace(ids=_list_ids(name, values.values, part.units))
-    return findings
+        return profile._replace(ids=_list_ids(name, values.values, part.units))
+    return profile
 
 
 def _count_levels(found: Levels, units: Array | None) -> _LevelCounts:
@@ -156,7 +158,7 @@ def _hash_levels(counts: _LevelCounts) -> Array:
 
 
 def _list_ids(name: Hashable, column: Array, units: Array | None) -> Array | None:
-    """Return `_Findings.ids` of some numbers, unless they already show that they are no ids."""
+    """Return `_ColumnProfile.ids` for `column`, or None if it plainly holds no ids."""
     present = ~np.ma.getmaskarray(column) & ~np.isnan(np.asarray(column))
     values = np.asarray(column)[present]
     is_whole = (np.abs(values) < 2**63) & (values == np.floor(values.astype(np.float64)))
@@ -178,14 +180,14 @@ def _count_ids(ids: Array) -> int:
 
 
 def _merge(
-    source: Source, first: dict[int, _Findings], second: dict[int, _Findings]
-) -> dict[int, _Findings]:
+    source: Source, first: dict[int, _ColumnProfile], second: dict[int, _ColumnProfile]
+) -> dict[int, _ColumnProfile]:
     return {at: _join(source.name(at), found, second[at]) for at, found in first.items()}
 
 
-def _join(name: Hashable, first: _Findings, second: _Findings) -> _Findings:
+def _join(name: Hashable, first: _ColumnProfile, second: _ColumnProfile) -> _ColumnProfile:
     family, both = join_families(name, first.family, second.family), (first, second)
-    joined = _Findings(family, first.n_rows + second.n_rows)
+    joined = _ColumnProfile(family, first.n_rows + second.n_rows)
     filled = [found for found in both if found.family.kind]
     if len(filled) < 2:
         return (filled or both)[0]._replace(n_rows=joined.n_rows)
@@ -199,24 +201,24 @@ def _join(name: Hashable, first: _Findings, second: _Findings) -> _Findings:
     return joined if ids[0] is None or ids[1] is None else joined._replace(ids=np.hstack(ids))
 
 
-def _describe_all(
-    source: Source, encodes_small: bool, findings: dict[int, _Findings]
+def _choose_columns(
+    source: Source, encodes_small: bool, profiles: dict[int, _ColumnProfile]
 ) -> dict[int, Column | None]:
     columns = {
-        at: _describe(source.name(at), found, encodes_small) for at, found in findings.items()
+        at: _choose_column(source.name(at), found, encodes_small) for at, found in profiles.items()
     }
     return {at: column for at, column in columns.items() if column is not NUMBER}
 
 
-def _describe(name: Hashable, findings: _Findings, encodes_small: bool) -> Column | None:
-    """Return None for a column whose levels were hashed, but which is no id after all."""
-    (kind, zone), n_rows, counts, ids, orders = findings
+def _choose_column(name: Hashable, profile: _ColumnProfile, encodes_small: bool) -> Column | None:
+    """Choose a column's class. None means that its levels were hashed, but it is no id."""
+    (kind, zone), n_rows, counts, ids, orders = profile
     if kind is None:
         return IgnoredColumn("empty")
     if orders:
-        return _describe_order(name, orders)
+        return _ordered_column(name, orders)
     if counts is not None:
-        return _describe_levels(name, counts, n_rows, encodes_small)
+        return _level_column(name, counts, n_rows, encodes_small)
     n_ids = 0 if ids is None else _count_ids(ids)
     if kind == "category":
         return IgnoredColumn("id") if n_ids == n_rows else None
@@ -229,7 +231,7 @@ def _describe(name: Hashable, findings: _Findings, encodes_small: bool) -> Colum
     return _TEMPORAL_TYPES[kind](zone)
 
 
-def _describe_order(name: Hashable, orders: Set[tuple[Level, ...]]) -> Column:
+def _ordered_column(name: Hashable, orders: Set[tuple[Level, ...]]) -> Column:
     """Take the longest of the `orders`. A part read from a file may declare only its own levels."""
     levels = max(orders, key=len)
     for order in orders:
@@ -247,9 +249,7 @@ def _unlike_orders(name: Hashable) -> ValueError:
     )
 
 
-def _describe_levels(
-    name: Hashable, counts: _LevelCounts, n_rows: int, encodes_small: bool
-) -> Column:
+def _level_column(name: Hashable, counts: _LevelCounts, n_rows: int, encodes_small: bool) -> Column:
     sizes: dict[Any, int] = dict(zip(counts.levels, counts.counts.sizes.tolist(), strict=True))
     n_present = int(counts.counts.rows.sum())
     if None in sizes:

@@ -1,8 +1,8 @@
 """Ordered target encoding, as in CatBoost (Prokhorenkova et al., 2018).
 
-A level's statistic is `sum(numerators) / (sum(denominators) + prior)` over its rows: a shrunken
+A level's encoding is `sum(numerators) / (sum(denominators) + prior)` over its rows: a shrunken
 Newton step, where those are weighted residuals and hessians. So that no training row learns its own
-target from a level of few rows, rows are dealt into buckets at random, and each sees only earlier
+target from a level of few rows, rows are put into buckets at random, and each sees only earlier
 buckets. A level of many rows shows them all its final value, which is what new rows will get, and
 lets trees single it out.
 
@@ -18,12 +18,12 @@ from stagewise.jit import Array, kernel, routine
 from stagewise.jit.hashing import hash_integers
 
 _BUCKETS = 64
-_PLENTY_OF_BUCKETS = 48
-"""About 90 units fill so many. Trees then gain too little from a row's own share in a statistic."""
+_BUCKETS_OF_COMMON_LEVEL = 48
+"""About 90 units fill 48 buckets. A row's target then hardly leaks through its level."""
 
 
 class Terms(NamedTuple):
-    """What each row, or each cell, adds to a statistic of its level."""
+    """What each row, or each cell, adds to its level: a weighted residual and hessian."""
 
     numerators: Array
     denominators: Array
@@ -47,26 +47,26 @@ class Cells(NamedTuple):
     codes: Array
     buckets: Buckets
     terms: list[Terms]
-    """One entry for each statistic."""
+    """One entry for each encoding."""
 
 
-class Statistics(NamedTuple):
-    """Some statistics of one category's levels."""
+class TargetEncodings(NamedTuple):
+    """The target encodings of one category's levels."""
 
     values: Array
-    """Of shape `(n_statistics, n_levels)`."""
+    """Of shape `(n_encodings, n_levels)`."""
     priors: Sequence[float]
     is_common: Array
-    """Whether each level has so many rows that they see its final values."""
+    """Whether each level is common enough for its training rows to see its final values."""
     cells: Cells
     """Those of the other levels."""
 
 
-def deal_buckets(key: int, units: Array) -> Buckets:
-    """Deal rows into buckets at random. Rows with the same number in `units` share one."""
-    dealt = (hash_integers(key, units) % _BUCKETS).astype(np.uint8)
-    starts = np.cumsum([0, *np.bincount(dealt, minlength=_BUCKETS)])
-    return Buckets(np.argsort(dealt, kind="stable"), starts)
+def assign_buckets(key: int, units: Array) -> Buckets:
+    """Put rows into buckets at random. Rows with the same number in `units` share one."""
+    assigned = (hash_integers(key, units) % _BUCKETS).astype(np.uint8)
+    starts = np.cumsum([0, *np.bincount(assigned, minlength=_BUCKETS)])
+    return Buckets(np.argsort(assigned, kind="stable"), starts)
 
 
 def merge_cells(first: Cells, second: Cells) -> Cells:
@@ -81,39 +81,39 @@ def merge_cells(first: Cells, second: Cells) -> Cells:
     return Cells(size, keys % size, buckets, list(map(add_up, first.terms, second.terms)))
 
 
-def fit_statistics(cells: Cells, priors: Sequence[float]) -> Statistics:
-    """Return each level's statistics, given a prior for each entry in `cells.terms`."""
+def fit_encodings(cells: Cells, priors: Sequence[float]) -> TargetEncodings:
+    """Return each level's encodings, given a prior for each entry in `cells.terms`."""
     size, (order, starts) = cells.n_levels, cells.buckets
     n_buckets, codes = np.zeros(size, np.int64), cells.codes[order]
     for bucket in np.split(codes, starts[1:-1]):
         n_buckets[bucket] += 1
     sums = [[np.bincount(cells.codes, part, size) for part in terms] for terms in cells.terms]
     numerators, denominators = np.reshape(sums, (-1, 2, size)).transpose(1, 0, 2)
-    is_common = n_buckets >= _PLENTY_OF_BUCKETS
+    is_common = n_buckets >= _BUCKETS_OF_COMMON_LEVEL
     needed = np.flatnonzero(~is_common[codes])
     buckets = Buckets(np.arange(len(needed)), np.searchsorted(needed, starts))
     terms = [Terms(*(part[order[needed]] for part in terms)) for terms in cells.terms]
     values = numerators / (denominators + np.reshape(priors, (-1, 1)))
-    return Statistics(values, priors, is_common, Cells(size, codes[needed], buckets, terms))
+    return TargetEncodings(values, priors, is_common, Cells(size, codes[needed], buckets, terms))
 
 
 def encode_training_rows(
-    statistics: Statistics, codes: Array, buckets: Buckets, window: int
+    encodings: TargetEncodings, codes: Array, buckets: Buckets, window: int
 ) -> list[Array]:
-    """Return what the training rows with these `codes` and `buckets` see of each statistic.
+    """Return what the training rows with these `codes` and `buckets` see of each encoding.
 
     With a `window`, the buckets form a ring, and a row sees that many before its own. It then sees
-    nearly as much as a new row will, but trees can fit the gap, so held-out rows must stop them.
+    nearly as much as a new row will, but trees can fit the gap, so it needs early stopping.
     """
-    cells, columns = statistics.cells, []
-    for values, prior, terms in zip(statistics.values, statistics.priors, cells.terms, strict=True):
+    cells, columns = encodings.cells, []
+    for values, prior, terms in zip(encodings.values, encodings.priors, cells.terms, strict=True):
         column = values[codes]
         if len(cells.codes):
             sums, earlier = np.zeros((cells.n_levels, 2)), np.empty(len(codes))
-            _look_back(
+            _encode_in_order(
                 cells.codes, terms, cells.buckets, window, prior, sums, codes, buckets, earlier
             )
-            column = np.where(statistics.is_common[codes], column, earlier)
+            column = np.where(encodings.is_common[codes], column, earlier)
         columns.append(column)
     return columns
 
@@ -125,7 +125,7 @@ def _list_keys(cells: Cells) -> Array:
 
 
 @kernel
-def _look_back(
+def _encode_in_order(
     codes: Array,
     terms: Terms,
     buckets: Buckets,
@@ -136,6 +136,10 @@ def _look_back(
     rows: Buckets,
     seen: Array,
 ) -> None:
+    """Fill `seen`, of shape (n_rows,), from the cells of the buckets before each row's.
+
+    `sums`, of shape (n_levels, 2), holds the running numerators and denominators.
+    """
     order, starts = buckets
     _add_cells(codes, terms, order[starts[_BUCKETS - window] :], 1.0, sums)
     for bucket in range(_BUCKETS):

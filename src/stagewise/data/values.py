@@ -67,7 +67,7 @@ def is_all_missing(values: Values) -> bool:
         missing = np.array([*(level is None for level in values.levels), True])
         return bool(missing[values.codes].all())
     numbers = values.values if isinstance(values, Numbers) else values.microseconds
-    parts = numbers[:1], numbers  # The first row nearly always settles it.
+    parts = numbers[:1], numbers  # The first row nearly always decides it.
     return all((np.ma.getmaskarray(part) | np.isnan(np.asarray(part))).all() for part in parts)
 
 

@@ -29,8 +29,7 @@ from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
 from stagewise.losses.stacks import Stack
-from stagewise.model.fitted import FittedModel
-from stagewise.model.outputs import name_outputs
+from stagewise.model.fitted import FittedModel, name_outputs
 from stagewise.params.declaration import NONE, borrows_parameters, declares_parameters, param, words
 from stagewise.uncertainty.sets import choose_sets
 

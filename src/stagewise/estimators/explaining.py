@@ -13,7 +13,7 @@ from stagewise.jit import Array
 
 if TYPE_CHECKING:
     from stagewise.explain.explainer import Explainer
-    from stagewise.inspection.study import Study
+    from stagewise.inspection.data import InspectionData
 
 
 class ExplainingEstimator(FittedEstimator):
@@ -84,11 +84,11 @@ class ExplainingEstimator(FittedEstimator):
         n_rounds, rows = self._count_rounds(n_trees), self._read_columns(X)
         return _drop_single_output(self._explainer().interactions(*rows, n_rounds, self.n_jobs))
 
-    def _explain_sample(self, study: "Study", background: Any) -> Array:
-        """Return the values of a sampled study's rows, in the shape `(rows, columns, outputs)`."""
-        assert study.rows is not None
-        source = study.open_source().loaded().part(study.rows)
-        return self._explain(study.table, source, background, study.n_rounds)
+    def _explain_sample(self, data: "InspectionData", background: Any) -> Array:
+        """Return SHAP values of shape (n_rows, n_columns, n_outputs) for a sampled `data`."""
+        assert data.rows is not None
+        source = data.open_source().loaded().part(data.rows)
+        return self._explain(data.table, source, background, data.n_rounds)
 
     def _explain(self, table: Table, source: Source, background: Any, n_rounds: int) -> Array:
         if background is None:

@@ -19,8 +19,8 @@ from stagewise.params.declaration import suggest
 if TYPE_CHECKING:
     import polars as pl
 
+    from stagewise.inspection.data import InspectionData
     from stagewise.inspection.dependence import PartialDependence
-    from stagewise.inspection.study import Study
 
 _SCALES = "raw", "probability", "response"
 
@@ -96,10 +96,10 @@ class InspectableEstimator(FittedEstimator):
         from stagewise.inspection.dependence import choose_grids, partial_dependence
 
         table, offsets, n_rounds = self._read_rows(X, n_trees, offset, exposure)
-        study = self._study(X, n_rounds, sample_weight, table)
-        columns, link = study.find_columns(features), self._find_link(scale)
-        grids = choose_grids(study, columns, grid, grid_resolution, percentiles)
-        return partial_dependence(replace(study, offsets=offsets), columns, grids, link, max_rows)
+        data = self._inspection_data(X, n_rounds, sample_weight, table)
+        columns, link = data.find_columns(features), self._find_link(scale)
+        grids = choose_grids(data, columns, grid, grid_resolution, percentiles)
+        return partial_dependence(replace(data, offsets=offsets), columns, grids, link, max_rows)
 
     def interaction_strength(
         self,
@@ -116,10 +116,10 @@ class InspectableEstimator(FittedEstimator):
         With several outputs there is one for each. If `X` has more than `max_rows` rows, a fixed
         random sample of that size stands in for it. "auto" is 20,000, or fewer with derived inputs.
         """
-        from stagewise.inspection.interactions import interaction_strength
+        from stagewise.inspection.dependence import interaction_strength
 
-        study = self._study(X, self._count_rounds(n_trees), sample_weight)
-        strengths = interaction_strength(study, study.find_columns(features), max_rows)
+        data = self._inspection_data(X, self._count_rounds(n_trees), sample_weight)
+        strengths = interaction_strength(data, data.find_columns(features), max_rows)
         return strengths if len(strengths) > 1 else float(strengths[0])
 
     def tree_text(self, index: int = 0, *, max_depth: int | None = None) -> str:
@@ -136,17 +136,19 @@ class InspectableEstimator(FittedEstimator):
         self._count_rounds(None)
         return tree_table(read_tree(self._model, index))
 
-    def _study(
+    def _inspection_data(
         self, X: Any, n_rounds: int, sample_weight: Any, table: Table | None = None
-    ) -> "Study":
-        from stagewise.inspection.study import Study
+    ) -> "InspectionData":
+        from stagewise.inspection.data import InspectionData
 
         table = self.schema_.read(self._open(X)) if table is None else table
         positive, rows = read_weights(sample_weight, table.n_rows)
         weights = None if positive is None else np.zeros(table.n_rows)
         if weights is not None:
             weights[rows] = positive
-        return Study(self._model, n_rounds, lambda: self._open(X), table, weights, self.n_jobs)
+        return InspectionData(
+            self._model, n_rounds, lambda: self._open(X), table, weights, self.n_jobs
+        )
 
     def _find_link(self, scale: str) -> Callable[[Array], Array] | None:
         if scale not in _SCALES:

@@ -19,7 +19,7 @@ from stagewise.losses import ScoredTargets
 from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
 from stagewise.losses.stacks import Quantiles, Stack
-from stagewise.model.outputs import name_outputs
+from stagewise.model.fitted import name_outputs
 from stagewise.params.declaration import (
     borrows_parameters,
     declares_parameters,

@@ -9,8 +9,7 @@ import numpy as np
 from stagewise.data.columns import COLUMN_TYPES
 from stagewise.data.schema import Schema
 from stagewise.data.source import listed
-from stagewise.model.fitted import FittedModel
-from stagewise.model.outputs import name_outputs
+from stagewise.model.fitted import FittedModel, name_outputs
 
 _MOST_NAMED = 5
 _PLURALS = {"category": "categories", "ignored": "ignored"}
@@ -36,23 +35,23 @@ def summarise(model: FittedModel) -> Summary:
         )
     for word, direction in ("Rises", 1), ("Falls", -1):
         pairs = zip(model.schema.labels, settings.get("monotonic_cst") or (), strict=False)
-        if columns := [name for name, own in pairs if own == direction]:
+        if columns := [name for name, one in pairs if one == direction]:
             lines.append(f"{word} with {listed(columns)}, by constraint.")
     lines += _describe_columns(model.schema)
     if "styles" in settings:
-        lines += _describe_recipe(settings, model.forest.count_trees(best))
+        lines += _describe_ensemble(settings, model.forest.count_trees(best))
     if settings.get("cut_short"):
         lines.append("The time limit cut the fit short.")
     lines.append(f"Rounds fitted: {model.forest.n_rounds:,}.")
     if model.cv_loss is not None or model.validation_loss is not None:
-        judge = "the validation set" if model.cv_loss is None else "cross-validation"
-        lines.append(f"Best round by {judge}: {best:,}, which predictions use.")
+        chosen_on = "the validation set" if model.cv_loss is None else "cross-validation"
+        lines.append(f"Best round by {chosen_on}: {best:,}, which predictions use.")
     curves = {
         "training": model.train_loss,
         "cross-validation": model.cv_loss,
         "validation": model.validation_loss,
     }
-    losses = [f"{name} {own[best - 1]:.4g}" for name, own in curves.items() if own is not None]
+    losses = [f"{name} {one[best - 1]:.4g}" for name, one in curves.items() if one is not None]
     lines.append(f"Loss at round {best:,}: {', '.join(losses)}.")
     n_used = np.count_nonzero(model.influence_shares(best))
     lines.append(f"Predictors with influence: {n_used:,} of {model.schema.n_columns:,}.")
@@ -79,14 +78,14 @@ def _describe_columns(schema: Schema) -> list[str]:
     ]
 
 
-def _describe_recipe(settings: dict[str, Any], n_trees: int) -> list[str]:
+def _describe_ensemble(settings: dict[str, Any], n_trees: int) -> list[str]:
     n_folds = settings["cv"]
-    judge = {None: "the validation set", 1: "one fold"}.get(n_folds, f"{n_folds} folds")
-    lines = [f"Automatic blend of {n_trees:,} trees, chosen on {judge}."]
+    chosen_on = {None: "the validation set", 1: "one fold"}.get(n_folds, f"{n_folds} folds")
+    lines = [f"Automatic blend of {n_trees:,} trees, chosen on {chosen_on}."]
     lines += [
-        f"Style {own['style']}: weight {own['weight']:.2f}, {settings['members_per_style']:,} × "
-        f"{own['n_estimators']:,} rounds at rate {own['learning_rate']:.3g}."
-        for own in settings["styles"]
+        f"Style {style['style']}: weight {style['weight']:.2f}, {settings['members_per_style']:,} "
+        f"× {style['n_estimators']:,} rounds at rate {style['learning_rate']:.3g}."
+        for style in settings["styles"]
     ]
     lines += [
         f"One target of {old:.6g} lay far beyond the others, and was taken as {new:.6g}."

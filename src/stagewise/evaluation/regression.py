@@ -12,7 +12,7 @@ from stagewise.jit import Array
 from stagewise.losses import BaseLoss, ScoredTargets
 from stagewise.losses.labels import Labels
 from stagewise.losses.stacks import Quantiles, Stack
-from stagewise.model.outputs import Outputs
+from stagewise.model.fitted import Outputs
 
 _ERRORS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 _ROUNDING = 1e-14

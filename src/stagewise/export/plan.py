@@ -6,8 +6,7 @@ import numpy as np
 
 from stagewise.losses import BaseLoss
 from stagewise.losses.links import Link, SurvivalLink
-from stagewise.model.fitted import FittedModel
-from stagewise.model.outputs import Outputs, name_outputs
+from stagewise.model.fitted import FittedModel, Outputs, name_outputs
 
 
 @dataclass(frozen=True)

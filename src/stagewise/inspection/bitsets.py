@@ -32,9 +32,9 @@ def _members(call: Call) -> Any:
     return call.builder.bitcast(call.integer(2), _lanes(ir.IntType(1)))
 
 
-@operation(lambda codes, index, turn, last_left: types.int64)
+@operation(lambda codes, index, missing_right, last_left: types.int64)
 def rows_above(call: Call) -> Any:
-    """Mark the codes that pass `last_left` once `turn` is taken off. All three have one type."""
+    """Mark the codes above `last_left` after subtracting `missing_right`. All have one type."""
     turned = call.builder.sub(_load(call), _repeat(call, call.values[2]))
     above = call.builder.icmp_unsigned(">", turned, _repeat(call, call.values[3]))
     return call.builder.bitcast(above, INT64)

@@ -20,7 +20,7 @@ from stagewise.data.schema import Schema
 from stagewise.data.source import keep_types, open_source
 from stagewise.data.table import SparseTable
 from stagewise.data.values import Levels, Numbers, Times, Values, numbers_as_levels
-from stagewise.inspection.study import Study
+from stagewise.inspection.data import InspectionData
 from stagewise.jit import Array
 
 _LARGEST_EXACT_INTEGER = 2**53
@@ -35,8 +35,8 @@ class Grid(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Spread:
-    """How a column's rows, or their weights, are spread over its values."""
+class ValueCounts:
+    """How many of a column's rows, or how much of their weight, each value has."""
 
     kind: str
     ordered: Array
@@ -45,7 +45,7 @@ class Spread:
     """The weight of each of those, unless all weigh one."""
     missing: float
     zone: str | None = None
-    is_ranked: bool = False
+    is_ordinal: bool = False
     """Whether its levels are in their declared order."""
 
     @property
@@ -64,7 +64,7 @@ class Spread:
         return is_first
 
     def quantiles(self, shares: Array) -> Array:
-        """Return the column's own values at which these shares of the weight are reached."""
+        """Return the column's values at which these `shares` of the weight are reached."""
         if self.masses is None:
             places = np.ceil(shares * len(self.ordered)).astype(np.intp) - 1
         else:
@@ -97,74 +97,74 @@ class Spread:
         return Grid(np.append(chosen, np.nan), Numbers(numbers))
 
 
-def read_spread(study: Study, position: int) -> Spread:
+def count_values(data: InspectionData, position: int) -> ValueCounts:
     """Count one column's values in the rows that have weight."""
-    column = study.model.schema.column(position)
+    column = data.model.schema.column(position)
     if isinstance(column, NumberColumn):
-        return _count("number", study.table.column(position, slice(None)), study.weights)
-    if isinstance(study.table, SparseTable):  # The table lacks an ignored column's entries.
-        whole = SparseTable(study.open_source().matrix)
-        return _count("number", whole.column(position, slice(None)), study.weights)
+        return _count("number", data.table.column(position, slice(None)), data.weights)
+    if isinstance(data.table, SparseTable):  # The table lacks an ignored column's entries.
+        whole = SparseTable(data.open_source().matrix)
+        return _count("number", whole.column(position, slice(None)), data.weights)
     if isinstance(column, TemporalColumn):
-        return _count(column.kind, study.table.column(position), study.weights, column.zone)
-    values = study.open_source().read(position, True)
+        return _count(column.kind, data.table.column(position), data.weights, column.zone)
+    values = data.open_source().read(position, True)
     if isinstance(values, Times):
-        return _count(values.kind, values.microseconds, study.weights, values.zone)
+        return _count(values.kind, values.microseconds, data.weights, values.zone)
     if isinstance(values, Numbers) and not column.is_categorical:
-        return _count("number", values.values, study.weights)
+        return _count("number", values.values, data.weights)
     levels = values if isinstance(values, Levels) else numbers_as_levels(values.values)
-    return _count_levels(column, levels, study.weights)
+    return _count_levels(column, levels, data.weights)
 
 
 def default_grid(
-    study: Study, position: int, resolution: int, percentiles: tuple[float, float]
+    data: InspectionData, position: int, resolution: int, percentiles: tuple[float, float]
 ) -> Grid:
     """Return a column's grid, sparing a long column of many numbers the sort of all its rows."""
     size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_POINT * resolution)
-    is_number = isinstance(study.model.schema.column(position), NumberColumn)
-    if is_number and study.weights is None and study.table.n_rows > 2 * size:
-        sample = _sample(study.table.column(position, slice(None)), size)
+    is_number = isinstance(data.model.schema.column(position), NumberColumn)
+    if is_number and data.weights is None and data.table.n_rows > 2 * size:
+        sample = _sample(data.table.column(position, slice(None)), size)
         if len(sample.distinct) > resolution:
             return sample.grid(resolution, percentiles)
-    return read_spread(study, position).grid(resolution, percentiles)
+    return count_values(data, position).grid(resolution, percentiles)
 
 
-def _sample(column: Array, size: int) -> Spread:
+def _sample(column: Array, size: int) -> ValueCounts:
     """Draw the same rows each time, and add the two extremes."""
     values, missing = np.ascontiguousarray(column), np.ma.getmaskarray(column)
     missing = missing | np.isnan(values)
     if missing.all():
-        return Spread("number", values[:0], None, size)
+        return ValueCounts("number", values[:0], None, size)
     present = values[~missing] if missing.any() else values
     rows = np.random.default_rng(0).integers(len(present), size=size)
     ordered = np.sort(present[np.append(rows, [present.argmin(), present.argmax()])])
-    return Spread("number", ordered, None, size * (len(values) / len(present) - 1))
+    return ValueCounts("number", ordered, None, size * (len(values) / len(present) - 1))
 
 
-def read_grid(study: Study, position: int, given: Any) -> Grid:
+def read_grid(data: InspectionData, position: int, given: Any) -> Grid:
     """Read the user's own values for a column."""
-    name, column = study.model.schema.labels[position], study.model.schema.column(position)
+    name, column = data.model.schema.labels[position], data.model.schema.column(position)
     shown = keep_types(given)
     if shown.ndim != 1 or not len(shown):
         raise ValueError(f"The grid for column {name!r} must be a list of one or more values.")
     is_level = column.is_categorical or isinstance(column, IgnoredColumn)
-    schema = study.model.schema
+    schema = data.model.schema
     alone = Schema(1, (schema.name(position),), {0: column}, format=schema.format)
     source = parse_as_fitted(alone, open_source({name: given}))
     return Grid(shown, source.read(0, is_level))
 
 
-def _count(kind: str, column: Array, weights: Array | None, zone: str | None = None) -> Spread:
+def _count(kind: str, column: Array, weights: Array | None, zone: str | None = None) -> ValueCounts:
     if weights is not None:
         column, weights = column[weights > 0], weights[weights > 0]
     ordered, masses = sort_present(column, weights)
     if weights is None:
-        return Spread(kind, ordered, None, len(column) - len(ordered), zone)
+        return ValueCounts(kind, ordered, None, len(column) - len(ordered), zone)
     missing = np.ma.getmaskarray(column) | np.isnan(np.asarray(column))
-    return Spread(kind, ordered, masses, weights[missing].sum(), zone)
+    return ValueCounts(kind, ordered, masses, weights[missing].sum(), zone)
 
 
-def _count_levels(column: Column, values: Levels, weights: Array | None) -> Spread:
+def _count_levels(column: Column, values: Levels, weights: Array | None) -> ValueCounts:
     totals: dict[Any, float] = {}
     sums = np.bincount(values.codes + 1, weights, len(values.levels) + 1).tolist()
     for level, weight in zip([None, *values.levels], sums, strict=True):
@@ -175,5 +175,7 @@ def _count_levels(column: Column, values: Levels, weights: Array | None) -> Spre
     if isinstance(column, OrderedColumn):  # Unseen levels come last.
         entries = column.match_levels(None, Levels(np.arange(len(levels)), list(levels)))
         levels = [levels[at] for at in np.argsort(entries, kind="stable")]
-    counts = np.array([totals[level] for level in levels], np.float64)
-    return Spread("category", np.array(levels, object), counts, missing, None, column.is_ordinal)
+    masses = np.array([totals[level] for level in levels], np.float64)
+    return ValueCounts(
+        "category", np.array(levels, object), masses, missing, None, column.is_ordinal
+    )

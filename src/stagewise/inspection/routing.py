@@ -1,6 +1,7 @@
 """Kernels that send sets of rows down a tree, obeying only the splits on some features.
 
-At any other split, all of a node's rows go both ways.
+At any other split, all of a node's rows go both ways. `is_obeyed` has shape (n_features,), and
+`codes` has shape (n_features, n_rows), padded to whole words of 64 rows.
 """
 
 from typing import NamedTuple
@@ -22,34 +23,35 @@ _MOST_WORDS, _MOST_WORDS_IN_ALL = 256, 2**20
 _NO_ROWS = -1
 
 
-class Room(NamedTuple):
-    """One thread's working space, with an entry for each node of the largest tree."""
+class RoutingBuffers(NamedTuple):
+    """One thread's buffers, with an entry for each node of the largest tree."""
 
     sets: Array
-    """The rows at a node, a bit each."""
-    holders: Array
+    """The rows at a node, a bit each, in the shape (n_nodes, n_words)."""
+    owners: Array
     """The node whose set this one shares: itself, or an ancestor above splits that were ignored."""
     counts: Array
     amounts: Array
+    """The sum of the effects of the leaves that share this node's set."""
 
 
-def new_room(most_nodes: int, n_rows: int) -> Room:
-    """Return working space for trees of up to this size, and up to this many rows at once."""
+def new_buffers(most_nodes: int, n_rows: int) -> RoutingBuffers:
+    """Return buffers for trees of up to `most_nodes`, and up to `n_rows` at once."""
     n_words = min(max(_MOST_WORDS_IN_ALL // most_nodes, 1), _MOST_WORDS, -(-n_rows // WORD_ROWS))
     sets = np.empty((most_nodes, n_words), np.int64)
-    return Room(
+    return RoutingBuffers(
         sets, np.empty(most_nodes, np.int64), np.empty(most_nodes, np.int64), np.empty(most_nodes)
     )
 
 
 @inline
-def _start(room: Room, n_rows: int) -> int:
+def _start(buffers: RoutingBuffers, n_rows: int) -> int:
     """Put as many rows as fit at the root, and return how many words they take."""
-    n_words = min(room.sets.shape[1], -(-n_rows // WORD_ROWS))
+    n_words = min(buffers.sets.shape[1], -(-n_rows // WORD_ROWS))
     for word in range(n_words):
         rest = n_rows - word * WORD_ROWS
-        room.sets[0, word] = -1 if rest >= WORD_ROWS else (1 << rest) - 1
-    room.holders[0], room.counts[0] = 0, min(n_rows, n_words * WORD_ROWS)
+        buffers.sets[0, word] = -1 if rest >= WORD_ROWS else (1 << rest) - 1
+    buffers.owners[0], buffers.counts[0] = 0, min(n_rows, n_words * WORD_ROWS)
     return n_words
 
 
@@ -57,41 +59,46 @@ def _start(room: Room, n_rows: int) -> int:
 def _split(
     trees: CodedForest, node: int, codes: Array, rows: Array, left: Array, right: Array
 ) -> int:
-    """Part a set of rows, and count those that go right."""
-    turn, last_left, levels = (
-        trees.missing_right[node],
-        trees.last_left[node],
-        trees.left_levels[node],
-    )
+    """Divide the set `rows` into `left` and `right`, and return the size of `right`."""
+    missing_right, last_left = trees.missing_right[node], trees.last_left[node]
+    levels = trees.left_levels[node]
     for word in range(len(rows) if levels else 0):
         right[word] = ~rows_among(codes, word * WORD_ROWS, levels)
     for word in range(0 if levels else len(rows)):
-        right[word] = rows_above(codes, word * WORD_ROWS, turn, last_left)
+        right[word] = rows_above(codes, word * WORD_ROWS, missing_right, last_left)
     count = 0
     for word in range(len(rows)):  # Apart from the comparisons, this takes several words at once.
-        own, above = rows[word], right[word]
-        left[word], right[word] = own & ~above, own & above
-        count += count_rows(own & above)
+        members, above = rows[word], right[word]
+        left[word], right[word] = members & ~above, members & above
+        count += count_rows(members & above)
     return count
 
 
 @routine
 def _route(
-    trees: CodedForest, tree: int, obeyed: Array, codes: Array, first: int, n_words: int, room: Room
+    trees: CodedForest,
+    tree: int,
+    is_obeyed: Array,
+    codes: Array,
+    first: int,
+    n_words: int,
+    buffers: RoutingBuffers,
 ) -> None:
-    root, sets, holders = trees.starts[tree], room.sets, room.holders
+    root, sets, owners = trees.starts[tree], buffers.sets, buffers.owners
     for node in range(root, trees.starts[tree + 1]):
-        left, holder = trees.left[node], holders[node - root]
+        left, owner = trees.left[node], owners[node - root]
         if not left:
             continue
-        if holder == _NO_ROWS or not obeyed[trees.feature[node]]:
-            holders[left] = holders[left + 1] = holder
+        if owner == _NO_ROWS or not is_obeyed[trees.feature[node]]:
+            owners[left] = owners[left + 1] = owner
             continue
-        own = codes[trees.feature[node], first:]
-        count = _split(trees, node, own, sets[holder, :n_words], sets[left], sets[left + 1])
-        room.counts[left], room.counts[left + 1] = room.counts[holder] - count, count
+        feature_codes = codes[trees.feature[node], first:]
+        count = _split(
+            trees, node, feature_codes, sets[owner, :n_words], sets[left], sets[left + 1]
+        )
+        buffers.counts[left], buffers.counts[left + 1] = buffers.counts[owner] - count, count
         for child in range(left, left + 2):
-            holders[child] = child if room.counts[child] else _NO_ROWS
+            owners[child] = child if buffers.counts[child] else _NO_ROWS
 
 
 @inline
@@ -107,54 +114,57 @@ def _weigh(rows: Array, weights: Array, first: int) -> int:
 def weigh_leaves(
     trees: CodedForest,
     n_trees: int,
-    obeyed: Array,
+    is_obeyed: Array,
     codes: Array,
     n_rows: int,
     weights: Array,
-    room: Room,
+    buffers: RoutingBuffers,
     totals: Array,
 ) -> None:
     """Add to each leaf's total the whole `weights` of its rows, or their count if that is empty."""
-    for first in range(0, n_rows, room.sets.shape[1] * WORD_ROWS):
-        n_words = _start(room, n_rows - first)
+    for first in range(0, n_rows, buffers.sets.shape[1] * WORD_ROWS):
+        n_words = _start(buffers, n_rows - first)
         for tree in range(n_trees):
-            _route(trees, tree, obeyed, codes, first, n_words, room)
+            _route(trees, tree, is_obeyed, codes, first, n_words, buffers)
             root = trees.starts[tree]
             for node in range(root, trees.starts[tree + 1]):
-                holder = room.holders[node - root]
-                if trees.left[node] or holder == _NO_ROWS:
+                owner = buffers.owners[node - root]
+                if trees.left[node] or owner == _NO_ROWS:
                     continue
                 if len(weights):
-                    totals[node] += _weigh(room.sets[holder, :n_words], weights, first)
+                    totals[node] += _weigh(buffers.sets[owner, :n_words], weights, first)
                 else:
-                    totals[node] += room.counts[holder]
+                    totals[node] += buffers.counts[owner]
 
 
 @kernel
-def spread_leaves(
+def add_leaf_effects(
     trees: CodedForest,
     n_trees: int,
-    obeyed: Array,
+    is_obeyed: Array,
     codes: Array,
     points: tuple[int, int],
     effects: Array,
-    room: Room,
+    buffers: RoutingBuffers,
     sums: Array,
 ) -> None:
     """Add each leaf's effect to `sums[output, point]` for a range of points that may reach it."""
-    for first in range(points[0], points[1], room.sets.shape[1] * WORD_ROWS):
-        n_words = _start(room, points[1] - first)
+    for first in range(points[0], points[1], buffers.sets.shape[1] * WORD_ROWS):
+        n_words = _start(buffers, points[1] - first)
         for tree in range(n_trees):
-            _route(trees, tree, obeyed, codes, first, n_words, room)
-            root, own = trees.starts[tree], sums[tree % len(sums), first:]
+            _route(trees, tree, is_obeyed, codes, first, n_words, buffers)
+            root, output_sums = trees.starts[tree], sums[tree % len(sums), first:]
             size = trees.starts[tree + 1] - root
             for node in range(size):  # Leaves that share a set are added to its points together.
-                room.amounts[node] = 0.0
-                if not trees.left[root + node] and room.holders[node] != _NO_ROWS:
-                    room.amounts[room.holders[node]] += effects[root + node]
+                buffers.amounts[node] = 0.0
+                if not trees.left[root + node] and buffers.owners[node] != _NO_ROWS:
+                    buffers.amounts[buffers.owners[node]] += effects[root + node]
             for node in range(size):
-                for word in range(n_words if room.amounts[node] else 0):
-                    if room.sets[node, word]:
+                for word in range(n_words if buffers.amounts[node] else 0):
+                    if buffers.sets[node, word]:
                         add_to_rows(
-                            own, word * WORD_ROWS, room.sets[node, word], room.amounts[node]
+                            output_sums,
+                            word * WORD_ROWS,
+                            buffers.sets[node, word],
+                            buffers.amounts[node],
                         )

@@ -99,8 +99,8 @@ def _spell_number(number: float) -> str:
 
 def _spell_exactly(threshold: float) -> tuple[str, bool]:
     """Say `<= 0.3` for `< 0.30000000000000004`, which is the same rule."""
-    own, below = _spell_number(threshold), _spell_number(math.nextafter(threshold, -math.inf))
-    return (below, True) if len(below) + 2 < len(own) else (own, False)
+    exact, below = _spell_number(threshold), _spell_number(math.nextafter(threshold, -math.inf))
+    return (below, True) if len(below) + 2 < len(exact) else (exact, False)
 
 
 def _spell_briefly(threshold: float) -> tuple[str, bool]:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from stagewise.inspection.data import require_count
 from stagewise.inspection.rules import Rule, RuleWriter
-from stagewise.inspection.study import require_count
-from stagewise.model.fitted import FittedModel
-from stagewise.model.outputs import name_outputs
+from stagewise.model.fitted import FittedModel, name_outputs
 from stagewise.names import one_line
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""All that a fit leaves behind."""
+"""A fitted model as plain data, and what its outputs stand for."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -124,3 +124,22 @@ class FittedModel:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _CACHED}
+
+
+class Outputs(NamedTuple):
+    """A word for the outputs, and the name of each. A single plain output has neither."""
+
+    kind: str
+    names: list[Any]
+
+
+def name_outputs(model: FittedModel) -> Outputs:
+    """Return the model's classes, labels, targets or quantile levels."""
+    if isinstance(levels := model.settings.get("quantile"), list):
+        return Outputs("quantile", levels)
+    if model.forest.n_outputs == 1:
+        return Outputs("", [])
+    if model.classes is not None and not model.n_targets:
+        return Outputs("class", model.classes.tolist())
+    names = list(model.target_names or range(model.n_targets))
+    return Outputs("target" if model.classes is None else "label", names)

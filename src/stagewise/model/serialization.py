@@ -1,4 +1,4 @@
-"""Turns a fitted model into JSON values and back. `docs/model-format.md` describes them."""
+"""Serialization: a fitted model as JSON values, which `docs/model-format.md` describes."""
 
 import base64
 import math
@@ -44,9 +44,9 @@ def to_document(model: FittedModel) -> dict[str, Any]:
         "target_names": list(model.target_names),
         "needs_offset": model.needs_offset,
         "needs_exposure": model.needs_exposure,
-        "learnt": {name: _pack(own) for name, own in model.learnt.items()},
+        "learnt": {name: _pack(array) for name, array in model.learnt.items()},
         "best_round": model.best_round,
-        **{name: None if own is None else _pack(own) for name, own in model.curves().items()},
+        **{name: None if array is None else _pack(array) for name, array in model.curves().items()},
         "out_of_fold": model.out_of_fold and _write_out_of_fold(model.out_of_fold),
         "classes": None if classes is None else _write_classes(classes),
         "schema": {
@@ -94,7 +94,7 @@ def from_document(document: dict[str, Any]) -> FittedModel:
         n_targets=document["n_targets"],
         target_names=tuple(document["target_names"]),
         needs_exposure=bool(document["needs_exposure"]),
-        learnt={name: _unpack(own, np.float64) for name, own in document["learnt"].items()},
+        learnt={name: _unpack(array, np.float64) for name, array in document["learnt"].items()},
         needs_offset=bool(document["needs_offset"]),
         best_round=document["best_round"],
         train_loss=_unpack(document["train_loss"], np.float64),
@@ -143,7 +143,7 @@ def _write_forest(forest: Forest) -> dict[str, Any]:
         "round_starts": _pack(forest.round_starts),
         "shares_trees": forest.shares_trees,
         "tree_starts": _pack(forest.tree_starts),
-        "thresholds": [_pack(own) if len(own) else None for own in forest.thresholds],
+        "thresholds": [_pack(cuts) if len(cuts) else None for cuts in forest.thresholds],
         **{name: _pack(getattr(forest, name)) for name in NODE_FIELDS},
     }
 
@@ -158,7 +158,7 @@ def _read_forest(trees: dict[str, Any]) -> Forest:
         intercept=intercept,
         round_starts=_unpack(trees["round_starts"], np.int64),
         tree_starts=_unpack(trees["tree_starts"], np.int64),
-        thresholds=tuple(_unpack(own) if own else nothing for own in trees["thresholds"]),
+        thresholds=tuple(_unpack(cuts) if cuts else nothing for cuts in trees["thresholds"]),
         **nodes,
     )
 
@@ -214,13 +214,13 @@ def _read_errors(entry: dict[str, Any]) -> Errors:
 def _write_difficulty(difficulty: DifficultyModel) -> dict[str, Any]:
     return {
         "inputs": _pack(difficulty.inputs),
-        "level_effects": [[place, _pack(own)] for place, own in difficulty.level_effects.items()],
+        "level_effects": [[place, _pack(one)] for place, one in difficulty.level_effects.items()],
         "forest": _write_forest(difficulty.forest),
     }
 
 
 def _read_difficulty(entry: dict[str, Any]) -> DifficultyModel:
-    effects = {place: _unpack(own, np.float64) for place, own in entry["level_effects"]}
+    effects = {place: _unpack(packed, np.float64) for place, packed in entry["level_effects"]}
     return DifficultyModel(
         _unpack(entry["inputs"], np.int64), effects, _read_forest(entry["forest"])
     )

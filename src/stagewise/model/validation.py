@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.derived import Derived, Lookup, Sum
 from stagewise.data.schema import Schema
 from stagewise.data.source import ARRAY_TYPES
 from stagewise.model.calibration import (
@@ -22,7 +21,7 @@ from stagewise.params.limits import MAX_CLASSES, MAX_ROWS, MAX_TARGETS
 
 
 def require(condition: Any, failure: str) -> None:
-    """Raise an error that says what is wrong, unless all is well."""
+    """Raise `failure` as a ValueError unless all of `condition` is true."""
     if not np.all(condition):
         raise ValueError(failure)
 
@@ -30,6 +29,7 @@ def require(condition: Any, failure: str) -> None:
 def validate(model: FittedModel) -> None:
     """Raise an error unless the model's parts are whole and fit together."""
     schema, forest = model.schema, model.forest
+    # `schema.n_inputs` would allocate for however many columns the file claims.
     n_inputs = schema.n_columns + sum(column.n_inputs - 1 for column in schema.special.values())
     n_inputs += sum(derived.n_inputs for derived in schema.derived)
     require(len(forest.thresholds) == n_inputs, "its thresholds do not match its columns")
@@ -120,7 +120,10 @@ def _validate_schema(schema: Schema) -> None:
     inside = all(type(at) is int and 0 <= at < schema.n_columns for at in positions)
     require(inside and positions == sorted(positions), "a column is out of place")
     for derived in schema.derived:
-        _validate_derived(derived, schema)
+        columns = derived.columns.tolist()
+        inside = all(0 <= at < schema.n_columns for at in columns)
+        require(columns and inside, "an input lacks a column")
+        derived.validate([schema.column(at) for at in columns])
     texts = [*schema.format.missing, schema.format.separator or ""]
     for cell_format in schema.format.columns.values():
         require(
@@ -128,27 +131,6 @@ def _validate_schema(schema: Schema) -> None:
         )
         texts += [getattr(cell_format, name, "") for name in ("unit", "day")]
     require(all(isinstance(text, str) for text in texts), "a column's format is wrong")
-
-
-def _validate_derived(derived: Derived, schema: Schema) -> None:
-    columns = derived.columns.tolist()
-    require(
-        columns and all(0 <= at < schema.n_columns for at in columns), "an input lacks a column"
-    )
-    kinds, sizes = {schema.column(at).kind for at in columns}, {len(columns), len(derived.shares)}
-    if isinstance(derived, Sum):
-        fits = kinds == {"number"} and sizes == {len(derived.weights), len(derived.fills)}
-    elif isinstance(derived, Lookup):
-        fits = (kinds, sizes) in (({"number"}, {1}), ({"category"}, {2}))
-        fits = fits and len(derived.keys) > 0 and len(derived.tables) > 0
-        require(derived.keys[1:] > derived.keys[:-1], "a lookup's keys are out of order")
-    else:
-        fits = kinds == {"number"} and sizes == {2}
-    require(fits and len(sizes) == 1, "a derived input does not suit its columns")
-    low, high = derived.limits.T
-    clips = np.isfinite(derived.limits).any()
-    fits = len(low) == len(columns) and (kinds == {"number"} or not clips)
-    require(fits & (low <= high), "a derived input's limits are wrong")
 
 
 def _validate_trees(forest: Forest) -> None:
@@ -184,6 +166,6 @@ def _validate_splits(forest: Forest, direct_inputs: list[int]) -> None:
     require((forest.left_levels != 0) == direct[column], "a split does not suit its column")
     by_value = is_split & (forest.left_levels == 0)
     require((forest.cut > 0) | forest.missing_left | ~by_value, "a split sends nothing left")
-    for own in filter(len, forest.thresholds):
-        require(own.itemsize == 8 and own[0] == own[0], "a threshold is not a number")
-        require(own[1:] > own[:-1], "thresholds are out of order")
+    for cuts in filter(len, forest.thresholds):
+        require(cuts.itemsize == 8 and cuts[0] == cuts[0], "a threshold is not a number")
+        require(cuts[1:] > cuts[:-1], "thresholds are out of order")

@@ -9,14 +9,13 @@ from matplotlib.axes import Axes
 from stagewise.data.columns import Column, LevelColumn
 from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.inspection.dependence import choose_grids
-from stagewise.inspection.grids import Grid, Spread, read_spread
+from stagewise.inspection.grids import Grid, ValueCounts, count_values
 from stagewise.jit import Array
-from stagewise.model.outputs import name_outputs
+from stagewise.model.fitted import name_outputs
 from stagewise.names import shorten
-from stagewise.plot.canvas import COLOURS
+from stagewise.plot.canvas import COLOURS, describe_values, list_outputs
 from stagewise.plot.dependence_marks import draw_curves, draw_dots, draw_map
-from stagewise.plot.outputs import describe_values, list_outputs
-from stagewise.plot.rulers import Ruler, has_levels, level_ruler, line_ruler
+from stagewise.plot.grid_axes import GridAxis, has_levels, level_axis, line_axis
 
 _MOST_LEVELS, _MOST_CLASSES = 24, 40
 
@@ -37,23 +36,23 @@ def partial_dependence(
     offset: Any = None,
     exposure: Any = None,
 ) -> Axes:
-    """Draw the partial dependence on one column or two, with the spread of the rows of `X`.
+    """Draw the partial dependence on one column or two, with the distribution of the rows of `X`.
 
     Among several classes or other outputs, `target` picks one. Without it one column shows all, and
     two show the one that varies most. The grid has 100 points for one column and 40 each for two,
     or a column's 24 commonest levels. Other arguments are those of `model.partial_dependence`.
     """
-    study = model._study(X, model._count_rounds(n_trees), sample_weight)
-    columns = study.find_columns(features)
+    data = model._inspection_data(X, model._count_rounds(n_trees), sample_weight)
+    columns = data.find_columns(features)
     if grid_resolution is None:
         grid_resolution = 100 if len(columns) == 1 else 40
-    grids = choose_grids(study, columns, grid, grid_resolution, percentiles)
-    spreads = [read_spread(study, column) for column in columns]
+    grids = choose_grids(data, columns, grid, grid_resolution, percentiles)
+    all_counts = [count_values(data, column) for column in columns]
     given = [grid] * len(columns) if grid is None or len(columns) == 1 else grid
-    for at, spread in enumerate(spreads):
-        if given[at] is None and has_levels(spread):
-            grids[at] = spread.grid_of(_choose_levels(model.schema_.column(columns[at]), spread))
-    shown = [own.shown for own in grids]
+    for at, counts in enumerate(all_counts):
+        if given[at] is None and has_levels(counts):
+            grids[at] = counts.grid_of(_choose_levels(model.schema_.column(columns[at]), counts))
+    shown = [one.shown for one in grids]
     options = {"scale": scale, "n_trees": n_trees, "sample_weight": sample_weight}
     options |= {"offset": offset, "exposure": exposure}
     values = model.partial_dependence(
@@ -64,14 +63,14 @@ def partial_dependence(
     kind = name_outputs(model._model).kind or "class"
     title = f"Mean {describe_values(model, scale, classes)}"
     if len(columns) == 2:
-        across, up = map(_ruler, names, spreads, grids)
+        across, up = map(_lay_out_axis, names, all_counts, grids)
         return draw_map(ax, across, up, values[..., 0], title)
-    return _draw_one_way(ax, names[0], spreads[0], grids[0], values, classes, kind, title)
+    return _draw_one_way(ax, names[0], all_counts[0], grids[0], values, classes, kind, title)
 
 
-def _choose_levels(column: Column, spread: Spread) -> Array:
+def _choose_levels(column: Column, counts: ValueCounts) -> Array:
     """Return the commonest levels that the model knows. Any other may name one person."""
-    levels, weights = spread.distinct, spread.weights
+    levels, weights = counts.distinct, counts.weights
     if isinstance(column, LevelColumn):
         is_known = np.array([level in column.entries for level in levels], bool)
         if not is_known.any():
@@ -83,7 +82,7 @@ def _choose_levels(column: Column, spread: Spread) -> Array:
 def _draw_one_way(
     ax: Axes | None,
     name: str,
-    spread: Spread,
+    counts: ValueCounts,
     grid: Grid,
     values: Array,
     classes: list[str],
@@ -95,21 +94,21 @@ def _draw_one_way(
         heading = kind.capitalize() + f": the {len(rows)} that vary most" * (
             len(rows) == _MOST_CLASSES
         )
-        up = Ruler(heading, rows, rows.astype(float), list(enumerate(classes)))
+        up = GridAxis(heading, rows, rows.astype(float), list(enumerate(classes)))
         # Classes differ in level far more than a column moves them.
         centred, title = values - values.mean(axis=0), f"{title},\nless the {kind}'s average"
-        return draw_map(ax, _ruler(name, spread, grid), up, centred, title, is_signed=True)
-    if not has_levels(spread):
-        return draw_curves(ax, line_ruler(name, spread, grid), values, classes, title)
-    is_sorted = len(classes) < 2 and not spread.is_ranked
+        return draw_map(ax, _lay_out_axis(name, counts, grid), up, centred, title, is_signed=True)
+    if not has_levels(counts):
+        return draw_curves(ax, line_axis(name, counts, grid), values, classes, title)
+    is_sorted = len(classes) < 2 and not counts.is_ordinal
     order = np.argsort(-values[:, 0], kind="stable") if is_sorted else np.arange(len(values))
-    return draw_dots(ax, level_ruler(name, spread, grid, order, 26), values, classes, title)
+    return draw_dots(ax, level_axis(name, counts, grid, order, 26), values, classes, title)
 
 
-def _ruler(name: str, spread: Spread, grid: Grid) -> Ruler:
-    if has_levels(spread):
-        return level_ruler(name, spread, grid, np.arange(len(grid.shown)), 20)
-    return line_ruler(name, spread, grid)
+def _lay_out_axis(name: str, counts: ValueCounts, grid: Grid) -> GridAxis:
+    if has_levels(counts):
+        return level_axis(name, counts, grid, np.arange(len(grid.shown)), 20)
+    return line_axis(name, counts, grid)
 
 
 def _choose_classes(

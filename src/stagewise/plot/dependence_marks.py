@@ -1,4 +1,4 @@
-"""Draws partial dependence along rulers: as curves, as dots or as a map."""
+"""Draws partial dependence as curves, as dots or as a map."""
 
 from typing import Any
 
@@ -8,43 +8,50 @@ from matplotlib.colors import CenteredNorm, Normalize
 
 from stagewise.jit import Array
 from stagewise.plot.canvas import COLOURS, DIVERGING, SIZE, literal, open_axes
-from stagewise.plot.rulers import Ruler, cell_edges
+from stagewise.plot.grid_axes import GridAxis, cell_edges
 
-_SPREAD_COLOUR, _SPREAD_SHARE = "#c4c4c4", 0.11
+_HISTOGRAM_COLOUR, _HISTOGRAM_SHARE = "#c4c4c4", 0.11
 _MOST_MARKERS = 16
 _MARKERS = "osD^vPX"
 
 
 def draw_curves(
-    ax: Axes | None, ruler: Ruler, values: Array, classes: list[str], title: str
+    ax: Axes | None, grid_axis: GridAxis, values: Array, classes: list[str], title: str
 ) -> Axes:
     """Draw steps for each output, over a histogram of the rows."""
-    ax, joined = open_axes(ax, (SIZE[0] + _legend_inches(classes), SIZE[1]), "y"), ruler.n_joined
+    ax, joined = (
+        open_axes(ax, (SIZE[0] + _legend_inches(classes), SIZE[1]), "y"),
+        grid_axis.n_joined,
+    )
     handles = []
-    for own, colour, marker in zip(values[ruler.points].T, COLOURS, _MARKERS, strict=False):
+    for means, colour, marker in zip(values[grid_axis.points].T, COLOURS, _MARKERS, strict=False):
         style: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 4.5}
-        ax.plot(ruler.places[joined:], own[joined:], linestyle="none", **style)
-        if ruler.is_distributed:
+        ax.plot(grid_axis.places[joined:], means[joined:], linestyle="none", **style)
+        if grid_axis.skips_dates:
             style |= {"linestyle": "none", "markersize": 3}
         elif joined > _MOST_MARKERS:
             style["marker"] = ""
-        handles += ax.plot(ruler.places[:joined], own[:joined], drawstyle="steps-mid", **style)
-    _label(ax, "x", ruler)
-    _draw_spread(ax, "x", ruler)
+        handles += ax.plot(
+            grid_axis.places[:joined], means[:joined], drawstyle="steps-mid", **style
+        )
+    _label(ax, "x", grid_axis)
+    _draw_histogram(ax, "x", grid_axis)
     ax.set_ylabel(title, **literal(title))
     _name_classes(ax, handles, classes)
     return ax
 
 
-def draw_dots(ax: Axes | None, ruler: Ruler, values: Array, classes: list[str], title: str) -> Axes:
+def draw_dots(
+    ax: Axes | None, grid_axis: GridAxis, values: Array, classes: list[str], title: str
+) -> Axes:
     """Draw a line for each level, with a dot for each output."""
-    height = min(max(1.1 + 0.24 * len(ruler.points), 1.3 + 0.24 * len(classes), 2.2), 30)
+    height = min(max(1.1 + 0.24 * len(grid_axis.points), 1.3 + 0.24 * len(classes), 2.2), 30)
     ax = open_axes(ax, (SIZE[0] + _legend_inches(classes), height), "xy")
     handles = []
-    for own, colour, marker in zip(values[ruler.points].T, COLOURS, _MARKERS, strict=False):
-        handles += ax.plot(own, ruler.places, color=colour, marker=marker, linestyle="none")
-    _label(ax, "y", ruler)
-    ax.set_ylim(len(ruler.places) - 0.4, -0.6)
+    for means, colour, marker in zip(values[grid_axis.points].T, COLOURS, _MARKERS, strict=False):
+        handles += ax.plot(means, grid_axis.places, color=colour, marker=marker, linestyle="none")
+    _label(ax, "y", grid_axis)
+    ax.set_ylim(len(grid_axis.places) - 0.4, -0.6)
     ax.locator_params(axis="x", nbins=5)
     ax.set_xlabel(title, **literal(title))
     _name_classes(ax, handles, classes)
@@ -52,7 +59,12 @@ def draw_dots(ax: Axes | None, ruler: Ruler, values: Array, classes: list[str], 
 
 
 def draw_map(
-    ax: Axes | None, across: Ruler, up: Ruler, values: Array, title: str, is_signed: bool = False
+    ax: Axes | None,
+    across: GridAxis,
+    up: GridAxis,
+    values: Array,
+    title: str,
+    is_signed: bool = False,
 ) -> Axes:
     """Colour a cell for each pair of points, with histograms of the rows along the edges."""
     width = 7.0 if across.bars else max(5.4, 3.4 + 0.22 * len(across.places))
@@ -68,22 +80,22 @@ def draw_map(
         for columns, xs in _runs(across)
         for rows, ys in _runs(up)
     ]
-    for name, ruler in ("x", across), ("y", up):
-        _label(ax, name, ruler)
+    for name, grid_axis in ("x", across), ("y", up):
+        _label(ax, name, grid_axis)
     if not up.bars:
         ax.invert_yaxis()
-    for name, ruler in ("x", across), ("y", up):
-        _draw_spread(ax, name, ruler)
+    for name, grid_axis in ("x", across), ("y", up):
+        _draw_histogram(ax, name, grid_axis)
     bar = ax.figure.colorbar(meshes[0], ax=ax, fraction=0.05, pad=0.03, aspect=30)
     bar.outline.set_visible(False)
     bar.set_label(title, **literal(title))
     return ax
 
 
-def _runs(ruler: Ruler) -> list[tuple[slice, Array]]:
+def _runs(grid_axis: GridAxis) -> list[tuple[slice, Array]]:
     """Return the points whose cells touch, and their edges. Missing values stand apart."""
-    joined, places = ruler.n_joined, ruler.places
-    if not ruler.bars:
+    joined, places = grid_axis.n_joined, grid_axis.places
+    if not grid_axis.bars:
         return [(slice(None), np.arange(len(places) + 1) - 0.5)]
     runs = [(slice(joined), cell_edges(places[:joined]))] if joined else []
     if joined < len(places):
@@ -92,21 +104,21 @@ def _runs(ruler: Ruler) -> list[tuple[slice, Array]]:
     return runs
 
 
-def _label(ax: Axes, name: str, ruler: Ruler) -> None:
-    axis, (places, labels) = getattr(ax, f"{name}axis"), zip(*ruler.ticks, strict=True)
+def _label(ax: Axes, name: str, grid_axis: GridAxis) -> None:
+    axis, (places, labels) = getattr(ax, f"{name}axis"), zip(*grid_axis.ticks, strict=True)
     style = literal(*labels)
-    if not ruler.bars:
+    if not grid_axis.bars:
         inches = (ax.bbox.width if name == "x" else ax.bbox.height) / ax.figure.dpi
         style["fontsize"] = min(9, 0.85 * 72 * inches / len(labels))
         if name == "x":
             style |= {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
     axis.set_ticks(places, labels, **style)
-    axis.set_label_text(ruler.title, **literal(ruler.title))
+    axis.set_label_text(grid_axis.title, **literal(grid_axis.title))
 
 
-def _draw_spread(ax: Axes, name: str, ruler: Ruler) -> None:
-    """Make room along one edge, and fill it with the ruler's histogram."""
-    if not ruler.bars or not ruler.bars[0].any():
+def _draw_histogram(ax: Axes, name: str, grid_axis: GridAxis) -> None:
+    """Extend the axes along one edge, and draw the rows' histogram there."""
+    if not grid_axis.bars or not grid_axis.bars[0].any():
         return
     other = "y" if name == "x" else "x"
     near, far = getattr(ax, f"get_{other}lim")()
@@ -114,15 +126,15 @@ def _draw_spread(ax: Axes, name: str, ruler: Ruler) -> None:
     # No ticks beside the histogram, which is not on their scale.
     if ax.lines:
         axis.set_ticks([at for at in axis.get_ticklocs() if near <= at <= far])
-    ax.set(**{f"{other}lim": (near - (far - near) * 1.2 * _SPREAD_SHARE, far)})
-    heights, edges = ruler.bars
+    ax.set(**{f"{other}lim": (near - (far - near) * 1.2 * _HISTOGRAM_SHARE, far)})
+    heights, edges = grid_axis.bars
     ax.stairs(
-        heights / heights.max() * 0.95 * _SPREAD_SHARE,
+        heights / heights.max() * 0.95 * _HISTOGRAM_SHARE,
         edges,
         orientation="vertical" if name == "x" else "horizontal",
         transform=getattr(ax, f"get_{name}axis_transform")(),
         fill=True,
-        color=_SPREAD_COLOUR,
+        color=_HISTOGRAM_COLOUR,
         linewidth=0,
     )
 

@@ -1,30 +1,31 @@
-"""A diagram of one tree."""
+"""A diagram of one tree, laid out from left to right in points, with a line for each leaf.
 
+A subtree keeps to its own band of lines, and a node lies to the left of its children. So no two
+boxes can meet, whatever their widths.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import matplotlib as mpl
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Circle, FancyBboxPatch
+from matplotlib.textpath import text_to_path
 
 from stagewise.estimators.fitted import FittedEstimator
-from stagewise.inspection.trees import Tree, read_tree
-from stagewise.names import shorten
+from stagewise.inspection.rules import Rule
+from stagewise.inspection.trees import Node, Tree, read_tree
+from stagewise.names import display_width, shorten
 from stagewise.plot.canvas import DIVERGING, GREY, INK, FittingFigure, literal, open_axes
-from stagewise.plot.tree_layout import (
-    BRANCH,
-    FONT,
-    LEADING,
-    LINE,
-    PADDING,
-    Box,
-    Layout,
-    lay_out,
-    spell_value,
-)
 
+_FONT, _LEADING, _LINE, _PADDING, _BRANCH = 8.0, 9.5, 19.0, 4.0, 15.0
+_NAME_WIDTH, _LEVEL_WIDTH, _LEVELS_WIDTH = 26, 18, 36
+_SIGNS = {"<=": "≤", ">=": "≥"}
 _MOST_LINES = 64
-_ROOM, _LARGEST_ROOM = (13 * 72.0, 19 * 72.0), (60 * 72.0, 60 * 72.0)
+_SPACE, _LARGEST_SPACE = (13 * 72.0, 19 * 72.0), (60 * 72.0, 60 * 72.0)
 _LEAST_SCALE, _MOST_SCALE = 0.7, 1.25
 _NARROWEST, _TITLE_INCHES = 250.0, 0.4
 
@@ -40,45 +41,128 @@ def tree(
     model._count_rounds(None)
     described = read_tree(model._model, index, brief=True)
     is_fixed = ax is not None and not isinstance(ax.figure, FittingFigure)
-    room = _room_of(ax) if ax and is_fixed else _ROOM if max_depth is None else _LARGEST_ROOM
-    depth = _deepest_legible(described, room) if max_depth is None else max_depth
-    layout = lay_out(described, depth)
-    scale = min(_scale(layout, room), _MOST_SCALE)
+    space = _space_of(ax) if ax and is_fixed else _SPACE if max_depth is None else _LARGEST_SPACE
+    depth = _deepest_legible(described, space) if max_depth is None else max_depth
+    layout = _lay_out(described, depth)
+    scale = min(_scale(layout, space), _MOST_SCALE)
     width, height = max(layout.width, _NARROWEST), layout.height
     ax = open_axes(ax, (width * scale / 72 + 0.1, height * scale / 72 + _TITLE_INCHES))
-    if is_fixed:  # A small tree leaves room spare, instead of growing huge.
-        width, height = room[0] / scale, room[1] / scale
+    if is_fixed:  # A small tree leaves space spare, instead of growing huge.
+        width, height = space[0] / scale, space[1] / scale
     ax.set(xlim=(0, width), ylim=(height, 0), aspect="equal", anchor="NW")
     ax.set_axis_off()
-    pen = _Pen(ax)
-    _draw_branches(pen, layout)
-    _draw_table(pen, layout)
+    artist = _TreeArtist(ax)
+    _draw_branches(artist, layout)
+    _draw_table(artist, layout)
     title = shorten([described.title], 56)[0]
     title += f", cut at depth {depth}" if layout.hidden_leaves else ""
     ax.set_title(title, loc="left", fontsize="medium", **literal(title))
     return ax
 
 
-def _room_of(ax: Axes) -> tuple[float, float]:
+@dataclass(frozen=True)
+class _NodeBox:
+    """A node's lines of text, and where its left edge and its middle lie."""
+
+    node: Node
+    lines: list[str]
+    is_end: bool
+    x: float
+    y: float
+    width: float
+
+    @property
+    def height(self) -> float:
+        return _LEADING * len(self.lines) + _PADDING
+
+
+@dataclass(frozen=True)
+class _TreeLayout:
+    """The boxes by node number, and a table beside the ends that gives their values and rows."""
+
+    boxes: dict[int, _NodeBox]
+    hidden_leaves: dict[int, int]
+    table_start: float
+    value_width: float
+    width: float
+    height: float
+
+
+def _lay_out(tree: Tree, max_depth: int) -> _TreeLayout:
+    """Place the nodes down to some depth."""
+    nodes, leaves = tree.depth_first(max_depth), tree.count_leaves()
+    ends = [node for node in nodes if not node.left or node.depth == max_depth]
+    hidden = {node.number: leaves[node.number] for node in ends if node.left}
+    middles = {node.number: _LINE * (line + 1.5) for line, node in enumerate(ends)}
+    for node in reversed(nodes):
+        if node.left and node.number not in hidden:
+            middles[node.number] = (middles[node.left] + middles[node.left + 1]) / 2
+    whole = [node.rule.name for node in nodes if node.rule]
+    names = dict(zip(whole, shorten(whole, _NAME_WIDTH), strict=True))
+    boxes: dict[int, _NodeBox] = {}
+    for node in nodes:
+        is_end = not node.left or node.number in hidden
+        lines = [names[node.rule.name], _condition(node.rule)] if node.rule else ["All"]
+        lines = [" ".join(lines)] if is_end else [*lines, f"{node.rows:,} rows"]
+        if node.number in hidden:
+            lines[0] += f"  ({hidden[node.number]:,} leaves)"
+        parent = None if node.parent is None else boxes[node.parent]
+        x = 1.0 if parent is None else parent.x + parent.width + _BRANCH
+        boxes[node.number] = _NodeBox(node, lines, is_end, x, middles[node.number], _width(*lines))
+    start = max(box.x + box.width for box in boxes.values()) + _BRANCH
+    value_width = _width("Value", *(_spell_value(node.value) for node in ends))
+    width = start + value_width + _width("Rows", f"{tree.nodes[0].rows:,}") + _PADDING
+    return _TreeLayout(boxes, hidden, start, value_width, width, _LINE * (len(ends) + 2))
+
+
+def _spell_value(value: float) -> str:
+    """Give a value three digits and its sign."""
+    return (f"{value:+,.0f}" if 100 <= abs(value) < 1e7 else f"{value:+#.3g}").replace("-", "−")
+
+
+def _condition(rule: Rule) -> str:
+    """Word a rule without its name. A dot marks the way of missing values instead."""
+    if rule.relation != "in":
+        return f"{_SIGNS.get(rule.relation, rule.relation)} {rule.operands[0]}"
+    levels = shorten([*rule.operands, *({"unseen"} & set(rule.also))], _LEVEL_WIDTH)
+    count = 1
+    while count < len(levels) and display_width(", ".join(levels[: count + 1])) <= _LEVELS_WIDTH:
+        count += 1
+    more = [f"{len(levels) - count} more"] if count < len(levels) else []
+    return f"in {{{', '.join([*levels[:count], *more])}}}"
+
+
+def _width(*lines: str) -> float:
+    # Glyphs are fitted to whole pixels, which can stretch a line a little.
+    return 1.04 * max(map(_measure, lines)) + 2 * _PADDING
+
+
+@lru_cache(maxsize=4096)
+def _measure(text: str) -> float:
+    font = FontProperties(family=literal(text)["fontfamily"], size=_FONT)
+    return float(text_to_path.get_text_width_height_descent(text, font, ismath=False)[0])
+
+
+def _space_of(ax: Axes) -> tuple[float, float]:
     points = 72 / ax.figure.dpi
     return ax.bbox.width * points, ax.bbox.height * points
 
 
-def _scale(layout: Layout, room: tuple[float, float]) -> float:
-    return min(room[0] / max(layout.width, _NARROWEST), room[1] / layout.height)
+def _scale(layout: _TreeLayout, space: tuple[float, float]) -> float:
+    return min(space[0] / max(layout.width, _NARROWEST), space[1] / layout.height)
 
 
-def _deepest_legible(described: Tree, room: tuple[float, float]) -> int:
+def _deepest_legible(described: Tree, space: tuple[float, float]) -> int:
     deepest = described.nodes[-1].depth
     for depth in range(2, deepest + 1):
-        layout = lay_out(described, depth)
+        layout = _lay_out(described, depth)
         n_lines = sum(box.is_end for box in layout.boxes.values())
-        if n_lines > _MOST_LINES or _scale(layout, room) < _LEAST_SCALE:
+        if n_lines > _MOST_LINES or _scale(layout, space) < _LEAST_SCALE:
             return depth - 1
     return deepest
 
 
-class _Pen(Artist):
+class _TreeArtist(Artist):
     """Draws in the layout's points, and keeps text in step with the boxes if the axes resize."""
 
     zorder = -1
@@ -93,12 +177,12 @@ class _Pen(Artist):
     def draw(self, renderer: Any) -> None:
         left, right = self.ax.get_xlim()
         for text in self._texts:
-            text.set_fontsize(FONT * _room_of(self.ax)[0] / (right - left))
+            text.set_fontsize(_FONT * _space_of(self.ax)[0] / (right - left))
 
     def write(self, x: float, y: float, text: str, align: str = "left", colour: str = INK) -> None:
         style: dict[str, Any] = {"ha": align, "va": "baseline", "color": colour, "in_layout": False}
-        baseline = y + 0.35 * FONT
-        self._texts.append(self.ax.text(x, baseline, text, size=FONT, **style, **literal(text)))
+        baseline = y + 0.35 * _FONT
+        self._texts.append(self.ax.text(x, baseline, text, size=_FONT, **style, **literal(text)))
 
     def frame(self, x: float, y: float, width: float, height: float, **style: Any) -> None:
         corner, shape = (x, y - height / 2), "round,pad=0,rounding_size=2.5"
@@ -108,43 +192,43 @@ class _Pen(Artist):
         self.ax.add_patch(Circle((x, y), 1.9, color=INK, linewidth=0, zorder=3))
 
 
-def _draw_branches(pen: _Pen, layout: Layout) -> None:
+def _draw_branches(artist: _TreeArtist, layout: _TreeLayout) -> None:
     for box in layout.boxes.values():
         fill = "white" if box.is_end else "#f3f3f3"
-        pen.frame(box.x, box.y, box.width, box.height, facecolor=fill, edgecolor="#b0b0b0")
+        artist.frame(box.x, box.y, box.width, box.height, facecolor=fill, edgecolor="#b0b0b0")
         for number, line in enumerate(box.lines):
-            y = box.y + LEADING * (number - (len(box.lines) - 1) / 2)
+            y = box.y + _LEADING * (number - (len(box.lines) - 1) / 2)
             is_count = not box.is_end and number == len(box.lines) - 1
-            pen.write(box.x + PADDING, y, line, colour=GREY if is_count else INK)
+            artist.write(box.x + _PADDING, y, line, colour=GREY if is_count else INK)
         if box.node.parent is not None:
-            _connect(pen, layout.boxes[box.node.parent], box)
+            _connect(artist, layout.boxes[box.node.parent], box)
     if len(layout.boxes) > 1:
-        pen.dot(PADDING, layout.height - LINE / 2)
-        pen.write(
-            2.5 * PADDING, layout.height - LINE / 2, "Missing values go this way", colour=GREY
+        artist.dot(_PADDING, layout.height - _LINE / 2)
+        artist.write(
+            2.5 * _PADDING, layout.height - _LINE / 2, "Missing values go this way", colour=GREY
         )
 
 
-def _connect(pen: _Pen, parent: Box, child: Box) -> None:
-    fork = child.x - 0.65 * BRANCH
-    xs, ys = [child.x - BRANCH, fork, fork, child.x], [parent.y, parent.y, child.y, child.y]
-    pen.ax.plot(xs, ys, color=GREY, linewidth=0.8, zorder=0.5)
+def _connect(artist: _TreeArtist, parent: _NodeBox, child: _NodeBox) -> None:
+    fork = child.x - 0.65 * _BRANCH
+    xs, ys = [child.x - _BRANCH, fork, fork, child.x], [parent.y, parent.y, child.y, child.y]
+    artist.ax.plot(xs, ys, color=GREY, linewidth=0.8, zorder=0.5)
     if parent.node.missing_left == (parent.node.left == child.node.number):
-        pen.dot((fork + child.x) / 2, child.y)
+        artist.dot((fork + child.x) / 2, child.y)
 
 
-def _draw_table(pen: _Pen, layout: Layout) -> None:
+def _draw_table(artist: _TreeArtist, layout: _TreeLayout) -> None:
     ends = [box for box in layout.boxes.values() if box.is_end]
     largest = max(abs(box.node.value) for box in ends) or 1.0
     start, width = layout.table_start, layout.value_width
-    value_end, rows_end = start + width - PADDING, layout.width - PADDING
-    pen.write(value_end, LINE / 2, "Value", "right", GREY)
-    pen.write(rows_end, LINE / 2, "Rows", "right", GREY)
+    value_end, rows_end = start + width - _PADDING, layout.width - _PADDING
+    artist.write(value_end, _LINE / 2, "Value", "right", GREY)
+    artist.write(rows_end, _LINE / 2, "Rows", "right", GREY)
     for box in ends:
         leader = [box.x + box.width, start], [box.y, box.y]
-        pen.ax.plot(*leader, color="#b0b0b0", linewidth=0.7, linestyle=":", zorder=0.5)
+        artist.ax.plot(*leader, color="#b0b0b0", linewidth=0.7, linestyle=":", zorder=0.5)
         # Only the paler part of the scale, on which dark text stays legible.
         tint = mpl.colormaps[DIVERGING](0.5 + 0.25 * box.node.value / largest)
-        pen.frame(start, box.y, width, box.height, facecolor=tint, edgecolor="none")
-        pen.write(value_end, box.y, spell_value(box.node.value), "right")
-        pen.write(rows_end, box.y, f"{box.node.rows:,}", "right")
+        artist.frame(start, box.y, width, box.height, facecolor=tint, edgecolor="none")
+        artist.write(value_end, box.y, _spell_value(box.node.value), "right")
+        artist.write(rows_end, box.y, f"{box.node.rows:,}", "right")

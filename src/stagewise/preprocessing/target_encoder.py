@@ -15,11 +15,11 @@ from stagewise.data.source import Source
 from stagewise.data.table import DenseTable, Table
 from stagewise.data.target_encoding import (
     Cells,
-    Statistics,
+    TargetEncodings,
     Terms,
-    deal_buckets,
+    assign_buckets,
     encode_training_rows,
-    fit_statistics,
+    fit_encodings,
     merge_cells,
 )
 from stagewise.data.weights import on_grid
@@ -139,8 +139,8 @@ class TargetEncoder(NamedTuple):
         counts = [category.counts for category in categories]
         fitted = _fit(data, plan, list(map(len, counts)), loss, key)
 
-        def append(part: Part, statistics: list[Statistics]) -> Part:
-            buckets, columns = deal_buckets(key, part.dataset.unit_keys), []
+        def append(part: Part, statistics: list[TargetEncodings]) -> Part:
+            buckets, columns = assign_buckets(key, part.dataset.unit_keys), []
             for codes, sizes, found in zip(part.codes, counts, statistics, strict=True):
                 columns += [sizes[codes], *encode_training_rows(found, codes, buckets, window)]
             return part._replace(table=part.table.appended(columns), codes=())
@@ -159,14 +159,14 @@ def _add_codes(schema: Schema, codings: Sequence[Coding], part: Part) -> Part:
 
 def _fit(
     data: TrainingParts, plan: Plan, sizes: list[int], loss: BaseLoss, key: int
-) -> Partitions[list[Statistics]]:
+) -> Partitions[list[TargetEncodings]]:
     """Return, as one part, the statistics of all the rows for categories of these sizes."""
     pilot, total_weight = plan.pilot, data.dataset.scaled_total
     joint = None if loss.is_rowwise or len(data.parts) == 1 else _read_jointly(data, plan, loss)
 
     def add_up(part: Part) -> list[Cells]:
         dataset, inputs = part.dataset, append_effects(part.table, pilot.effects, part.codes)
-        buckets, cells = deal_buckets(key, dataset.unit_keys), []
+        buckets, cells = assign_buckets(key, dataset.unit_keys), []
 
         @lru_cache(2)
         def read(baseline: int) -> Residuals:
@@ -188,7 +188,7 @@ def _fit(
 
     priors = [[statistic.prior for statistic in statistics] for statistics in plan.statistics]
     merged = data.parts.map(add_up).combine(lambda *both: list(map(merge_cells, *both)))
-    return merged.map(lambda cells: list(map(fit_statistics, cells, priors))).persist()
+    return merged.map(lambda cells: list(map(fit_encodings, cells, priors))).persist()
 
 
 def _read_jointly(data: TrainingParts, plan: Plan, loss: BaseLoss) -> Callable[[int], Residuals]:

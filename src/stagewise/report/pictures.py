@@ -17,8 +17,7 @@ from stagewise.data.weights import read_weights
 from stagewise.evaluation.confusion import ConfusionReport
 from stagewise.evaluation.printing import Report
 from stagewise.jit import Array
-from stagewise.model.fitted import INFLUENCE
-from stagewise.model.outputs import name_outputs
+from stagewise.model.fitted import INFLUENCE, name_outputs
 from stagewise.names import one_line
 from stagewise.plot.canvas import FittingFigure
 

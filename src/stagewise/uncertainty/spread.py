@@ -11,7 +11,12 @@ from stagewise.clock import Deadline
 from stagewise.data.binning import choose_bins
 from stagewise.data.level_effects import LevelSample
 from stagewise.data.table import DenseTable
-from stagewise.data.target_encoding import Cells, deal_buckets, encode_training_rows, fit_statistics
+from stagewise.data.target_encoding import (
+    Cells,
+    assign_buckets,
+    encode_training_rows,
+    fit_encodings,
+)
 from stagewise.dataset import Dataset, HeldOut, TrainingData
 from stagewise.folds import make_folds
 from stagewise.jit import Array
@@ -19,8 +24,7 @@ from stagewise.losses.base import ScalarLoss
 from stagewise.losses.labels import PartitionedLabels
 from stagewise.model.calibration import DifficultyModel, count_levels, plain_schema
 from stagewise.model.fitted import FittedModel
-from stagewise.model.forest import Forest
-from stagewise.model.merging import add_forests
+from stagewise.model.forest import Forest, add_forests
 from stagewise.params.settings import Settings
 from stagewise.preprocessing.residuals import find_terms
 from stagewise.preprocessing.statistics import SIGNIFICANT
@@ -120,12 +124,12 @@ class DifficultyFitter:
         if not many:
             return effects, seen
         [terms] = find_terms(_LOSS, dataset, np.zeros((1, len(dataset))))
-        buckets = deal_buckets(_SEED, dataset.unit_keys)
+        buckets = assign_buckets(_SEED, dataset.unit_keys)
         for place, size in many.items():
             codes = self._matrix[:, place].astype(np.intp)
             found = LevelSample(codes, size, dataset.units).measure(terms)
             if found.z_score > SIGNIFICANT:
-                statistics = fit_statistics(Cells(size, codes, buckets, [terms]), [found.prior])
+                statistics = fit_encodings(Cells(size, codes, buckets, [terms]), [found.prior])
                 [effects[place]] = statistics.values
                 [seen[place]] = encode_training_rows(statistics, codes, buckets, 0)
         return effects, seen

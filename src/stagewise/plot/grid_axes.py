@@ -1,4 +1,4 @@
-"""Lays a column's grid along one axis of a picture: its places, its ticks and the rows' spread."""
+"""Lays a column's grid along one axis of a picture: its places, its ticks and a histogram."""
 
 import datetime
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from matplotlib import ticker
 
 from stagewise.data.calendar import find_zone
 from stagewise.data.values import Levels, Numbers, is_missing
-from stagewise.inspection.grids import Grid, Spread
+from stagewise.inspection.grids import Grid, ValueCounts
 from stagewise.jit import Array
 from stagewise.names import shorten
 
@@ -26,8 +26,8 @@ Ticks = list[tuple[float, str]]
 
 
 @dataclass(frozen=True)
-class Ruler:
-    """One axis."""
+class GridAxis:
+    """A column's grid, laid along one axis."""
 
     title: str
     points: Array
@@ -38,7 +38,7 @@ class Ruler:
     """For numbers and times, a histogram's heights and edges. Levels state their shares."""
     has_missing: bool = False
     """Whether the last place is for missing values, and lies apart from the others."""
-    is_distributed: bool = False
+    skips_dates: bool = False
     """Whether the grid skips dates, whose hours and weekdays then make a line meaningless."""
 
     @property
@@ -46,27 +46,27 @@ class Ruler:
         return len(self.places) - self.has_missing
 
 
-def has_levels(spread: Spread) -> bool:
+def has_levels(counts: ValueCounts) -> bool:
     """Say whether a column is drawn as a list of levels."""
-    return spread.kind == "category" or spread.distinct.dtype.kind == "b"
+    return counts.kind == "category" or counts.distinct.dtype.kind == "b"
 
 
-def level_ruler(name: str, spread: Spread, grid: Grid, order: Array, width: int) -> Ruler:
+def level_axis(name: str, counts: ValueCounts, grid: Grid, order: Array, width: int) -> GridAxis:
     """Space levels evenly in the given order, and label each with its share of the rows."""
-    total = spread.weights.sum() + spread.missing
-    weights = dict(zip(spread.distinct.tolist(), spread.weights, strict=True))
+    total = counts.weights.sum() + counts.missing
+    weights = dict(zip(counts.distinct.tolist(), counts.weights, strict=True))
     levels = grid.shown[order].tolist()
     labels = shorten([MISSING if is_missing(level) else level for level in levels], width)
     shares = [
-        (spread.missing if is_missing(one) else weights.get(one, 0)) / total for one in levels
+        (counts.missing if is_missing(one) else weights.get(one, 0)) / total for one in levels
     ]
     texts = [f"{label} ({_percent(share)})" for label, share in zip(labels, shares, strict=True)]
     n_shown = sum(level in weights for level in levels)
     title = name if n_shown == len(weights) else f"{name} ({n_shown} of {len(weights):,} levels)"
-    return Ruler(title, order, np.arange(len(order), dtype=float), list(enumerate(texts)))
+    return GridAxis(title, order, np.arange(len(order), dtype=float), list(enumerate(texts)))
 
 
-def line_ruler(name: str, spread: Spread, grid: Grid) -> Ruler:
+def line_axis(name: str, counts: ValueCounts, grid: Grid) -> GridAxis:
     """Place finite numbers or times to scale, and any missing value beyond them."""
     if isinstance(grid.values, Levels):
         raise ValueError(f"The grid for column {name!r} must hold numbers or times.")
@@ -76,19 +76,19 @@ def line_ruler(name: str, spread: Spread, grid: Grid) -> Ruler:
     points = finite[np.argsort(values[finite], kind="stable")]
     places, ticks, bars = np.empty(0), Ticks(), (np.empty(0), np.zeros(1))
     if len(points):
-        note, convert = _choose_unit(spread.kind, values[points])
+        note, convert = _choose_unit(counts.kind, values[points])
         places = convert(values[points])
-        ticks, period = _choose_ticks(spread, places)
+        ticks, period = _choose_ticks(counts, places)
         name += f" ({note or period})" if note or period else ""
-        inside = (values[points[0]] <= spread.distinct) & (spread.distinct <= values[points[-1]])
-        bars = _histogram(convert(spread.distinct[inside]), spread.weights[inside], places)
-    is_distributed = spread.kind == "date" and len(points) < len(spread.distinct)
+        inside = (values[points[0]] <= counts.distinct) & (counts.distinct <= values[points[-1]])
+        bars = _histogram(convert(counts.distinct[inside]), counts.weights[inside], places)
+    skips_dates = counts.kind == "date" and len(points) < len(counts.distinct)
     if has_missing := bool(gaps.any()):
         place = places[-1] + 0.19 * (np.ptp(places) or 1.0) if len(places) else 0.0
-        share = spread.missing / (spread.weights.sum() + spread.missing)
+        share = counts.missing / (counts.weights.sum() + counts.missing)
         ticks.append((place, f"{MISSING}\n({_percent(share)})"))
         points, places = np.append(points, gaps.argmax()), np.append(places, place)
-    return Ruler(name, points, places, ticks, bars, has_missing, is_distributed)
+    return GridAxis(name, points, places, ticks, bars, has_missing, skips_dates)
 
 
 def cell_edges(places: Array) -> Array:
@@ -108,24 +108,24 @@ def _choose_unit(kind: str, values: Array) -> tuple[str, Callable[[Array], Array
     """Return a note for the axis' title, and what turns values into places."""
     if kind == "date":
         epoch = dates.date2num(datetime.date(1970, 1, 1))
-        return "", lambda own: own / _UNITS["days"] + epoch
+        return "", lambda shown: shown / _UNITS["days"] + epoch
     if kind == "time":
-        return "hour of the day", lambda own: own / _HOUR
+        return "hour of the day", lambda shown: shown / _HOUR
     low, high = values[0].item(), values[-1].item()
     if kind == "duration":
         fitting = (unit for unit, size in _UNITS.items() if max(-low, high) >= 3 * size)
         unit = next(fitting, "microseconds")
-        return unit, lambda own: own / _UNITS[unit]
+        return unit, lambda shown: shown / _UNITS[unit]
     if 0 < high - low < 1e-6 * abs(low):  # Ticks, and even floats, could not tell these apart.
-        return f"above {low!r}", lambda own: (own.astype(object) - low).astype(np.float64)
-    return "", lambda own: own.astype(np.float64)
+        return f"above {low!r}", lambda shown: (shown.astype(object) - low).astype(np.float64)
+    return "", lambda shown: shown.astype(np.float64)
 
 
-def _choose_ticks(spread: Spread, places: Array) -> tuple[Ticks, str]:
+def _choose_ticks(counts: ValueCounts, places: Array) -> tuple[Ticks, str]:
     """Return ticks, and what their labels leave out of a date."""
     low, high, period = places[0], places[-1], ""
-    if spread.kind == "date":
-        zone = find_zone(spread.zone or "UTC")
+    if counts.kind == "date":
+        zone = find_zone(counts.zone or "UTC")
         calendar = dates.AutoDateLocator(zone, minticks=3, maxticks=7)
         ends = dates.num2date([low, max(high, low + 1e-4)], zone)
         found = [at for at in calendar.tick_values(*ends) if low <= at <= high] or [low]
