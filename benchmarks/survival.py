@@ -136,7 +136,7 @@ def _evaluate(
     if hasattr(model := getattr(score, "__self__", None), "predict_survival"):
         chances = model.predict_survival(rows[test], _HORIZON_DAYS)
     else:  # The others give no curves: add Breslow's baseline, or use the scale that they assumed.
-        learnt = _LOSSES[loss].learn(ScoredTargets(y[train], scores[None, train], None))
+        learnt = _LOSSES[loss].fit_curve(ScoredTargets(y[train], scores[None, train], None))
         chances = _LOSSES[loss].survival(scores[test], np.array([_HORIZON_DAYS]), learnt)
     return _concordance(loss, y[test], scores[test]), _brier(y[test], chances[:, 0])
 

@@ -12,12 +12,12 @@ from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.base import GradientBoosting
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
-from stagewise.evaluation.concordance import concordance
+from stagewise.evaluation.survival import concordance
 from stagewise.evaluation.survival import SurvivalEvaluation
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss, ScoredTargets
 from stagewise.losses.choosing import losses_for
-from stagewise.losses.survival import SurvivalLoss, draw_panel
+from stagewise.losses.survival import SurvivalLoss, subsample_by_event
 from stagewise.model.fitted import FittedModel
 from stagewise.model.validation import require
 from stagewise.params.declaration import borrows_parameters, declares_parameters, param, words
@@ -148,7 +148,7 @@ class GradientBoostingSurvival(GradientBoosting):
 
     def _to_numbers(self, scores: Array) -> Array:
         with np.errstate(over="ignore"):
-            return self._loss.forecast(scores[0], self._model.learnt)
+            return self._loss.predict_outcome(scores[0], self._model.learnt)
 
     def _complete(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
         dataset, validation = context.unweighed
@@ -157,7 +157,7 @@ class GradientBoostingSurvival(GradientBoosting):
         assert isinstance(loss, SurvivalLoss)
         times = np.unique(targets[targets[:, 1] > 0, 0])
         places = np.linspace(0, len(times) - 1, min(len(times), _MOST_TIMES)).round().astype(int)
-        learnt = loss.learn(_choose_sample(model, dataset, validation, threads))
+        learnt = loss.fit_curve(_choose_sample(model, dataset, validation, threads))
         return model.changed(learnt={**model.learnt, "times": times[places], **learnt})
 
     def _adopt(self, model: FittedModel) -> Self:
@@ -166,8 +166,8 @@ class GradientBoostingSurvival(GradientBoosting):
             model = model.changed(settings=model.settings | {"cox_ties": "breslow"})
         loss, learnt = self._make_loss(model.settings["loss"], model.settings, 0, 2), model.learnt
         assert isinstance(loss, SurvivalLoss)
-        are_finite = all(len(own) and np.isfinite(own).all() for own in learnt.values())
-        is_sound = are_finite and learnt["times"].min() >= 0 and loss.can_use(learnt)
+        are_finite = all(len(values) and np.isfinite(values).all() for values in learnt.values())
+        is_sound = are_finite and learnt["times"].min() >= 0 and loss.is_valid_curve(learnt)
         require(is_sound and model.n_targets == 2, "its survival curves are malformed")
         self.times_ = learnt["times"].copy()
         self.scale_ = float(learnt["scale"][0]) if "scale" in learnt else None
@@ -177,20 +177,20 @@ class GradientBoostingSurvival(GradientBoosting):
 def _choose_sample(
     model: FittedModel, dataset: Dataset, validation: Dataset | None, threads: Threads
 ) -> ScoredTargets:
-    """Return the rows to learn curves from. Scores of training rows make them overconfident."""
+    """Return the rows to fit the curves to. Scores of training rows make them overconfident."""
 
-    def suffices(own: Dataset) -> bool:
-        return own.targets[:, 1].sum() >= min(_FEWEST_HELD_OUT_EVENTS, dataset.targets[:, 1].sum())
+    def suffices(candidate: Dataset) -> bool:
+        return candidate.targets[:, 1].sum() >= min(_FEWEST_HELD_OUT_EVENTS, dataset.targets[:, 1].sum())
 
     if (kept := model.out_of_fold) is not None:
         held = dataset.take(dataset.find(kept.rows))
         if suffices(held):
             return ScoredTargets(held.targets, kept.scores, held.weights.values)
-    own = validation if validation is not None and suffices(validation) else dataset
-    # A panel that is drawn in order of time keeps the weight at risk almost exact.
-    order, weights = np.argsort(own.targets[:, 0], kind="stable"), own.weights.values
-    weights = np.ones(len(own)) if weights is None else weights[order]
-    drawn, weights = draw_panel(own.targets[order, 1], weights, _MOST_SCORED)
-    panel = own.take(order[drawn])
-    rows = panel.read(model.schema), panel.offsets, model.best_round
-    return ScoredTargets(panel.targets, model.predictor.scores(*rows, threads.size), weights)
+    chosen = validation if validation is not None and suffices(validation) else dataset
+    # A sample that is drawn in order of time keeps the weight at risk almost exact.
+    order, weights = np.argsort(chosen.targets[:, 0], kind="stable"), chosen.weights.values
+    weights = np.ones(len(chosen)) if weights is None else weights[order]
+    drawn, weights = subsample_by_event(chosen.targets[order, 1], weights, _MOST_SCORED)
+    sampled = chosen.take(order[drawn])
+    rows = sampled.read(model.schema), sampled.offsets, model.best_round
+    return ScoredTargets(sampled.targets, model.predictor.scores(*rows, threads.size), weights)

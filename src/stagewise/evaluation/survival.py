@@ -9,7 +9,7 @@ from stagewise.evaluation.concordance import concordance
 from stagewise.evaluation.printing import Report, Section, count_rows
 from stagewise.jit import Array
 from stagewise.losses import ScoredTargets
-from stagewise.losses.survival import Learnt, SurvivalLoss
+from stagewise.losses.survival import Curve, SurvivalLoss
 
 _MEASURES = {"concordance": "Concordance", "loss": "Loss"}
 
@@ -24,16 +24,16 @@ class SurvivalEvaluation(Report):
     def __init__(
         self,
         loss: SurvivalLoss,
-        learnt: Learnt,
+        learnt: Curve,
         sample: ScoredTargets,
         offsets: Array | None,
         is_weighted: bool,
     ) -> None:
         targets, scores, weights = sample
         self.n_rows, self.n_events = len(targets), int(np.count_nonzero(targets[:, 1]))
-        self.is_weighted, self._meaning = is_weighted, loss.meaning
+        self.is_weighted, self._meaning = is_weighted, loss.description
         self.concordance = concordance(targets, loss.risk_sign * scores[0], weights)
-        self.loss, plain_loss = loss.measure(sample, offsets, learnt)
+        self.loss, plain_loss = loss.model_and_null_loss(sample, offsets, learnt)
         chance = math.nan if math.isnan(self.concordance) else 0.5
         self._has_offsets = offsets is not None
         if offsets is not None:

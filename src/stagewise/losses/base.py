@@ -1,4 +1,8 @@
-"""What every loss provides."""
+"""The base classes of the losses.
+
+A `BaseLoss` is a formula with its parameters. Bound to some targets and weights, it gives an
+`Objective`, as in LightGBM, which computes their gradients and hessians in each round.
+"""
 
 import functools
 from abc import ABC, abstractmethod
@@ -19,30 +23,30 @@ _LARGEST_MOVE = 40.0
 _PARALLEL_FROM_SCORES = 50_000
 
 Visit = Callable[[slice, int], None]
-"""Is told of some rows whose derivatives are ready, and of the worker that calls it."""
+"""A callback for a block of rows whose derivatives are ready. It also gets the thread's number."""
 
 
 class ScoredTargets(NamedTuple):
-    """Rows as a loss sees them."""
+    """The targets of some rows, with their raw scores and any weights."""
 
     targets: Array
-    """Numbers, or class codes from 0. A row that has several is a row of this array."""
+    """Numbers, or class codes from 0, of shape (n_rows,) or (n_rows, n_targets)."""
     scores: Array
-    """Raw scores, of shape `(outputs, rows)`."""
+    """Of shape (n_outputs, n_rows)."""
     weights: Array | None
 
 
 class LeafAssignment(NamedTuple):
-    """A grown tree, and the means to work on its rows."""
+    """What a loss needs to refit the leaves of a grown tree."""
 
     labels: Array
     """For each row, twice its leaf, plus one if it was not sampled."""
-    steps: Array
+    newton_steps: Array
     """Each node's Newton step, with its penalty."""
-    kept: Array
+    shrinkage: Array
     """For each node, the share of an unpenalised value that the L2 penalty leaves."""
-    room: Array
-    """Two spare numbers a row."""
+    buffers: Array
+    """Scratch space, of shape (2, n_rows)."""
     threads: Threads
 
 
@@ -59,8 +63,9 @@ class Objective(ABC):
     ) -> float:
         """Return the mean loss, which must not depend on the number of threads.
 
-        Each row's gradient goes to `derivatives[output, row]`, followed by its hessian unless that
-        is constant. Both are yet to be multiplied by its weight. Every row is then visited once.
+        `scores` has shape (n_outputs, n_rows). Each row's gradient goes to `derivatives[output,
+        row]`, followed by its hessian unless that is constant. Neither is weighted yet. Every row
+        is then passed to `visit` once.
         """
 
     def mean_loss(self, scores: Array, threads: Threads) -> float:
@@ -75,10 +80,10 @@ class Objective(ABC):
 
 
 class BaseLoss(ABC):
-    """A loss of raw scores. It owns its domain, derivatives, starting value, leaves and link.
+    """A loss of raw scores. It defines its domain, derivatives, intercept, leaf values and link.
 
-    Any subclass in this package that has `names` is offered by the estimators of its `tasks`. One
-    that has parameters `declares_parameters` as they do, and they then take those too.
+    Any subclass in this package that has `names` is offered by the estimators of its `tasks`. If it
+    uses `declares_parameters`, those estimators take its parameters too.
     """
 
     names: tuple[str, ...] = ()
@@ -98,18 +103,23 @@ class BaseLoss(ABC):
     refits_leaves = False
     """Whether `fit_leaves` replaces the Newton steps."""
     refit_needs_rows = False
-    """Whether it reads the leaves' rows to do so. If not, `leaf_values` does the same."""
-    has_probabilities = False
+    """Whether `fit_leaves` reads the rows. If not, `leaf_values` gives the same result."""
+    has_custom_inverse = False
+    """Whether a user's `inverse_link` takes the place of the link's."""
     has_code = True
     """False for a custom loss that was loaded without its code."""
     is_rowwise = False
     """Whether a row's loss depends on no other row."""
     supports_vector_leaves = False
-    """Whether the recipe may serve all the outputs with one tree a round."""
+    """Whether the default model may grow one tree a round for all the outputs."""
     gradient_scale = 1.0
-    """What the gradients must be multiplied by to be the loss's own, or 0 if they never are."""
+    """What turns the gradients into the true derivatives of the loss, or 0 if nothing does."""
     output_weights: Array | float = 1.0
     """For each output, a further multiplier of its loss and gradients, from `balanced`."""
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.link.has_probabilities
 
     @classmethod
     def parameters(cls) -> list[str]:
@@ -118,7 +128,7 @@ class BaseLoss(ABC):
 
     @abstractmethod
     def bind(self, targets: Array, weights: Array | None) -> Objective:
-        """Return this loss on some rows."""
+        """Return this loss on the rows that have these `targets` and `weights`."""
 
     @abstractmethod
     def intercept(self, rows: PartitionedLabels) -> Array:
@@ -148,16 +158,16 @@ class BaseLoss(ABC):
         return {}
 
     def strata(self, targets: Array) -> Array | None:
-        """Return a small whole number for each row, if folds should have alike shares of those."""
+        """Return each row's stratum, a small integer, if folds should be stratified."""
         return None
 
     def groups(self, targets: Array) -> Array | None:
-        """Return a whole number for each row, if those that share one must stay together."""
+        """Return each row's group, an integer, if a fold must keep each group whole."""
         return None
 
     def fit_leaves(self, sample: ScoredTargets, output: int, leaves: LeafAssignment) -> Array:
         """Return for each node that is a leaf the value that minimises its sampled rows' loss."""
-        return self.leaf_values(leaves.steps)
+        return self.leaf_values(leaves.newton_steps)
 
     def leaf_values(self, steps: Array) -> Array:
         """Return the values of leaves, where those follow from their Newton steps alone."""
@@ -168,32 +178,32 @@ class BaseLoss(ABC):
         weighted = direction if sample.weights is None else direction * sample.weights
         objective, scores = self.bind(sample.targets, sample.weights), sample.scores.copy()
 
-        def slope(step: float) -> float:
+        def derivative(step: float) -> float:
             scores[output] = sample.scores[output] + step * direction
             return float((objective.evaluate(scores)[1][output] * weighted).sum())
 
-        if slope(0.0) >= 0:
+        if derivative(0.0) >= 0:
             return 0.0
         # A tree that separates the classes lowers the loss forever, ever less.
-        limit = self.reach(sample, output) / float(np.abs(direction).max())
-        if slope(limit) <= 0:
+        limit = self.largest_move(sample, output) / float(np.abs(direction).max())
+        if derivative(limit) <= 0:
             return limit
-        return float(scipy.optimize.brentq(slope, 0.0, limit, xtol=1e-15 * limit, maxiter=500))
+        return float(scipy.optimize.brentq(derivative, 0, limit, xtol=1e-15 * limit, maxiter=500))
 
-    def reach(self, sample: ScoredTargets, output: int) -> float:
+    def largest_move(self, sample: ScoredTargets, output: int) -> float:
         """Return how far one tree could ever need to move a score."""
         return _LARGEST_MOVE
 
     def predict(self, scores: Array) -> Array:
-        """Turn raw scores into predicted numbers. Both have the shape `(outputs, rows)`."""
+        """Turn raw `scores` into predictions. Both have shape (n_outputs, n_rows)."""
         return self.link.inverse(scores, NUMPY)
 
     def probabilities(self, scores: Array) -> Array:
-        """Turn scores of shape `(outputs, rows)` into probabilities of shape `(rows, classes)`."""
+        """Turn `scores` of shape (n_outputs, n_rows) into probabilities, (n_rows, n_classes)."""
         return self.link.probabilities(scores)
 
     def new_derivatives(self, n_rows: int) -> Array:
-        """Return room for `Objective.differentiate` to write to."""
+        """Return an empty array for `Objective.differentiate` to write to."""
         return np.empty((self.n_outputs, n_rows, 1 if self.has_constant_hessian else 2))
 
 
@@ -201,8 +211,8 @@ class Formula:
     """A loss's kernel, which the training threads can call without Python.
 
     For one output it takes the arguments of `ScalarLoss.fill`, and then the constants as an array.
-    For several, it takes the targets, all the scores and the derivatives by output, the first
-    row, the losses, and twice as much room again.
+    For several, it takes the targets, all the scores, the derivatives by output, the first row,
+    the losses, and a buffer of twice their length.
     """
 
     def __init__(self, kernel: Callable[..., None], *constants: float) -> None:
@@ -210,7 +220,7 @@ class Formula:
 
 
 class RowLoss(BaseLoss):
-    """A loss that each row has by itself."""
+    """A loss that is a mean over rows, each of which depends on no other."""
 
     is_rowwise = True
 
@@ -235,7 +245,7 @@ class RowLoss(BaseLoss):
 
 
 class ScalarLoss(RowLoss):
-    """A loss of one target and one score. It has a `formula`, or else a `fill` of its own."""
+    """A loss of one target and one score. It has a `formula`, or else overrides `fill`."""
 
     def fill(self, targets: Array, scores: Array, derivatives: Array, losses: Array) -> None:
         """Write each row's loss, and its gradient followed by any hessian. All arrays are flat."""
@@ -250,7 +260,7 @@ class ScalarLoss(RowLoss):
 
 
 class RowObjective(Objective):
-    """A mean over rows, whose sum is the same however they are shared out."""
+    """A mean over rows, whose exact sum does not depend on how threads divide the rows."""
 
     loss: RowLoss
     block_rows = 2**15
@@ -287,7 +297,7 @@ class RowObjective(Objective):
 
     @functools.cached_property
     def scratch(self) -> Array:
-        """Room for derivatives that nobody wants."""
+        """An array for the derivatives, when only the loss is wanted."""
         return self.loss.new_derivatives(len(self.targets))
 
 

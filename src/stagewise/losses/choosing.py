@@ -36,11 +36,11 @@ def name_loss(loss: str | Loss) -> str:
 def make_loss(
     kind: type[BaseLoss] | Loss, options: Mapping[str, Any], output: int = 0, n_classes: int = 0
 ) -> Any:
-    """Make a loss from the parameters that it reads. A list of values has one for each output."""
+    """Make the loss of one `output` from `options`, in which a list has a value for each output."""
     if isinstance(kind, Loss):
         return Custom(kind, n_classes)
     given = {name: np.asarray(options[name]) for name in kind.parameters()}
-    values = {name: own.item(output if own.ndim else 0) for name, own in given.items()}
+    values = {name: value.item(output if value.ndim else 0) for name, value in given.items()}
     if not n_classes:
         return kind(**values)
     if issubclass(kind, ScalarLoss):

@@ -17,25 +17,25 @@ from typing import Self
 import numpy as np
 
 from stagewise.jit import Array, kernel
-from stagewise.losses.base import Objective, ScoredTargets, Visit
+from stagewise.losses.base import Objective, ScoredTargets
 from stagewise.losses.elementary import exp, log, portable_exp
 from stagewise.losses.grouped_times import GroupedTimes
 from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.survival import (
-    BLOCK_ROWS,
-    PARALLEL_FROM_ROWS,
-    Learnt,
+    Curve,
+    HazardObjective,
     SurvivalLoss,
     split_targets,
 )
 from stagewise.params.declaration import AUTO, declares_parameters, param, words
-from stagewise.threads import Threads, blocks
+from stagewise.threads import Threads
 
 _WIDEST_SPAN = 300.0
 """Scores further apart than this are added up as logs, since late risk sets could underflow."""
 _NEGLIGIBLE_TIES = 1e-3
 """Up to this share of a risk set failing together, Breslow's rule errs by about as little."""
-_NO_SLOPE = np.ones(1)
+_UNIT_SLOPE = np.ones(1)
+"""The calibration slope, which multiplies the scores in a survival curve, where none is saved."""
 _STEEPEST_SLOPE = 4.0
 
 
@@ -56,7 +56,7 @@ class Cox(SurvivalLoss):
     risk_sign = 1.0
 
     @property
-    def meaning(self) -> str:
+    def description(self) -> str:
         if self.cox_ties == "grouped":
             return "the negative log likelihood of the periods"
         return "the negative log partial likelihood"
@@ -75,7 +75,7 @@ class Cox(SurvivalLoss):
         """Start a typical row at a relative hazard of one, as every constant has the same loss."""
         return np.zeros(1) - rows.mean_offsets()
 
-    def learn(self, sample: ScoredTargets) -> Learnt:
+    def fit_curve(self, sample: ScoredTargets) -> Curve:
         targets, [scores], weights = sample
         if self.cox_ties != "grouped" and not _ties_matter(targets, weights):
             sets = _RiskSets(self, targets, weights)
@@ -85,22 +85,22 @@ class Cox(SurvivalLoss):
         logs = periods.log_cumulative_hazard(slope * scores)
         return {"event_times": periods.times, "log_hazard": logs, "slope": np.array([slope])}
 
-    def can_use(self, learnt: Learnt) -> bool:
-        times, logs = learnt["event_times"], learnt["log_hazard"]
+    def is_valid_curve(self, curve: Curve) -> bool:
+        times, logs = curve["event_times"], curve["log_hazard"]
         are_sorted = all((np.diff(values) >= 0).all() for values in (times, logs))
-        slope = learnt.get("slope", _NO_SLOPE)
+        slope = curve.get("slope", _UNIT_SLOPE)
         return len(times) == len(logs) and are_sorted and len(slope) == 1 and slope[0] > 0
 
-    def survival(self, scores: Array, times: Array, learnt: Learnt) -> Array:
-        reached = np.searchsorted(learnt["event_times"], times, "right")
-        logs = np.append(-np.inf, learnt["log_hazard"])[reached]
-        return portable_exp(-portable_exp(learnt.get("slope", _NO_SLOPE) * scores[:, None] + logs))
+    def survival(self, scores: Array, times: Array, curve: Curve) -> Array:
+        reached = np.searchsorted(curve["event_times"], times, "right")
+        logs = np.append(-np.inf, curve["log_hazard"])[reached]
+        return portable_exp(-portable_exp(curve.get("slope", _UNIT_SLOPE) * scores[:, None] + logs))
 
-    def forecast(self, scores: Array, learnt: Learnt) -> Array:
+    def predict_outcome(self, scores: Array, curve: Curve) -> Array:
         return portable_exp(scores)
 
-    def measure(
-        self, sample: ScoredTargets, offsets: Array | None, learnt: Learnt
+    def model_and_null_loss(
+        self, sample: ScoredTargets, offsets: Array | None, curve: Curve
     ) -> tuple[float, float]:
         sets = self.bind(sample.targets, sample.weights)
         no_skill = np.zeros_like(sample.scores) if offsets is None else offsets
@@ -136,7 +136,7 @@ def _measure_attenuation(sample: ScoredTargets) -> float:
     return min(max(grouped / breslow, 1.0), _STEEPEST_SLOPE) if breslow else 1.0
 
 
-class _RiskSets(Objective):
+class _RiskSets(HazardObjective):
     """Each row knows how many event times it reached, so no round needs to reorder the rows."""
 
     def __init__(self, loss: Cox, targets: Array, weights: Array | None) -> None:
@@ -148,40 +148,28 @@ class _RiskSets(Objective):
         order, self._reached = np.argsort(times), np.empty(len(times), np.uint32)
         self._reached[order] = np.searchsorted(self.times, times[order], "right")
         self._deaths = np.bincount(self._reached, self._observed, len(self.times) + 1)[1:]
-        self._blocks = blocks(len(times), BLOCK_ROWS)
-        self._is_parallel = len(times) >= PARALLEL_FROM_ROWS
         self._risks = np.empty(len(times))
         self._hazards, self._terms = np.empty(len(self.times) + 1), np.empty(len(self.times))
 
-    def differentiate(
-        self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
-    ) -> float:
-        def fill(rows: slice, worker: int) -> None:
-            own = self._risks[rows], self._reached[rows], self._events[rows]
-            _fill(*own, self._hazards, derivatives[0, rows].ravel())
-            if visit is not None:
-                visit(rows, worker)
-
-        loss = self.mean_loss(scores, threads)
-        threads.map(fill, self._blocks, self._is_parallel)
-        return loss
+    def fill_block(self, scores: Array, rows: slice, pairs: Array) -> None:
+        _fill(self._risks[rows], self._reached[rows], self._events[rows], self._hazards, pairs)
 
     def mean_loss(self, scores: Array, threads: Threads) -> float:
         """Also leave a factor for each row and for each time, whose products are the `E`."""
-        own = scores[0]
-        highest = own.max()
-        if highest - own.min() > _WIDEST_SPAN:
-            log_totals, log_hazards = self.add_logs(own - highest)
-            self._risks[:], self._hazards[:] = np.exp(own - highest + log_hazards[self._reached]), 1
-            loss = (self._deaths * log_totals).sum() - (self._observed * (own - highest)).sum()
+        highest = scores.max()
+        if highest - scores.min() > _WIDEST_SPAN:
+            log_totals, log_hazards = self.add_logs(shifted := scores[0] - highest)
+            self._risks[:], self._hazards[:] = np.exp(shifted + log_hazards[self._reached]), 1
+            loss = (self._deaths * log_totals).sum() - (self._observed * shifted).sum()
             return float(loss) / self.total_weight
 
-        def raise_scores(rows: slice, worker: int) -> float:
-            return _raise_scores(own[rows], highest, self._observed[rows], self._risks[rows])
+        def exponentiate(rows: slice, worker: int) -> float:
+            return _exponentiate(scores[0, rows], highest, self._observed[rows], self._risks[rows])
 
-        observed = sum(threads.map(raise_scores, self._blocks, self._is_parallel))
-        rows = self._risks, self._weights, self._reached
-        _add_hazards(*rows, self._deaths, self._hazards, self._terms)
+        observed = sum(threads.map(exponentiate, self._blocks, self._is_parallel))
+        _add_hazards(
+            self._risks, self._weights, self._reached, self._deaths, self._hazards, self._terms
+        )
         return (float(self._terms.sum()) - observed) / self.total_weight
 
     def add_logs(self, scores: Array) -> tuple[Array, Array]:
@@ -200,7 +188,7 @@ class _RiskSets(Objective):
 
 
 @kernel
-def _raise_scores(scores: Array, highest: float, observed: Array, risks: Array) -> float:
+def _exponentiate(scores: Array, highest: float, observed: Array, risks: Array) -> float:
     for row in range(len(scores)):
         risks[row] = exp(scores[row] - highest)
     total = 0.0

@@ -97,10 +97,10 @@ def _defines(loss: Loss, method: str) -> bool:
 
 
 class Custom(RowLoss):
-    """A user's loss, for numbers or for so many classes."""
+    """A user's loss, for `n_classes` classes, or for numbers if that is 0."""
 
     def __init__(self, loss: Loss, n_classes: int = 0) -> None:
-        self.source, self.n_classes = loss, n_classes
+        self.user_loss, self.n_classes = loss, n_classes
         self.n_outputs = n_classes if n_classes > 2 else 1
         links = _LINKS[n_classes > 0]
         names = [link.name for link in links]
@@ -110,19 +110,20 @@ class Custom(RowLoss):
                 f"{'classifier' if n_classes else 'regressor'}, not {link_name!r}."
             )
         self.link = links[names.index(link_name)]
-        self.variance_power = float(self.link.is_log_mean)  # For want of more, as in Poisson's.
+        self.variance_power = float(self.link.is_log_mean)  # Poisson's, as a guess.
         self.has_code = not isinstance(loss, AbsentLoss)
         self.title = name_custom_loss(loss) if self.has_code else ""
-        self._has_own_link = _defines(loss, "inverse_link")
+        self.has_custom_inverse = _defines(loss, "inverse_link")
         self.has_constant_hessian = self.refits_leaves = not _defines(loss, "hessian")
         self.refit_needs_rows = self.refits_leaves
-        self.has_probabilities = n_classes > 0 and (
-            self.link.has_probabilities or self._has_own_link
-        )
         self.supports_vector_leaves = self.n_outputs > 1 and not self.refits_leaves
 
+    @property
+    def has_probabilities(self) -> bool:
+        return self.n_classes > 0 and (self.link.has_probabilities or self.has_custom_inverse)
+
     def options(self) -> dict[str, Any]:
-        return {"link": self.link.name, "own_link": self._has_own_link}
+        return {"link": self.link.name, "own_link": self.has_custom_inverse}
 
     def default_params(self) -> dict[str, Any]:
         return {"l2_regularization": 0.0} if self.refits_leaves else {}
@@ -132,10 +133,10 @@ class Custom(RowLoss):
 
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
         rows = slice(start, start + len(targets))
-        own = derivatives[: self.n_outputs, rows]
-        own[..., 0] = self._call("gradient", targets, scores[:, rows])
+        block = derivatives[: self.n_outputs, rows]
+        block[..., 0] = self._call("gradient", targets, scores[:, rows])
         if not self.has_constant_hessian:  # Negative curvature would send a Newton step uphill.
-            own[..., 1] = np.abs(self._call("hessian", targets, scores[:, rows]))
+            block[..., 1] = np.abs(self._call("hessian", targets, scores[:, rows]))
         return self._call("value", targets, scores[:, rows]).copy()
 
     def intercept(self, rows: PartitionedLabels) -> Array:
@@ -144,24 +145,29 @@ class Custom(RowLoss):
             if self.link.has_probabilities:
                 start = (logs := class_logs(rows, self.n_classes)) - logs.mean()
             return minimise_intercept(self, rows, start)
-        if not self.n_classes and not self._has_own_link:
+        if not self.n_classes and not self.has_custom_inverse:
             mean = rows.mean_target()
             start += (portable_log(mean) if mean > 0 else 0.0) if self.link.is_log_mean else mean
         start -= rows.mean_offsets()
 
-        def slopes(moves: Array) -> Array:
-            return rows.means(lambda own: self._gradients(own.targets, own.scores(start + moves)))
+        def derivatives_at(moves: Array) -> Array:
+            return rows.means(
+                lambda part: self._gradients(part.targets, part.scores(start + moves))
+            )
 
         def typical_error() -> float:
-            return float(rows.means(lambda own: np.abs(own.targets - own.scores(start)))[0])
+            return float(rows.means(lambda part: np.abs(part.targets - part.scores(start)))[0])
 
-        return start + self._descend(slopes, typical_error, 1, _INTERCEPT_HALVINGS)
+        return start + self._bisect(derivatives_at, typical_error, 1, _INTERCEPT_HALVINGS)
 
     def fit_leaves(self, sample: ScoredTargets, output: int, leaves: LeafAssignment) -> Array:
         sampled = leaves.labels & 1 == 0
         weights = sampled * (1.0 if sample.weights is None else sample.weights)
-        own, nodes = sample._replace(weights=weights), (leaves.labels >> 1).astype(np.intp)
-        return self._search(own, output, nodes, len(leaves.steps), _LEAF_HALVINGS) * leaves.kept
+        in_bag, nodes = sample._replace(weights=weights), (leaves.labels >> 1).astype(np.intp)
+        return (
+            self._search(in_bag, output, nodes, len(leaves.newton_steps), _LEAF_HALVINGS)
+            * leaves.shrinkage
+        )
 
     def best_step(self, sample: ScoredTargets, output: int, direction: Array) -> float:
         if not (size := float(np.abs(direction).max(initial=0))):
@@ -171,15 +177,15 @@ class Custom(RowLoss):
         return max(0.0, float(move[0]) / size)
 
     def predict(self, scores: Array) -> Array:
-        if self._has_own_link:
+        if self.has_custom_inverse:
             return np.atleast_2d(self._call("inverse_link", None, scores))
         return super().predict(scores)
 
     def probabilities(self, scores: Array) -> Array:
-        if not self._has_own_link:
+        if not self.has_custom_inverse:
             return super().probabilities(scores)
-        own = self._call("inverse_link", None, scores)
-        return own.T if self.n_outputs > 1 else np.column_stack([1 - own, own])
+        found = self._call("inverse_link", None, scores)
+        return found.T if self.n_outputs > 1 else np.column_stack([1 - found, found])
 
     def _search(
         self,
@@ -192,37 +198,38 @@ class Custom(RowLoss):
     ) -> Array:
         """Find for all nodes at once the shortest move after which their loss stops falling."""
         targets, scores = sample.targets.astype(np.float64), sample.scores.copy()
-        pulls = speeds * (1.0 if sample.weights is None else sample.weights)
+        weights = speeds * (1.0 if sample.weights is None else sample.weights)
 
-        def slopes(moves: Array) -> Array:
+        def derivatives_at(moves: Array) -> Array:
             scores[output] = sample.scores[output] + moves[nodes] * speeds
-            return np.bincount(nodes, self._gradients(targets, scores)[output] * pulls, n_nodes)
+            return np.bincount(nodes, self._gradients(targets, scores)[output] * weights, n_nodes)
 
         def typical_error() -> float:
             errors = np.abs(targets - sample.scores[0])
             return float(np.median(errors) or errors.mean())
 
-        return self._descend(slopes, typical_error, n_nodes, halvings)
+        return self._bisect(derivatives_at, typical_error, n_nodes, halvings)
 
-    def _descend(
+    def _bisect(
         self,
-        slopes: Callable[[Array], Array],
+        derivatives_at: Callable[[Array], Array],
         typical_error: Callable[[], float],
         n_nodes: int,
         halvings: int,
     ) -> Array:
+        """Bracket the root of each node's derivative, and halve the bracket `halvings` times."""
         moves = np.zeros(n_nodes)
-        ways, is_log = -np.sign(slopes(moves)), self.n_classes or self.link.is_log_mean
-        scale = 1.0 if is_log or self._has_own_link else typical_error()
+        signs, is_log = -np.sign(derivatives_at(moves)), self.n_classes or self.link.is_log_mean
+        scale = 1.0 if is_log or self.has_custom_inverse else typical_error()
         # Rows that are all of one class, or all zero, lower such a loss forever.
-        strides = ways * (_LARGEST_LOG if is_log else scale)
+        strides = signs * (_LARGEST_LOG if is_log else scale)
         for _ in range(0 if is_log else _MOST_WIDENINGS):
-            if not (is_short := slopes(strides) * ways < 0).any():
+            if not (is_short := derivatives_at(strides) * signs < 0).any():
                 break
             strides[is_short] *= 4
         for _ in range(halvings):
             strides /= 2
-            moves += strides * (slopes(moves + strides) * ways < 0)
+            moves += strides * (derivatives_at(moves + strides) * signs < 0)
         return moves + strides
 
     def _gradients(self, targets: Array, scores: Array) -> Array:
@@ -233,8 +240,8 @@ class Custom(RowLoss):
         raw = scores.T if self.n_outputs > 1 else scores[0]
         raw.flags.writeable = False
         given = [raw] if targets is None else [targets, raw]
-        found = np.asarray(getattr(self.source, method)(*given), np.float64)
-        name = f"{name_custom_loss(self.source)}.{method}"
+        found = np.asarray(getattr(self.user_loss, method)(*given), np.float64)
+        name = f"{name_custom_loss(self.user_loss)}.{method}"
         shape = raw.shape[:1] if method == "value" else raw.shape
         if found.shape != shape:
             raise ValueError(f"{name} must return an array of shape {shape}, not {found.shape}.")

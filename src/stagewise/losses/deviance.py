@@ -53,7 +53,7 @@ class _Deviance(ScalarLoss):
 
         Where most targets are zero a leaf rests on a few events, so it takes up to ten of them.
         """
-        positive, mean = rows.means(lambda known: [known.targets > 0, known.targets]).tolist()
+        positive, mean = rows.means(lambda labels: [labels.targets > 0, labels.targets]).tolist()
         typical = mean / (positive or 1)
         scaled = copy.copy(self)
         scaled._scale = float(typical or 1) ** (self.variance_power - 2) / (
@@ -67,9 +67,9 @@ class _Deviance(ScalarLoss):
         if not rows.has_offsets:
             return portable_log([rows.mean_target()])
 
-        def expected_and_observed(known: Labels) -> list[Array]:
-            offsets = known.scores(np.zeros(1))[0]
-            logs = portable_log(known.targets)
+        def expected_and_observed(labels: Labels) -> list[Array]:
+            offsets = labels.scores(np.zeros(1))[0]
+            logs = portable_log(labels.targets)
             return [(2 - self.variance_power) * offsets, (1 - self.variance_power) * offsets + logs]
 
         return np.diff(rows.log_mean_exps(expected_and_observed))
@@ -79,7 +79,7 @@ class _Deviance(ScalarLoss):
 
 
 def _are_all_zero(rows: PartitionedLabels) -> bool:
-    return not rows.largest(lambda known: [known.targets]).any()
+    return not rows.largest(lambda labels: [labels.targets]).any()
 
 
 class Poisson(_Deviance):

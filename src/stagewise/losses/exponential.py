@@ -15,19 +15,18 @@ class Exponential(ScalarLoss):
 
     names, tasks = ("exponential",), ("classification",)
     link = HalfLogitLink()
-    has_probabilities = True
 
     def formula(self) -> Formula:
         return Formula(_fill)
 
     def intercept(self, rows: PartitionedLabels) -> Array:
-        def by_side(known: Labels) -> list[Array]:
-            exponents = -known.targets * known.scores(np.zeros(1))[0]
-            return [np.where(known.targets == sign, exponents, -np.inf) for sign in (-1, 1)]
+        def by_side(labels: Labels) -> list[Array]:
+            exponents = -labels.targets * labels.scores(np.zeros(1))[0]
+            return [np.where(labels.targets == sign, exponents, -np.inf) for sign in (-1, 1)]
 
         if rows.has_offsets and np.isfinite(rows.largest(by_side)).all():
             return np.diff(rows.log_mean_exps(by_side)) / 2
-        classes = rows.seen_as(lambda known: known._replace(targets=known.targets > 0))
+        classes = rows.map(lambda labels: labels._replace(targets=labels.targets > 0))
         return np.diff(class_logs(classes, 2)) / 2 - rows.mean_offsets()
 
 

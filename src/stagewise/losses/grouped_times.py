@@ -21,9 +21,9 @@ import math
 import numpy as np
 
 from stagewise.jit import Array, inline, kernel, routine
-from stagewise.losses.base import BaseLoss, Objective, Visit
+from stagewise.losses.base import BaseLoss
 from stagewise.losses.elementary import SMALLEST, exp, log
-from stagewise.losses.survival import BLOCK_ROWS, PARALLEL_FROM_ROWS, split_targets
+from stagewise.losses.survival import HazardObjective, split_targets
 from stagewise.threads import Threads, blocks
 
 _CERTAIN = 40.0
@@ -32,7 +32,7 @@ _SERIES_BELOW = 0.05
 _TOLERANCE, _MOST_STEPS = 1e-7, 200
 
 
-class GroupedTimes(Objective):
+class GroupedTimes(HazardObjective):
     """The negative log likelihood of each row's period. `times` holds the periods with events."""
 
     def __init__(self, loss: BaseLoss, targets: Array, weights: Array | None) -> None:
@@ -45,24 +45,13 @@ class GroupedTimes(Objective):
         self.times, starts = np.unique(times[self._event_rows], return_index=True)
         self._starts = np.append(starts, len(event_rows))
         self._n_outlasted = (np.searchsorted(self.times, times, "right") - events).astype(np.uint32)
-        self._blocks = blocks(len(times), BLOCK_ROWS)
-        self._is_parallel = len(times) >= PARALLEL_FROM_ROWS
         self._log_hazards = np.empty(len(self.times))
         self._log_cumulative = np.empty(len(self.times) + 1)
         self._event_terms = np.zeros((len(times), 2))
 
-    def differentiate(
-        self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
-    ) -> float:
-        def fill(rows: slice, worker: int) -> None:
-            block = scores[0, rows], self._n_outlasted[rows], self._event_terms[rows].ravel()
-            _fill(*block, self._log_cumulative, derivatives[0, rows].ravel())
-            if visit is not None:
-                visit(rows, worker)
-
-        loss = self.mean_loss(scores, threads)
-        threads.map(fill, self._blocks, self._is_parallel)
-        return loss
+    def fill_block(self, scores: Array, rows: slice, pairs: Array) -> None:
+        event_terms = self._event_terms[rows].ravel()
+        _fill(scores[rows], self._n_outlasted[rows], event_terms, self._log_cumulative, pairs)
 
     def mean_loss(self, scores: Array, threads: Threads) -> float:
         """Also leave the baseline hazard, and each event's part of the derivatives."""
@@ -77,7 +66,7 @@ class GroupedTimes(Objective):
             periods = starts, log_totals[1:][span], self._log_hazards[span], losses[span]
             _solve_periods(*events, *periods, self._event_terms)
 
-        # Each period has its own place in every result, so any division gives the same bits.
+        # Each period has a separate place in every result, so any division gives the same bits.
         spans = blocks(len(losses), len(losses) // len(self._blocks) + 1)
         threads.map(solve, spans, self._is_parallel)
         _accumulate(self._log_hazards, self._log_cumulative)
@@ -137,15 +126,15 @@ def _solve_hazard(risks: Array, weights: Array) -> float:
     """
     expected = 0.0
     for _ in range(_MOST_STEPS):
-        observed, slope = 0.0, 1.0
+        observed, derivative = 0.0, 1.0
         for event in range(len(risks)):
             x = min(risks[event] * expected, _CERTAIN)
             share = _event_share(x)
             fall = 0.5 - x / 6 if x < 1e-4 else share * (share + x - 1.0) / x
             is_open = x < _CERTAIN
             observed += weights[event] * share * is_open
-            slope += weights[event] * risks[event] * fall * is_open
-        step = (observed - expected) / slope
+            derivative += weights[event] * risks[event] * fall * is_open
+        step = (observed - expected) / derivative
         if step <= _TOLERANCE * expected:
             return expected + max(step, 0.0)
         expected += step

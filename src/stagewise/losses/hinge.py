@@ -27,15 +27,15 @@ class Hinge(ScalarLoss):
         return mean_residual(rows)
 
     def best_step(self, sample: ScoredTargets, output: int, direction: Array) -> float:
-        """Walk the kinks of the piecewise linear loss until its slope is no longer negative."""
+        """Walk the kinks of the piecewise linear loss until it stops falling."""
         shortfalls, speeds = 1.0 - sample.targets * sample.scores[0], sample.targets * direction
-        pulls = speeds if sample.weights is None else speeds * sample.weights
+        weighted = speeds if sample.weights is None else speeds * sample.weights
         inside = shortfalls > _TOLERANCE
-        descent = pulls[inside].sum() - _TOLERANCE * np.abs(pulls).sum()
+        descent = weighted[inside].sum() - _TOLERANCE * np.abs(weighted).sum()
         if descent <= 0:
             return 0.0
         crossing = np.flatnonzero(np.where(inside, speeds > 0, speeds < 0))
         kinks = shortfalls[crossing] / speeds[crossing]
         order = np.argsort(kinks)
-        last = np.searchsorted(np.cumsum(np.abs(pulls[crossing[order]])), descent)
+        last = np.searchsorted(np.cumsum(np.abs(weighted[crossing[order]])), descent)
         return max(0.0, float(kinks[order[min(last, len(order) - 1)]]))

@@ -1,4 +1,4 @@
-"""Rows as a loss sees them before any tree, with sums that do not depend on how they are parted."""
+"""Targets, weights and offsets, with exact sums that do not depend on how rows are partitioned."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -13,26 +13,26 @@ from stagewise.partitions import Partitions, in_memory
 
 
 class Labels(NamedTuple):
-    """What is known of one part's rows."""
+    """The targets, weights and offsets of one partition's rows."""
 
     targets: Array
     weights: Array | None
     offsets: Array | None
-    """Of shape `(outputs, rows)`."""
+    """Of shape (n_outputs, n_rows)."""
 
     def scores(self, constants: Array) -> Array:
-        """Return the raw scores that a constant for each output comes to."""
+        """Return the offsets plus `constants`, which has one for each output."""
         offsets = np.zeros((1, len(self.targets))) if self.offsets is None else self.offsets
         return offsets + constants[:, np.newaxis]
 
 
-Measure = Callable[[Labels], Iterable[Array]]
-"""Gives some vectors, each with a number for every row of a part."""
+RowValues = Callable[[Labels], Iterable[Array]]
+"""Computes some vectors, each of shape (n_rows,), from the labels of a partition."""
 
 
 @dataclass(frozen=True)
 class PartitionedLabels:
-    """All the rows, which may lie on several machines."""
+    """The labels of all the rows, which may lie on several machines."""
 
     parts: Partitions[Labels]
     count: int
@@ -50,54 +50,54 @@ class PartitionedLabels:
     @property
     def whole(self) -> Labels:
         """The rows themselves, for a loss that is never fitted on a cluster."""
-        [known] = self.parts.gather()
-        return known
+        [labels] = self.parts.gather()
+        return labels
 
-    def seen_as(self, view: Callable[[Labels], Labels]) -> Self:
-        """Return the same rows with other targets or offsets."""
-        return replace(self, parts=self.parts.map(view))
+    def map(self, function: Callable[[Labels], Labels]) -> Self:
+        """Return the same rows with the targets or offsets that `function` gives each partition."""
+        return replace(self, parts=self.parts.map(function))
 
-    def means(self, measure: Measure) -> Array:
-        """Return the weighted mean of each vector."""
+    def means(self, row_values: RowValues) -> Array:
+        """Return the weighted mean of each vector of `row_values`."""
 
-        def add_up(known: Labels) -> Array:
-            return np.array([accumulate(values, known.weights) for values in measure(known)])
+        def add_up(labels: Labels) -> Array:
+            return np.array([accumulate(values, labels.weights) for values in row_values(labels)])
 
         return self._totals(add_up) / self.total_weight
 
-    def largest(self, measure: Measure) -> Array:
-        """Return the largest value of each vector."""
-        found = self.parts.map(lambda known: np.array([own.max() for own in measure(known)]))
+    def largest(self, row_values: RowValues) -> Array:
+        """Return the largest value of each vector of `row_values`."""
+        found = self.parts.map(lambda labels: np.array([one.max() for one in row_values(labels)]))
         return found.reduce(np.maximum)
 
     def mean_target(self) -> float:
         """Return the weighted mean of a vector of targets."""
-        return float(self.means(lambda known: [known.targets])[0])
+        return float(self.means(lambda labels: [labels.targets])[0])
 
     def mean_offsets(self) -> Array | float:
         """Return each output's weighted mean offset."""
         return self.means(_offsets) if self.has_offsets else 0.0
 
-    def log_mean_exps(self, measure: Measure) -> Array:
-        """Return the log of the mean of the exponential of each vector, without overflow."""
-        peaks = self.largest(measure)
+    def log_mean_exps(self, row_values: RowValues) -> Array:
+        """Return `log(mean(exp(vector)))` for each vector of `row_values`, without overflow."""
+        peaks = self.largest(row_values)
 
-        def shifted(known: Labels) -> Iterable[Array]:
-            return map(portable_exp, map(np.subtract, measure(known), peaks))
+        def shifted(labels: Labels) -> Iterable[Array]:
+            return map(portable_exp, map(np.subtract, row_values(labels), peaks))
 
         return peaks + portable_log(self.means(shifted))
 
     def class_weights(self, n_classes: int) -> Array:
         """Return each class's total weight, where the targets are class codes."""
         if not self.is_weighted:
-            counts = self.parts.map(lambda known: np.bincount(known.targets, None, n_classes))
+            counts = self.parts.map(lambda labels: np.bincount(labels.targets, None, n_classes))
             return counts.reduce(np.add)
 
-        def add_up(known: Labels) -> Array:
-            assert known.weights is not None
-            ends = np.bincount(known.targets, None, n_classes).cumsum()
-            ordered = known.weights[np.argsort(known.targets, kind="stable")]
-            return np.array([accumulate(own) for own in np.split(ordered, ends[:-1])])
+        def add_up(labels: Labels) -> Array:
+            assert labels.weights is not None
+            ends = np.bincount(labels.targets, None, n_classes).cumsum()
+            ordered = labels.weights[np.argsort(labels.targets, kind="stable")]
+            return np.array([accumulate(one) for one in np.split(ordered, ends[:-1])])
 
         return self._totals(add_up)
 
@@ -107,6 +107,6 @@ class PartitionedLabels:
         )
 
 
-def _offsets(known: Labels) -> Array:
-    assert known.offsets is not None
-    return known.offsets
+def _offsets(labels: Labels) -> Array:
+    assert labels.offsets is not None
+    return labels.offsets

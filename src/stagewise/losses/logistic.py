@@ -15,7 +15,6 @@ class LogLoss(RowLoss):
 
     names, tasks = ("log_loss",), ("classification",)
     link = LogitLink()
-    has_probabilities = True
 
     def __init__(self, n_classes: int) -> None:
         self.n_classes, self.supports_vector_leaves = n_classes, n_classes > 2
@@ -51,11 +50,11 @@ def minimise_intercept(loss: RowLoss, rows: PartitionedLabels, guess: Array) -> 
     """Search for the classes' best constant scores, from a `guess` that ignores any offsets."""
 
     def objective(constants: Array) -> tuple[float, Array]:
-        def measure(known: Labels) -> list[Array]:
-            losses, gradients = loss.evaluate(known.targets, known.scores(constants))
+        def row_values(labels: Labels) -> list[Array]:
+            losses, gradients = loss.evaluate(labels.targets, labels.scores(constants))
             return [losses, *gradients]
 
-        means = rows.means(measure)
+        means = rows.means(row_values)
         return means[0], means[1:]
 
     start, options = guess - rows.mean_offsets(), {"ftol": 0.0, "gtol": 1e-12}
@@ -78,20 +77,20 @@ def _logistic(targets: Array, scores: Array, pairs: Array, losses: Array, _: Arr
 
 @kernel
 def _softmax(
-    targets: Array, scores: Array, derivatives: Array, start: int, losses: Array, room: Array
+    targets: Array, scores: Array, derivatives: Array, start: int, losses: Array, buffer: Array
 ) -> None:
     n_classes, n_rows = len(scores), len(targets)
-    highest, total = room[:n_rows], room[n_rows:]
+    highest, total = buffer[:n_rows], buffer[n_rows:]
     for row in range(n_rows):
         highest[row], total[row] = -np.inf, 0.0
     for output in range(n_classes):
-        own = scores[output, start:]
+        class_scores = scores[output, start:]
         for row in range(n_rows):
-            highest[row] = own[row] if own[row] > highest[row] else highest[row]
+            highest[row] = class_scores[row] if class_scores[row] > highest[row] else highest[row]
     for output in range(n_classes):  # Each class's odds wait in the place of its derivatives.
-        own, odds = scores[output, start:], derivatives[output, 2 * start :]
+        class_scores, odds = scores[output, start:], derivatives[output, 2 * start :]
         for row in range(n_rows):
-            odds[row] = own[row] - highest[row]
+            odds[row] = class_scores[row] - highest[row]
         for row in range(n_rows):
             odds[row] = exp(odds[row])
         for row in range(n_rows):
@@ -101,7 +100,7 @@ def _softmax(
     for row in range(n_rows):
         losses[row] += highest[row] - scores[int(targets[row]), start + row]
     # Friedman's factor: K scores have only K - 1 degrees of freedom, so each takes a shorter step.
-    stiffness = n_classes / (n_classes - 1)
+    factor = n_classes / (n_classes - 1)
     for output in range(n_classes):
         pairs, probabilities = derivatives[output, 2 * start :], highest
         for row in range(n_rows):
@@ -109,4 +108,4 @@ def _softmax(
         for row in range(n_rows):
             probability = probabilities[row]
             pairs[2 * row] = probability - (1.0 if targets[row] == output else 0.0)
-            pairs[2 * row + 1] = stiffness * probability * (1.0 - probability)
+            pairs[2 * row + 1] = factor * probability * (1.0 - probability)

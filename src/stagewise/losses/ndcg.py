@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.jit import Array
 from stagewise.losses.base import BaseLoss, Objective, Visit
 from stagewise.losses.labels import PartitionedLabels
-from stagewise.losses.lambdas import fill_lambdas, new_pairs
+from stagewise.losses.lambdas import fill_lambdas, new_pair_buffers
 from stagewise.losses.queries import GAINS, gather_queries, measure_ndcg
 from stagewise.params.declaration import declares_parameters, integer, param, words
 from stagewise.threads import Threads
@@ -65,15 +65,17 @@ class _QueryObjective(Objective):
         queries, ndcgs = self._queries, np.empty(len(self._queries.weights))
 
         def fill(block: tuple[int, int], worker: int) -> None:
-            fill_lambdas(queries, block, scores[0], new_pairs(queries), derivatives[0], ndcgs)
+            fill_lambdas(
+                queries, block, scores[0], new_pair_buffers(queries), derivatives[0], ndcgs
+            )
 
         threads.map(fill, self._blocks)
         if visit is not None:  # Only now, since a query's rows may lie anywhere.
             visit(slice(0, len(self.targets)), 0)
-        return self._shortfall(ndcgs)
+        return self._one_minus_mean(ndcgs)
 
     def mean_loss(self, scores: Array, threads: Threads) -> float:
-        return self._shortfall(measure_ndcg(self._queries, scores[0]))
+        return self._one_minus_mean(measure_ndcg(self._queries, scores[0]))
 
     @cached_property
     def _blocks(self) -> list[tuple[int, int]]:
@@ -81,6 +83,6 @@ class _QueryObjective(Objective):
         cuts = np.unique(np.searchsorted(starts, [*range(0, starts[-1], _BLOCK_ROWS), starts[-1]]))
         return list(itertools.pairwise(cuts.tolist()))
 
-    def _shortfall(self, ndcgs: Array) -> float:
+    def _one_minus_mean(self, ndcgs: Array) -> float:
         mean = self._queries.average(ndcgs)
         return 0.0 if math.isnan(mean) else 1.0 - mean  # A fold may have no relevant row.

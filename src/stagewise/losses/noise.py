@@ -41,8 +41,8 @@ class Noise(NamedTuple):
     """What kernels know it by."""
     survival: Callable[[Array], Array]
     median: float
-    least_bend: float
-    """A floor on a hessian as a share of its slope, where a straight tail would make steps huge."""
+    hessian_floor: float
+    """The least hessian, as a share of the gradient. A straight tail would make steps huge."""
 
 
 NOISES = {
@@ -61,18 +61,18 @@ def _mills(z: float) -> float:
 
 
 @inline
-def _surprise(z: float) -> float:
+def _normal_loss(z: float) -> float:
     return 0.5 * z * z + _LOG_ROOT_TAU
 
 
 @inline
 def _normal(z: float, event: float, mills: float, density: float) -> tuple[float, float, float]:
     # Above zero, the density is divided out of the tail, which would underflow with it.
-    surprise, density = _surprise(z), density if z < 0.0 else 1.0
+    normal_loss, density = _normal_loss(z), density if z < 0.0 else 1.0
     tail = 1.0 - density * mills if z < 0.0 else mills
-    hazard, loss = density / tail, (0.0 if z < 0.0 else surprise) - log(tail)
-    bend = min(max(hazard * (hazard - z), 0.0), 1.0)
-    return (surprise if event else loss), (z if event else hazard), (1.0 if event else bend)
+    hazard, loss = density / tail, (0.0 if z < 0.0 else normal_loss) - log(tail)
+    hessian = min(max(hazard * (hazard - z), 0.0), 1.0)
+    return (normal_loss if event else loss), (z if event else hazard), (1.0 if event else hessian)
 
 
 @inline
@@ -94,21 +94,23 @@ def _extreme(z: float, event: float) -> tuple[float, float, float]:
 @routine
 def fill_noise(code: int, precision: float, residuals: Array, events: Array, terms: Array) -> None:
     """Write as `terms` the loss at each `z = precision * residual`, and its two derivatives."""
-    losses, slopes, bends = terms[0], terms[1], terms[2]
+    losses, gradients, hessians = terms[0], terms[1], terms[2]
     # A loop each, so that they vectorise.
     if code == _NORMAL:  # Short loops let the processor overlap more rows.
         for row in range(len(events)):
-            slopes[row] = _mills(precision * residuals[row])
+            gradients[row] = _mills(precision * residuals[row])
         for row in range(len(events)):
-            bends[row] = exp(-_surprise(precision * residuals[row]))
+            hessians[row] = exp(-_normal_loss(precision * residuals[row]))
         for row in range(len(events)):
             z = precision * residuals[row]
-            losses[row], slopes[row], bends[row] = _normal(z, events[row], slopes[row], bends[row])
+            losses[row], gradients[row], hessians[row] = _normal(
+                z, events[row], gradients[row], hessians[row]
+            )
     elif code == _LOGISTIC:
         for row in range(len(events)):
             z = precision * residuals[row]
-            losses[row], slopes[row], bends[row] = _logistic(z, events[row])
+            losses[row], gradients[row], hessians[row] = _logistic(z, events[row])
     else:
         for row in range(len(events)):
             z = precision * residuals[row]
-            losses[row], slopes[row], bends[row] = _extreme(z, events[row])
+            losses[row], gradients[row], hessians[row] = _extreme(z, events[row])

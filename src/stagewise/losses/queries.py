@@ -28,7 +28,7 @@ class Queries(NamedTuple):
     """For each place that counts."""
     weights: Array
     """For each query. It is zero for one with no relevant row, whose NDCG is undefined."""
-    room: int
+    buffer_size: int
     """The rows of the longest query, and a vector's length more."""
 
     def average(self, values: Array) -> float:
@@ -37,20 +37,20 @@ class Queries(NamedTuple):
         return float((values * self.weights).sum()) / total if total else math.nan
 
 
-class Standings(NamedTuple):
-    """One query at a time, by its present scores."""
+class Ranking(NamedTuple):
+    """Buffers that hold one query's order by its present scores."""
 
     scores: Array
     discounts: Array
     """For each row. It is zero below the places that count."""
-    leaders: Array
+    top_rows: Array
     """For each place that counts, a row that holds it."""
     ties: Array
     """At the first place of each score, how many rows have that score."""
 
 
 def gather_queries(targets: Array, weights: Array | None, cutoff: int, gain: str) -> Queries:
-    """Arrange rows whose targets are a relevance and a query's number."""
+    """Sort rows by query. `targets`, of shape (n_rows, 2), holds relevances and query numbers."""
     relevances, numbers = targets.T
     rows = np.lexsort((-relevances, numbers))
     starts = np.flatnonzero(np.diff(numbers[rows], prepend=-1, append=-1))
@@ -69,52 +69,52 @@ def gather_queries(targets: Array, weights: Array | None, cutoff: int, gain: str
     return Queries(rows, starts, padded, discounts, counted, int(sizes.max()) + LANES)
 
 
-def new_standings(queries: Queries) -> Standings:
-    """Return room for any one of the queries."""
-    places = np.empty((2, queries.room), np.int64)
-    return Standings(*np.zeros((2, queries.room)), *places)
+def new_ranking(queries: Queries) -> Ranking:
+    """Return buffers that are large enough for any of the `queries`."""
+    places = np.empty((2, queries.buffer_size), np.int64)
+    return Ranking(*np.zeros((2, queries.buffer_size)), *places)
 
 
 def measure_ndcg(queries: Queries, scores: Array) -> Array:
     """Return each query's NDCG, or zero where it has no relevant row."""
     ndcgs = np.empty(len(queries.weights))
-    _measure(queries, np.require(scores, np.float64, ["C", "W"]), new_standings(queries), ndcgs)
+    _measure(queries, np.require(scores, np.float64, ["C", "W"]), new_ranking(queries), ndcgs)
     return ndcgs
 
 
 @kernel
-def _measure(queries: Queries, scores: Array, standings: Standings, ndcgs: Array) -> None:
+def _measure(queries: Queries, scores: Array, ranking: Ranking, ndcgs: Array) -> None:
     for query in range(len(ndcgs)):
-        ndcgs[query] = place_rows(queries, query, scores, standings)
+        ndcgs[query] = rank_query(queries, query, scores, ranking)
 
 
 @routine
-def place_rows(queries: Queries, query: int, all_scores: Array, standings: Standings) -> float:
-    """Fill in a query's standings, and return its NDCG."""
+def rank_query(queries: Queries, query: int, all_scores: Array, ranking: Ranking) -> float:
+    """Fill in the `ranking` of one `query`, and return its NDCG."""
     start, size = queries.starts[query], queries.starts[query + 1] - queries.starts[query]
     rows, gains = queries.rows[start:], queries.gains[start:]
-    scores, discounts, leaders, ties = standings
+    scores, discounts, top_rows, ties = ranking
     for row in range(size):
         scores[row] = all_scores[np.uint64(rows[row])]
     n_places = min(size, len(queries.discounts))
     if size <= _MOST_ROWS_TO_COUNT:
-        _count_places(scores, size, leaders, ties)
+        _count_places(scores, size, top_rows, ties)
     else:
-        _find_leaders(scores, size, leaders, n_places, discounts)
+        _sort_top_places(scores, size, top_rows, n_places, discounts)
     for row in range(size):
         discounts[row] = 0.0
     place, ndcg = 0, 0.0
     while place < n_places:
-        score, end, shared = scores[leaders[place]], place + 1, queries.discounts[place]
-        while end < n_places and scores[leaders[end]] == score:
+        score, end, shared = scores[top_rows[place]], place + 1, queries.discounts[place]
+        while end < n_places and scores[top_rows[end]] == score:
             shared += queries.discounts[end]
             end += 1
         if end < n_places or end == size:
             ties[place] = end - place
             shared /= end - place
             for tied in range(place, end):
-                discounts[leaders[tied]] = shared
-                ndcg += shared * gains[leaders[tied]]
+                discounts[top_rows[tied]] = shared
+                ndcg += shared * gains[top_rows[tied]]
         else:  # Rows beyond the cut-off may have the last score too.
             count, gain = 0, 0.0
             for row in range(size):
@@ -131,7 +131,7 @@ def place_rows(queries: Queries, query: int, all_scores: Array, standings: Stand
 
 
 @inline
-def _count_places(scores: Array, size: int, leaders: Array, taken: Array) -> None:
+def _count_places(scores: Array, size: int, top_rows: Array, taken: Array) -> None:
     """Sort a short query by counting the scores above each, which has no branch to mispredict."""
     store(scores, size, -np.inf)
     for row in range(size):
@@ -140,18 +140,18 @@ def _count_places(scores: Array, size: int, leaders: Array, taken: Array) -> Non
         above = 0
         for other in range(0, size, LANES):
             above += count_true(load(scores, other) > scores[row])
-        leaders[np.uint64(above + taken[np.uint64(above)])] = row
+        top_rows[np.uint64(above + taken[np.uint64(above)])] = row
         taken[np.uint64(above)] += 1
 
 
 @inline
-def _find_leaders(scores: Array, size: int, leaders: Array, n_places: int, best: Array) -> None:
+def _sort_top_places(scores: Array, size: int, top_rows: Array, n_places: int, best: Array) -> None:
     """Sort only the top places. Most of a long query's rows then cost one comparison."""
     for row in range(size):
         score, place = scores[row], min(row, n_places - 1)
         if row < n_places or score > best[place]:
             while place and score > best[np.uint64(place - 1)]:
                 best[np.uint64(place)] = best[np.uint64(place - 1)]
-                leaders[np.uint64(place)] = leaders[np.uint64(place - 1)]
+                top_rows[np.uint64(place)] = top_rows[np.uint64(place - 1)]
                 place -= 1
-            best[place], leaders[place] = score, row
+            best[place], top_rows[place] = score, row

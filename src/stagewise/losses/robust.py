@@ -24,7 +24,7 @@ from stagewise.losses.selection import (
 from stagewise.params.declaration import AUTO, Kind, between, declares_parameters, number, param
 from stagewise.params.limits import MAX_TARGETS
 
-_LEAST_ROWS, _ROWS_BEYOND_A_LEAF = 16, 5
+_MIN_SAMPLES_LEAF, _ROWS_BEYOND_A_LEAF = 16, 5
 _LEVEL = between(0, 1)
 
 
@@ -45,21 +45,21 @@ class _RobustLoss(ScalarLoss):
         """Return the value that minimises each group's loss."""
 
     def default_params(self) -> dict[str, Any]:
-        # Trees gather outliers, whose gradients never change, and in a small leaf they prevail.
-        return {"l2_regularization": 0.0, "min_samples_leaf": self._least_rows}
+        # Trees isolate outliers, whose gradients never change, so a small leaf would follow them.
+        return {"l2_regularization": 0.0, "min_samples_leaf": self._min_samples_leaf}
 
     @property
-    def _least_rows(self) -> int:
-        return _LEAST_ROWS
+    def _min_samples_leaf(self) -> int:
+        return _MIN_SAMPLES_LEAF
 
     def intercept(self, rows: PartitionedLabels) -> Array:
         targets, weights, offsets = rows.whole
-        return self.centres(one_group(_without(targets, offsets), weights))
+        return self.centres(one_group(_subtract_offsets(targets, offsets), weights))
 
     def fit_leaves(self, sample: ScoredTargets, output: int, leaves: LeafAssignment) -> Array:
-        return fit_each_leaf(sample, leaves, self.centres) * leaves.kept
+        return fit_each_leaf(sample, leaves, self.centres) * leaves.shrinkage
 
-    def reach(self, sample: ScoredTargets, output: int) -> float:
+    def largest_move(self, sample: ScoredTargets, output: int) -> float:
         return 1e3 * float(np.abs(sample.targets - sample.scores[0]).max())
 
 
@@ -70,9 +70,11 @@ class _Pinball(_RobustLoss):
         """The share of the targets that should lie below."""
 
     @property
-    def _least_rows(self) -> int:
+    def _min_samples_leaf(self) -> int:
         """The quantile of a leaf with hardly a row beyond it falls short."""
-        return max(_LEAST_ROWS, math.ceil(_ROWS_BEYOND_A_LEAF / min(self.level, 1 - self.level)))
+        return max(
+            _MIN_SAMPLES_LEAF, math.ceil(_ROWS_BEYOND_A_LEAF / min(self.level, 1 - self.level))
+        )
 
     def formula(self) -> Formula:
         return Formula(_pinball, self.level, self.gradient_scale)
@@ -86,10 +88,10 @@ class _Pinball(_RobustLoss):
         if not len(moving):
             return 0.0
         speeds = direction[moving]
-        pulls = np.abs(speeds) * (1.0 if sample.weights is None else sample.weights[moving])
-        level = np.average(np.where(speeds > 0, self.level, 1 - self.level), weights=pulls)
+        weights = np.abs(speeds) * (1.0 if sample.weights is None else sample.weights[moving])
+        level = np.average(np.where(speeds > 0, self.level, 1 - self.level), weights=weights)
         kinks = (sample.targets - sample.scores[0])[moving] / speeds
-        return max(0.0, float(quantiles(one_group(kinks, pulls), level)[0]))
+        return max(0.0, float(quantiles(one_group(kinks, weights), level)[0]))
 
 
 class AbsoluteError(_Pinball):
@@ -136,7 +138,7 @@ class Huber(_RobustLoss):
         if self.huber_delta != "auto":
             return replace(self, huber_delta=float(self.huber_delta))
         targets, weights, offsets = rows.whole
-        values = _without(targets, offsets)
+        values = _subtract_offsets(targets, offsets)
         deviations = np.abs(values - quantiles(one_group(values, weights), 0.5))
         # Rows at the median say nothing of the scale, and may be most of them.
         apart = np.flatnonzero(deviations)
@@ -150,7 +152,7 @@ class Huber(_RobustLoss):
         return huber_centres(groups, self.huber_delta)
 
 
-def _without(targets: Array, offsets: Array | None) -> Array:
+def _subtract_offsets(targets: Array, offsets: Array | None) -> Array:
     return targets if offsets is None else targets - offsets[0]
 
 

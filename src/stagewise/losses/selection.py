@@ -1,4 +1,7 @@
-"""Finds quantiles and Huber's centre of each leaf's residuals, in time linear in their number."""
+"""Quantiles and Huber's centre of each leaf's residuals, in linear time.
+
+A counting sort orders the residuals by leaf. Weighted quickselect (Hoare) then finds a quantile.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,7 +20,7 @@ _PARALLEL_FROM_ROWS, _RUNS_A_THREAD = 30_000, 4
 
 
 class Groups(NamedTuple):
-    """Values and any weights, ordered by group. Finding their quantiles uses them up."""
+    """Values and any weights, ordered by group. Finding their quantiles overwrites them."""
 
     values: Array
     weights: Array
@@ -28,35 +31,35 @@ def fit_each_leaf(
     sample: ScoredTargets, leaves: LeafAssignment, solve: Callable[[Groups], Array]
 ) -> Array:
     """Return what `solve` makes of each node's sampled residuals, which come in the rows' order."""
-    n_rows, n_nodes, threads = len(leaves.labels), len(leaves.steps), leaves.threads
+    n_rows, n_nodes, threads = len(leaves.labels), len(leaves.newton_steps), leaves.threads
     n_parts = threads.size if n_rows >= _PARALLEL_FROM_ROWS else 1
     parts = list(enumerate(blocks(n_rows, -(-n_rows // n_parts))))
     counts = np.zeros((len(parts), n_nodes + _PADDING, 2), np.int64)
     threads.map(lambda part, _: _count(leaves.labels[part[1]], counts[part[0]].ravel()), parts)
     places, starts = np.empty_like(counts), np.empty(n_nodes + 1, np.int64)
     _lay_out(counts, places, starts)
-    values, weights = leaves.room[0], leaves.room[1, : 0 if sample.weights is None else n_rows]
+    values, weights = (
+        leaves.buffers[0],
+        leaves.buffers[1, : 0 if sample.weights is None else n_rows],
+    )
 
     def gather(part: tuple[int, slice], worker: int) -> None:
         number, rows = part
         targets = np.require(sample.targets[rows], np.float64, ["C", "W", "A"])
-        own = (
-            targets,
-            sample.scores[0, rows],
-            weights if sample.weights is None else sample.weights[rows],
-        )
-        _scatter(leaves.labels[rows], *own, places[number].ravel(), values, weights)
+        given = weights if sample.weights is None else sample.weights[rows]
+        labels, scores = leaves.labels[rows], sample.scores[0, rows]
+        _scatter(labels, targets, scores, given, places[number].ravel(), values, weights)
 
     threads.map(gather, parts)
     runs = blocks(n_nodes, -(-n_nodes // (_RUNS_A_THREAD * n_parts if n_parts > 1 else 1)))
     groups = [Groups(values, weights, starts[run.start : run.stop + 1]) for run in runs]
-    return np.concatenate(threads.map(lambda own, _: solve(own), groups))
+    return np.concatenate(threads.map(lambda run, _: solve(run), groups))
 
 
 def one_group(values: Array, weights: Array | None) -> Groups:
-    """Return a copy of some values as a single group."""
-    own = np.empty(0) if weights is None else np.array(weights, np.float64)
-    return Groups(np.array(values, np.float64), own, np.array([0, len(values)], np.int64))
+    """Return a copy of `values` and `weights` as a single group."""
+    copied = np.empty(0) if weights is None else np.array(weights, np.float64)
+    return Groups(np.array(values, np.float64), copied, np.array([0, len(values)], np.int64))
 
 
 def quantiles(groups: Groups, level: float) -> Array:
@@ -154,18 +157,18 @@ def _select(values: Array, weights: Array, level: float) -> float:
     wanted, slack, size = level * total, _TOLERANCE * total * min(level, 1 - level), len(values)
     pivot, next_up = 0.0, np.inf
     while size:
-        own, masses = values[:size], weights[:size]
-        first, second, third = own[size // 5], own[size // 2], own[size * 5 // 7]
+        left, left_weights = values[:size], weights[:size]
+        first, second, third = left[size // 5], left[size // 2], left[size * 5 // 7]
         pivot = max(min(first, second), min(max(first, second), third))
-        below, reached = _weigh(own, masses, pivot)
+        below, reached = _weigh(left, left_weights, pivot)
         if below >= wanted - slack:
-            size, next_up = _keep(own, masses, pivot, -1.0), pivot
+            size, next_up = _keep(left, left_weights, pivot, -1.0), pivot
         elif reached < wanted - slack:
-            size, wanted = _keep(own, masses, pivot, 1.0), wanted - reached
+            size, wanted = _keep(left, left_weights, pivot, 1.0), wanted - reached
         elif reached > wanted + slack:
             break
         else:
-            for value in own:
+            for value in left:
                 next_up = min(next_up, value if value > pivot else np.inf)
             return pivot / 2 + next_up / 2 if next_up < np.inf else pivot
     return pivot
@@ -179,19 +182,19 @@ def _find_centres(groups: Groups, delta: float, found: Array) -> None:
         values, weights = groups.values[start:stop], groups.weights[start:stop]
         low, high, centre, stride = -np.inf, np.inf, 0.0, delta
         for _ in range(_MOST_STEPS if start < stop else 0):
-            pull = inside = total = 0.0
+            clipped_sum = inside = total = 0.0
             for place in range(len(values)):
                 weight, residual = weights[place] if len(weights) else 1.0, values[place] - centre
-                pull += weight * min(max(residual, -delta), delta)
+                clipped_sum += weight * min(max(residual, -delta), delta)
                 inside += weight * (abs(residual) < delta)
                 total += weight
-            if abs(pull) <= _TOLERANCE * delta * total:
+            if abs(clipped_sum) <= _TOLERANCE * delta * total:
                 break
-            low, high = (centre, high) if pull > 0 else (low, centre)
+            low, high = (centre, high) if clipped_sum > 0 else (low, centre)
             if inside:
-                centre += pull / inside
+                centre += clipped_sum / inside
             else:  # No value is near, so look ever further.
-                centre, stride = centre + np.sign(pull) * stride, 16 * stride
+                centre, stride = centre + np.sign(clipped_sum) * stride, 16 * stride
             if not low < centre < high:
                 centre = low / 2 + high / 2 if high - low < np.inf else centre
                 if not low < centre < high:

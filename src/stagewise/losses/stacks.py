@@ -1,4 +1,4 @@
-"""Losses of several outputs, each of which has a one-output loss and trees of its own."""
+"""Losses of several outputs, each of which has a one-output loss and separate trees."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from stagewise.jit import Array
 from stagewise.losses.base import LeafAssignment, RowLoss, ScoredTargets
 from stagewise.losses.labels import Labels, PartitionedLabels
 
-_MOST_EMPHASIS = 1e100
+_LARGEST_OUTPUT_WEIGHT = 1e100
 
 
 class Stack(RowLoss):
@@ -21,60 +21,62 @@ class Stack(RowLoss):
 
     def __init__(self, parts: Sequence[RowLoss], averages: bool = True) -> None:
         self.parts, self.n_outputs, first = parts, len(parts), parts[0]
-        self.methods, self.link, self.variance_power = (
-            first.methods,
-            first.link,
-            first.variance_power,
-        )
+        self.methods, self.link = first.methods, first.link
+        self.variance_power = first.variance_power
         self.refits_leaves, self.refit_needs_rows = first.refits_leaves, first.refit_needs_rows
         self.has_constant_hessian = first.has_constant_hessian
-        self.has_probabilities = first.has_probabilities
         self.share = 1 / self.n_outputs if averages else 1.0
         self.gradient_scale, self.output_weights = (
             first.gradient_scale * self.share,
             np.ones(len(parts)),
         )
 
+    @property
+    def has_probabilities(self) -> bool:
+        return self.parts[0].has_probabilities
+
     def output_targets(self, targets: Array, output: int) -> Array:
-        """Return what one output is fitted to."""
+        """Return the `targets` that one `output` is fitted to."""
         return targets[:, output]
 
     def differentiate(self, targets: Array, scores: Array, start: int, derivatives: Array) -> Array:
         losses = np.zeros(len(targets))
         for output, part in enumerate(self.parts):
-            own, values = slice(output, output + 1), self.output_targets(targets, output)
-            each = part.differentiate(values, scores[own], start, derivatives[own])
+            span, values = slice(output, output + 1), self.output_targets(targets, output)
+            each = part.differentiate(values, scores[span], start, derivatives[span])
             losses += np.multiply(each, self.output_weights[output], out=each)
         return losses * self.share
 
     def intercept(self, rows: PartitionedLabels) -> Array:
-        return np.concatenate([part.intercept(own) for part, own in self._with_rows(rows)])
+        return np.concatenate([part.intercept(labels) for part, labels in self._with_rows(rows)])
 
     def check(self, targets: Array) -> None:
         self.parts[0].check(targets)
 
     def resolve_auto(self, rows: PartitionedLabels) -> Self:
-        return self._of([part.resolve_auto(own) for part, own in self._with_rows(rows)])
+        return self._with_parts(
+            [part.resolve_auto(labels) for part, labels in self._with_rows(rows)]
+        )
 
     def rescaled(self, rows: PartitionedLabels) -> Self:
-        return self._of([part.rescaled(own) for part, own in self._with_rows(rows)])
+        return self._with_parts([part.rescaled(labels) for part, labels in self._with_rows(rows)])
 
     def balanced(self, rows: PartitionedLabels) -> Self:
         """Scale each part so that its best constant has the same loss as the others'."""
-        sizes = np.abs([_constant_loss(part, own) for part, own in self._with_rows(rows)])
-        other, least = self._of(self.parts), sizes.mean() / _MOST_EMPHASIS
+        sizes = np.abs([_constant_loss(part, labels) for part, labels in self._with_rows(rows)])
+        other, least = self._with_parts(self.parts), sizes.mean() / _LARGEST_OUTPUT_WEIGHT
         other.output_weights = sizes.mean() / np.where(sizes > 0, np.maximum(sizes, least), np.inf)
         return other
 
     def options(self) -> dict[str, Any]:
         """Give one value where the outputs agree on it, and otherwise a list."""
-        own = [part.options() for part in self.parts]
-        columns = {name: [values[name] for values in own] for name in own[0]}
+        by_part = [part.options() for part in self.parts]
+        columns = {name: [values[name] for values in by_part] for name in by_part[0]}
         return {name: one[0] if len(set(one)) == 1 else one for name, one in columns.items()}
 
     def default_params(self) -> dict[str, Any]:
-        own = [part.default_params() for part in self.parts]
-        return {name: max(values[name] for values in own) for name in own[0]}
+        by_part = [part.default_params() for part in self.parts]
+        return {name: max(values[name] for values in by_part) for name in by_part[0]}
 
     def fit_leaves(self, sample: ScoredTargets, output: int, leaves: LeafAssignment) -> Array:
         return self.parts[output].fit_leaves(self.for_output(sample, output), 0, leaves)
@@ -93,7 +95,7 @@ class Stack(RowLoss):
         parts = enumerate(self.parts)
         return np.column_stack([part.probabilities(scores[[at]])[:, 1] for at, part in parts])
 
-    def _of(self, parts: Sequence[RowLoss]) -> Self:
+    def _with_parts(self, parts: Sequence[RowLoss]) -> Self:
         other = copy.copy(self)
         other.parts = parts
         return other
@@ -104,16 +106,16 @@ class Stack(RowLoss):
         return ScoredTargets(self.output_targets(sample.targets, output), scores, sample.weights)
 
     def _with_rows(self, rows: PartitionedLabels) -> Iterator[tuple[RowLoss, PartitionedLabels]]:
-        def narrow(output: int, known: Labels) -> Labels:
-            offsets = None if known.offsets is None else known.offsets[output : output + 1]
-            return Labels(self.output_targets(known.targets, output), known.weights, offsets)
+        def narrow(output: int, labels: Labels) -> Labels:
+            offsets = None if labels.offsets is None else labels.offsets[output : output + 1]
+            return Labels(self.output_targets(labels.targets, output), labels.weights, offsets)
 
-        return ((part, rows.seen_as(partial(narrow, at))) for at, part in enumerate(self.parts))
+        return ((part, rows.map(partial(narrow, at))) for at, part in enumerate(self.parts))
 
 
 def _constant_loss(loss: RowLoss, rows: PartitionedLabels) -> float:
     constant = loss.intercept(rows)
-    return rows.means(lambda own: loss.evaluate(own.targets, own.scores(constant))[:1])[0]
+    return rows.means(lambda labels: loss.evaluate(labels.targets, labels.scores(constant))[:1])[0]
 
 
 class Quantiles(Stack):

@@ -8,15 +8,15 @@ import numpy as np
 
 from stagewise.jit import Array
 from stagewise.jit.hashing import random_fractions
-from stagewise.losses.base import BaseLoss, ScoredTargets
+from stagewise.losses.base import BaseLoss, Objective, ScoredTargets, Visit
 from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.links import SurvivalLink
+from stagewise.threads import Threads, blocks
 
-Learnt = Mapping[str, Array]
-"""The vectors that, beside a score, decide a survival curve."""
+Curve = Mapping[str, Array]
+"""The fitted vectors that, with a row's score, give its survival curve."""
 
-BLOCK_ROWS, PARALLEL_FROM_ROWS = 2**15, 50_000
-"""Blocks are fixed, so that a loss is added up in the same order on any number of threads."""
+_BLOCK_ROWS, _PARALLEL_FROM_ROWS = 2**15, 50_000
 
 
 class SurvivalLoss(BaseLoss):
@@ -29,7 +29,7 @@ class SurvivalLoss(BaseLoss):
 
     @property
     @abstractmethod
-    def meaning(self) -> str:
+    def description(self) -> str:
         """What the loss is, in a sentence of a report."""
 
     def resolve_auto(self, rows: PartitionedLabels) -> Self:
@@ -44,29 +44,62 @@ class SurvivalLoss(BaseLoss):
         return targets[:, 1].astype(np.intp)
 
     @abstractmethod
-    def learn(self, sample: ScoredTargets) -> Learnt:
-        """Return what the curves need, from the scores that a finished model gives some rows."""
+    def fit_curve(self, sample: ScoredTargets) -> Curve:
+        """Fit the baseline hazard or the scale to the scores of a finished model."""
 
     @abstractmethod
-    def can_use(self, learnt: Learnt) -> bool:
-        """Say whether `learn` could have returned some finite vectors, none of which is empty."""
+    def is_valid_curve(self, curve: Curve) -> bool:
+        """Say whether `fit_curve` could have given `curve`, if its vectors are finite."""
 
     @abstractmethod
-    def survival(self, scores: Array, times: Array, learnt: Learnt) -> Array:
-        """Return, for each of a vector of scores, the chance of outlasting each time."""
+    def survival(self, scores: Array, times: Array, curve: Curve) -> Array:
+        """Return the chance of outlasting each of `times`, of shape (len(scores), len(times))."""
 
     @abstractmethod
-    def forecast(self, scores: Array, learnt: Learnt) -> Array:
-        """Turn a vector of scores into what `predict` returns."""
+    def predict_outcome(self, scores: Array, curve: Curve) -> Array:
+        """Turn `scores`, of shape (n_rows,), into what the estimator's `predict` returns."""
 
     @abstractmethod
-    def measure(
-        self, sample: ScoredTargets, offsets: Array | None, learnt: Learnt
+    def model_and_null_loss(
+        self, sample: ScoredTargets, offsets: Array | None, curve: Curve
     ) -> tuple[float, float]:
         """Return a finished model's mean loss on some rows, and that of their best constant.
 
         The constant is added to any `offsets`, of shape (1, n_rows).
         """
+
+
+class SurvivalObjective(Objective):
+    """A survival loss on some rows, which threads work on in blocks."""
+
+    def __init__(self, loss: BaseLoss, targets: Array, weights: Array | None) -> None:
+        super().__init__(loss, targets, weights)
+        # Blocks are fixed, so that a loss is added up in the same order on any number of threads.
+        self._blocks = blocks(len(targets), _BLOCK_ROWS)
+        self._is_parallel = len(targets) >= _PARALLEL_FROM_ROWS
+
+
+class HazardObjective(SurvivalObjective):
+    """Proportional hazards. `mean_loss` finds the baseline hazard, which the derivatives need."""
+
+    @abstractmethod
+    def mean_loss(self, scores: Array, threads: Threads) -> float: ...
+
+    @abstractmethod
+    def fill_block(self, scores: Array, rows: slice, pairs: Array) -> None:
+        """Write the gradient and hessian of each of `rows` to the flat array `pairs`."""
+
+    def differentiate(
+        self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
+    ) -> float:
+        def fill(rows: slice, worker: int) -> None:
+            self.fill_block(scores[0], rows, derivatives[0, rows].ravel())
+            if visit is not None:
+                visit(rows, worker)
+
+        loss = self.mean_loss(scores, threads)
+        threads.map(fill, self._blocks, self._is_parallel)
+        return loss
 
 
 def split_targets(targets: Array) -> tuple[Array, Array]:
@@ -75,10 +108,10 @@ def split_targets(targets: Array) -> tuple[Array, Array]:
     return times, events
 
 
-def draw_panel(events: Array, weights: Array, size: int) -> tuple[Array, Array]:
-    """Return up to so many events and so many censored rows, and weights that stand for all.
+def subsample_by_event(events: Array, weights: Array, size: int) -> tuple[Array, Array]:
+    """Return up to `size` events and `size` censored rows, with weights that stand for all rows.
 
-    Each comes from its own equal stretch of weight, so whole weights draw as copies would.
+    It is stratified sampling along the cumulative weight, so whole weights act as repeated rows.
     """
 
     def draw(rows: Array) -> tuple[Array, Array]:
