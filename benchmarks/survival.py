@@ -22,7 +22,7 @@ from sklearn.model_selection import StratifiedKFold
 from timing import time_jobs
 
 import stagewise
-from stagewise.evaluation.concordance import concordance
+from stagewise.evaluation.survival import concordance
 from stagewise.losses import ScoredTargets
 from stagewise.losses.aft import AcceleratedFailure
 from stagewise.losses.cox import Cox

@@ -16,9 +16,9 @@ from stagewise.cli.main import commands, load_command
 from stagewise.estimators.loading import ESTIMATORS
 from stagewise.evaluation.classification import ClassifierEvaluation
 from stagewise.evaluation.confusion import ConfusionReport
+from stagewise.evaluation.metrics import OutputsEvaluation
 from stagewise.evaluation.ranking import RankerEvaluation
 from stagewise.evaluation.regression import RegressorEvaluation
-from stagewise.evaluation.several import OutputsEvaluation
 from stagewise.evaluation.survival import SurvivalEvaluation
 from stagewise.params.declaration import parameters_of
 from stagewise.params.settings import AUTOMATIC

@@ -18,7 +18,7 @@ from tables import estimator, make_table
 
 from stagewise import GradientBoostingRanker, GradientBoostingSurvival, Loss, confusion_report, load
 from stagewise.evaluation.classification import ClassifierEvaluation, Predictions
-from stagewise.evaluation.significance import exact_interval, p_value_above
+from stagewise.evaluation.confusion import exact_interval, p_value_above
 
 FOLDER = Path(__file__).parents[1] / "reference"
 CARET_NAMES = {

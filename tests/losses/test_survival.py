@@ -13,7 +13,7 @@ from scipy import optimize, special, stats
 from sklearn.model_selection import cross_val_score
 
 from stagewise import GradientBoostingSurvival, load
-from stagewise.evaluation.concordance import concordance
+from stagewise.evaluation.survival import concordance
 from stagewise.losses.aft import AcceleratedFailure
 from stagewise.losses.cox import Cox
 from stagewise.threads import Threads

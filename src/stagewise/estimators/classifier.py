@@ -23,7 +23,7 @@ from stagewise.evaluation.classification import (
     Predictions,
     choose_classes,
 )
-from stagewise.evaluation.several import OutputsEvaluation
+from stagewise.evaluation.metrics import OutputsEvaluation
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import losses_for

@@ -12,8 +12,7 @@ from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.base import GradientBoosting
 from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
-from stagewise.evaluation.survival import concordance
-from stagewise.evaluation.survival import SurvivalEvaluation
+from stagewise.evaluation.survival import SurvivalEvaluation, concordance
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss, ScoredTargets
 from stagewise.losses.choosing import losses_for
@@ -180,7 +179,9 @@ def _choose_sample(
     """Return the rows to fit the curves to. Scores of training rows make them overconfident."""
 
     def suffices(candidate: Dataset) -> bool:
-        return candidate.targets[:, 1].sum() >= min(_FEWEST_HELD_OUT_EVENTS, dataset.targets[:, 1].sum())
+        return candidate.targets[:, 1].sum() >= min(
+            _FEWEST_HELD_OUT_EVENTS, dataset.targets[:, 1].sum()
+        )
 
     if (kept := model.out_of_fold) is not None:
         held = dataset.take(dataset.find(kept.rows))

@@ -1,6 +1,7 @@
-"""Measures a classifier: its confusion report, and how good its scores and probabilities are."""
+"""A classifier's metrics: its confusion report, and how good its scores and probabilities are."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,32 +10,25 @@ import scipy  # It loads `special`, which is slow, on first use.
 from stagewise.data.source import listed
 from stagewise.data.targets import as_labels
 from stagewise.data.weights import read_weights
-from stagewise.evaluation.confusion import ConfusionReport
-from stagewise.evaluation.inputs import encode_together
-from stagewise.evaluation.no_skill import no_skill_class_scores
+from stagewise.evaluation.confusion import ConfusionReport, encode_together
+from stagewise.evaluation.metrics import Evaluation, Metric
 from stagewise.evaluation.printing import Section, count_rows
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.losses.labels import Labels
-
-_MEASURES = {"accuracy": "Accuracy", "log_loss": "Log loss", "auc": "AUC", "brier": "Brier score"}
-LABEL_MEASURES = _MEASURES | {
-    "sensitivity": "Recall",
-    "positive_predictive_value": "Precision",
-    "f1": "F1",
-}
+from stagewise.losses.labels import Labels, PartitionedLabels
+from stagewise.losses.logistic import LogLoss
 
 
 class Predictions(NamedTuple):
-    """What a classifier says about some rows."""
+    """What a classifier predicts for some rows."""
 
     classes: Array
     chosen: Array
     """Each row's predicted position in `classes`."""
     scores: Array
-    """Raw scores, of shape `(outputs, rows)`."""
+    """Raw scores, of shape (n_outputs, n_rows)."""
     probabilities: Array | None
-    """Of shape `(rows, classes)`, where the loss gives them."""
+    """Of shape (n_rows, n_classes), where the loss gives them."""
 
     @classmethod
     def of(cls, loss: BaseLoss, classes: Array, scores: Array) -> Self:
@@ -60,114 +54,70 @@ def choose_classes(scores: Array) -> Array:
     return (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
 
 
-class ClassifierEvaluation(ConfusionReport):
-    """A confusion report with `log_loss`, `auc` and `brier`.
+class ClassificationRows(NamedTuple):
+    """What the formulas take."""
 
-    `baseline` maps those and `accuracy` to their values for a forecast with no skill: one that
-    gives every row the classes' shares among the rows measured. With offsets it is the best
-    constant plus those, and its accuracy is also the `no_information_rate`.
-    """
+    truth: Array
+    """Each row's position in the model's classes, or -1 for a class that it never saw."""
+    weights: Array | None
+    predictions: Predictions
+    shares: Array
+    """Each true class's share of the weight, which is the no-skill forecast without offsets."""
+    no_skill: Predictions | None
+    """The no-skill forecast with offsets."""
 
-    def __init__(
-        self,
-        said: Predictions,
-        y: Any,
-        sample_weight: Any,
-        positive: Any,
-        offsets: Offsets | None = None,
-    ) -> None:
-        weights, rows = read_weights(sample_weight, len(said.chosen))
-        labels, said = as_labels(y, len(said.chosen))[rows], said.take(rows)
-        classes, (known, actual) = encode_together({"the model": said.classes, "y": labels})
-        positions = np.full(len(classes), -1)
-        positions[known] = np.arange(len(known))
-        self.unseen_classes = [classes[at] for at in np.flatnonzero(positions < 0)]
-        truth, self._has_offsets = positions[actual], offsets is not None
-        self.auc, self.log_loss, self.brier = _measure_scores(said, truth, weights)
-        if offsets is None:
-            totals = np.bincount(actual, weights)
-            shares = totals / totals.sum()
-            accuracy, auc = None, math.nan if math.isnan(self.auc) else 0.5
-            log_loss = float(scipy.special.entr(shares).sum())
-            brier = _brier_scale(said) * float(shares @ (1 - shares))
-        else:
-            measured = Labels(truth, weights, offsets.values[:, rows])
-            scores = no_skill_class_scores(offsets.loss, len(known), measured)
-            no_skill = Predictions.of(offsets.loss, said.classes, scores)
-            accuracy = float(np.average(no_skill.chosen == truth, weights=weights))
-            auc, log_loss, brier = _measure_scores(no_skill, truth, weights)
-        super().__init__(classes, actual, known[said.chosen], weights, positive, accuracy)
-        self.baseline = {
-            "accuracy": self.no_information_rate,
-            "log_loss": log_loss,
-            "auc": auc,
-            "brier": brier,
-        }
-
-    @property
-    def headline(self) -> dict[str, float]:
-        """The figures to quote first, by their names in a sentence."""
-        return {"accuracy": self.accuracy}
-
-    def sections(self) -> list[Section]:
-        notes = ["The no-skill forecast gives every row the classes' shares among these rows."]
-        if self._has_offsets:
-            notes = ["The no-skill forecast is the best constant for these rows, plus the offset."]
-        if math.isnan(self.log_loss):
-            notes.append("Log loss and Brier score need probabilities, which this loss lacks.")
-        if self.unseen_classes:
-            notes.append(
-                f"The model never saw {listed(self.unseen_classes)}, so those rows count as "
-                "mistakes, with a probability of zero."
-            )
-        rows = [(text, getattr(self, key), self.baseline[key]) for key, text in _MEASURES.items()]
-        title = f"Classification of {count_rows(self.n_rows, self.is_weighted)}"
-        return [Section(title, ["", "Model", "No skill"], rows, notes), *super().sections()]
-
-    def to_dict(self) -> dict[str, Any]:
-        names = (*_MEASURES, "baseline", "unseen_classes")
-        return {**super().to_dict(), **{name: getattr(self, name) for name in names}}
+    def mean(self, values: Array) -> float:
+        """Return the weighted mean of `values`, which has one for each row."""
+        return float(np.average(values, weights=self.weights))
 
 
-def _measure_scores(
-    said: Predictions, truth: Array, weights: Array | None
-) -> tuple[float, float, float]:
-    """Return the AUC, log loss and Brier score. `truth` holds positions in `said.classes`."""
-    if said.probabilities is None:
-        return _mean_auc(truth, said.scores, weights), math.nan, math.nan
-    # One score ranks two classes, and unlike a probability it never saturates into ties.
-    rankings = said.scores if len(said.classes) == 2 else said.probabilities.T
-    log_loss, squares = _probability_errors(truth, said.probabilities, weights)
-    return _mean_auc(truth, rankings, weights), log_loss, _brier_scale(said) * squares
+def _log_loss(rows: ClassificationRows) -> float:
+    """Unlike scikit-learn's, it takes unseen classes and does not clip the probabilities."""
+    if rows.predictions.probabilities is None:
+        return math.nan
+    given = np.maximum(
+        _of_true_class(rows.predictions.probabilities, rows.truth), np.finfo(float).tiny
+    )
+    return rows.mean(np.where(rows.truth < 0, np.inf, -np.log(given)))
 
 
-def _brier_scale(said: Predictions) -> float:
-    # Two classes' errors are equal, and by custom only one is counted.
-    return 0.5 if len(said.classes) == 2 else 1.0
-
-
-def _probability_errors(
-    truth: Array, probabilities: Array, weights: Array | None
-) -> tuple[float, float]:
-    """Return the mean log loss and sum of squared errors. A `truth` of -1 is an unseen class.
-
-    scikit-learn's versions refuse unseen classes, and clip the probabilities.
-    """
-    given = np.where(truth < 0, 0.0, probabilities[np.arange(len(truth)), truth])
-    losses = np.where(truth < 0, np.inf, -np.log(np.maximum(given, np.finfo(float).tiny)))
+def _brier(rows: ClassificationRows) -> float:
+    if (probabilities := rows.predictions.probabilities) is None:
+        return math.nan
+    given = _of_true_class(probabilities, rows.truth)
     squares = np.einsum("ij,ij->i", probabilities, probabilities) - given**2 + (1 - given) ** 2
-    return float(np.average(losses, weights=weights)), float(np.average(squares, weights=weights))
+    return _brier_scale(rows) * rows.mean(squares)
 
 
-def _mean_auc(truth: Array, rankings: Array, weights: Array | None) -> float:
+def _brier_scale(rows: ClassificationRows) -> float:
+    # Two classes' errors are equal, and by custom only one is counted.
+    return 0.5 if len(rows.predictions.classes) == 2 else 1.0
+
+
+def _of_true_class(probabilities: Array, truth: Array) -> Array:
+    return np.where(truth < 0, 0.0, probabilities[np.arange(len(truth)), truth])
+
+
+def _mean_auc(rows: ClassificationRows) -> float:
     """Average the AUC of each class against the rest, over the classes where it is defined."""
-    amounts = np.ones(len(truth)) if weights is None else weights / weights.max()
+    classes, _, scores, probabilities = rows.predictions
+    # One score ranks two classes, and unlike a probability it never saturates into ties.
+    rankings = scores if probabilities is None or len(classes) == 2 else probabilities.T
+    weights = (
+        np.ones(len(rows.truth)) if rows.weights is None else rows.weights / rows.weights.max()
+    )
     areas = []
     for code, ranking in enumerate(rankings, start=1 if len(rankings) == 1 else 0):
-        members = truth == code
+        members = rows.truth == code
         if members.any() and not members.all():
-            areas.append(_auc(members, ranking, amounts))
+            areas.append(_auc(members, ranking, weights))
     return float(np.mean(areas)) if areas else math.nan
+
+
+def _has_auc(rows: ClassificationRows) -> bool:
+    """Say whether any class that has a score holds some of the rows, but not all."""
+    is_scored = rows.truth == 1 if len(rows.predictions.scores) == 1 else rows.truth >= 0
+    return bool(is_scored.any() and np.ptp(rows.truth))
 
 
 def _auc(members: Array, ranking: Array, weights: Array) -> float:
@@ -185,3 +135,116 @@ def _auc(members: Array, ranking: Array, weights: Array) -> float:
         below[ranked.searchsorted(others, "left")] + below[ranked.searchsorted(others, "right")]
     )
     return 1 - float(np.average(beaten, weights=weights[~members]) / (2 * below[-1]))
+
+
+_Formula = Callable[[ClassificationRows], float]
+
+
+def _declare(
+    name: str, label: str, formula: _Formula, for_shares: _Formula, is_headline: bool = False
+) -> Metric[ClassificationRows]:
+    """Declare a metric. `for_shares` is its value if every row is given the classes' shares."""
+
+    def no_skill(rows: ClassificationRows) -> float:
+        if rows.no_skill is None:
+            return float(for_shares(rows))
+        return formula(rows._replace(predictions=rows.no_skill))
+
+    return Metric(name, label, formula, no_skill, is_headline)
+
+
+CLASSIFICATION_METRICS = [
+    _declare(
+        "accuracy",
+        "Accuracy",
+        lambda rows: rows.mean(rows.predictions.chosen == rows.truth),
+        lambda rows: rows.shares.max(),
+        is_headline=True,
+    ),
+    _declare("log_loss", "Log loss", _log_loss, lambda rows: scipy.special.entr(rows.shares).sum()),
+    _declare("auc", "AUC", _mean_auc, lambda rows: 0.5 if _has_auc(rows) else math.nan),
+    _declare(
+        "brier",
+        "Brier score",
+        _brier,
+        lambda rows: _brier_scale(rows) * float(rows.shares @ (1 - rows.shares)),
+    ),
+]
+LABEL_MEASURES = {metric.name: metric.label for metric in CLASSIFICATION_METRICS} | {
+    "sensitivity": "Recall",
+    "positive_predictive_value": "Precision",
+    "f1": "F1",
+}
+"""The columns of the table for several labels."""
+
+
+class ClassifierEvaluation(ConfusionReport, Evaluation):
+    """A confusion report with `log_loss`, `auc` and `brier`.
+
+    `baseline` maps those and `accuracy` to their values for a forecast with no skill: one that
+    gives every row the classes' shares among the rows measured. With offsets it is the best
+    constant plus those, and its accuracy is also the `no_information_rate`.
+    """
+
+    log_loss: float
+    auc: float
+    brier: float
+
+    def __init__(
+        self,
+        predictions: Predictions,
+        y: Any,
+        sample_weight: Any,
+        positive: Any,
+        offsets: Offsets | None = None,
+    ) -> None:
+        weights, rows = read_weights(sample_weight, len(predictions.chosen))
+        labels, predictions = as_labels(y, len(predictions.chosen))[rows], predictions.take(rows)
+        classes, (known, actual) = encode_together({"the model": predictions.classes, "y": labels})
+        positions = np.full(len(classes), -1)
+        positions[known] = np.arange(len(known))
+        self.unseen_classes = [classes[at] for at in np.flatnonzero(positions < 0)]
+        truth, self._has_offsets, no_skill = positions[actual], offsets is not None, None
+        if offsets is not None:
+            measured = Labels(truth, weights, offsets.values[:, rows])
+            scores = _no_skill_scores(offsets.loss, len(known), measured)
+            no_skill = Predictions.of(offsets.loss, predictions.classes, scores)
+        totals = np.bincount(actual, weights)
+        shares = totals / totals.sum()
+        self._measure(
+            CLASSIFICATION_METRICS,
+            ClassificationRows(truth, weights, predictions, shares, no_skill),
+        )
+        predicted = known[predictions.chosen]
+        rate = None if no_skill is None else self.baseline["accuracy"]
+        super().__init__(classes, actual, predicted, weights, positive, rate)
+        self.baseline["accuracy"] = self.no_information_rate  # The table's sum, to the last bit.
+
+    def sections(self) -> list[Section]:
+        notes = ["The no-skill forecast gives every row the classes' shares among these rows."]
+        if self._has_offsets:
+            notes = ["The no-skill forecast is the best constant for these rows, plus the offset."]
+        if math.isnan(self.log_loss):
+            notes.append("Log loss and Brier score need probabilities, which this loss lacks.")
+        if self.unseen_classes:
+            notes.append(
+                f"The model never saw {listed(self.unseen_classes)}, so those rows count as "
+                "mistakes, with a probability of zero."
+            )
+        title = f"Classification of {count_rows(self.n_rows, self.is_weighted)}"
+        return [self._tabulate(title, notes), *super().sections()]
+
+    def to_dict(self) -> dict[str, Any]:
+        names = *self._values, "baseline", "unseen_classes"
+        return super().to_dict() | {name: getattr(self, name) for name in names}
+
+
+def _no_skill_scores(loss: BaseLoss, n_classes: int, rows: Labels) -> Array:
+    """Return the offsets plus the best intercept. Targets are class codes, or -1 if unseen."""
+    assert rows.offsets is not None
+    if not (seen := rows.targets >= 0).any():
+        return rows.offsets
+    weights = None if rows.weights is None else rows.weights[seen]
+    known = PartitionedLabels.of(rows.targets[seen], weights, rows.offsets.compress(seen, axis=1))
+    # A custom loss that was loaded without its code has no intercept to give.
+    return rows.scores((loss if loss.has_code else LogLoss(n_classes)).intercept(known))

@@ -1,26 +1,92 @@
 """The confusion table, and the statistics that caret's `confusionMatrix` draws from it."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy  # It loads `special` on first use. `scipy.stats` would be slow to load.
 from scipy import sparse
 
 from stagewise.data.source import listed
-from stagewise.data.targets import as_labels
+from stagewise.data.targets import as_labels, distinct_labels
 from stagewise.data.weights import read_weights
-from stagewise.evaluation import significance
-from stagewise.evaluation.confusion_tables import CLASS_STATISTICS, confusion_sections
-from stagewise.evaluation.inputs import encode_together
-from stagewise.evaluation.printing import Report, Section
+from stagewise.evaluation.metrics import Metric
+from stagewise.evaluation.printing import Report, Section, count_rows, spell
 from stagewise.jit import Array
+from stagewise.names import shorten
 
 _OVERALL = (
     *("n_rows", "classes", "positive", "accuracy", "accuracy_interval", "no_information_rate"),
     *("accuracy_p_value", "kappa", "mcnemar_p_value"),
 )
 _MOST_LISTED_CLASSES = 1000
+_KEY = (
+    "Each class is set against the rest. Sens. is sensitivity, or recall; Spec. is specificity; "
+    "PPV and NPV are the predictive values, and PPV is precision; Prev. is prevalence; Det. is "
+    "detection; Bal. acc. is balanced accuracy."
+)
+_MOST_COLUMNS, _MOST_ROWS, _MOST_MISTAKES = 12, 40, 10
+_LINE, _LONGEST_NAME = 80, 48
+
+
+class OneAgainstRest:
+    """What the formulas of a class take. Each array has shape (n_classes,)."""
+
+    def __init__(self, hits: Array, n_actual: Array, n_predicted: Array) -> None:
+        self.hits, self.n_actual, self.n_predicted, self.total = (
+            hits,
+            n_actual,
+            n_predicted,
+            n_actual.sum(),
+        )
+        # Subtracting each margin from its sum keeps an empty one at exactly zero under weights.
+        others, n_not_predicted = self.total - n_actual, n_predicted.sum() - n_predicted
+        true_negatives = np.maximum(others - (n_predicted - hits), 0)
+        self.recall, self.precision = _ratio(hits, n_actual), _ratio(hits, n_predicted)
+        self.specificity, self.npv = (
+            _ratio(true_negatives, others),
+            _ratio(true_negatives, n_not_predicted),
+        )
+
+    def f1(self) -> Array:
+        """Return the harmonic mean of precision and recall, or NaN if either is undefined."""
+        f1 = _ratio(2 * self.hits, self.n_actual + self.n_predicted)
+        return np.where(np.isnan(self.precision + self.recall), np.nan, f1)
+
+
+def _declare(
+    name: str, label: str, short_label: str, formula: Callable[[OneAgainstRest], Array]
+) -> Metric[OneAgainstRest]:
+    return Metric(name, label, formula, short_label=short_label)
+
+
+CLASS_METRICS = [
+    _declare("sensitivity", "Sensitivity", "Sens.", lambda c: c.recall),
+    _declare("specificity", "Specificity", "Spec.", lambda c: c.specificity),
+    _declare(
+        "positive_predictive_value", "Positive predictive value", "PPV", lambda c: c.precision
+    ),
+    _declare("negative_predictive_value", "Negative predictive value", "NPV", lambda c: c.npv),
+    _declare("precision", "Precision", "", lambda c: c.precision),
+    _declare("recall", "Recall", "", lambda c: c.recall),
+    _declare("f1", "F1", "F1", OneAgainstRest.f1),
+    _declare("prevalence", "Prevalence", "Prev.", lambda c: c.n_actual / c.total),
+    _declare("detection_rate", "Detection rate", "Det. rate", lambda c: c.hits / c.total),
+    _declare(
+        "detection_prevalence",
+        "Detection prevalence",
+        "Det. prev.",
+        lambda c: c.n_predicted / c.total,
+    ),
+    _declare(
+        "balanced_accuracy",
+        "Balanced accuracy",
+        "Bal. acc.",
+        lambda c: (c.recall + c.specificity) / 2,
+    ),
+]
 
 
 class ConfusionReport(Report):
@@ -53,22 +119,23 @@ class ConfusionReport(Report):
         no_information_rate: float | None = None,
     ) -> None:
         self.classes, self.n_rows, self.is_weighted = classes, len(actual), weights is not None
-        self.sparse_table = table = _tabulate(len(classes), actual, predicted, weights)
-        hits, truths, calls = table.diagonal(), table.sum(axis=0), table.sum(axis=1)
-        total = truths.sum()
+        self.sparse_table = table = _count_cells(len(classes), actual, predicted, weights)
+        hits, n_actual, n_predicted = table.diagonal(), table.sum(axis=0), table.sum(axis=1)
+        total = n_actual.sum()
         self.accuracy = float(hits.sum() / total)
-        commonest = float(truths.max() / total)
+        commonest = float(n_actual.max() / total)
         self.no_information_rate = commonest if no_information_rate is None else no_information_rate
-        chance = (truths / total) @ (calls / calls.sum())
+        chance = (n_actual / total) @ (n_predicted / n_predicted.sum())
         self.kappa = float(_ratio(self.accuracy - chance, 1 - chance))
         self.accuracy_interval = (math.nan, math.nan)
         self.accuracy_p_value = self.mcnemar_p_value = math.nan
         if table.dtype.kind == "i":  # The tests are about counts, which other weights are not.
             trials = int(hits.sum()), int(total)
-            self.accuracy_interval = significance.exact_interval(*trials)
-            self.accuracy_p_value = significance.p_value_above(*trials, self.no_information_rate)
-            self.mcnemar_p_value = significance.mcnemar_p_value(table)
-        self.by_class = _one_against_rest(hits, truths, calls)
+            self.accuracy_interval = exact_interval(*trials)
+            self.accuracy_p_value = p_value_above(*trials, self.no_information_rate)
+            self.mcnemar_p_value = mcnemar_p_value(table)
+        counts = OneAgainstRest(hits, n_actual, n_predicted)
+        self.by_class = {metric.name: metric.formula(counts) for metric in CLASS_METRICS}
         chosen = _find_positive(classes, positive)
         self.positive = None if chosen is None else classes[chosen]
         for name, values in self.by_class.items():
@@ -87,10 +154,12 @@ class ConfusionReport(Report):
         return np.sort(np.argsort(-self.by_class["prevalence"], kind="stable")[:count])
 
     def sections(self) -> list[Section]:
-        return confusion_sections(self)
+        table = _table(self) if len(self.classes) <= _MOST_COLUMNS else _mistakes(self)
+        classes = _every_class(self) if self.positive is None else _positive_class(self)
+        return [table, _overall(self), classes]
 
     def to_dict(self) -> dict[str, Any]:
-        by_class = {name: np.asarray(getattr(self, name)).tolist() for name in CLASS_STATISTICS}
+        by_class = {name: np.asarray(getattr(self, name)).tolist() for name in self.by_class}
         table = self.table.tolist() if len(self.classes) <= _MOST_LISTED_CLASSES else None
         return {**{name: getattr(self, name) for name in _OVERALL}, "table": table, **by_class}
 
@@ -129,7 +198,7 @@ def confusion_report(
     return ConfusionReport(classes, codes[0], codes[1], weights, positive)
 
 
-def _tabulate(n_classes: int, actual: Array, predicted: Array, weights: Array | None) -> Any:
+def _count_cells(n_classes: int, actual: Array, predicted: Array, weights: Array | None) -> Any:
     """Return a sparse table, since thousands of classes would make a full one huge."""
     amounts = np.ones(len(actual)) if weights is None else weights
     are_counts = amounts.sum() < 2**53 and np.array_equal(amounts, np.rint(amounts))
@@ -145,27 +214,127 @@ def _find_positive(classes: list[Any], positive: Any) -> int | None:
     return classes.index(positive)
 
 
-def _one_against_rest(hits: Array, truths: Array, calls: Array) -> dict[str, Array]:
-    total = truths.sum()
-    # Subtracting each margin from its own sum keeps an empty one at exactly zero under weights.
-    others, uncalled = total - truths, calls.sum() - calls
-    rejections = np.maximum(others - (calls - hits), 0)
-    recall, precision = _ratio(hits, truths), _ratio(hits, calls)
-    specificity = _ratio(rejections, others)
-    return {
-        "sensitivity": recall,
-        "specificity": specificity,
-        "positive_predictive_value": precision,
-        "negative_predictive_value": _ratio(rejections, uncalled),
-        "precision": precision,
-        "recall": recall,
-        "f1": np.where(np.isnan(precision + recall), np.nan, _ratio(2 * hits, truths + calls)),
-        "prevalence": truths / total,
-        "detection_rate": hits / total,
-        "detection_prevalence": calls / total,
-        "balanced_accuracy": (recall + specificity) / 2,
-    }
-
-
 def _ratio(part: Any, whole: Any) -> Array:
     return np.divide(part, whole, out=np.full(np.shape(whole), np.nan), where=whole > 0)
+
+
+def encode_together(labels: dict[str, Array]) -> tuple[list[Any], list[Array]]:
+    """Return the sorted classes of some named arrays, and each array as positions among them.
+
+    Equal labels, such as 1, 1.0 and True, are one class, spelt as in the first array that has it.
+    """
+    parts = [_factorize(values) for values in labels.values()]
+    try:
+        classes = sorted(dict.fromkeys(label for distinct, _ in parts for label in distinct))
+    except TypeError as error:
+        found = (
+            f"{name} has {listed(part[0], 3)}" for name, part in zip(labels, parts, strict=True)
+        )
+        raise ValueError(
+            f"The labels are of different types: {'; '.join(found)}. Convert them to one type."
+        ) from error
+    position = {label: at for at, label in enumerate(classes)}
+    return classes, [
+        np.array([position[one] for one in distinct])[codes] for distinct, codes in parts
+    ]
+
+
+def _factorize(labels: Array) -> tuple[list[Any], Array]:
+    if labels.dtype != object:
+        distinct = distinct_labels(labels)
+        codes = np.searchsorted(distinct, labels)
+        # As Python values, times in nanoseconds would become integers.
+        return list(distinct) if distinct.dtype.kind in "mM" else distinct.tolist(), codes
+    seen: dict[Any, int] = {}
+    codes = np.array([seen.setdefault(label, len(seen)) for label in labels])
+    return [label.item() if isinstance(label, np.generic) else label for label in seen], codes
+
+
+def exact_interval(hits: int, trials: int) -> tuple[float, float]:
+    """Return Clopper and Pearson's 95% interval for a rate."""
+    misses = trials - hits
+    low = scipy.special.betaincinv(hits, misses + 1, 0.025) if hits else 0.0
+    high = scipy.special.betaincinv(hits + 1, misses, 0.975) if misses else 1.0
+    return float(low), float(high)
+
+
+def p_value_above(hits: int, trials: int, rate: float) -> float:
+    """Return the chance of at least `hits` in `trials`, at this `rate`."""
+    return float(scipy.special.betainc(hits, trials - hits + 1, rate)) if hits else 1.0
+
+
+def mcnemar_p_value(table: Any) -> float:
+    """Test whether a sparse table is symmetric, as R's `mcnemar.test` does.
+
+    Two classes get a continuity correction, and more get Bowker's test. A pair of classes that is
+    never confused either way contributes 0/0, which leaves the result undefined.
+    """
+    n_pairs = math.comb(table.shape[0], 2)
+    pairs = sparse.triu(table + table.T, k=1, format="coo")
+    if not n_pairs or pairs.nnz < n_pairs:
+        return math.nan
+    gaps = np.abs(2.0 * table[pairs.row, pairs.col] - pairs.data)
+    if n_pairs == 1:
+        gaps = np.maximum(gaps - 1, 0)
+    return float(scipy.special.chdtrc(n_pairs, (gaps**2 / pairs.data).sum()))
+
+
+def _table(report: ConfusionReport) -> Section:
+    names = shorten(report.classes, _LONGEST_NAME)
+    headings = names
+    if sum(len(name) + 2 for name in names) + max(map(len, names)) > _LINE:
+        # The names would not fit side by side, so the columns go by number.
+        headings = [f"[{number}]" for number in range(1, len(names) + 1)]
+        names = [f"{heading} {name}" for heading, name in zip(headings, names, strict=True)]
+    return Section(
+        f"Confusion table of {count_rows(report.n_rows, report.is_weighted)}",
+        ["Prediction \\ Reference", *headings],
+        [[name, *row] for name, row in zip(names, report.table.tolist(), strict=True)],
+    )
+
+
+def _mistakes(report: ConfusionReport) -> Section:
+    cells, names = report.sparse_table.tocoo(), shorten(report.classes, _LONGEST_NAME)
+    wrong = np.flatnonzero(cells.row != cells.col)
+    worst = wrong[np.argsort(-cells.data[wrong], kind="stable")[:_MOST_MISTAKES]]
+    return Section(
+        f"Commonest mistakes in {count_rows(report.n_rows, report.is_weighted)}",
+        ["Prediction", "Reference", "Weight" if report.is_weighted else "Rows"],
+        [[names[cells.row[at]], names[cells.col[at]], cells.data[at].item()] for at in worst],
+        [f"The whole table, of {len(names):,} classes, is too wide to print."],
+    )
+
+
+def _overall(report: ConfusionReport) -> Section:
+    low, high = report.accuracy_interval
+    rows: list[tuple[str, str | float]] = [
+        ("Accuracy", report.accuracy),
+        ("95% interval", low if np.isnan(low) else f"{spell(low)} to {spell(high)}"),
+        ("No-information rate", report.no_information_rate),
+        ("P-value, acc. > NIR", report.accuracy_p_value),
+        ("Kappa", report.kappa),
+        ("McNemar's p-value", report.mcnemar_p_value),
+    ]
+    note = (
+        "The interval and p-values need counts, and these weights are not counts."
+        if np.isnan(low)
+        else "The interval and p-values take the weights as counts of repeated rows."
+    )
+    return Section("Overall", (), rows, [note] * report.is_weighted)
+
+
+def _positive_class(report: ConfusionReport) -> Section:
+    rows = [(metric.label, getattr(report, metric.name)) for metric in CLASS_METRICS]
+    return Section(f"Positive class: {report.positive}", (), rows)
+
+
+def _every_class(report: ConfusionReport) -> Section:
+    names, notes = shorten(report.classes, _LONGEST_NAME), [_KEY]
+    shown = report.commonest(_MOST_ROWS)
+    if len(shown) < len(names):
+        notes.append(f"These are the {len(shown)} commonest of {len(names):,} classes.")
+    columns = {
+        one.short_label: report.by_class[one.name] for one in CLASS_METRICS if one.short_label
+    }
+    rows = [[names[at], *(values[at] for values in columns.values())] for at in shown]
+    return Section("By class", ["Class", *columns], rows, notes)

@@ -1,24 +1,97 @@
-"""Measures a regressor's errors."""
+"""A regressor's metrics, beside those of the best constant plus any offsets or exposures."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from stagewise.evaluation.no_skill import no_skill_mean_and_median, no_skill_scores
-from stagewise.evaluation.printing import Report, Section, count_rows
-from stagewise.evaluation.several import OutputsEvaluation
+from stagewise.evaluation.metrics import Evaluation, Metric, OutputsEvaluation
+from stagewise.evaluation.printing import Section, count_rows
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss, ScoredTargets
-from stagewise.losses.labels import Labels
+from stagewise.losses.labels import Labels, PartitionedLabels
 from stagewise.losses.stacks import Quantiles, Stack
 from stagewise.model.fitted import Outputs
 
-_ERRORS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 _ROUNDING = 1e-14
 
 
-class RegressorEvaluation(Report):
+class RegressionRows:
+    """What the formulas take. The vectors have shape (n_rows,), and `scores` (1, n_rows)."""
+
+    def __init__(self, loss: BaseLoss, labels: Labels, scores: Array) -> None:
+        self.loss, self.labels, self.scores = loss, labels, scores
+        self.targets, self.predictions = labels.targets, loss.predict(scores)[0]
+        self.no_skill_mean, self.no_skill_median = _no_skill_mean_and_median(loss, labels)
+
+    def mean(self, values: Array) -> float:
+        """Return the weighted mean of `values`, which has one for each row."""
+        return float(np.average(values, weights=self.labels.weights))
+
+    def mse(self, forecast: Array) -> float:
+        """Return the mean squared error of `forecast`."""
+        return self.mean((self.targets - forecast) ** 2)
+
+    def mean_loss(self, scores: Array) -> float:
+        """Return the mean loss of the raw `scores`."""
+        return self.loss.bind(self.targets, self.labels.weights).evaluate(scores)[0]
+
+
+def _r2(rows: RegressionRows, forecast: Array) -> float:
+    # Where the offsets are the whole target, only their rounding is left to explain.
+    floor = 0.0 if rows.labels.offsets is None else _ROUNDING * np.abs(rows.targets).max()
+    variance, varies = (
+        rows.mse(rows.no_skill_mean),
+        np.ptp(rows.targets - rows.no_skill_mean) > floor,
+    )
+    return 1 - rows.mse(forecast) / variance if varies and variance else math.nan
+
+
+REGRESSION_METRICS: list[Metric[RegressionRows]] = [
+    Metric(
+        "rmse",
+        "RMSE",
+        lambda rows: math.sqrt(rows.mse(rows.predictions)),
+        lambda rows: math.sqrt(rows.mse(rows.no_skill_mean)),
+        is_headline=True,
+    ),
+    Metric(
+        "mae",
+        "MAE",
+        lambda rows: rows.mean(np.abs(rows.targets - rows.predictions)),
+        lambda rows: rows.mean(np.abs(rows.targets - rows.no_skill_median)),
+    ),
+    Metric(
+        "r2",
+        "R²",
+        lambda rows: _r2(rows, rows.predictions),
+        lambda rows: _r2(rows, rows.no_skill_mean),
+        is_headline=True,
+    ),
+]
+QUANTILE_METRICS: list[Metric[RegressionRows]] = [
+    Metric(
+        "share_below",
+        "Share at or below",
+        lambda rows: rows.mean(rows.targets <= rows.predictions),
+        is_headline=True,
+    ),
+]
+"""These are printed in place of the others under the pinball loss."""
+
+
+def _loss_metric(loss: BaseLoss) -> Metric[RegressionRows]:
+    if not loss.has_code:
+        return Metric("loss", "", lambda _: math.nan, lambda _: math.nan)
+    return Metric(
+        "loss",
+        loss.title,
+        lambda rows: rows.mean_loss(rows.scores),
+        lambda rows: rows.mean_loss(_no_skill_scores(loss, rows.labels)),
+        is_headline=True,
+    )
+
+
+class RegressorEvaluation(Evaluation):
     """`rmse`, `mae`, `r2` (NaN for a constant target), the model's own `loss`, and `share_below`.
 
     That is the share of the targets that do not pass their predictions. `baseline` maps the others
@@ -26,46 +99,30 @@ class RegressorEvaluation(Report):
     their offsets or exposures. `r2` is the share of its squared error that the model removes.
     """
 
+    rmse: float
+    mae: float
+    r2: float
+    loss: float
+    share_below: float
+
     def __init__(self, loss: BaseLoss, sample: ScoredTargets, offsets: Array | None) -> None:
-        targets, predictions = sample.targets.astype(np.float64), loss.predict(sample.scores)[0]
-        self.n_rows, self.is_weighted = len(targets), sample.weights is not None
-        self._has_offsets = offsets is not None
+        self.n_rows, self.is_weighted = len(sample.targets), sample.weights is not None
+        self._has_offsets, self._level = offsets is not None, loss.options().get("quantile")
         weights = None if sample.weights is None else sample.weights / sample.weights.max()
-
-        def mean(values: Array) -> float:
-            return float(np.average(values, weights=weights))
-
-        rows = Labels(targets, weights, offsets)
-        mean_forecast, median_forecast = no_skill_mean_and_median(loss, rows)
-        errors = targets - predictions
-        squares, variance = mean(errors**2), mean((targets - mean_forecast) ** 2)
-        # Where the offsets are the whole target, only their rounding is left to explain.
-        floor = _ROUNDING * np.abs(targets).max() if self._has_offsets else 0.0
-        varies = np.ptp(targets - mean_forecast) > floor
-        self.rmse, self.mae = math.sqrt(squares), mean(np.abs(errors))
-        self.r2 = 1 - squares / variance if varies and variance else math.nan
-        self.share_below = mean(targets <= predictions)
-        self.loss, best_constant = _own_losses(loss, sample._replace(weights=weights), offsets)
-        self.baseline = {
-            "rmse": math.sqrt(variance),
-            "mae": mean(np.abs(targets - median_forecast)),
-            "r2": 0.0 if varies else math.nan,
-            "loss": best_constant,
-        }
-        self.measures = {"loss": loss.title} if loss.title else {}
-        self._level = loss.options().get("quantile")
-        self.measures |= _ERRORS if self._level is None else {"share_below": "Share at or below"}
+        labels = Labels(sample.targets.astype(np.float64), weights, offsets)
+        loss_metric = _loss_metric(loss)
+        metrics = [*REGRESSION_METRICS, loss_metric, *QUANTILE_METRICS]
+        self._measure(metrics, RegressionRows(loss, labels, sample.scores))
+        others = REGRESSION_METRICS if self._level is None else QUANTILE_METRICS
+        shown = [loss_metric, *others] if loss_metric.label else others
+        self.measures = {metric.name: metric.label for metric in shown}
 
     @property
     def headline(self) -> dict[str, float]:
         """The figures to quote first, by their names in a sentence."""
-        return {text: getattr(self, key) for key, text in self.measures.items() if key != "mae"}
+        return {self.measures[name]: value for name, value in super().headline.items()}
 
     def sections(self) -> list[Section]:
-        rows = [
-            (text, getattr(self, key), self.baseline.get(key, ""))
-            for key, text in self.measures.items()
-        ]
         title = f"Regression on {count_rows(self.n_rows, self.is_weighted)}"
         notes = ["The no-skill forecast is these rows' mean, or for MAE their median."]
         if self._has_offsets:
@@ -74,17 +131,13 @@ class RegressorEvaluation(Report):
             notes = [f"A share of {self._level} should be at or below the prediction."]
         if "loss" in self.measures:
             notes.append("The no-skill loss is that of the best constant, with any known parts.")
-        return [Section(title, ["", "Model", "No skill"], rows, notes)]
-
-    def to_dict(self) -> dict[str, Any]:
-        names = "n_rows", *_ERRORS, "loss", "share_below", "baseline"
-        return {name: getattr(self, name) for name in names}
+        return [self._tabulate(title, notes)]
 
 
 def evaluate_regression(
     loss: BaseLoss, sample: ScoredTargets, offsets: Array | None, outputs: Outputs
 ) -> RegressorEvaluation | OutputsEvaluation:
-    """Measure the one output of a loss, or each of its several."""
+    """Measure the one output of `loss`, or each of its several."""
     if not isinstance(loss, Stack):
         return RegressorEvaluation(loss, sample, offsets)
     if isinstance(loss, Quantiles):
@@ -99,12 +152,33 @@ def evaluate_regression(
     return OutputsEvaluation(outputs.kind, by_output, each[0].measures)
 
 
-def _own_losses(
-    loss: BaseLoss, sample: ScoredTargets, offsets: Array | None
-) -> tuple[float, float]:
-    """Return the mean loss of the scores, and that of the best constant."""
-    if not loss.has_code:
-        return math.nan, math.nan
-    objective = loss.bind(sample.targets, sample.weights)
-    constant = no_skill_scores(loss, Labels(sample.targets, sample.weights, offsets))
-    return objective.evaluate(sample.scores)[0], objective.evaluate(constant)[0]
+def _no_skill_scores(loss: BaseLoss, rows: Labels) -> Array:
+    """Return the intercept of `loss` for `rows` plus any offsets, of shape (n_outputs, n_rows)."""
+    return rows.scores(
+        loss.intercept(PartitionedLabels.of(rows.targets, rows.weights, rows.offsets))
+    )
+
+
+def _no_skill_mean_and_median(loss: BaseLoss, rows: Labels) -> tuple[Array, Array]:
+    """Return the forecasts that squared and absolute errors are compared with.
+
+    Each has shape (n_rows,), or is one number if `rows` has no offsets. The first adds up to the
+    targets' total, and the second has the least absolute error.
+    """
+    targets, weights, offsets = rows
+    if offsets is None:
+        return np.average(targets, weights=weights), _median(targets, weights)
+    if loss.has_custom_inverse:  # Only the loss knows how a constant acts under its link.
+        forecast = loss.predict(_no_skill_scores(loss, rows))[0]
+        return forecast, forecast
+    if not loss.link.is_log_mean:
+        rest = targets - offsets[0]
+        return offsets[0] + np.average(rest, weights=weights), offsets[0] + _median(rest, weights)
+    exposures = np.exp(np.maximum(offsets[0] - offsets.max(), -300))
+    rate = np.average(targets, weights=weights) / np.average(exposures, weights=weights)
+    median = _median(targets / exposures, exposures if weights is None else exposures * weights)
+    return rate * exposures, median * exposures
+
+
+def _median(values: Array, weights: Array | None) -> Array:
+    return np.asarray(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))

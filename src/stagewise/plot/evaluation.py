@@ -9,8 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from stagewise.data.targets import as_columns, as_labels, as_numbers
 from stagewise.data.weights import read_weights
-from stagewise.evaluation.confusion import ConfusionReport
-from stagewise.evaluation.inputs import encode_together
+from stagewise.evaluation.confusion import ConfusionReport, encode_together
 from stagewise.inspection.data import require_count
 from stagewise.jit import Array
 from stagewise.model.fitted import name_outputs
