@@ -13,7 +13,16 @@ from sklearn.metrics import d2_pinball_score
 from sklearn.model_selection import KFold
 from sklearn.utils.class_weight import compute_sample_weight
 from tables import assert_same_trees, estimator, make_mixed, make_table
-from tasks import TASKS, Counts, LogCosh, Logistic, every_task, fits_by_method, outputs
+from tasks import (
+    TASKS,
+    TASKS_OF_EVERY_LOSS,
+    Counts,
+    LogCosh,
+    Logistic,
+    every_loss,
+    fits_by_method,
+    outputs,
+)
 
 import stagewise
 from stagewise import GradientBoostingRegressor, load
@@ -26,10 +35,10 @@ def reload(model, path, **options):
     return load(path / "model.json", **options)
 
 
-@pytest.mark.parametrize(("task", "params"), fits_by_method(), ids=str)
+@pytest.mark.parametrize(("task", "params"), fits_by_method(tasks=TASKS_OF_EVERY_LOSS), ids=str)
 def test_learns_from_a_mixed_table_and_survives_saving(task, params, tmp_path):
     table, signal = make_mixed(500)
-    weights = np.random.default_rng(0).uniform(0.5, 2, 500)
+    weights = task.as_weights(np.random.default_rng(0).uniform(0.5, 2, 500))
     model = task.fit(table, signal - 0.3, {"sample_weight": weights}, **{"cv": 2, **params})
     assert model.cv_loss_.min() < model.cv_loss_[0]
     assert model.train_loss_[-1] < model.train_loss_[0]
@@ -41,64 +50,77 @@ def test_learns_from_a_mixed_table_and_survives_saving(task, params, tmp_path):
     assert_array_equal([*model.staged_predict(table)][-1], model.predict(table))
 
 
-@every_task
+@every_loss
 def test_whole_weights_are_repeated_rows(task):
-    copies = np.random.default_rng(0).integers(4, size=len(X))
+    copies = task.as_weights(np.random.default_rng(0).integers(4, size=len(X)))
     limits = {"max_depth": 2, "n_estimators": 4, "min_samples_leaf": 1}
     weighted = task.fit(X, SIGNAL, {"sample_weight": copies}, **limits)
     rows = np.repeat(np.arange(len(X)), copies)
-    repeated = task.fit(X[rows], SIGNAL[rows], **limits)
+    nth_copy = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    queries = {name: 4 * ids[rows] + nth_copy for name, ids in task.queries(len(X)).items()}
+    repeated = task.fit(X[rows], SIGNAL[rows], queries, **limits)
     assert_allclose(weighted.train_loss_, repeated.train_loss_, rtol=1e-6)
     assert_allclose(outputs(weighted, X[rows]), outputs(repeated, X[rows]), atol=1e-6)
 
 
-@every_task
+@every_loss
 def test_an_offset_stands_for_earlier_rounds(task):
     """A model with its own first rounds as the offset has next to no intercept left to learn."""
     first = task.fit(X, SIGNAL)
     offset = np.squeeze(first._scores(X, None, None).T)
     given = {"offset": offset, "X_val": X, "y_val": task.make_y(SIGNAL), "offset_val": offset}
-    second = task.fit(X, SIGNAL, given)
+    second = task.fit(X, SIGNAL, given | task.queries(len(X), "groups_val"))
     assert second.train_loss_[-1] < first.train_loss_[-1]
     assert_allclose(second.validation_loss_, second.train_loss_)
     with pytest.raises(ValueError, match="Pass offset="):
         second.predict(X)
 
 
-@every_task
+@every_loss
 def test_cross_validation_is_a_fit_to_each_fold(task):
     y, folds = task.make_y(SIGNAL), list(KFold(2).split(X))
     model = task.make(n_iter_no_change=None, min_samples_leaf=5)
+    queries = task.queries(len(X) // 2) | task.queries(len(X) // 2, "groups_val")
     each = [
-        clone(model).fit(X[train], y[train], X_val=X[test], y_val=y[test]) for train, test in folds
+        clone(model).fit(X[train], y[train], X_val=X[test], y_val=y[test], **queries)
+        for train, test in folds
     ]
     expected = np.mean([one.validation_loss_ for one in each], axis=0)
-    assert_allclose(model.set_params(cv=folds).fit(X, y).cv_loss_, expected)
+    model.set_params(cv=folds).fit(X, y, **task.queries(len(X)))
+    # The prior of an automatic scale comes from all the rows, and not from each fold's.
+    assert_allclose(model.cv_loss_, expected, rtol=1e-5 if task.loss == "aft" else 1e-7)
 
 
-@every_task
+@every_loss
 def test_threads_and_warm_starts_change_nothing(task, tmp_path):
-    table, signal = make_table(31_000, 3)
+    table, signal = make_table(
+        31_000 if task in TASKS else 70_000, 3
+    )  # Enough for several threads.
     whole = task.fit(table, signal, n_estimators=3, subsample=0.7, n_jobs=1)
     begun = task.fit(table, signal, n_estimators=1, subsample=0.7, n_jobs=3)
     resumed = reload(begun, tmp_path, loss=None if isinstance(task.loss, str) else task.loss)
-    resumed.set_params(warm_start=True, n_estimators=3).fit(table, task.make_y(signal))
+    resumed.set_params(warm_start=True, n_estimators=3)
+    resumed.fit(table, task.make_y(signal), **task.queries(len(signal)))
     assert_same_trees(whole, resumed)
+    assert_array_equal(outputs(resumed, table[:50]), outputs(whole, table[:50]))
+    assert_array_equal(resumed.train_loss_, whole.train_loss_)
 
 
-@every_task
+@every_loss
 def test_five_rows_fit_with_defaults(task):
-    model = task.fit(X[:5, :1], [-2, 0, 2, 0.2, 1], n_estimators="auto", learning_rate=0.3)
+    queries = dict.fromkeys(task.queries(5), np.array([0, 0, 0, 1, 1]))
+    signal = [-2.0001, 0, 2.0001, 0.2, 1]
+    model = task.fit(X[:5, :1], signal, queries, n_estimators="auto", learning_rate=0.3)
     assert np.isfinite(outputs(model, X[:, :1])).all()
 
 
 NUMERIC = [task for task in TASKS if task.kind is GradientBoostingRegressor]
-OWN_LEAVES = [task for task in NUMERIC if task.loss != "squared_error"]
+REFITTED = [task for task in NUMERIC if task.loss != "squared_error"]
 
 
 @pytest.mark.parametrize("method", ["newton", "friedman"])
 @pytest.mark.parametrize(
-    "task", [task for task in OWN_LEAVES if not isinstance(task.loss, Counts)], ids=str
+    "task", [task for task in REFITTED if not isinstance(task.loss, Counts)], ids=str
 )
 def test_leaves_minimise_the_loss(task, method):
     weights, y = np.random.default_rng(0).uniform(0.1, 2, len(X)), task.make_y(SIGNAL)
@@ -106,9 +128,9 @@ def test_leaves_minimise_the_loss(task, method):
     model = task.make(method=method, min_samples_leaf=30, **params).fit(X, y, weights)
     scores, objective = model._scores(X, None, None), model._loss.bind(y, weights)
     best = objective.evaluate(scores)[0]
-    for output, own in enumerate(scores):
-        for value in np.unique(own):
-            move = np.eye(len(scores))[output][:, None] * (own == value) * 1e-4
+    for output, values in enumerate(scores):
+        for value in np.unique(values):
+            move = np.eye(len(scores))[output][:, None] * (values == value) * 1e-4
             assert best < min(objective.evaluate(scores + way * move)[0] for way in (1, -1)) + 1e-12
 
 

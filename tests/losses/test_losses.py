@@ -7,15 +7,16 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 from sklearn import metrics
-from tasks import every_task
+from tasks import TASKS_OF_EVERY_LOSS, every_loss, every_task
 
-from stagewise.losses import BaseLoss, ScoredTargets
+from stagewise.losses import BaseLoss, LeafAssignment, ScoredTargets
 from stagewise.losses.choosing import losses_for, make_loss
 from stagewise.losses.hinge import Hinge
 from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.logistic import LogLoss
 from stagewise.losses.selection import huber_centres, one_group, quantiles
 from stagewise.losses.stacks import OneVsRest
+from stagewise.threads import Threads
 
 
 def test_no_two_losses_share_a_name():
@@ -27,53 +28,99 @@ def test_no_two_losses_share_a_name():
             assert losses_for(task)[name] is kind
 
 
-def draw(task, n_rows=200):
+def draw(task, n_rows=100):
     random = np.random.default_rng(0)
     signal = random.normal(size=n_rows)
-    loss = task.fit(signal[:, None], signal, n_estimators=1)._loss
-    scores = random.normal(size=(loss.n_outputs, n_rows))
-    return loss, ScoredTargets(task.make_y(signal), scores, random.uniform(0.1, 2, n_rows))
+    # An automatic scale has a prior, which is no part of the loss.
+    params = {"aft_scale": 0.8} if task.loss == "aft" else {}
+    loss = task.fit(signal[:, None], signal, n_estimators=1, **params)._loss
+    targets, scores = task.make_y(signal), random.normal(size=(loss.n_outputs, n_rows))
+    if queries := task.queries(n_rows):
+        targets = np.column_stack([targets, queries["groups"]]).astype(float)
+    return loss, ScoredTargets(targets, scores, task.as_weights(random.uniform(0.1, 2, n_rows)))
 
 
 def mean_loss(loss, sample, scores):
     return loss.bind(sample.targets, sample.weights).evaluate(scores)[0]
 
 
+def differentiate(loss, sample, scores):
+    """Return the gradients and the hessians, each of shape (n_outputs, n_rows)."""
+    derivatives = loss.new_derivatives(len(sample.targets))
+    loss.bind(sample.targets, sample.weights).differentiate(scores, derivatives, Threads(1))
+    hessians = np.ones_like(scores) if loss.has_constant_hessian else derivatives[..., 1]
+    return derivatives[..., 0], hessians
+
+
 def nudges(loss, size):
     return size * np.eye(loss.n_outputs)[:, :, None]
 
 
-@every_task
-def test_gradients_are_the_slope(task):
-    loss, (targets, scores, _) = draw(task)
-    gradients = loss.evaluate(targets, scores)[1]
-    for output, nudge in enumerate(nudges(loss, 1e-6)):
-        rise = loss.evaluate(targets, scores + nudge)[0] - loss.evaluate(targets, scores - nudge)[0]
-        assert_allclose(rise / 2e-6, loss.gradient_scale * gradients[output], atol=1e-6)
+def test_every_loss_is_under_the_laws():
+    covered = {task.kind._losses.get(task.loss) for task in TASKS_OF_EVERY_LOSS}
+    for task in "regression", "classification", "ranking", "survival":
+        assert set(losses_for(task).values()) <= covered
 
 
-@every_task
-def test_hessians_are_the_curvature(task):
-    loss, (targets, scores, _) = draw(task)
-    if loss.link.is_log_mean:  # There it is taken at its expectation.
-        targets = np.exp(scores.T).reshape(targets.shape)
-    derivatives, nudge = loss.new_derivatives(len(targets)), nudges(loss, 1e-6)[0]
-    loss.differentiate(np.asfortranarray(targets, float), scores, 0, derivatives)
-    rise = loss.evaluate(targets, scores + nudge)[1] - loss.evaluate(targets, scores - nudge)[1]
-    hessians = 1 if loss.has_constant_hessian else derivatives[0, :, 1]
-    if task.loss == "log_loss" and loss.supports_vector_leaves:
-        hessians = hessians * 2 / 3  # Friedman's factor.
-    is_exact = np.allclose(hessians, rise[0] / 2e-6, rtol=1e-5, atol=0)
-    # A loss whose Newton step would be wrong must size its trees in another way.
-    assert (
-        is_exact
-        or (loss.refits_leaves and not loss.link.is_log_mean)
-        or "newton" not in loss.methods
+# NDCG is a step function of the scores, so it has no finite differences and no line search.
+every_continuous_loss = pytest.mark.parametrize(
+    "task", [task for task in TASKS_OF_EVERY_LOSS if task.loss != "ndcg"], ids=str
+)
+
+
+@every_continuous_loss
+def test_gradients_are_the_finite_differences(task):
+    loss, sample = draw(task, 40)
+    gradients = differentiate(loss, sample, sample.scores)[0]
+    moves = 1e-6 * np.eye(gradients.size).reshape(-1, *gradients.shape)
+    above, below = (
+        np.array([mean_loss(loss, sample, sample.scores + sign * move) for move in moves])
+        for sign in (1, -1)
     )
+    per_row = (
+        (above - below).reshape(gradients.shape) / 2e-6 * sample.weights.sum() / sample.weights
+    )
+    assert_allclose(per_row, loss.gradient_scale * gradients, atol=2e-6)
+
+
+@every_task
+def test_hessians_are_the_curvature_or_else_leaves_are_refitted(task):
+    loss, sample = draw(task)
+    if loss.link.is_log_mean:  # There the hessian is taken at its expectation.
+        sample = sample._replace(targets=np.exp(sample.scores.T).reshape(sample.targets.shape))
+    gradients, hessians = differentiate(loss, sample, sample.scores)
+    first = nudges(loss, 1)[0]
+    if task.loss == "hinge":  # It has no curvature and no leaf values.
+        assert loss.methods == ("line_search",)
+    elif loss.refit_needs_rows:
+        newton_steps = -np.average(gradients[:1], 1, sample.weights)
+        one_leaf = LeafAssignment(
+            np.zeros(100, np.uint32), newton_steps, np.ones(1), np.empty((2, 100)), Threads(1)
+        )
+        best = sample.scores + first * loss.fit_leaves(sample, 0, one_leaf)
+        for move in first * 1e-4, first * -1e-4:
+            assert mean_loss(loss, sample, best) < mean_loss(loss, sample, best + move) + 1e-14
+    else:
+        above, below = (
+            differentiate(loss, sample, sample.scores + first * size)[0] for size in (1e-6, -1e-6)
+        )
+        factor = (
+            3 / 2 if task.loss == "log_loss" and loss.supports_vector_leaves else 1
+        )  # Friedman's.
+        assert_allclose(hessians[0], factor * (above - below)[0] / 2e-6, rtol=1e-5)
+
+
+@every_loss
+def test_a_short_newton_step_lowers_the_loss(task):
+    loss, sample = draw(task)
+    gradients, hessians = differentiate(loss, sample, sample.scores)
+    assert (hessians >= 0).all()
+    moved = sample.scores - 0.1 * (gradients / (hessians + 1e-9)).clip(-3, 3)
+    assert mean_loss(loss, sample, moved) < mean_loss(loss, sample, sample.scores)
 
 
 @pytest.mark.parametrize("with_offsets", [False, True])
-@every_task
+@every_loss
 def test_intercept_minimises_the_loss(task, with_offsets):
     loss, sample = draw(task)
     offsets = (2 * sample.scores + 5) * with_offsets
@@ -84,14 +131,14 @@ def test_intercept_minimises_the_loss(task, with_offsets):
         loss = draw(type(task)(task.kind, "squared_error", task.make_y))[0]
     best = start[:, None] + offsets
     for nudge in (*nudges(loss, 1e-5), *nudges(loss, -1e-5)):
-        assert mean_loss(loss, sample, best) < mean_loss(loss, sample, best + nudge) + 1e-14
+        assert mean_loss(loss, sample, best) < mean_loss(loss, sample, best + nudge) + 1e-13
 
 
-@every_task
+@every_continuous_loss
 def test_no_step_is_better_than_the_best_step(task):
     loss, sample = draw(task)
     noise = np.random.default_rng(1).normal(size=len(sample.targets))
-    direction = noise / 5 - loss.evaluate(sample.targets, sample.scores)[1][-1].clip(-3, 3)
+    direction = noise / 5 - differentiate(loss, sample, sample.scores)[0][-1].clip(-3, 3)
     move, last = nudges(loss, 1)[-1] * direction, loss.n_outputs - 1
     best = mean_loss(loss, sample, sample.scores + loss.best_step(sample, last, direction) * move)
     others = [

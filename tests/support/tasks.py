@@ -8,7 +8,12 @@ import pytest
 from scipy import special
 
 import stagewise
-from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
+from stagewise import (
+    GradientBoostingClassifier,
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+    GradientBoostingSurvival,
+)
 
 
 class LogCosh(stagewise.Loss):
@@ -87,6 +92,15 @@ def labels(signal):
     return np.column_stack([two(signal), two(signal - 0.5), two(signal + 0.5)])
 
 
+def lifetimes(signal):
+    """Times that are censored in a quarter of the rows, by digits that say nothing of them."""
+    return np.column_stack([np.exp(signal / 2), np.floor(1e4 * signal) % 4 > 0])
+
+
+def periods(signal):
+    return np.ceil(lifetimes(signal) * [3, 1])
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """An estimator, and how to make its `y` from numbers that it should rise with."""
@@ -108,7 +122,17 @@ class Task:
         return self.kind(**{"loss": self.loss, "n_estimators": 8, **self.params, **params})
 
     def fit(self, X, signal, arguments=None, **params):
-        return self.make(**params).fit(X, self.make_y(np.asarray(signal)), **arguments or {})
+        arguments = self.queries(len(signal)) | (arguments or {})
+        return self.make(**params).fit(X, self.make_y(np.asarray(signal)), **arguments)
+
+    def queries(self, n_rows, name="groups"):
+        """Return the argument that gives a ranker queries of ten rows, and others nothing."""
+        return {name: np.arange(n_rows) // 10} if self.kind is GradientBoostingRanker else {}
+
+    def as_weights(self, values):
+        """Return `values`, but for a ranker that of each query's first row."""
+        queries = self.queries(len(values))
+        return values[10 * queries["groups"]] if queries else values
 
 
 def _regression(loss, make_y, **params):
@@ -137,18 +161,34 @@ TASKS += [
         (GradientBoostingClassifier, [two, three, labels]),
     )
     for name, kind in estimator._losses.items()
-    if name == kind.names[0] and (estimator, name) not in [(own.kind, own.loss) for own in TASKS]
+    if name == kind.names[0] and (estimator, name) not in [(one.kind, one.loss) for one in TASKS]
     for make_y in forms
 ]
 every_task = pytest.mark.parametrize("task", TASKS, ids=str)
+"""The tasks in which each row has its loss by itself."""
+
+TASKS_OF_EVERY_LOSS = [
+    *TASKS,
+    Task(GradientBoostingRanker, "ndcg", three),
+    Task(GradientBoostingSurvival, "cox", lifetimes, {"cox_ties": "breslow"}),
+    *(
+        Task(GradientBoostingSurvival, "cox", periods, {"cox_ties": rule})
+        for rule in ("breslow", "grouped")
+    ),
+    *(
+        Task(GradientBoostingSurvival, "aft", lifetimes, {"aft_distribution": noise})
+        for noise in ("normal", "logistic", "extreme")
+    ),
+]
+every_loss = pytest.mark.parametrize("task", TASKS_OF_EVERY_LOSS, ids=str)
 
 
-def fits_by_method(two_classes=False):
+def fits_by_method(two_classes=False, tasks=TASKS):
     """List each task with each of its methods, and a quick run of the recipe."""
     recipe = {"n_estimators": "auto", "learning_rate": 0.5, "cv": 2}
     return [
         (task, params)
-        for task in TASKS
+        for task in tasks
         if not (two_classes and task.make_y is three)
         for params in [*({"method": method} for method in task.methods), recipe]
         if params is not recipe or "newton" in task.methods
@@ -156,7 +196,9 @@ def fits_by_method(two_classes=False):
 
 
 def outputs(model, X, **options):
-    """Return the model's finest numbers: probabilities, scores or predictions."""
+    """Return the model's finest numbers: probabilities, curves, scores or predictions."""
+    if hasattr(model, "predict_survival"):
+        return model.predict_survival(X, **options)
     if hasattr(model, "predict_proba"):
         shares = model.predict_proba(X, **options)
         return shares[:, 1] if shares.shape[1] == 2 else shares

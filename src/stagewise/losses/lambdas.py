@@ -13,7 +13,7 @@ import numpy as np
 from stagewise.jit import Array, inline, kernel, routine
 from stagewise.jit.vectors import LANES, Vector, lane, load, repeat, store, where
 from stagewise.losses.elementary import exp, log
-from stagewise.losses.queries import Queries, Ranking, new_ranking, rank_query
+from stagewise.losses.queries import Queries, QueryRanking, new_ranking, rank_query
 
 _GRID = 1.5 * 2.0**14
 """Adding it and taking it away leaves a multiple of 2**-38."""
@@ -24,7 +24,7 @@ _WIDEST_SPAN = 200.0
 class PairBuffers(NamedTuple):
     """Buffers for one query at a time. The arrays have an entry for each of its rows."""
 
-    ranking: Ranking
+    ranking: QueryRanking
     odds: Array
     """Exponentials of the scores, so that no pair needs one of its pair."""
     gradients: Array

@@ -37,7 +37,7 @@ class Queries(NamedTuple):
         return float((values * self.weights).sum()) / total if total else math.nan
 
 
-class Ranking(NamedTuple):
+class QueryRanking(NamedTuple):
     """Buffers that hold one query's order by its present scores."""
 
     scores: Array
@@ -69,10 +69,10 @@ def gather_queries(targets: Array, weights: Array | None, cutoff: int, gain: str
     return Queries(rows, starts, padded, discounts, counted, int(sizes.max()) + LANES)
 
 
-def new_ranking(queries: Queries) -> Ranking:
+def new_ranking(queries: Queries) -> QueryRanking:
     """Return buffers that are large enough for any of the `queries`."""
     places = np.empty((2, queries.buffer_size), np.int64)
-    return Ranking(*np.zeros((2, queries.buffer_size)), *places)
+    return QueryRanking(*np.zeros((2, queries.buffer_size)), *places)
 
 
 def measure_ndcg(queries: Queries, scores: Array) -> Array:
@@ -83,13 +83,13 @@ def measure_ndcg(queries: Queries, scores: Array) -> Array:
 
 
 @kernel
-def _measure(queries: Queries, scores: Array, ranking: Ranking, ndcgs: Array) -> None:
+def _measure(queries: Queries, scores: Array, ranking: QueryRanking, ndcgs: Array) -> None:
     for query in range(len(ndcgs)):
         ndcgs[query] = rank_query(queries, query, scores, ranking)
 
 
 @routine
-def rank_query(queries: Queries, query: int, all_scores: Array, ranking: Ranking) -> float:
+def rank_query(queries: Queries, query: int, all_scores: Array, ranking: QueryRanking) -> float:
     """Fill in the `ranking` of one `query`, and return its NDCG."""
     start, size = queries.starts[query], queries.starts[query + 1] - queries.starts[query]
     rows, gains = queries.rows[start:], queries.gains[start:]
