@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from csv_files import SAVED_AS, write
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import KFold
 from tables import assert_same_trees
-from test_cli import SAVED_AS, write
 
 from stagewise import (
     GradientBoostingClassifier,
@@ -23,7 +23,7 @@ from stagewise import (
 from stagewise.auto import budget as effort
 from stagewise.auto import fold_data
 from stagewise.cli.io import batches, reading, text
-from stagewise.cli.io.reading import Known, TextOptions, open_data
+from stagewise.cli.io.reading import KnownFormats, TextOptions, open_data
 from stagewise.data import binning, scans
 from stagewise.estimators import automatic
 
@@ -174,7 +174,7 @@ def test_text_in_batches_is_read_as_it_is_whole(form, shrink, tmp_path):
     def read():
         try:
             with open_data(path, ["price", "x"], TextOptions()) as file:
-                found = file.read_labelled(file.names, [], Known())
+                found = file.read_labelled(file.names, [], KnownFormats())
                 table = batches.scan(file.names, found.batches).collect()
         except ValueError as error:
             return str(error)

@@ -23,7 +23,7 @@ from stagewise.cli.flags import (
 )
 from stagewise.cli.io.batches import scan
 from stagewise.cli.io.outputs import require_other_file
-from stagewise.cli.io.reading import Known, TextOptions
+from stagewise.cli.io.reading import KnownFormats, TextOptions
 from stagewise.cli.matching import Predictors, open_for, respell_labels
 from stagewise.cli.roles import Roles
 from stagewise.cli.rows import Arguments, hold_out
@@ -105,7 +105,7 @@ def _read(model: Any, data: Path, flags: dict[str, Any]) -> Iterator[Arguments]:
         table = scan(names, found.batches)
         columns = roles.read_all(table)
         if classes:
-            labels = [_respell(own, classes) for own in pl.DataFrame(columns["y"])]
+            labels = [_respell(column, classes) for column in pl.DataFrame(columns["y"])]
             columns["y"] = pl.DataFrame(labels) if labels[1:] else labels[0]
         is_named = all(isinstance(name, str) for name in model.schema_.labels)
         X = predictors.select_lazily(table) if is_named else predictors.select(table.collect())
@@ -124,7 +124,7 @@ def _classes(model: Any) -> list[Any]:
     return [] if model._model.classes is None else model._model.classes.tolist()
 
 
-def _with_targets(known: Known, model: Any, targets: list[str]) -> Known:
+def _with_targets(known: KnownFormats, model: Any, targets: list[str]) -> KnownFormats:
     """Add to `known` what a `model` says of the columns of `targets`."""
     if model._task == "survival":  # Its times may be durations, and its events booleans.
         return known
@@ -132,4 +132,4 @@ def _with_targets(known: Known, model: Any, targets: list[str]) -> Known:
         return replace(known, kinds={**known.kinds, **dict.fromkeys(targets, "number")})
     labels: Any = dict.fromkeys(targets, TextFormat(na_is_missing="NA" not in _classes(model)))
     fitted = replace(known.fitted, columns={**known.fitted.columns, **labels})
-    return Known({**known.kinds, **dict.fromkeys(targets, "category")}, fitted)
+    return KnownFormats({**known.kinds, **dict.fromkeys(targets, "category")}, fitted)

@@ -67,7 +67,7 @@ def _contributions(
         terms.append(("total_offset", offsets.T))
     endings = [f"_{name}" for name in name_outputs(model._model).names] or [""]
     return [
-        pl.Series(name + ending, own[:, output])
+        pl.Series(name + ending, term[:, output])
         for output, ending in enumerate(endings)
-        for name, own in [*terms, ("raw_score", scores)]
+        for name, term in [*terms, ("raw_score", scores)]
     ]

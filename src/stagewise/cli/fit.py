@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,21 +25,21 @@ from stagewise.cli.flags import (
 )
 from stagewise.cli.io.batches import scan
 from stagewise.cli.io.outputs import require_other_file
-from stagewise.cli.io.reading import Known, TextOptions, open_data
+from stagewise.cli.io.reading import KnownFormats, TextOptions, open_data
 from stagewise.cli.leaks import find_leaks
 from stagewise.cli.matching import Predictors, open_for, respell_labels
 from stagewise.cli.parameters import parameter_flags, read_parameters
 from stagewise.cli.roles import Roles
-from stagewise.cli.rows import Arguments, LabelledRows, LocalRows
-from stagewise.cli.tasks import MOST_NUMBERED_CLASSES, infer_task
+from stagewise.cli.rows import Arguments, FileRows, LocalRows
 from stagewise.data.cell_formats import TableFormat
 from stagewise.data.parsing import ParsedTable
 from stagewise.data.source import listed
 from stagewise.estimators.loading import ESTIMATORS
 from stagewise.evaluation.printing import spell
 from stagewise.model.fitted import FittedModel
-from stagewise.params.declaration import check_parameters
+from stagewise.params.declaration import check_parameters, parameters_of
 
+_MOST_NUMBERED_CLASSES = 10
 _KIND_LABELS = {"ignored": "ignored, as ids or as empty or constant"}
 _ROW_NOTES = {
     "Training": "Measured on the training rows, which flatters the model.",
@@ -66,7 +67,7 @@ _ROW_NOTES = {
 @click.option(
     "--task",
     type=click.Choice(list(ESTIMATORS)),
-    help=f"By default, text or up to {MOST_NUMBERED_CLASSES} whole numbers mean classification.",
+    help=f"By default, text or up to {_MOST_NUMBERED_CLASSES} whole numbers mean classification.",
 )
 @click.option(
     "--checkpoint-every",
@@ -96,19 +97,17 @@ def fit(
     with contextlib.ExitStack() as stack:
         earlier = load(out) if out and flags["warm_start"] else None
         rows, table_format, params = _read(data, flags, earlier and earlier._model, stack)
-        model = earlier or ESTIMATORS[task or infer_task(rows.targets, rows.n_rows, params)]()
+        model = earlier or ESTIMATORS[task or _infer_task(rows.targets, rows.n_rows, params)]()
         check_parameters(model.set_params(**params))
         names = listed(rows.targets.columns)
         click.echo(f"Task: {model._task} of {names} (--task overrules this).", err=True)
-        sides = rows.divide(test_size, model)
-        _warn_of_leaks(model, sides.test)
-        train, start = (
-            sides.train | {"X": ParsedTable(sides.train["X"], table_format)},
-            time.perf_counter(),
-        )
+        split = rows.divide(test_size, model)
+        _warn_of_leaks(model, split.test)
+        train = split.train | {"X": ParsedTable(split.train["X"], table_format)}
+        start = time.perf_counter()
         model.fit(**train, callbacks=[Checkpoint(out, every)] if out and every else [])
-        _describe(model, sides.n_trained, time.perf_counter() - start)
-        test = sides.test
+        _describe(model, split.n_trained, time.perf_counter() - start)
+        test = split.test
         if model._task != "ranking":
             test = {role: values for role, values in test.items() if role != "groups"}
         if out is not None:
@@ -118,7 +117,7 @@ def fit(
         saved = f"Saved to {out}." if out else "Not saved: pass --out to keep the model."
         click.echo(saved, err=True)
         label = "Training" if test_size is None else "Held-out"
-        _show_results(model, test, label, sides.is_sample, report)
+        _show_results(model, test, label, split.is_sample, report)
 
 
 def _check_outputs(data: Path, out: Path | None, report: Path | None) -> None:
@@ -133,7 +132,7 @@ def _check_outputs(data: Path, out: Path | None, report: Path | None) -> None:
 
 def _read(
     data: Path, flags: dict[str, Any], earlier: FittedModel | None, stack: contextlib.ExitStack
-) -> tuple[LabelledRows, TableFormat, dict[str, Any]]:
+) -> tuple[FileRows, TableFormat, dict[str, Any]]:
     """Return the file's rows, which `stack` keeps open, how they were read, and the parameters."""
     options = TextOptions.take(flags)
     roles, dropped, numeric = Roles.take(flags), flags.pop("drop"), flags.pop("numeric")
@@ -146,10 +145,12 @@ def _read(
     kinds |= dict.fromkeys(text, "category")
     unused = [*file.find(dropped), *roles.names]
     predictors = [name for name in file.names if name not in unused]
-    known = Predictors(earlier.schema, file, unused).known(kinds) if earlier else Known(kinds)
+    known = (
+        Predictors(earlier.schema, file, unused).known(kinds) if earlier else KnownFormats(kinds)
+    )
     flags["categorical_features"] = tuple(name for name in text if name in predictors)
     params, names = read_parameters(flags), list(dict.fromkeys([*predictors, *roles.names]))
-    rows: LabelledRows
+    rows: FileRows
     if address is None:
         found = file.read_labelled(names, roles.targets, known)
         rows = LocalRows(scan(names, found.batches), predictors, roles)
@@ -165,6 +166,33 @@ def _read(
         classes = respell_labels(list(weights), rows.targets[:, 0].unique().to_list())
         params["class_weight"] = dict(zip(classes, weights.values(), strict=True))
     return rows, found.format, params
+
+
+def _infer_task(targets: pl.DataFrame, n_rows: int, params: Mapping[str, Any]) -> str:
+    """Return the one task that has these parameters, or else the one that suits the targets."""
+    tasks = [
+        task
+        for task, kind in ESTIMATORS.items()
+        if params.keys() <= parameters_of(kind).keys()
+        and ("loss" not in params or str(params["loss"]) in kind._losses)
+    ]
+    if len(tasks) == 1:
+        return tasks[0]
+    columns = targets.get_columns()
+    for column in columns:
+        if column.dtype.is_temporal():
+            raise ValueError(
+                f"The target {column.name!r} holds dates or times, not numbers or classes."
+            )
+    if not any(column.dtype.is_numeric() for column in columns):
+        return "classification"
+    if "loss" in params and "regression" in tasks:
+        return "regression"
+    values = pl.concat(
+        column.unique().cast(pl.Float64, strict=False) for column in columns
+    ).unique()
+    most = 2 if len(columns) > 1 else min(_MOST_NUMBERED_CLASSES, max(2, n_rows // 2))
+    return "classification" if len(values) <= most and (values % 1 == 0).all() else "regression"
 
 
 def _warn_of_leaks(model: Any, rows: Arguments) -> None:

@@ -11,7 +11,7 @@ _LEAST_CORRELATION, _MOST_ERRORS_LEFT = 0.995, 0.03
 
 
 def find_leaks(X: Scan | pl.DataFrame, y: pl.Series, is_class: bool) -> list[str]:
-    """Return the columns of `X` that give away `y`, judged by a sample of the first batch."""
+    """Return the columns of `X` that give away `y`, going by a sample of the first batch."""
     first = X if isinstance(X, pl.DataFrame) else next(iter(X.read(list(X.names))))
     step = -(-len(first) // _MOST_ROWS) or 1
     rows, y = first.gather_every(step), y[: len(first)].gather_every(step)

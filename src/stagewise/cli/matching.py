@@ -12,7 +12,7 @@ import polars as pl
 from stagewise.cli.io.batches import select
 from stagewise.cli.io.cells import unnamed
 from stagewise.cli.io.layout import NO_HEADER_HINT, fold
-from stagewise.cli.io.reading import DataFile, Known, TextOptions, open_data
+from stagewise.cli.io.reading import DataFile, KnownFormats, TextOptions, open_data
 from stagewise.data.cell_formats import CellFormat, NumberFormat, TextFormat
 from stagewise.data.columns import Column
 from stagewise.data.scans import Scan
@@ -51,7 +51,7 @@ class Predictors:
         self._columns = {name: schema.column(at) for at, name in enumerate(names)}
         self._keys = dict(zip(schema.names or names, names, strict=True))
 
-    def known(self, kinds: Mapping[str, str]) -> Known:
+    def known(self, kinds: Mapping[str, str]) -> KnownFormats:
         """Return what the model knows of the file's columns, given the `kinds` of the others."""
         schema = self._schema
         fitted = {fold(str(name)): one for name, one in schema.format.columns.items()}
@@ -64,7 +64,7 @@ class Predictors:
             elif not column.parsed_kind:
                 formats[name] = TextFormat(na_is_missing="NA" not in column.levels)
         predictors = {name: one.parsed_kind or "category" for name, one in self._columns.items()}
-        return Known({**kinds, **predictors}, replace(schema.format, columns=formats))  # type: ignore[dict-item]
+        return KnownFormats({**kinds, **predictors}, replace(schema.format, columns=formats))  # type: ignore[dict-item]
 
     def select_lazily(self, table: Scan) -> Scan:
         """Return the predictors of a `table` that is not in memory, under the model's names."""
@@ -110,8 +110,8 @@ def respell_labels(labels: list[Any], classes: list[Any]) -> list[Any]:
     A label that could mean several classes, or none, stays as it is.
     """
     alike, exact = defaultdict(list), set(classes)
-    for own, meaning in zip(classes, _meanings(classes), strict=True):
-        alike[meaning].append(own)
+    for label, meaning in zip(classes, _meanings(classes), strict=True):
+        alike[meaning].append(label)
     distinct = [label for label in dict.fromkeys(labels) if label not in exact]
     found = zip(distinct, map(alike.__getitem__, _meanings(distinct)), strict=True)
     respelt = {label: matches[0] for label, matches in found if len(matches) == 1}
@@ -124,8 +124,8 @@ def _meanings(labels: list[Any]) -> list[Any]:
     # Whole numbers are tried first, since floats would merge long codes.
     readings = (column.cast(kind, strict=False) for kind in (pl.Int128, pl.Float64))
     return [
-        next(meaning for meaning in own if meaning is not None)
-        for own in zip(*readings, texts, strict=True)
+        next(meaning for meaning in candidates if meaning is not None)
+        for candidates in zip(*readings, texts, strict=True)
     ]
 
 

@@ -20,7 +20,7 @@ def parameter_flags() -> Decorator:
     for task, kind in ESTIMATORS.items():
         for name, parameter in parameters_of(kind).items():
             variants[name][parameter].append(task)
-    return together(*(_make_flag(name, own) for name, own in variants.items()))
+    return together(*(_make_flag(name, declared) for name, declared in variants.items()))
 
 
 def read_parameters(given: dict[str, Any]) -> dict[str, Any]:

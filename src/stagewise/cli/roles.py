@@ -37,7 +37,7 @@ class Roles:
 
     @property
     def kinds(self) -> dict[str, str]:
-        """The kinds of column that the roles settle."""
+        """The kinds of column that the roles imply."""
         return {
             name: "category" if role == "groups" else "number" for role, name in self.others.items()
         }

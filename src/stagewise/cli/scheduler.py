@@ -10,8 +10,7 @@ import polars as pl
 
 from stagewise.cli.io.batches import Batch
 from stagewise.cli.roles import Roles
-from stagewise.cli.rows import Arguments, Sides, is_by_class
-from stagewise.cli.splitting import choose_held
+from stagewise.cli.rows import Arguments, TrainTestSplit, choose_held, is_by_class
 from stagewise.extras import needs_extra
 from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.params.limits import MAX_CLASSES
@@ -94,13 +93,13 @@ class ClusterRows:
         self.n_rows = sum(batch.n_rows for batch in batches)
         self.targets = _distinct(pl.concat(self._map(self._job.list_targets)))
 
-    def divide(self, share: float | None, model: Any) -> Sides:
+    def divide(self, share: float | None, model: Any) -> TrainTestSplit:
         """Hold out any share of each batch's rows."""
         model._require_scatterable(has_groups=False)
         job = replace(self._job, share=share, by_class=is_by_class(model), seed=model.random_state)
         batches, chance = self._batches, _MOST_ROWS_MEASURED / (self.n_rows * (share or 1))
         found = self._map(partial(job.read_sample, chance))
-        test, n_held = pl.concat(own for own, _ in found), sum(count for _, count in found)
+        test, n_held = pl.concat(rows for rows, _ in found), sum(count for _, count in found)
         if not len(test):
             raise ValueError(f"--test-size {share} holds out none of the {self.n_rows:,} rows.")
         read = delayed(job.read_training)
@@ -110,7 +109,7 @@ class ClusterRows:
         train: Arguments = {role: frame[name] for role, name in job.roles.others.items()}
         train |= {"X": frame[self._predictors], "y": frame[targets if targets[1:] else targets[0]]}
         shown = {"X": test.select(pl.selectors.by_name(self._predictors)), **job.roles.read(test)}
-        return Sides(train, shown, self.n_rows - n_held, is_sample=chance < 1)
+        return TrainTestSplit(train, shown, self.n_rows - n_held, is_sample=chance < 1)
 
     def _map(self, step: Callable[[Batch, int], Any]) -> list[Any]:
         numbers = range(len(self._batches))

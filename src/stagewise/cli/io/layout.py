@@ -27,7 +27,7 @@ Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """How a text table is laid out."""
 
     separator: str
@@ -63,7 +63,7 @@ def looks_like_data(names: list[str]) -> bool:
     return bool(parsed.fits.all() and (parsed.values[1:] <= parsed.values[:-1]).any())
 
 
-def find_layout(path: Path, expected: Collection[str], has_header: bool) -> Layout:
+def find_layout(path: Path, expected: Collection[str], has_header: bool) -> TextLayout:
     """Take for the header the first full row that has the most of the `expected` names."""
     head = _read_head(path)
     if not any(map(str.strip, head)):
@@ -86,8 +86,8 @@ def find_layout(path: Path, expected: Collection[str], has_header: bool) -> Layo
         above = [end for end, _ in _split(head[:header_end], separator)][:-1]
         is_unused = len(header) > 1 and not any(cells[-1] for _, cells in rows)
         names = [*map(str, range(1, len(header) + 1 - is_unused)), *[""] * is_unused]
-        return Layout(separator, max(above, default=0), names, is_padded)
-    layout = Layout(separator, header_end, _name_columns(path, header, body), is_padded)
+        return TextLayout(separator, max(above, default=0), names, is_padded)
+    layout = TextLayout(separator, header_end, _name_columns(path, header, body), is_padded)
     while len(layout.names) > 1 and header_end < len(head) and not head[header_end].strip():
         header_end += 1
     return replace(layout, header_end=header_end)

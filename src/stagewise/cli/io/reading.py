@@ -29,7 +29,7 @@ _BATCH_CELLS, _LEAST_BATCH_ROWS = 2**23, 1000
 
 @dataclass(frozen=True)
 class TextOptions:
-    """The flags that settle what a file's text leaves open."""
+    """The flags that decide what a file's text leaves open."""
 
     encoding: str | None = None
     decimal: str | None = None
@@ -44,7 +44,7 @@ class TextOptions:
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownFormats:
     """What a model or a flag says of a file's columns, under the file's names for them."""
 
     kinds: Mapping[Hashable, str] = field(default_factory=dict)
@@ -85,7 +85,7 @@ class DataFile(ABC):
 
     @abstractmethod
     def stream(
-        self, names: list[str], known: Known, carried: Sequence[str] = ()
+        self, names: list[str], known: KnownFormats, carried: Sequence[str] = ()
     ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """Yield every row in one pass: the named columns typed, and those `carried` as written."""
 
@@ -93,7 +93,7 @@ class DataFile(ABC):
         self,
         names: list[str],
         targets: list[str],
-        known: Known,
+        known: KnownFormats,
         map_batches: Callable[[Any, list[Batch]], Iterable[Any]] = map,
     ) -> Labelled:
         """Return the named columns, with the types that the whole file decides."""
@@ -116,7 +116,7 @@ class DataFile(ABC):
     ) -> tuple[list[Batch], dict[Any, CellFormat]]:
         """Return the named columns, and the formats of those that were text."""
 
-    def _start_inference(self, known: Known) -> TypeInference:
+    def _start_inference(self, known: KnownFormats) -> TypeInference:
         options, is_text = self.options, isinstance(self, _TextFile)
         flags = options.decimal, options.date_format, tuple(map(str.strip, options.missing))
         return TypeInference(known.kinds, known.fitted, *flags, self.separator, is_text)
@@ -150,7 +150,7 @@ class _TextFile(DataFile):
         self.separator = table.layout.separator if len(table.layout.names) > 1 else None
 
     def stream(
-        self, names: list[str], known: Known, carried: Sequence[str] = ()
+        self, names: list[str], known: KnownFormats, carried: Sequence[str] = ()
     ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         inference, is_empty = self._start_inference(known), True
         floats = self._find_floats(set(names) - set(carried), inference)
@@ -205,7 +205,7 @@ class _ParquetTable(DataFile):
         super().__init__(path.name, self._schema.names(), replace(options, has_header=True), folder)
 
     def stream(
-        self, names: list[str], known: Known, carried: Sequence[str] = ()
+        self, names: list[str], known: KnownFormats, carried: Sequence[str] = ()
     ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         examiner = Examiner(self._start_inference(known))
         for batch in self._list_batches():

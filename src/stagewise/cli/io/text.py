@@ -15,7 +15,7 @@ from typing import Any
 import polars as pl
 
 from stagewise.cli.io.cells import unnamed
-from stagewise.cli.io.layout import Layout, is_remark
+from stagewise.cli.io.layout import TextLayout, is_remark
 from stagewise.cli.io.unpacking import write_csv
 
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 2**22, 2**11
@@ -32,7 +32,7 @@ class TextTable:
 
     name: str
     path: Path
-    layout: Layout
+    layout: TextLayout
     copy: Path
 
     def find_floats(self) -> dict[str, str]:
