@@ -102,6 +102,8 @@ class FitContext:
     schema: Schema
     """What schema inference found, which owes nothing to the targets."""
     roles: ColumnRoles
+    is_auto: bool
+    """Whether to make the default model, rather than a single one."""
     derives_inputs: bool
     settings: Settings
     given: Set[str]

@@ -37,7 +37,8 @@ from stagewise.jit.hashing import random_fractions
 from stagewise.jit.sums import accumulate, total
 from stagewise.losses import BaseLoss
 from stagewise.losses.labels import Labels, PartitionedLabels
-from stagewise.model.predict.predictor import Predictor, starting_scores
+from stagewise.model.forest import starting_scores
+from stagewise.model.predict.predictor import Predictor
 from stagewise.partitions import Partitions, in_memory
 from stagewise.threads import Threads, blocks
 
@@ -178,10 +179,10 @@ class Dataset:
     @property
     def scaled_total(self) -> float:
         """The sum of the weights that the rows train with."""
-        return self.known.total_weight
+        return self.labels.total_weight
 
     @cached_property
-    def known(self) -> PartitionedLabels:
+    def labels(self) -> PartitionedLabels:
         """The labels, as a loss reads them before the first tree."""
         if self.on_cluster is None:
             return PartitionedLabels.of(self.targets, self.weights.values, self.offsets)

@@ -21,11 +21,11 @@ from stagewise import (
     load,
 )
 from stagewise.auto import budget as effort
+from stagewise.auto import fit as automatic
 from stagewise.auto import fold_data
 from stagewise.cli.io import batches, reading, text
 from stagewise.cli.io.reading import KnownFormats, TextOptions, open_data
 from stagewise.data import binning, scans
-from stagewise.estimators import automatic
 
 N_ROWS = 1500
 

@@ -23,13 +23,14 @@ from stagewise import (
     GradientBoostingSurvival,
     Loss,
 )
+from stagewise.auto import fit as automatic
 from stagewise.auto import fold_data
 from stagewise.backends.cpu.backend import CpuBackend
 from stagewise.boosting import booster as boosting
 from stagewise.data import binning
 from stagewise.data import schema_inference as survey
-from stagewise.dataset import Dataset
-from stagewise.estimators import automatic, reading
+from stagewise.dataset import Dataset, HeldOut
+from stagewise.estimators import base
 from stagewise.estimators.arguments import FitArguments
 from stagewise.partitions import LocalPartitions, Partitions, in_memory
 
@@ -98,35 +99,36 @@ def cluster(monkeypatch):
 
     def bring_here(rows, pieces):
         pieces = pieces.gather()
-        assert [own.first for own in pieces[1:]] == np.cumsum(
-            [own.table.n_rows for own in pieces[:-1]]
-        ).tolist()
-        targets, scores, weights = zip(*(own.sample for own in pieces), strict=True)
-        examples = Dataset(None, None, np.concatenate(targets), None, np.hstack(scores))
+        sizes = [piece.table.n_rows for piece in pieces[:-1]]
+        assert [piece.first for piece in pieces[1:]] == np.cumsum(sizes).tolist()
+        targets, scores, weights = zip(*(piece.sample for piece in pieces), strict=True)
+        dataset = Dataset(None, None, np.concatenate(targets), None, np.hstack(scores))
         values = None if weights[0] is None else np.concatenate(weights)
-        vars(examples)["weights"] = dataclasses.replace(rows.examples.weights, values=values)
-        assert examples.scaled_total == rows.examples.scaled_total
-        tables = in_memory(*(own.table for own in pieces))
-        is_parted = hasattr(rows.table, "parts")
-        return examples, dataclasses.replace(rows.table, parts=tables) if is_parted else rows.table
+        vars(dataset)["weights"] = dataclasses.replace(rows.dataset.weights, values=values)
+        assert dataset.scaled_total == rows.dataset.scaled_total
+        if not hasattr(rows.table, "tables"):
+            return HeldOut(dataset, rows.table)
+        tables = in_memory(*(piece.table for piece in pieces))
+        return HeldOut(dataset, dataclasses.replace(rows.table, tables=tables))
 
-    def start_engine(job, threads):
-        if not job.is_distributed:
+    def start_backend(job, threads):
+        if not job.data.dataset.is_distributed:
             return CpuBackend(job, threads)
 
         class Gathered(type(job)):
-            rows = bring_here(job.data, job.pieces())
-            held_out_rows = job.held_out and bring_here(job.held_out, job.held_out_pieces())
+            training_loss = job.training_loss
 
-            def first_scores(self, examples, table, threads):
-                return examples.offsets
+            def initial_scores(self, dataset, table, n_threads):
+                return dataset.offsets
 
-        fields = (getattr(job, own.name) for own in dataclasses.fields(job))
-        return CpuBackend(Gathered(*fields), threads)
+        dataset, table = bring_here(job.data, job.pieces())
+        data = dataclasses.replace(job.data, dataset=dataset, table=table)
+        held_out = job.held_out and bring_here(job.held_out, job.held_out_pieces())
+        return CpuBackend(Gathered(job.config, data, held_out, job.bins, job.earlier), threads)
 
-    monkeypatch.setattr(reading, "is_scattered", lambda X: isinstance(X, Cut))
-    monkeypatch.setattr(reading, "divide", divide)
-    monkeypatch.setattr(boosting, "_start_engine", start_engine)
+    monkeypatch.setattr(base, "is_distributed", lambda X: isinstance(X, Cut))
+    monkeypatch.setattr(base, "open_on_cluster", divide)
+    monkeypatch.setattr(boosting, "_start_backend", start_backend)
     monkeypatch.setattr(binning, "_SAMPLE_ROWS", 512)
     monkeypatch.setattr(binning, "_ROWS_PER_BIN", 2)
     monkeypatch.setattr(survey, "_FEWEST_TO_HASH", 100)

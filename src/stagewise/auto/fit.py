@@ -88,7 +88,7 @@ def _choose_folds(context: FitContext) -> FoldBuilder:
         folds=folds,
         validation=validation,
         n_folds=len(folds) or n_fitted,
-        loss=loss.balanced(dataset.known) if is_mixed else loss,
+        loss=loss.balanced(dataset.labels) if is_mixed else loss,
         settings=context.settings,
     )
 

@@ -55,7 +55,7 @@ def clip_wild_targets(
         return dataset, []
     n_ranges = _WILD_RANGES_OF_AMOUNTS if loss.variance_power > 1 else _WILD_RANGES
 
-    usual = np.reshape(dataset.known.mean_offsets(), -1)
+    usual = np.reshape(dataset.labels.mean_offsets(), -1)
 
     def explain(part: Dataset) -> tuple[Array | float, Array | float]:
         """Return the shift and the factor that each row's offset gives its targets."""

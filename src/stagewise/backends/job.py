@@ -37,7 +37,7 @@ class TrainingJob:
     @cached_property
     def training_loss(self) -> BaseLoss:
         """The loss in the unit that suits the training rows. Held-out rows keep `loss`."""
-        return self.config.loss.rescaled(self.data.dataset.known)
+        return self.config.loss.rescaled(self.data.dataset.labels)
 
     def initial_scores(self, dataset: Dataset, table: AnyTable, n_threads: int) -> Array:
         """Return some rows' scores before this fit's first tree, of shape `(n_outputs, n_rows)`."""

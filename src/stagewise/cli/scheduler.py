@@ -11,6 +11,7 @@ import polars as pl
 from stagewise.cli.io.batches import Batch
 from stagewise.cli.roles import Roles
 from stagewise.cli.rows import Arguments, TrainTestSplit, choose_held, is_by_class
+from stagewise.estimators.distributed import require_distributable
 from stagewise.extras import needs_extra
 from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.params.limits import MAX_CLASSES
@@ -95,7 +96,7 @@ class ClusterRows:
 
     def divide(self, share: float | None, model: Any) -> TrainTestSplit:
         """Hold out any share of each batch's rows."""
-        model._require_scatterable(has_groups=False)
+        require_distributable(model, has_groups=False)
         job = replace(self._job, share=share, by_class=is_by_class(model), seed=model.random_state)
         batches, chance = self._batches, _MOST_ROWS_MEASURED / (self.n_rows * (share or 1))
         found = self._map(partial(job.read_sample, chance))

@@ -39,8 +39,6 @@ def infer_types(source: Source, categorical: Set[int]) -> tuple[Source, TableFor
 
     The `categorical` positions stay as they are.
     """
-    if source.is_matrix:
-        return source, TableFormat(), lambda part: part
     inference, positions = TypeInference(), sorted(set(range(source.n_columns)) - categorical)
     if not source.is_in_memory:
         formats = _only_typed(_infer_in_parts(inference, source, positions))

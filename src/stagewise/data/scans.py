@@ -58,19 +58,14 @@ class Scan:
         return pl.concat(self.read(list(self.names)), rechunk=True)
 
 
-def is_scan(data: Any) -> bool:
-    """Say whether this is a table that is read in batches."""
-    return isinstance(data, Scan) or nw.dependencies.is_polars_lazyframe(data)
-
-
 def _count_batch_rows(n_columns: int) -> int:
     """Return how many rows to read at a time."""
     return max(_LEAST_BATCH_ROWS, _BATCH_CELLS // max(1, n_columns))
 
 
-def open_table(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
-    """Do as `open_source` does, but leave a long scan's rows where they are."""
-    if not is_scan(data):
+def open_scan(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
+    """Do as `open_source` does for a `Scan` or `LazyFrame`, but leave a long one unread."""
+    if not isinstance(data, Scan) and not nw.dependencies.is_polars_lazyframe(data):
         return open_source(data, wanted)
     scan = data if isinstance(data, Scan) else _scan_lazy_frame(data)
     names = choose_names(scan.names, wanted)

@@ -1,8 +1,10 @@
-"""Checks the arguments of `fit`, and turns them into examples and folds."""
+"""Checks the arguments of `fit`, and turns them into a dataset, folds and constraints."""
 
+import sys
 import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -11,7 +13,7 @@ from scipy import sparse
 
 from stagewise.context import Target
 from stagewise.data.cell_formats import NumberFormat
-from stagewise.data.scans import is_scan
+from stagewise.data.scans import open_scan
 from stagewise.data.source import Source, find_columns, listed, open_source
 from stagewise.data.targets import collect
 from stagewise.data.units import number_units
@@ -37,8 +39,23 @@ class FitArguments:
 
     def collected(self) -> Self:
         """Return it with all but `X` in memory, where some of that is lazy."""
-        vectors = {name: collect(own) for name, own in vars(self).items() if name != "X"}
+        vectors = {name: collect(values) for name, values in vars(self).items() if name != "X"}
         return replace(self, **vectors)
+
+
+def is_distributed(X: Any) -> bool:
+    """Say whether `X` is a Dask collection."""
+    return hasattr(type(X), "__dask_graph__") and sys.modules["dask"].is_dask_collection(X)
+
+
+def is_lazy(X: Any) -> bool:
+    """Say whether `X` is a table that is read only on demand, such as a `LazyFrame`."""
+    return hasattr(type(X), "collect")
+
+
+def open_table(X: Any, names: Sequence[Hashable] | None = None) -> Source:
+    """Open an `X` that is on this machine. Any `names` pick and order its columns."""
+    return open_scan(X, names) if is_lazy(X) else open_source(X, names)
 
 
 def warn_of_reordered_index(given: FitArguments) -> None:
@@ -65,7 +82,7 @@ def to_dataset(
     values: Array,
     kept: tuple[Array | None, Any],
 ) -> Dataset:
-    """Check some targets against the loss, given what `read_weights` has `kept` of their rows."""
+    """Check the target `values` against the loss, given what `read_weights` has `kept`."""
     weights, rows = kept
     target.require_form(values, given.y)
     target.loss.check(values)
@@ -193,7 +210,7 @@ def read_folds(
         require_few_folds(int(cv), len(dataset))
         return make_folds(dataset, int(cv), loss, seed)
     # A splitter only counts the rows of X, which a dict of columns or a scan would misstate.
-    is_uncounted = isinstance(X, dict) or is_scan(X)
+    is_uncounted = isinstance(X, dict) or is_lazy(X)
     rows = np.empty((dataset.source.n_rows, 0)) if is_uncounted else X
     if hasattr(cv, "get_n_splits"):
         require_few_folds(cv.get_n_splits(rows, y, groups), dataset.source.n_rows)
@@ -214,3 +231,43 @@ def find_categorical(given: Any, source: Source) -> set[int]:
             )
         return set(np.flatnonzero(entries).tolist())
     return set(find_columns("categorical_features", dict.fromkeys(entries), source.labels))
+
+
+def read_monotonic(given: Any, source: Source, target: Target) -> list[int] | None:
+    """Return each column's direction, unless none has one."""
+    if given is None:
+        return None
+    if hasattr(given, "items"):
+        columns = find_columns("monotonic_cst", given.keys(), source.labels)
+        values = [value for _, value in given.items()]
+    elif len(columns := list(range(source.n_columns))) != len(values := list(given)):
+        raise ValueError(
+            f"monotonic_cst has {len(values):,} entries, but X has {source.n_columns:,} columns. "
+            "Give one for each, or a dict by name."
+        )
+    directions = [0] * source.n_columns
+    for column, value in zip(columns, values, strict=True):
+        if not isinstance(value, Real) or isinstance(value, bool) or value not in (-1, 0, 1):
+            raise ValueError(
+                f"monotonic_cst must be 1 (rising), -1 (falling) or 0 for each column, but is "
+                f"{value!r} for {source.labels[column]!r}."
+            )
+        directions[column] = int(float(value))
+    if any(directions) and target.classes is not None and len(target.classes) > 2:
+        raise ValueError(
+            f"monotonic_cst needs two classes, not {len(target.classes):,}: they cannot all become "
+            "likelier together. Fit one class against the rest, or give y a column for each."
+        )
+    return directions if any(directions) else None
+
+
+def read_interactions(given: Any, source: Source) -> list[list[int]] | str | None:
+    """Return each group's columns, or the word that stands for them."""
+    if given is None or isinstance(given, str):
+        return given
+    for group in given:
+        if isinstance(group, str | Mapping) or not isinstance(group, Iterable):
+            raise ValueError(
+                f"interaction_cst must be a list of lists of columns, but holds {group!r}."
+            )
+    return [sorted(find_columns("interaction_cst", group, source.labels)) for group in given]

@@ -1,4 +1,4 @@
-"""What the estimators share: `fit`."""
+"""What the estimators share: `fit`, which checks its arguments and chooses how to train."""
 
 import copy
 import warnings
@@ -10,42 +10,54 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 
 from stagewise.auto.fit import fit_auto
 from stagewise.callbacks import Callback
 from stagewise.clock import Deadline
-from stagewise.context import FitContext, Target
+from stagewise.context import FitContext, Target, count_targets, name_targets
 from stagewise.data.cell_formats import TableFormat
 from stagewise.data.parsing import ParsedTable, infer_types, parse_as_fitted
 from stagewise.data.schema import Schema
 from stagewise.data.schema_inference import ColumnRoles
+from stagewise.data.source import Source
+from stagewise.data.weights import read_weights
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import (
     FitArguments,
     find_categorical,
     find_group_columns,
+    has_validation,
+    is_distributed,
+    open_table,
     read_folds,
     read_groups,
+    read_interactions,
+    read_monotonic,
+    require_width,
+    to_dataset,
     warn_of_reordered_index,
 )
-from stagewise.estimators.constraints import read_interactions, read_monotonic
+from stagewise.estimators.distributed import DistributedRows, open_on_cluster, require_distributable
 from stagewise.estimators.explaining import ExplainingEstimator
 from stagewise.estimators.exporting import ExportingEstimator
-from stagewise.estimators.fitting import fit_single
+from stagewise.estimators.fitting import fit_single, require_continuable, require_same_task
 from stagewise.estimators.inspecting import InspectableEstimator
-from stagewise.estimators.reading import ReadingEstimator
-from stagewise.estimators.resuming import require_continuable, require_same_task
 from stagewise.estimators.summary import Summary, summarise
+from stagewise.jit import Array
+from stagewise.losses import BaseLoss
+from stagewise.losses.choosing import name_loss
 from stagewise.model.fitted import FittedModel
 from stagewise.params.declaration import check_parameters, parameters_of
+from stagewise.params.limits import MAX_SCORES, require_within
 from stagewise.params.settings import Settings, is_automatic, resolve
-from stagewise.preprocessing.preparation import survey
+from stagewise.preprocessing.preparation import find_schema
 from stagewise.threads import Threads, usable_threads
 
+_FEWER_SCORES = "Fit a sample of the rows, or fewer classes or targets."
 
-class GradientBoosting(
-    ReadingEstimator, InspectableEstimator, ExplainingEstimator, ExportingEstimator
-):
+
+class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstimator):
     """The base of the estimators."""
 
     def fit(
@@ -93,121 +105,204 @@ class GradientBoosting(
         X, table_format = X if isinstance(X, ParsedTable) else (X, None)
         given = FitArguments(X, y, sample_weight, offset, exposure, groups)
         held = FitArguments(X_val, y_val, sample_weight_val, offset_val, exposure_val, groups_val)
-        self._require_one_place(given, held)
+        if is_distributed(X):
+            require_distributable(self, has_groups=groups is not None)
+        elif is_distributed(X_val):
+            raise ValueError("X_val is on a cluster, but X is not. Call X_val.compute() first.")
         for arguments in given, held:
             warn_of_reordered_index(arguments)
-        watchers = [callbacks] if callable(callbacks) else list(callbacks or ())
-        with ExitStack() as cluster:
-            return self._fit(given.collected(), held.collected(), table_format, watchers, cluster)
+        callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
+        with ExitStack() as cleanup:
+            context = self._read_arguments(
+                given.collected(), held.collected(), table_format, callbacks, cleanup
+            )
+            with Threads(usable_threads(self.n_jobs)) as threads:
+                model = (fit_auto if context.is_auto else fit_single)(context, threads)
+                return self._adopt(self._complete(model, context, threads))
 
     def summary(self) -> Summary:
         """Describe the model in a few lines: its loss, rounds, best round and predictors."""
         self._count_rounds(None)
         return summarise(self._model)
 
-    def _fit(
+    def _read_arguments(
         self,
         given: FitArguments,
         held: FitArguments,
         table_format: TableFormat | None,
-        callbacks: list[Callback],
-        cluster: ExitStack,
-    ) -> Self:
-        deadline, automatic = Deadline.after(self.time_limit), self._is_automatic()
+        callbacks: Sequence[Callback],
+        cleanup: ExitStack,
+    ) -> FitContext:
+        """Check the training and validation sets. `cleanup` frees what they hold on a cluster."""
+        deadline = Deadline.after(self.time_limit)
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
-        is_reread = self.cv is not None or automatic
-        dataset, target = self._read_training(given, earlier, is_reread, cluster)
+        dataset, target = self._read_training(given, earlier, cleanup)
         categorical = find_categorical(self.categorical_features, dataset.source)
-        if earlier is not None:
-            dataset, table_format = (
-                _parse_as_fitted(earlier.schema, dataset),
-                earlier.schema.format,
-            )
-        elif table_format is None:
-            source, table_format, parse_part = infer_types(dataset.source, categorical)
-            dataset = dataset.with_source(source, parse_part)
-        source, units = dataset.source, None
-        if not dataset.is_distributed and held.X is None:
-            units = target.loss.groups(dataset.targets)
-        # One row, or one query, can spare none to judge by.
-        automatic &= len(dataset) > 1 and (units is None or bool(np.ptp(units)))
-        validation = self._read_validation(held, given, source, target, earlier, cluster)
-        self._require_effect(automatic, given, held)
-        require_continuable(earlier, automatic)
+        dataset, table_format = _parse_text(dataset, categorical, table_format, earlier)
+        is_auto = self._is_automatic() and _can_hold_out(dataset, target, held.X is not None)
+        validation = self._read_validation(held, given, dataset.source, target, earlier, cleanup)
+        self._require_effect(is_auto, given, held)
+        require_continuable(earlier, is_auto)
         settings = self._resolve(dataset, target, earlier)
         if earlier is not None:
             require_same_task(earlier, settings, target, given)
         if given.groups is not None:
             rows = slice(None) if dataset.rows is None else dataset.rows
-            dataset = replace(dataset, units=read_groups(given.groups, source.n_rows, rows))
+            dataset = replace(dataset, units=read_groups(given.groups, dataset.source.n_rows, rows))
         monotone = {at for at, direction in enumerate(settings.monotonic_cst or ()) if direction}
-        group_names = find_group_columns(given.groups, dataset)
-        roles = ColumnRoles(categorical, group_names, automatic, monotone)
-        deals_folds = isinstance(self.cv, Integral) or (automatic and self.cv is None)
-        dataset, schema = survey(dataset, roles, deals_folds)
+        roles = ColumnRoles(
+            categorical, find_group_columns(given.groups, dataset), is_auto, monotone
+        )
+        makes_folds = isinstance(self.cv, Integral) or (is_auto and self.cv is None)
+        dataset, schema = find_schema(dataset, roles, makes_folds)
         schema = replace(schema, format=table_format)
         if validation is not None:
             validation = _parse_as_fitted(schema if earlier is None else earlier.schema, validation)
         chosen = {name for name in vars(settings) if not is_automatic(getattr(self, name))}
         weighed, weighed_validation = self._weigh(dataset, validation, target)
-        context = FitContext(
+        patience = self.n_iter_no_change
+        return FitContext(
             dataset=weighed,
             target=target,
             has_offset=given.offset is not None,
             has_exposure=given.exposure is not None,
             schema=schema,
             roles=roles,
+            is_auto=is_auto,
             derives_inputs=bool(self.derived_inputs),
             settings=settings,
             given=chosen | target.loss.default_params().keys(),
             folds=read_folds(self.cv, given, dataset, target.loss, settings.random_state),
             validation=weighed_validation,
             unweighed=(dataset, validation),
-            patience=int(wait) if isinstance(wait := self.n_iter_no_change, Integral) else wait,
+            patience=int(patience) if isinstance(patience, Integral) else patience,
             deadline=deadline,
             earlier=earlier,
             callbacks=callbacks,
             verbose=self.verbose,
             as_estimator=lambda *fit: copy.copy(self)._adopt(self._complete(*fit)),
         )
-        with Threads(usable_threads(self.n_jobs)) as threads:
-            model = (fit_auto if automatic else fit_single)(context, threads)
-            return self._adopt(self._complete(model, context, threads))
+
+    def _read_training(
+        self, given: FitArguments, earlier: FittedModel | None, cleanup: ExitStack
+    ) -> tuple[Dataset, Target]:
+        if is_distributed(given.X):
+            names = None if earlier is None else earlier.schema.names
+            rows = DistributedRows(
+                cleanup.enter_context(open_on_cluster(given)), names, clone(self)
+            )
+            if earlier is not None:
+                require_width(rows.source, earlier.schema.n_columns)
+            target = self._choose_target(
+                rows.find_classes(), rows.n_targets, rows.target_names, earlier
+            )
+            dataset = rows.read(target)
+        else:
+            source = open_table(given.X) if earlier is None else self._open_unparsed(given.X)
+            source = source.read_once() if self.cv is not None or self._is_automatic() else source
+            kept = read_weights(given.sample_weight, source.n_rows)
+            values, classes = self._read_target(given, source.n_rows, kept[1], None)
+            target = self._choose_target(
+                classes, count_targets(values), name_targets(given.y), earlier
+            )
+            subject = f"{len(values):,} rows of {target.loss.n_outputs:,} outputs make {{}} scores"
+            require_within(len(values) * target.loss.n_outputs, MAX_SCORES, subject, _FEWER_SCORES)
+            dataset = to_dataset(source, given, target, values, kept)
+            self._require_signal(dataset, "y", "groups")
+        return dataset, replace(target, loss=target.loss.resolve_auto(dataset.labels))
+
+    def _read_validation(
+        self,
+        held: FitArguments,
+        given: FitArguments,
+        training: Source,
+        target: Target,
+        earlier: FittedModel | None,
+        cleanup: ExitStack,
+    ) -> Dataset | None:
+        names = training.names if earlier is None else earlier.schema.names
+        try:
+            if not has_validation(held, given):
+                return None
+            if is_distributed(held.X):
+                rows = DistributedRows(
+                    cleanup.enter_context(open_on_cluster(held)), names, clone(self)
+                )
+                require_width(rows.source, training.n_columns)
+                return rows.read(target)
+            require_width(source := open_table(held.X, names), training.n_columns)
+            dataset = self._match_dataset(source, held, target)
+        except ValueError as error:
+            raise ValueError(f"In the validation set (X_val, y_val): {error}") from error
+        self._require_signal(dataset, "y_val", "groups_val")
+        return dataset
+
+    def _choose_method(self) -> str:
+        kind = self._losses[self.loss] if isinstance(self.loss, str) else BaseLoss
+        return kind.methods[0] if self.method == "auto" else self.method
+
+    def _require_signal(self, dataset: Dataset, y: str, groups: str) -> None:
+        """Refuse rows from which nothing could be learnt, given the names of their arguments."""
+
+    def _choose_target(
+        self,
+        classes: Array | None,
+        n_targets: int,
+        names: tuple[str, ...],
+        earlier: FittedModel | None,
+    ) -> Target:
+        options = dict(vars(self))
+        if earlier is not None and earlier.n_targets == n_targets:
+            options |= {
+                name: value
+                for name, value in earlier.settings.items()
+                if is_automatic(options.get(name))
+            }
+        loss = self._make_loss(
+            self.loss, options, 0 if classes is None else len(classes), n_targets
+        )
+        return Target(loss, name_loss(self.loss), classes, n_targets, names)
 
     def _weigh(
         self, dataset: Dataset, validation: Dataset | None, target: Target
     ) -> tuple[Dataset, Dataset | None]:
-        """Return both sets with the weights that they are trained and judged with."""
+        """Return both sets with the weights that they are trained and scored with."""
         return dataset, validation
 
     def _complete(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
         """Add what the task needs beside the trees."""
+        has_held_out = model.out_of_fold is not None or context.validation is not None
+        is_new = model is not context.earlier  # A warm start may have added nothing.
+        return self._calibrate(model, context, threads) if has_held_out and is_new else model
+
+    def _calibrate(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
+        """Learn from the held-out rows of a fit how wrong its `model` tends to be."""
         return model
 
     def _is_automatic(self) -> bool:
-        """Say whether `fit` follows the recipe. The textbook methods have textbook defaults."""
+        """Say whether `fit` makes the default model. The textbook methods do not."""
         return is_automatic(self.n_estimators) and self._choose_method() == "newton"
 
     def _uses_groups(self, has_validation: bool = False) -> bool:
         return self.cv is not None or (self._is_automatic() and not has_validation)
 
-    def _require_effect(self, automatic: bool, given: FitArguments, held: FitArguments) -> None:
+    def _require_effect(self, is_auto: bool, given: FitArguments, held: FitArguments) -> None:
         if given.groups is not None and not self._uses_groups(held.X is not None):
             raise ValueError("groups has no effect without folds. Set cv, or leave groups out.")
         if held.groups is not None and self._task != "ranking":
             raise ValueError("groups_val has no effect except in a ranker. Leave it out.")
-        if isinstance(self.n_iter_no_change, Integral) and held.X is None and not automatic:
+        if isinstance(self.n_iter_no_change, Integral) and held.X is None and not is_auto:
             warnings.warn(
                 "Without a validation set, n_iter_no_change watches the training loss, which does "
                 "not show overfitting. Pass X_val and y_val to fit.",
                 stacklevel=4,
             )
         owner: type = type(self)
-        own = self._losses[self.loss].parameters() if isinstance(self.loss, str) else []
+        used = self._losses[self.loss].parameters() if isinstance(self.loss, str) else []
         for loss, kind in self._losses.items():
             for name in kind.parameters():
                 default = parameters_of(owner)[name].default
-                if name not in own and np.asarray(getattr(self, name)).tolist() != default:
+                if name not in used and np.asarray(getattr(self, name)).tolist() != default:
                     raise ValueError(f"{name} has no effect unless loss={loss!r}. Set that too.")
 
     def _resolve(self, dataset: Dataset, target: Target, earlier: FittedModel | None) -> Settings:
@@ -228,6 +323,25 @@ class GradientBoosting(
         if earlier is None or isinstance(self.random_state, Integral):
             return settings
         return settings.replace(random_state=earlier.settings["random_state"])
+
+
+def _can_hold_out(dataset: Dataset, target: Target, has_validation_set: bool) -> bool:
+    """Say whether there are rows to validate on. One row, or one query, can spare none."""
+    is_alone = not has_validation_set and len(dataset.targets)
+    groups = target.loss.groups(dataset.targets) if is_alone else None
+    return len(dataset) > 1 and (groups is None or bool(np.ptp(groups)))
+
+
+def _parse_text(
+    dataset: Dataset, categorical: set[int], known: TableFormat | None, earlier: FittedModel | None
+) -> tuple[Dataset, TableFormat]:
+    """Give the text columns their types, unless their format is `known`. Return that too."""
+    if earlier is not None:
+        return _parse_as_fitted(earlier.schema, dataset), earlier.schema.format
+    if known is not None or dataset.source.is_matrix:
+        return dataset, known or TableFormat()
+    source, table_format, parse_partition = infer_types(dataset.source, categorical)
+    return dataset.with_source(source, parse_partition), table_format
 
 
 def _parse_as_fitted(schema: Schema, dataset: Dataset) -> Dataset:

@@ -47,9 +47,7 @@ class CalibratedEstimator(GradientBoosting):
             self._model = _calibrate(self._model, self._loss, rows, THOROUGH, threads, Deadline())
         return self
 
-    def _complete(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
-        if model is context.earlier:  # A warm start that added nothing.
-            return model
+    def _calibrate(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
         rows = HeldOutRows.from_fit(model, *context.unweighed, threads.size)
         if rows is None:
             return model

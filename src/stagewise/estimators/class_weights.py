@@ -31,7 +31,7 @@ def weigh_classes(
     if isinstance(class_weight, Mapping):
         factors = _look_up(class_weight, target.classes.tolist())
     else:
-        totals = dataset.known.class_weights(len(target.classes))
+        totals = dataset.labels.class_weights(len(target.classes))
         factors = totals.mean() / totals
 
     def weigh(own: Dataset) -> Dataset:

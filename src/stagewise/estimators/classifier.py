@@ -15,7 +15,7 @@ from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments, match_classes
 from stagewise.estimators.calibrating import CalibratedEstimator
 from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
-from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
+from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
 from stagewise.evaluation.classification import (
     LABEL_MEASURES,
     ClassifierEvaluation,
@@ -125,7 +125,7 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
         has_labels = self._model.n_targets > 0
         return choose_sets(calibration, scores, self._loss, has_labels, float(coverage))
 
-    @scores_where_they_lie
+    @scored_on_cluster
     def evaluate(
         self,
         X: Any,
@@ -157,7 +157,7 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
         each = {names[at]: measure(part, slice(at, at + 1), truths[:, at]) for at, part in parts}
         return OutputsEvaluation(kind, each, LABEL_MEASURES)
 
-    @scores_where_they_lie
+    @scored_on_cluster
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the share of rows whose class is predicted, or whose labels all are."""
         from sklearn.metrics import accuracy_score  # It is slow to load, and fitting has no need.

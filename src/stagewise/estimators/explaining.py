@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from stagewise.data.source import Source
 from stagewise.data.table import Table
+from stagewise.estimators.arguments import is_distributed
+from stagewise.estimators.distributed import lazy_for_dask
 from stagewise.estimators.fitted import FittedEstimator
-from stagewise.estimators.lazy import is_distributed, lazy_for_dask
 from stagewise.jit import Array
 
 if TYPE_CHECKING:

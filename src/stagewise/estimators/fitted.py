@@ -12,13 +12,17 @@ from sklearn.utils import Tags
 
 from stagewise.context import Target
 from stagewise.data.parsing import parse_as_fitted
-from stagewise.data.scans import open_table
 from stagewise.data.source import Source, open_source
 from stagewise.data.table import Table
 from stagewise.data.weights import read_weights
 from stagewise.dataset import Dataset
-from stagewise.estimators.arguments import FitArguments, to_dataset, warn_of_reordered_index
-from stagewise.estimators.lazy import Scored
+from stagewise.estimators.arguments import (
+    FitArguments,
+    open_table,
+    to_dataset,
+    warn_of_reordered_index,
+)
+from stagewise.estimators.distributed import Scored
 from stagewise.files import FilePath
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss

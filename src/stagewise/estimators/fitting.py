@@ -1,4 +1,4 @@
-"""Fits one model for a given number of rounds, and finds which of them is best."""
+"""Fits one model for a given number of rounds, or continues one, and finds its best round."""
 
 import dataclasses
 import math
@@ -10,12 +10,14 @@ from stagewise.boosting.booster import Booster
 from stagewise.boosting.curves import loss_curve
 from stagewise.boosting.train import EarlyStopping, StoppingRule, train
 from stagewise.callbacks import Progress, ProgressBar, wants_to_stop
-from stagewise.context import FitContext, LossCurves, choose_round
+from stagewise.context import FitContext, LossCurves, Target, choose_round
 from stagewise.data.schema import Schema
 from stagewise.dataset import HeldOut
+from stagewise.estimators.arguments import FitArguments
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
 from stagewise.params.limits import MAX_ROUNDS, MAX_TREES, require_within
+from stagewise.params.settings import Settings
 from stagewise.preprocessing.preparation import prepare
 from stagewise.threads import Threads
 from stagewise.validation.cross_validation import CrossValidation, cross_validate
@@ -133,3 +135,35 @@ def _assemble(
     best = choose_round(curves.cv, curves.validation) or n_rounds
     out_of_fold = None if folds is None else folds.predict(best, threads.size)
     return context.to_model(schema, booster.forest(), settings, curves, best, out_of_fold)
+
+
+def require_continuable(earlier: FittedModel | None, is_auto: bool) -> None:
+    """Refuse to continue a blend, or to continue with one."""
+    if earlier is not None and (is_auto or "styles" in earlier.settings):
+        raise ValueError(
+            "warm_start adds rounds to a single model, so both fits need a number for "
+            'n_estimators, not "auto". Set warm_start=False to fit a new model.'
+        )
+
+
+def require_same_task(
+    earlier: FittedModel, settings: Settings, target: Target, given: FitArguments
+) -> None:
+    """Refuse to add trees that would mean something else than the earlier ones."""
+    if settings.n_estimators < earlier.forest.n_rounds:
+        raise ValueError(
+            f"With warm_start, n_estimators counts all rounds, so it must be at least the "
+            f"{earlier.forest.n_rounds} already fitted, not {settings.n_estimators}."
+        )
+    classes = [None if one is None else one.tolist() for one in (earlier.classes, target.classes)]
+    for subject, before, now in (
+        *((name, earlier.settings.get(name), value) for name, value in target.settings().items()),
+        ("monotonic_cst", earlier.settings.get("monotonic_cst"), settings.monotonic_cst),
+        ("interaction_cst", earlier.settings.get("interaction_cst"), settings.interaction_cst),
+        ("classes", *classes),
+        ("number of targets", earlier.n_targets or 1, target.n_targets or 1),
+        ("use of an offset", earlier.needs_offset, given.offset is not None),
+        ("use of an exposure", earlier.needs_exposure, given.exposure is not None),
+    ):
+        if before != now:
+            raise ValueError(f"warm_start needs the same {subject}: {before!r}, not {now!r}.")

@@ -11,7 +11,7 @@ from stagewise.data.weights import read_weights
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments, read_groups
 from stagewise.estimators.base import GradientBoosting
-from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
+from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
 from stagewise.evaluation.ranking import RankerEvaluation
 from stagewise.jit import Array
 from stagewise.losses import ScoredTargets
@@ -55,7 +55,7 @@ class GradientBoostingRanker(GradientBoosting):
         """Yield what `predict` gives after each round."""
         return map(self._to_numbers, self._staged_scores(X, n_trees, offset))
 
-    @scores_where_they_lie
+    @scored_on_cluster
     def evaluate(
         self,
         X: Any,
@@ -76,7 +76,7 @@ class GradientBoostingRanker(GradientBoosting):
         sample = ScoredTargets(dataset.targets, scores, dataset.given_weights)
         return RankerEvaluation(sample, dataset.offsets, *definition)
 
-    @scores_where_they_lie
+    @scored_on_cluster
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, offset: Any = None
     ) -> float:

@@ -12,7 +12,7 @@ from stagewise.context import CUSTOM_LOSS
 from stagewise.data.targets import as_columns, as_numbers
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.calibrating import CalibratedEstimator
-from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
+from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
 from stagewise.evaluation.regression import evaluate_regression
 from stagewise.jit import Array
 from stagewise.losses import ScoredTargets
@@ -84,7 +84,7 @@ class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
         bounds = predict_intervals(calibration, model.schema, *rows, float(coverage), self.n_jobs)
         return bounds if model.n_targets else bounds[..., 0]
 
-    @scores_where_they_lie
+    @scored_on_cluster
     def evaluate(
         self,
         X: Any,
@@ -105,7 +105,7 @@ class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
         sample = ScoredTargets(dataset.targets, scores, dataset.given_weights)
         return evaluate_regression(self._loss, sample, dataset.offsets, name_outputs(self._model))
 
-    @scores_where_they_lie
+    @scored_on_cluster
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, exposure: Any = None
     ) -> float:

@@ -11,7 +11,7 @@ from stagewise.data.events import read_outcomes, read_times
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.base import GradientBoosting
-from stagewise.estimators.lazy import lazy_for_dask, scores_where_they_lie
+from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
 from stagewise.evaluation.survival import SurvivalEvaluation, concordance
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss, ScoredTargets
@@ -94,7 +94,7 @@ class GradientBoostingSurvival(GradientBoosting):
         with np.errstate(over="ignore", divide="ignore"):
             return self._loss.survival(scores, grid, self._model.learnt)
 
-    @scores_where_they_lie
+    @scored_on_cluster
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return Harrell's concordance: 1 for a perfect order of events, and 0.5 for chance."""
         (targets, scores, weights), _ = self._read_sample(
@@ -102,7 +102,7 @@ class GradientBoostingSurvival(GradientBoosting):
         )
         return concordance(targets, self._loss.risk_sign * scores[0], weights)
 
-    @scores_where_they_lie
+    @scored_on_cluster
     def evaluate(
         self,
         X: Any,

@@ -20,7 +20,7 @@ from stagewise.inspection.bitsets import WORD_ROWS
 from stagewise.inspection.data import CodedData
 from stagewise.inspection.routing import add_leaf_effects, new_buffers, weigh_leaves
 from stagewise.jit import Array
-from stagewise.model.predict.predictor import starting_scores
+from stagewise.model.forest import starting_scores
 from stagewise.threads import Threads, blocks, usable_threads
 
 _BLOCK_ROWS, _BLOCK_STEPS, _PARALLEL_FROM_STEPS = 2**14, 2**31, 2**26

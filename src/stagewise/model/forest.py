@@ -121,3 +121,11 @@ def _unite(lists: tuple[Array, ...]) -> Array:
             "beyond 2**52 in only one of the two fits."
         )
     return np.unique(np.concatenate(used)) if used else lists[0]
+
+
+def starting_scores(intercept: Array, n_rows: int, offsets: Array | None) -> Array:
+    """Return `intercept` plus any `offsets`, of shape (n_outputs, n_rows)."""
+    scores = np.repeat(intercept[:, np.newaxis], n_rows, axis=1)
+    if offsets is not None:
+        scores += offsets
+    return scores

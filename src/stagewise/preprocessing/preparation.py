@@ -24,19 +24,19 @@ _FEW_COPIES = 0.02
 """So small a share of the rows barely moves a target statistic, and is not worth a pass."""
 
 
-def survey(
-    dataset: Dataset, roles: ColumnRoles, deals_folds: bool = False
+def find_schema(
+    dataset: Dataset, roles: ColumnRoles, makes_folds: bool = False
 ) -> tuple[Dataset, Schema]:
     """Return the examples with any copies marked as `units`, and a schema without statistics.
 
-    Copies are looked for only where they matter: to categories, or if the fit `deals_folds`.
+    Copies are looked for only where they matter: to categories, or if the fit `makes_folds`.
     """
     if dataset.is_in_memory and not dataset.source.is_matrix:
         dataset = replace(dataset, source=_read_once(roles, dataset.source))
     schema = _infer(dataset, roles)
     has_levels = any(column.levels for column in schema.special.values())
-    is_wanted = deals_folds or (has_levels and not dataset.has_units)
-    negligible = 0.0 if deals_folds else _FEW_COPIES
+    is_wanted = makes_folds or (has_levels and not dataset.has_units)
+    negligible = 0.0 if makes_folds else _FEW_COPIES
     if is_wanted and (marked := _mark_copies(dataset, schema, negligible)) is not None:
         return marked, _infer(marked, roles)
     return dataset, schema
@@ -46,7 +46,7 @@ def encode_columns(dataset: Dataset, schema: Schema, encoder: TargetEncoder) -> 
     """Learn an intercept, and the target statistics of a surveyed schema, from these examples."""
     if dataset.has_few_units:
         dataset = replace(dataset, units=None)  # A row would see too little of the few others.
-    intercept = encoder.loss.intercept(dataset.known)
+    intercept = encoder.loss.intercept(dataset.labels)
     counts = {at: one.tables[0] for at, one in schema.target_encoded.items()}
     if not counts:
         return TrainingParts.read(dataset, schema, intercept)
@@ -77,7 +77,7 @@ def prepare(
     """Return a `dataset` as the inputs of one model, which may continue an `earlier` one."""
     if not (schema if earlier is None else earlier.schema).target_encoded:
         schema = schema if earlier is None else earlier.schema
-        intercept = loss.intercept(dataset.known) if earlier is None else earlier.forest.intercept
+        intercept = loss.intercept(dataset.labels) if earlier is None else earlier.forest.intercept
         return TrainingData(dataset, schema, dataset.read_lazily(schema), intercept)
     data = encode_columns(dataset, schema, TargetEncoder(loss, seed, threads))
     if earlier is None:

@@ -12,7 +12,7 @@ from stagewise.data.target_encoding import Terms
 from stagewise.dataset import Dataset
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.model.predict.predictor import starting_scores
+from stagewise.model.forest import starting_scores
 from stagewise.preprocessing.pilot import Pilot
 from stagewise.preprocessing.residuals import Residuals, Winsorizer
 

@@ -18,7 +18,7 @@ from stagewise.jit import Array
 from stagewise.model.fitted import OutOfFold
 from stagewise.model.forest import Forest
 from stagewise.model.predict.predictor import Predictor
-from stagewise.preprocessing.preparation import prepare, survey
+from stagewise.preprocessing.preparation import find_schema, prepare
 from stagewise.threads import Threads
 
 
@@ -60,7 +60,7 @@ def cross_validate(
         rule = StoppingRule(
             settings.n_estimators, Deadline.after(seconds), is_fixed=seconds == math.inf
         )
-        training_set, schema = survey(fold.training_set(dataset), context.roles)
+        training_set, schema = find_schema(fold.training_set(dataset), context.roles)
         data = prepare(training_set, schema, loss, settings.random_state, threads)
         test = dataset.take(fold.test)
         booster = Booster(data, loss, settings, threads, held_out=test.hold_out(data.schema))

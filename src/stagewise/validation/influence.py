@@ -16,9 +16,9 @@ from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.losses import BaseLoss
 from stagewise.losses.base import RowLoss
-from stagewise.model.forest import Forest
+from stagewise.model.forest import Forest, starting_scores
 from stagewise.model.hybrids import HybridScorer
-from stagewise.model.predict.predictor import Predictor, starting_scores
+from stagewise.model.predict.predictor import Predictor
 from stagewise.threads import Threads, blocks
 
 _STANDARD_ERRORS, _STANDARD_ERRORS_OF_BEST, _BATCHES = 2.0, 3.5, 20

@@ -144,7 +144,7 @@ def test_dates_and_levels_are_predicted():
 
 
 def test_local_use_does_not_import_dask():
-    code = "import sys, stagewise.estimators.lazy; sys.exit('dask' in sys.modules)"
+    code = "import sys, stagewise.estimators.distributed; sys.exit('dask' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

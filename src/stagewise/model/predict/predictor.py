@@ -14,7 +14,7 @@ from stagewise.data.bin_mapper import BinMapper, ReadPlan
 from stagewise.data.table import DenseTable, Table
 from stagewise.jit import Array
 from stagewise.jit.vectors import aligned_zeros
-from stagewise.model.forest import Forest
+from stagewise.model.forest import Forest, starting_scores
 from stagewise.model.predict.bit_vector import (
     MAX_SUBTREES,
     BitVectorPlan,
@@ -36,14 +36,6 @@ Adder = Callable[[Array, Array, Array, tuple[int, int]], None]
 
 `codes` begins at row `start`. Without vector leaves, `tree_ids` cycles through the outputs.
 """
-
-
-def starting_scores(intercept: Array, n_rows: int, offsets: Array | None) -> Array:
-    """Return `intercept` plus any `offsets`, of shape (n_outputs, n_rows)."""
-    scores = np.repeat(intercept[:, np.newaxis], n_rows, axis=1)
-    if offsets is not None:
-        scores += offsets
-    return scores
 
 
 class Predictor:
