@@ -47,7 +47,7 @@ class Checkpoint:
     path : str or path
         The file, which is replaced atomically each time.
     every : int, optional
-        Save after every so many rounds. By default, the model is saved once a minute.
+        Save whenever this many rounds are added. By default, the model is saved once a minute.
     """
 
     _SECONDS = 60.0
@@ -102,7 +102,7 @@ class ProgressBar:
     def show(
         self, done: int, total: int, train_loss: float | None, held_out_loss: float | None
     ) -> None:
-        """Move to so many rounds out of a total, which may change."""
+        """Move to `done` rounds out of a `total`, which may change."""
         if self._bar is not None:
             losses = {"loss": train_loss, "held-out loss": held_out_loss}
             shown = [f"{name} {loss:.5g}" for name, loss in losses.items() if loss is not None]

@@ -1,7 +1,8 @@
 """Divides a dataset: into stratified or grouped folds, in two, or as the user's splitter says."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -85,9 +86,9 @@ def make_folds(
     turns = np.arange(len(order)) % n_folds
     if dataset.has_units:  # There and back, so that no fold always takes the larger group.
         turns = np.where(np.arange(len(order)) // n_folds % 2, n_folds - 1 - turns, turns)
-    dealt = np.empty(len(sizes), np.intp)
-    dealt[order] = turns
-    numbers = dealt[units]
+    unit_folds = np.empty(len(sizes), np.intp)
+    unit_folds[order] = turns
+    numbers = unit_folds[units]
     tests = (numbers == number for number in range(n_folds)[:n_wanted])
     return [Fold(dataset.order(np.flatnonzero(~test)), np.flatnonzero(test)) for test in tests]
 
@@ -141,3 +142,24 @@ def _require_apart(fold: Fold, n_examples: int, groups: Array | None, number: in
 
 def _count_shared(fold: Fold, units: Array) -> int:
     return int(np.isin(units[fold.test], units[fold.train], kind="table").sum())
+
+
+@dataclass(frozen=True)
+class UnsavedFolds:
+    """The description of a splitter or list of folds, which a model file cannot hold."""
+
+    description: str
+
+    def split(self, *rows: Any) -> NoReturn:
+        """Refuse, since any other folds might leak where these did not."""
+        raise ValueError(
+            f"This model was fitted with cv={self.description}, which its file cannot hold. "
+            "Set cv again before fitting."
+        )
+
+
+def describe_folds(cv: Any) -> str:
+    """Return what a model file says of a splitter or a list of folds."""
+    if isinstance(cv, UnsavedFolds):
+        return cv.description
+    return f"{type(cv).__name__}(...)" if hasattr(cv, "split") else "[(train, test), ...]"

@@ -1,4 +1,4 @@
-"""Turns the recipe's blend into a fitted model: its intercept, loss curves and best round."""
+"""Turns a blend into a fitted model, with its intercept, loss curves and best round."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -84,18 +84,18 @@ class _Curves:
     def balance(self, n_rounds: int) -> None:
         """Under a log link, move the intercept until the training rows' predictions add up.
 
-        Shrinkage, and averaging the members' logs, both leave the total too low.
+        Shrinkage, and averaging the boosters' logs, both leave the total too low.
         """
         forest, (dataset, table) = self.forest, self._training
         n_threads = (dataset.threads_for_partitions(self._threads) or Threads(1)).size
 
-        def add_up(inputs: Table, part: Dataset) -> Array:
-            scores = Predictor(forest).scores(inputs, part.offsets, n_rounds, n_threads)
+        def add_up(inputs: Table, partition: Dataset) -> Array:
+            scores = Predictor(forest).scores(inputs, partition.offsets, n_rounds, n_threads)
             columns = (
-                *part.targets.reshape(len(part), -1).T.astype(np.float64),
+                *partition.targets.reshape(len(partition), -1).T.astype(np.float64),
                 *portable_exp(scores),
             )
-            return np.array([accumulate(values, part.weights.values) for values in columns])
+            return np.array([accumulate(values, partition.weights.values) for values in columns])
 
         accumulators = table.partitions().map(add_up, dataset.partitioned().datasets).reduce(np.add)
         observed, predicted = np.reshape(list(map(total, accumulators)), (2, -1))

@@ -1,4 +1,4 @@
-"""Weighs styles by their held-out loss."""
+"""Weighs the presets by their held-out loss, as in stacking (Breiman, 1996)."""
 
 import numpy as np
 import scipy  # It loads `optimize`, which is slow, on first use.
@@ -18,27 +18,33 @@ _LEAST_Z_SCORE, _CLEAR_CORRELATION = 2.7, 0.3
 
 
 class Blender:
-    """The held-out rows of all the folds, end to end."""
+    """The held-out rows of all the folds, end to end. `starts` are their scores before any tree.
+
+    All scores have the shape `(n_outputs, n_rows)`.
+    """
 
     def __init__(self, loss: BaseLoss, tests: list[Dataset], starts: Array) -> None:
         self._loss, self._starts = loss, starts
         weights = np.concatenate(
-            [np.ones(len(own)) if own.given_weights is None else own.given_weights for own in tests]
+            [
+                np.ones(len(test)) if test.given_weights is None else test.given_weights
+                for test in tests
+            ]
         )
-        scaled, targets = scale_weights(weights, len(weights)), [own.targets for own in tests]
+        scaled, targets = scale_weights(weights, len(weights)), [test.targets for test in tests]
         self._shares, self.n_rows = weights / weights.sum(), scaled.total
-        # Rows that are judged against each other must have been scored by the same model.
+        # Rows that are compared with each other must have been scored by the same model.
         if loss.is_rowwise:
             self._objectives = [loss.bind(np.concatenate(targets), scaled.values)]
         else:
-            self._objectives = [loss.bind(own.targets, own.weights.values) for own in tests]
+            self._objectives = [loss.bind(test.targets, test.weights.values) for test in tests]
         self._n_effective = scaled.total if scaled.are_counts else 1 / np.square(self._shares).sum()
         self._mislabelled = None
         if loss.has_probabilities and self.n_rows <= _MOST_ROWS_SMOOTHED:
             wrong = _mislabel(np.concatenate(targets), loss.n_outputs)
             self._mislabelled = loss.bind(wrong, scaled.values)
-        self._cuts = np.cumsum([len(own.targets) for own in self._objectives])[:-1]
-        self._parts = [float(own.sum()) for own in np.split(self._shares, self._cuts)]
+        self._cuts = np.cumsum([len(one.targets) for one in self._objectives])[:-1]
+        self._fold_shares = [float(shares.sum()) for shares in np.split(self._shares, self._cuts)]
         self.initial_loss = self.mean_loss(starts)
 
     def mean_loss(self, scores: Array) -> float:
@@ -52,8 +58,10 @@ class Blender:
 
     def _evaluate(self, scores: Array) -> tuple[float, Array]:
         pairs = zip(self._objectives, np.split(scores, self._cuts, axis=1), strict=True)
-        losses, gradients = zip(*(objective.evaluate(own) for objective, own in pairs), strict=True)
-        return float(np.multiply(losses, self._parts).sum()), np.hstack(gradients)
+        losses, gradients = zip(
+            *(objective.evaluate(some) for objective, some in pairs), strict=True
+        )
+        return float(np.multiply(losses, self._fold_shares).sum()), np.hstack(gradients)
 
     def _smooth(self, scores: Array, loss: float, gradient: Array) -> tuple[float, Array]:
         if self._mislabelled is None:
@@ -63,9 +71,9 @@ class Blender:
         return loss + share * wrong_loss, gradient + share * wrong_gradient
 
     def weigh(self, scores: list[Array]) -> Array:
-        """Return a weight for each style's trees, given the scores that each comes to alone.
+        """Return a weight for each preset's trees, given the scores that each comes to alone.
 
-        The weights need not add up to one, so they also correct over- or underconfidence. A style
+        The weights need not add up to one, so they also correct over- or underconfidence. A preset
         with next to no weight gets none, since its trees would only slow prediction down.
         """
         changes, kept = np.array(scores) - self._starts, np.ones(len(scores), bool)

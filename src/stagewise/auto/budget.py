@@ -8,7 +8,7 @@ from stagewise.losses import BaseLoss
 
 _FOLDS, _MOST_ROWS_FOR_ALL_FOLDS, _MOST_OUTPUTS_FOR_ALL_FOLDS = 5, 60_000, 30
 _MOST_TREES_A_ROUND, _FEWEST_ROUNDS = 5, 600
-"""Beyond so many outputs with trees of their own, folds and rounds give way."""
+"""Beyond this many outputs with trees of their own, folds and rounds give way."""
 _MOST_HELD_OUT = 50_000
 _MOST_TREES_TIMES_OUTPUTS = 400_000
 """Every leaf holds a value for each class, which must not swamp the memory."""
@@ -31,7 +31,7 @@ def count_affordable_inputs(n_inputs: int) -> int:
 
 
 def count_folds(n_rows: int, n_units: int, loss: BaseLoss) -> tuple[int, int]:
-    """Return how many folds to deal the rows or groups into, and how many of those to fit."""
+    """Return how many folds to make of the rows or groups, and how many of those to fit."""
     most_outputs = (
         _MOST_OUTPUTS_FOR_ALL_FOLDS if loss.supports_vector_leaves else _MOST_TREES_A_ROUND
     )
@@ -42,7 +42,7 @@ def count_folds(n_rows: int, n_units: int, loss: BaseLoss) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Budget:
-    """The styles to race, their learning rate, and the most rounds that all may take together."""
+    """The presets to train, their learning rate, and the most rounds that all may take together."""
 
     presets: tuple[Preset, ...]
     rate: float
@@ -59,7 +59,7 @@ def plan_budget(
     rate: float | None,
     affordable: float,
 ) -> Budget:
-    """Plan for a table of so many rows and inputs.
+    """Plan for a table of this `shape`: its rows and inputs.
 
     `distance` is the learning rate times the rounds that a model needs, `rate` is any that the user
     gave, and `affordable` is how many rounds there is time for.

@@ -30,7 +30,7 @@ _DISTANCE_IN_NOISE = 0.4
 
 
 class FoldModel(NamedTuple):
-    """The blend of one fold's members, and the rows that judged them."""
+    """The blend of one fold's boosters, and the rows that validated them."""
 
     schema: Schema
     forest: Forest
@@ -39,13 +39,13 @@ class FoldModel(NamedTuple):
 
 @dataclass(frozen=True)
 class Blend:
-    """The trees of the styles that earned a weight."""
+    """The trees of the presets that earned a weight."""
 
     schema: Schema
     forest: Forest
     by_fold: list[FoldModel]
     presets: list[dict[str, Any]]
-    """Each style's settings, heaviest first."""
+    """Each preset's settings, heaviest first."""
     is_chosen: bool
     """Whether held-out rows chose the rounds and weights, as they do unless they show no signal."""
 

@@ -1,4 +1,4 @@
-"""Proposes derived inputs, from the columns that a scout found to matter."""
+"""Proposes derived inputs, from the columns that a pilot found to matter."""
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -14,8 +14,7 @@ from stagewise.data.level_effects import LevelSample
 from stagewise.dataset import Dataset, TrainingData, sample_rows
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.preprocessing.residuals import find_terms
-from stagewise.preprocessing.statistics import SIGNIFICANT
+from stagewise.preprocessing.statistics import SIGNIFICANT, find_terms
 
 _COLUMNS_TO_PAIR, _COLUMNS_TO_COMBINE, _COLUMNS_IN_SCORE = 8, 10, 40
 _MOST_LOOKUP_INPUTS, _MOST_SCORES = 60, 32
@@ -107,7 +106,7 @@ class FeatureSearch:
     def lookups(
         self, scores: tuple[Array, Array], pairs: bool, max_inputs: int
     ) -> list[tuple[Lookup, list[int]]]:
-        """Return the keys whose rows agree in what a scout's final or early `scores` leave.
+        """Return the keys whose rows agree in what a pilot's final or early `scores` leave.
 
         A key is a pair of two categories' levels, or a value that a numeric column often repeats.
         They take up no more inputs than there is `max_inputs` for.
@@ -133,7 +132,7 @@ class FeatureSearch:
         read = cache(self._read_rows)
         levels_of = cache(lambda column: self._find_levels(read(column)))
         beyond = cache(lambda column: list(map(levels_of(column).remove_effects, early)))
-        judged = []
+        measured = []
         for group, template in zip(groups, templates, strict=True):
             if len(group) == 1:
                 left = late
@@ -144,9 +143,9 @@ class FeatureSearch:
             else:  # Later rounds learn pairs by heart, and early ones leave some of each column.
                 left = list(map(levels_of(group[0]).remove_effects, beyond(group[1])))
             levels = self._find_levels(template.read_keys(read))
-            judged.append((np.array([levels.measure(one).z_score for one in left]), template))
+            measured.append((np.array([levels.measure(one).z_score for one in left]), template))
         found, max_inputs = [], min(max_inputs + 1, _MOST_LOOKUP_INPUTS)
-        for z_scores, template in sorted(judged, key=lambda entry: -entry[0].max()):
+        for z_scores, template in sorted(measured, key=lambda entry: -entry[0].max()):
             residuals = np.flatnonzero(z_scores > SIGNIFICANT).tolist()
             if 0 < len(residuals) < max_inputs:
                 found.append((template, residuals))

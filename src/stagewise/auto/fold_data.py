@@ -1,4 +1,4 @@
-"""Each fold's rows, as the inputs of the members that train on it.
+"""Each fold's rows, as the inputs of the boosters that train on it.
 
 Whatever depends on the target is learnt from the fold's training rows alone, and goes into a schema
 of the fold's own. Held-out rows are read through that schema as new rows will be, and the finished
@@ -29,18 +29,18 @@ from stagewise.losses import BaseLoss
 from stagewise.params.settings import Settings
 from stagewise.preprocessing.preparation import encode_columns
 from stagewise.preprocessing.statistics import Category
-from stagewise.preprocessing.target_encoder import Part, TargetEncoder, TrainingParts
+from stagewise.preprocessing.target_encoder import EncodedPartition, EncodedRows, TargetEncoder
 from stagewise.threads import Threads
 
 SAMPLE_ROWS = 60_000
-"""The most rows on which the recipe chooses anything."""
+"""The most rows on which the default model chooses anything."""
 _BUCKETS_SEEN, _MOST_WEIGHT_SHARE = 56, 0.05
 
 
 class EncodedFold(NamedTuple):
     """A fold's training rows, with the inputs that the user's own columns give."""
 
-    rows: TrainingParts
+    rows: EncodedRows
     sample: TrainingData
     """Some of them, in memory."""
     test: Dataset | None
@@ -55,10 +55,10 @@ class FoldData(NamedTuple):
     bins: list[ColumnBins]
     seed: int
     kinds: list[str | None]
-    """For each input, its entry in `Preset.derived` if only some styles may use it."""
+    """For each input, its entry in `Preset.derived` if only some presets may use it."""
 
     def bins_for(self, preset: Preset, max_bins: int | None) -> list[ColumnBins]:
-        """Return the bins of one style's member, in which the inputs that it lacks are constant."""
+        """Return the bins of a `preset`, in which the inputs that it lacks are constant."""
         return [
             bins.coarsened(max_bins)
             if kind in (None, *preset.derived)
@@ -71,7 +71,7 @@ class FoldData(NamedTuple):
 class FoldBuilder:
     """Prepares the `folds` of a `dataset`, whose `schema` gives them all the same levels.
 
-    Without folds, each of `n_folds` members trains on all the rows and is scored on `validation`.
+    Without folds, each of `n_folds` boosters trains on all the rows and is scored on `validation`.
     """
 
     dataset: Dataset
@@ -132,8 +132,8 @@ class FoldBuilder:
         ]
 
     def _add_lookups(
-        self, rows: TrainingParts, features: FeatureSet, encoder: TargetEncoder
-    ) -> TrainingParts:
+        self, rows: EncodedRows, features: FeatureSet, encoder: TargetEncoder
+    ) -> EncodedRows:
         lookups, categories = [], []
         for (template, residuals), found in zip(
             features.lookups, self._count_keys(features), strict=True
@@ -146,20 +146,23 @@ class FoldBuilder:
             return rows
         tables, rows = encoder.encode(rows, [one.find_entries for one in lookups], categories)
         return _with_derived(
-            rows, [replace(one, tables=own) for one, own in zip(lookups, tables, strict=True)]
+            rows, [replace(one, tables=table) for one, table in zip(lookups, tables, strict=True)]
         )
 
     def _count_keys(self, features: FeatureSet) -> list[KeyCounts]:
-        """Count each lookup's keys in all the examples, so that the folds' tables line up."""
+        """Count each lookup's keys in the whole dataset, so that the folds' tables line up."""
         schema, known = self.schema, self._key_counts
         wanted = {tuple(template.columns): template for template, _ in features.lookups}
         templates: list[Lookup] = [
             template for columns, template in wanted.items() if columns not in known
         ]
 
-        def count(part: SourceRows) -> list[KeyCounts]:
-            read = schema.reader(part.source)
-            return [count_keys(part.narrow(one.read_keys(read)), part.units) for one in templates]
+        def count(partition: SourceRows) -> list[KeyCounts]:
+            read = schema.reader(partition.source)
+            return [
+                count_keys(partition.narrow(one.read_keys(read)), partition.units)
+                for one in templates
+            ]
 
         if templates:
             counts = self.dataset.partitioned().source_rows().map(count)
@@ -206,11 +209,16 @@ def _as_for_new_rows(schema: Schema) -> Schema:
     return replace(schema, special=special, derived=derived)
 
 
-def _append_inputs(schema: Schema, derived: list[Derived], part: Part) -> Part:
-    read, chosen = schema.reader(part.source), SourceRows(part.source, part.dataset.rows)
+def _append_inputs(
+    schema: Schema, derived: list[Derived], partition: EncodedPartition
+) -> EncodedPartition:
+    read, chosen = (
+        schema.reader(partition.source),
+        SourceRows(partition.source, partition.dataset.rows),
+    )
     columns = DerivedBatch(derived).inputs(lambda column: chosen.narrow(read(column)))
-    return part._replace(table=part.table.appended(list(columns)))
+    return partition._replace(table=partition.table.appended(list(columns)))
 
 
-def _with_derived(rows: TrainingParts, derived: Sequence[Derived]) -> TrainingParts:
+def _with_derived(rows: EncodedRows, derived: Sequence[Derived]) -> EncodedRows:
     return replace(rows, schema=replace(rows.schema, derived=(*rows.schema.derived, *derived)))

@@ -47,7 +47,7 @@ class _Extremes(NamedTuple):
 def clip_wild_targets(
     dataset: Dataset, loss: BaseLoss
 ) -> tuple[Dataset, list[tuple[float, float]]]:
-    """Return a regressor's examples with any wild target clipped, and each old and new value.
+    """Return a regressor's `dataset` with any wild target clipped, and each old and new value.
 
     Those values are net of any offset.
     """
@@ -57,27 +57,27 @@ def clip_wild_targets(
 
     usual = np.reshape(dataset.labels.mean_offsets(), -1)
 
-    def explain(part: Dataset) -> tuple[Array | float, Array | float]:
+    def explain(partition: Dataset) -> tuple[Array | float, Array | float]:
         """Return the shift and the factor that each row's offset gives its targets."""
-        if part.offsets is None:
+        if partition.offsets is None:
             return 0.0, 1.0
         if not loss.link.is_log_mean:
-            return part.offsets.T, 1.0
+            return partition.offsets.T, 1.0
         # A large exposure explains a large count, but a tiny one must not make a count of 1 wild.
-        return 0.0, portable_exp(np.maximum(part.offsets.T - usual, 0.0))
+        return 0.0, portable_exp(np.maximum(partition.offsets.T - usual, 0.0))
 
-    def adjust(part: Dataset) -> Array:
-        shift, factor = explain(part)
-        return (part.targets.reshape(len(part), -1) - shift) / factor
+    def adjust(partition: Dataset) -> Array:
+        shift, factor = explain(partition)
+        return (partition.targets.reshape(len(partition), -1) - shift) / factor
 
-    def find(part: Dataset) -> list[_Extremes]:
-        targets = adjust(part)
-        return [_Extremes.of(sign * targets, part.unit_keys) for sign in (1, -1)]
+    def find(partition: Dataset) -> list[_Extremes]:
+        targets = adjust(partition)
+        return [_Extremes.of(sign * targets, partition.unit_keys) for sign in (1, -1)]
 
-    parts = dataset.partitioned().datasets.map(find)
-    above, below = parts.reduce(lambda *both: list(map(_Extremes.join, *both)))
+    partitions = dataset.partitioned().datasets.map(find)
+    above, below = partitions.reduce(lambda *both: list(map(_Extremes.join, *both)))
     with np.errstate(over="ignore", invalid="ignore"):
-        # A wild value at one end must not count towards the range that judges the other.
+        # A wild value at one end must not count towards the range that tests the other.
         reach = n_ranges * (above.second + below.second)
         is_wild = [(reach > 0) & (end.highest - end.second > reach) for end in (above, below)]
     changes = [
@@ -87,12 +87,12 @@ def clip_wild_targets(
     ]
     high, low = np.where(is_wild, [above.second, below.second], np.inf)
 
-    def clip(part: Dataset) -> Dataset:
-        (shift, factor), adjusted = explain(part), adjust(part)
+    def clip(partition: Dataset) -> Dataset:
+        (shift, factor), adjusted = explain(partition), adjust(partition)
         limited = adjusted.clip(-low, high)
-        clipped = part.targets.reshape(len(part), -1)
+        clipped = partition.targets.reshape(len(partition), -1)
         clipped = np.where(limited == adjusted, clipped, limited * factor + shift)
-        return replace(part, targets=clipped.reshape(part.targets.shape))
+        return replace(partition, targets=clipped.reshape(partition.targets.shape))
 
     if not changes:
         return dataset, []

@@ -1,4 +1,4 @@
-"""Quick, rough fits that show which inputs matter and how many rounds a table needs."""
+"""Pilot fits: rough models that show which inputs matter, and how many rounds are needed."""
 
 from collections.abc import Set
 from dataclasses import dataclass, replace
@@ -25,12 +25,12 @@ _RATE, _MOST_ROUNDS, _PATIENCE, _BINS = 0.3, 100, 12, 64
 _EARLY_ROUND, _ROUNDS_TO_RANK = 10, 10
 _MOST_ROWS, _MOST_OBLIQUE = 40_000, 12
 _UNFINISHED = 2.5
-"""How much further a scout that was still improving is taken to have to go."""
+"""How much further a pilot that was still improving is taken to have to go."""
 
 
 @dataclass(frozen=True)
 class PilotResult:
-    """What a scout found."""
+    """What a pilot found."""
 
     forest: Forest
     best_round: int

@@ -1,4 +1,4 @@
-"""The styles of tree that the recipe mixes."""
+"""The presets of tree that the default model mixes."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ _FEWEST_ROWS_TO_SAMPLE, _FEWEST_LEAVES = 64, 20
 _ROWS_FOR_MORE_BINS, _ROWS_FOR_MORE_LEAVES = 8_000, 50_000
 _MUCH_NOISE = 0.5
 _ROWS_PER_LEAF_ROW = 20_000
-"""On a long table, a leaf holds at least one in so many of its rows."""
+"""On a long table, a leaf holds at least one in this many of its rows."""
 
 
 @dataclass(frozen=True)
@@ -24,16 +24,16 @@ class Preset:
     "oblique" sums, differences and ratios of two numbers, or a "linear" model's score."""
     random_cuts: bool = False
     speed: float = 1.0
-    """Its multiple of the recipe's learning rate."""
+    """Its multiple of the default model's learning rate."""
     leaf_rows_in_noise: int = 1
     """The fewest rows in a leaf where the inputs explain little. It falls as they explain more."""
 
     def resolve(
         self, settings: Settings, given: Set[str], n_rows: int, rate: float, noise: float = 0.0
     ) -> Settings:
-        """Return the settings with this style's values in place of those that were not given.
+        """Return the settings with this preset's values in place of those that were not given.
 
-        `noise` is the share of the loss that a scout left on held-out rows.
+        `noise` is the share of the loss that a pilot left on held-out rows.
         """
         values = {**_COMMON, **self.values, "learning_rate": round(rate * self.speed, 4)}
         growth = max(1.0, n_rows / _ROWS_FOR_MORE_LEAVES) ** 0.4
@@ -51,7 +51,7 @@ class Preset:
 
 
 def is_tiny(n_rows: int) -> bool:
-    """Say whether there are too few rows to sample any, or to judge derived inputs on."""
+    """Say whether there are too few rows to sample any, or to validate derived inputs on."""
     return n_rows < _FEWEST_ROWS_TO_SAMPLE
 
 
@@ -62,7 +62,7 @@ _COMMON = {
     "subsample": 0.8,
     "max_features": 0.6,
 }
-PILOT = Preset("scout", {})
+PILOT = Preset("pilot", {})
 PRESETS = (
     Preset("oblique", {}, ("pairs", "oblique"), leaf_rows_in_noise=3),
     Preset(

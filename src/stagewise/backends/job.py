@@ -16,17 +16,17 @@ from stagewise.tree.config import TreeConfig
 
 
 class Piece(NamedTuple):
-    """One part of the rows, ready to be binned."""
+    """One partition of the rows, ready to be binned."""
 
     first: int
-    """The position of its first row among all the examples."""
+    """The position of its first row in the whole dataset."""
     table: Table
     sample: ScoredTargets
 
 
 @dataclass(frozen=True)
 class TrainingJob:
-    """The model that an engine is to train, and its rows."""
+    """The model that a back end is to train, and its rows."""
 
     config: TreeConfig
     data: TrainingData

@@ -1,4 +1,4 @@
-"""Joins the parts of a column, whose types may differ, as they would be in one table."""
+"""Joins the partitions of a column, whose types may differ, as they would be in one table."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ NOTHING = Family(None)
 
 
 def find_family(values: Values, categorical: bool) -> Family:
-    """Say what one part of a column holds."""
+    """Say what one partition of a column holds."""
     if is_all_missing(values):
         return NOTHING
     if isinstance(values, Times):
@@ -30,11 +30,11 @@ def find_family(values: Values, categorical: bool) -> Family:
 
 
 def join_families(name: Hashable, first: Family, second: Family) -> Family:
-    """Say what two parts of a column hold together."""
+    """Say what two partitions of a column hold together."""
     if first == second or NOTHING in (first, second):
         return second if first == NOTHING else first
     if first.kind != second.kind:
-        kinds = ("text" if own.kind == "category" else f"{own.kind}s" for own in (first, second))
+        kinds = ("text" if one.kind == "category" else f"{one.kind}s" for one in (first, second))
         raise ValueError(
             f"Column {name!r} mixes {' and '.join(sorted(kinds))}, in different parts of the "
             "table. Give it one type, or list it in categorical_features."
@@ -46,13 +46,13 @@ def join_families(name: Hashable, first: Family, second: Family) -> Family:
 
 def join_values(name: Hashable, parts: Sequence[Values], categorical: bool) -> Values:
     """Return a whole column."""
-    families, family = [find_family(own, categorical) for own in parts], NOTHING
+    families, family = [find_family(part, categorical) for part in parts], NOTHING
     for other in families:
         family = join_families(name, family, other)
     if family.kind == "category":
         return _join_levels(parts)
     pairs = zip(map(_per_row, parts), families, strict=True)
-    arrays = [_blank(own) if found == NOTHING else own for own, found in pairs]
+    arrays = [_blank(part) if found == NOTHING else part for part, found in pairs]
     if family.kind is None or family.kind == "number":
         return Numbers(join_numbers(arrays))
     return Times(family.kind, np.ma.filled(join_numbers(arrays), np.nan), family.zone)
@@ -68,10 +68,10 @@ def take_values(values: Values, rows: slice | Array | None) -> Values:
     """Return some rows of a column, or all."""
     if rows is None:
         return values
-    own = _per_row(values)[rows]
+    taken = _per_row(values)[rows]
     if isinstance(values, Times):
-        return Times(values.kind, own, values.zone)
-    return replace(values, codes=own) if isinstance(values, Levels) else Numbers(own)
+        return Times(values.kind, taken, values.zone)
+    return replace(values, codes=taken) if isinstance(values, Levels) else Numbers(taken)
 
 
 def to_levels(values: Values) -> Levels:
@@ -81,9 +81,9 @@ def to_levels(values: Values) -> Levels:
 
 def _join_levels(parts: Sequence[Values]) -> Levels:
     codes, whole = [], Levels(np.zeros(0), [])
-    for own in map(to_levels, parts):
-        codes.append(np.where(own.codes < 0, -1, own.codes.astype(np.intp) + len(whole.levels)))
-        whole.levels.extend(own.levels)
+    for part in map(to_levels, parts):
+        codes.append(np.where(part.codes < 0, -1, part.codes.astype(np.intp) + len(whole.levels)))
+        whole.levels.extend(part.levels)
     is_declared = any(isinstance(part, Levels) and part.is_declared for part in parts)
     return Levels(np.concatenate(codes), whole.levels, is_declared)
 

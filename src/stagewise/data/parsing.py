@@ -24,7 +24,7 @@ from stagewise.data.values import Levels, Numbers, Times, Values, is_all_missing
 from stagewise.jit import Array
 
 Parse = Callable[[Source], Source]
-"""Turns one part of a table, or all of one in memory, into the same with its types."""
+"""Turns one partition of a table, or all of one in memory, into the same with its types."""
 
 
 class ParsedTable(NamedTuple):
@@ -35,7 +35,7 @@ class ParsedTable(NamedTuple):
 
 
 def infer_types(source: Source, categorical: Set[int]) -> tuple[Source, TableFormat, Parse]:
-    """Return a training table with its types, how it was read, and how to read each part.
+    """Return a training table with its types, how it was read, and how to read each partition.
 
     The `categorical` positions stay as they are.
     """
@@ -230,7 +230,7 @@ def _infer_in_parts(
         merged = {at: inference.merge(names[at], first[at], second[at]) for at in both}
         return first | second | merged
 
-    # The first part nearly always spares a pass, by showing only words and typed columns.
+    # The first partition nearly always spares a pass, by showing only words and typed columns.
     [(chosen, has_numbers)] = source.partitions().only([0]).map(find_open).gather()
     evidence = source.partitions().map(partial(examine, chosen)).reduce(merge) if chosen else {}
     return inference.decide({names[at]: evidence[at] for at in sorted(evidence)}, has_numbers)

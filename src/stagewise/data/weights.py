@@ -33,7 +33,7 @@ class Weights:
 
 @dataclass(frozen=True)
 class Scale:
-    """What decides the form of some positive weights. Those of parts add up to the whole's."""
+    """What decides the form of some positive weights. Those of partitions add up to the whole's."""
 
     count: int
     least: float = 1.0
@@ -44,7 +44,7 @@ class Scale:
 
     @classmethod
     def of(cls, weights: Array | None, n_rows: int) -> Self:
-        """Measure any weights of so many rows."""
+        """Measure any `weights` of `n_rows`."""
         if weights is None:
             return cls(n_rows)
         ends = float(weights.min(initial=np.inf)), float(weights.max(initial=0.0))
@@ -85,7 +85,7 @@ def read_weights(given: Any, n_rows: int) -> tuple[Array | None, Array | slice]:
 
 
 def keep_positive(given: Any, n_rows: int) -> tuple[Array | None, Array | slice]:
-    """Do as `read_weights` does for one part of a table, in which all may be zero."""
+    """Do as `read_weights` does for one partition of a table, in which all may be zero."""
     if given is None:
         return None, slice(None)
     weights = np.asarray(as_numbers("sample_weight", given, (n_rows,)), np.float64)

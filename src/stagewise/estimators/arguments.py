@@ -143,7 +143,7 @@ def read_groups(groups: Any, n_rows: int, rows: Array | slice) -> Array:
 
 
 def find_group_columns(groups: Any, dataset: Dataset) -> set[int]:
-    """Return the positions of the numeric columns that only name the `groups` of some examples.
+    """Return the positions of the numeric columns that only name the `groups` of a `dataset`.
 
     A category that does so needs no search, since one group holds each of its levels.
     """

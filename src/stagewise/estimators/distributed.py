@@ -44,7 +44,7 @@ class Scored:
 
 @contextlib.contextmanager
 def open_on_cluster(given: FitArguments) -> Iterator[Partitions[FitArguments]]:
-    """Open a Dask `X`, and what goes with it, as parts on the current cluster."""
+    """Open a Dask `X`, and what goes with it, as partitions on the current cluster."""
     from stagewise.backends.dask.partitions import partition_arguments
     from stagewise.backends.dask.session import Session
 
@@ -96,15 +96,19 @@ def _gather_scores(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     by_row = {field.name: arguments.get(field.name) for field in fields(FitArguments)}
     copied, n_trees = _for_workers(estimator), estimator._count_rounds(arguments.get("n_trees"))
 
-    def score(part: FitArguments) -> FitArguments | None:
-        if not part.X.shape[0]:
+    def score(partition: FitArguments) -> FitArguments | None:
+        if not partition.X.shape[0]:
             return None
-        return replace(part, X=copied._scores(part.X, n_trees, part.offset, part.exposure))
+        return replace(
+            partition, X=copied._scores(partition.X, n_trees, partition.offset, partition.exposure)
+        )
 
-    with open_on_cluster(FitArguments(**by_row)) as parts:
-        scored = [part for part in parts.map(score).gather() if part is not None]
+    with open_on_cluster(FitArguments(**by_row)) as partitions:
+        scored = [
+            partition for partition in partitions.map(score).gather() if partition is not None
+        ]
     joined = {
-        name: join_blocks(int(name == "X"), *(getattr(part, name) for part in scored))
+        name: join_blocks(int(name == "X"), *(getattr(partition, name) for partition in scored))
         for name, value in by_row.items()
         if is_distributed(value)
     }
@@ -154,9 +158,9 @@ class DistributedRows:
     """A user's rows in partitions. The `estimator`, which is not fitted, knows how to read `y`."""
 
     def __init__(
-        self, parts: Partitions[FitArguments], names: Sequence[Hashable] | None, estimator: Any
+        self, partitions: Partitions[FitArguments], names: Sequence[Hashable] | None, estimator: Any
     ) -> None:
-        labelled = parts.map(partial(_drop_inputs, names)).persist()
+        labelled = partitions.map(partial(_drop_inputs, names)).persist()
         found = labelled.map(_skipping_empty(partial(_summarise, estimator))).gather()
         numbers = [number for number, summary in enumerate(found) if summary is not None]
         self._summaries = summaries = [summary for summary in found if summary is not None]
@@ -165,14 +169,14 @@ class DistributedRows:
         for summary in summaries:
             _require_same_columns(first, summary.shape)
         require_weight(sum(summary.n_positive for summary in summaries), sum(sizes))
-        sources = parts.only(numbers).map(lambda given: open_source(given.X, first.names))
+        sources = partitions.only(numbers).map(lambda given: open_source(given.X, first.names))
         types = [kind for summary in summaries for kind in summary.array_types]
         self.source = open_partitions(sources, sizes, first, types)
         self.n_targets, self.target_names = summaries[0].n_targets, summaries[0].target_names
         self._labelled, self._estimator = labelled.only(numbers), estimator
 
     def find_classes(self) -> Array | None:
-        """Return the classes of all the parts, if the targets are classes."""
+        """Return the classes of all the partitions, if the targets are classes."""
         labels = [summary.labels for summary in self._summaries if summary.labels is not None]
         return encode_labels(np.concatenate(labels))[0] if labels else None
 
@@ -217,7 +221,7 @@ def _summarise(estimator: Any, labelled: _Labelled) -> _Summary:
 
 
 def _skipping_empty(step: Callable[[_Labelled], Result]) -> Callable[[_Labelled | None], Any]:
-    """Skip empty parts, and say that an error counts only one part's rows."""
+    """Skip empty partitions, and say that an error counts only one partition's rows."""
 
     def run(labelled: _Labelled | None) -> Result | None:
         if labelled is None:

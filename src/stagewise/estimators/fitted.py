@@ -24,6 +24,7 @@ from stagewise.estimators.arguments import (
 )
 from stagewise.estimators.distributed import Scored
 from stagewise.files import FilePath
+from stagewise.folds import UnsavedFolds, describe_folds
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import name_loss, stack_losses
@@ -33,7 +34,6 @@ from stagewise.model.fitted import FittedModel
 from stagewise.model.serialization import to_document, write_value
 from stagewise.params.boosting import BoostingParams
 from stagewise.params.declaration import check_parameters, parameters_of, require_known
-from stagewise.params.splitters import UnsavedFolds, describe_folds
 
 
 class FittedEstimator(BoostingParams, BaseEstimator, ABC):

@@ -7,13 +7,13 @@ from stagewise.estimators.ranker import GradientBoostingRanker
 from stagewise.estimators.regressor import GradientBoostingRegressor
 from stagewise.estimators.survival import GradientBoostingSurvival
 from stagewise.files import FilePath
+from stagewise.folds import UnsavedFolds
 from stagewise.losses.choosing import name_loss
 from stagewise.losses.custom import AbsentLoss, Loss
 from stagewise.model.file import read_file
 from stagewise.model.serialization import from_document, read_value, upgrade
 from stagewise.model.validation import require
 from stagewise.params.declaration import check_parameters
-from stagewise.params.splitters import UnsavedFolds
 
 ESTIMATORS: dict[str, Any] = {
     kind._task: kind

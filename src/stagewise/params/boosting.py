@@ -110,7 +110,7 @@ class BoostingParams:
     )
     cv: Any = param(
         None,
-        "Folds that choose the best round by held-out loss. A count deals the rows at random, "
+        "Folds that choose the best round by held-out loss. A count splits the rows at random, "
         "with classes in proportion and groups whole.",
         integer(2),
         Kind("a scikit-learn splitter", lambda value: _is_object_with(value, "split")),
@@ -120,7 +120,7 @@ class BoostingParams:
     n_iter_no_change: int | Auto | None = param(
         "auto",
         'Rounds without a lower loss on X_val after which the fit ends. "auto" is 5 divided by '
-        "the learning rate, and at least 10. None never ends it early. The automatic recipe "
+        "the learning rate, and at least 10. None never ends it early. The default model "
         "applies it to its folds. With neither, a number watches the training loss.",
         integer(1, MAX_ROUNDS),
         NONE,
@@ -170,7 +170,7 @@ class BoostingParams:
     )
     random_state: int | np.random.RandomState | None = param(
         0,
-        "Seed for dealing folds, sampling rows and columns, and ordering rows in target "
+        "Seed for making folds, sampling rows and columns, and ordering rows in target "
         "statistics. None draws a new one for each fit.",
         integer(0, None),
         Kind("a RandomState", lambda value: isinstance(value, np.random.RandomState)),

@@ -143,9 +143,13 @@ def borrows_parameters(*lenders: type) -> Callable[[Class], Class]:
 
     def borrow(owner: Class) -> Class:
         for lender in filter(dataclasses.is_dataclass, lenders):
-            for own in parameters_of(lender).values():
-                owner.__annotations__[own.name] = Any
-                setattr(owner, own.name, param(own.default, own.help, *own.kinds))
+            for parameter in parameters_of(lender).values():
+                owner.__annotations__[parameter.name] = Any
+                setattr(
+                    owner,
+                    parameter.name,
+                    param(parameter.default, parameter.help, *parameter.kinds),
+                )
         return owner
 
     return borrow

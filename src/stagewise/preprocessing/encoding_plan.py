@@ -24,8 +24,8 @@ from stagewise.preprocessing.statistics import (
     WHOLE_PILOT,
     Baseline,
     Category,
+    EncodingPlan,
     Mean,
-    Plan,
     Statistic,
     score_baseline,
 )
@@ -45,7 +45,7 @@ def plan_statistics(
     categories: Sequence[Category],
     loss: BaseLoss,
     threads: Threads,
-) -> Plan:
+) -> EncodingPlan:
     """Choose the statistics of some `categories`, given their `codes` in the `sample`.
 
     Either all are columns, or all are derived keys, which are spared the search for slopes.
@@ -72,7 +72,7 @@ def plan_statistics(
     if are_columns:
         search = SlopeSearch(pilot, inputs, codes, categories, dataset.unit_keys)
         slopes = [search.find(at, levels[at], after(at), adjusted[at]) for at in range(len(codes))]
-    return Plan(pilot, list(map(_choose, categories, plain, adjusted, slopes)))
+    return EncodingPlan(pilot, list(map(_choose, categories, plain, adjusted, slopes)))
 
 
 def _read_pilot(

@@ -1,4 +1,4 @@
-"""What must be learnt from examples before the first tree, wherever their rows are."""
+"""What must be learnt from a dataset before the first tree, wherever their rows are."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,7 +16,7 @@ from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
 from stagewise.preprocessing.statistics import Category
-from stagewise.preprocessing.target_encoder import Part, TargetEncoder, TrainingParts
+from stagewise.preprocessing.target_encoder import EncodedPartition, EncodedRows, TargetEncoder
 from stagewise.threads import Threads
 
 _ROWS_SEARCHED_FOR_COPIES = 2**15
@@ -27,7 +27,7 @@ _FEW_COPIES = 0.02
 def find_schema(
     dataset: Dataset, roles: ColumnRoles, makes_folds: bool = False
 ) -> tuple[Dataset, Schema]:
-    """Return the examples with any copies marked as `units`, and a schema without statistics.
+    """Return a `dataset` with any copies marked as `units`, and a schema without statistics.
 
     Copies are looked for only where they matter: to categories, or if the fit `makes_folds`.
     """
@@ -42,16 +42,16 @@ def find_schema(
     return dataset, schema
 
 
-def encode_columns(dataset: Dataset, schema: Schema, encoder: TargetEncoder) -> TrainingParts:
-    """Learn an intercept, and the target statistics of a surveyed schema, from these examples."""
+def encode_columns(dataset: Dataset, schema: Schema, encoder: TargetEncoder) -> EncodedRows:
+    """Learn an intercept, and the target statistics of a `schema`, from a `dataset`."""
     if dataset.has_few_units:
         dataset = replace(dataset, units=None)  # A row would see too little of the few others.
     intercept = encoder.loss.intercept(dataset.labels)
     counts = {at: one.tables[0] for at, one in schema.target_encoded.items()}
     if not counts:
-        return TrainingParts.read(dataset, schema, intercept)
+        return EncodedRows.read(dataset, schema, intercept)
     # Through a level's count, a pilot would take part of that level's effect for itself.
-    data = TrainingParts.read(dataset, _without(schema, counts), intercept)
+    data = EncodedRows.read(dataset, _without(schema, counts), intercept)
     codings = [partial(_read_column, at) for at in counts]
     categories = [Category(counts[at], is_named_like_id(schema.name(at))) for at in counts]
     tables, data = encoder.encode(replace(data, schema=schema), codings, categories)
@@ -113,7 +113,7 @@ def _read_column(position: int, read: Read) -> Array:
     return read(position)
 
 
-def _reorder(order: list[int], part: Part) -> Part:
+def _reorder(order: list[int], part: EncodedPartition) -> EncodedPartition:
     table = part.table
     assert isinstance(table, DenseTable)  # A sparse table has no category.
     return part._replace(table=replace(table, places=[table.places[at] for at in order]))
@@ -124,7 +124,7 @@ def _infer(dataset: Dataset, roles: ColumnRoles) -> Schema:
 
 
 def _mark_copies(dataset: Dataset, schema: Schema, negligible: float) -> Dataset | None:
-    """Return the examples with copies in one of their `units`, if there are any copies."""
+    """Return a `dataset` with copies in one of their `units`, if there are any copies."""
     sample = dataset.load_sample(None, _ROWS_SEARCHED_FOR_COPIES)
     coincidences = find_coincidences(
         schema, _label(sample.source, sample), len(dataset), negligible

@@ -18,10 +18,10 @@ from stagewise.preprocessing.statistics import (
     BinnedInput,
     BinnedLevels,
     Category,
-    Context,
     CrossedInputs,
     Mean,
     Slope,
+    SlopeInput,
     Statistic,
 )
 
@@ -49,7 +49,7 @@ class SlopeSearch:
         # The known effects would not do as bins, since each row's own target went into them.
         gains = pilot.gains[: inputs.n_columns - len(pilot.effects)]
         ranked = [at for at in np.argsort(-gains, kind="stable").tolist() if pilot.bins[at].varies]
-        contexts: list[Context] = [_bin_input(pilot, at, _CONTEXT_BINS) for at in ranked[:most]]
+        contexts: list[SlopeInput] = [_bin_input(pilot, at, _CONTEXT_BINS) for at in ranked[:most]]
         for at, category in enumerate(categories[:most]):
             commonest = np.argsort(-category.counts, kind="stable")[: MOST_BINS - 1]
             if category.counts[commonest].sum() > _LEAST_COVERED * category.counts.sum():

@@ -1,7 +1,7 @@
-"""Describes a target statistic: a baseline's residuals, summed by level as a mean or a slope."""
+"""The statistics of target encoding: a baseline's residuals, by level, as a mean or a slope."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +14,84 @@ from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.model.forest import starting_scores
 from stagewise.preprocessing.pilot import Pilot
-from stagewise.preprocessing.residuals import Residuals, Winsorizer
+from stagewise.threads import Threads
+
+_OUTLIERS, _OUTLIER_RATIO, _ROBUST_SHARE = 3, 3.0, 0.1
+
+
+class Residuals(NamedTuple):
+    """Negative gradients and hessians, both of shape `(n_residuals, n_rows)` and not yet weighted.
+
+    There is one for each output. The gradient of a robust loss says little more than which side a
+    row is on, so such a loss also has each target's plain error.
+    """
+
+    values: Array
+    hessians: Array
+
+    @classmethod
+    def of(cls, loss: BaseLoss, dataset: Dataset, scores: Array) -> Self:
+        """Differentiate the loss of a `dataset` at their `scores`."""
+        derivatives, objective = (
+            loss.new_derivatives(len(dataset)),
+            loss.bind(dataset.targets, dataset.weights.values),
+        )
+        objective.differentiate(np.ascontiguousarray(scores), derivatives, Threads(1))
+        values = -derivatives[..., 0]
+        if loss.refit_needs_rows:
+            targets = dataset.targets.reshape(len(dataset), -1).T
+            values = np.vstack([values, targets - scores[: len(targets)]])
+        if loss.has_constant_hessian:
+            return cls(values, np.broadcast_to(1.0, values.shape))
+        return cls(values, np.maximum(derivatives[..., 1], 0.0))
+
+
+class Winsorizer(NamedTuple):
+    """Makes one residual into terms, so that no wild row decides its level's statistic."""
+
+    number: int
+    """Its place in `Residuals`."""
+    limit: float
+    hessian_limit: float
+    centre: float
+    """The Newton step of all the rows together, which is no level's own."""
+
+    @classmethod
+    def fit(cls, loss: BaseLoss, residuals: Residuals, number: int, weights: Array | None) -> Self:
+        """Choose the limits and the centre on a sample."""
+        n_rows = residuals.values.shape[1]
+        rank = int(_ROBUST_SHARE * n_rows) if number >= loss.n_outputs else _OUTLIERS
+        limit = _find_limit(np.abs(residuals.values[number]), rank)
+        uncentred = cls(number, limit, _find_limit(residuals.hessians[number], _OUTLIERS), 0.0)
+        numerators, denominators = uncentred.terms(residuals, weights)
+        return uncentred._replace(centre=numerators.sum() / (denominators.sum() or np.inf))
+
+    def terms(self, residuals: Residuals, weights: Array | None) -> Terms:
+        """Return each row's weighted residual beyond the centre, and its weighted hessian."""
+        hessians = np.minimum(residuals.hessians[self.number], self.hessian_limit)
+        values = residuals.values[self.number].clip(-self.limit, self.limit)
+        values -= self.centre * hessians
+        return (
+            Terms(values, hessians)
+            if weights is None
+            else Terms(values * weights, hessians * weights)
+        )
+
+
+def find_terms(loss: BaseLoss, dataset: Dataset, scores: Array) -> list[Terms]:
+    """Return the terms of each residual of a `dataset` in memory."""
+    residuals, weights = Residuals.of(loss, dataset, scores), dataset.weights.values
+    winsorizers = (
+        Winsorizer.fit(loss, residuals, at, weights) for at in range(len(residuals.values))
+    )
+    return [winsorizer.terms(residuals, weights) for winsorizer in winsorizers]
+
+
+def _find_limit(sizes: Array, rank: int) -> float:
+    """Return a multiple of the size that `rank` rows exceed, or else the largest size."""
+    place = max(len(sizes) - 1 - rank, len(sizes) // 2)
+    return _OUTLIER_RATIO * float(np.partition(sizes, place)[place]) or float(sizes.max())
+
 
 SIGNIFICANT = 3.5
 """In standard deviations above chance."""
@@ -41,11 +118,11 @@ class BinnedInput(NamedTuple):
 
     def read(self, inputs: Table, codes: Sequence[Array]) -> Array:
         """Return each row's bin, given the pilot's `inputs` and each category's `codes`."""
-        coder, bins = (
+        mapper, bins = (
             BinMapper([self.input], [self.thresholds]),
             np.empty((1, inputs.n_rows), np.uint8),
         )
-        coder.encode(inputs, coder.plan(inputs), slice(0, inputs.n_rows), bins, 0)
+        mapper.encode(inputs, mapper.plan(inputs), slice(0, inputs.n_rows), bins, 0)
         return bins[0]
 
 
@@ -74,14 +151,14 @@ class BinnedLevels(NamedTuple):
         return self.level_bins[codes[self.category]]
 
 
-Context = BinnedInput | CrossedInputs | BinnedLevels
+SlopeInput = BinnedInput | CrossedInputs | BinnedLevels
 """What the levels of a category may have different slopes on."""
 
 
 class Slope(NamedTuple):
     """What turns the terms of a level's mean into those of its slope."""
 
-    context: Context
+    context: SlopeInput
     values: Array
     """The function of the context, by bin."""
     effects: Array
@@ -111,7 +188,7 @@ class Statistic(NamedTuple):
         return (limit + hessian * (abs(centre) + shift)) * factor, hessian * factor**2
 
 
-class Plan(NamedTuple):
+class EncodingPlan(NamedTuple):
     """The statistics of each category, and the pilot that some of them need."""
 
     pilot: Pilot

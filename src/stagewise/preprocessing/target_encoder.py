@@ -1,4 +1,4 @@
-"""Adds target statistics to the inputs of training rows, wherever those rows are."""
+"""Ordered target encoding of a dataset's training rows, wherever those rows are."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -30,8 +30,7 @@ from stagewise.losses import BaseLoss
 from stagewise.partitions import Partitions
 from stagewise.preprocessing.encoding_plan import plan_statistics
 from stagewise.preprocessing.pilot import append_effects
-from stagewise.preprocessing.residuals import Residuals
-from stagewise.preprocessing.statistics import Category, Plan, score_baseline
+from stagewise.preprocessing.statistics import Category, EncodingPlan, Residuals, score_baseline
 from stagewise.threads import Threads
 
 _FEWEST_ROWS, _ROWS_PER_LEVEL, _MOST_ROWS, _MOST_SCORES = 10_000, 100, 60_000, 2**22
@@ -41,77 +40,94 @@ Coding = Callable[[Read], Array]
 """Gives the level of each row of a source, as a position in a category's tables."""
 
 
-class Part(NamedTuple):
-    """One part of the training rows."""
+class EncodedPartition(NamedTuple):
+    """One partition of the training rows."""
 
     source: Source
     dataset: Dataset
     table: Table
-    """The inputs of its examples."""
+    """The inputs of its dataset."""
     codes: Sequence[Array] = ()
     """Their levels in each category that is being encoded."""
 
 
 @dataclass(frozen=True)
-class TrainingParts:
-    """Training rows whose inputs are being put together. A table in memory is one part."""
+class EncodedRows:
+    """Training rows whose inputs are being put together. A table in memory is one partition."""
 
     dataset: Dataset
     schema: Schema
     intercept: Array
-    parts: Partitions[Part]
+    partitions: Partitions[EncodedPartition]
 
     @classmethod
     def read(cls, dataset: Dataset, schema: Schema, intercept: Array) -> Self:
         """Start from the inputs that a model with this schema predicts from."""
 
-        def read(source: Source, part: Dataset) -> Part:
+        def read(source: Source, partition: Dataset) -> EncodedPartition:
             source = source.read_once()
-            return Part(source, part, schema.read(source).select(part.rows))
+            return EncodedPartition(source, partition, schema.read(source).select(partition.rows))
 
         found = dataset.partitioned()
         return cls(
             dataset, schema, intercept, dataset.cache(found.sources.map(read, found.datasets))
         )
 
-    def map(self, step: Callable[..., Part], *others: Partitions[object]) -> Self:
+    def map(self, step: Callable[..., EncodedPartition], *others: Partitions[object]) -> Self:
         """Apply a `step` to each partition, with its entry in each of the `others`."""
-        return replace(self, parts=self.dataset.cache(self.parts.map(step, *others)))
+        return replace(self, partitions=self.dataset.cache(self.partitions.map(step, *others)))
 
     def finish(self) -> TrainingData:
         """Return the rows in the form that a booster takes."""
-        table = self.dataset.join_tables(self.schema, self.parts.map(lambda part: part.table))
+        table = self.dataset.join_tables(
+            self.schema, self.partitions.map(lambda partition: partition.table)
+        )
         return TrainingData(self.dataset, self.schema, table, self.intercept)
 
-    def sample(self, loss: BaseLoss, most: int, with_source: bool = False) -> Part:
+    def sample(self, loss: BaseLoss, most: int, with_source: bool = False) -> EncodedPartition:
         """Return about `most` rows in memory. Their own columns come only `with_source`."""
         positions = self.dataset.sample(loss, most)
         if self.dataset.is_in_memory:
-            [part] = self.parts.gather()
-            return part if len(positions) == len(part.dataset) else _take(part, positions)
+            [partition] = self.partitions.gather()
+            return (
+                partition
+                if len(positions) == len(partition.dataset)
+                else _take(partition, positions)
+            )
 
-        def read(part: Part, places: Array) -> tuple[Part, list[Array]]:
-            source, dataset, table, codes = _take(part, places)
+        def read(
+            partition: EncodedPartition, places: Array
+        ) -> tuple[EncodedPartition, list[Array]]:
+            source, dataset, table, codes = _take(partition, places)
             rows = source.part(dataset.source_rows) if with_source else source.without_values()
             columns = [table.column(at, slice(None)) for at in range(table.n_columns)]
-            return Part(rows, dataset, DenseTable([], []), codes), columns
+            return EncodedPartition(rows, dataset, DenseTable([], []), codes), columns
 
-        parts, columns = zip(
-            *gather_rows(self.parts, self.dataset.partitioned().starts, positions, read),
+        partitions, columns = zip(
+            *gather_rows(self.partitions, self.dataset.partitioned().starts, positions, read),
             strict=True,
         )
-        sources = [part.source for part in parts]
+        sources = [partition.source for partition in partitions]
         source = join_sources(sources) if with_source else sources[0].without_values(len(positions))
         table = DenseTable.of_columns(
             list(map(join_numbers, zip(*columns, strict=True))), self.schema.level_counts
         )
-        codes = list(map(np.concatenate, zip(*(part.codes for part in parts), strict=True)))
-        return Part(source, join_datasets([part.dataset for part in parts], source), table, codes)
+        codes = list(
+            map(np.concatenate, zip(*(partition.codes for partition in partitions), strict=True))
+        )
+        return EncodedPartition(
+            source,
+            join_datasets([partition.dataset for partition in partitions], source),
+            table,
+            codes,
+        )
 
 
-def _take(part: Part, positions: Array) -> Part:
-    dataset, table = part.dataset.take(positions), part.table.select(positions)
-    return Part(part.source, dataset, table, [codes[positions] for codes in part.codes])
+def _take(partition: EncodedPartition, positions: Array) -> EncodedPartition:
+    dataset, table = partition.dataset.take(positions), partition.table.select(positions)
+    return EncodedPartition(
+        partition.source, dataset, table, [codes[positions] for codes in partition.codes]
+    )
 
 
 class TargetEncoder(NamedTuple):
@@ -124,8 +140,8 @@ class TargetEncoder(NamedTuple):
     """As in `encode_training_rows`."""
 
     def encode(
-        self, data: TrainingParts, codings: Sequence[Coding], categories: Sequence[Category]
-    ) -> tuple[list[Array], TrainingParts]:
+        self, data: EncodedRows, codings: Sequence[Coding], categories: Sequence[Category]
+    ) -> tuple[list[Array], EncodedRows]:
         """Return each category's tables, and the rows with those inputs appended in order.
 
         A table of counts comes first, and then one for each statistic. The schema is left as it is.
@@ -139,11 +155,13 @@ class TargetEncoder(NamedTuple):
         counts = [category.counts for category in categories]
         fitted = _fit(data, plan, list(map(len, counts)), loss, key)
 
-        def append(part: Part, statistics: list[TargetEncodings]) -> Part:
-            buckets, columns = assign_buckets(key, part.dataset.unit_keys), []
-            for codes, sizes, found in zip(part.codes, counts, statistics, strict=True):
+        def append(
+            partition: EncodedPartition, statistics: list[TargetEncodings]
+        ) -> EncodedPartition:
+            buckets, columns = assign_buckets(key, partition.dataset.unit_keys), []
+            for codes, sizes, found in zip(partition.codes, counts, statistics, strict=True):
                 columns += [sizes[codes], *encode_training_rows(found, codes, buckets, window)]
-            return part._replace(table=part.table.appended(columns), codes=())
+            return partition._replace(table=partition.table.appended(columns), codes=())
 
         [values] = fitted.map(lambda statistics: [found.values for found in statistics]).gather()
         return [np.vstack(pair) for pair in zip(counts, values, strict=True)], data.map(
@@ -151,21 +169,28 @@ class TargetEncoder(NamedTuple):
         )
 
 
-def _add_codes(schema: Schema, codings: Sequence[Coding], part: Part) -> Part:
-    read, rows = schema.reader(part.source), part.dataset.rows
+def _add_codes(
+    schema: Schema, codings: Sequence[Coding], partition: EncodedPartition
+) -> EncodedPartition:
+    read, rows = schema.reader(partition.source), partition.dataset.rows
     codes = (coding(read).astype(np.intp, copy=False) for coding in codings)
-    return part._replace(codes=[found if rows is None else found[rows] for found in codes])
+    return partition._replace(codes=[found if rows is None else found[rows] for found in codes])
 
 
 def _fit(
-    data: TrainingParts, plan: Plan, sizes: list[int], loss: BaseLoss, key: int
+    data: EncodedRows, plan: EncodingPlan, sizes: list[int], loss: BaseLoss, key: int
 ) -> Partitions[list[TargetEncodings]]:
-    """Return, as one part, the statistics of all the rows for categories of these sizes."""
+    """Return, as one partition, the statistics of all the rows for categories of these sizes."""
     pilot, total_weight = plan.pilot, data.dataset.scaled_total
-    joint = None if loss.is_rowwise or len(data.parts) == 1 else _read_jointly(data, plan, loss)
+    joint = (
+        None if loss.is_rowwise or len(data.partitions) == 1 else _read_jointly(data, plan, loss)
+    )
 
-    def add_up(part: Part) -> list[Cells]:
-        dataset, inputs = part.dataset, append_effects(part.table, pilot.effects, part.codes)
+    def add_up(partition: EncodedPartition) -> list[Cells]:
+        dataset, inputs = (
+            partition.dataset,
+            append_effects(partition.table, pilot.effects, partition.codes),
+        )
         buckets, cells = assign_buckets(key, dataset.unit_keys), []
 
         @lru_cache(2)
@@ -176,32 +201,34 @@ def _fit(
             scores = score_baseline(pilot, baseline, inputs, dataset.offsets)
             return Residuals.of(loss, dataset, scores)
 
-        for codes, size, statistics in zip(part.codes, sizes, plan.statistics, strict=True):
+        for codes, size, statistics in zip(partition.codes, sizes, plan.statistics, strict=True):
             cells.append(Cells(size, codes, buckets, []))
             for statistic in statistics:
                 terms = statistic.winsorizer.terms(read(statistic.baseline), dataset.weights.values)
                 if (slope := statistic.slope) is not None:
-                    terms = slope.apply(terms, codes, slope.context.read(inputs, part.codes))
+                    terms = slope.apply(terms, codes, slope.context.read(inputs, partition.codes))
                 totals = np.multiply(statistic.bounds, total_weight)
                 cells[-1].terms.append(Terms(*map(on_grid, terms, totals)))
         return cells
 
     priors = [[statistic.prior for statistic in statistics] for statistics in plan.statistics]
-    merged = data.parts.map(add_up).combine(lambda *both: list(map(merge_cells, *both)))
+    merged = data.partitions.map(add_up).combine(lambda *both: list(map(merge_cells, *both)))
     return merged.map(lambda cells: list(map(fit_encodings, cells, priors))).persist()
 
 
-def _read_jointly(data: TrainingParts, plan: Plan, loss: BaseLoss) -> Callable[[int], Residuals]:
-    """Return the residuals of all the parts, for a loss that compares rows with each other."""
+def _read_jointly(
+    data: EncodedRows, plan: EncodingPlan, loss: BaseLoss
+) -> Callable[[int], Residuals]:
+    """Return the residuals of all the partitions, for a loss that compares rows with each other."""
     pilot, dataset = plan.pilot, data.dataset
 
-    def score(baseline: int, part: Part) -> Array:
-        inputs = append_effects(part.table, pilot.effects, part.codes)
-        return score_baseline(pilot, baseline, inputs, part.dataset.offsets)
+    def score(baseline: int, partition: EncodedPartition) -> Array:
+        inputs = append_effects(partition.table, pilot.effects, partition.codes)
+        return score_baseline(pilot, baseline, inputs, partition.dataset.offsets)
 
     @cache
     def read(baseline: int) -> Residuals:
-        scores = np.hstack(data.parts.map(partial(score, baseline)).gather())
+        scores = np.hstack(data.partitions.map(partial(score, baseline)).gather())
         return Residuals.of(loss, dataset, scores)
 
     return read

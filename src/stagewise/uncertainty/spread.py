@@ -26,8 +26,7 @@ from stagewise.model.calibration import DifficultyModel, count_levels, plain_sch
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import Forest, add_forests
 from stagewise.params.settings import Settings
-from stagewise.preprocessing.residuals import find_terms
-from stagewise.preprocessing.statistics import SIGNIFICANT
+from stagewise.preprocessing.statistics import SIGNIFICANT, find_terms
 from stagewise.threads import Threads
 from stagewise.uncertainty.held_out import HeldOutRows
 from stagewise.uncertainty.inputs import choose_inputs, gather, join
