@@ -9,7 +9,7 @@ To add a kind, subclass `Column`, list the class in `COLUMN_TYPES`, return it fr
 
 import datetime
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -60,7 +60,7 @@ _PART_NAMES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Column(ABC):
+class Column:  # Not an ABC, whose `isinstance` would slow the prediction of one row.
     """What a model knows about one of the user's columns. Error messages call it `name`."""
 
     levels: tuple[Level, ...] = field(default=(), init=False, repr=False)
@@ -95,10 +95,6 @@ class Column(ABC):
     @abstractmethod
     def inputs(self, name: Hashable, values: Values) -> list[Array]:
         """Return an array of shape (n_rows,) for each input."""
-
-    def input_matrices(self, name: Hashable, values: Values) -> list[Array]:
-        """Return the same inputs as the columns of one or more matrices."""
-        return [part[:, np.newaxis] for part in self.inputs(name, values)]
 
     def as_floats(self, name: Hashable, values: Values) -> Array:
         """Return a float64 for each row that identifies its value. Derived inputs read these."""
@@ -136,11 +132,8 @@ class Column(ABC):
 class NumberColumn(Column):
     """Numbers or booleans, which trees split as they are."""
 
-    kind, is_ordinal = "number", True
-
-    @property
-    def parsed_kind(self) -> str:
-        return self.kind
+    kind = parsed_kind = "number"
+    is_ordinal = True
 
     def inputs(self, name: Hashable, values: Values) -> list[Array]:
         if isinstance(values, Numbers):
@@ -226,15 +219,8 @@ class LevelColumn(Column):
     def inputs(self, name: Hashable, values: Values) -> list[Array]:
         return list(self.entry_inputs.take(self.match_levels(name, values), axis=1))
 
-    def input_matrices(self, name: Hashable, values: Values) -> list[Array]:
-        return [self.encode(self.match_levels(name, values))]
-
     def as_floats(self, name: Hashable, values: Values) -> Array:
         return self.match_levels(name, values).astype(np.float64)
-
-    def encode(self, entries: Array) -> Array:
-        """Return the inputs of rows with these `entries`, in the shape (n_rows, n_inputs)."""
-        return self.entry_inputs.take(entries.astype(np.intp, copy=False), axis=1).T
 
     def match_levels(self, name: Hashable, values: Values) -> Array:
         """Return each row's entry, matching levels by value."""
@@ -348,10 +334,6 @@ class TemporalColumn(Column):
 
     is_ordinal = True
 
-    @property
-    def parsed_kind(self) -> str | None:
-        return self.kind
-
     def inputs(self, name: Hashable, values: Values) -> list[Array]:
         if not isinstance(values, Times) or values.kind != self.kind:
             return [_require_empty(name, values, f"{self.kind}s")]
@@ -378,11 +360,8 @@ class TemporalColumn(Column):
 class DateColumn(TemporalColumn):
     """Instants since 1970. Their month, weekday and hour in `zone` are inputs too."""
 
-    kind = "date"
-
-    @property
-    def parts(self) -> tuple[str, ...]:
-        return "", *PARTS
+    kind = parsed_kind = "date"
+    parts = "", *PARTS
 
     def inputs(self, name: Hashable, values: Values) -> list[Array]:
         [microseconds] = super().inputs(name, values)
@@ -399,10 +378,6 @@ class DurationColumn(TemporalColumn):
 
     kind = "duration"
 
-    @property
-    def parsed_kind(self) -> None:
-        return None
-
     def format_threshold(self, part: int, threshold: float) -> str:
         microseconds = math.ceil(threshold)
         return "-" * (microseconds < 0) + str(datetime.timedelta(microseconds=abs(microseconds)))
@@ -411,7 +386,7 @@ class DurationColumn(TemporalColumn):
 class TimeColumn(TemporalColumn):
     """Times of day, counted from midnight."""
 
-    kind = "time"
+    kind = parsed_kind = "time"
 
 
 NUMBER = NumberColumn()

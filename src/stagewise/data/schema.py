@@ -100,8 +100,8 @@ class Schema:
         """Return what to call each input, such as `visit (hour)`."""
         names = [str(name) for name in self.labels]
         for position, column in self.special.items():
-            first, *others = (self._name_part(position, part) for part in column.parts)
-            names[position] = first
+            name = names[position]
+            names[position], *others = (f"{name} ({one})" if one else name for one in column.parts)
             names += others
         repeats: Counter[str] = Counter()
         for derived in self.derived:
@@ -134,9 +134,6 @@ class Schema:
 
         return lambda position: read(int(position))
 
-    def _name_part(self, position: int, part: str) -> str:
-        return f"{self.labels[position]} ({part})" if part else str(self.labels[position])
-
     def read(self, source: Source) -> Table:
         """Return the inputs of `source`."""
         source = source.loaded().read_once() if self.derived else source.loaded()
@@ -146,10 +143,11 @@ class Schema:
             column = self.column(position)
             if isinstance(column, IgnoredColumn):
                 return [np.broadcast_to(np.float32(np.nan), (source.n_rows, 1))]
-            if position in floats and isinstance(column, LevelColumn):  # Its levels are matched.
-                return [column.encode(floats[position])]
-            values = source.read(position, column.is_categorical)
-            return column.input_matrices(self.name(position), values)
+            name, values = self.name(position), source.read(position, column.is_categorical)
+            if not isinstance(column, LevelColumn):
+                return [part[:, np.newaxis] for part in column.inputs(name, values)]
+            entries = floats[position] if position in floats else column.match_levels(name, values)
+            return [column.entry_inputs.take(entries.astype(np.intp, copy=False), axis=1).T]
 
         derived = [self.derived_batch.inputs(floats.__getitem__).T] if self.derived else []
         if sparse.issparse(source.matrix):

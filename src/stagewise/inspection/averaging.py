@@ -28,13 +28,8 @@ _BLOCK_BYTES = 2**24
 _TOTAL_WEIGHT = 2**62
 AFFORDABLE_STEPS = 2**32
 """Rows times points times trees: a few seconds' work."""
-_BRUTE_BLOCK_STEPS, _BRUTE_BLOCK_BYTES, _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = (
-    2**24,
-    2**22,
-    512,
-    2**13,
-)
-_BRUTE_PARALLEL_STEPS = 2**17
+_BRUTE_BLOCK_STEPS, _BRUTE_BLOCK_BYTES, _BRUTE_PARALLEL_STEPS = 2**24, 2**22, 2**17
+_LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 512, 2**13
 
 Transform = Callable[[Array], Array]
 """Turns scores of shape `(outputs, rows)` into what is averaged, of shape `(rows, outputs)`."""
@@ -58,13 +53,12 @@ def average(coded: CodedData, points: Points, transform: Transform | None = None
         return average_predictions(coded, points, transform or np.transpose)
     start = data.model.forest.intercept
     start = start if data.offsets is None else start + np.average(data.offsets, 1, data.weights)
-    return start + average_trees(
-        coded, coded.features_of(points.columns), points.codes, points.size
-    )
+    return start + average_trees(coded, points)
 
 
-def average_trees(coded: CodedData, features: Array, points: Array, n_points: int) -> Array:
-    """Return means of shape `(points, outputs)`, given the points' codes in the marked features."""
+def average_trees(coded: CodedData, points: Points) -> Array:
+    """Return the mean sum of the trees at each point, in the shape (n_points, n_outputs)."""
+    features, n_points = coded.features_of(points.columns), points.size
     data, trees, forest = coded.data, coded.trees, coded.data.model.forest
     n_nodes = int(trees.starts[data.n_trees])
     most_rows = max(data.table.n_rows, n_points)
@@ -91,7 +85,14 @@ def average_trees(coded: CodedData, features: Array, points: Array, n_points: in
             ends, buffers = (part.start, part.stop), scratch[worker]
             for leaf_effects, outputs in zip(effects, np.split(sums, len(effects)), strict=True):
                 add_leaf_effects(
-                    trees, data.n_trees, features, points, ends, leaf_effects, buffers, outputs
+                    trees,
+                    data.n_trees,
+                    features,
+                    points.codes,
+                    ends,
+                    leaf_effects,
+                    buffers,
+                    outputs,
                 )
 
         threads.map(add_effects, _blocks(n_points, n_nodes, 1, threads.size))

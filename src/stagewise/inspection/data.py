@@ -110,11 +110,6 @@ class CodedData:
         """Return the codes of some rows, followed by spare columns."""
         return self.predictor.encode(self.data.table, self._plan, rows)
 
-    def encode_feature(self, feature: int, values: Array) -> Array:
-        """Return the codes of one feature's values."""
-        codes = self._coder.encode_entries(np.full(len(values), feature), np.asarray(values))
-        return np.where(values.mask, 0, codes) if isinstance(values, np.ma.MaskedArray) else codes
-
     def encode_features(self, features: Array, values: Array) -> Array:
         """Return the codes of `values`, whose shape is (len(features), n_rows)."""
         codes = self._coder.encode_entries(np.repeat(features, values.shape[1]), values.ravel())
@@ -123,8 +118,9 @@ class CodedData:
     def encode_column(self, column: int, inputs: list[Array]) -> dict[int, Array]:
         """Return the codes of a column's inputs, for those that are features."""
         numbers = np.flatnonzero(self._input_columns == column).tolist()
-        return {
-            self._features[number]: self.encode_feature(self._features[number], values)
-            for number, values in zip(numbers, inputs, strict=True)
-            if number in self._features
-        }
+        codes = {}
+        for number, values in zip(numbers, inputs, strict=True):
+            if (feature := self._features.get(number)) is not None:
+                [found] = self.encode_features(np.array([feature]), np.asarray(values)[np.newaxis])
+                codes[feature] = np.where(np.ma.getmask(values), 0, found)
+        return codes

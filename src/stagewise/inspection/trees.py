@@ -140,28 +140,18 @@ def tree_table(tree: Tree) -> "pl.DataFrame":
     """Return a row for each node, in level order."""
     import polars as pl  # Slow to import, and training never needs it.
 
-    nodes = tree.nodes
-    columns: dict[str, tuple[list[Any], Any]] = {
-        "node": ([node.number for node in nodes], pl.Int64),
-        "parent": ([node.parent for node in nodes], pl.Int64),
-        "depth": ([node.depth for node in nodes], pl.Int64),
-        "rule": ([str(node.rule or "all rows") for node in nodes], pl.String),
-        "rows": ([node.rows for node in nodes], pl.Int64),
-        "weight": ([node.weight for node in nodes], pl.Float64),
-        "value": ([node.value for node in nodes], pl.Float64),
-        "gain": ([node.gain for node in nodes], pl.Float64),
-        "column": ([node.column for node in nodes], pl.String),
-        "threshold": ([_as_float(node.threshold) for node in nodes], pl.Float64),
-        "missing_left": ([node.missing_left for node in nodes], pl.Boolean),
-        "left": ([node.left for node in nodes], pl.Int64),
-        "right": ([node.left and node.left + 1 for node in nodes], pl.Int64),
-    }
-    table = pl.DataFrame([pl.Series(name, *column) for name, column in columns.items()])
+    schema: dict[str, Any] = {"node": int, "parent": int, "depth": int, "rule": str, "rows": int}
+    schema |= {"weight": float, "value": float, "gain": float, "column": str, "threshold": float}
+    schema |= {"missing_left": bool, "left": int, "right": int}
+    table = pl.DataFrame([_describe_node(node) for node in tree.nodes], schema)
     if tree.label is None:
         return table
-    return table.insert_column(0, pl.Series(tree.kind, [tree.label] * len(nodes)))
+    return table.insert_column(0, pl.Series(tree.kind, [tree.label] * len(table)))
 
 
-def _as_float(threshold: float | None) -> float | None:
-    """Leave out an integer that a float would round. The children's rules give it exactly."""
-    return None if threshold is None or float(threshold) != threshold else float(threshold)
+def _describe_node(node: Node) -> dict[str, Any]:
+    row = node._asdict() | {"node": node.number, "rule": str(node.rule or "all rows")}
+    # An integer that a float would round is left out. The children's rules give it exactly.
+    rounded = None if node.threshold is None else float(node.threshold)
+    row["threshold"] = rounded if rounded == node.threshold else None
+    return row | {"right": node.left and node.left + 1}

@@ -3,7 +3,7 @@
 import base64
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -37,28 +37,30 @@ _FORMAT_NAMES: dict[Any, str] = {
 
 def to_document(model: FittedModel) -> dict[str, Any]:
     """Return a model as JSON values."""
-    schema, classes = model.schema, model.classes
+    schema, classes, kept = model.schema, model.classes, model.out_of_fold
+    columns = [{"position": at, **column.to_entry()} for at, column in schema.special.items()]
+    calibration_key = "scores" if isinstance(model.calibration, Scores) else "errors"
     return {
         "settings": model.settings,
         "n_targets": model.n_targets,
         "target_names": list(model.target_names),
         "needs_offset": model.needs_offset,
         "needs_exposure": model.needs_exposure,
-        "learnt": {name: _pack(array) for name, array in model.learnt.items()},
+        "learnt": _write(model.learnt),
         "best_round": model.best_round,
-        **{name: None if array is None else _pack(array) for name, array in model.curves().items()},
-        "out_of_fold": model.out_of_fold and _write_out_of_fold(model.out_of_fold),
+        **_write(model.curves()),
+        "out_of_fold": kept and _write(kept._asdict() | {"rows": kept.rows.astype(np.int32)}),
         "classes": None if classes is None else _write_classes(classes),
         "schema": {
             "n_columns": schema.n_columns,
             "names": write_value(schema.names),
             "array_type": schema.array_type,
-            "columns": [_write_column(at, column) for at, column in schema.special.items()],
-            "derived": [_write_derived(derived) for derived in schema.derived],
+            "columns": _write(columns),
+            "derived": _write(schema.derived),
             "format": _write_format(schema.format),
         },
-        "forest": _write_forest(model.forest),
-        "calibration": model.calibration and _write_calibration(model.calibration),
+        "forest": _write(model.forest),
+        "calibration": model.calibration and {calibration_key: _write(model.calibration)},
     }
 
 
@@ -98,9 +100,8 @@ def from_document(document: dict[str, Any]) -> FittedModel:
         needs_offset=bool(document["needs_offset"]),
         best_round=document["best_round"],
         train_loss=_unpack(document["train_loss"], np.float64),
-        cv_loss=document["cv_loss"] and _unpack(document["cv_loss"], np.float64),
-        validation_loss=document["validation_loss"]
-        and _unpack(document["validation_loss"], np.float64),
+        cv_loss=_unpack_optional(document["cv_loss"]),
+        validation_loss=_unpack_optional(document["validation_loss"]),
         out_of_fold=document["out_of_fold"] and _read_out_of_fold(document["out_of_fold"]),
         calibration=_read_calibration(document["calibration"]),
     )
@@ -137,15 +138,30 @@ def read_value(value: Any) -> Any:
     return [read_value(part) for part in value] if isinstance(value, list) else value
 
 
-def _write_forest(forest: Forest) -> dict[str, Any]:
-    return {
-        "intercept": _pack(forest.intercept),
-        "round_starts": _pack(forest.round_starts),
-        "shares_trees": forest.shares_trees,
-        "tree_starts": _pack(forest.tree_starts),
-        "thresholds": [_pack(cuts) if len(cuts) else None for cuts in forest.thresholds],
-        **{name: _pack(getattr(forest, name)) for name in NODE_FIELDS},
-    }
+def _write(part: Any) -> Any:
+    """Return a `part` of a model as JSON. A dataclass's fields keep their names, but for a few."""
+    if type(part) is str:  # A column may have a million levels.
+        return part
+    if isinstance(part, np.ndarray):
+        return _pack(part)
+    if isinstance(part, tuple | list):
+        return [_write(one) for one in part]
+    if isinstance(part, dict):
+        return {name: _write(one) for name, one in part.items()}
+    if not is_dataclass(part):
+        return write_value(part)
+    entry = {field.name: getattr(part, field.name) for field in fields(part)}
+    match part:
+        case Forest():
+            entry["thresholds"] = [cuts if len(cuts) else None for cuts in part.thresholds]
+            entry["shares_trees"] = part.shares_trees
+        case Derived():
+            entry["kind"] = part.kind
+        case Errors():
+            entry["spread"] = entry.pop("difficulty")
+        case DifficultyModel():
+            entry["level_effects"] = list(part.level_effects.items())
+    return _write(entry)
 
 
 def _read_forest(trees: dict[str, Any]) -> Forest:
@@ -163,12 +179,6 @@ def _read_forest(trees: dict[str, Any]) -> Forest:
     )
 
 
-def _write_calibration(calibration: Calibration) -> dict[str, Any]:
-    if isinstance(calibration, Scores):
-        return {"scores": _write_scores(calibration)}
-    return {"errors": [_write_errors(errors) for errors in calibration]}
-
-
 def _read_calibration(entry: dict[str, Any] | None) -> Calibration | None:
     if entry is None:
         return None
@@ -177,26 +187,8 @@ def _read_calibration(entry: dict[str, Any] | None) -> Calibration | None:
     return tuple(map(_read_errors, entry["errors"]))
 
 
-def _write_scores(scores: Scores) -> dict[str, Any]:
-    weights = None if scores.weights is None else _pack(scores.weights)
-    return {"values": _pack(scores.values), "weights": weights}
-
-
 def _read_scores(entry: dict[str, Any]) -> Scores:
-    weights = None if entry["weights"] is None else _unpack(entry["weights"], np.float64)
-    return Scores(_unpack(entry["values"], np.float64), weights)
-
-
-def _write_errors(errors: Errors) -> dict[str, Any]:
-    return {
-        "power": errors.power,
-        "spread": errors.difficulty and _write_difficulty(errors.difficulty),
-        "floor": write_value(errors.floor),
-        "ceiling": write_value(errors.ceiling),
-        "is_nonnegative": errors.is_nonnegative,
-        "edges": _pack(errors.edges),
-        "bands": [_write_scores(band) for band in errors.bands],
-    }
+    return Scores(_unpack(entry["values"], np.float64), _unpack_optional(entry["weights"]))
 
 
 def _read_errors(entry: dict[str, Any]) -> Errors:
@@ -211,27 +203,10 @@ def _read_errors(entry: dict[str, Any]) -> Errors:
     )
 
 
-def _write_difficulty(difficulty: DifficultyModel) -> dict[str, Any]:
-    return {
-        "inputs": _pack(difficulty.inputs),
-        "level_effects": [[place, _pack(one)] for place, one in difficulty.level_effects.items()],
-        "forest": _write_forest(difficulty.forest),
-    }
-
-
 def _read_difficulty(entry: dict[str, Any]) -> DifficultyModel:
     effects = {place: _unpack(packed, np.float64) for place, packed in entry["level_effects"]}
-    return DifficultyModel(
-        _unpack(entry["inputs"], np.int64), effects, _read_forest(entry["forest"])
-    )
-
-
-def _write_column(position: int, column: Column) -> dict[str, Any]:
-    entry = {"position": position, **column.to_entry()}
-    for name, value in entry.items():
-        if isinstance(value, np.ndarray | tuple):
-            entry[name] = write_value(list(value)) if isinstance(value, tuple) else _pack(value)
-    return entry
+    inputs = _unpack(entry["inputs"], np.int64)
+    return DifficultyModel(inputs, effects, _read_forest(entry["forest"]))
 
 
 def _read_column(entry: dict[str, Any]) -> Column:
@@ -260,12 +235,6 @@ def _read_format(entry: dict[str, Any]) -> TableFormat:
     return TableFormat(columns, missing, entry["separator"], has_header)
 
 
-def _write_derived(derived: Derived) -> dict[str, Any]:
-    values = {field.name: getattr(derived, field.name) for field in fields(derived)}
-    arrays = {name: _pack(value) for name, value in values.items() if isinstance(value, np.ndarray)}
-    return {"kind": derived.kind, **values, **arrays}
-
-
 def _read_derived(entry: dict[str, Any]) -> Derived:
     kind, names = DERIVED_KINDS[entry["kind"]], entry.keys() - {"kind", "columns", "rounds_keys"}
     values: dict[str, Any] = {name: _unpack(entry[name], np.float64) for name in names}
@@ -274,11 +243,6 @@ def _read_derived(entry: dict[str, Any]) -> Derived:
         values["tables"] = values["tables"].reshape(-1, len(values["keys"]) + 1)
         values["rounds_keys"] = bool(entry["rounds_keys"])
     return kind(_unpack(entry["columns"], np.int64), **values)
-
-
-def _write_out_of_fold(kept: OutOfFold) -> dict[str, Any]:
-    rows = _pack(kept.rows.astype(np.int32))
-    return {"n_rows": kept.n_rows, "rows": rows, "scores": _pack(kept.scores)}
 
 
 def _read_out_of_fold(entry: dict[str, Any]) -> OutOfFold:
@@ -308,3 +272,7 @@ def _unpack(entry: dict[str, str], expected: type | None = None) -> Array:
     require(entry["type"] in allowed, f"an array has the type {entry['type']!r}")
     stored = np.uint8 if entry["type"] == "bool" else np.dtype(entry["type"]).newbyteorder("<")
     return np.frombuffer(base64.b64decode(entry["base64"]), stored).astype(entry["type"])
+
+
+def _unpack_optional(entry: dict[str, str] | None) -> Array | None:
+    return None if entry is None else _unpack(entry, np.float64)

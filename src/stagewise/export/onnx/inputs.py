@@ -193,11 +193,9 @@ class FeatureWriter:
     def _(self, column: NumberColumn, place: InputPlace) -> Tensor:
         if not self._is_counted(place.number):
             return self._numbers(place.position)
-        values, thresholds = (
-            self.inputs.column(place.position).values,
-            self._thresholds[place.number],
-        )
-        return self._as_doubles(place.position, count_reached(self._graph, values, thresholds))
+        values = self.inputs.column(place.position).values
+        counts = count_reached(self._graph, values, self._thresholds[place.number])
+        return self._as_doubles(place.position, counts)
 
     @_compute.register
     def _(self, column: CategoryColumn, place: InputPlace) -> Tensor:
@@ -281,9 +279,8 @@ class FeatureWriter:
         """Convert values that come from a column, with NaN where it marks a missing one."""
         graph, given = self._graph, self.inputs.column(position)
         field = Field.of(self.schema, position)
-        codes = field.missing(field.column.kind) + (
-            [] if given.missing is None else [given.missing]
-        )
+        codes = field.missing(field.column.kind)
+        codes += [] if given.missing is None else [given.missing]
         return replace_codes(graph, given, codes, np.nan, graph.cast(values, np.float64))
 
 

@@ -53,37 +53,37 @@ class Dialect(ABC):
         """Read a column as doubles if it holds float32, and else as NULL. None if none can."""
         return None
 
-    @abstractmethod
     def level(self, level: Level) -> str:
         """Spell a number as `read_level` gives it, or a text as `level_key` does."""
+        return self.literal(level)
 
-    @abstractmethod
     def level_text(self, value: str) -> str:
         """Return a `value` from `read_level` as text without a collation."""
+        return value
+
+    def text_forms(self, texts: Sequence[str]) -> list[str]:
+        """Return the Unicode forms, not yet as SQL, in which `level_text` may give some `texts`."""
+        return list(texts)
+
+    def lower_forms(self, level: str) -> list[str]:
+        """Return what `strip` and `lower` make of the spellings of `level`, not yet as SQL."""
+        return [level.strip().lower()]
+
+    def lower(self, text: str, letters: Set[str]) -> str:
+        """Put `text` in lower case, to compare it with keys that are made of these `letters`."""
+        return f"lower({text})"
+
+    def is_among(self, value: str, constants: Sequence[str]) -> str:
+        """Test for a few `constants`. In a `CASE`, `value` is read only for rows that get there."""
+        return f"{value} IN ({', '.join(constants)})"
 
     @abstractmethod
     def level_key(self, value: str, key: str) -> str:
         """Return what to look up: `key` where `value` is text, and otherwise `value`."""
 
     @abstractmethod
-    def text_forms(self, texts: Sequence[str]) -> list[str]:
-        """Return the Unicode forms, not yet as SQL, in which `level_text` may give some `texts`."""
-
-    @abstractmethod
-    def lower_forms(self, level: str) -> list[str]:
-        """Return what `strip` and `lower` make of the spellings of `level`, not yet as SQL."""
-
-    @abstractmethod
     def strip(self, text: str) -> str:
         """Take `WHITESPACE` off both ends of `text`."""
-
-    @abstractmethod
-    def lower(self, text: str, letters: Set[str]) -> str:
-        """Put `text` in lower case, to compare it with keys that are made of these `letters`."""
-
-    @abstractmethod
-    def is_among(self, value: str, constants: Sequence[str]) -> str:
-        """Test for a few `constants`. In a `CASE`, `value` is read only for rows that get there."""
 
     @abstractmethod
     def read_text(self, name: str) -> str:

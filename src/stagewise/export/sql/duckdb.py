@@ -103,12 +103,6 @@ class DuckDB(Dialect):
     def level_key(self, value: str, key: str) -> str:
         return f"encode({key})"
 
-    def text_forms(self, texts: Sequence[str]) -> list[str]:
-        return list(texts)
-
-    def lower_forms(self, level: str) -> list[str]:
-        return [level.strip().lower()]
-
     def strip(self, text: str) -> str:
         return f"trim({text}, decode(from_hex('{WHITESPACE.encode().hex()}')))"
 

@@ -5,7 +5,7 @@ its column's affinity nor its collation.
 """
 
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 
 from stagewise.data.cell_formats import DateFormat
 from stagewise.data.columns import LevelColumn, TemporalColumn
@@ -66,12 +66,6 @@ class SQLite(Dialect):
             value = float(value)
         return super().literal(value)
 
-    def level(self, level: Level) -> str:
-        return self.literal(level)
-
-    def level_text(self, value: str) -> str:
-        return value
-
     def level_key(self, value: str, key: str) -> str:
         return f"CASE typeof({value}) WHEN 'text' THEN {key} ELSE {value} END"
 
@@ -83,12 +77,6 @@ class SQLite(Dialect):
 
     def strip(self, text: str) -> str:
         return f"trim({text}, char({','.join(str(ord(space)) for space in WHITESPACE)}))"
-
-    def lower(self, text: str, letters: Set[str]) -> str:
-        return f"lower({text})"
-
-    def is_among(self, value: str, constants: Sequence[str]) -> str:
-        return f"{value} IN ({', '.join(constants)})"
 
     def read_text(self, name: str) -> str:
         return f"CASE typeof({source_column(name)}) WHEN 'text' THEN {source_column(name)} END"

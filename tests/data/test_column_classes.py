@@ -1,0 +1,86 @@
+"""What every class of column must do, on plain values."""
+
+import numpy as np
+import pytest
+
+from stagewise.data.columns import (
+    COLUMN_TYPES,
+    CategoryColumn,
+    DateColumn,
+    DurationColumn,
+    IgnoredColumn,
+    NumberColumn,
+    OrderedColumn,
+    TargetEncodedColumn,
+    TimeColumn,
+    read_column,
+)
+from stagewise.data.values import Levels, Numbers, Times
+
+NAN, HOUR = np.nan, 3.6e9
+LEVELS = Levels(np.array([0, 1, -1]), ["b", "new"])
+ENCODED = TargetEncodedColumn(("a", "b"), tables=np.arange(8.0).reshape(2, 4))
+MICROSECONDS = np.array([0, 2 * HOUR, NAN])
+CASES = [
+    (NumberColumn(), Numbers(np.array([1.5, 0, NAN])), [[1.5, 0, NAN]]),
+    (OrderedColumn(("b", "a")), LEVELS, [[0, NAN, NAN]]),
+    (ENCODED, LEVELS, [[1, 2, 3], [5, 6, 7]]),
+    (CategoryColumn(("a", "b")), LEVELS, [[1, 2, NAN]]),
+    (
+        DateColumn("UTC-01:00"),
+        Times("date", MICROSECONDS, "UTC"),
+        [MICROSECONDS, [12, 1, NAN], [2, 3, NAN], [23, 1, NAN]],
+    ),
+    (DurationColumn(), Times("duration", MICROSECONDS), [MICROSECONDS]),
+    (TimeColumn(), Times("time", MICROSECONDS), [MICROSECONDS]),
+    (IgnoredColumn("id"), LEVELS, [[NAN, NAN, NAN]]),
+]
+
+
+def test_every_class_has_a_case():
+    assert tuple(type(column) for column, _, _ in CASES) == COLUMN_TYPES
+
+
+@pytest.mark.parametrize(("column", "values", "expected"), CASES)
+def test_inputs_before_and_after_the_model_file(column, values, expected):
+    copy = read_column(column.to_entry())
+    assert type(copy) is type(column)
+    assert copy.is_like(column)
+    assert column.n_inputs == len(expected)
+    for one in column, copy:
+        np.testing.assert_array_equal(one.inputs("x", values), expected)
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "message"),
+    [
+        (NumberColumn(), {"kind": "image"}, "unknown kind 'image'"),
+        (DateColumn(), {"levels": ("a",)}, "levels are wrong"),
+        (DateColumn(), {"zone": "Mars/Olympus"}, "not known by name"),
+        (TimeColumn(), {"reason": "id"}, "unknown reason"),
+        (IgnoredColumn(), {"reason": "dull"}, "unknown reason"),
+        (IgnoredColumn(), {"tables": np.ones(2)}, "statistics are wrong"),
+        (CategoryColumn(("a",)), {"levels": ()}, "levels are wrong"),
+        (CategoryColumn(("a",)), {"levels": ("a", "a")}, "listed twice"),
+        (CategoryColumn(("a",)), {"levels": tuple(range(31))}, "too many levels"),
+        (ENCODED, {"tables": np.full(4, NAN)}, "statistics are wrong"),
+    ],
+)
+def test_a_wrong_entry_is_refused(column, change, message):
+    with pytest.raises(ValueError, match=message):
+        read_column(column.to_entry() | change)
+
+
+@pytest.mark.parametrize(
+    ("column", "part", "threshold", "expected"),
+    [
+        (NumberColumn(), 0, 0.5, None),
+        (DateColumn(), 0, 24 * HOUR, "1970-01-02"),
+        (DateColumn(), 1, 2.5, "March"),
+        (DateColumn(), 3, 2.5, "3"),
+        (DurationColumn(), 0, -HOUR, "-1:00:00"),
+        (TimeColumn(), 0, 13 * HOUR, "13:00:00"),
+    ],
+)
+def test_thresholds_are_shown_in_the_columns_terms(column, part, threshold, expected):
+    assert column.format_threshold(part, threshold) == expected
