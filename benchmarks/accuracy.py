@@ -7,7 +7,6 @@ libraries are told which columns are text, and get them converted outside their 
 import argparse
 import statistics
 import sys
-import time
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from cases import Case
 from markdown_table import print_table
 from sklearn.metrics import log_loss, root_mean_squared_error
 from suite import Split, list_tables, make_splits
-from timing import time_jobs
+from timing import time_call, time_jobs
 
 _ESTIMATORS = {
     "stagewise": ("stagewise", "GradientBoosting"),
@@ -77,9 +76,7 @@ def _measure(library: str, split: Split, threads: int) -> Result:
     targets, test_targets = split.targets, split.test_targets
     if split.classify:
         classes, targets = np.unique(targets, return_inverse=True)
-    start = time.perf_counter()
-    model.fit(rows, targets)
-    fit = time.perf_counter() - start
+    fit = time_call(lambda: model.fit(rows, targets)).seconds
     predict = model.predict_proba if split.classify else model.predict
     [(seconds, predictions)] = time_jobs({library: lambda: predict(test_rows)}, 3).values()
     if not split.classify:

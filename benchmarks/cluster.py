@@ -21,7 +21,7 @@ from distributed import Client, LocalCluster, wait
 from libraries import ON_DASK
 from markdown_table import print_table
 from sklearn.metrics import log_loss
-from timing import time_jobs
+from timing import print_timings, time_jobs
 
 from stagewise.backends.dask.actors import FAN_IN, TrainingActor
 
@@ -56,10 +56,10 @@ def _spread(client: Client, values: Any) -> Any:
     return spread
 
 
-def _time_libraries(data: Any, options: argparse.Namespace) -> dict[str, tuple[float, float]]:
-    """Return each library's seconds and held-out loss."""
+def _time_libraries(title: str, data: Any, options: argparse.Namespace) -> float:
+    """Print each library's seconds and held-out loss, and return our seconds."""
     rows, targets, _, test_rows, test_targets = data
-    names = _IN_MEMORY, *options.libraries
+    names = *options.libraries, _IN_MEMORY
     with _start(_WORKERS) as cluster, Client(cluster) as client:
         small, large = (
             [_spread(client, values[:end]) for values in data[:2]] for end in (_FEW_ROWS, None)
@@ -76,10 +76,12 @@ def _time_libraries(data: Any, options: argparse.Namespace) -> dict[str, tuple[f
             fit(name, small)
         fit("stagewise", large, n_estimators=1)  # Large tables use a few more kernels.
         timings = time_jobs({name: partial(fit, name, large) for name in names}, options.repeats)
-        return {
-            name: (seconds, log_loss(test_targets, model.predict_proba(test).compute()))
-            for name, (seconds, model) in timings.items()
+        losses = {
+            name: log_loss(test_targets, model.predict_proba(test).compute())
+            for name, (_, model) in timings.items()
         }
+    print_timings(title, timings, losses)
+    return timings["stagewise"].seconds
 
 
 def _count_calls(dask_worker: Any) -> None:
@@ -177,17 +179,7 @@ def main() -> None:
     options.libraries = list(dict.fromkeys(["stagewise", *options.libraries]))
     case = Case(options.rows, options.columns)
     data = case.make(options.seed)
-    results = _time_libraries(data, options)
-    ours = results["stagewise"][0]
-    cells = {
-        name: {
-            "Seconds": f"{seconds:.1f}",
-            "Against ours": f"{seconds / ours:.2f}×",
-            "Log loss": f"{loss:.4f}",
-        }
-        for name, (seconds, loss) in results.items()
-    }
-    print_table(f"{case}, on {_WORKERS} workers or threads", cells)
+    ours = _time_libraries(f"{case}, on {_WORKERS} workers or threads", data, options)
     links = {count: _measure_links(data, count) for count in (_WORKERS, _PROJECTED[0])}
     measured = {f"{count} workers": _describe(count, *pair) for count, pair in links.items()}
     print_table("Measured, for each tree", measured)

@@ -5,7 +5,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
+
+from timing import time_call
 
 _FIRST_USE = """
 import numpy as np
@@ -16,10 +18,9 @@ GradientBoostingClassifier(n_estimators=100).fit(X, X[:, 0] > X[:, 1]).predict_p
 
 
 def _seconds(code: str, cache: str) -> float:
-    start = time.perf_counter()
-    environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
-    subprocess.run([sys.executable, "-c", code], env=environment, check=True, capture_output=True)
-    return time.perf_counter() - start
+    command, env = [sys.executable, "-c", code], {**os.environ, "NUMBA_CACHE_DIR": cache}
+    run = partial(subprocess.run, command, env=env, check=True, capture_output=True)
+    return time_call(run).seconds
 
 
 def main() -> None:

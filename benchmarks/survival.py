@@ -19,7 +19,7 @@ import xgboost
 from cases import Case
 from markdown_table import print_table
 from sklearn.model_selection import StratifiedKFold
-from timing import time_jobs
+from timing import print_timings, time_jobs
 
 import stagewise
 from stagewise.evaluation.survival import concordance
@@ -105,15 +105,8 @@ def _time(loss: str, options: argparse.Namespace) -> None:
     _ours(loss, True, rows[:5000], y[:5000])
     jobs = {name: partial(fit, loss, True, rows, y) for name, fit in _LIBRARIES.items()}
     timings = time_jobs(jobs, options.repeats)
-    table = {
-        name: {
-            "Seconds": f"{seconds:.3g}",
-            "Times ours": f"{seconds / timings['stagewise'][0]:.2f}×",
-            "Held-out concordance": f"{_concordance(loss, test_y, score(test_rows)):.4f}",
-        }
-        for name, (seconds, score) in timings.items()
-    }
-    print_table(f"{loss}, {case.rows:,} × {case.columns}", table)
+    found = {name: _concordance(loss, test_y, timings[name].result(test_rows)) for name in jobs}
+    print_timings(f"{loss}, {case.rows:,} × {case.columns}", timings, found, "concordance")
 
 
 def _brier(y: Any, chances: Any) -> float:

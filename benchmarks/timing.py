@@ -47,12 +47,14 @@ def time_jobs(jobs: dict[str, Callable[[], Any]], repeats: int) -> dict[str, Tim
     return {name: Timing(statistics.median(times), last) for name, (times, last) in runs.items()}
 
 
-def print_timings(title: str, timings: dict[str, Timing], losses: dict[str, float]) -> None:
-    """Print each job's time beside the first one's."""
+def print_timings(
+    title: str, timings: dict[str, Timing], losses: dict[str, float], measure: str = "loss"
+) -> None:
+    """Print each job's time beside the first one's, and any held-out `losses`."""
     ours = next(iter(timings.values())).seconds
     rows = {
         name: {"Seconds": f"{seconds:.3g}", "Times ours": f"{seconds / ours:.2f}×"}
-        | ({"Held-out loss": f"{losses[name]:.4g}"} if losses else {})
+        | ({f"Held-out {measure}": f"{losses[name]:.4g}"} if losses else {})
         for name, (seconds, _) in timings.items()
     }
     print_table(title, rows)

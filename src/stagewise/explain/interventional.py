@@ -81,7 +81,8 @@ class Interventional:
 
     def _traverse(self, rows: CodedRows, sums: Array, threads: Threads) -> None:
         """Fill `sums`, which is zero, with the values of the trees that are traversed."""
-        state = _allocate_forks(sums.shape[1])
+        state = _Forks(np.zeros(sums.shape[1], np.uint8), np.zeros(sums.shape[1] + 1, _FORK))
+        state.forks["weight"][0] = 1
         trees, tree_ids, columns = self._trees, self._traversed_trees, self._feature_columns
         # Short calls let Ctrl-C be handled promptly.
         size = min(_CALL_TRAVERSALS // (len(tree_ids) + 1), self._scorer.block_size // 64)
@@ -108,10 +109,8 @@ class Interventional:
         """Add to `sums` the values of the trees that are scored on hybrid rows."""
         for others, coalitions in self._list_coalitions() if len(self._scored_columns) else ():
             known = np.zeros((sums.shape[1], len(others)), np.bool_)
-            known[self._scored_columns], references = (
-                coalitions.holds,
-                self._background.take(others, None),
-            )
+            known[self._scored_columns] = coalitions.holds
+            references = self._background.take(others, None)
             for block in blocks(rows.n_rows, max(1, self._scorer.block_size // len(others))):
                 threads.raise_if_stopped()
                 scores = self._scorer.score(self._scored_trees, rows.take(block), references, known)
@@ -164,13 +163,6 @@ class _Forks(NamedTuple):
     """For each column: `_KNOWN`, `_UNKNOWN`, or 0 if the traversal has not forked on it."""
     forks: Array
     """Entry `d` is the `d`-th fork. Its `weight` is `k! u! / (k+u)!` after it."""
-
-
-def _allocate_forks(n_columns: int) -> _Forks:
-    """Allocate one thread's working memory."""
-    state = _Forks(np.zeros(n_columns, np.uint8), np.zeros(n_columns + 1, _FORK))
-    state.forks["weight"][0] = 1
-    return state
 
 
 @kernel

@@ -6,7 +6,7 @@ divides each group's value among the user's columns, in fixed shares.
 
 import itertools
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +42,7 @@ class ColumnMap(NamedTuple):
     shape: tuple[int, ...]
     pair_slots: Array
     steps: list[Any]
-    """Sparse matrices to apply in missing_right."""
+    """Sparse matrices to apply in turn."""
     cells: Array
     """The cell of each row of the last step. All other cells are zero."""
 
@@ -105,9 +105,8 @@ class PathDependent:
 
     def __init__(self, schema: Schema, forest: Forest, predictor: Predictor) -> None:
         self._forest, self._predictor = forest, predictor
-        used = np.array(self._predictor.coder.columns, np.intp)
-        groups, self._shares = group_features(schema, used)
-        self._splits = splits = list_split_paths(forest, used, groups)
+        groups, self._shares = group_features(schema, np.array(predictor.coder.columns, np.intp))
+        self._splits = splits = list_split_paths(forest, predictor.trees, groups)
         self._value_map = map_values(self._shares)
         self._depth = int(splits.records["level"].max(initial=0))
         self._batch_rules = choose_quadrature(splits.max_groups, rows_in_lanes=True)
@@ -128,14 +127,14 @@ class PathDependent:
         return map_interactions(self._shares, self._splits)
 
     def _explain(
-        self, table: Table, column_map: ColumnMap, n_rounds: int, n_jobs: int | None
+        self, table: Table, mapping: ColumnMap, n_rounds: int, n_jobs: int | None
     ) -> Array:
         n_trees, n_outputs = self._forest.count_trees(n_rounds), self._forest.n_outputs
-        result = np.zeros((table.n_rows, math.prod(column_map.shape), n_outputs))
+        result = np.zeros((table.n_rows, math.prod(mapping.shape), n_outputs))
         if row_steps := int(self._steps_before[n_trees]):
             in_lanes = table.n_rows >= _FEWEST_ROWS_IN_LANES
             rules, lanes_a_row = (self._batch_rules, 1) if in_lanes else (self._row_rules, LANES)
-            block_lanes = min(self._size_block(column_map, row_steps), table.n_rows * lanes_a_row)
+            block_lanes = min(self._size_block(mapping, row_steps), table.n_rows * lanes_a_row)
             shapes = self._size_buffers(rules, block_lanes)
             calls = self._divide_trees(n_trees, block_lanes)
             plan = self._predictor.coder.plan(table)
@@ -143,39 +142,38 @@ class PathDependent:
             def explain(rows: slice, worker: int) -> None:
                 n_rows, buffers = rows.stop - rows.start, allocate_buffers(shapes)
                 codes = self._predictor.encode(table, plan, rows)[:, :n_rows]
-                block = _new_block(codes.repeat(lanes_a_row, axis=1), column_map, n_outputs)
+                block = _new_block(codes.repeat(lanes_a_row, axis=1), mapping, n_outputs)
                 for first, last in calls:
                     threads.raise_if_stopped()
                     add_tree_shap(self._splits, rules, first, last, block, buffers)
                 sums = block.sums[..., : block.n_lanes]
                 if not in_lanes:
                     sums = sums.reshape(-1, LANES).sum(axis=1)
-                sums = sums.reshape(column_map.n_slots, -1)
-                for step in column_map.steps:
+                sums = sums.reshape(mapping.n_slots, -1)
+                for step in mapping.steps:
                     sums = step @ sums
-                result[rows, column_map.cells] = sums.reshape(-1, n_outputs, n_rows).transpose(
-                    2, 0, 1
-                )
+                result[rows, mapping.cells] = sums.reshape(-1, n_outputs, n_rows).transpose(2, 0, 1)
 
             row_blocks = blocks(table.n_rows, block_lanes // lanes_a_row)
             is_small = len(row_blocks) == 1 or table.n_rows * row_steps < _PARALLEL_FROM_STEPS
             with Threads(1 if is_small else usable_threads(n_jobs)) as threads:
                 threads.map(explain, row_blocks)
-        return result.reshape(table.n_rows, *column_map.shape, n_outputs)
+        return result.reshape(table.n_rows, *mapping.shape, n_outputs)
 
-    def _size_block(self, column_map: ColumnMap, row_steps: int) -> int:
+    def _size_block(self, mapping: ColumnMap, row_steps: int) -> int:
         """Return the lanes of a block: enough to repay its calls, as far as memory allows."""
-        n_sums = max(column_map.n_slots, len(column_map.cells)) * self._forest.n_outputs
+        n_sums = max(mapping.n_slots, len(mapping.cells)) * self._forest.n_outputs
         by_memory = _BLOCK_BYTES // (8 * n_sums + 4 * len(self._predictor.coder.columns))
         lanes = min(max(_BLOCK_STEPS // row_steps, _CHUNK_LANES), by_memory, _MOST_BLOCK_LANES)
         return max(LANES, lanes - lanes % (_CHUNK_LANES if lanes > _CHUNK_LANES else LANES))
 
     def _size_buffers(self, rules: Quadrature, block_lanes: int) -> list[tuple[int, int]]:
         """Return the buffers' shapes for the widest chunks that memory allows."""
-        sizes = self._depth, int(rules.sizes.max()), self._splits.values.shape[1]
-        vector_bytes = 8 * sum(map(math.prod, buffer_shapes(*sizes, LANES)))
+        n_points, n_outputs = int(rules.sizes.max()), self._splits.values.shape[1]
+        shapes = partial(buffer_shapes, self._depth, n_points, n_outputs)
+        vector_bytes = 8 * sum(map(math.prod, shapes(width=LANES)))
         n_vectors = min(-(-min(block_lanes, _CHUNK_LANES) // LANES), _BUFFER_BYTES // vector_bytes)
-        return buffer_shapes(*sizes, LANES * max(1, n_vectors))
+        return shapes(width=LANES * max(1, n_vectors))
 
     def _divide_trees(self, n_trees: int, block_lanes: int) -> list[tuple[int, int]]:
         """Return ranges of trees, short enough that Ctrl-C is handled promptly between them."""
@@ -183,14 +181,14 @@ class PathDependent:
         return list(itertools.pairwise([*self._steps_before.searchsorted(marks).tolist(), n_trees]))
 
 
-def _new_block(codes: Array, column_map: ColumnMap, n_outputs: int) -> ShapBlock:
+def _new_block(codes: Array, mapping: ColumnMap, n_outputs: int) -> ShapBlock:
     n_features, n_lanes = codes.shape
     # An odd count of cache lines keeps the slots from falling into the same cache sets.
     width = (-(-n_lanes // LANES) | 1) * LANES
     padded = np.zeros((n_features, width), np.uint32)
     padded[:, :n_lanes] = codes
-    sums = aligned_zeros(column_map.n_slots * n_outputs * width, np.float64)
-    return ShapBlock(padded, sums.reshape(-1, n_outputs, width), n_lanes, column_map.pair_slots)
+    sums = aligned_zeros(mapping.n_slots * n_outputs * width, np.float64)
+    return ShapBlock(padded, sums.reshape(-1, n_outputs, width), n_lanes, mapping.pair_slots)
 
 
 def group_features(schema: Schema, used: Array) -> tuple[Array, Any]:

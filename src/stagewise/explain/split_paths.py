@@ -7,6 +7,7 @@ import numpy as np
 from stagewise.explain.baseline import find_branches
 from stagewise.jit import Array, inline, kernel
 from stagewise.model.forest import Forest
+from stagewise.model.predict.coded_forest import CodedForest
 
 _PATH_FIELDS = [
     ("level", "i4"),  # 1 at the root. Level 0 stands above every tree, and all rows agree with it.
@@ -16,9 +17,9 @@ _PATH_FIELDS = [
     ("share", "f8"),  # Of its parent's weight.
     ("cover", "f8"),  # The product of the shares of all the branches above on the same group.
 ]
-_TEST_FIELDS = [(name, "u4") for name in ("feature", "missing_right", "last_left", "left_levels")]
+_CONDITION = [(name, "u4") for name in ("feature", "missing_right", "last_left", "left_levels")]
 _SPLIT = np.dtype(
-    [*_PATH_FIELDS, *_TEST_FIELDS, ("left_share", "f8"), ("leaves", "i4", 2)], align=True
+    [*_PATH_FIELDS, *_CONDITION, ("left_share", "f8"), ("leaves", "i4", 2)], align=True
 )
 _COUNTS = [(name, "i4") for name in ("parent", "n_groups", "n_splits", "place")]
 _NODE = np.dtype([*_PATH_FIELDS, *_COUNTS], align=True)
@@ -37,37 +38,25 @@ class SplitPaths(NamedTuple):
     """For each tree, the most feature groups on one path."""
 
 
-def list_split_paths(forest: Forest, used: Array, groups: Array) -> SplitPaths:
-    """Restate `forest` for coded rows. `used` and `groups` give each feature's input and group."""
-    is_leaf, n_trees = forest.left == 0, len(forest.tree_starts) - 1
-    split_nodes = np.flatnonzero(~is_leaf)
-    starts = np.searchsorted(split_nodes, forest.tree_starts)
-    roots = np.repeat(forest.tree_starts[:-1], np.diff(starts))
-    children, shares = find_branches(forest, split_nodes, roots)
-    features = np.searchsorted(used, forest.column[split_nodes])
-
-    nodes = np.zeros(len(is_leaf), _NODE)
-    nodes["group"][split_nodes], nodes["share"][children] = groups[features], shares
+def list_split_paths(forest: Forest, trees: CodedForest, groups: Array) -> SplitPaths:
+    """List the splits of `forest`, whose coded form is `trees`. `groups` has each feature's."""
+    is_leaf, splits = trees.left == 0, trees.splits
+    starts = np.searchsorted(splits, trees.starts)
+    children, shares = find_branches(forest, splits, np.repeat(trees.starts[:-1], np.diff(starts)))
+    nodes, records = np.zeros(len(is_leaf), _NODE), np.zeros(len(splits), _SPLIT)
+    nodes["group"][splits], nodes["share"][children] = groups[trees.feature[splits]], shares
     values = np.ascontiguousarray(forest.value.reshape(len(is_leaf), -1)[is_leaf])
-    splits = SplitPaths(
-        np.zeros(len(split_nodes), _SPLIT), starts, values, np.zeros(n_trees, np.int64)
-    )
-    # Copies, because arrays that were unpickled read-only would need a kernel of their column.
-    _trace(forest.tree_starts.copy(), forest.left.copy(), nodes, splits)
+    paths = SplitPaths(records, starts, values, np.zeros(len(starts) - 1, np.int64))
+    _trace(trees.starts, trees.left, nodes, paths)
 
-    missing_right = ~forest.missing_left[split_nodes]
-    fields = {name: nodes[name][split_nodes] for name, _ in _PATH_FIELDS} | {
-        "feature": features,
-        "missing_right": missing_right,
-        "last_left": forest.cut[split_nodes] - missing_right,
-        "left_levels": forest.left_levels[split_nodes],
-        "left_share": shares[:, 0],
-        "leaves": np.where(is_leaf, np.cumsum(is_leaf) - 1, -1)[children],
-    }
-    places = nodes["place"][split_nodes]
-    for name, column in fields.items():
-        splits.records[name][places] = column
-    return splits
+    places = nodes["place"][splits]
+    for name, _ in _PATH_FIELDS:
+        records[name][places] = nodes[name][splits]
+    for name, _ in _CONDITION:
+        records[name][places] = getattr(trees, name)[splits]
+    records["left_share"][places] = shares[:, 0]
+    records["leaves"][places] = np.where(is_leaf, np.cumsum(is_leaf) - 1, -1)[children]
+    return paths
 
 
 @kernel

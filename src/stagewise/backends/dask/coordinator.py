@@ -6,15 +6,10 @@ from functools import partial
 import numpy as np
 
 from stagewise.backends.cpu.histogram import PASS_GROUPS
-from stagewise.backends.cpu.tree_loop import SEARCH
+from stagewise.backends.cpu.tree_loop import REPLAY, SEARCH
 from stagewise.backends.cpu.workspace import POOL_BYTES, Workspace
-from stagewise.backends.dask.messages import (
-    TreeUpdate,
-    add_packed,
-    encode_splits,
-    encode_tree,
-    pack,
-)
+from stagewise.backends.dask import messages
+from stagewise.backends.dask.messages import TreeUpdate, encode_splits, encode_tree
 from stagewise.backends.dask.tree_reduce import RemoteCall, Result, TreeReduce
 from stagewise.backends.dask.worker_state import WorkerConfig, WorkerState
 from stagewise.backends.stepping import SteppedBackend
@@ -55,7 +50,8 @@ class Coordinator(SteppedBackend):
 
     def replay(self, updates: list[TreeUpdate]) -> None:
         """Add trees that an earlier coordinator grew."""
-        self._call(RemoteCall(partial(WorkerState.replay, updates=updates), _merge_nothing))
+        step = partial(WorkerState.add_trees, updates=updates, phase=REPLAY)
+        self._call(RemoteCall(step, _merge_nothing))
 
     def compute_gradients(self, sketch: Array | None) -> float:
         step = partial(WorkerState.compute_gradients, sketch=sketch)
@@ -82,7 +78,7 @@ class Coordinator(SteppedBackend):
         step = partial(
             WorkerState.build_histograms, spec=spec, scales=scales, splits=splits, nodes=nodes
         )
-        summed = self._call(RemoteCall(step, merge=add_packed, encode=pack))
+        summed = self._call(RemoteCall(step, merge=messages.add_packed, encode=messages.pack))
         self._workspace.histograms[grower.tree.nodes["slot"][nodes]] = summed
         self._workspace.run_phase(spec, SEARCH)
 

@@ -112,19 +112,13 @@ class WorkerState:
             self._workspace.leaf_buffers.values[:, : self._load_tree(splits)] = values
             self._workspace.run_phase(TreeSpec(0, output, 0, 0), phase)
 
-    def replay(self, updates: Iterable[TreeUpdate]) -> None:
-        """Add trees that were grown before this actor started."""
-        self.add_trees(updates, tree_loop.REPLAY)
-
     def held_out_scores(self) -> list[tuple[int, Array]]:
         """Return the first position and the scores of each range of held-out rows."""
         if self._held_out is None:
             return []
-        ends = np.cumsum([len(rows) for rows in self._held_out_ranges])
-        scores = np.split(self._held_out.blocks.scores, ends[:-1], axis=1)
-        return [
-            (rows.start, block) for rows, block in zip(self._held_out_ranges, scores, strict=True)
-        ]
+        ranges = self._held_out_ranges
+        scores = np.split(self._held_out.blocks.scores, np.cumsum([*map(len, ranges)])[:-1], axis=1)
+        return [(rows.start, block) for rows, block in zip(ranges, scores, strict=True)]
 
     def _load_tree(self, splits: bytes) -> int:
         self._grower.counters["nodes"] = size = decode_tree(self._grower.tree, splits)

@@ -79,7 +79,7 @@ def _find_depths(roots: Array, nodes: Array) -> Array:
 
 @inline
 def _evaluate_conditions(model: _RowModel, inputs: Array, goes_right: Array) -> None:
-    """Write to `goes_right` a 0, and then each at's result for the row `inputs`."""
+    """Write to `goes_right` a 0, and then each condition's result for the row `inputs`."""
     goes_right[0], conditions = 0, model.conditions
     for feature in range(len(model.features)):
         code = find_bin(model.search, feature, inputs[model.features[feature, 0]])
