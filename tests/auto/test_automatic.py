@@ -1,4 +1,4 @@
-"""The automatic recipe: its gains, its promises, and that its result is an ordinary model."""
+"""The default model: its gains, its promises, and that its result is an ordinary model."""
 
 import numpy as np
 import pandas as pd
@@ -278,7 +278,7 @@ def test_a_target_in_large_units_does_not_starve_another(is_validated):
 @pytest.mark.parametrize("limit", [1e-9, 150])
 def test_a_time_limit_gives_the_model_so_far(params, limit, monkeypatch):
     ticks = iter(range(10**9))
-    for module in "clock", "recipe.scouting":
+    for module in "clock", "auto.pilot":
         monkeypatch.setattr(f"stagewise.{module}.now", lambda: next(ticks))
     X, y = make_table(400)
     # On several threads, one fold could use up another's ticks.

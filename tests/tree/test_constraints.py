@@ -92,7 +92,7 @@ def test_every_path_stays_in_a_group_and_some_fill_one(given, groups, params):
     assert any(path in groups for path in found)
 
 
-def test_the_recipe_derives_only_inputs_that_obey():
+def test_the_default_model_derives_only_inputs_that_obey():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(1500, 5)), columns=[*"abcde"])
     y = np.sin(2 * (X.a + X.b)) + np.sin(2 * (X.c + X.d)) + np.sin(2 * (X.d - X.e)) + X.a
     rules = {"monotonic_cst": {"a": 1}, "interaction_cst": [[*"abcd"]]}
