@@ -64,9 +64,9 @@ class EncodedRows:
     def read(cls, dataset: Dataset, schema: Schema, intercept: Array) -> Self:
         """Start from the inputs that a model with this schema predicts from."""
 
-        def read(source: Source, partition: Dataset) -> EncodedPartition:
+        def read(source: Source, part: Dataset) -> EncodedPartition:
             source = source.read_once()
-            return EncodedPartition(source, partition, schema.read(source).select(partition.rows))
+            return EncodedPartition(source, part, schema.read(source).select(part.rows))
 
         found = dataset.partitioned()
         return cls(
@@ -79,26 +79,18 @@ class EncodedRows:
 
     def finish(self) -> TrainingData:
         """Return the rows in the form that a booster takes."""
-        table = self.dataset.join_tables(
-            self.schema, self.partitions.map(lambda partition: partition.table)
-        )
+        table = self.dataset.join_tables(self.schema, self.partitions.map(lambda part: part.table))
         return TrainingData(self.dataset, self.schema, table, self.intercept)
 
     def sample(self, loss: BaseLoss, most: int, with_source: bool = False) -> EncodedPartition:
         """Return about `most` rows in memory. Their own columns come only `with_source`."""
         positions = self.dataset.sample(loss, most)
         if self.dataset.is_in_memory:
-            [partition] = self.partitions.gather()
-            return (
-                partition
-                if len(positions) == len(partition.dataset)
-                else _take(partition, positions)
-            )
+            [part] = self.partitions.gather()
+            return part if len(positions) == len(part.dataset) else _take(part, positions)
 
-        def read(
-            partition: EncodedPartition, places: Array
-        ) -> tuple[EncodedPartition, list[Array]]:
-            source, dataset, table, codes = _take(partition, places)
+        def read(part: EncodedPartition, places: Array) -> tuple[EncodedPartition, list[Array]]:
+            source, dataset, table, codes = _take(part, places)
             rows = source.part(dataset.source_rows) if with_source else source.without_values()
             columns = [table.column(at, slice(None)) for at in range(table.n_columns)]
             return EncodedPartition(rows, dataset, DenseTable([], []), codes), columns
@@ -107,27 +99,20 @@ class EncodedRows:
             *gather_rows(self.partitions, self.dataset.partitioned().starts, positions, read),
             strict=True,
         )
-        sources = [partition.source for partition in partitions]
+        sources = [part.source for part in partitions]
         source = join_sources(sources) if with_source else sources[0].without_values(len(positions))
         table = DenseTable.of_columns(
             list(map(join_numbers, zip(*columns, strict=True))), self.schema.level_counts
         )
-        codes = list(
-            map(np.concatenate, zip(*(partition.codes for partition in partitions), strict=True))
-        )
+        codes = list(map(np.concatenate, zip(*(part.codes for part in partitions), strict=True)))
         return EncodedPartition(
-            source,
-            join_datasets([partition.dataset for partition in partitions], source),
-            table,
-            codes,
+            source, join_datasets([part.dataset for part in partitions], source), table, codes
         )
 
 
-def _take(partition: EncodedPartition, positions: Array) -> EncodedPartition:
-    dataset, table = partition.dataset.take(positions), partition.table.select(positions)
-    return EncodedPartition(
-        partition.source, dataset, table, [codes[positions] for codes in partition.codes]
-    )
+def _take(part: EncodedPartition, positions: Array) -> EncodedPartition:
+    dataset, table = part.dataset.take(positions), part.table.select(positions)
+    return EncodedPartition(part.source, dataset, table, [codes[positions] for codes in part.codes])
 
 
 class TargetEncoder(NamedTuple):
@@ -155,13 +140,11 @@ class TargetEncoder(NamedTuple):
         counts = [category.counts for category in categories]
         fitted = _fit(data, plan, list(map(len, counts)), loss, key)
 
-        def append(
-            partition: EncodedPartition, statistics: list[TargetEncodings]
-        ) -> EncodedPartition:
-            buckets, columns = assign_buckets(key, partition.dataset.unit_keys), []
-            for codes, sizes, found in zip(partition.codes, counts, statistics, strict=True):
+        def append(part: EncodedPartition, statistics: list[TargetEncodings]) -> EncodedPartition:
+            buckets, columns = assign_buckets(key, part.dataset.unit_keys), []
+            for codes, sizes, found in zip(part.codes, counts, statistics, strict=True):
                 columns += [sizes[codes], *encode_training_rows(found, codes, buckets, window)]
-            return partition._replace(table=partition.table.appended(columns), codes=())
+            return part._replace(table=part.table.appended(columns), codes=())
 
         [values] = fitted.map(lambda statistics: [found.values for found in statistics]).gather()
         return [np.vstack(pair) for pair in zip(counts, values, strict=True)], data.map(
@@ -170,11 +153,11 @@ class TargetEncoder(NamedTuple):
 
 
 def _add_codes(
-    schema: Schema, codings: Sequence[Coding], partition: EncodedPartition
+    schema: Schema, codings: Sequence[Coding], part: EncodedPartition
 ) -> EncodedPartition:
-    read, rows = schema.reader(partition.source), partition.dataset.rows
+    read, rows = schema.reader(part.source), part.dataset.rows
     codes = (coding(read).astype(np.intp, copy=False) for coding in codings)
-    return partition._replace(codes=[found if rows is None else found[rows] for found in codes])
+    return part._replace(codes=[found if rows is None else found[rows] for found in codes])
 
 
 def _fit(
@@ -186,11 +169,8 @@ def _fit(
         None if loss.is_rowwise or len(data.partitions) == 1 else _read_jointly(data, plan, loss)
     )
 
-    def add_up(partition: EncodedPartition) -> list[Cells]:
-        dataset, inputs = (
-            partition.dataset,
-            append_effects(partition.table, pilot.effects, partition.codes),
-        )
+    def add_up(part: EncodedPartition) -> list[Cells]:
+        dataset, inputs = (part.dataset, append_effects(part.table, pilot.effects, part.codes))
         buckets, cells = assign_buckets(key, dataset.unit_keys), []
 
         @lru_cache(2)
@@ -201,12 +181,12 @@ def _fit(
             scores = score_baseline(pilot, baseline, inputs, dataset.offsets)
             return Residuals.of(loss, dataset, scores)
 
-        for codes, size, statistics in zip(partition.codes, sizes, plan.statistics, strict=True):
+        for codes, size, statistics in zip(part.codes, sizes, plan.statistics, strict=True):
             cells.append(Cells(size, codes, buckets, []))
             for statistic in statistics:
                 terms = statistic.winsorizer.terms(read(statistic.baseline), dataset.weights.values)
                 if (slope := statistic.slope) is not None:
-                    terms = slope.apply(terms, codes, slope.context.read(inputs, partition.codes))
+                    terms = slope.apply(terms, codes, slope.context.read(inputs, part.codes))
                 totals = np.multiply(statistic.bounds, total_weight)
                 cells[-1].terms.append(Terms(*map(on_grid, terms, totals)))
         return cells
@@ -222,9 +202,9 @@ def _read_jointly(
     """Return the residuals of all the partitions, for a loss that compares rows with each other."""
     pilot, dataset = plan.pilot, data.dataset
 
-    def score(baseline: int, partition: EncodedPartition) -> Array:
-        inputs = append_effects(partition.table, pilot.effects, partition.codes)
-        return score_baseline(pilot, baseline, inputs, partition.dataset.offsets)
+    def score(baseline: int, part: EncodedPartition) -> Array:
+        inputs = append_effects(part.table, pilot.effects, part.codes)
+        return score_baseline(pilot, baseline, inputs, part.dataset.offsets)
 
     @cache
     def read(baseline: int) -> Residuals:
