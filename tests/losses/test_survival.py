@@ -494,5 +494,14 @@ def test_bad_arguments_are_named():
             model.predict_survival(X, times)
 
 
+@pytest.mark.parametrize("name", ["cox", "extreme"])
+def test_partial_dependence_of_the_response_averages_predictions(name):
+    X, y = draw()
+    model = small(**KINDS[name]).fit(X, y)
+    found = model.partial_dependence(X, 0, scale="response")
+    X[:, 0] = np.ravel(found.grid)[0]
+    assert_allclose(np.ravel(found.values)[0], model.predict(X).mean())
+
+
 def test_scikit_learn_scores_by_concordance():
     assert cross_val_score(small(), *draw(), cv=2).min() > 0.7

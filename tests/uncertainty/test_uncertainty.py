@@ -12,7 +12,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor, Loss, load
 from stagewise.model.calibration import Scores
-from stagewise.uncertainty.ranks import upper_limit
+from stagewise.uncertainty.conformal import conformal_quantile
 
 QUICK = {"n_estimators": 30, "learning_rate": 0.3, "max_depth": 3, "n_jobs": 1}
 TRAIN, TEST = slice(4000), slice(4000, None)
@@ -90,9 +90,11 @@ def test_calibration_covers_on_average_even_with_few_rows(n_rows):
 def test_limits_are_conformal_quantiles():
     values = np.arange(1.0, 20)
     for weights in None, np.full(19, 0.25):
-        limits = [upper_limit(Scores(values, weights), risk) for risk in (0.04, 0.05, 1 - 0.9, 0.5)]
+        limits = [
+            conformal_quantile(Scores(values, weights), risk) for risk in (0.04, 0.05, 1 - 0.9, 0.5)
+        ]
         assert limits == [None, 19, 18, 10]
-    assert upper_limit(Scores(values, np.where(values > 10, 1, 0.01)), 0.5) == 15
+    assert conformal_quantile(Scores(values, np.where(values > 10, 1, 0.01)), 0.5) == 15
 
 
 def test_skewed_noise_gives_skewed_intervals():

@@ -11,10 +11,9 @@ from stagewise.estimators.base import GradientBoosting
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
 from stagewise.threads import Threads, usable_threads
-from stagewise.uncertainty.errors import calibrate_errors
-from stagewise.uncertainty.held_out import HeldOutRows
-from stagewise.uncertainty.sets import calibrate_sets
-from stagewise.uncertainty.spread import BRIEF, THOROUGH, DifficultyFitter, Effort
+from stagewise.uncertainty.conformal import HeldOutRows, calibrate_sets
+from stagewise.uncertainty.difficulty import BRIEF, THOROUGH, DifficultyBudget, DifficultyFitter
+from stagewise.uncertainty.intervals import calibrate_errors
 
 
 class CalibratedEstimator(GradientBoosting):
@@ -48,12 +47,13 @@ class CalibratedEstimator(GradientBoosting):
         return self
 
     def _calibrate(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
-        rows = HeldOutRows.from_fit(model, *context.unweighed, threads.size)
-        if rows is None:
+        dataset, validation = context.unweighed
+        if model.out_of_fold is None and validation is None:
             return model
+        rows = HeldOutRows.from_fit(model, dataset, validation, threads.size)
         # A single model is fitted so quickly that thorough work would show in its time.
-        effort = THOROUGH if self._is_automatic() else BRIEF
-        return _calibrate(model, context.target.loss, rows, effort, threads, context.deadline)
+        budget = THOROUGH if self._is_automatic() else BRIEF
+        return _calibrate(model, context.target.loss, rows, budget, threads, context.deadline)
 
     def _read_calibration(self, coverage: Any) -> Any:
         """Check that the model can answer for this coverage, and return its calibration."""
@@ -75,13 +75,13 @@ def _calibrate(
     model: FittedModel,
     loss: BaseLoss,
     rows: HeldOutRows,
-    effort: Effort,
+    budget: DifficultyBudget,
     threads: Threads,
     deadline: Deadline,
 ) -> FittedModel:
     if model.classes is not None:
         return model.changed(calibration=calibrate_sets(rows, loss))
-    fitter = DifficultyFitter(model, rows, effort, threads, deadline)
+    fitter = DifficultyFitter(model, rows, budget, threads, deadline)
     errors = calibrate_errors(model, loss, rows, fitter)
     settings = model.settings | ({"cut_short": True} if fitter.is_cut_short else {})
     return model.changed(calibration=errors, settings=settings)

@@ -34,9 +34,9 @@ def weigh_classes(
         totals = dataset.labels.class_weights(len(target.classes))
         factors = totals.mean() / totals
 
-    def weigh(own: Dataset) -> Dataset:
-        given = 1.0 if own.given_weights is None else own.given_weights
-        return replace(own, given_weights=factors[own.targets] * given)
+    def weigh(part: Dataset) -> Dataset:
+        given = 1.0 if part.given_weights is None else part.given_weights
+        return replace(part, given_weights=factors[part.targets] * given)
 
     return dataset.map_labels(weigh), validation and validation.map_labels(weigh)
 

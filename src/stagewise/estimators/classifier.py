@@ -31,7 +31,7 @@ from stagewise.losses.custom import Loss
 from stagewise.losses.stacks import Stack
 from stagewise.model.fitted import FittedModel, name_outputs
 from stagewise.params.declaration import NONE, borrows_parameters, declares_parameters, param, words
-from stagewise.uncertainty.sets import choose_sets
+from stagewise.uncertainty.conformal import choose_sets
 
 _LOSSES = losses_for("classification")
 

@@ -72,9 +72,9 @@ class GradientBoostingRanker(GradientBoosting):
         """
         given = FitArguments(X, y, sample_weight, offset, groups=groups)
         dataset, scores = self._read_labelled(given, n_trees)
-        definition = self.params_["ndcg_cutoff"], self.params_["ndcg_gain"]
+        cutoff, gain = self.params_["ndcg_cutoff"], self.params_["ndcg_gain"]
         sample = ScoredTargets(dataset.targets, scores, dataset.given_weights)
-        return RankerEvaluation(sample, dataset.offsets, *definition)
+        return RankerEvaluation(sample, dataset.offsets, cutoff, gain)
 
     @scored_on_cluster
     def score(

@@ -26,7 +26,7 @@ from stagewise.params.declaration import (
     param,
     words,
 )
-from stagewise.uncertainty.inputs import prediction_features
+from stagewise.uncertainty.difficulty import prediction_features
 from stagewise.uncertainty.intervals import predict_intervals
 
 _LOSSES = losses_for("regression")

@@ -116,8 +116,9 @@ class GradientBoostingSurvival(GradientBoosting):
 
         The result prints as a table, and holds each number as an attribute.
         """
-        rows = self._read_sample(FitArguments(X, y, sample_weight, offset), n_trees)
-        return SurvivalEvaluation(self._loss, self._model.learnt, *rows, sample_weight is not None)
+        sample, offsets = self._read_sample(FitArguments(X, y, sample_weight, offset), n_trees)
+        is_weighted = sample_weight is not None
+        return SurvivalEvaluation(self._loss, self._model.learnt, sample, offsets, is_weighted)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -193,5 +194,6 @@ def _choose_sample(
     weights = np.ones(len(chosen)) if weights is None else weights[order]
     drawn, weights = subsample_by_event(chosen.targets[order, 1], weights, _MOST_SCORED)
     sampled = chosen.take(order[drawn])
-    rows = sampled.read(model.schema), sampled.offsets, model.best_round
-    return ScoredTargets(sampled.targets, model.predictor.scores(*rows, threads.size), weights)
+    table = sampled.read(model.schema)
+    scores = model.predictor.scores(table, sampled.offsets, model.best_round, threads.size)
+    return ScoredTargets(sampled.targets, scores, weights)
