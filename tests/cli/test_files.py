@@ -67,6 +67,7 @@ FILES = {
     "data.zip": lambda: zipped(**{"data.csv": CLEAN, "__MACOSX/._data.csv": "x"}),
     "data.xlsx": workbook,
     "spaces.txt": lambda: spelt('  "{}"   {:6} \t{} {} ', " shop x   z  y"),
+    "numpy.txt": lambda: spelt('"{}" {} {} {}', "# shop x z y"),
     "padded.csv": lambda: spelt('"{}", {}, "{}", {}', 'shop, "x", z, y'),
     "units.csv": lambda: spelt('"{}",{} km,{}kg,{}'),
     "fenced.csv": lambda: f"```csv\n# Sales, by shop, day, till, hour\n{CLEAN}# the end\n```\n",
@@ -118,6 +119,7 @@ def test_quotes_never_lose_a_row(level, encoding, run):
     [
         (f"Total,{X.sum()},{Z.sum():.1f},{Y.sum():.2f}", "totals"),
         (f",Grand total,,{Y.mean():.2f}", "totals"),
+        (f"Total,{X.sum()},,", "totals"),
         (f"Yhteensä,{X.sum()},,{Y.sum():.0f}", "totals"),
         ("north end,5000,3,NA\nnorth end,Source: tills,,", "2 rows"),
     ],
@@ -150,6 +152,18 @@ def test_a_model_remembers_that_there_is_no_header(right, run):
     assert "needs 3 or 4" in run("predict model.json", write("short.data", "1,2\n"))[2]
 
 
+def test_spaces_then_a_tab_part_a_file_with_no_header(run):
+    write("cars.data", spelt('{3}   {1}   {2}\t"{0}"', "")[1:])
+    messages = run("fit cars.data --no-header --target 1 --n-estimators 2")[2]
+    assert "number: '2', '3'" in messages
+
+
+def test_classes_keep_their_unit(run):
+    TABLE.assign(y=np.where(Y > 60, "36 months", "60 months")).to_csv("a.csv", index=False)
+    run(FIT.format("a.csv"))
+    assert set(predict(run, "a.csv")) == {"36 months", "60 months"}
+
+
 def test_later_files_need_no_flags(run):
     days = [f"{row % 12 + 1:02}/03/2024" for row in range(200)]
     table = TABLE.assign(day=days, z=TABLE["z"].mask(X > 8000, -999), y=Y * 100)
@@ -180,6 +194,8 @@ def test_a_column_that_gives_the_target_away_is_warned_of(run):
     assert "all but equals 'tax'" in run(FIT.format("a.csv"))[2]
     TABLE.assign(y=Y > 60, status=np.where(Y > 60, "paid", "open")).to_csv("a.csv", index=False)
     assert "all but equals 'status'" in run(FIT.format("a.csv"))[2]
+    TABLE.assign(y=Z > 20, z=X % 7, paid=(Z > 20) * Y).to_csv("a.csv", index=False)
+    assert "all but equals 'paid'." in run(FIT.format("a.csv"))[2]
 
 
 def program(line, environment, **options):

@@ -36,6 +36,9 @@ SPELLINGS = {
     "commas": (AMOUNTS, german),
     "euros": (AMOUNTS, lambda x: german(x) + "\u00a0€"),
     "accounts": (AMOUNTS, lambda x: f"${x:,.2f}" if x > 0 else f"(${-x:,.2f})"),
+    "currency code": (abs(AMOUNTS), "USD {}".format),
+    "rate": (AMOUNTS, "{} l/100km".format),
+    "mail dates": (MOMENTS.tz_localize("UTC"), "{:%a, %d %b %Y %H:%M:%S +0000}".format),
     "unit": (AMOUNTS, "{} km".format),
     "joined unit": (AMOUNTS, "{}m²".format),
     "plural": (np.arange(N_ROWS) % 40, lambda n: f"{n} day{'s' * (n != 1)}"),
@@ -140,6 +143,12 @@ def test_a_stray_cell_is_named(form, stray):
     with pytest.raises(ValueError, match="'a' holds"):
         estimator().fit({"a": cells}, Y).predict({"a": [*cells, stray]})
     estimator(categorical_features=["a"]).fit({"a": [stray, *cells[1:]]}, Y)
+
+
+def test_many_stray_cells_among_fractions_are_named():
+    cells = [f"about {row}" if row % 4 == 0 else str(x) for row, x in enumerate(AMOUNTS)]
+    with pytest.raises(ValueError, match="'about 0' is not one"):
+        estimator().fit({"a": cells}, Y)
 
 
 def test_new_rows_are_read_as_at_the_fit_and_never_guessed():

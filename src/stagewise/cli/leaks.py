@@ -40,10 +40,18 @@ def _correlate(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _names_classes(column: pl.Series, classes: np.ndarray) -> bool:
-    """Say whether a column of about as many values as there are `classes` stands for them."""
+    """Say whether a `column`'s few values, or its ranges, stand for the `classes`."""
     values = column.rank("dense").fill_null(0).to_numpy().astype(np.intp)
-    if values.max() > 2 * classes.max() or classes.max() * _FEWEST_ROWS > 4 * len(classes):
+    is_fine = values.max() > 2 * classes.max()
+    if (is_fine and not column.dtype.is_numeric()) or classes.max() * _FEWEST_ROWS > 4 * len(
+        classes
+    ):
         return False
+    if is_fine:  # Cut the numbers where the classes would part, if each had a range to itself.
+        sizes = np.bincount(classes)
+        order = np.argsort(np.bincount(classes, values) / np.maximum(sizes, 1))
+        cuts = np.sort(values)[(np.cumsum(sizes[order]) - 1).clip(0)]
+        values = np.searchsorted(cuts, values)
     table = np.zeros((values.max() + 1, classes.max() + 1))
     np.add.at(table, (values, classes), 1)
     errors, errors_without = len(classes) - table.max(1).sum(), len(classes) - table.sum(0).max()

@@ -23,7 +23,7 @@ MISSING_WORDS = frozenset(
     ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NaT", "NULL", "null", "None"]
 ) | {"\\N"}
 """Missing among numbers and dates. Among words they are levels."""
-CURRENCIES = tuple("$€£¥₹")
+CURRENCIES = "US$", "R$", "USD", "EUR", "GBP", "CHF", *"$€£¥₹"
 ISO_DATE = "%Y-%m-%d"
 _MONTH_FORMATS = "%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", "%B %Y", "%B-%Y"
 DATE_FORMATS = (
@@ -31,6 +31,7 @@ DATE_FORMATS = (
     *(f"%d{mark}%m{mark}{year}" for mark in "/-." for year in ("%Y", "%y")),
     *(f"%m{mark}%d{mark}{year}" for mark in "/-" for year in ("%Y", "%y")),
     *("%y-%m-%d", "%d-%B-%Y", "%d-%B-%y", "%d %B %Y", "%B %d, %Y", "%B %d %Y", "%A, %B %d, %Y"),
+    *("%a, %d %B %Y", "%d%B%Y"),
     *_MONTH_FORMATS,
 )
 _YEARS_OF_MONTHS = range(1800, 2201)
@@ -38,7 +39,7 @@ _YEARS_OF_MONTHS = range(1800, 2201)
 
 _GROUP_MARKS = " \u00a0\u2009\u202f'’"
 _SPACE = "[ \u00a0\u2009\u202f]*"
-_UNIT = re.compile(rf"\d{_SPACE}([^\W\d_°]|°)((?:[^\W\d_]|[ ./²³]){{0,11}}[23]?)$")
+_UNIT = re.compile(rf"\d{_SPACE}([^\W\d_°]|°)((?:[^\W\d_]|[ .²³]|/\d*){{0,11}}[23]?)$")
 _CLOCK = re.compile(
     r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s*(?:([AaPp])[Mm])?"
     r"\s*(Z|UTC|GMT|([+-])([01]\d)(?::?([0-5]\d))?)?"
@@ -231,6 +232,7 @@ def find_unit(cells: Sequence[str]) -> str:
     """Return the commonest currency sign or word after a number, or "" if there is none."""
     units = Counter(sign for cell in cells for sign in CURRENCIES if sign in cell)
     words = ("".join(found.groups()) for found in map(_UNIT.search, cells) if found)
+    words = (word for word in words if word not in CURRENCIES)
     # `1 day` and `2 days` have one unit, but `ms` is no plural.
     units.update(word.removesuffix("s") if len(word) > 2 else word for word in words)
     return max(units, key=units.__getitem__, default="")

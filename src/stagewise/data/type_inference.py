@@ -36,11 +36,13 @@ from stagewise.jit import Array
 N_EXAMPLES = 44
 """The distinct cells that are kept of those that fit a format, and of those that do not."""
 _MOST_EXAMPLES, _LONGEST_CELL = 500, 400
-_MOST_LEVELS, _FEWEST_REPEATS = 20, 5
+_MOST_LEVELS, _MOST_CLASSES, _FEWEST_REPEATS = 20, 10, 5
 _CODES_COUNTED, _LEAST_ROWS_PER_CODE, _ODD_MULTIPLIER = 1024, 1.5, 0x2545F4914F6CDD1D
 _BARE_NUMBER = re.compile(r"-?\d{1,18}")
 _MAY_HAVE_TYPE = re.compile(
-    r"(?im)^(?:[^\w\n]*\d|[a-z, ]{3,21}[ -](?:\d\d?,? )?\d{4}|(?:true|false|\W?inf|\W?infinity)$)"
+    r"(?im)^(?:[^\w\n]*(?:(?:R|US)[$] ?|(?:USD|EUR|GBP|CHF) ?)?\d"
+    r"|[a-z]{3}, \d|[a-z, ]{3,21}[ -](?:\d\d?,? )?\d{4}"  # A weekday or a month.
+    r"|(?:true|false|\W?inf|\W?infinity)$)"
 )
 _DIGIT_CODE = re.compile(r"(?m)^(?:0\d+|\d{21,})$")
 _PLAIN_LINES = re.compile(r"(?:-?\d+(?:\.\d+)?(?:\n|\Z))++")
@@ -137,6 +139,7 @@ class TypeInference:
     separator: str | None = None
     is_text_file: bool = False
     """Whether the table can hold nothing but text. Elsewhere, digits may be text on purpose."""
+    targets: Sequence[Hashable] = ()
 
     def examine(self, name: Hashable, cells: Sequence[str], counts: Array) -> Examined:
         """Look at the distinct `cells` of part of a column, which occur `counts` times each."""
@@ -276,7 +279,10 @@ class TypeInference:
         attempts = {one: one.parse(cells) for one in self._list_formats(name, cells)}
         attempts = attempts or {DateFormat(): DateFormat().parse(cells)}
         if fitting := {one: parsed for one, parsed in attempts.items() if parsed.fits.all()}:
-            is_level = kind is None and _are_levels_with_a_suffix(cells, next(iter(fitting)))
+            first = next(iter(fitting))
+            is_level = kind is None and _are_levels_with_a_suffix(
+                cells, first, name in self.targets
+            )
             return {} if is_level else fitting
         fitted = self.fitted.columns.get(name)
         best = max(attempts, key=lambda one: (evidence.n_fitting[one], one == fitted))
@@ -284,7 +290,8 @@ class TypeInference:
         strays = [cell for cell, is_fit in zip(cells, fits, strict=True) if not is_fit]
         n_strays = max(len(strays), evidence.n_present - evidence.n_fitting[best])
         sizes = n_strays, sum(fits), evidence.n_present - n_strays
-        if kind is None and not is_plain and _is_text(strays, *sizes):
+        is_measured = best.kind != "number" or bool(_FRACTION.search(lines))
+        if kind is None and not is_plain and _is_text(strays, *sizes, is_measured):
             return {}
         raise StrayCellError(name, strays[0], _describe(best), n_strays, kind is None)
 
@@ -376,12 +383,16 @@ def _with_gaps(parsed: Parsed, is_present: Array) -> Parsed:
     return Parsed(values, is_present, parsed.zone)
 
 
-def _is_text(strays: list[str], n_strays: int, n_distinct: int, n_fitting: int) -> bool:
+def _is_text(
+    strays: list[str], n_strays: int, n_distinct: int, n_fitting: int, is_measured: bool
+) -> bool:
     """Say whether a column is text, though `n_distinct` cells in `n_fitting` rows have a type.
 
-    `strays` are examples of the `n_strays` cells that have not.
+    `strays` are examples of the `n_strays` cells that have not. `is_measured` says whether those
+    with a type are dates or have fractions, which are seldom meant as levels.
     """
     are_few = 4 * len(strays) <= max(4, n_distinct) or 9 * n_strays <= n_fitting
+    are_few |= is_measured and n_distinct > _MOST_LEVELS and n_strays < n_fitting
     if not are_few or (n_distinct <= 1 and n_fitting <= n_strays):
         return True
     # Levels such as 0, 1, 2 and 3+ lose nothing as a category.
@@ -394,9 +405,16 @@ def _is_text(strays: list[str], n_strays: int, n_distinct: int, n_fitting: int) 
     return n_codes >= 2 and 2 * n_codes > len(strays) and n_strays >= _FEWEST_REPEATS
 
 
-def _are_levels_with_a_suffix(cells: Sequence[str], cell_format: ValueFormat) -> bool:
-    """Recognise the likes of `2WD` and `4WD`, beside which `AWD` would be an ordinary level."""
+def _are_levels_with_a_suffix(
+    cells: Sequence[str], cell_format: ValueFormat, is_target: bool
+) -> bool:
+    """Recognise the likes of `2WD` and `4WD`, beside which `AWD` would be an ordinary level.
+
+    So too a target's few classes, such as `36 months`, which predictions should spell alike.
+    """
     unit = getattr(cell_format, "unit", "")
+    if is_target and unit not in ("", *CURRENCIES) and len(cells) <= _MOST_CLASSES:
+        return True
     if not unit.isupper() or len(cells) > _MOST_LEVELS:
         return False
     return all(re.fullmatch(r"\d+", cell.removesuffix(unit)) for cell in cells)

@@ -74,22 +74,28 @@ def keep_labelled_text(
             is_labelled &= is_filled([rows.get_column(name)], len(rows))
         if not is_labelled.all():
             others = rows.filter(~is_labelled)
-            left_out.n_unlabelled += int(is_filled(others, len(others)).sum())
+            others = others.filter(is_filled(others, len(others)))
+            is_totals = not left_out.has_totals and any(map(_says_totals, others[-1:]))
+            left_out.has_totals |= is_totals
+            left_out.n_unlabelled += len(others) - is_totals
         if is_labelled.any():
             held.append(rows if is_labelled.all() else rows.filter(is_labelled))
             yield from [held.pop(0)] if len(held) > 2 else []
-    if held and _ends_in_totals(pl.concat(held), targets):
+    if held and _ends_in_totals(pl.concat(held)):
         left_out.has_totals, held[-1] = True, held[-1][:-1]
     yield from filter(len, held)
 
 
-def _ends_in_totals(rows: pl.DataFrame, targets: Sequence[str]) -> bool:
-    # Where other rows have the word too, it is an ordinary level.
-    return len(rows) > 1 and any(
-        _TOTALS.fullmatch(column[-1] or "") and column[-1] not in unnamed(column)[:-1]
-        for column in rows
-        if column.name not in targets and column.dtype == pl.String
+def _says_totals(column: pl.Series) -> bool:
+    return (
+        column.dtype == pl.String and len(column) > 0 and bool(_TOTALS.fullmatch(column[-1] or ""))
     )
+
+
+def _ends_in_totals(rows: pl.DataFrame) -> bool:
+    # Where other rows have the word too, it is an ordinary level.
+    columns = filter(_says_totals, map(unnamed, rows))
+    return len(rows) > 1 and any(column[-1] not in column[:-1] for column in columns)
 
 
 def keep_labelled(

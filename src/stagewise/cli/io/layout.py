@@ -19,6 +19,7 @@ _OTHER_FORMATS = {
     "an ARFF file": re.compile(r"(?im)^@relation\s"),
     "in libsvm's format": re.compile(r"\A[-+.,\d]+( qid:\d+)?( +\d+:[-+.\deE]+){2,}\s*(#|\n)"),
 }
+_SPACED_NUMBERS = re.compile(r" *[-+.\d]+ {2,}[-+.\d?]+ ")
 _REMARK = re.compile(r"\s*(```|#( |$))")
 NO_HEADER_HINT = "If it has no header, pass --no-header: its columns are then named 1, 2 and so on."
 
@@ -76,9 +77,13 @@ def find_layout(path: Path, expected: Collection[str], has_header: bool) -> Text
     is_one_column = space_matches == matches and width == 1 < found[" "][0][1]
     if (space_matches > matches and (are_aligned or width == 1)) or (is_one_column and are_aligned):
         separator = " "
+    # Old files part their numbers by runs of spaces, and put a tab before a name.
+    if not matches and are_aligned and _SPACED_NUMBERS.match(head[-1]):
+        separator = " "
     if not (rows := found[separator][1]):
         raise ValueError(f"{path.name} is empty.")
     (header_end, header), *body = rows
+    header = header[1:] if separator == " " and header[0] == "#" else header  # As NumPy writes it.
     is_padded = separator == " " or any(
         re.search(f'(^|{re.escape(separator)}) +"', line) for line in head[header_end - 1 :]
     )

@@ -97,7 +97,7 @@ class DataFile(ABC):
         map_batches: Callable[[Any, list[Batch]], Iterable[Any]] = map,
     ) -> Labelled:
         """Return the named columns, with the types that the whole file decides."""
-        inference, left_out = self._start_inference(known), LeftOut()
+        inference, left_out = replace(self._start_inference(known), targets=targets), LeftOut()
         batches, formats = self._read_typed(names, targets, inference, left_out)
         table_format = self._describe(inference, formats)
         batches = [batch.then(partial(cells.clean, table_format)) for batch in batches]
