@@ -1,7 +1,6 @@
 """A classifier's metrics: its confusion report, and how good its scores and probabilities are."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -63,8 +62,6 @@ class ClassificationRows(NamedTuple):
     predictions: Predictions
     shares: Array
     """Each true class's share of the weight, which is the no-skill forecast without offsets."""
-    no_skill: Predictions | None
-    """The no-skill forecast with offsets."""
 
     def mean(self, values: Array) -> float:
         """Return the weighted mean of `values`, which has one for each row."""
@@ -73,11 +70,9 @@ class ClassificationRows(NamedTuple):
 
 def _log_loss(rows: ClassificationRows) -> float:
     """Unlike scikit-learn's, it takes unseen classes and does not clip the probabilities."""
-    if rows.predictions.probabilities is None:
+    if (probabilities := rows.predictions.probabilities) is None:
         return math.nan
-    given = np.maximum(
-        _of_true_class(rows.predictions.probabilities, rows.truth), np.finfo(float).tiny
-    )
+    given = np.maximum(_of_true_class(probabilities, rows.truth), np.finfo(float).tiny)
     return rows.mean(np.where(rows.truth < 0, np.inf, -np.log(given)))
 
 
@@ -103,10 +98,8 @@ def _mean_auc(rows: ClassificationRows) -> float:
     classes, _, scores, probabilities = rows.predictions
     # One score ranks two classes, and unlike a probability it never saturates into ties.
     rankings = scores if probabilities is None or len(classes) == 2 else probabilities.T
-    weights = (
-        np.ones(len(rows.truth)) if rows.weights is None else rows.weights / rows.weights.max()
-    )
-    areas = []
+    given, areas = rows.weights, []
+    weights = np.ones(len(rows.truth)) if given is None else given / given.max()
     for code, ranking in enumerate(rankings, start=1 if len(rankings) == 1 else 0):
         members = rows.truth == code
         if members.any() and not members.all():
@@ -114,10 +107,10 @@ def _mean_auc(rows: ClassificationRows) -> float:
     return float(np.mean(areas)) if areas else math.nan
 
 
-def _has_auc(rows: ClassificationRows) -> bool:
-    """Say whether any class that has a score holds some of the rows, but not all."""
+def _auc_of_shares(rows: ClassificationRows) -> float:
+    """Return a half, if any class that has a score holds some of the rows, but not all."""
     is_scored = rows.truth == 1 if len(rows.predictions.scores) == 1 else rows.truth >= 0
-    return bool(is_scored.any() and np.ptp(rows.truth))
+    return 0.5 if is_scored.any() and np.ptp(rows.truth) else math.nan
 
 
 def _auc(members: Array, ranking: Array, weights: Array) -> float:
@@ -137,38 +130,23 @@ def _auc(members: Array, ranking: Array, weights: Array) -> float:
     return 1 - float(np.average(beaten, weights=weights[~members]) / (2 * below[-1]))
 
 
-_Formula = Callable[[ClassificationRows], float]
+def _accuracy(rows: ClassificationRows) -> float:
+    return rows.mean(rows.predictions.chosen == rows.truth)
 
 
-def _declare(
-    name: str, label: str, formula: _Formula, for_shares: _Formula, is_headline: bool = False
-) -> Metric[ClassificationRows]:
-    """Declare a metric. `for_shares` is its value if every row is given the classes' shares."""
-
-    def no_skill(rows: ClassificationRows) -> float:
-        if rows.no_skill is None:
-            return float(for_shares(rows))
-        return formula(rows._replace(predictions=rows.no_skill))
-
-    return Metric(name, label, formula, no_skill, is_headline)
+def _entropy(rows: ClassificationRows) -> float:
+    return scipy.special.entr(rows.shares).sum()
 
 
-CLASSIFICATION_METRICS = [
-    _declare(
-        "accuracy",
-        "Accuracy",
-        lambda rows: rows.mean(rows.predictions.chosen == rows.truth),
-        lambda rows: rows.shares.max(),
-        is_headline=True,
-    ),
-    _declare("log_loss", "Log loss", _log_loss, lambda rows: scipy.special.entr(rows.shares).sum()),
-    _declare("auc", "AUC", _mean_auc, lambda rows: 0.5 if _has_auc(rows) else math.nan),
-    _declare(
-        "brier",
-        "Brier score",
-        _brier,
-        lambda rows: _brier_scale(rows) * float(rows.shares @ (1 - rows.shares)),
-    ),
+def _brier_of_shares(rows: ClassificationRows) -> float:
+    return _brier_scale(rows) * float(rows.shares @ (1 - rows.shares))
+
+
+CLASSIFICATION_METRICS: list[Metric[ClassificationRows]] = [
+    Metric("accuracy", "Accuracy", _accuracy, True, for_shares=lambda rows: rows.shares.max()),
+    Metric("log_loss", "Log loss", _log_loss, for_shares=_entropy),
+    Metric("auc", "AUC", _mean_auc, for_shares=_auc_of_shares),
+    Metric("brier", "Brier score", _brier, for_shares=_brier_of_shares),
 ]
 LABEL_MEASURES = {metric.name: metric.label for metric in CLASSIFICATION_METRICS} | {
     "sensitivity": "Recall",
@@ -204,17 +182,15 @@ class ClassifierEvaluation(ConfusionReport, Evaluation):
         positions = np.full(len(classes), -1)
         positions[known] = np.arange(len(known))
         self.unseen_classes = [classes[at] for at in np.flatnonzero(positions < 0)]
-        truth, self._has_offsets, no_skill = positions[actual], offsets is not None, None
+        truth, totals = positions[actual], np.bincount(actual, weights)
+        measured = ClassificationRows(truth, weights, predictions, totals / totals.sum())
+        self._has_offsets, no_skill = offsets is not None, None
         if offsets is not None:
-            measured = Labels(truth, weights, offsets.values[:, rows])
-            scores = _no_skill_scores(offsets.loss, len(known), measured)
-            no_skill = Predictions.of(offsets.loss, predictions.classes, scores)
-        totals = np.bincount(actual, weights)
-        shares = totals / totals.sum()
-        self._measure(
-            CLASSIFICATION_METRICS,
-            ClassificationRows(truth, weights, predictions, shares, no_skill),
-        )
+            with_offsets = Labels(truth, weights, offsets.values[:, rows])
+            scores = _no_skill_scores(offsets.loss, len(known), with_offsets)
+            forecast = Predictions.of(offsets.loss, predictions.classes, scores)
+            no_skill = measured._replace(predictions=forecast)
+        self._measure(CLASSIFICATION_METRICS, measured, no_skill)
         predicted = known[predictions.chosen]
         rate = None if no_skill is None else self.baseline["accuracy"]
         super().__init__(classes, actual, predicted, weights, positive, rate)

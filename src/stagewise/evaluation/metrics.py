@@ -12,7 +12,6 @@ import numpy as np
 from stagewise.evaluation.printing import Report, Section, count_rows
 
 Rows = TypeVar("Rows")
-MODEL_AND_NO_SKILL = "", "Model", "No skill"
 
 
 class Metric(NamedTuple, Generic[Rows]):
@@ -23,10 +22,12 @@ class Metric(NamedTuple, Generic[Rows]):
     label: str
     """What a table calls it."""
     formula: Callable[[Rows], Any]
-    no_skill: Callable[[Rows], float] | None = None
-    """Its value for a forecast with no skill, if that means anything."""
     is_headline: bool = False
     """Whether it is among the figures to quote first."""
+    has_baseline: bool = True
+    """Whether its value for the no-skill forecast means anything."""
+    for_shares: Callable[[Rows], float] | None = None
+    """A classifier's metric, in closed form, if every row is given the classes' shares."""
     short_label: str = ""
     """What heads its column in the table of every class, if it has one there."""
 
@@ -40,12 +41,18 @@ class Evaluation(Report):
     measures: dict[str, str]
     """The label of each metric that is printed."""
 
-    def _measure(self, metrics: Sequence[Metric[Rows]], rows: Rows) -> None:
+    def _measure(self, metrics: Sequence[Metric[Rows]], rows: Rows, no_skill: Rows | None) -> None:
+        """Apply each formula to `rows` and `no_skill`. If that is None, use `for_shares`."""
         # The formulas are not kept, so that an evaluation can be pickled.
         self._values = {one.name: one.formula(rows) for one in metrics}
         self.measures = {one.name: one.label for one in metrics}
         self._headlines = {one.name for one in metrics if one.is_headline}
-        self.baseline = {one.name: one.no_skill(rows) for one in metrics if one.no_skill}
+        if no_skill is None:
+            self.baseline = {
+                one.name: float(one.for_shares(rows)) for one in metrics if one.for_shares
+            }
+        else:
+            self.baseline = {one.name: one.formula(no_skill) for one in metrics if one.has_baseline}
         vars(self).update(self._values)
 
     @property
@@ -58,7 +65,7 @@ class Evaluation(Report):
             (label, getattr(self, name), self.baseline.get(name, ""))
             for name, label in self.measures.items()
         ]
-        return Section(title, MODEL_AND_NO_SKILL, rows, notes)
+        return Section(title, ["", "Model", "No skill"], rows, notes)
 
     def to_dict(self) -> dict[str, Any]:
         return {"n_rows": self.n_rows, **self._values, "baseline": self.baseline}

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.evaluation.metrics import MODEL_AND_NO_SKILL
 from stagewise.evaluation.printing import Report, Section, count_rows
 from stagewise.jit import Array
 from stagewise.losses import ScoredTargets
@@ -52,7 +51,7 @@ class RankerEvaluation(Report):
         notes = [f"A row's gain is its {gain}. No skill is {order} of the rows."]
         if self.n_skipped:
             notes.append(f"Queries left out for having no relevant row: {self.n_skipped:,}.")
-        return [Section(title, MODEL_AND_NO_SKILL, rows, notes)]
+        return [Section(title, ["", "Model", "No skill"], rows, notes)]
 
     def to_dict(self) -> dict[str, Any]:
         names = "n_rows", "n_queries", "n_skipped", "cutoff", "gain", "ndcg", "baseline"

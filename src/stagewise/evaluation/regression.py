@@ -1,6 +1,7 @@
 """A regressor's metrics, beside those of the best constant plus any offsets or exposures."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,80 +16,45 @@ from stagewise.model.fitted import Outputs
 _ROUNDING = 1e-14
 
 
-class RegressionRows:
-    """What the formulas take. The vectors have shape (n_rows,), and `scores` (1, n_rows)."""
+class RegressionRows(NamedTuple):
+    """What the formulas take: the targets, and the model's forecast or that with no skill."""
 
-    def __init__(self, loss: BaseLoss, labels: Labels, scores: Array) -> None:
-        self.loss, self.labels, self.scores = loss, labels, scores
-        self.targets, self.predictions = labels.targets, loss.predict(scores)[0]
-        self.no_skill_mean, self.no_skill_median = _no_skill_mean_and_median(loss, labels)
+    labels: Labels
+    predictions: Array
+    medians: Array
+    """What absolute errors are taken from. A model's are its `predictions`."""
+    no_skill_predictions: Array
+    loss: float
 
     def mean(self, values: Array) -> float:
         """Return the weighted mean of `values`, which has one for each row."""
         return float(np.average(values, weights=self.labels.weights))
 
-    def mse(self, forecast: Array) -> float:
-        """Return the mean squared error of `forecast`."""
-        return self.mean((self.targets - forecast) ** 2)
 
-    def mean_loss(self, scores: Array) -> float:
-        """Return the mean loss of the raw `scores`."""
-        return self.loss.bind(self.targets, self.labels.weights).evaluate(scores)[0]
+def _mse(rows: RegressionRows) -> float:
+    return rows.mean((rows.labels.targets - rows.predictions) ** 2)
 
 
-def _r2(rows: RegressionRows, forecast: Array) -> float:
+def _r2(rows: RegressionRows) -> float:
     # Where the offsets are the whole target, only their rounding is left to explain.
-    floor = 0.0 if rows.labels.offsets is None else _ROUNDING * np.abs(rows.targets).max()
-    variance, varies = (
-        rows.mse(rows.no_skill_mean),
-        np.ptp(rows.targets - rows.no_skill_mean) > floor,
-    )
-    return 1 - rows.mse(forecast) / variance if varies and variance else math.nan
+    floor = 0.0 if rows.labels.offsets is None else _ROUNDING * np.abs(rows.labels.targets).max()
+    variance = rows.mean((errors := rows.labels.targets - rows.no_skill_predictions) ** 2)
+    return 1 - _mse(rows) / variance if variance and np.ptp(errors) > floor else math.nan
+
+
+def _share_below(rows: RegressionRows) -> float:
+    return rows.mean(rows.labels.targets <= rows.predictions)
 
 
 REGRESSION_METRICS: list[Metric[RegressionRows]] = [
-    Metric(
-        "rmse",
-        "RMSE",
-        lambda rows: math.sqrt(rows.mse(rows.predictions)),
-        lambda rows: math.sqrt(rows.mse(rows.no_skill_mean)),
-        is_headline=True,
-    ),
-    Metric(
-        "mae",
-        "MAE",
-        lambda rows: rows.mean(np.abs(rows.targets - rows.predictions)),
-        lambda rows: rows.mean(np.abs(rows.targets - rows.no_skill_median)),
-    ),
-    Metric(
-        "r2",
-        "R²",
-        lambda rows: _r2(rows, rows.predictions),
-        lambda rows: _r2(rows, rows.no_skill_mean),
-        is_headline=True,
-    ),
+    Metric("rmse", "RMSE", lambda rows: math.sqrt(_mse(rows)), is_headline=True),
+    Metric("mae", "MAE", lambda rows: rows.mean(np.abs(rows.labels.targets - rows.medians))),
+    Metric("r2", "R²", _r2, is_headline=True),
 ]
 QUANTILE_METRICS: list[Metric[RegressionRows]] = [
-    Metric(
-        "share_below",
-        "Share at or below",
-        lambda rows: rows.mean(rows.targets <= rows.predictions),
-        is_headline=True,
-    ),
+    Metric("share_below", "Share at or below", _share_below, is_headline=True, has_baseline=False),
 ]
 """These are printed in place of the others under the pinball loss."""
-
-
-def _loss_metric(loss: BaseLoss) -> Metric[RegressionRows]:
-    if not loss.has_code:
-        return Metric("loss", "", lambda _: math.nan, lambda _: math.nan)
-    return Metric(
-        "loss",
-        loss.title,
-        lambda rows: rows.mean_loss(rows.scores),
-        lambda rows: rows.mean_loss(_no_skill_scores(loss, rows.labels)),
-        is_headline=True,
-    )
 
 
 class RegressorEvaluation(Evaluation):
@@ -110,9 +76,19 @@ class RegressorEvaluation(Evaluation):
         self._has_offsets, self._level = offsets is not None, loss.options().get("quantile")
         weights = None if sample.weights is None else sample.weights / sample.weights.max()
         labels = Labels(sample.targets.astype(np.float64), weights, offsets)
-        loss_metric = _loss_metric(loss)
-        metrics = [*REGRESSION_METRICS, loss_metric, *QUANTILE_METRICS]
-        self._measure(metrics, RegressionRows(loss, labels, sample.scores))
+        mean_loss = no_skill_loss = math.nan
+        if loss.has_code:
+            objective = loss.bind(sample.targets, weights)
+            mean_loss = objective.evaluate(sample.scores)[0]
+            no_skill_loss = objective.evaluate(_no_skill_scores(loss, labels))[0]
+        predictions = loss.predict(sample.scores)[0]
+        means, medians = _no_skill_mean_and_median(loss, labels)
+        loss_metric = Metric[RegressionRows]("loss", loss.title, lambda rows: rows.loss, True)
+        self._measure(
+            [*REGRESSION_METRICS, loss_metric, *QUANTILE_METRICS],
+            RegressionRows(labels, predictions, predictions, means, mean_loss),
+            RegressionRows(labels, means, medians, means, no_skill_loss),
+        )
         others = REGRESSION_METRICS if self._level is None else QUANTILE_METRICS
         shown = [loss_metric, *others] if loss_metric.label else others
         self.measures = {metric.name: metric.label for metric in shown}
@@ -154,9 +130,8 @@ def evaluate_regression(
 
 def _no_skill_scores(loss: BaseLoss, rows: Labels) -> Array:
     """Return the intercept of `loss` for `rows` plus any offsets, of shape (n_outputs, n_rows)."""
-    return rows.scores(
-        loss.intercept(PartitionedLabels.of(rows.targets, rows.weights, rows.offsets))
-    )
+    labels = PartitionedLabels.of(rows.targets, rows.weights, rows.offsets)
+    return rows.scores(loss.intercept(labels))
 
 
 def _no_skill_mean_and_median(loss: BaseLoss, rows: Labels) -> tuple[Array, Array]:

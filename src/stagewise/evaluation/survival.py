@@ -19,22 +19,16 @@ class SurvivalRows(NamedTuple):
     """Of shape (n_rows, 2): the time, and 1 for an event."""
     weights: Array | None
     risks: Array
-    no_skill_risks: Array
     loss: float
-    no_skill_loss: float
+
+
+def _concordance(rows: SurvivalRows) -> float:
+    return concordance(rows.targets, rows.risks, rows.weights)
 
 
 SURVIVAL_METRICS: list[Metric[SurvivalRows]] = [
-    Metric(
-        "concordance",
-        "Concordance",
-        lambda rows: concordance(rows.targets, rows.risks, rows.weights),
-        lambda rows: concordance(rows.targets, rows.no_skill_risks, rows.weights),
-        is_headline=True,
-    ),
-    Metric(
-        "loss", "Loss", lambda rows: rows.loss, lambda rows: rows.no_skill_loss, is_headline=True
-    ),
+    Metric("concordance", "Concordance", _concordance, is_headline=True),
+    Metric("loss", "Loss", lambda rows: rows.loss, is_headline=True),
 ]
 
 
@@ -61,10 +55,9 @@ class SurvivalEvaluation(Evaluation):
         self.is_weighted, self._has_offsets = is_weighted, offsets is not None
         self._description = loss.description
         mean_loss, no_skill_loss = loss.model_and_null_loss(sample, offsets, curve)
-        risks = loss.risk_sign * scores[0]
-        no_skill = np.zeros(self.n_rows) if offsets is None else loss.risk_sign * offsets[0]
-        rows = SurvivalRows(targets, weights, risks, no_skill, mean_loss, no_skill_loss)
-        self._measure(SURVIVAL_METRICS, rows)
+        rows = SurvivalRows(targets, weights, loss.risk_sign * scores[0], mean_loss)
+        risks = np.zeros(self.n_rows) if offsets is None else loss.risk_sign * offsets[0]
+        self._measure(SURVIVAL_METRICS, rows, rows._replace(risks=risks, loss=no_skill_loss))
 
     def sections(self) -> list[Section]:
         events = f"{self.n_events:,} event{'s' * (self.n_events != 1)}"

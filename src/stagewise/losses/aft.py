@@ -16,17 +16,11 @@ import numpy as np
 import scipy  # It loads `optimize`, which is slow, on first use.
 
 from stagewise.jit import Array, kernel
-from stagewise.losses.base import ScoredTargets, Visit
+from stagewise.losses.base import Objective, ScoredTargets, Visit
 from stagewise.losses.elementary import portable_exp, portable_log
 from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.noise import NOISES, fill_noise
-from stagewise.losses.survival import (
-    Curve,
-    SurvivalLoss,
-    SurvivalObjective,
-    split_targets,
-    subsample_by_event,
-)
+from stagewise.losses.survival import Curve, SurvivalLoss, split_targets, subsample_by_event
 from stagewise.params.declaration import AUTO, between, declares_parameters, param, words
 from stagewise.threads import Threads
 
@@ -75,9 +69,8 @@ class AcceleratedFailure(SurvivalLoss):
         resolved.zero_time = float(times[times > 0].min()) / 2
         logs = resolved.take_logs(times) - (0.0 if offsets is None else offsets[0])
         deviations = logs - np.average(logs, weights=weights)
-        resolved.log_std = (
-            math.sqrt(np.average(deviations**2, weights=weights)) if np.ptp(logs) else 1.0
-        )
+        variance = np.average(deviations**2, weights=weights)
+        resolved.log_std = math.sqrt(variance) if np.ptp(logs) else 1.0
         return resolved
 
     def take_logs(self, times: Array) -> Array:
@@ -135,7 +128,7 @@ class AcceleratedFailure(SurvivalLoss):
         return loss, plain.bind(targets, weights).evaluate(constant)[0]
 
 
-class _LogTimes(SurvivalObjective):
+class _LogTimes(Objective):
     loss: AcceleratedFailure
 
     def __init__(self, loss: AcceleratedFailure, targets: Array, weights: Array | None) -> None:
@@ -155,11 +148,8 @@ class _LogTimes(SurvivalObjective):
 
         def fill(rows: slice, worker: int) -> float:
             residuals, pairs = self.logs[rows] - scores[0, rows], derivatives[0, rows].ravel()
-            events, weights, terms = (
-                self._events[rows],
-                self._weights[rows],
-                np.empty((3, _CHUNK_ROWS)),
-            )
+            events, weights = self._events[rows], self._weights[rows]
+            terms = np.empty((3, _CHUNK_ROWS))
             total = _fill(noise.code, floor, scale, residuals, events, weights, terms, pairs)
             if visit is not None:
                 visit(rows, worker)
@@ -204,9 +194,8 @@ def _fill(
         for row in range(len(chunk_weights)):
             total += chunk_weights[row] * terms[0, row]
             chunk_pairs[2 * row] = gradient_factor * terms[1, row]
-            chunk_pairs[2 * row + 1] = hessian_factor * max(
-                terms[2, row], hessian_floor * abs(terms[1, row])
-            )
+            hessian = max(terms[2, row], hessian_floor * abs(terms[1, row]))
+            chunk_pairs[2 * row + 1] = hessian_factor * hessian
     return total
 
 

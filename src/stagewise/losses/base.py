@@ -53,9 +53,17 @@ class LeafAssignment(NamedTuple):
 class Objective(ABC):
     """A loss on one set of rows, with whatever can be worked out before their scores are known."""
 
+    block_rows = 2**15
+    """It is fixed, so that a loss is added up in the same order on any number of threads."""
+
     def __init__(self, loss: "BaseLoss", targets: Array, weights: Array | None) -> None:
         self.loss, self.targets, self.weights = loss, targets, weights
         self.total_weight = float(len(targets)) if weights is None else total(accumulate(weights))
+        self._is_parallel = len(targets) * loss.n_outputs >= _PARALLEL_FROM_SCORES
+
+    @functools.cached_property
+    def _blocks(self) -> list[slice]:
+        return blocks(len(self.targets), self.block_rows)
 
     @abstractmethod
     def differentiate(
@@ -263,7 +271,6 @@ class RowObjective(Objective):
     """A mean over rows, whose exact sum does not depend on how threads divide the rows."""
 
     loss: RowLoss
-    block_rows = 2**15
 
     def differentiate(
         self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
@@ -285,15 +292,11 @@ class RowObjective(Objective):
             add_values(accumulator, losses)
             return accumulator
 
-        accumulators = threads.map(add_block, self._blocks, scores.size >= _PARALLEL_FROM_SCORES)
+        accumulators = threads.map(add_block, self._blocks, self._is_parallel)
         return functools.reduce(np.add, accumulators)
 
     def mean_loss(self, scores: Array, threads: Threads) -> float:
         return self.differentiate(scores, self.scratch, threads)
-
-    @functools.cached_property
-    def _blocks(self) -> list[slice]:
-        return blocks(len(self.targets), self.block_rows)
 
     @functools.cached_property
     def scratch(self) -> Array:

@@ -21,12 +21,7 @@ from stagewise.losses.base import Objective, ScoredTargets
 from stagewise.losses.elementary import exp, log, portable_exp
 from stagewise.losses.grouped_times import GroupedTimes
 from stagewise.losses.labels import PartitionedLabels
-from stagewise.losses.survival import (
-    Curve,
-    HazardObjective,
-    SurvivalLoss,
-    split_targets,
-)
+from stagewise.losses.survival import Curve, HazardObjective, SurvivalLoss, split_targets
 from stagewise.params.declaration import AUTO, declares_parameters, param, words
 from stagewise.threads import Threads
 

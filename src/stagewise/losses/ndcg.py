@@ -69,7 +69,7 @@ class _QueryObjective(Objective):
                 queries, block, scores[0], new_pair_buffers(queries), derivatives[0], ndcgs
             )
 
-        threads.map(fill, self._blocks)
+        threads.map(fill, self._query_blocks)
         if visit is not None:  # Only now, since a query's rows may lie anywhere.
             visit(slice(0, len(self.targets)), 0)
         return self._one_minus_mean(ndcgs)
@@ -78,7 +78,7 @@ class _QueryObjective(Objective):
         return self._one_minus_mean(measure_ndcg(self._queries, scores[0]))
 
     @cached_property
-    def _blocks(self) -> list[tuple[int, int]]:
+    def _query_blocks(self) -> list[tuple[int, int]]:
         starts = self._queries.starts
         cuts = np.unique(np.searchsorted(starts, [*range(0, starts[-1], _BLOCK_ROWS), starts[-1]]))
         return list(itertools.pairwise(cuts.tolist()))

@@ -26,10 +26,8 @@ class Stack(RowLoss):
         self.refits_leaves, self.refit_needs_rows = first.refits_leaves, first.refit_needs_rows
         self.has_constant_hessian = first.has_constant_hessian
         self.share = 1 / self.n_outputs if averages else 1.0
-        self.gradient_scale, self.output_weights = (
-            first.gradient_scale * self.share,
-            np.ones(len(parts)),
-        )
+        self.gradient_scale = first.gradient_scale * self.share
+        self.output_weights = np.ones(len(parts))
 
     @property
     def has_probabilities(self) -> bool:
@@ -54,9 +52,7 @@ class Stack(RowLoss):
         self.parts[0].check(targets)
 
     def resolve_auto(self, rows: PartitionedLabels) -> Self:
-        return self._with_parts(
-            [part.resolve_auto(labels) for part, labels in self._with_rows(rows)]
-        )
+        return self._with_parts([part.resolve_auto(view) for part, view in self._with_rows(rows)])
 
     def rescaled(self, rows: PartitionedLabels) -> Self:
         return self._with_parts([part.rescaled(labels) for part, labels in self._with_rows(rows)])

@@ -11,12 +11,10 @@ from stagewise.jit.hashing import random_fractions
 from stagewise.losses.base import BaseLoss, Objective, ScoredTargets, Visit
 from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.links import SurvivalLink
-from stagewise.threads import Threads, blocks
+from stagewise.threads import Threads
 
 Curve = Mapping[str, Array]
 """The fitted vectors that, with a row's score, give its survival curve."""
-
-_BLOCK_ROWS, _PARALLEL_FROM_ROWS = 2**15, 50_000
 
 
 class SurvivalLoss(BaseLoss):
@@ -69,17 +67,7 @@ class SurvivalLoss(BaseLoss):
         """
 
 
-class SurvivalObjective(Objective):
-    """A survival loss on some rows, which threads work on in blocks."""
-
-    def __init__(self, loss: BaseLoss, targets: Array, weights: Array | None) -> None:
-        super().__init__(loss, targets, weights)
-        # Blocks are fixed, so that a loss is added up in the same order on any number of threads.
-        self._blocks = blocks(len(targets), _BLOCK_ROWS)
-        self._is_parallel = len(targets) >= _PARALLEL_FROM_ROWS
-
-
-class HazardObjective(SurvivalObjective):
+class HazardObjective(Objective):
     """Proportional hazards. `mean_loss` finds the baseline hazard, which the derivatives need."""
 
     @abstractmethod
