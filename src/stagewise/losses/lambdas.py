@@ -144,11 +144,8 @@ def _pair_tied(
     gaps = gradient = hessian = 0.0  # and the same, each times its gap from this row.
     for _ in range(size):
         gap, gain = abs(gain - gains[row]), gains[row]
-        gaps, gradient, hessian = (
-            gaps + n_tied * gap,
-            gradient + gradient_sum * gap,
-            hessian + hessian_sum * gap,
-        )
+        gaps += n_tied * gap
+        gradient, hessian = gradient + gradient_sum * gap, hessian + hessian_sum * gap
         is_tied = scores[row] == score
         drop = inner if is_tied else max(discount - discounts[row], 0.0)
         share = 1.0 / (odds + pairs.odds[row])

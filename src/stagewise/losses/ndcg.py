@@ -65,9 +65,8 @@ class _QueryObjective(Objective):
         queries, ndcgs = self._queries, np.empty(len(self._queries.weights))
 
         def fill(block: tuple[int, int], worker: int) -> None:
-            fill_lambdas(
-                queries, block, scores[0], new_pair_buffers(queries), derivatives[0], ndcgs
-            )
+            pairs = new_pair_buffers(queries)
+            fill_lambdas(queries, block, scores[0], pairs, derivatives[0], ndcgs)
 
         threads.map(fill, self._query_blocks)
         if visit is not None:  # Only now, since a query's rows may lie anywhere.

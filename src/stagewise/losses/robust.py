@@ -72,9 +72,8 @@ class _Pinball(_RobustLoss):
     @property
     def _min_samples_leaf(self) -> int:
         """The quantile of a leaf with hardly a row beyond it falls short."""
-        return max(
-            _MIN_SAMPLES_LEAF, math.ceil(_ROWS_BEYOND_A_LEAF / min(self.level, 1 - self.level))
-        )
+        needed = math.ceil(_ROWS_BEYOND_A_LEAF / min(self.level, 1 - self.level))
+        return max(_MIN_SAMPLES_LEAF, needed)
 
     def formula(self) -> Formula:
         return Formula(_pinball, self.level, self.gradient_scale)

@@ -38,10 +38,8 @@ def fit_each_leaf(
     threads.map(lambda part, _: _count(leaves.labels[part[1]], counts[part[0]].ravel()), parts)
     places, starts = np.empty_like(counts), np.empty(n_nodes + 1, np.int64)
     _lay_out(counts, places, starts)
-    values, weights = (
-        leaves.buffers[0],
-        leaves.buffers[1, : 0 if sample.weights is None else n_rows],
-    )
+    values = leaves.buffers[0]
+    weights = leaves.buffers[1, : 0 if sample.weights is None else n_rows]
 
     def gather(part: tuple[int, slice], worker: int) -> None:
         number, rows = part
