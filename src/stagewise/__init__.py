@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 # These register hooks, which must be in place before an estimator is first imported.
-from stagewise import forks, thread_limits  # noqa: F401
+from stagewise import forks, threads  # noqa: F401
 
 if TYPE_CHECKING:
     from stagewise import plot as plot

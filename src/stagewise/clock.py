@@ -15,13 +15,13 @@ def now() -> float:
 
 @dataclass(frozen=True)
 class Deadline:
-    """A moment on that clock."""
+    """A moment on the clock of `now`."""
 
     moment: float = math.inf
 
     @classmethod
     def after(cls, seconds: float | None) -> Self:
-        """Return the moment so many seconds from now, or one that never comes."""
+        """Return the moment `seconds` from now, or one that never comes if `seconds` is None."""
         return cls() if seconds is None else cls(now() + seconds)
 
     @property
@@ -33,5 +33,5 @@ class Deadline:
         return self.seconds_left <= 0
 
     def share(self, fraction: float) -> Self:
-        """Return the moment when a fraction of the time that is left will have gone."""
+        """Return the moment when `fraction` of the remaining time will have passed."""
         return self.after(fraction * self.seconds_left)

@@ -1,9 +1,11 @@
-"""The loop over one tree for rows that are elsewhere, which are asked once for each batch of nodes.
+"""The base of back ends whose rows are elsewhere, and are asked once for each batch of nodes.
 
-It takes the same steps as `team.work`, but from Python, since each is a message or a launch.
+It takes the same steps as `cpu/tree_loop.py`, but from Python, since each step is a message to
+other machines or a kernel launch on a device.
 """
 
 from abc import abstractmethod
+from functools import partial
 
 import numpy as np
 
@@ -12,16 +14,23 @@ from stagewise.data.binned import Features
 from stagewise.jit import kernel, specialise
 from stagewise.losses import BaseLoss
 from stagewise.params.settings import Settings
-from stagewise.tree.config import METHODS, HistogramPool, TreeConfig, histogram_size, new_grower
-from stagewise.tree.grower import BATCH_NODES, GrowerState, next_batch, plant_root, queue_splits
-from stagewise.tree.leaf_values import FinishedTree, LeafBuffers, copy_finished, finish_tree
+from stagewise.tree.config import METHODS, TreeConfig, histogram_size, new_grower
+from stagewise.tree.grower import (
+    BATCH_NODES,
+    GrowerState,
+    HistogramPool,
+    next_batch,
+    queue_splits,
+    start_tree,
+)
+from stagewise.tree.leaf_values import FinishedTree, LeafBuffers, copy_tree, finish_tree
 from stagewise.tree.nodes import TreeSpec
 from stagewise.tree.quantization import Quantizer, choose_scales, read_scales
 from stagewise.tree.splitting import SplitRules, scale_rules
 
 
 def require_steppable(loss: BaseLoss, loss_name: str, settings: Settings, place: str) -> None:
-    """Refuse a fit that needs all of a leaf's rows together, which cannot be had in some place."""
+    """Refuse a fit that needs more than sums of rows. `place` says where, for the message."""
     if not loss.is_rowwise or loss.refit_needs_rows or "newton" not in loss.methods:
         raise ValueError(
             f"loss={loss_name!r} cannot be trained {place}, since it needs more than sums of rows."
@@ -33,80 +42,86 @@ def require_steppable(loss: BaseLoss, loss_name: str, settings: Settings, place:
 
 
 class SteppedBackend(Backend):
-    """An engine whose subclass answers four requests a tree, by filling in the state kept here.
+    """A back end whose subclass fills `quantizer`, `grower` and `leaf_buffers` in four steps.
 
-    Every node that is searched has a slot. `differentiate` must set `quantizer.max_abs`. The fit
-    must have passed `require_steppable`.
+    The subclass's `compute_gradients` must set `quantizer.max_abs`. Every node that is searched has
+    a slot in the histogram pool. The fit must have passed `require_steppable`.
     """
 
     def __init__(self, config: TreeConfig, n_spans: int, pool_bytes: int) -> None:
-        """Expect `n_spans` candidates from each search, and keep so many bytes of histograms."""
-        features = config.features
-        max_slots = pool_bytes // (8 * histogram_size(features))
-        self.grower = new_grower(config, HistogramPool(1, 1, BATCH_NODES + 2, max_slots), n_spans)
-        max_abs = np.zeros((1, config.loss.n_outputs + config.vector_leaves, 2))
-        self.quantizer = config.new_quantizer(max_abs)
-        loss, self.leaf_buffers = config.loss, config.new_leaf_buffers()
-        self._valuer = config.valuer(lambda output, steps, kept: loss.leaf_values(steps))
-        self._state = self.grower, self.quantizer, config.rules, features, self.leaf_buffers
-        self._step = specialise(_step, TreeSpec(0, 0, 0, 0), True, *self._state)
+        """Expect `n_spans` candidate splits for each node, and `pool_bytes` of histograms."""
+        loss, features = config.loss, config.features
+        pool = HistogramPool(
+            min_rows_to_keep=1,
+            min_rows_to_share=1,
+            slots_per_batch=BATCH_NODES + 2,
+            max_slots=pool_bytes // (8 * histogram_size(features)),
+        )
+        n_gradients = loss.n_outputs + config.vector_leaves
+        self.grower = new_grower(config, pool, n_spans)
+        self.quantizer = config.new_quantizer(np.zeros((1, n_gradients, 2)))
+        self.leaf_buffers = config.new_leaf_buffers()
+        self._refit = config.leaf_refit(lambda output, steps, l2_factors: loss.leaf_values(steps))
+        state = self.grower, self.quantizer, config.split_rules, features, self.leaf_buffers
+        self._step = partial(specialise(_step, *state, TreeSpec(0, 0, 0, 0), True), *state)
 
     @abstractmethod
-    def init_root(self, order: TreeSpec) -> None:
-        """Sample the rows into the root, and add them all to `quantizer.totals`."""
+    def init_root(self, spec: TreeSpec) -> None:
+        """Subsample the rows into the root, and add all the rows to `quantizer.totals`."""
 
     @abstractmethod
-    def search(self, order: TreeSpec) -> None:
-        """Split the rows of `grower.batch`, and fill `grower.candidates` for `grower.requests`.
+    def search(self, spec: TreeSpec) -> None:
+        """Partition the rows of `grower.batch`, and fill `grower.candidates` for its `requests`.
 
-        The root also gets its gradient and hessian.
+        Also set the root's gradient and hessian when the root is searched.
         """
 
     @abstractmethod
-    def sum_leaves(self, order: TreeSpec, size: int) -> None:
-        """Label the rows by a tree of `size` nodes, and fill `leaf_buffers.sums`."""
+    def sum_leaves(self, spec: TreeSpec, n_nodes: int) -> None:
+        """Find each row's leaf in the tree of `n_nodes` nodes, and fill `leaf_buffers.sums`."""
 
     @abstractmethod
-    def add_tree(self, order: TreeSpec, size: int) -> None:
+    def add_tree(self, spec: TreeSpec, n_nodes: int) -> None:
         """Add `leaf_buffers.values` to the scores. The held-out rows follow the splits only now."""
 
-    def fit_tree(self, order: TreeSpec) -> FinishedTree:
-        self.init_root(order)
-        has_jobs = self._step(order, True, *self._state)
-        while has_jobs:
-            self.search(order)
-            has_jobs = self._step(order, False, *self._state)
-        size, leaf_buffers = int(self.grower.counters["nodes"][0]), self.leaf_buffers
-        self.sum_leaves(order, size)
-        self._step(order, False, *self._state)
-        if self._valuer is not None:
-            self._valuer.revalue(
-                order.output, leaf_buffers.nodes[:size], leaf_buffers.values[0, :size]
-            )
-        self.add_tree(order, size)
-        return copy_finished(leaf_buffers, size)
+    def fit_tree(self, spec: TreeSpec) -> FinishedTree:
+        self.init_root(spec)
+        has_requests = self._step(spec, True)
+        while has_requests:
+            self.search(spec)
+            has_requests = self._step(spec, False)
+        n_nodes = int(self.grower.counters["nodes"][0])
+        self.sum_leaves(spec, n_nodes)
+        self._step(spec, False)
+        if self._refit is not None:
+            self._refit.apply(self.leaf_buffers, n_nodes, spec.output)
+        self.add_tree(spec, n_nodes)
+        return copy_tree(self.leaf_buffers, n_nodes)
 
 
 @kernel
 def _step(
-    order: TreeSpec,
-    is_first: bool,
     grower: GrowerState,
     quantizer: Quantizer,
     rules: SplitRules,
     features: Features,
     leaf_buffers: LeafBuffers,
+    spec: TreeSpec,
+    is_first: bool,
 ) -> bool:
-    """Take in the last answer, and say whether there are nodes to search."""
+    """Start, grow or finish the tree from the last sums. Say whether there are nodes to search."""
     counters, n_features = grower.counters[0], len(features.columns)
     if is_first:
-        count = choose_scales(quantizer, order.gradient_index, order.output)
-        plant_root(grower, count, order.column_key, n_features, rules)
+        n_rows = choose_scales(quantizer, spec.gradient_index, spec.output)
+        start_tree(grower, n_rows, spec.column_key, n_features, rules)
     elif counters.requests:
-        scaled = scale_rules(rules, read_scales(quantizer, False)[0])
-        queue_splits(grower, grower.candidates.shape[1], scaled, features)
-        next_batch(grower, n_features, rules.rows_to_split)
+        scaled_rules = scale_rules(rules, read_scales(quantizer, False)[0])
+        queue_splits(grower, grower.candidates.shape[1], scaled_rules, features)
+        next_batch(grower, n_features, rules.min_samples_split)
     else:
-        scales = read_scales(quantizer, False)[0], read_scales(quantizer, True)[0]
-        finish_tree(grower.tree, counters.nodes, leaf_buffers, *scales)
+        split_scales, leaf_scales = (
+            read_scales(quantizer, False)[0],
+            read_scales(quantizer, True)[0],
+        )
+        finish_tree(grower.tree, counters.nodes, leaf_buffers, split_scales, leaf_scales)
     return counters.requests > 0

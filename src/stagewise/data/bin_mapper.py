@@ -1,4 +1,7 @@
-"""Turns values into bin numbers, for training and for prediction, at the values' own precision."""
+"""Maps values to bin numbers, or *codes*, for training and for prediction.
+
+Values are compared in their own dtype and read where they lie, without a copy of the table.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,60 +22,69 @@ from stagewise.jit.vectors import (
     store_narrowed,
 )
 
-_TILE_ROWS, _MOST_SIDE_BY_SIDE = 128, 48
+_TILE_ROWS, _MAX_LINEAR_SEARCH = 128, 48
 
 ReadPlan = list[tuple[int | np.dtype, Array]]
-"""For each matrix that must be copied to be read: its number, and pairs of a feature and its place.
+"""Where a table holds the features. An entry is one of:
 
-For each type of the others: that type, and triples of a feature, its address and its stride. A
-sparse table has one entry instead, which gives each column's feature or -1.
+- a matrix that must be copied to be read: its number, and rows of (feature, column in the matrix);
+- a dtype that is read in place, and rows of (feature, address, stride);
+- for a sparse table: 0, and each column's feature or -1.
 """
 
 
 class SearchTrees(NamedTuple):
-    """A 16-way search tree for each feature.
+    """A 16-way search tree over each feature's thresholds, searched with SIMD comparisons.
 
-    Its last level holds all the thresholds, and each level above holds every 16th of the next.
+    A tree's last level holds all the thresholds, and each level above holds every 16th of the next.
     Levels are padded with NaN, which no value reaches.
     """
 
     thresholds: Array
+    """Every level of every tree, end to end."""
     level_starts: Array
+    """(n_levels + 1,): where each level begins in `thresholds`."""
     first_levels: Array
+    """(n_features + 1,): each feature's top level."""
     sizes: Array
-    """Each feature's count of thresholds."""
+    """(n_features,): each feature's number of thresholds."""
 
 
 class BinMapper:
-    """Codes some of a table's columns: 0 if missing, else one more than the thresholds reached."""
+    """Bins a table's `columns`, given the ascending `thresholds` of each.
+
+    A missing value has code 0. Any other has 1 plus the number of thresholds that it reaches.
+    """
 
     def __init__(self, columns: list[int], thresholds: Sequence[Array]) -> None:
         self.columns, self._thresholds = columns, thresholds
         self.dtype = np.dtype(np.uint8 if max(map(len, thresholds), default=0) < 255 else np.uint32)
-        self._large_integers = [at for at, own in enumerate(thresholds) if own.dtype.kind != "f"]
-        search = _build_search([own if own.dtype.kind == "f" else own[:0] for own in thresholds])
+        self._large_integers = [at for at, cuts in enumerate(thresholds) if cuts.dtype.kind != "f"]
+        search = _build_search(
+            [cuts if cuts.dtype.kind == "f" else cuts[:0] for cuts in thresholds]
+        )
         self.searches = {
             np.dtype(np.float64): search,
             np.dtype(np.float32): search._replace(thresholds=_round_up(search.thresholds)),
         }
 
     def plan(self, table: Table) -> ReadPlan:
-        """Work out once where a table holds the features."""
+        """Work out once where `table` holds the features."""
         if isinstance(table, SparseTable):
             features = np.full(table.n_columns, -1, np.int64)
             features[self.columns] = np.arange(len(self.columns))
             return [(0, features)]
         plan, in_place = [], defaultdict(list)
-        for matrix, own in self.by_matrix(table).items():
+        for matrix, pairs in self.by_matrix(table).items():
             values = table.matrices[matrix]
             if table.selection is None and self._is_ready(values):
-                in_place[values.dtype].append(locate(values.ctypes.data, values.strides, own))
+                in_place[values.dtype].append(locate(values.ctypes.data, values.strides, pairs))
             else:
-                plan.append((matrix, own))
-        return [*plan, *((kind, np.concatenate(own)) for kind, own in in_place.items())]
+                plan.append((matrix, pairs))
+        return [*plan, *((kind, np.concatenate(found)) for kind, found in in_place.items())]
 
     def by_matrix(self, table: DenseTable) -> dict[int, Array]:
-        """Return for each matrix that holds features the pairs of a feature and its place there."""
+        """Return rows of (feature, column in the matrix) for each matrix that holds features."""
         found = defaultdict(list)
         for feature, column in enumerate(self.columns):
             matrix, position = table.places[column]
@@ -80,7 +92,7 @@ class BinMapper:
         return {matrix: np.array(pairs, np.int64) for matrix, pairs in found.items()}
 
     def as_floats(self, values: Array) -> Array:
-        """Return values in a type that has a search, with NaN for those that are missing."""
+        """Return `values` as float32 or float64, with NaN for those that are missing."""
         return values if self._is_ready(values) else np.ma.filled(values.astype(np.float64), np.nan)
 
     def _is_ready(self, values: Array) -> bool:
@@ -88,7 +100,7 @@ class BinMapper:
         return is_plain and values.dtype in self.searches
 
     def encode(self, table: Table, plan: ReadPlan, rows: slice, codes: Array, start: int) -> None:
-        """Write the codes of some rows to `codes[feature, start:]`."""
+        """Write the codes of `rows` to `codes[:, start:]`, which has a row for each feature."""
         if isinstance(table, SparseTable):
             entries = table.by_row[rows].tocoo()
             features = plan[0][1][entries.col]
@@ -115,17 +127,17 @@ class BinMapper:
             yield feature, _encode_large_integers(values, self._thresholds[feature])
 
     def encode_entries(self, features: Array, values: Array) -> Array:
-        """Return the code of each value in its own feature."""
+        """Return the code of each `values[i]` in feature `features[i]`."""
         codes, search = np.empty(len(values), np.uint32), self.searches[np.dtype(np.float64)]
         _encode_entries(features.astype(np.int64), values.astype(np.float64), search, codes)
         for feature in self._large_integers:
-            own = features == feature
-            codes[own] = _encode_large_integers(values[own], self._thresholds[feature])
+            selected = features == feature
+            codes[selected] = _encode_large_integers(values[selected], self._thresholds[feature])
         return codes
 
     @property
     def float_search(self) -> SearchTrees | None:
-        """What codes any float64 value, unless some thresholds are too large for that type."""
+        """The search trees for float64 values, or None if a threshold does not fit that type."""
         return None if self._large_integers else self.searches[np.dtype(np.float64)]
 
     @cached_property
@@ -135,9 +147,9 @@ class BinMapper:
 
 def _build_search(thresholds: Sequence[Array]) -> SearchTrees:
     levels, first_levels = [], [0]
-    for own in thresholds:
-        for height in range(max(1, (len(own).bit_length() - 1) // 4), -1, -1):
-            levels.append(own[16**height - 1 :: 16**height])
+    for cuts in thresholds:
+        for height in range(max(1, (len(cuts).bit_length() - 1) // 4), -1, -1):
+            levels.append(cuts[16**height - 1 :: 16**height])
         first_levels.append(len(levels))
     starts = np.cumsum([0, *((len(level) | 15) + 1 for level in levels)], dtype=np.int64)
     joined = np.full(starts[-1], np.nan)
@@ -148,7 +160,7 @@ def _build_search(thresholds: Sequence[Array]) -> SearchTrees:
 
 
 def _round_up(thresholds: Array) -> Array:
-    """Return the float32 thresholds that part float32 values exactly as these do."""
+    """Return the float32 thresholds that split float32 values exactly as `thresholds` do."""
     with np.errstate(all="ignore"):
         rounded = thresholds.astype(np.float32)
         return np.where(rounded < thresholds, np.nextafter(rounded, np.float32(np.inf)), rounded)
@@ -163,7 +175,7 @@ def _encode_large_integers(column: Array, thresholds: Array) -> Array:
 
 
 def locate(address: int, strides: tuple[int, ...], pairs: Array) -> Array:
-    """Turn pairs of a feature and its place in a matrix into the triples of a `ReadPlan`."""
+    """Turn `pairs` of (feature, column) in the matrix at `address` into `ReadPlan` triples."""
     columns = np.empty((len(pairs), 3), np.int64)
     columns[:, :2], columns[:, 2] = pairs * (1, strides[1]), strides[0]
     columns[:, 1] += address
@@ -174,39 +186,32 @@ def locate(address: int, strides: tuple[int, ...], pairs: Array) -> Array:
 def _encode(
     columns: Array, start: int, stop: int, search: SearchTrees, codes: Array, place: int
 ) -> None:
-    for first in range(
-        start, stop, _TILE_ROWS
-    ):  # A tile stays in cache while its columns are read.
+    # A tile of rows stays in the cache while its columns are read.
+    for first in range(start, stop, _TILE_ROWS):
         for index in range(len(columns)):
-            feature, stride, size = (
-                columns[index, 0],
-                columns[index, 2],
-                min(_TILE_ROWS, stop - first),
-            )
-            address, own = (
-                columns[index, 1] + first * stride,
-                codes[feature, place + first - start :],
-            )
+            feature, stride = columns[index, 0], columns[index, 2]
+            address, size = columns[index, 1] + first * stride, min(_TILE_ROWS, stop - first)
+            out = codes[feature, place + first - start :]
             # Neighbouring columns share their cache lines, and so the work of fetching them.
             for row in range(_TILE_ROWS + index % 4, 2 * _TILE_ROWS, 4):
                 prefetch_at(address + row * stride)
-            n_quick = size & -SPREAD_LANES if search.sizes[feature] < 256 else 0
-            _encode_runs(search, feature, address, stride, own[:n_quick])
-            for row in range(n_quick, size):
+            n_vectorised = size & -SPREAD_LANES if search.sizes[feature] < 256 else 0
+            _encode_vectors(search, feature, address, stride, out[:n_vectorised])
+            for row in range(n_vectorised, size):
                 value = read_like(search.thresholds, address + row * stride)
-                own[row] = find_bin(search, feature, value)
+                out[row] = find_bin(search, feature, value)
 
 
 @routine
-def _encode_runs(
+def _encode_vectors(
     search: SearchTrees, feature: int, address: int, stride: int, codes: Array
 ) -> None:
-    """Code whole vectors of rows by a search tree of two levels.
+    """Bin `len(codes)` values, a multiple of `SPREAD_LANES`, with a search tree of two levels.
 
-    The first level takes the rows side by side. So do all the thresholds, if they are few.
+    The top level is compared with a vector of values at once. So is every threshold, if few.
     """
     thresholds, size, top = search.thresholds, search.sizes[feature], search.first_levels[feature]
-    is_short, leaves = size <= _MOST_SIDE_BY_SIDE, search.level_starts[top + 1]
+    is_short, leaves = size <= _MAX_LINEAR_SEARCH, search.level_starts[top + 1]
     first = leaves if is_short else search.level_starts[top]
     for row in range(0, len(codes), SPREAD_LANES):
         values = load_spread(thresholds, address + row * stride, stride)
@@ -228,7 +233,7 @@ def _encode_entries(features: Array, values: Array, search: SearchTrees, codes: 
 
 @inline
 def find_bin(search: SearchTrees, feature: int, value: float) -> int:
-    """Return the code of one value."""
+    """Return the code of `value` in `feature`."""
     reached = 0
     for level in range(search.first_levels[feature], search.first_levels[feature + 1]):
         below = load_sixteen(

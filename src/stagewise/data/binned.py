@@ -1,5 +1,10 @@
-"""The training rows as bin numbers, laid out for the kernels that read them."""
+"""The binned dataset: each row's bin numbers, or *codes*, laid out for the kernels that read them.
 
+A *feature* is a column that varies. A *group* is `LANES` adjacent features, whose histograms are
+interleaved so that one SIMD vector holds the same bin of all of them.
+"""
+
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,49 +20,50 @@ from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.threads import Threads, blocks
 
 SLAB_FEATURES = 64
-"""One cache line of a row's bins."""
+"""The features whose one-byte codes fill a cache line."""
 _BLOCK_CELLS = 2**19
 
 
 class Features(NamedTuple):
-    """The columns that vary, ordered so that each group of `LANES` has similar numbers of bins."""
+    """The columns that vary, ordered so that the features of a group have similar bin counts."""
 
     columns: Array
-    """Each feature's column in the user's table."""
+    """(n_features,): each feature's column in the table."""
     group_starts: Array
-    """Where each group's bins begin in a histogram; a group has as many as its largest feature."""
+    """(n_groups + 1,): each group's first bin in a histogram. Its largest feature sets its size."""
     positions: Array
     """`ColumnBins.positions` of every feature, end to end."""
     position_starts: Array
-    unordered: Array
-    """Whether each feature's bins are levels."""
+    """(n_features + 1,): where each feature begins in `positions`."""
+    is_categorical: Array
+    """(n_features,): whether the bins are unordered levels."""
     directions: Array = np.zeros(0)
-    """For each feature, 1 or -1 if the scores must rise or fall with it. Empty if none must."""
-    groups: Array = np.zeros((0, 0), np.int64)
-    """Rows of words, one a feature, with a bit for each interaction group that it is in."""
+    """(n_features + LANES,): each monotonic constraint, as 1, -1 or 0. Empty if there are none."""
+    interactions: Array = np.zeros((0, 0), np.int64)
+    """(n_words, n_features): a bit for each interaction constraint that includes the feature."""
 
 
 class BinnedRows(NamedTuple):
-    """Every row's bins, by column for partitioning and by row for histograms.
+    """Every row's codes, twice: column-major for partitioning, and row-major for histograms.
 
-    The copy by row is cut into slabs: of `SLAB_FEATURES` where bins are bytes, padded to whole
-    4-byte words, and of one group where they are words. Both copies are viewed as bytes.
+    The row-major copy is cut into *slabs* of adjacent features. A slab has `SLAB_FEATURES` one-byte
+    codes, padded to whole 4-byte words, or one group of 4-byte codes. Both copies are byte arrays.
     """
 
     by_column: Array
     by_row: Array
     starts: Array
-    """Where each feature's first bin is in `by_row`."""
+    """(n_features,): the offset of the first row's code in `by_row`."""
     strides: Array
-    """How far apart each feature's bins are in `by_row`."""
+    """(n_features,): the bytes from one row's code to the next row's in `by_row`."""
     n_rows: int
-    width: int
-    """Bytes a bin, or 0 where the rows are sparse and both copies are empty."""
+    code_bytes: int
+    """1 or 4, or 0 if the rows are sparse and both copies are empty."""
     sparse: SparseBins = NO_SPARSE_BINS
 
 
 def arrange_features(bins: list[ColumnBins]) -> Features:
-    """Choose and order the features."""
+    """Choose and order the features, given the `bins` of every column."""
     varying = [column for column, found in enumerate(bins) if found.varies]
     columns = sorted(varying, key=lambda column: -(bins[column].count - 1).bit_length())
     counts = [bins[column].count for column in columns]
@@ -67,94 +73,96 @@ def arrange_features(bins: list[ColumnBins]) -> Features:
         group_starts=np.cumsum([0, *group_sizes], dtype=np.int64),
         positions=np.concatenate([[], *(bins[column].positions() for column in columns)]),
         position_starts=np.cumsum([0, *counts], dtype=np.int64),
-        unordered=np.array([bins[column].unordered for column in columns], np.bool_),
+        is_categorical=np.array([bins[column].unordered for column in columns], np.bool_),
     )
 
 
 def bin_rows(
     table: AnyTable, bins: list[ColumnBins], features: Features, threads: Threads
 ) -> BinnedRows:
-    """Bin a whole table, a block of rows at a time."""
-    coder = new_bin_mapper(bins, features)
-    if isinstance(table, SparseTable) and is_worth_keeping_sparse(table, coder.columns):
-        sparse = bin_entries(table, coder, features.group_starts, threads.size)
+    """Bin the `features` of `table`, a block of rows at a time."""
+    mapper = new_bin_mapper(bins, features)
+    if isinstance(table, SparseTable) and is_worth_keeping_sparse(table, mapper.columns):
+        sparse = bin_entries(table, mapper, features.group_starts, threads.size)
         nothing, no_places = np.zeros(0, np.uint8), np.zeros(0, np.int64)
         return BinnedRows(nothing, nothing, no_places, no_places, table.n_rows, 0, sparse)
-    room = _Room(BinnedColumns.allocate(len(coder.columns), table.n_rows, coder.dtype))
+    columns = BinnedColumns.allocate(len(mapper.columns), table.n_rows, mapper.dtype)
+    codes, (binned, transpose) = columns.values, _allocate_row_major(columns)
 
     def encode(part: Table, plan: ReadPlan, first: int, rows: slice, worker: int) -> None:
-        coder.encode(part, plan, rows, room.codes, first + rows.start)
-        room.copy_by_row(first + rows.start, first + rows.stop)
+        mapper.encode(part, plan, rows, codes, first + rows.start)
+        transpose(first + rows.start, first + rows.stop)
 
     for rows, part in table.iter_partitions():
-        plan = coder.plan(part)
+        plan = mapper.plan(part)
         size = min(2**16, max(256, _BLOCK_CELLS * len(plan) // table.n_columns))
         threads.map(partial(encode, part, plan, rows.start), blocks(part.n_rows, size))
-    return room.binned
+    return binned
 
 
 def new_bin_mapper(bins: list[ColumnBins], features: Features) -> BinMapper:
-    """Return what turns the features' values into their bins."""
+    """Return the mapper from the values of `features` to their codes."""
     columns = features.columns.tolist()
     return BinMapper(columns, [bins[column].thresholds for column in columns])
 
 
 class BinnedColumns(NamedTuple):
-    """`BinnedRows.by_column` by itself, which is all that need travel."""
+    """`BinnedRows.by_column` alone, which is all that has to be sent between machines."""
 
     by_column: Array
     shape: tuple[int, int]
-    """Features and rows."""
-    kind: np.dtype
+    """(n_features, n_rows)."""
+    dtype: np.dtype
 
     @classmethod
-    def allocate(cls, n_features: int, n_rows: int, kind: np.dtype) -> "BinnedColumns":
-        # The spare bytes let any bin be read as a 4-byte word.
-        by_column = np.zeros(n_features * n_rows * kind.itemsize + 4, np.uint8)
-        return cls(by_column, (n_features, n_rows), kind)
+    def allocate(cls, n_features: int, n_rows: int, dtype: np.dtype) -> "BinnedColumns":
+        # The spare bytes let any code be read as a 4-byte word.
+        by_column = np.zeros(n_features * n_rows * dtype.itemsize + 4, np.uint8)
+        return cls(by_column, (n_features, n_rows), dtype)
 
     @property
     def values(self) -> Array:
-        return self.by_column[:-4].view(self.kind).reshape(self.shape)
+        """The codes, with shape (n_features, n_rows)."""
+        return self.by_column[:-4].view(self.dtype).reshape(self.shape)
 
 
-def add_row_major(codes: BinnedColumns, threads: Threads) -> BinnedRows:
-    """Add the copy by row to rows that are already coded."""
-    room = _Room(codes._replace(by_column=np.require(codes.by_column, requirements="W")))
-    parts = blocks(room.binned.n_rows, 2**16)
-    threads.map(lambda rows, _: room.copy_by_row(rows.start, rows.stop), parts)
-    return room.binned
+def add_row_major(columns: BinnedColumns, threads: Threads) -> BinnedRows:
+    """Add the row-major copy to `columns`, which are already binned."""
+    writable = columns._replace(by_column=np.require(columns.by_column, requirements="W"))
+    binned, transpose = _allocate_row_major(writable)
+    threads.map(lambda rows, _: transpose(rows.start, rows.stop), blocks(binned.n_rows, 2**16))
+    return binned
 
 
-class _Room:
-    """Both copies of some rows' bins, which are written to `codes` first."""
-
-    def __init__(self, codes: BinnedColumns) -> None:
-        by_column, (n_features, n_rows), kind = codes
-        self.codes, width = codes.values, kind.itemsize
-        if width == 1:
-            slab, padded = SLAB_FEATURES, -(-n_features // 4) * 4
-            padded += 4 * (padded % slab in (12, 28, 60))  # Then no row straddles two cache lines.
-        else:
-            slab, padded = LANES, n_features
-        feature = np.arange(n_features, dtype=np.int64)
-        first = feature - feature % slab
-        starts, strides = first * n_rows + feature % slab, np.minimum(padded - first, slab)
-        by_row = aligned_zeros(padded * n_rows + 16, kind)
-        self._by_row = by_row, starts, strides
-        in_bytes = by_row.view(np.uint8), starts * width, strides * width
-        self.binned = BinnedRows(by_column, *in_bytes, n_rows, width)
-
-    def copy_by_row(self, start: int, stop: int) -> None:
-        _copy_by_row(self.codes, start, stop, *self._by_row)
+def _allocate_row_major(columns: BinnedColumns) -> tuple[BinnedRows, Callable[[int, int], None]]:
+    """Return rows whose `by_row` is unfilled, and a function that fills rows `start` to `stop`."""
+    (n_features, n_rows), code_bytes = columns.shape, columns.dtype.itemsize
+    if code_bytes == 1:
+        slab, padded = SLAB_FEATURES, -(-n_features // 4) * 4
+        padded += 4 * (padded % slab in (12, 28, 60))  # Then no row straddles two cache lines.
+    else:
+        slab, padded = LANES, n_features
+    feature = np.arange(n_features, dtype=np.int64)
+    first = feature - feature % slab
+    starts, strides = first * n_rows + feature % slab, np.minimum(padded - first, slab)
+    by_row = aligned_zeros(padded * n_rows + 16, columns.dtype)
+    binned = BinnedRows(
+        by_column=columns.by_column,
+        by_row=by_row.view(np.uint8),
+        starts=starts * code_bytes,
+        strides=strides * code_bytes,
+        n_rows=n_rows,
+        code_bytes=code_bytes,
+    )
+    return binned, partial(_transpose, columns.values, by_row, starts, strides)
 
 
 @kernel
-def _copy_by_row(
-    codes: Array, start: int, stop: int, by_row: Array, starts: Array, strides: Array
+def _transpose(
+    codes: Array, by_row: Array, starts: Array, strides: Array, start: int, stop: int
 ) -> None:
     for first in range(start, stop, 256):
         for feature in range(len(codes)):
-            own, target, stride = codes[feature], starts[feature], strides[feature]
+            column, target, stride = codes[feature], starts[feature], strides[feature]
             for row in range(first, min(first + 256, stop)):
-                by_row[np.uint64(target + row * stride)] = own[np.uint64(row)]
+                by_row[np.uint64(target + row * stride)] = column[np.uint64(row)]

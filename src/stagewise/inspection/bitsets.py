@@ -6,9 +6,10 @@ Each reads 64 elements from `array[index]` on, and checks no bounds.
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba import types
 
-from stagewise.jit.intrinsics import FLOAT64, INT32, INT64, Call, operation
+from stagewise.jit.compiler import Call, operation
+from stagewise.jit.intrinsics import FLOAT64, INT32, INT64
 
 WORD_ROWS = 64
 

@@ -1,17 +1,16 @@
-"""The one place that sets Numba's options."""
+"""The decorators for compiled functions, and the one place that sets Numba's options."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from numpy.typing import NDArray
 
-from stagewise.jit.compiler import Kernel, Routine
+from stagewise.jit.compiler import Function, Kernel, Routine, address_of, specialise
+
+__all__ = ["Array", "Record", "address_of", "inline", "kernel", "routine", "specialise"]
 
 Array = NDArray[Any]
 Record = Any
 """One element of a structured array; compiled code reads its fields as attributes."""
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels never allocate, so they go without reference counts, which compiles and runs faster.
 # There is no fastmath: NaN means missing, and every machine must round alike.
@@ -23,31 +22,12 @@ def kernel(function: Function) -> Function:
     return cast("Function", Kernel(function, targetoptions={**_OPTIONS, "nogil": True}))
 
 
-def routine(function: Function, merged: bool = False) -> Function:
+def routine(function: Function, inlined: bool = False) -> Function:
     """Compile a function that only other compiled functions call."""
-    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": merged}
+    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": inlined}
     return cast("Function", Routine(function, targetoptions=options))
 
 
 def inline(function: Function) -> Function:
-    """Compile a routine that is always merged into its caller."""
-    return routine(function, merged=True)
-
-
-def bypass_dispatch(function: Function) -> Function:
-    """Return the only compiled form of a kernel, for arguments like those it was just called with.
-
-    Checking the types of large tuples anew can take longer than the call itself, and `specialise`
-    would spend a tenth of a small fit on finding them.
-    """
-    return cast("Function", cast("Kernel", function).only_entry_point() or function)
-
-
-def specialise(function: Function, *arguments: Any) -> Function:
-    """Return a kernel's compiled form for arguments of these types, which it will not check."""
-    return cast("Function", cast("Kernel", function).entry_point_for(arguments))
-
-
-def address_of(function: Function, *arguments: Any) -> int:
-    """Return where a kernel's form for such arguments lies, for `intrinsics.call_at`."""
-    return cast("Kernel", function).address_for(arguments)
+    """Compile a routine that is always inlined into its caller."""
+    return routine(function, inlined=True)

@@ -13,16 +13,21 @@ import gc
 import pickle
 import sys
 import time
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, TypeVar, cast
 
+from llvmlite import ir
 from llvmlite.binding import ffi
-from numba.core import caching, codegen, compiler, config, registry, serialize, types
+from numba.core import caching, cgutils, codegen, compiler, config, registry, serialize, types
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typing import templates
+from numba.extending import intrinsic
 
 from stagewise import forks
 from stagewise.interrupts import cancellation_point, deferring_ctrl_c, run_cancellable
 from stagewise.jit.cache import cache_folder, read_entry, write_entry
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Unlike Numba's wrappers around them, these cannot be interrupted between acquiring and `with`.
 _COMPILER_LOCK, _LLVM_LOCK = global_compiler_lock._lock, ffi.lib._lock._lock
@@ -62,9 +67,9 @@ class _LinkOnlyLibrary(_Library):
 
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
-            is_own = not function.is_declaration and function.linkage.name == "external"
-            # Hot loops get all the registers when they are not merged into one huge function.
-            if is_own and b"alwaysinline" not in b" ".join(function.attributes):
+            is_defined_here = not function.is_declaration and function.linkage.name == "external"
+            # Hot loops get all the registers when they are not inlined into one huge function.
+            if is_defined_here and b"alwaysinline" not in b" ".join(function.attributes):
                 function.add_function_attribute("noinline")
 
     def _finalize_final_module(self) -> None:
@@ -86,7 +91,9 @@ class _Compiler(compiler.Compiler):
 
     def define_pipelines(self) -> Any:
         manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        manager.passes[:] = [own for own in manager.passes if own[0].__name__ not in _UNUSED_PASSES]
+        manager.passes[:] = [
+            step for step in manager.passes if step[0].__name__ not in _UNUSED_PASSES
+        ]
         manager.finalize()
         return [manager]
 
@@ -196,22 +203,8 @@ class Kernel(registry.CPUDispatcher):
         with _COMPILER_LOCK:
             return run_cancellable(functools.partial(_compiling()(super().compile), signature))
 
-    def only_entry_point(self) -> Any:
-        """Return the compiled function, or None unless there is exactly one."""
-        results = list(self.overloads.values())
-        return results[0].entry_point if len(results) == 1 else None
-
-    def entry_point_for(self, arguments: tuple[Any, ...]) -> Any:
-        """Return the function compiled for the types of `arguments`."""
-        return self._result_for(arguments).entry_point
-
-    def address_for(self, arguments: tuple[Any, ...]) -> int:
-        """Return the address of the machine code for the types of `arguments`."""
-        result = self._result_for(arguments)
-        with _COMPILER_LOCK, deferring_ctrl_c():
-            return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
-
-    def _result_for(self, arguments: tuple[Any, ...]) -> Any:
+    def compile_for(self, arguments: tuple[Any, ...]) -> Any:
+        """Return Numba's result of compiling for the types of `arguments`."""
         signature = tuple(map(self.typeof_pyval, arguments))
         if signature not in self.overloads:
             self.compile(signature)
@@ -220,3 +213,110 @@ class Kernel(registry.CPUDispatcher):
     def _compilation_chain_init_hook(self) -> None:
         with deferring_ctrl_c():  # It imports other packages' extensions, and only tries once.
             super()._compilation_chain_init_hook()
+
+
+def specialise(function: Function, *arguments: Any) -> Function:
+    """Return a kernel compiled for the types of `arguments`. Calls to it check no types."""
+    return cast("Function", cast("Kernel", function).compile_for(arguments).entry_point)
+
+
+def bypass_dispatch(function: Function) -> Function:
+    """Return a kernel's only compiled form, for arguments like those of the call just made.
+
+    Checking the types of large tuples can take longer than the call itself, and `specialise`
+    would spend a tenth of a small fit on finding them.
+    """
+    results = list(cast("Kernel", function).overloads.values())
+    return cast("Function", results[0].entry_point) if len(results) == 1 else function
+
+
+def address_of(function: Callable[..., Any], *arguments: Any) -> int:
+    """Return the address of a kernel compiled for the types of `arguments`, for `call_at`."""
+    result = cast("Kernel", function).compile_for(arguments)
+    with _COMPILER_LOCK, deferring_ctrl_c():
+        return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
+class Call:
+    """One call of an `operation` while it is being compiled: its arguments and an IR builder."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.context, self.builder, self.values = context, builder, values
+        self.types, self.result_type = signature.args, signature.return_type
+
+    def integer(self, position: int) -> Any:
+        """Return the argument at `position` as a 64-bit integer."""
+        return self.context.cast(
+            self.builder, self.values[position], self.types[position], types.int64
+        )
+
+    def address(self, pointee: Any = None) -> Any:
+        """Return the address of `array[index]`, which are the first two arguments."""
+        address = self.unchecked_address(pointee)
+        self.check_bounds(self.integer(1), pointee)
+        return address
+
+    def unchecked_address(self, pointee: Any = None) -> Any:
+        """Return that address for a prefetch, which may point anywhere."""
+        address = self.builder.gep(self._array().data, [self.integer(1)])
+        return address if pointee is None else self.builder.bitcast(address, pointee.as_pointer())
+
+    def check_bounds(self, index: Any, pointee: Any = None) -> None:
+        """If bounds are checked, require a whole `pointee` at `index` to lie in the array."""
+        if not self.context.enable_boundscheck:
+            return
+        element = self.context.get_data_type(self.types[0].dtype)
+        size = self.context.get_abi_sizeof(element if pointee is None else pointee)
+        last = self.builder.add(
+            index, index.type((size - 1) // self.context.get_abi_sizeof(element))
+        )
+        for end in index, last:
+            cgutils.do_boundscheck(self.context, self.builder, end, self._array().nitems)
+
+    def _array(self) -> Any:
+        return self.context.make_array(self.types[0])(self.context, self.builder, self.values[0])
+
+    def external(self, name: str, result: Any, *values: Any) -> Any:
+        """Call the LLVM intrinsic or C function `name`, which returns the IR type `result`."""
+        kind = ir.FunctionType(result, [value.type for value in values])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        return self.builder.call(function, values)
+
+    def kernel_at_address(self) -> None:
+        """Call the kernel whose address is the first argument, with the other arguments."""
+        convention, kinds = self.context.call_conv, self.types[1:]
+        pointer = convention.get_function_type(types.none, kinds).as_pointer()
+        function = self.builder.inttoptr(self.integer(0), pointer)
+        status, _ = convention.call_function(
+            self.builder, function, types.none, kinds, self.values[1:]
+        )
+        if self.context.enable_boundscheck:  # A kernel raises nothing else.
+            with cgutils.if_unlikely(self.builder, status.is_error):
+                convention.return_status_propagate(self.builder, status)
+
+
+def operation(result: Callable[..., Any]) -> Callable[[Callable[[Call], Any]], Callable[..., Any]]:
+    """Turn an IR emitter into a function for kernels; `result` maps argument types to its type."""
+
+    def define(emit: Callable[[Call], Any]) -> Callable[..., Any]:
+        def resolve(context: Any, *arguments: Any) -> Any:
+            def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+                values = cgutils.unpack_tuple(builder, packed[0])
+                return emit(Call(context, builder, result(*arguments)(*arguments), values))
+
+            return result(*arguments)(types.StarArgTuple.from_types(arguments)), lower
+
+        resolve.__name__, resolve.__doc__ = emit.__name__, emit.__doc__
+        function: Callable[..., Any] = intrinsic(resolve)
+        return function
+
+    return define
+
+
+def declare_operator(function: Any, signature_for: Callable[[Any], Any]) -> None:
+    """Type the operator `function`; `signature_for` maps operand types to a signature or None."""
+
+    @templates.infer_global(function)
+    class Template(templates.AbstractTemplate):
+        def generic(self, operands: Any, keywords: Any) -> Any:
+            return signature_for(operands)

@@ -1,4 +1,4 @@
-"""Random numbers as pure functions of a key and an index, so no draw depends on any other."""
+"""Counter-based random numbers: each is a function of a key and an index, and of no other draw."""
 
 import hashlib
 
@@ -35,7 +35,7 @@ def random_fractions(key: int, count: int, start: int = 0) -> Array:
 
 
 def hash_integers(key: int, values: Array) -> Array:
-    """Return `random_bits` at each of some int64 `values`."""
+    """Return `random_bits` at each of the int64 `values`."""
     hashes = np.array(values, np.int64)
     _hash_in_place(key, hashes)
     return hashes

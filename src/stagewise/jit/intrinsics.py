@@ -1,4 +1,4 @@
-"""Machine operations that Numba has no spelling for, in portable LLVM IR.
+"""Machine operations that Numba does not offer, in portable LLVM IR.
 
 An index counts elements from the start of a contiguous array. As with Numba's own indexing, it is
 checked only under `NUMBA_BOUNDSCHECK=1`. Raw addresses are never checked.
@@ -6,78 +6,16 @@ checked only under `NUMBA_BOUNDSCHECK=1`. Raw addresses are never checked.
 
 import ctypes
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
+from numba import types
+
+from stagewise.jit.compiler import Call, operation
 
 INT32, INT64, FLOAT64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 ANCHOR = 1.5 * 2.0**52
-"""Its last mantissa bit is worth one, so adding it leaves a whole number in the lowest bits."""
-
-
-class Call:
-    """One call of an operation while it is being compiled: its arguments and an IR builder."""
-
-    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
-        self.context, self.builder, self.values = context, builder, values
-        self.types, self.result_type = signature.args, signature.return_type
-
-    def integer(self, position: int) -> Any:
-        """Return an argument as a 64-bit integer."""
-        return self.context.cast(
-            self.builder, self.values[position], self.types[position], types.int64
-        )
-
-    def address(self, pointee: Any = None) -> Any:
-        """Return the address of `array[index]`, which are the first two arguments."""
-        address = self.unchecked_address(pointee)
-        self.check_bounds(self.integer(1), pointee)
-        return address
-
-    def unchecked_address(self, pointee: Any = None) -> Any:
-        """Return that address for a prefetch, which may point anywhere."""
-        address = self.builder.gep(self._array().data, [self.integer(1)])
-        return address if pointee is None else self.builder.bitcast(address, pointee.as_pointer())
-
-    def check_bounds(self, index: Any, pointee: Any = None) -> None:
-        """If bounds are checked, require a whole `pointee` at `index` to lie in the array."""
-        if not self.context.enable_boundscheck:
-            return
-        element = self.context.get_data_type(self.types[0].dtype)
-        size = self.context.get_abi_sizeof(element if pointee is None else pointee)
-        last = self.builder.add(index, INT64((size - 1) // self.context.get_abi_sizeof(element)))
-        for end in index, last:
-            cgutils.do_boundscheck(self.context, self.builder, end, self._array().nitems)
-
-    def _array(self) -> Any:
-        return self.context.make_array(self.types[0])(self.context, self.builder, self.values[0])
-
-    def external(self, name: str, result: Any, *values: Any) -> Any:
-        """Call an LLVM intrinsic or a C function."""
-        kind = ir.FunctionType(result, [value.type for value in values])
-        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
-        return self.builder.call(function, values)
-
-
-def operation(result: Callable[..., Any]) -> Callable[[Callable[[Call], Any]], Callable[..., Any]]:
-    """Turn an IR emitter into a function for kernels; `result` maps argument types to its type."""
-
-    def define(emit: Callable[[Call], Any]) -> Callable[..., Any]:
-        def resolve(context: Any, *arguments: Any) -> Any:
-            def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-                values = cgutils.unpack_tuple(builder, packed[0])
-                return emit(Call(context, builder, result(*arguments)(*arguments), values))
-
-            return result(*arguments)(types.StarArgTuple.from_types(arguments)), lower
-
-        resolve.__name__, resolve.__doc__ = emit.__name__, emit.__doc__
-        function: Callable[..., Any] = intrinsic(resolve)
-        return function
-
-    return define
+"""Its last mantissa bit is worth one, so adding it rounds a float to an integer in the low bits."""
 
 
 @operation(lambda array, index: types.void)
@@ -188,13 +126,7 @@ def atomic_replace(call: Call) -> Any:
 @operation(lambda address, *arguments: types.void)
 def call_at(call: Call) -> None:
     """Call the kernel at an address, which must have been compiled for these arguments."""
-    convention, kinds = call.context.call_conv, call.types[1:]
-    pointer = convention.get_function_type(types.none, kinds).as_pointer()
-    function = call.builder.inttoptr(call.integer(0), pointer)
-    status, _ = convention.call_function(call.builder, function, types.none, kinds, call.values[1:])
-    if call.context.enable_boundscheck:  # A kernel raises nothing else.
-        with cgutils.if_unlikely(call.builder, status.is_error):
-            convention.return_status_propagate(call.builder, status)
+    call.kernel_at_address()
 
 
 @operation(lambda: types.void)

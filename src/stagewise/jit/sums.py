@@ -2,7 +2,8 @@
 
 Each value is written in base `2**32`, with digits at fixed places, and digits add up as whole
 numbers. Only the three places from the largest value's first are kept, which is at least 63 bits.
-A *accumulator* holds such a sum, and accumulators are merged by adding them.
+An *accumulator* is an int64 array that holds such a sum, and accumulators merge by addition.
+This is reproducible summation by binning, after Demmel and Nguyen's ReproBLAS.
 """
 
 import math
@@ -15,25 +16,25 @@ from stagewise.jit.intrinsics import ANCHOR, atomic_add, bits_of, from_bits
 _BASE, _ANCHOR_BITS = 2.0**32, int(np.float64(ANCHOR).view(np.int64))
 _INFINITY_BITS = int(np.float64(np.inf).view(np.int64))
 _LOWEST, _INFINITE, _UNDEFINED = 2, 66, 67
-LEDGER_SHAPE = 2, _UNDEFINED + 1
-"""For each place: the sum of its digits, and how many runs of values began there."""
+_SHAPE = 2, _UNDEFINED + 1
+"""For each place: the sum of its digits, and how many calls of `add_values` began there."""
 
 
 def new_accumulator(*shape: int) -> Array:
-    """Return an empty sum, or an array of them."""
-    return np.zeros((*shape, *LEDGER_SHAPE), np.int64)
+    """Return an accumulator of zero, or an array of such accumulators in the given `shape`."""
+    return np.zeros((*shape, *_SHAPE), np.int64)
 
 
 def accumulate(values: Array, weights: Array | None = None) -> Array:
-    """Return an accumulator of some values, each times any weight."""
+    """Return an accumulator of `values`, each multiplied by its weight if `weights` are given."""
     accumulator, terms = new_accumulator(), values if weights is None else values * weights
     add_values(accumulator, np.require(terms, np.float64, ["C", "W", "A"]))
     return accumulator
 
 
 @inline
-def first_place(largest_bits: int) -> int:
-    """Return the place before which a value of this size has only zeros."""
+def _first_place(largest_bits: int) -> int:
+    """Return the highest place that a value can need, given the bits of its absolute value."""
     if largest_bits >= _INFINITY_BITS:
         return _INFINITE + (largest_bits > _INFINITY_BITS)
     return _LOWEST + (largest_bits >> 57)  # The exponent's top six bits.
@@ -45,8 +46,8 @@ def _unit_exponent(place: int) -> int:
 
 
 @inline
-def digits_of(value: float, place: int) -> tuple[int, int, int]:
-    """Return a value's digits at a `first_place` and the next two. Each rounds to the nearest."""
+def _digits_of(value: float, place: int) -> tuple[int, int, int]:
+    """Return the digits of `value` at `place` and the next two, each rounded to the nearest."""
     rest = value * from_bits((1023 - _unit_exponent(min(place, _INFINITE - 1))) << 52)
     high = rest + ANCHOR
     rest = rest - (high - ANCHOR)
@@ -61,13 +62,13 @@ def digits_of(value: float, place: int) -> tuple[int, int, int]:
 
 @kernel
 def add_values(accumulator: Array, values: Array) -> None:
-    """Add float64 values to an accumulator."""
+    """Add the float64 `values` to `accumulator`."""
     largest = high = middle = low = 0
     for row in range(len(values)):
         largest = max(largest, bits_of(abs(values[row])))
-    place = first_place(largest)
+    place = _first_place(largest)
     for row in range(len(values)):
-        digits = digits_of(values[row], place)
+        digits = _digits_of(values[row], place)
         high, middle, low = high + digits[0], middle + digits[1], low + digits[2]
     accumulator[1, place] += 1
     accumulator[0, place] += high
@@ -76,10 +77,10 @@ def add_values(accumulator: Array, values: Array) -> None:
 
 
 @inline
-def move_ledger(source: Array, shared: Array) -> None:
-    """Empty an accumulator into one that other threads add to as well."""
-    for row in range(LEDGER_SHAPE[0]):
-        for place in range(LEDGER_SHAPE[1]):
+def move_accumulator(source: Array, shared: Array) -> None:
+    """Add `source` to `shared`, which other threads add to as well, and zero `source`."""
+    for row in range(_SHAPE[0]):
+        for place in range(_SHAPE[1]):
             if source[row, place]:
                 atomic_add(shared[row], place, source[row, place])
                 source[row, place] = 0

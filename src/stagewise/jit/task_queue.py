@@ -1,12 +1,12 @@
-"""Hands numbered tasks to threads that stay inside compiled code.
+"""A lock-free task queue with work stealing, for threads that stay inside compiled code.
 
-A tree needs dozens of short phases, and waking a sleeping thread takes longer than many of them.
-So threads wait for the next phase by spinning. Nobody leads: whoever finishes a phase's last task
-opens the next one. A thread that arrives late, leaves early or loses its core holds up no others.
-When the board closes, helpers linger for a moment, in which Python usually opens it again.
+Work comes in *phases* of numbered tasks. A tree needs dozens of short phases, and waking a sleeping
+thread takes longer than many of them, so threads wait by spinning. The thread that finishes a
+phase's last task opens the next phase. No thread waits for one that is late or has lost its core.
+When the queue closes, helper threads spin for a moment, since Python usually opens it again.
 
-Each thread has its own run of a phase's tasks, so the same data stays in the same core's cache
-from phase to phase. When that run is done, it takes tasks from the far end of the others'.
+Each thread is given a range of a phase's tasks, so the same data stays in the same core's cache
+from phase to phase. When that range is done, the thread steals from the far end of the others'.
 """
 
 import numpy as np
@@ -22,51 +22,51 @@ from stagewise.jit.intrinsics import (
 )
 
 _LINE = 16  # Counters that different threads write are two cache lines apart.
-PHASE, _CLOSED, _DISMISSED, _UNFINISHED, _RUNS = 0, 1, 2, _LINE, 2 * _LINE
-_FRONT = 2**32  # A run is one word: its first task times this, plus its end.
-_SPINS_A_YIELD, _SPINS_TO_LINGER = 512, 16_384
+PHASE, _CLOSED, _DISMISSED, _UNFINISHED, _RANGES = 0, 1, 2, _LINE, 2 * _LINE
+_FRONT = 2**32  # A range of tasks is one word: its start times this, plus its end.
+_SPINS_PER_YIELD, _SPINS_TO_LINGER = 512, 16_384
 
 
-def new_board(n_threads: int) -> Array:
-    """Return the counters that the threads share, with no phase open."""
-    board = np.zeros(_RUNS + n_threads * _LINE, np.int64)
-    board[_CLOSED] = 1
-    return board
+def new_task_queue(n_threads: int) -> Array:
+    """Return a closed queue for `n_threads` threads: an array of the counters that they share."""
+    queue = np.zeros(_RANGES + n_threads * _LINE, np.int64)
+    queue[_CLOSED] = 1
+    return queue
 
 
-def dismiss(board: Array) -> None:
+def dismiss(queue: Array) -> None:
     """Make every thread but the first leave after its present task."""
-    board[_DISMISSED] = 1
+    queue[_DISMISSED] = 1
 
 
-def abort(board: Array) -> None:
+def abort(queue: Array) -> None:
     """Make every thread leave, although a task will never be finished."""
-    board[_CLOSED] = board[_DISMISSED] = 1
+    queue[_CLOSED] = queue[_DISMISSED] = 1
 
 
 @inline
-def reopen(board: Array, phase: int, n_tasks: int) -> None:
-    """Open a first phase on a board that is closed."""
-    board[_CLOSED] = board[_DISMISSED] = 0
-    open_phase(board, phase, n_tasks)
+def reopen(queue: Array, phase: int, n_tasks: int) -> None:
+    """Open a first phase on a queue that is closed."""
+    queue[_CLOSED] = queue[_DISMISSED] = 0
+    open_phase(queue, phase, n_tasks)
 
 
 @inline
-def claim_task(board: Array, worker: int) -> int:
-    """Wait for a task of the open phase and return its number, or -1 once the board closes."""
-    n_threads, owner, spins, lingered = (len(board) - _RUNS) // _LINE, worker, 0, 0
+def claim_task(queue: Array, worker: int) -> int:
+    """Wait for a task of the open phase and return its number, or -1 once the queue closes."""
+    n_threads, owner, spins, lingered = (len(queue) - _RANGES) // _LINE, worker, 0, 0
     patience = _SPINS_TO_LINGER if worker else 1
-    while lingered < patience and not (worker and atomic_read(board, _DISMISSED)):
-        run = atomic_read(board, _RUNS + owner * _LINE)
-        first, end = run >> 32, run & (_FRONT - 1)
+    while lingered < patience and not (worker and atomic_read(queue, _DISMISSED)):
+        task_range = atomic_read(queue, _RANGES + owner * _LINE)
+        first, end = task_range >> 32, task_range & (_FRONT - 1)
         if first < end:
-            rest = run + _FRONT if owner == worker else run - 1
-            if atomic_replace(board, _RUNS + owner * _LINE, run, rest):
+            rest = task_range + _FRONT if owner == worker else task_range - 1
+            if atomic_replace(queue, _RANGES + owner * _LINE, task_range, rest):
                 return first if owner == worker else end - 1
-        # Runs are filled one by one, so a thread looks at its own again before taking another's.
-        spins, lingered = spins + 1, lingered + atomic_read(board, _CLOSED)
+        # Ranges are filled one by one, so a thread checks its range again before each steal.
+        spins, lingered = spins + 1, lingered + atomic_read(queue, _CLOSED)
         owner = (worker + spins // 2) % n_threads if spins % 2 else worker
-        if spins % _SPINS_A_YIELD == 0:
+        if spins % _SPINS_PER_YIELD == 0:
             yield_core()
         elif spins > 2 * n_threads:
             pause()
@@ -74,27 +74,27 @@ def claim_task(board: Array, worker: int) -> int:
 
 
 @inline
-def finish_task(board: Array) -> bool:
+def finish_task(queue: Array) -> bool:
     """Report a task done, and say whether it was its phase's last."""
-    return atomic_add(board, _UNFINISHED, -1) == 1
+    return atomic_add(queue, _UNFINISHED, -1) == 1
 
 
 @inline
-def open_phase(board: Array, phase: int, n_tasks: int) -> None:
-    """Offer the next phase's tasks, or close the board if there are none."""
-    n_threads = (len(board) - _RUNS) // _LINE
-    board[PHASE], board[_UNFINISHED] = phase, n_tasks
+def open_phase(queue: Array, phase: int, n_tasks: int) -> None:
+    """Offer the next phase's tasks, or close the queue if there are none."""
+    n_threads = (len(queue) - _RANGES) // _LINE
+    queue[PHASE], queue[_UNFINISHED] = phase, n_tasks
     for owner in range(n_threads):
         first, end = n_tasks * owner // n_threads, n_tasks * (owner + 1) // n_threads
-        if first < end:  # Once the last run is filled, another thread may open the next phase.
-            atomic_write(board, _RUNS + owner * _LINE, first * _FRONT + end)
+        if first < end:  # Once the last range is filled, another thread may open the next phase.
+            atomic_write(queue, _RANGES + owner * _LINE, first * _FRONT + end)
     if not n_tasks:
-        atomic_write(board, _CLOSED, 1)
+        atomic_write(queue, _CLOSED, 1)
 
 
 @inline
-def take_turn(locks: Array, index: int) -> int:
-    """Wait for a lock, which is odd while held, and return how many have held it before."""
+def acquire_lock(locks: Array, index: int) -> int:
+    """Take the spin lock `locks[index]`, odd while held. Return how often it was held before."""
     state = atomic_read(locks, index) & -2
     while not atomic_replace(locks, index, state, state + 1):
         yield_core()
@@ -103,6 +103,6 @@ def take_turn(locks: Array, index: int) -> int:
 
 
 @inline
-def end_turn(locks: Array, index: int) -> None:
-    """Release a lock."""
+def release_lock(locks: Array, index: int) -> None:
+    """Release the spin lock `locks[index]`."""
     atomic_add(locks, index, 1)

@@ -1,4 +1,4 @@
-"""Fixed-width vectors for kernels, with the usual operators and scalar broadcasting.
+"""Fixed-width SIMD vectors for kernels, with the usual operators and scalar broadcasting.
 
 LLVM maps them to whatever registers the machine has. They serve the loops that its automatic
 vectoriser cannot handle: those that carry several running values from one step to the next.
@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
-from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba import types
 from numba.extending import lower_builtin, models, register_model
 from numpy.typing import DTypeLike
 
 from stagewise.jit import Array
-from stagewise.jit.intrinsics import ANCHOR, FLOAT64, INT32, INT64, Call, operation
+from stagewise.jit.compiler import Call, declare_operator, operation
+from stagewise.jit.intrinsics import ANCHOR, FLOAT64, INT32, INT64
 
 LANES, SPREAD_LANES = 8, 32
 
@@ -62,12 +62,12 @@ def _define_operator(function: Any, on_floats: str, on_integers: str = "") -> No
     def vector_among(kinds: Any) -> Any:
         return next((kind for kind in kinds if isinstance(kind, _VectorType)), None)
 
-    @infer_global(function)
-    class Template(AbstractTemplate):
-        def generic(self, kinds: Any, keywords: Any) -> Any:
-            if (vector := vector_among(kinds)) is None:
-                return None
-            return (_VectorType(types.boolean, vector.width) if compares else vector)(*kinds)
+    def signature_for(kinds: Any) -> Any:
+        if (vector := vector_among(kinds)) is None:
+            return None
+        return (_VectorType(types.boolean, vector.width) if compares else vector)(*kinds)
+
+    declare_operator(function, signature_for)
 
     @lower_builtin(function, _VectorType, _VectorType)
     @lower_builtin(function, _VectorType, types.Number)
@@ -150,10 +150,9 @@ def ones_where(call: Call) -> Any:
 def store_narrowed(call: Call) -> None:
     """Write integers from `array[index]` on, cut down to the array's type."""
     kind = call.context.get_value_type(_VectorType(call.types[0].dtype, call.types[2].width))
-    own = (
-        call.values[2] if kind == call.values[2].type else call.builder.trunc(call.values[2], kind)
-    )
-    call.builder.store(own, call.address(kind), align=1)
+    value = call.values[2]
+    narrowed = value if kind == value.type else call.builder.trunc(value, kind)
+    call.builder.store(narrowed, call.address(kind), align=1)
 
 
 @operation(lambda array, index, value: types.void)

@@ -1,1 +1,1 @@
-"""How one tree grows, wherever its rows are."""
+"""How one tree grows from histograms. Every back end shares this code, which holds no rows."""

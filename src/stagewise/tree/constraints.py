@@ -1,8 +1,8 @@
-"""Restates the constraints on the user's columns as rules for a model's inputs.
+"""Monotonic and interaction constraints, restated from the user's columns to the model's inputs.
 
-A monotone column orders the splits on its own values, and no other input may be made from it. An
-input belongs to each interaction group that holds all of its columns, and the inputs on a path from
-a root to a leaf must share a group.
+Both work as in scikit-learn. Derived inputs add two rules. No input may be derived from a column
+with a monotonic constraint. An input belongs to each interaction group that holds all its columns,
+and the inputs on a path from the root to a leaf must share a group.
 """
 
 import itertools
@@ -23,7 +23,7 @@ from stagewise.params.settings import Settings
 
 @dataclass(frozen=True)
 class Constraints:
-    """What some settings ask of a schema's columns."""
+    """The constraints that `settings` put on the columns of `schema`."""
 
     schema: Schema
     settings: Settings
@@ -38,51 +38,50 @@ class Constraints:
                 )
 
     def admits(self, columns: Iterable[int]) -> bool:
-        """Say whether an input may be worked out from these columns."""
-        own = list(columns)
-        is_grouped = not self._members.size or self._shared_groups(own).any()
-        return bool(is_grouped) and not self._directions[own].any()
+        """Say whether an input may be derived from `columns`."""
+        positions = list(columns)
+        is_grouped = not self._group_bits.size or self._shared_groups(positions).any()
+        return bool(is_grouped) and not self._directions[positions].any()
 
     def arrange(self, bins: list[ColumnBins]) -> Features:
-        """Choose the features among the schema's inputs, and give them their rules."""
-        if not self._directions.any() and not self._members.size:
+        """Choose the features among the inputs, whose `bins` are given, and add the constraints."""
+        if not self._directions.any() and not self._group_bits.size:
             return arrange_features(bins)
         origins = self.schema.input_origins()
-        sources = [[own] if isinstance(own, int) else own.columns.tolist() for own, _ in origins]
+        sources = [
+            [origin] if isinstance(origin, int) else origin.columns.tolist()
+            for origin, _ in origins
+        ]
         n_plain = self.schema.n_columns
+        allowed = [at < n_plain or self.admits(columns) for at, columns in enumerate(sources)]
         features = arrange_features(
-            [
-                own
-                if place < n_plain or self.admits(sources[place])
-                else replace(own, varies=False)
-                for place, own in enumerate(bins)
-            ]
+            [cuts if allowed[at] else replace(cuts, varies=False) for at, cuts in enumerate(bins)]
         )
-        directions, groups = features.directions, features.groups
+        directions, groups = features.directions, features.interactions
         if self._directions.any():
             directions = np.zeros(len(features.columns) + LANES)
             plain = np.flatnonzero(features.columns < n_plain)
             directions[plain] = self._directions[features.columns[plain]]
-        if self._members.size and len(features.columns):
+        if self._group_bits.size and len(features.columns):
             groups = np.column_stack([self._shared_groups(sources[at]) for at in features.columns])
-        return features._replace(directions=directions, groups=groups)
+        return features._replace(directions=directions, interactions=groups)
 
     @cached_property
     def _directions(self) -> Array:
         return np.array(self.settings.monotonic_cst or np.zeros(self.schema.n_columns))
 
     @cached_property
-    def _members(self) -> Array:
-        """For each column, words with a bit for each group that it is in."""
+    def _group_bits(self) -> Array:
+        """(n_columns, n_words): a bit for each interaction group that holds the column."""
         groups = _list_groups(self.settings.interaction_cst, self.schema.n_columns)
-        members = np.zeros((self.schema.n_columns, -(-len(groups) // 64)), np.int64)
+        bits = np.zeros((self.schema.n_columns, -(-len(groups) // 64)), np.int64)
         numbers = np.repeat(np.arange(len(groups)), list(map(len, groups)) or 0)
         columns = np.fromiter(itertools.chain.from_iterable(groups), np.intp)
-        np.bitwise_or.at(members, (columns, numbers // 64), 1 << numbers % 64)
-        return members
+        np.bitwise_or.at(bits, (columns, numbers // 64), 1 << numbers % 64)
+        return bits
 
     def _shared_groups(self, columns: list[int]) -> Array:
-        return np.bitwise_and.reduce(self._members[columns])
+        return np.bitwise_and.reduce(self._group_bits[columns])
 
 
 def _list_groups(given: list[list[int]] | str | None, n_columns: int) -> list[list[int]]:

@@ -1,90 +1,75 @@
-"""Turns grown trees, which speak of bins and rounded sums, into the model's."""
+"""Gives a grown tree its leaf values, and turns trees in terms of bins into the model's forest.
 
+A leaf's value is the Newton step `-G / (H + l2)`, times the learning rate. `LeafRefit` replaces
+those steps where the loss, the method or a monotonic constraint asks for more.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.data.binned import Features
 from stagewise.data.binning import ColumnBins
-from stagewise.data.weights import Weights
-from stagewise.jit import Array, Record, inline, routine
+from stagewise.jit import Array, Record, inline, kernel, routine
 from stagewise.model.forest import Forest
-from stagewise.params.settings import Settings
 from stagewise.tree.nodes import GrowingTree, LeafSums, Scales
 from stagewise.tree.quantization import WEIGHT_SCALE
-from stagewise.tree.splitting import LEAST_CURVATURE
 
 _INTEGERS = [
     (name, "i4") for name in ("grown", "left", "feature", "below", "above", "last_left", "rows")
 ]
-FINISHED = np.dtype(
+FINISHED_NODE = np.dtype(
     [("gain", "f8"), ("weight", "f8"), *_INTEGERS, ("left_levels", "u4"), ("missing_left", "?")],
     align=True,
 )
+"""Fields are as in `NODE` and `SPLIT`. `grown` is the node's index in the `GrowingTree`."""
 
 
 class LeafBuffers(NamedTuple):
-    """How a grown tree gets its values, and the room in which it does."""
+    """The arrays in which a grown tree gets its values, and the parameters of its Newton steps."""
 
     nodes: Array
+    """(max_nodes,) of `FINISHED_NODE`, in breadth-first order."""
     values: Array
-    """For each output, in the order of growth, in which `nodes["grown"]` gives a node's place."""
+    """(n_tree_outputs, max_nodes), in the order of growth."""
     sums: LeafSums
     l2: float
-    least_curvature: float
+    min_hessian: float
     shrinkage: float
-    sampled: bool
-    awaits_values: bool
-    """Whether the values are to be replaced before they are added to the scores."""
-
-
-def new_finishing(
-    settings: Settings, weights: Weights, awaits_values: bool, width: int, max_nodes: int
-) -> LeafBuffers:
-    """Allocate room for trees of so many outputs and nodes."""
-    shapes = (width, max_nodes, 2), 0 if weights.values is None else max_nodes, 1
-    return LeafBuffers(
-        nodes=np.zeros(max_nodes, FINISHED),
-        values=np.zeros((width, max_nodes)),
-        sums=LeafSums(*(np.zeros(shape, np.int64) for shape in shapes)),
-        l2=settings.l2_regularization / weights.unit,
-        # Splits see only the mixture's curvature, so one output's own may be next to none.
-        least_curvature=LEAST_CURVATURE if width > 1 else 0.0,
-        shrinkage=1.0 if awaits_values else settings.learning_rate,
-        sampled=settings.subsample < 1,
-        awaits_values=awaits_values,
-    )
+    is_subsampled: bool
+    needs_refit: bool
+    """Whether a `LeafRefit` replaces the values before they are added to the scores."""
 
 
 class FinishedTree(NamedTuple):
-    """A copy of a tree whose values are known, but whose splits still name bins."""
+    """A copy of `LeafBuffers.nodes` and `values`: a tree whose splits still name bins."""
 
     nodes: bytes
     values: Array
 
 
-def copy_finished(leaf_buffers: LeafBuffers, size: int) -> FinishedTree:
-    """Keep the present tree, which has so many nodes."""
-    return FinishedTree(
-        leaf_buffers.nodes[:size].data.tobytes(), leaf_buffers.values[:, :size].copy()
-    )
+def copy_tree(buffers: LeafBuffers, n_nodes: int) -> FinishedTree:
+    """Copy the tree of `n_nodes` nodes out of `buffers`, which the next tree overwrites."""
+    return FinishedTree(buffers.nodes[:n_nodes].data.tobytes(), buffers.values[:, :n_nodes].copy())
 
 
 @routine
 def finish_tree(
-    tree: GrowingTree, size: int, leaf_buffers: LeafBuffers, of_splits: Scales, of_leaves: Scales
+    tree: GrowingTree, n_nodes: int, buffers: LeafBuffers, split_scales: Scales, leaf_scales: Scales
 ) -> None:
-    """Give every node its shrunken Newton step `-G / (H + l2)`, its weight and its split's gain."""
-    nodes, weights, listed = leaf_buffers.nodes, leaf_buffers.sums.weights, 1
-    gain_unit = of_splits.hessian / of_splits.gradient / of_splits.gradient
+    """Fill `buffers.nodes` and `buffers.values` from `tree` and `buffers.sums`. Zero the sums."""
+    nodes, weights, n_listed = buffers.nodes, buffers.sums.weights, 1
+    gain_unit = split_scales.hessian / split_scales.gradient / split_scales.gradient
     nodes[0].grown = 0
-    for index in range(size):  # Level by level, so the order does not depend on batches.
+    for index in range(n_nodes):  # Breadth first, so the order does not depend on batches.
         left = tree.nodes[nodes[index].grown].left
-        nodes[index].left = listed if left else 0
+        nodes[index].left = n_listed if left else 0
         if left:
-            nodes[listed].grown, nodes[listed + 1].grown = left, left + 1
-            listed += 2
-    for index in range(size - 1, -1, -1):  # Children before their parents.
+            nodes[n_listed].grown, nodes[n_listed + 1].grown = left, left + 1
+            n_listed += 2
+    for index in range(n_nodes - 1, -1, -1):  # Children before their parents.
         node, grown = nodes[index], nodes[index].grown
         node.rows = node.weight = tree.nodes[grown].count
         if len(weights):
@@ -93,24 +78,21 @@ def finish_tree(
         if node.left:
             left, right = nodes[node.left], nodes[node.left + 1]
             node.weight = left.weight + right.weight
-            # With sampling, the unsampled rows have already followed the larger count.
-            if not leaf_buffers.sampled:
-                _steer_unseen(tree.splits[grown], left.weight >= right.weight)
+            # With subsampling, the unsampled rows have already followed the larger count.
+            if not buffers.is_subsampled:
+                _route_unseen(tree.splits[grown], left.weight >= right.weight)
             _copy_split(tree.splits[grown], node, gain_unit)
-    for output in range(len(leaf_buffers.values)):
-        own = leaf_buffers.sums.derivatives[output]
-        for grown in range(size - 1, -1, -1):
+    for output in range(len(buffers.values)):
+        sums = buffers.sums.derivatives[output]
+        for grown in range(n_nodes - 1, -1, -1):
             left = tree.nodes[grown].left
-            for part in range(2 if left else 0):
-                own[grown, part] = own[left, part] + own[left + 1, part]
-            gradient, hessian = own[grown, 0], own[grown, 1]
-            curvature = max(
-                hessian / of_leaves.hessian + leaf_buffers.l2, leaf_buffers.least_curvature
-            )
-            step = -gradient / of_leaves.gradient / curvature if curvature else 0.0
-            leaf_buffers.values[output, grown] = step * leaf_buffers.shrinkage
-        for grown in range(size):
-            own[grown, 0] = own[grown, 1] = 0
+            for field in range(2 if left else 0):
+                sums[grown, field] = sums[left, field] + sums[left + 1, field]
+            hessian = max(sums[grown, 1] / leaf_scales.hessian + buffers.l2, buffers.min_hessian)
+            step = -sums[grown, 0] / leaf_scales.gradient / hessian if hessian else 0.0
+            buffers.values[output, grown] = step * buffers.shrinkage
+        for grown in range(n_nodes):
+            sums[grown, 0] = sums[grown, 1] = 0
 
 
 @inline
@@ -121,13 +103,72 @@ def _copy_split(split: Record, node: Record, gain_unit: float) -> None:
 
 
 @inline
-def _steer_unseen(split: Record, left_is_heavier: bool) -> None:
+def _route_unseen(split: Record, left_is_heavier: bool) -> None:
     """Send missing values and levels that the node never saw to its heavier child."""
     if not split.saw_missing:
         split.missing_left = left_is_heavier
     if split.left_levels:
         split.left_levels &= split.seen_levels
         split.left_levels |= ~split.seen_levels * left_is_heavier
+
+
+@dataclass(frozen=True)
+class LeafRefit:
+    """Replaces Newton steps by the loss's best leaf values or a line search, as Friedman did."""
+
+    learning_rate: float
+    l2: float
+    directions: Array
+    """`Features.directions`."""
+    fit_leaves: Callable[[int, Array, Array], Array] | None
+    """Like `ScoredRows.fit_leaves`, if the loss refits leaves."""
+    search_step: Callable[[int, Array], float] | None
+    """Like `ScoredRows.search_step`, if the method has a line search."""
+
+    def apply(self, buffers: LeafBuffers, n_nodes: int, output: int) -> None:
+        """Replace the values of the tree in `buffers`, which adds to `output`, and shrink them."""
+        nodes, values = buffers.nodes[:n_nodes], buffers.values[0, :n_nodes]
+        if self.fit_leaves is not None:
+            l2_factors = np.ones(n_nodes)
+            if self.l2:
+                l2_factors[nodes["grown"]] = nodes["weight"] / (nodes["weight"] + self.l2)
+            values[:] = self.fit_leaves(output, values, l2_factors)
+            _average_children(nodes, values)
+        # Only scaling comes after this, so the order holds whatever the loss and the method.
+        if len(self.directions):
+            _enforce_monotonic(nodes, self.directions, values, np.empty((n_nodes, 2)))
+        step = 1.0 if self.search_step is None else self.search_step(output, values)
+        values *= step * self.learning_rate
+
+
+@kernel
+def _average_children(nodes: Array, values: Array) -> None:
+    for index in range(len(nodes) - 1, -1, -1):
+        node = nodes[index]
+        if node.left:
+            left, right = nodes[node.left], nodes[node.left + 1]
+            share = left.weight / node.weight if node.weight else 0.5
+            values[node.grown] = share * values[left.grown] + (1 - share) * values[right.grown]
+
+
+@kernel
+def _enforce_monotonic(nodes: Array, directions: Array, values: Array, bounds: Array) -> None:
+    """Clip `values` so that none on one side of a monotonic split passes any on the other."""
+    bounds[0, 0], bounds[0, 1] = -np.inf, np.inf
+    for index in range(len(nodes)):
+        node, lower, upper = nodes[index], bounds[index, 0], bounds[index, 1]
+        values[node.grown] = min(max(values[node.grown], lower), upper)
+        if not node.left:
+            continue
+        for child in range(node.left, node.left + 2):
+            bounds[child, 0], bounds[child, 1] = lower, upper
+        direction = directions[node.feature] if node.last_left else 0.0
+        if direction:
+            low, high = node.left + (direction < 0), node.left + (direction > 0)
+            below = min(max(values[nodes[low].grown], lower), upper)
+            above = min(max(values[nodes[high].grown], lower), upper)
+            middle = below / 2 + above / 2 if below <= above else values[node.grown]
+            bounds[low, 1] = bounds[high, 0] = min(max(middle, lower), upper)
 
 
 def assemble_forest(
@@ -137,21 +178,21 @@ def assemble_forest(
     features: Features,
     weight_unit: float,
 ) -> Forest:
-    """Join the trees, and restate their splits as the user's columns and thresholds."""
-    nodes = np.frombuffer(b"".join(tree.nodes for tree in trees), FINISHED)
+    """Join `trees`, and restate their splits in terms of the table's columns and thresholds."""
+    nodes = np.frombuffer(b"".join(tree.nodes for tree in trees), FINISHED_NODE)
     columns, cuts = np.full(len(nodes), -1, np.int32), np.zeros(len(nodes), np.int32)
     splits = np.flatnonzero(nodes["left"])
     columns[splits] = features.columns[nodes["feature"][splits]]
     thresholds = [found.thresholds if found.unordered else found.thresholds[:0] for found in bins]
-    # The other splits part levels, or missing values from the rest.
+    # The other splits are categorical, or separate missing values from the rest.
     by_value = splits[(nodes["last_left"][splits] > 0) & (nodes["left_levels"][splits] == 0)]
     by_value = by_value[np.argsort(columns[by_value], kind="stable")]
     used, firsts = np.unique(columns[by_value], return_index=True)
-    for column, own in zip(used, np.split(by_value, firsts)[1:], strict=True):
-        sides = (nodes[field][own] for field in ("last_left", "below", "above"))
+    for column, indices in zip(used, np.split(by_value, firsts)[1:], strict=True):
+        sides = (nodes[field][indices] for field in ("last_left", "below", "above"))
         values = bins[column].split_thresholds(*sides)
         thresholds[column], ranks = np.unique(values, return_inverse=True)
-        cuts[own] = ranks + 1
+        cuts[indices] = ranks + 1
     sizes = [tree.values.shape[1] for tree in trees]
     starts = np.cumsum([0, *sizes], dtype=np.int64)
     places = nodes["grown"] + np.repeat(starts[:-1], sizes)

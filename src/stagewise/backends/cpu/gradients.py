@@ -1,106 +1,91 @@
-"""Computes rows' losses and derivatives inside the compiled loop, if the loss has a `Formula`."""
+"""Computes rows' losses, gradients and hessians in compiled code, if the loss has a kernel.
+
+A tree with vector leaves is split by a *gradient sketch*, as in SketchBoost: one projection of all
+the outputs' derivatives, so that its histograms cost no more than those of one output.
+"""
 
 from typing import NamedTuple
 
-import numpy as np
-
-from stagewise.backends.cpu.gradient_sketch import mix_outputs
-from stagewise.jit import Array, address_of, inline, kernel, routine
+from stagewise.jit import Array, inline, kernel, routine
 from stagewise.jit.intrinsics import call_at
 from stagewise.jit.sums import add_values
-from stagewise.losses import BaseLoss, ScoredTargets
-from stagewise.losses.base import RowLoss
-from stagewise.tree.quantization import find_largest
+from stagewise.tree.quantization import update_max_abs
 
 _STEP_ROWS = 512
-ROOM = 4 * _STEP_ROWS
-"""How many spare numbers a thread needs."""
+LOSS_BUFFER_SIZE = 4 * _STEP_ROWS
 
 
-class Scoring(NamedTuple):
-    """A loss on some rows, and where its results go."""
+class GradientBuffers(NamedTuple):
+    """A loss's kernel, with its inputs and outputs for some rows."""
 
-    address: int
-    """That of the formula's kernel, or 0 if Python has to do the work."""
+    loss_kernel: int
+    """The address of `Formula.kernel`, or 0 if Python computes the derivatives."""
     constants: Array
-    numbers: Array
-    codes: Array
-    """The targets if they are bytes, in which case there are no `numbers`."""
+    float_targets: Array
+    byte_targets: Array
+    """(n_rows,) if the targets are bytes, in which case `float_targets` is empty."""
     weights: Array
+    """(n_rows,), or empty if the rows are unweighted."""
     derivatives: Array
-    """`Derivatives.values` for each output, and then for their mixture if there is one."""
+    """(n_gradients, n_rows << paired): `Derivatives.values` of each output, then of any sketch."""
     paired: bool
     sketch: Array
+    """(n_outputs,): each output's weight in the gradient sketch. Empty if there is none."""
     max_abs: Array
-    """By thread and source, the bits of the largest gradient and hessian that it met."""
-
-
-def new_scoring(loss: BaseLoss, sample: ScoredTargets, n_threads: int, mixes: bool) -> Scoring:
-    """Allocate room for the derivatives, and find the loss's kernel."""
-    n_sources, paired = loss.n_outputs + mixes, not loss.has_constant_hessian
-    formula, targets = loss.formula() if isinstance(loss, RowLoss) else None, sample.targets
-    address, flat, table = 0, np.empty(0), np.empty((0, 0))
-    if formula is not None:
-        outputs = (flat, flat) if loss.n_outputs == 1 else (table, table, 0)
-        address = address_of(formula.kernel, flat, *outputs, flat, flat)
-    has_codes = targets.dtype == np.uint8
-    return Scoring(
-        address=address,
-        constants=flat if formula is None else formula.constants,
-        numbers=_read_only(targets if address and not has_codes else flat, np.float64),
-        codes=_read_only(targets if address and has_codes else flat, np.uint8),
-        weights=flat if sample.weights is None else sample.weights,
-        derivatives=np.empty((n_sources, len(targets) << paired)),
-        paired=paired,
-        sketch=np.zeros(loss.n_outputs * mixes),
-        max_abs=np.zeros((n_threads, n_sources, 2), np.int64),
-    )
-
-
-def _read_only(values: Array, kind: type) -> Array:
-    """Give the kernel one type of array, without copying those that cannot be written to."""
-    view = np.require(values, kind, ["C", "A"]).view()
-    view.flags.writeable = False
-    return view
-
-
-@inline
-def _note(scoring: Scoring, start: int, stop: int, worker: int) -> None:
-    if len(scoring.sketch):
-        mix_outputs(scoring.derivatives, scoring.paired, scoring.sketch, start, stop)
-    find_largest(scoring.derivatives, scoring.paired, start, stop, scoring.max_abs[worker])
-
-
-@kernel
-def note_derivatives(scoring: Scoring, start: int, stop: int, worker: int) -> None:
-    """Mix and measure some rows' derivatives, which Python has computed."""
-    _note(scoring, start, stop, worker)
+    """`Quantizer.max_abs`, viewed as int64."""
 
 
 @routine
-def score_rows(
-    scoring: Scoring,
+def compute_gradients(
+    gradients: GradientBuffers,
     scores: Array,
-    span: tuple[int, int],
+    rows: tuple[int, int],
     worker: int,
     accumulator: Array,
-    room: Array,
+    buffer: Array,
 ) -> None:
-    """Differentiate some rows in steps that stay in the cache, and enter their weighted losses."""
-    derivatives, paired, spare = scoring.derivatives, scoring.paired, room[2 * _STEP_ROWS :]
-    for start in range(span[0], span[1], _STEP_ROWS):
-        size = min(_STEP_ROWS, span[1] - start)
-        targets, losses = room[:size], room[_STEP_ROWS : _STEP_ROWS + size]
-        numbers, codes = scoring.numbers[start:], scoring.codes[start:]
+    """Fill `gradients` for a range of `rows`, and add their weighted losses to `accumulator`.
+
+    `scores` has shape (n_outputs, n_rows), and `buffer` holds `LOSS_BUFFER_SIZE` floats.
+    """
+    derivatives, paired, spare = gradients.derivatives, gradients.paired, buffer[2 * _STEP_ROWS :]
+    for start in range(rows[0], rows[1], _STEP_ROWS):  # A step's rows stay in the cache.
+        size = min(_STEP_ROWS, rows[1] - start)
+        targets, losses = buffer[:size], buffer[_STEP_ROWS : _STEP_ROWS + size]
+        floats, codes = gradients.float_targets[start:], gradients.byte_targets[start:]
         for row in range(size):
-            targets[row] = codes[row] if len(codes) else numbers[row]
+            targets[row] = codes[row] if len(codes) else floats[row]
         if len(scores) == 1:
-            own = derivatives[0, start << paired :]
-            call_at(scoring.address, targets, scores[0, start:], own, losses, scoring.constants)
+            out, constants = derivatives[0, start << paired :], gradients.constants
+            call_at(gradients.loss_kernel, targets, scores[0, start:], out, losses, constants)
         else:
-            call_at(scoring.address, targets, scores, derivatives, start, losses, spare)
-        _note(scoring, start, start + size, worker)
-        weights = scoring.weights[start : start + size]
+            call_at(gradients.loss_kernel, targets, scores, derivatives, start, losses, spare)
+        _summarise(gradients, start, start + size, worker)
+        weights = gradients.weights[start : start + size]
         for row in range(len(weights)):
             losses[row] *= weights[row]
         add_values(accumulator, losses)
+
+
+@kernel
+def summarise_gradients(gradients: GradientBuffers, start: int, stop: int, worker: int) -> None:
+    """Update the sketch and `max_abs` for rows `start` to `stop`, which Python has computed."""
+    _summarise(gradients, start, stop, worker)
+
+
+@inline
+def _summarise(gradients: GradientBuffers, start: int, stop: int, worker: int) -> None:
+    if len(gradients.sketch):
+        _write_sketch(gradients.derivatives, gradients.paired, gradients.sketch, start, stop)
+    update_max_abs(gradients.derivatives, gradients.paired, start, stop, gradients.max_abs[worker])
+
+
+@routine
+def _write_sketch(derivatives: Array, paired: bool, sketch: Array, start: int, stop: int) -> None:
+    out = derivatives[len(sketch), start << paired : stop << paired]
+    for index in range(len(out)):
+        out[index] = 0.0
+    for output in range(len(sketch)):
+        values, weight = derivatives[output, start << paired : stop << paired], sketch[output]
+        for index in range(len(out)):
+            out[index] += values[index] * (weight * weight if index & paired else weight)

@@ -1,16 +1,17 @@
-"""Builds the histograms of rows whose bins are bytes: the loop where large fits spend their time.
+"""Builds histograms of dense one-byte codes: the loop where large fits spend their time.
 
-A row's gradient, hessian and count are packed so that one addition updates all three. Rows are
-taken a chunk at a time, and features 16 at a time so that their cells stay in the L1 cache. A cell
-is moved to the histogram once it holds a chunk's worth of rows, so it never holds two chunks'
-worth, which is what its fields have room for.
+A row's quantized gradient, hessian and count are packed into one or two words, so that one addition
+updates all three in a bin's *cell*. LightGBM's quantized training packs the first two likewise.
+
+- A *chunk* is `CHUNK_ROWS` rows. After each, cells with that many rows are flushed to the float
+  histogram. So no cell reaches twice that many, at which its fields would overflow.
+- A *step* is `STEP_ROWS` rows of a chunk, whose codes and derivatives are copied to be adjacent.
+- A *pass* adds a step to the cells of 16 features, which fit in the L1 cache.
 """
 
 from typing import NamedTuple
 
-import numpy as np
-
-from stagewise.backends.cpu.partition import Partition, gather_rows
+from stagewise.backends.cpu.partition import RowBlocks, RowPartition, gather_rows
 from stagewise.data.binned import SLAB_FEATURES, BinnedRows
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import prefetch, read_long, to_integer
@@ -18,7 +19,6 @@ from stagewise.jit.vectors import (
     LANES,
     Vector,
     add_at,
-    aligned_zeros,
     count_true,
     load,
     load_alternating,
@@ -28,222 +28,139 @@ from stagewise.jit.vectors import (
     to_floats,
 )
 from stagewise.tree.nodes import BIN_SIZE, COUNTS, HESSIANS
-from stagewise.tree.quantization import COUNT_BITS, Derivatives, fetch_row, rounded
+from stagewise.tree.quantization import (
+    COUNT_BITS,
+    Derivatives,
+    Quantizer,
+    prefetch_row,
+    quantize,
+    read_scales,
+)
 
 CHUNK_ROWS = 1 << (COUNT_BITS - 1)
 PASS_GROUPS, SLAB_GROUPS = 2, SLAB_FEATURES // LANES
 GROUP_CELLS = 256 * LANES
 STEP_ROWS = 512
-_PASS_FEATURES, _MOST_PASSES = PASS_GROUPS * LANES, SLAB_GROUPS // PASS_GROUPS
-_FETCHES_FROM_ROWS, _FETCH_ROWS = 2**13, 16
+_PASS_FEATURES, _MAX_PASSES = PASS_GROUPS * LANES, SLAB_GROUPS // PASS_GROUPS
+_PREFETCH_FROM_ROWS, _PREFETCH_ROWS = 2**13, 16
 _PASS_BYTES = (STEP_ROWS + 4) * _PASS_FEATURES
+STEP_BYTES = _MAX_PASSES * _PASS_BYTES
 
-Part = tuple[int, int]
+RowRange = tuple[int, int]
 """A start and a stop among the sampled rows of a node."""
 
 
-class Rows(NamedTuple):
+class QuantizedRows(NamedTuple):
     """All that the histogram kernels read."""
 
     binned: BinnedRows
-    partition: Partition
+    partition: RowPartition
     derivatives: Derivatives
 
 
 class Slab(NamedTuple):
-    """Some adjacent features of the bins by row."""
+    """Adjacent features of `BinnedRows.by_row`: row `i` has its codes from `i * stride` on."""
 
-    bins: Array
+    codes: Array
     stride: int
-    width: int
+    n_features: int
 
 
-class Chunk(NamedTuple):
-    """One thread's working memory. `cells` is all zeros between tasks."""
+class ChunkBuffers(NamedTuple):
+    """One thread's buffers for building histograms."""
 
     rows: Array
-    bins: Array
+    """The row numbers of a chunk and of the step after it, which is prefetched."""
+    codes: Array
+    """A step's codes, pass by pass."""
     values: Array
+    """A step's `Derivatives.values`."""
     weights: Array
     packed: Array
+    """What each row of a step adds to a cell."""
     cells: Array
-
-
-def new_chunk() -> Chunk:
-    """Allocate one thread's working memory."""
-    return Chunk(
-        rows=np.zeros(CHUNK_ROWS + STEP_ROWS, np.uint32),
-        bins=aligned_zeros(_MOST_PASSES * _PASS_BYTES, np.uint8),
-        values=aligned_zeros(2 * STEP_ROWS, np.float64),
-        weights=aligned_zeros(STEP_ROWS, np.float64),
-        packed=aligned_zeros(2 * STEP_ROWS, np.int64),
-        cells=aligned_zeros(2 * SLAB_GROUPS * GROUP_CELLS, np.int64),
-    )
-
-
-@routine
-def _copy_step(derivatives: Derivatives, slab: Slab, chunk: Chunk, first: int, size: int) -> None:
-    """Copy a step's derivatives, and its bins pass by pass, to where they are adjacent."""
-    rows, bins, stride = chunk.rows[first:], slab.bins, slab.stride
-    for position in range(size):
-        if derivatives.paired:
-            store(chunk.values, 2 * position, load_pair(derivatives.values, 2 * rows[position]))
-        else:
-            chunk.values[position] = derivatives.values[rows[position]]
-        codes = load_sixteen(bins, rows[position] * stride)
-        store(chunk.bins, position * _PASS_FEATURES, codes)
-    for place in range(1, -(-slab.width // _PASS_FEATURES)):
-        source, target = bins[place * _PASS_FEATURES :], chunk.bins[place * _PASS_BYTES :]
-        for position in range(size):
-            store(target, position * _PASS_FEATURES, load_sixteen(source, rows[position] * stride))
-    for position in range(size if len(derivatives.weights) else 0):
-        chunk.weights[position] = derivatives.weights[rows[position]]
-
-
-@routine
-def _pack(derivatives: Derivatives, chunk: Chunk, size: int) -> None:
-    """Round and pack the derivatives that were copied."""
-    if derivatives.paired:  # With a constant layout, the loops need not gather.
-        _pack_as(derivatives, True, chunk, size)
-    else:
-        _pack_as(derivatives, False, chunk, size)
+    """(SLAB_GROUPS, 256, LANES, words per cell), flattened. All zeros between tasks."""
 
 
 @inline
-def _pack_as(derivatives: Derivatives, paired: bool, chunk: Chunk, size: int) -> None:
-    packed, shift = chunk.packed, derivatives.gradient_shift
-    weights = chunk.weights[: STEP_ROWS if len(derivatives.weights) else 0]
-    copied = Derivatives(chunk.values, paired, weights, derivatives.scales, shift)
-    size = size + LANES - 1 & -LANES  # A few stale rows cost less than a scalar tail.
-    if shift:
-        for position in range(size):
-            gradient, hessian = rounded(copied, position)
-            packed[position] = (to_integer(gradient) << shift) + _counted(hessian)
-    else:
-        for position in range(size):
-            gradient, hessian = rounded(copied, position)
-            packed[2 * position], packed[2 * position + 1] = to_integer(gradient), _counted(hessian)
+def quantized_rows(blocks: RowBlocks, quantizer: Quantizer, gradient_index: int) -> QuantizedRows:
+    """Return `blocks` with the derivatives at `gradient_index`, at the present tree's scales."""
+    (scales, shift), gradients = read_scales(quantizer, False), blocks.gradients
+    values = gradients.derivatives[gradient_index]
+    derivatives = Derivatives(values, gradients.paired, gradients.weights, scales, shift)
+    return QuantizedRows(blocks.binned, blocks.partition, derivatives)
 
 
 @inline
-def _counted(hessian: float) -> int:
-    return (to_integer(hessian) << COUNT_BITS) + 1
-
-
-@inline
-def _add_four(cells: Array, words: int, first: int, codes: int, count: int, value: Vector) -> None:
-    """Add to the cells, of so many `words`, of the first `count` of four features."""
-    add_at(cells, (first + (codes & 255) * LANES) * words, value)
-    if count > 1:
-        add_at(cells, (first + 1 + (codes >> 8 & 255) * LANES) * words, value)
-    if count > 2:
-        add_at(cells, (first + 2 + (codes >> 16 & 255) * LANES) * words, value)
-        add_at(cells, (first + 3 + (codes >> 24 & 255) * LANES) * words, value)
-
-
-@inline
-def _add_sixteen(cells: Array, words: int, low: int, high: int, width: int, value: Vector) -> None:
-    _add_four(cells, words, 0, low, 4, value)
-    if width > 4:
-        _add_four(cells, words, 4, low >> 32, width - 4, value)
-        if width > 8:
-            _add_four(cells, words, GROUP_CELLS, high, width - 8, value)
-            if width > 12:
-                _add_four(cells, words, GROUP_CELLS + 4, high >> 32, width - 12, value)
-
-
-@inline
-def _add_rows(
-    cells: Array, bins: Array, packed: Array, narrow: bool, width: int, size: int
+def build_dense(
+    rows: QuantizedRows,
+    chunk: ChunkBuffers,
+    node: int,
+    part: RowRange,
+    group: int,
+    starts: Array,
+    out: Array,
 ) -> None:
-    low, high = read_long(bins, 0), read_long(bins, 8)
-    for position in range(size):
-        # The next row is read before this one's writes, so the read need not wait for them.
-        at = (position + 1) * _PASS_FEATURES
-        next_low, next_high = read_long(bins, at), read_long(bins, at + 8)
-        if narrow:
-            _add_sixteen(cells, 1, low, high, width, packed[position])
-        else:
-            _add_sixteen(cells, 2, low, high, width, load_pair(packed, 2 * position))
-        low, high = next_low, next_high
+    """Add `part` of the rows of `node` to `out`, the histogram of some groups in one slab.
+
+    `group` is the first of them, and `starts` is their slice of `Features.group_starts`.
+    """
+    shift, n_groups = rows.derivatives.gradient_shift, len(starts) - 1
+    for first in range(part[0], part[1], CHUNK_ROWS):
+        add_chunk(rows, chunk, node, (first, part[1]), group, n_groups)
+        min_rows = CHUNK_ROWS if first + CHUNK_ROWS < part[1] else 1
+        for index in range(n_groups):
+            target = out[(starts[index] - starts[0]) * BIN_SIZE :]
+            n_bins = starts[index + 1] - starts[index]
+            flush_cells(chunk.cells, index, shift, target, n_bins, min_rows)
 
 
 @routine
-def _add_pass(
-    derivatives: Derivatives, slab: Slab, chunk: Chunk, later: Array, size: int, place: int
+def add_chunk(
+    rows: QuantizedRows, chunk: ChunkBuffers, node: int, part: RowRange, group: int, n_groups: int
 ) -> None:
-    """Add a step's rows to the cells of 16 features, and start fetching some `later` rows."""
-    narrow, width = derivatives.gradient_shift > 0, slab.width - place * _PASS_FEATURES
-    words = 1 if narrow else 2
-    cells = chunk.cells[place * PASS_GROUPS * GROUP_CELLS * words :]
-    stride = _FETCH_ROWS if len(later) else size
-    for start in range(0, size, stride):
-        if start < len(later):
-            _fetch_rows(derivatives, slab, later[start:], not place, width <= _PASS_FEATURES)
-        bins = chunk.bins[place * _PASS_BYTES + start * _PASS_FEATURES :]
-        packed, count = chunk.packed[start * words :], min(stride, size - start)
-        if width >= _PASS_FEATURES:  # This copy of the loop has no tests of the width.
-            _add_rows(cells, bins, packed, narrow, _PASS_FEATURES, count)
-        else:
-            _add_rows(cells, bins, packed, narrow, width, count)
-
-
-@inline
-def _fetch_rows(
-    derivatives: Derivatives, slab: Slab, rows: Array, bins: bool, values: bool
-) -> None:
-    for position in range(_FETCH_ROWS if bins else 0):
-        prefetch(slab.bins, rows[position] * slab.stride)
-        if slab.stride & slab.stride - 1:  # Only then can a row straddle two cache lines.
-            prefetch(slab.bins, rows[position] * slab.stride + slab.width - 1)
-    for position in range(_FETCH_ROWS if values else 0):
-        fetch_row(derivatives, rows[position])
-
-
-@routine
-def add_chunk(rows: Rows, chunk: Chunk, node: int, part: Part, group: int, n_groups: int) -> None:
-    """Add the first chunk of part of a node's rows to the cells of some groups in one slab."""
+    """Add the first chunk of `part` to `chunk.cells`, for `n_groups` groups from `group` on."""
     binned, size = rows.binned, min(part[1] - part[0], CHUNK_ROWS)
-    n_known = min(part[1] - part[0], size + STEP_ROWS)
-    gather_rows(rows.partition, node, part[0], part[0] + n_known, chunk.rows)
-    # Few rows stay in the cache. Prefetching goes in whole batches: a stale row number is harmless.
-    n_fetched = n_known + _FETCH_ROWS - 1 & -_FETCH_ROWS
-    n_fetched = n_fetched if binned.n_rows >= _FETCHES_FROM_ROWS else 0
-    width = min(len(binned.starts) - group * LANES, n_groups * LANES)
-    slab = Slab(binned.by_row[binned.starts[group * LANES] :], binned.strides[group * LANES], width)
+    n_gathered = min(part[1] - part[0], size + STEP_ROWS)
+    gather_rows(rows.partition, node, part[0], part[0] + n_gathered, chunk.rows)
+    # A small table stays in the cache. Prefetches go in whole batches: a stale row is harmless.
+    n_prefetched = n_gathered + _PREFETCH_ROWS - 1 & -_PREFETCH_ROWS
+    n_prefetched = n_prefetched if binned.n_rows >= _PREFETCH_FROM_ROWS else 0
+    n_features = min(len(binned.starts) - group * LANES, n_groups * LANES)
+    codes = binned.by_row[binned.starts[group * LANES] :]
+    slab = Slab(codes, binned.strides[group * LANES], n_features)
     for first in range(0, size, STEP_ROWS):
         n_rows = min(STEP_ROWS, size - first)
         _copy_step(rows.derivatives, slab, chunk, first, n_rows)
         _pack(rows.derivatives, chunk, n_rows)
-        later = chunk.rows[first + STEP_ROWS : n_fetched]
-        for place in range(-(-width // _PASS_FEATURES)):
-            _add_pass(rows.derivatives, slab, chunk, later, n_rows, place)
+        later = chunk.rows[first + STEP_ROWS : n_prefetched]
+        for pass_index in range(-(-n_features // _PASS_FEATURES)):
+            _add_pass(rows.derivatives, slab, chunk, later, n_rows, pass_index)
 
 
 @routine
-def drain(cells: Array, place: int, shift: int, out: Array, n_bins: int, least: int) -> None:
-    """Move one group's cells to its histogram.
+def flush_cells(
+    cells: Array, group: int, shift: int, out: Array, n_bins: int, min_rows: int
+) -> None:
+    """Move the `cells` of one `group` of a slab to `out`, that group's histogram of `n_bins` bins.
 
-    Only bins with a cell of at least `least` rows move, and are added. If `least` is 0, all bins
-    move and replace what the histogram held.
+    Only bins with a cell of at least `min_rows` rows move, and are added. If `min_rows` is 0, all
+    bins move and overwrite `out`. `shift` is `Derivatives.gradient_shift`.
     """
     for index in range(n_bins):
-        cell, at = place * GROUP_CELLS + index * LANES, index * BIN_SIZE
+        cell, at = group * GROUP_CELLS + index * LANES, index * BIN_SIZE
         if shift:
             both = load(cells, cell)
-            gradients, counted = both >> shift, both & ((1 << shift) - 1)
+            gradients, packed_hessians = both >> shift, both & ((1 << shift) - 1)
         else:
-            gradients, counted = load_alternating(cells, 2 * cell)
-        counts = counted & ((1 << COUNT_BITS) - 1)
-        if least and not count_true(counts >= least):
+            gradients, packed_hessians = load_alternating(cells, 2 * cell)
+        counts = packed_hessians & ((1 << COUNT_BITS) - 1)
+        if min_rows and not count_true(counts >= min_rows):
             continue
-        sums = to_floats(gradients), to_floats(counted >> COUNT_BITS), to_floats(counts)
-        if least:
-            sums = (
-                sums[0] + load(out, at),
-                sums[1] + load(out, at + HESSIANS),
-                sums[2] + load(out, at + COUNTS),
-            )
+        sums = to_floats(gradients), to_floats(packed_hessians >> COUNT_BITS), to_floats(counts)
+        if min_rows:
+            held = load(out, at), load(out, at + HESSIANS), load(out, at + COUNTS)
+            sums = sums[0] + held[0], sums[1] + held[1], sums[2] + held[2]
         store(out, at, sums[0])
         store(out, at + HESSIANS, sums[1])
         store(out, at + COUNTS, sums[2])
@@ -254,15 +171,139 @@ def drain(cells: Array, place: int, shift: int, out: Array, n_bins: int, least: 
             store(cells, 2 * cell + LANES, 0)
 
 
-@inline
-def sum_slab(
-    rows: Rows, chunk: Chunk, node: int, part: Part, group: int, starts: Array, out: Array
+@routine
+def _copy_step(
+    derivatives: Derivatives, slab: Slab, chunk: ChunkBuffers, first: int, size: int
 ) -> None:
-    """Add part of a node's rows to the histogram of one slab, whose groups begin at `starts`."""
-    shift, n_groups = rows.derivatives.gradient_shift, len(starts) - 1
-    for first in range(part[0], part[1], CHUNK_ROWS):
-        add_chunk(rows, chunk, node, (first, part[1]), group, n_groups)
-        least = CHUNK_ROWS if first + CHUNK_ROWS < part[1] else 1
-        for place in range(n_groups):
-            target = out[(starts[place] - starts[0]) * BIN_SIZE :]
-            drain(chunk.cells, place, shift, target, starts[place + 1] - starts[place], least)
+    """Copy a step's derivatives, and its codes pass by pass, to where they are adjacent."""
+    rows, codes, stride = chunk.rows[first:], slab.codes, slab.stride
+    for position in range(size):
+        if derivatives.paired:
+            store(chunk.values, 2 * position, load_pair(derivatives.values, 2 * rows[position]))
+        else:
+            chunk.values[position] = derivatives.values[rows[position]]
+        store(chunk.codes, position * _PASS_FEATURES, load_sixteen(codes, rows[position] * stride))
+    for pass_index in range(1, -(-slab.n_features // _PASS_FEATURES)):
+        source, target = (
+            codes[pass_index * _PASS_FEATURES :],
+            chunk.codes[pass_index * _PASS_BYTES :],
+        )
+        for position in range(size):
+            store(target, position * _PASS_FEATURES, load_sixteen(source, rows[position] * stride))
+    for position in range(size if len(derivatives.weights) else 0):
+        chunk.weights[position] = derivatives.weights[rows[position]]
+
+
+@routine
+def _pack(derivatives: Derivatives, chunk: ChunkBuffers, size: int) -> None:
+    """Quantize and pack the `size` rows' derivatives that `_copy_step` copied."""
+    if derivatives.paired:  # With a constant layout, the loops need not gather.
+        _pack_as(derivatives, True, chunk, size)
+    else:
+        _pack_as(derivatives, False, chunk, size)
+
+
+@inline
+def _pack_as(derivatives: Derivatives, paired: bool, chunk: ChunkBuffers, size: int) -> None:
+    packed, shift = chunk.packed, derivatives.gradient_shift
+    weights = chunk.weights[: STEP_ROWS if len(derivatives.weights) else 0]
+    copied = Derivatives(chunk.values, paired, weights, derivatives.scales, shift)
+    size = size + LANES - 1 & -LANES  # A few stale rows cost less than a scalar tail.
+    if shift:
+        for position in range(size):
+            gradient, hessian = quantize(copied, position)
+            packed[position] = (to_integer(gradient) << shift) + _pack_hessian(hessian)
+    else:
+        for position in range(size):
+            gradient, hessian = quantize(copied, position)
+            packed[2 * position], packed[2 * position + 1] = (
+                to_integer(gradient),
+                _pack_hessian(hessian),
+            )
+
+
+@inline
+def _pack_hessian(hessian: float) -> int:
+    return (to_integer(hessian) << COUNT_BITS) + 1
+
+
+@inline
+def _add_four(cells: Array, words: int, first: int, codes: int, count: int, value: Vector) -> None:
+    """Add `value` to the cells of `count` features, whose codes are the low bytes of `codes`."""
+    add_at(cells, (first + (codes & 255) * LANES) * words, value)
+    if count > 1:
+        add_at(cells, (first + 1 + (codes >> 8 & 255) * LANES) * words, value)
+    if count > 2:
+        add_at(cells, (first + 2 + (codes >> 16 & 255) * LANES) * words, value)
+        add_at(cells, (first + 3 + (codes >> 24 & 255) * LANES) * words, value)
+
+
+@inline
+def _add_sixteen(
+    cells: Array, words: int, low: int, high: int, n_features: int, value: Vector
+) -> None:
+    _add_four(cells, words, 0, low, 4, value)
+    if n_features > 4:
+        _add_four(cells, words, 4, low >> 32, n_features - 4, value)
+        if n_features > 8:
+            _add_four(cells, words, GROUP_CELLS, high, n_features - 8, value)
+            if n_features > 12:
+                _add_four(cells, words, GROUP_CELLS + 4, high >> 32, n_features - 12, value)
+
+
+@inline
+def _add_rows(
+    cells: Array, codes: Array, packed: Array, is_one_word: bool, n_features: int, size: int
+) -> None:
+    low, high = read_long(codes, 0), read_long(codes, 8)
+    for position in range(size):
+        # The next row is read before this one's writes, so the read need not wait for them.
+        at = (position + 1) * _PASS_FEATURES
+        next_low, next_high = read_long(codes, at), read_long(codes, at + 8)
+        if is_one_word:
+            _add_sixteen(cells, 1, low, high, n_features, packed[position])
+        else:
+            _add_sixteen(cells, 2, low, high, n_features, load_pair(packed, 2 * position))
+        low, high = next_low, next_high
+
+
+@routine
+def _add_pass(
+    derivatives: Derivatives,
+    slab: Slab,
+    chunk: ChunkBuffers,
+    later: Array,
+    size: int,
+    pass_index: int,
+) -> None:
+    """Add a step's rows to the cells of one pass's features, and prefetch the `later` rows."""
+    is_one_word, n_features = (
+        derivatives.gradient_shift > 0,
+        slab.n_features - pass_index * _PASS_FEATURES,
+    )
+    words = 1 if is_one_word else 2
+    cells = chunk.cells[pass_index * PASS_GROUPS * GROUP_CELLS * words :]
+    stride = _PREFETCH_ROWS if len(later) else size
+    for start in range(0, size, stride):
+        if start < len(later):
+            _prefetch_rows(
+                derivatives, slab, later[start:], not pass_index, n_features <= _PASS_FEATURES
+            )
+        codes = chunk.codes[pass_index * _PASS_BYTES + start * _PASS_FEATURES :]
+        packed, count = chunk.packed[start * words :], min(stride, size - start)
+        if n_features >= _PASS_FEATURES:  # This copy of the loop has no tests of the width.
+            _add_rows(cells, codes, packed, is_one_word, _PASS_FEATURES, count)
+        else:
+            _add_rows(cells, codes, packed, is_one_word, n_features, count)
+
+
+@inline
+def _prefetch_rows(
+    derivatives: Derivatives, slab: Slab, rows: Array, of_codes: bool, of_values: bool
+) -> None:
+    for position in range(_PREFETCH_ROWS if of_codes else 0):
+        prefetch(slab.codes, rows[position] * slab.stride)
+        if slab.stride & slab.stride - 1:  # Only then can a row straddle two cache lines.
+            prefetch(slab.codes, rows[position] * slab.stride + slab.n_features - 1)
+    for position in range(_PREFETCH_ROWS if of_values else 0):
+        prefetch_row(derivatives, rows[position])

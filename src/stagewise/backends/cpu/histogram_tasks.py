@@ -1,179 +1,204 @@
-"""The two tasks that make histograms: summing part of a large node, and searching a job's nodes.
+"""The two tasks that serve the grower's requests: building histograms and searching them.
 
-A search sums a small node itself, and scans each group's histogram while it is still in cache.
+A task covers one *span* of adjacent feature groups. `build_part` adds one *part* of a large node's
+rows to the node's histogram, so that threads share the node. `search_span` builds a small node's
+histogram itself, does any histogram subtraction, and searches each group while it is in the cache.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu.histogram import CHUNK_ROWS, Chunk, Rows, add_chunk, drain, sum_slab
-from stagewise.backends.cpu.leaves import Tally
+from stagewise.backends.cpu.histogram import (
+    CHUNK_ROWS,
+    ChunkBuffers,
+    QuantizedRows,
+    add_chunk,
+    build_dense,
+    flush_cells,
+)
+from stagewise.backends.cpu.leaves import ThreadLeafSums
 from stagewise.backends.cpu.partition import gradients_vary
-from stagewise.backends.cpu.wide_histogram import Ranking, rank_bins, sum_group
+from stagewise.backends.cpu.wide_histogram import BinRanks, build_wide, rank_bins
 from stagewise.data.binned import Features
 from stagewise.jit import Array, Record, inline, routine
 from stagewise.jit.intrinsics import call_at
-from stagewise.jit.task_queue import end_turn, take_turn
+from stagewise.jit.task_queue import acquire_lock, release_lock
 from stagewise.jit.vectors import LANES
-from stagewise.tree.categorical_splitting import search_bins
 from stagewise.tree.grower import GrowerState
 from stagewise.tree.nodes import BIN_SIZE, HESSIANS
-from stagewise.tree.splitting import SplitRules
+from stagewise.tree.splitting import SplitRules, find_split
 
-PLAN = np.dtype([("span", "i8"), ("n_spans", "i8"), ("n_parts", "i8"), ("asked", "i8")])
+SCHEDULE = np.dtype(
+    [
+        ("span_groups", "i8"),  # The open phase's feature groups per span,
+        ("n_spans", "i8"),  # its spans per request,
+        ("n_parts", "i8"),  # and its parts per span.
+        ("only_phase", "i8"),  # The one phase to run, or 0 to fit a whole tree.
+    ]
+)
 _BINS_PER_ROW_TO_RANK = 5
 
 
-class Team(NamedTuple):
-    """What the threads share, beside the tree and the rows."""
+class SharedBuffers(NamedTuple):
+    """What the threads share, beside the grower and the rows."""
 
-    size: int
-    part_rows: int
+    n_threads: int
+    min_part_rows: int
     """Fewer rows than this do not repay merging their histogram into another thread's."""
-    board: Array
-    order: Array
-    """The present tree's `Order`."""
+    task_queue: Array
+    spec: Array
+    """The fields of the present tree's `TreeSpec`."""
     accumulator: Array
-    """The summed losses of the rows that were last scored."""
-    sum_stripe: int
-    """The address of that kernel, which is compiled only for sparse rows."""
+    """The summed losses of the rows whose gradients were last computed."""
+    sparse_kernel: int
+    """The address of `build_sparse`, which is compiled only for sparse rows."""
     histograms: Array
-    """One histogram a slot."""
-    plan: Array
-    """How the open phase cuts each job: groups of features a span, spans, and parts of its rows.
-
-    It also holds the one phase that is `asked` for, or 0 if the threads are to fit a whole tree.
-    """
+    """(n_slots, histogram_size): the histogram pool."""
+    schedule: Array
+    """(1,) of `SCHEDULE`."""
     spans: tuple[int, int]
-    """The shortest and the longest span that the layout of the rows allows."""
-    turns: Array
-    """For each job, span and stretch of that, a lock on a cache line of its own."""
+    """The fewest and the most feature groups per span that the layout of the rows allows."""
+    merge_locks: Array
+    """(max_requests, max_spans, n_sections, 8): locks for `_merge`, one per cache line."""
 
 
-class Scratch(NamedTuple):
+class ThreadBuffers(NamedTuple):
     """One thread's working memory."""
 
     worker: int
-    chunk: Chunk
-    ranking: Ranking
+    chunk: ChunkBuffers
+    ranks: BinRanks
     histogram: Array
-    levels: Array
-    spare: Array
-    tally: Tally
+    """One span of a histogram."""
+    sorted_bins: Array
+    """For `find_split`."""
+    row_buffer: Array
+    """For the kernels of `partition.py` and `leaves.py`."""
+    leaf_sums: ThreadLeafSums
     accumulator: Array
-    room: Array
+    loss_buffer: Array
 
 
 @inline
-def sum_part(
-    rows: Rows, grower: GrowerState, group_starts: Array, team: Team, scratch: Scratch, task: int
+def build_part(
+    rows: QuantizedRows,
+    grower: GrowerState,
+    group_starts: Array,
+    shared: SharedBuffers,
+    local: ThreadBuffers,
+    task: int,
 ) -> int:
     """Add one part of a large node's rows to one span of its histogram, and count those rows."""
-    plan, n_jobs = team.plan[0], grower.counters[0].requests
-    span, number, job = task // n_jobs // plan.n_parts, task // n_jobs % plan.n_parts, task % n_jobs
-    index, group = grower.requests[2 * job], span * plan.span
-    node, starts = grower.tree.nodes[index], group_starts[group : group + plan.span + 1]
-    n_parts = min(plan.n_parts, max(1, node.count // (team.part_rows * plan.n_spans)))
-    if n_parts < plan.n_parts:  # Smaller nodes take turns at the threads.
-        number = (number + job) % plan.n_parts
-    if number >= n_parts or node.count < grower.limits.min_rows_to_share:
+    schedule, n_requests = shared.schedule[0], grower.counters[0].requests
+    span, number = task // n_requests // schedule.n_parts, task // n_requests % schedule.n_parts
+    request, group = task % n_requests, span * schedule.span_groups
+    index, starts = (
+        grower.requests[2 * request],
+        group_starts[group : group + schedule.span_groups + 1],
+    )
+    node = grower.tree.nodes[index]
+    n_parts = min(schedule.n_parts, max(1, node.count // (shared.min_part_rows * schedule.n_spans)))
+    if n_parts < schedule.n_parts:  # This spreads the parts of smaller nodes over the threads.
+        number = (number + request) % schedule.n_parts
+    if number >= n_parts or node.count < grower.pool.min_rows_to_share:
         return 0
     part = node.count * number // n_parts, node.count * (number + 1) // n_parts
-    target = team.histograms[node.slot, starts[0] * BIN_SIZE : starts[-1] * BIN_SIZE]
-    own = target if n_parts == 1 else scratch.histogram[: len(target)]
-    _clear(own)
-    if rows.binned.width == 1:
-        sum_slab(rows, scratch.chunk, index, part, group, starts, own)
-    elif rows.binned.width:
-        sum_group(rows, scratch.chunk.rows, scratch.ranking, index, part, group, False, own)
+    target = shared.histograms[node.slot, starts[0] * BIN_SIZE : starts[-1] * BIN_SIZE]
+    out = target if n_parts == 1 else local.histogram[: len(target)]
+    _clear(out)
+    if rows.binned.code_bytes == 1:
+        build_dense(rows, local.chunk, index, part, group, starts, out)
+    elif rows.binned.code_bytes:
+        build_wide(rows, local.chunk.rows, local.ranks, index, part, group, False, out)
     else:
-        call_at(team.sum_stripe, rows, scratch.chunk.rows, index, part, span, starts, own)
+        call_at(shared.sparse_kernel, rows, local.chunk.rows, index, part, span, starts, out)
     if n_parts > 1:
-        _merge(target, own, team.turns[job, span], number)
+        _merge(target, out, shared.merge_locks[request, span], number)
     return part[1] - part[0]
 
 
 @inline
-def _merge(target: Array, part: Array, locks: Array, number: int) -> None:
-    """Add a part's histogram a stretch at a time. Parts begin at different ones, so few wait."""
+def _merge(target: Array, source: Array, locks: Array, number: int) -> None:
+    """Add `source` to `target` one locked section at a time, starting from section `number`.
+
+    Parts start from different sections, so few wait. A section's first part overwrites it.
+    """
     size = -(-len(target) // (LANES * len(locks))) * LANES
     for step in range(len(locks)):
-        place = (number + step) % len(locks)
-        stretch = slice(place * size, (place + 1) * size)
-        is_first = take_turn(locks[place], 0) == 0
-        _combine(target[stretch], part[stretch], 0.0 if is_first else 1.0)
-        end_turn(locks[place], 0)
+        index = (number + step) % len(locks)
+        section = slice(index * size, (index + 1) * size)
+        is_first = acquire_lock(locks[index], 0) == 0
+        _combine(target[section], source[section], 0.0 if is_first else 1.0)
+        release_lock(locks[index], 0)
 
 
 @inline
 def search_span(
-    rows: Rows,
+    rows: QuantizedRows,
     grower: GrowerState,
     rules: SplitRules,
     features: Features,
-    team: Team,
-    scratch: Scratch,
+    shared: SharedBuffers,
+    local: ThreadBuffers,
     task: int,
 ) -> int:
-    """Find the best splits of one job's nodes within one span. Return its cost, in rows."""
-    nodes, starts, chunk = grower.tree.nodes, features.group_starts, scratch.chunk
-    place, span = task % grower.counters[0].requests * 2, task // grower.counters[0].requests
-    built, derived = grower.requests[place], grower.requests[place + 1]
-    node, whole, first = nodes[built], (0, nodes[built].count), span * team.plan[0].span
-    last = min(first + team.plan[0].span, len(starts) - 1)
-    for search in range(place, place + 1 + (derived >= 0)):
+    """Find the best splits of one request's nodes within one span. Return the cost, in rows."""
+    nodes, starts, chunk = grower.tree.nodes, features.group_starts, local.chunk
+    n_requests, span_groups = grower.counters[0].requests, shared.schedule[0].span_groups
+    pair, span, code_bytes = task % n_requests * 2, task // n_requests, rows.binned.code_bytes
+    built, sibling = grower.requests[pair], grower.requests[pair + 1]
+    node, all_rows, first = nodes[built], (0, nodes[built].count), span * span_groups
+    stop = min(first + span_groups, len(starts) - 1)
+    for search in range(pair, pair + 1 + (sibling >= 0)):
         grower.candidates[search, span].gain = -1.0
         if rules.splits_without_gain and span == 0:
             index = grower.requests[search]
             nodes[index].varies = gradients_vary(rows.partition, rows.derivatives, index)
     # Ranks differ from node to node, so a histogram by rank cannot be kept or subtracted.
-    few_rows = node.count * _BINS_PER_ROW_TO_RANK < starts[first + 1] - starts[first]
-    ranked = few_rows and node.slot < 0 and derived < 0 and rows.binned.width > 0
-    unsummed = node.count < grower.limits.min_rows_to_share
-    packed = unsummed and rows.binned.width == 1 and not ranked
-    if packed:
-        add_chunk(rows, chunk, built, whole, first, last - first)
-    target = (
-        team.histograms[node.slot, starts[first] * BIN_SIZE :]
-        if node.slot >= 0
-        else scratch.histogram
-    )
-    if unsummed and not rows.binned.width:
-        _clear(target[: (starts[last] - starts[first]) * BIN_SIZE])
-        call_at(
-            team.sum_stripe, rows, chunk.rows, built, whole, span, starts[first : last + 1], target
-        )
-    for group in range(first, last):
+    has_few_rows = node.count * _BINS_PER_ROW_TO_RANK < starts[first + 1] - starts[first]
+    by_rank = has_few_rows and node.slot < 0 and sibling < 0 and code_bytes > 0
+    builds_here = node.count < grower.pool.min_rows_to_share
+    is_packed = builds_here and code_bytes == 1 and not by_rank
+    if is_packed:
+        add_chunk(rows, chunk, built, all_rows, first, stop - first)
+    offset = starts[first] * BIN_SIZE
+    target = shared.histograms[node.slot, offset:] if node.slot >= 0 else local.histogram
+    if builds_here and not code_bytes:
+        _clear(target[: (starts[stop] - starts[first]) * BIN_SIZE])
+        span_starts = starts[first : stop + 1]
+        call_at(shared.sparse_kernel, rows, chunk.rows, built, all_rows, span, span_starts, target)
+    for group in range(first, stop):
         n_bins, at = starts[group + 1] - starts[group], starts[group] * BIN_SIZE
-        is_reused = node.slot < 0 and rows.binned.width > 0  # Then it stays in the nearest cache.
-        histogram = target if is_reused else target[at - starts[first] * BIN_SIZE :]
-        if ranked:
-            n_bins = rank_bins(rows, chunk.rows, scratch.ranking, built, node.count, group)
+        is_reused = node.slot < 0 and code_bytes > 0  # Then it stays in the nearest cache.
+        histogram = target if is_reused else target[at - offset :]
+        if by_rank:
+            n_bins = rank_bins(rows, chunk.rows, local.ranks, built, node.count, group)
         histogram = histogram[: n_bins * BIN_SIZE]
-        if packed:
-            drain(chunk.cells, group - first, rows.derivatives.gradient_shift, histogram, n_bins, 0)
-        elif unsummed and rows.binned.width:
+        if is_packed:
+            shift = rows.derivatives.gradient_shift
+            flush_cells(chunk.cells, group - first, shift, histogram, n_bins, 0)
+        elif builds_here and code_bytes:
             _clear(histogram)
-            sum_group(rows, chunk.rows, scratch.ranking, built, whole, group, ranked, histogram)
+            build_wide(rows, chunk.rows, local.ranks, built, all_rows, group, by_rank, histogram)
         if built == 0:
-            _add_up_root(histogram, node)
-        for search in range(place, place + 1 + (derived >= 0)):
+            _sum_root(histogram, node)
+        for search in range(pair, pair + 1 + (sibling >= 0)):
             searched, best = nodes[grower.requests[search]], grower.candidates[search, span]
-            if search > place:  # The sibling holds its parent's histogram until now.
-                parent = team.histograms[searched.slot, at : at + len(histogram)]
+            if search > pair:  # Histogram subtraction: the sibling's slot holds the parent's.
+                parent = shared.histograms[searched.slot, at : at + len(histogram)]
                 _combine(parent, histogram, -1.0)
                 histogram = parent
-            usable, bins = grower.usable[search], scratch.ranking.bins[: LANES * ranked]
-            search_bins(
-                histogram, group, usable, searched, rules, features, best, bins, scratch.levels
+            usable, codes = grower.usable[search], local.ranks.codes[: LANES * by_rank]
+            find_split(
+                histogram, group, usable, searched, rules, features, best, codes, local.sorted_bins
             )
     return node.count + CHUNK_ROWS
 
 
 @routine
-def _add_up_root(histogram: Array, root: Record) -> None:
-    """Total any one feature's bins. Every task finds the same, so it is no matter which writes."""
+def _sum_root(histogram: Array, root: Record) -> None:
+    """Total one feature's bins into `root`. Every task finds the same sums, so any may write."""
     gradient = hessian = 0.0
     for at in range(0, len(histogram), BIN_SIZE):
         gradient, hessian = gradient + histogram[at], hessian + histogram[at + HESSIANS]
@@ -182,7 +207,7 @@ def _add_up_root(histogram: Array, root: Record) -> None:
 
 @routine
 def _combine(target: Array, source: Array, sign: float) -> None:
-    """Add a histogram to another or subtract it, or copy it if `sign` is 0."""
+    """Add `sign * source` to `target`, or copy `source` if `sign` is 0."""
     for index in range(len(target)):
         target[index] = target[index] + sign * source[index] if sign else source[index]
 

@@ -1,137 +1,169 @@
-"""Finds each row's leaf in a finished tree, sums the leaves, and adds the tree to the scores.
+"""Finds each row's leaf in a grown tree, sums the leaves, and adds the tree to the scores.
 
-Once a tree is grown, a shard's row order is of no more use, so its place is taken by each row's
-label: twice its leaf, plus one if the row was not sampled.
+Once a tree is grown its row order is not needed, so `RowPartition.order` is overwritten with each
+row's *leaf id*: twice the index of its leaf, plus one if the row was not sampled.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu.partition import SIDES_ROWS, Partition, find_sides
-from stagewise.data.binned import BinnedRows
+from stagewise.backends.cpu.partition import (
+    SIDES_ROWS,
+    RowBlocks,
+    fill_root,
+    find_sides,
+    partition_node,
+)
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import read_long
-from stagewise.jit.vectors import add_at, aligned_zeros, load_pair
-from stagewise.tree.nodes import GrowingTree
-from stagewise.tree.quantization import Derivatives, rounded, whole_weight
+from stagewise.jit.task_queue import acquire_lock, release_lock
+from stagewise.jit.vectors import add_at, load_pair
+from stagewise.tree.nodes import GrowingTree, LeafSums, Scales
+from stagewise.tree.quantization import WEIGHT_SCALE, Derivatives, quantize
 
-_STEP_ROWS, _WAYS, _MOST_NODES_IN_WAYS = 256, 4, 256
+LEAF_STEP_ROWS = 256
+_N_COPIES, _SMALL_TREE_NODES = 4, 256
+COPIED_NODES = _N_COPIES * _SMALL_TREE_NODES
+"""Additions to one leaf wait for each other, so a small tree's sums are spread over copies."""
 
 
-class Tally(NamedTuple):
-    """One thread's sums by label. Those of sampled rows are zeros between tasks."""
+class ThreadLeafSums(NamedTuple):
+    """One thread's int64 sums by leaf id. Those of sampled rows are zeros between tasks."""
 
-    sums: Array
-    """Pairs of gradient and hessian."""
+    derivatives: Array
+    """(2 * n_leaf_ids,): gradients and hessians in turn."""
     weights: Array
-    pairs: Array
-    """Room for the rounded derivatives of a step's rows."""
-
-
-def new_tally(max_nodes: int) -> Tally:
-    """Allocate one thread's sums."""
-    n_labels = 2 * max(max_nodes, _WAYS * _MOST_NODES_IN_WAYS)
-    return Tally(
-        *(aligned_zeros(size, np.int64) for size in (2 * n_labels, n_labels, 2 * _STEP_ROWS))
-    )
-
-
-@inline
-def label_rows(
-    binned: BinnedRows,
-    partition: Partition,
-    tree: GrowingTree,
-    size: int,
-    block: int,
-    start: int,
-    stop: int,
-    spare: Array,
-) -> None:
-    """Label the rows of one shard, for a tree of `size` nodes."""
-    order, sides, labels = partition.order, spare, spare[SIDES_ROWS:]
-    for node in range(size):
-        left, bounds = tree.nodes[node].left, partition.bounds[block, node]
-        if not tree.nodes[node].has_rows or (left and tree.nodes[left].has_rows):
-            continue
-        for segment in range(len(bounds)):
-            label, side_step = 2 * (left if left else node) + segment, 2 if left else 0
-            for first in range(bounds[segment, 0], bounds[segment, 1], SIDES_ROWS):
-                rows = order[first : min(first + SIDES_ROWS, bounds[segment, 1])]
-                if left:
-                    find_sides(binned, tree.splits[node], rows, sides)
-                for position in range(len(rows)):
-                    labels[np.uint64(rows[position] - start)] = label + side_step * sides[position]
-    for position in range(stop - start):
-        order[np.uint64(start + position)] = labels[position]
-
-
-@inline
-def _round_step(derivatives: Derivatives, paired: bool, first: int, size: int, out: Array) -> None:
-    values, weights = derivatives.values[first << paired :], derivatives.weights[first:]
-    own = Derivatives(values, paired, weights, derivatives.scales, 0)
-    for place in range(size):
-        gradient, hessian = rounded(own, place)
-        out[2 * place], out[2 * place + 1] = int(gradient), int(hessian)
-
-
-@inline
-def _way_size(n_nodes: int) -> int:
-    """Additions to one leaf wait for each other, so a small tree spreads them over copies."""
-    return 4 * _MOST_NODES_IN_WAYS if n_nodes <= _MOST_NODES_IN_WAYS else 0
+    """(n_leaf_ids,)."""
+    quantized: Array
+    """(2 * LEAF_STEP_ROWS,): a buffer for the derivatives of the rows being added."""
 
 
 @routine
-def sum_leaves(
-    derivatives: Derivatives, labels: Array, start: int, stop: int, n_nodes: int, tally: Tally
+def assign_leaves(
+    blocks: RowBlocks, tree: GrowingTree, n_nodes: int, block: int, buffer: Array
 ) -> None:
-    """Add some rows' gradients and hessians to the tally."""
-    sums, pairs, way = tally.sums, tally.pairs, _way_size(n_nodes)
-    for first in range(start, stop, _STEP_ROWS):
-        size, own = min(_STEP_ROWS, stop - first), labels[first:]
-        if derivatives.paired:  # With a constant layout, each copy of the loop vectorises.
-            _round_step(derivatives, True, first, size, pairs)
-        else:
-            _round_step(derivatives, False, first, size, pairs)
-        # Labels that are read before the writes need not wait for those.
-        for place in range(0, size & -_WAYS, _WAYS):
-            low, high = 2 * read_long(own, place), 2 * read_long(own, place + 2)
-            add_at(sums, low & 0xFFFFFFFF, load_pair(pairs, 2 * place))
-            add_at(sums, way + (low >> 32), load_pair(pairs, 2 * place + 2))
-            add_at(sums, 2 * way + (high & 0xFFFFFFFF), load_pair(pairs, 2 * place + 4))
-            add_at(sums, 3 * way + (high >> 32), load_pair(pairs, 2 * place + 6))
-        for place in range(size & -_WAYS, size):
-            add_at(sums, 2 * own[place], load_pair(pairs, 2 * place))
+    """Replace the row order of `block`, which `tree` has partitioned, by each row's leaf id."""
+    start, stop = blocks.starts[block], blocks.starts[block + 1]
+    order, sides, leaf_ids = blocks.partition.order, buffer, buffer[SIDES_ROWS:]
+    for node in range(n_nodes):
+        left, bounds = tree.nodes[node].left, blocks.partition.bounds[block, node]
+        if not tree.nodes[node].has_rows or (left and tree.nodes[left].has_rows):
+            continue
+        for segment in range(len(bounds)):
+            left_id, to_right = 2 * (left if left else node) + segment, 2 if left else 0
+            for first in range(bounds[segment, 0], bounds[segment, 1], SIDES_ROWS):
+                rows = order[first : min(first + SIDES_ROWS, bounds[segment, 1])]
+                if left:
+                    find_sides(blocks.binned, tree.splits[node], rows, sides)
+                for index in range(len(rows)):
+                    leaf_ids[np.uint64(rows[index] - start)] = left_id + to_right * sides[index]
+    for index in range(stop - start):
+        order[np.uint64(start + index)] = leaf_ids[index]
 
 
 @inline
-def move_sums(tally: Tally, n_nodes: int, totals: Array) -> None:
-    """Move the tally's sums of sampled rows to `totals[node]`."""
-    way = _way_size(n_nodes)
-    for copy in range(_WAYS if way else 1):
-        own = tally.sums[copy * way :]
-        for node in range(n_nodes):
-            add_at(totals, 2 * node, load_pair(own, 4 * node))
-            own[4 * node] = own[4 * node + 1] = 0
+def apply_tree(
+    blocks: RowBlocks, tree: GrowingTree, n_nodes: int, block: int, buffer: Array
+) -> None:
+    """Give each row of `block` its leaf id in a `tree` that was grown on other rows."""
+    start, stop = blocks.starts[block], blocks.starts[block + 1]
+    fill_root(blocks.partition, block, start, stop, (1.0, 0, 0), buffer)
+    for node in range(n_nodes):
+        if tree.nodes[node].left and tree.nodes[tree.nodes[node].left].has_rows:
+            partition_node(blocks, tree, node, block, buffer)
+    assign_leaves(blocks, tree, n_nodes, block, buffer)
 
 
 @inline
-def weigh_leaves(weights: Array, labels: Array, tally: Tally) -> None:
-    """Add any rows' weights to the tally."""
+def sum_leaves(
+    blocks: RowBlocks,
+    scales: Scales,
+    first_output: int,
+    n_nodes: int,
+    block: int,
+    local: ThreadLeafSums,
+    shared: LeafSums,
+) -> None:
+    """Add the sampled rows of `block` to their leaves' `shared` sums, by way of `local`."""
+    start, stop, gradients = blocks.starts[block], blocks.starts[block + 1], blocks.gradients
+    leaf_ids = blocks.partition.order
+    weights, weighted_ids = gradients.weights[start:stop], leaf_ids[start:stop]
     for row in range(len(weights)):
-        tally.weights[labels[row]] += whole_weight(weights[row])
+        local.weights[weighted_ids[row]] += int(weights[row] * WEIGHT_SCALE + 0.5)
+    for output in range(len(shared.derivatives)):
+        values = gradients.derivatives[first_output + output]
+        derivatives = Derivatives(values, gradients.paired, gradients.weights, scales, 0)
+        _sum_derivatives(derivatives, leaf_ids, start, stop, n_nodes, local)
+        acquire_lock(shared.lock, 0)
+        _move_sums(local, n_nodes, shared.derivatives[output], shared.weights[:n_nodes])
+        release_lock(shared.lock, 0)
+
+
+@routine
+def add_to_scores(
+    starts: Array, leaf_ids: Array, scores: Array, first_output: int, values: Array, block: int
+) -> None:
+    """Add each row's leaf `values`, of shape (n_tree_outputs, max_nodes), to its `scores`."""
+    rows = slice(starts[block], starts[block + 1])
+    for output in range(len(values)):
+        ids, by_node, out = leaf_ids[rows], values[output], scores[first_output + output, rows]
+        for row in range(len(ids)):
+            out[row] += by_node[ids[row] >> 1]
+
+
+@routine
+def _sum_derivatives(
+    derivatives: Derivatives,
+    leaf_ids: Array,
+    start: int,
+    stop: int,
+    n_nodes: int,
+    local: ThreadLeafSums,
+) -> None:
+    sums, pairs, stride = local.derivatives, local.quantized, _copy_stride(n_nodes)
+    for first in range(start, stop, LEAF_STEP_ROWS):
+        size, ids = min(LEAF_STEP_ROWS, stop - first), leaf_ids[first:]
+        if derivatives.paired:  # With a constant layout, each copy of the loop vectorises.
+            _quantize_step(derivatives, True, first, size, pairs)
+        else:
+            _quantize_step(derivatives, False, first, size, pairs)
+        # Leaf ids that are read before the writes need not wait for those.
+        for row in range(0, size & -_N_COPIES, _N_COPIES):
+            low, high = 2 * read_long(ids, row), 2 * read_long(ids, row + 2)
+            add_at(sums, low & 0xFFFFFFFF, load_pair(pairs, 2 * row))
+            add_at(sums, stride + (low >> 32), load_pair(pairs, 2 * row + 2))
+            add_at(sums, 2 * stride + (high & 0xFFFFFFFF), load_pair(pairs, 2 * row + 4))
+            add_at(sums, 3 * stride + (high >> 32), load_pair(pairs, 2 * row + 6))
+        for row in range(size & -_N_COPIES, size):
+            add_at(sums, 2 * ids[row], load_pair(pairs, 2 * row))
 
 
 @inline
-def move_weights(tally: Tally, totals: Array) -> None:
-    """Move the tally's weights of sampled rows to `totals[node]`."""
-    for node in range(len(totals)):
-        totals[node] += tally.weights[2 * node]
-        tally.weights[2 * node] = 0
+def _quantize_step(
+    derivatives: Derivatives, paired: bool, first: int, size: int, out: Array
+) -> None:
+    values, weights = derivatives.values[first << paired :], derivatives.weights[first:]
+    step = Derivatives(values, paired, weights, derivatives.scales, 0)
+    for row in range(size):
+        gradient, hessian = quantize(step, row)
+        out[2 * row], out[2 * row + 1] = int(gradient), int(hessian)
 
 
 @inline
-def add_leaves(labels: Array, values: Array, scores: Array) -> None:
-    """Add to each row's score the value of its leaf."""
-    for row in range(len(labels)):
-        scores[row] += values[labels[row] >> 1]
+def _copy_stride(n_nodes: int) -> int:
+    """Return the distance between copies of a tree's sums, or 0 if there is only one copy."""
+    return 4 * _SMALL_TREE_NODES if n_nodes <= _SMALL_TREE_NODES else 0
+
+
+@inline
+def _move_sums(local: ThreadLeafSums, n_nodes: int, derivatives: Array, weights: Array) -> None:
+    stride = _copy_stride(n_nodes)
+    for copy in range(_N_COPIES if stride else 1):
+        sums = local.derivatives[copy * stride :]
+        for node in range(n_nodes):
+            add_at(derivatives, 2 * node, load_pair(sums, 4 * node))
+            sums[4 * node] = sums[4 * node + 1] = 0
+    for node in range(len(weights)):
+        weights[node] += local.weights[2 * node]
+        local.weights[2 * node] = 0

@@ -1,4 +1,4 @@
-"""Holds a set of rows with their scores, and computes their loss and derivatives."""
+"""Allocates the arrays of a set of rows, and runs the parts of a loss that only Python can."""
 
 import math
 from collections.abc import Sequence
@@ -7,22 +7,20 @@ from typing import cast
 
 import numpy as np
 
-from stagewise.backends.cpu.gradients import new_scoring, note_derivatives
-from stagewise.backends.cpu.partition import Partition
-from stagewise.backends.cpu.row_blocks import RowBlocks
+from stagewise.backends.cpu.gradients import GradientBuffers, summarise_gradients
+from stagewise.backends.cpu.partition import RowBlocks, RowPartition
 from stagewise.data.binned import BinnedRows
-from stagewise.jit import Array
+from stagewise.jit import Array, address_of
 from stagewise.losses import BaseLoss, LeafAssignment, ScoredTargets
-from stagewise.losses.base import RowObjective
+from stagewise.losses.base import RowLoss, RowObjective
 from stagewise.threads import Threads, blocks
 
-_SHARD_ROWS = 2**16
-_LEAST_SHARD_ROWS = 2048
-_MOST_BOUNDS = 2**22
+_BLOCK_ROWS, _MIN_BLOCK_ROWS = 2**16, 2048
+_MAX_BOUNDS = 2**22
 
 
 class ScoredRows:
-    """Rows that trees are added to."""
+    """Training or held-out rows: their bins, targets, scores, gradients and partition."""
 
     def __init__(
         self,
@@ -35,66 +33,106 @@ class ScoredRows:
         sketched: bool = False,
         runs: Sequence[range] = (),
     ) -> None:
-        """If the rows are not all the examples, `runs` gives their positions among those."""
+        """If the rows are only some of the dataset's, `runs` gives their positions in it."""
         self.sample, self.threads, n_rows = sample, threads, binned.n_rows
         self.objective = loss.bind(sample.targets, sample.weights)
-        # Cache-sized shards, in even shares, unless a huge tree's bounds would outweigh the rows.
-        most_shards = max(1, _MOST_BOUNDS // max_nodes)
-        n_sharing = max(1, min(threads.size, n_rows // _LEAST_SHARD_ROWS, most_shards))
-        n_shards = min(math.ceil(n_rows / _SHARD_ROWS), most_shards)
-        n_shards = max(1, math.ceil(n_shards / n_sharing)) * n_sharing
-        size = max(1, math.ceil(n_rows / n_shards))
-        cuts = [run[rows] for run in runs or [range(n_rows)] for rows in blocks(len(run), size)]
-        starts = np.cumsum([0, *map(len, cuts)], dtype=np.int64)
-        origins = np.array([cut.start for cut in cuts], np.int64)
-        bounds = np.empty((len(starts) - 1, max_nodes, 1 + (subsample < 1), 2), np.int32)
-        partition = Partition(np.empty(n_rows, np.uint32), bounds)
-        self.scoring = new_scoring(loss, sample, threads.size, sketched)
-        self.max_abs = self.scoring.max_abs.view(np.float64)
+        size = _choose_block_size(n_rows, threads.size, max_nodes)
+        ranges = [run[rows] for run in runs or [range(n_rows)] for rows in blocks(len(run), size)]
+        bounds = np.empty((len(ranges), max_nodes, 1 + (subsample < 1), 2), np.int32)
+        self._gradients = gradients = _new_gradient_buffers(loss, sample, threads.size, sketched)
         self.blocks = RowBlocks(
-            binned, partition, starts, origins, sample.scores, self.scoring, subsample
+            binned=binned,
+            partition=RowPartition(np.empty(n_rows, np.uint32), bounds),
+            starts=np.cumsum([0, *map(len, ranges)], dtype=np.int64),
+            dataset_starts=np.array([rows.start for rows in ranges], np.int64),
+            scores=sample.scores,
+            gradients=gradients,
+            subsample=subsample,
         )
-        derivatives = self.scoring.derivatives
-        by_row = derivatives.reshape(len(derivatives), n_rows, 1 + self.scoring.paired)
-        self._arguments = sample.scores, by_row, threads
+        self.has_loss_kernel = gradients.loss_kernel != 0
+        self.max_abs = gradients.max_abs.view(np.float64)
+        shape = len(gradients.derivatives), n_rows, 1 + gradients.paired
+        self._derivatives = gradients.derivatives.reshape(shape)
 
     def reset(self, sketch: Array | None) -> None:
-        """Forget the last derivatives' sizes, and take any mixture for the next."""
-        self.scoring.max_abs.fill(0)
+        """Prepare to compute new gradients: zero `max_abs`, and store any `sketch` weights."""
+        self._gradients.max_abs.fill(0)
         if sketch is not None:
-            self.scoring.sketch[:] = sketch
+            self._gradients.sketch[:] = sketch
 
     def mean_loss(self) -> float:
-        """Return the mean loss at the present scores, from Python."""
+        """Return the mean loss at the present scores."""
         return self.objective.mean_loss(self.sample.scores, self.threads)
 
-    def differentiate(self) -> float:
-        """Compute the derivatives and any mixture of them from Python. Return the mean loss."""
-        return self.objective.differentiate(*self._arguments, self._visit)
+    def compute_gradients(self) -> float:
+        """Compute the gradients and any sketch of them, and return the mean loss."""
+        scores, derivatives = self.sample.scores, self._derivatives
+        return self.objective.differentiate(scores, derivatives, self.threads, self._summarise)
 
-    def add_up(self) -> Array:
-        """Do likewise, but return an accumulator of the weighted losses."""
-        return cast("RowObjective", self.objective).accumulate(*self._arguments, self._visit)
-
-    def _visit(self, rows: slice, worker: int) -> None:
-        note_derivatives(self.scoring, rows.start, rows.stop, worker)
+    def sum_losses(self) -> Array:
+        """Do as `compute_gradients` does, but return an accumulator of the weighted losses."""
+        objective, scores = cast("RowObjective", self.objective), self.sample.scores
+        return objective.accumulate(scores, self._derivatives, self.threads, self._summarise)
 
     def search_step(self, output: int, values: Array) -> float:
-        """Return the multiple of these leaf values that minimises the sampled rows' loss."""
-        labels, (targets, scores, weights) = self.blocks.partition.order, self.sample
-        rows = np.flatnonzero(labels & 1 == 0) if self.blocks.subsample < 1 else slice(None)
-        sample = ScoredTargets(
-            targets[rows], scores[:, rows], None if weights is None else weights[rows]
-        )
-        return self.objective.loss.best_step(sample, output, values[labels[rows] >> 1])
+        """Return the multiple of the nodes' `values` that minimises the sampled rows' loss."""
+        leaf_ids, (targets, scores, weights) = self.blocks.partition.order, self.sample
+        rows = np.flatnonzero(leaf_ids & 1 == 0) if self.blocks.subsample < 1 else slice(None)
+        weights = None if weights is None else weights[rows]
+        sample = ScoredTargets(targets[rows], scores[:, rows], weights)
+        return self.objective.loss.best_step(sample, output, values[leaf_ids[rows] >> 1])
 
-    def fit_leaves(self, output: int, steps: Array, kept: Array) -> Array:
-        """Return the loss's own values for the leaves of the tree that the rows are labelled by."""
-        leaves = LeafAssignment(
-            self.blocks.partition.order, steps, kept, self._refit_buffer, self.threads
-        )
+    def fit_leaves(self, output: int, steps: Array, l2_factors: Array) -> Array:
+        """Return the loss's best value for each leaf of the last tree, in place of Newton `steps`.
+
+        `l2_factors` is the factor by which the L2 penalty shrinks each. All have shape (n_nodes,).
+        """
+        leaf_ids = self.blocks.partition.order
+        leaves = LeafAssignment(leaf_ids, steps, l2_factors, self._refit_buffer, self.threads)
         return self.objective.loss.fit_leaves(self.sample, output, leaves)
 
     @cached_property
     def _refit_buffer(self) -> Array:
         return np.empty((2, self.blocks.binned.n_rows * self.objective.loss.refit_needs_rows))
+
+    def _summarise(self, rows: slice, worker: int) -> None:
+        summarise_gradients(self._gradients, rows.start, rows.stop, worker)
+
+
+def _choose_block_size(n_rows: int, n_threads: int, max_nodes: int) -> int:
+    """Blocks fit the cache and divide evenly among threads, unless a huge tree allows only few."""
+    max_blocks = max(1, _MAX_BOUNDS // max_nodes)  # Each block stores bounds for every node.
+    n_threads = max(1, min(n_threads, n_rows // _MIN_BLOCK_ROWS, max_blocks))
+    n_blocks = min(math.ceil(n_rows / _BLOCK_ROWS), max_blocks)
+    n_blocks = max(1, math.ceil(n_blocks / n_threads)) * n_threads
+    return max(1, math.ceil(n_rows / n_blocks))
+
+
+def _new_gradient_buffers(
+    loss: BaseLoss, sample: ScoredTargets, n_threads: int, sketched: bool
+) -> GradientBuffers:
+    n_gradients, paired = loss.n_outputs + sketched, not loss.has_constant_hessian
+    formula, targets = loss.formula() if isinstance(loss, RowLoss) else None, sample.targets
+    address, vector, matrix = 0, np.empty(0), np.empty((0, 0))
+    if formula is not None:
+        outputs = (vector, vector) if loss.n_outputs == 1 else (matrix, matrix, 0)
+        address = address_of(formula.kernel, vector, *outputs, vector, vector)
+    are_bytes = targets.dtype == np.uint8
+    return GradientBuffers(
+        loss_kernel=address,
+        constants=vector if formula is None else formula.constants,
+        float_targets=_read_only(targets if address and not are_bytes else vector, np.float64),
+        byte_targets=_read_only(targets if address and are_bytes else vector, np.uint8),
+        weights=vector if sample.weights is None else sample.weights,
+        derivatives=np.empty((n_gradients, len(targets) << paired)),
+        paired=paired,
+        sketch=np.zeros(loss.n_outputs * sketched),
+        max_abs=np.zeros((n_threads, n_gradients, 2), np.int64),
+    )
+
+
+def _read_only(values: Array, dtype: type) -> Array:
+    """Give the kernel one type of array, without copying those that cannot be written to."""
+    view = np.require(values, dtype, ["C", "A"]).view()
+    view.flags.writeable = False
+    return view

@@ -1,179 +1,212 @@
-"""The compiled loop in which a team of threads fits one tree to local rows, and adds it to them.
+"""The compiled loop in which a pool of threads fits a whole tree without returning to Python.
 
-The rows are planted in the root. Each batch of nodes then passes through three phases: partition
-its rows, sum the large children in parts, and search the children for their own splits. Last, the
-leaves are summed, and their values are added to the scores.
+Every thread runs `run_tasks`. Work comes from the task queue in phases, and the thread that
+finishes a phase's last task calls the grower and opens the next phase:
 
-A team that holds only some of the rows is instead asked for one phase at a time. Either kind also
-scores its rows between trees.
+| Phase | One task |
+|---|---|
+| `INIT_ROOT` | Subsamples a block of rows, and measures its gradients for quantization. |
+| `PARTITION` | Moves a block's rows to the children of the grower's batch of nodes. |
+| `_BUILD` | Adds part of a large node's rows to its histogram. |
+| `SEARCH` | Finds a node's best split in a span of features. Then back to `PARTITION`. |
+| `LEAVES` | Finds each row's leaf in a block, and sums the leaves. |
+| `ADD` | Adds the leaf values to a block's scores. |
+
+`START` and `REFITTED` only lead to `INIT_ROOT` and to `ADD`. Between trees, `TRAINING_LOSS` and
+`HELD_OUT_LOSS` compute a block's losses and gradients. A Dask worker holds only some of the rows,
+so it runs one phase at a time, and uses `REPLAY` to add a tree that it did not partition.
 """
 
-from stagewise.backends.cpu import row_blocks
-from stagewise.backends.cpu.gradients import score_rows
-from stagewise.backends.cpu.histogram_tasks import Scratch, Team, search_span, sum_part
-from stagewise.backends.cpu.partition import Partition, count_rows, split_shard
-from stagewise.backends.cpu.row_blocks import RowBlocks
+from stagewise.backends.cpu.gradients import compute_gradients
+from stagewise.backends.cpu.histogram import quantized_rows
+from stagewise.backends.cpu.histogram_tasks import (
+    SharedBuffers,
+    ThreadBuffers,
+    build_part,
+    search_span,
+)
+from stagewise.backends.cpu.leaves import add_to_scores, apply_tree, assign_leaves, sum_leaves
+from stagewise.backends.cpu.partition import (
+    RowBlocks,
+    RowPartition,
+    count_rows,
+    init_root,
+    partition_node,
+)
 from stagewise.data.binned import Features
 from stagewise.jit import inline, kernel, routine
-from stagewise.jit.sums import move_ledger
+from stagewise.jit.sums import move_accumulator
 from stagewise.jit.task_queue import PHASE, claim_task, finish_task, open_phase, reopen
-from stagewise.tree.grower import GrowerState, next_batch, plant_root, queue_splits
+from stagewise.tree.grower import GrowerState, next_batch, queue_splits, start_tree
 from stagewise.tree.leaf_values import LeafBuffers, finish_tree
 from stagewise.tree.nodes import TreeSpec
 from stagewise.tree.quantization import Quantizer, choose_scales, read_scales
 from stagewise.tree.splitting import SplitRules, scale_rules
 
-START, VALUED, INIT_ROOT, PARTITION, _SUM, SEARCH, LEAVES, ADD, REPLAY, SCORE, JUDGE = range(11)
+START, REFITTED, INIT_ROOT, PARTITION, _BUILD, SEARCH, LEAVES, ADD, REPLAY = range(9)
+TRAINING_LOSS, HELD_OUT_LOSS = 9, 10
 JOIN = -1
-_MOST_PART_ROWS = 2**16
+_MAX_PART_ROWS = 2**16
 _ROWS_BEFORE_PAUSE = 2**21
 
 
 @kernel
-def work(
+def run_tasks(
     first_phase: int,
-    local: RowBlocks,
+    training: RowBlocks,
     held_out: RowBlocks,
     quantizer: Quantizer,
     grower: GrowerState,
     rules: SplitRules,
     features: Features,
     leaf_buffers: LeafBuffers,
-    team: Team,
-    scratch: Scratch,
+    shared: SharedBuffers,
+    local: ThreadBuffers,
 ) -> bool:
-    """Open a phase or `JOIN` one, and run tasks. Return True to let Python look for Ctrl-C."""
-    handled, n_shards, n_held = 0, len(local.starts) - 1, len(held_out.starts) - 1
+    """Open `first_phase`, or `JOIN` the open one, and run tasks until the queue closes.
+
+    Worker 0 returns True now and then, so that Python can look for Ctrl-C. It must `JOIN` again.
+    """
+    n_handled, n_blocks, n_held_out = 0, len(training.starts) - 1, len(held_out.starts) - 1
     if first_phase != JOIN:
-        n_tasks = n_shards if first_phase == SCORE else n_held if first_phase == JUDGE else 1
-        reopen(team.board, first_phase, n_tasks)
-    while handled < _ROWS_BEFORE_PAUSE or scratch.worker:
-        task = claim_task(team.board, scratch.worker)
+        n_tasks = n_held_out if first_phase == HELD_OUT_LOSS else 1
+        reopen(
+            shared.task_queue, first_phase, n_blocks if first_phase == TRAINING_LOSS else n_tasks
+        )
+    while n_handled < _ROWS_BEFORE_PAUSE or local.worker:
+        task = claim_task(shared.task_queue, local.worker)
         if task < 0:
             return False
-        phase, size = team.board[PHASE], grower.counters[0].nodes
-        order = TreeSpec(team.order[0], team.order[1], team.order[2], team.order[3])
-        rows = row_blocks.rounded_rows(local, quantizer, order.gradient_index)
-        scaled = scale_rules(rules, rows.derivatives.scales)
+        phase, n_nodes = shared.task_queue[PHASE], grower.counters[0].nodes
+        spec = TreeSpec(shared.spec[0], shared.spec[1], shared.spec[2], shared.spec[3])
+        rows = quantized_rows(training, quantizer, spec.gradient_index)
+        scaled_rules = scale_rules(rules, rows.derivatives.scales)
         if phase == INIT_ROOT:
-            row_blocks.init_root(
-                local, quantizer, order.gradient_index, order.row_key, task, scratch.spare
-            )
+            init_root(training, quantizer, spec, task, local.row_buffer)
         elif phase == PARTITION:
-            for place in range(grower.counters[0].batch):
-                node = grower.batch[place]
-                split_shard(rows.binned, rows.partition, grower.tree, node, task, scratch.spare)
-        elif phase == _SUM:
-            handled += sum_part(rows, grower, features.group_starts, team, scratch, task)
+            for index in range(grower.counters[0].batch):
+                partition_node(training, grower.tree, grower.batch[index], task, local.row_buffer)
+        elif phase == _BUILD:
+            n_handled += build_part(rows, grower, features.group_starts, shared, local, task)
         elif phase == SEARCH:
-            handled += search_span(rows, grower, scaled, features, team, scratch, task)
+            n_handled += search_span(rows, grower, scaled_rules, features, shared, local, task)
         elif phase == LEAVES:
-            row_blocks.label(local, grower.tree, size, task, scratch.spare)
-            row_blocks.sum_shard(
-                local, quantizer, order.output, size, task, scratch.tally, leaf_buffers.sums
-            )
-            handled += local.starts[1] * len(leaf_buffers.values)
+            assign_leaves(training, grower.tree, n_nodes, task, local.row_buffer)
+            scales, sums = read_scales(quantizer, True)[0], leaf_buffers.sums
+            sum_leaves(training, scales, spec.output, n_nodes, task, local.leaf_sums, sums)
+            n_handled += training.starts[1] * len(leaf_buffers.values)
         elif phase in (ADD, REPLAY):
-            own, block = (local, task) if task < n_shards else (held_out, task - n_shards)
-            if task >= n_shards or phase == REPLAY:
-                row_blocks.follow(own, grower.tree, size, block, scratch.spare)
-            labels = own.partition.order
-            row_blocks.add_tree(
-                own.starts, labels, own.scores, order.output, leaf_buffers.values, block
+            blocks, block = (training, task) if task < n_blocks else (held_out, task - n_blocks)
+            if task >= n_blocks or phase == REPLAY:
+                apply_tree(blocks, grower.tree, n_nodes, block, local.row_buffer)
+            leaf_ids, values = blocks.partition.order, leaf_buffers.values
+            add_to_scores(blocks.starts, leaf_ids, blocks.scores, spec.output, values, block)
+        elif phase in (TRAINING_LOSS, HELD_OUT_LOSS):
+            blocks = training if phase == TRAINING_LOSS else held_out
+            bounds, losses = (blocks.starts[task], blocks.starts[task + 1]), local.accumulator
+            compute_gradients(
+                blocks.gradients, blocks.scores, bounds, local.worker, losses, local.loss_buffer
             )
-        elif phase in (SCORE, JUDGE):
-            own = local if phase == SCORE else held_out
-            span = own.starts[task], own.starts[task + 1]
-            score_rows(
-                own.scoring, own.scores, span, scratch.worker, scratch.accumulator, scratch.room
-            )
-            move_ledger(scratch.accumulator, team.accumulator)
-            handled += own.starts[1] * len(own.scores)
-        if not finish_task(team.board):
+            move_accumulator(losses, shared.accumulator)
+            n_handled += blocks.starts[1] * len(blocks.scores)
+        if not finish_task(shared.task_queue):
             continue
-        if phase in (SCORE, JUDGE):
-            open_phase(team.board, phase, 0)
-        elif team.plan[0].asked:
-            _obey(local.partition, grower, features, team, n_held)
+        # That was the phase's last task, so this thread opens the next phase.
+        if phase in (TRAINING_LOSS, HELD_OUT_LOSS):
+            open_phase(shared.task_queue, phase, 0)
+        elif shared.schedule[0].only_phase:
+            _advance_only_phase(training.partition, grower, features, shared, n_held_out)
         elif phase == START:
-            open_phase(team.board, INIT_ROOT, n_shards)
-        elif phase in (LEAVES, VALUED, ADD):
+            open_phase(shared.task_queue, INIT_ROOT, n_blocks)
+        elif phase in (LEAVES, REFITTED, ADD):
             if phase == LEAVES:
-                scales = rows.derivatives.scales, read_scales(quantizer, True)[0]
-                finish_tree(grower.tree, size, leaf_buffers, *scales)
-            waits = phase == ADD or (phase == LEAVES and leaf_buffers.awaits_values)
-            open_phase(team.board, ADD, 0 if waits else n_shards + n_held)
+                scales = read_scales(quantizer, True)[0]
+                finish_tree(grower.tree, n_nodes, leaf_buffers, rows.derivatives.scales, scales)
+            closes = phase == ADD or (phase == LEAVES and leaf_buffers.needs_refit)
+            open_phase(shared.task_queue, ADD, 0 if closes else n_blocks + n_held_out)
         else:
             if phase == INIT_ROOT:
-                count = choose_scales(quantizer, order.gradient_index, order.output)
-                plant_root(grower, count, order.column_key, len(features.columns), rules)
-            _advance(grower, scaled, features, team, n_shards)
+                n_rows = choose_scales(quantizer, spec.gradient_index, spec.output)
+                start_tree(grower, n_rows, spec.column_key, len(features.columns), rules)
+            _advance_growth(grower, scaled_rules, features, shared, n_blocks)
     return True
 
 
 @routine
-def _advance(
-    grower: GrowerState, rules: SplitRules, features: Features, team: Team, n_shards: int
+def _advance_growth(
+    grower: GrowerState, rules: SplitRules, features: Features, shared: SharedBuffers, n_blocks: int
 ) -> None:
-    """Open the next phase of growth, or the leaves' if the tree is grown."""
-    phase, counters = team.board[PHASE], grower.counters[0]
+    """Open the next phase of growth, or `LEAVES` if the tree is grown."""
+    phase, counters = shared.task_queue[PHASE], grower.counters[0]
     if phase == SEARCH:
-        queue_splits(grower, team.plan[0].n_spans, rules, features)
-        next_batch(grower, len(features.columns), rules.rows_to_split)
+        queue_splits(grower, shared.schedule[0].n_spans, rules, features)
+        next_batch(grower, len(features.columns), rules.min_samples_split)
     if phase == SEARCH or not counters.requests:
-        open_phase(team.board, PARTITION if counters.requests else LEAVES, n_shards)
+        open_phase(shared.task_queue, PARTITION if counters.requests else LEAVES, n_blocks)
     else:
-        _open_jobs(grower, features, team, phase == _SUM)
+        _open_requests(grower, features, shared, phase == _BUILD)
 
 
 @routine
-def _obey(
-    partition: Partition, grower: GrowerState, features: Features, team: Team, n_held: int
+def _advance_only_phase(
+    partition: RowPartition,
+    grower: GrowerState,
+    features: Features,
+    shared: SharedBuffers,
+    n_held_out: int,
 ) -> None:
-    """Open the phase that was asked for, or end it. A partition goes on to sum the jobs' nodes."""
-    phase, asked = team.board[PHASE], team.plan[0].asked
+    """Open the one phase that Python asked for, or end it. `PARTITION` also builds histograms."""
+    phase, wanted = shared.task_queue[PHASE], shared.schedule[0].only_phase
     if phase == PARTITION:
-        for job in range(grower.counters[0].requests):
-            node = grower.requests[2 * job]
+        for request in range(grower.counters[0].requests):
+            node = grower.requests[2 * request]
             grower.tree.nodes[node].count = count_rows(partition, node)
-        _open_jobs(grower, features, team, False)
-    elif phase == START and asked == SEARCH:
-        _open_jobs(grower, features, team, True)
+        _open_requests(grower, features, shared, False)
+    elif phase == START and wanted == SEARCH:
+        _open_requests(grower, features, shared, True)
     else:
-        n_shards = len(partition.bounds) + (n_held if asked >= ADD else 0)
-        open_phase(team.board, asked, n_shards if phase == START else 0)
+        n_blocks = len(partition.bounds) + (n_held_out if wanted >= ADD else 0)
+        open_phase(shared.task_queue, wanted, n_blocks if phase == START else 0)
 
 
 @routine
-def _open_jobs(grower: GrowerState, features: Features, team: Team, are_summed: bool) -> None:
-    """Open the phase that sums the jobs' large nodes, or else their search."""
-    counters, most_rows, total_rows = grower.counters[0], 0, 0
-    for job in range(counters.requests):
-        count = grower.tree.nodes[grower.requests[2 * job]].count
-        most_rows, total_rows = max(most_rows, count), total_rows + count
-    n_groups = len(features.group_starts) - 1
-    if not are_summed and most_rows >= grower.limits.min_rows_to_share:
+def _open_requests(
+    grower: GrowerState, features: Features, shared: SharedBuffers, are_built: bool
+) -> None:
+    """Open `_BUILD` if a requested node is large and not yet built, or else `SEARCH`."""
+    n_requests, max_rows, total_rows = grower.counters[0].requests, 0, 0
+    for request in range(n_requests):
+        count = grower.tree.nodes[grower.requests[2 * request]].count
+        max_rows, total_rows = max(max_rows, count), total_rows + count
+    n_groups, n_threads = len(features.group_starts) - 1, shared.n_threads
+    if not are_built and max_rows >= grower.pool.min_rows_to_share:
         # A part is at most half a thread's share, unless every thread has one of each node.
-        n_parts = min(team.size, 1 + 2 * team.size * most_rows // max(1, total_rows))
-        n_parts *= -(-most_rows // (n_parts * _MOST_PART_ROWS))
-        n_parts = max(1, min(n_parts, most_rows // team.part_rows))
-        n_tasks = _plan(team, counters.requests, n_groups, total_rows // team.part_rows, n_parts)
-        open_phase(team.board, _SUM, n_tasks)
+        n_parts = min(n_threads, 1 + 2 * n_threads * max_rows // max(1, total_rows))
+        n_parts *= -(-max_rows // (n_parts * _MAX_PART_ROWS))
+        n_parts = max(1, min(n_parts, max_rows // shared.min_part_rows))
+        n_tasks = _schedule(
+            shared, n_requests, n_groups, total_rows // shared.min_part_rows, n_parts
+        )
+        open_phase(shared.task_queue, _BUILD, n_tasks)
     else:
-        n_tasks = _plan(team, counters.requests, n_groups, counters.requests // 8, 1)
-        open_phase(team.board, SEARCH, n_tasks)
+        n_tasks = _schedule(shared, n_requests, n_groups, n_requests // 8, 1)
+        open_phase(shared.task_queue, SEARCH, n_tasks)
 
 
 @inline
-def _plan(team: Team, n_jobs: int, n_groups: int, pieces: int, n_parts: int) -> int:
-    """Cut the features into spans, given how many `pieces` the rows offer. Count the tasks."""
-    plan = team.plan[0]
-    # A long span reads each row once. Short ones share the work out where it is scarce.
-    plenty = team.size == 1 or pieces * -(-n_groups // team.spans[1]) >= team.size
-    plan.span = team.spans[1] if plenty else team.spans[0]
-    plan.n_spans, plan.n_parts = -(-n_groups // plan.span), n_parts
-    for job in range(n_jobs if n_parts > 1 else 0):
-        for span in range(plan.n_spans):
-            for stretch in range(team.turns.shape[2]):
-                team.turns[job, span, stretch, 0] = 0
-    return plan.n_spans * n_parts * n_jobs
+def _schedule(
+    shared: SharedBuffers, n_requests: int, n_groups: int, tasks_per_span: int, n_parts: int
+) -> int:
+    """Cut the feature groups into spans, reset the merge locks, and count the phase's tasks."""
+    schedule, (shortest, longest) = shared.schedule[0], shared.spans
+    # A long span reads each row once. Short ones make more tasks, where there would be too few.
+    has_plenty = (
+        shared.n_threads == 1 or tasks_per_span * -(-n_groups // longest) >= shared.n_threads
+    )
+    schedule.span_groups = longest if has_plenty else shortest
+    schedule.n_spans, schedule.n_parts = -(-n_groups // schedule.span_groups), n_parts
+    for request in range(n_requests if n_parts > 1 else 0):
+        for span in range(schedule.n_spans):
+            for section in range(shared.merge_locks.shape[2]):
+                shared.merge_locks[request, span, section, 0] = 0
+    return schedule.n_spans * n_parts * n_requests

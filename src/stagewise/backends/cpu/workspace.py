@@ -1,4 +1,4 @@
-"""Sets aside the threads' working memory, and runs their compiled loop."""
+"""Allocates the threads' working memory, since kernels never do, and runs the tree loop on it."""
 
 import math
 from functools import partial
@@ -6,171 +6,188 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu import histogram_tasks as tasks
-from stagewise.backends.cpu.gradients import ROOM
-from stagewise.backends.cpu.histogram import PASS_GROUPS, SLAB_GROUPS, new_chunk
-from stagewise.backends.cpu.leaves import new_tally
-from stagewise.backends.cpu.partition import SIDES_ROWS
-from stagewise.backends.cpu.row_blocks import RowBlocks
+from stagewise.backends.cpu import histogram, tree_loop
+from stagewise.backends.cpu.gradients import LOSS_BUFFER_SIZE
+from stagewise.backends.cpu.histogram_tasks import SCHEDULE, SharedBuffers, ThreadBuffers
+from stagewise.backends.cpu.leaves import COPIED_NODES, LEAF_STEP_ROWS, ThreadLeafSums
+from stagewise.backends.cpu.partition import SIDES_ROWS, RowBlocks
 from stagewise.backends.cpu.rows import ScoredRows
-from stagewise.backends.cpu.sparse_histogram import find_stripe_kernel
-from stagewise.backends.cpu.tree_loop import JOIN, JUDGE, SCORE, START, VALUED, work
-from stagewise.backends.cpu.wide_histogram import new_ranking
+from stagewise.backends.cpu.sparse_histogram import sparse_kernel_address
+from stagewise.backends.cpu.wide_histogram import BinRanks
 from stagewise.data.binned import BinnedRows, Features
-from stagewise.jit import Array, bypass_dispatch, task_queue
+from stagewise.jit import Array, task_queue
+from stagewise.jit.compiler import bypass_dispatch
 from stagewise.jit.sums import new_accumulator
 from stagewise.jit.vectors import LANES, aligned_zeros
-from stagewise.threads import Offer, Threads
-from stagewise.tree.categorical_splitting import SORTED_SHAPE
+from stagewise.threads import OptionalJob, Threads
 from stagewise.tree.config import TreeConfig, histogram_size
 from stagewise.tree.grower import MAX_SEARCHES, GrowerState
-from stagewise.tree.leaf_refit import Valuer
-from stagewise.tree.leaf_values import FinishedTree, copy_finished
+from stagewise.tree.leaf_values import FinishedTree, LeafRefit, copy_tree
 from stagewise.tree.nodes import BIN_SIZE, TreeSpec
 from stagewise.tree.quantization import Quantizer
+from stagewise.tree.splitting import SORTED_SHAPE
 
 POOL_BYTES = 2**28
-_PART_ROWS, _CELLS_A_THREAD, _MOST_STRETCHES = 2**12, 25_000, 16
+_MIN_PART_ROWS, _CELLS_PER_THREAD, _MAX_SECTIONS = 2**12, 25_000, 16
 
 
 class HistogramLayout(NamedTuple):
-    """The sizes that follow from how the rows are binned."""
+    """The sizes of histograms and of their tasks, which follow from how the rows are binned."""
 
-    most_bins: int
+    max_bins: int
     histogram_size: int
     spans: tuple[int, int]
+    """The fewest and the most feature groups that a task may cover."""
     max_spans: int
     span_size: int
-    part_rows: int
+    """The length of the largest span's histogram."""
+    min_part_rows: int
 
 
 def histogram_layout(features: Features, binned: BinnedRows) -> HistogramLayout:
-    """Work out the sizes for some binned rows."""
+    """Work out the layout for the `features` of `binned`."""
     starts, stripe = features.group_starts, binned.sparse.stripe_groups
-    spans = {0: (stripe, stripe), 1: (PASS_GROUPS, SLAB_GROUPS)}.get(binned.width, (1, 1))
+    dense_spans = histogram.PASS_GROUPS, histogram.SLAB_GROUPS
+    spans = {0: (stripe, stripe), 1: dense_spans}.get(binned.code_bytes, (1, 1))
     span_bins = int(np.diff([*starts[:: spans[1]], starts[-1]]).max())
     # A sparse row adds little, so it takes more of them to outweigh a pass over the histogram.
-    per_entry = starts[-1] * LANES * binned.n_rows // (len(binned.sparse.codes) or math.inf)
+    break_even = starts[-1] * LANES * binned.n_rows // (len(binned.sparse.codes) or math.inf)
     return HistogramLayout(
-        most_bins=int(np.diff(starts).max(initial=1)),
+        max_bins=int(np.diff(starts).max(initial=1)),
         histogram_size=histogram_size(features),
         spans=spans,
         max_spans=math.ceil((len(starts) - 1) / spans[0]),
         span_size=span_bins * BIN_SIZE,
-        part_rows=max(_PART_ROWS, int(per_entry)),
+        min_part_rows=max(_MIN_PART_ROWS, int(break_even)),
     )
 
 
-def count_members(binned: BinnedRows, threads: Threads) -> int:
-    """Return how many threads would have more to do than to wait for one another."""
+def count_useful_threads(binned: BinnedRows, threads: Threads) -> int:
+    """Return how many of `threads` would do more on `binned` than wait for one another."""
     n_features = len(binned.starts) + len(binned.sparse.zero_codes)
-    return max(1, min(threads.size, binned.n_rows * n_features // _CELLS_A_THREAD))
+    return max(1, min(threads.size, binned.n_rows * n_features // _CELLS_PER_THREAD))
 
 
 class Workspace:
-    """Some threads, and all that they need to run `team.work` on a tree."""
+    """Some threads, and all the memory that they need to run `tree_loop.run_tasks`."""
 
     def __init__(
         self,
         config: TreeConfig,
-        local: RowBlocks,
+        training: RowBlocks,
         quantizer: Quantizer,
         held_out: RowBlocks | None,
         grower: GrowerState,
         layout: HistogramLayout,
         threads: Threads,
     ) -> None:
-        features, size = config.features, count_members(local.binned, threads)
-        self.leaf_buffers = leaf_buffers = config.new_leaf_buffers()
-        self._team = team = _new_team(size, local, layout, len(grower.free_slots))
-        self.histograms, self._threads = team.histograms, threads
-        self._local, self._n_nodes = local, grower.counters["nodes"]
-        others = local._replace(starts=local.starts[:1]) if held_out is None else held_out
-        most_rows = max(np.diff(own.starts).max(initial=0) for own in (local, others))
-        spare_size, max_nodes = SIDES_ROWS + (most_rows | 15) + 1, config.max_nodes
-        shared = local, others, quantizer, grower, config.rules, features, leaf_buffers, team
+        n_threads = count_useful_threads(training.binned, threads)
+        self._shared = shared = _new_shared(n_threads, training, layout, len(grower.free_slots))
+        self.leaf_buffers, self.histograms = config.new_leaf_buffers(), shared.histograms
+        self._threads, self._training, self._n_nodes = threads, training, grower.counters["nodes"]
+        if held_out is None:  # Rows with no blocks let one compiled loop serve both cases.
+            held_out = training._replace(starts=training.starts[:1])
+        block_rows = max(np.diff(rows.starts).max(initial=0) for rows in (training, held_out))
+        state = training, held_out, quantizer, grower, config.split_rules, config.features
         arguments = [
-            (*shared, _new_scratch(worker, layout, spare_size, max_nodes)) for worker in range(size)
+            (*state, self.leaf_buffers, shared, _new_local(worker, layout, block_rows, config))
+            for worker in range(n_threads)
         ]
-        work(JOIN, *arguments[0])  # With no task to take, a call only loads the kernel.
-        self._work, self._arguments = (compiled := bypass_dispatch(work)), arguments[0]
-        dismiss = partial(task_queue.dismiss, team.board)
+        tree_loop.run_tasks(tree_loop.JOIN, *arguments[0])  # With no tasks, this only loads it.
+        self._run_tasks = run_tasks = bypass_dispatch(tree_loop.run_tasks)
+        self._arguments = arguments[0]
         self._errors = errors = list[IndexError]()
 
         def join(worker: int) -> None:
             try:
-                compiled(JOIN, *arguments[worker])
+                run_tasks(tree_loop.JOIN, *arguments[worker])
             except IndexError as error:  # Under NUMBA_BOUNDSCHECK, the others would wait for ever.
                 errors.append(error)
-                task_queue.abort(team.board)
+                task_queue.abort(shared.task_queue)
 
-        self._offer = Offer(join, dismiss, size)
+        self._job = OptionalJob(join, partial(task_queue.dismiss, shared.task_queue), n_threads)
 
-    def fit_tree(self, order: TreeSpec, valuer: Valuer | None) -> FinishedTree:
+    def fit_tree(self, spec: TreeSpec, refit: LeafRefit | None) -> FinishedTree:
         """Grow a tree, give it its values, and add it to the scores."""
-        self._team.order[:] = order
-        self._open(START)
-        size, leaf_buffers = self._n_nodes[0], self.leaf_buffers
-        if valuer is not None:
-            valuer.revalue(order.output, leaf_buffers.nodes[:size], leaf_buffers.values[0, :size])
-            self._open(VALUED)
-        return copy_finished(leaf_buffers, size)
+        self._shared.spec[:] = spec
+        self._run(tree_loop.START)
+        if refit is not None:
+            refit.apply(self.leaf_buffers, self._n_nodes[0], spec.output)
+            self._run(tree_loop.REFITTED)
+        return copy_tree(self.leaf_buffers, self._n_nodes[0])
 
-    def run_phase(self, order: TreeSpec, phase: int) -> None:
-        """Run one phase. From then on, this crew fits no whole tree."""
-        self._team.order[:], self._team.plan["asked"] = order, phase
-        self._open(START)
+    def run_phase(self, spec: TreeSpec, phase: int) -> None:
+        """Run only `phase` of the tree loop. After this, the workspace cannot `fit_tree`."""
+        self._shared.spec[:], self._shared.schedule["only_phase"] = spec, phase
+        self._run(tree_loop.START)
 
     def sum_losses(self, rows: ScoredRows) -> Array:
-        """Differentiate the training or held-out `rows`, and accumulate their losses."""
-        if not rows.scoring.address:
-            return rows.add_up()
-        self._team.accumulator.fill(0)
-        self._open(SCORE if rows.blocks is self._local else JUDGE)
-        return self._team.accumulator.copy()
+        """Compute the gradients of the training or held-out `rows`. Accumulate their losses."""
+        if not rows.has_loss_kernel:
+            return rows.sum_losses()
+        self._shared.accumulator.fill(0)
+        is_training = rows.blocks is self._training
+        self._run(tree_loop.TRAINING_LOSS if is_training else tree_loop.HELD_OUT_LOSS)
+        return self._shared.accumulator.copy()
 
-    def dismiss(self) -> None:
-        """Let the threads go, and with them their hold on the rows."""
-        self._threads.withdraw()
-
-    def _open(self, phase: int) -> None:
+    def _run(self, phase: int) -> None:
         self._threads.raise_if_stopped()
-        self._threads.invite(self._offer)
-        while self._work(phase, *self._arguments):
+        self._threads.offer(self._job)
+        while self._run_tasks(phase, *self._arguments):
             self._threads.raise_if_stopped()
-            phase = JOIN
+            phase = tree_loop.JOIN
         if self._errors:
             raise self._errors[0]
 
 
-def _new_team(size: int, local: RowBlocks, layout: HistogramLayout, n_slots: int) -> tasks.Team:
+def _new_shared(
+    n_threads: int, training: RowBlocks, layout: HistogramLayout, n_slots: int
+) -> SharedBuffers:
     histograms = aligned_zeros(n_slots * layout.histogram_size, np.float64)
-    n_stretches = min(_MOST_STRETCHES, math.ceil(size / max(1, layout.max_spans)))
-    return tasks.Team(
-        size=size,
-        part_rows=layout.part_rows,
-        board=task_queue.new_board(size),
-        order=np.zeros(len(TreeSpec._fields), np.int64),
+    n_sections = min(_MAX_SECTIONS, math.ceil(n_threads / max(1, layout.max_spans)))
+    return SharedBuffers(
+        n_threads=n_threads,
+        min_part_rows=layout.min_part_rows,
+        task_queue=task_queue.new_task_queue(n_threads),
+        spec=np.zeros(len(TreeSpec._fields), np.int64),
         accumulator=new_accumulator(),
-        sum_stripe=0 if local.binned.width else find_stripe_kernel(local.binned, local.partition),
+        sparse_kernel=0 if training.binned.code_bytes else sparse_kernel_address(training),
         histograms=histograms.reshape(n_slots, layout.histogram_size),
-        plan=np.zeros(1, tasks.PLAN),
+        schedule=np.zeros(1, SCHEDULE),
         spans=layout.spans,
-        turns=np.zeros((MAX_SEARCHES // 2, layout.max_spans, n_stretches, LANES), np.int64),
+        merge_locks=np.zeros((MAX_SEARCHES // 2, layout.max_spans, n_sections, 8), np.int64),
     )
 
 
-def _new_scratch(
-    worker: int, layout: HistogramLayout, spare_size: int, max_nodes: int
-) -> tasks.Scratch:
-    return tasks.Scratch(
+def _new_local(
+    worker: int, layout: HistogramLayout, block_rows: int, config: TreeConfig
+) -> ThreadBuffers:
+    n_leaf_ids, step_rows = 2 * max(config.max_nodes, COPIED_NODES), histogram.STEP_ROWS
+    return ThreadBuffers(
         worker=worker,
-        chunk=new_chunk(),
-        ranking=new_ranking(layout.most_bins),
+        chunk=histogram.ChunkBuffers(
+            rows=np.zeros(histogram.CHUNK_ROWS + step_rows, np.uint32),
+            codes=aligned_zeros(histogram.STEP_BYTES, np.uint8),
+            values=aligned_zeros(2 * step_rows, np.float64),
+            weights=aligned_zeros(step_rows, np.float64),
+            packed=aligned_zeros(2 * step_rows, np.int64),
+            cells=aligned_zeros(2 * histogram.SLAB_GROUPS * histogram.GROUP_CELLS, np.int64),
+        ),
+        ranks=BinRanks(
+            touched=np.zeros((LANES, (layout.max_bins >> 6) + 1), np.int64),
+            touched_words=np.zeros((LANES, (layout.max_bins >> 12) + 1), np.int64),
+            ranks=np.zeros((LANES, layout.max_bins), np.uint32),
+            codes=np.zeros((LANES, layout.max_bins), np.uint32),
+            row_bins=np.zeros((histogram.CHUNK_ROWS, LANES), np.uint32),
+        ),
         histogram=aligned_zeros(layout.span_size, np.float64),
-        levels=np.zeros(SORTED_SHAPE),
-        spare=np.empty(spare_size, np.uint32),
-        tally=new_tally(max_nodes),
+        sorted_bins=np.zeros(SORTED_SHAPE),
+        row_buffer=np.empty(SIDES_ROWS + (block_rows | 15) + 1, np.uint32),
+        leaf_sums=ThreadLeafSums(
+            derivatives=aligned_zeros(2 * n_leaf_ids, np.int64),
+            weights=aligned_zeros(n_leaf_ids, np.int64),
+            quantized=aligned_zeros(2 * LEAF_STEP_ROWS, np.int64),
+        ),
         accumulator=new_accumulator(),
-        room=aligned_zeros(ROOM, np.float64),
+        loss_buffer=aligned_zeros(LOSS_BUFFER_SIZE, np.float64),
     )

@@ -17,8 +17,8 @@ from stagewise.jit.sums import new_accumulator
 from stagewise.losses import BaseLoss, ScoredTargets
 from stagewise.losses.base import RowObjective
 from stagewise.threads import Threads
-from stagewise.tree.config import HistogramPool, TreeConfig, histogram_size, new_grower
-from stagewise.tree.grower import MAX_SEARCHES
+from stagewise.tree.config import TreeConfig, histogram_size, new_grower
+from stagewise.tree.grower import MAX_SEARCHES, HistogramPool
 from stagewise.tree.nodes import TreeSpec
 
 _BLOCK_ROWS = 7 * 2**10
