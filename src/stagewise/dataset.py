@@ -270,7 +270,7 @@ class Dataset:
 
         def read(pair: tuple[Source, Dataset], places: Array) -> tuple[Source, Dataset]:
             some = pair[1].take(places)
-            return pair[0].part(some.source_rows), some
+            return pair[0].take(some.source_rows), some
 
         found = self.partitioned()
         pairs = found.sources.map(lambda *pair: pair, found.datasets)
@@ -317,7 +317,7 @@ class Dataset:
     def read(self, schema: Schema) -> Table:
         """Return in memory the inputs that a model with this `schema` predicts from."""
         if not self.is_in_memory or len(self) < _FEW_ROWS * self.source.n_rows:
-            return schema.read(self.source.part(self.source_rows))
+            return schema.read(self.source.take(self.source_rows))
         return schema.read(self.source).select(self.rows)
 
     def read_lazily(self, schema: Schema) -> AnyTable:

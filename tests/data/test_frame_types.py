@@ -170,7 +170,7 @@ def test_a_column_gives_the_model_of_its_plain_form(holder, case):
         assert model.predict(hold(column[row : row + 1])) == expected[row]
     if holder != "lazy":
         rows = np.array([9, 0, 4, 7])
-        picked = model.schema_.read(open_source(hold(column)).part(rows).part(slice(1, None)))
+        picked = model.schema_.read(open_source(hold(column)).take(rows).take(slice(1, None)))
         inputs = reference.schema_.read(open_source({"c": plain}))
         assert_array_equal(picked.column(0), inputs.column(0, rows[1:]))
 

@@ -44,8 +44,7 @@ def infer_types(source: Source, categorical: Set[int]) -> tuple[Source, TableFor
         formats = _only_typed(_infer_in_parts(inference, source, positions))
         parse = partial(_parse_part, formats)
         return source.map_partitions(parse) if formats else source, TableFormat(formats), parse
-    read = functools.cache(lambda at: source.read(at, at in categorical))
-    cached = replace(source, read=lambda position, _: read(position))
+    cached = source.read_once(categorical)
     formats, columns = _parse_table(inference, cached, positions)
     return _with_columns(cached, columns), TableFormat(formats), partial(_parse_part, formats)
 
@@ -79,7 +78,7 @@ def _parse_new_rows(schema: Schema, source: Source) -> Source:
                 values = functools.reduce(take_values, steps, parse_all()[position])
             return mask_missing(values, schema.format, schema.name(position))
 
-        return replace(part, read=read, part=lambda rows: wrap(part.part(rows), (*steps, rows)))
+        return replace(part, read=read, take=lambda rows: wrap(part.take(rows), (*steps, rows)))
 
     return wrap(source, ())
 
@@ -248,18 +247,18 @@ def _parse_part(formats: Mapping[Hashable, CellFormat], source: Source) -> Sourc
             return _parse(TypeInference(), name, values, one)
         return values
 
-    return replace(source, read=read, part=lambda rows: _parse_part(formats, source.part(rows)))
+    return replace(source, read=read, take=lambda rows: _parse_part(formats, source.take(rows)))
 
 
 def _with_columns(source: Source, columns: Mapping[int, Values]) -> Source:
     def read(position: int, categorical: bool) -> Values:
         return columns[position] if position in columns else source.read(position, categorical)
 
-    def part(rows: slice | Array) -> Source:
+    def take(rows: slice | Array) -> Source:
         taken = {position: take_values(values, rows) for position, values in columns.items()}
-        return _with_columns(source.part(rows), taken)
+        return _with_columns(source.take(rows), taken)
 
-    return replace(source, read=read, part=part) if columns else source
+    return replace(source, read=read, take=take) if columns else source
 
 
 def _only_typed(formats: Mapping[Hashable, CellFormat]) -> dict[Hashable, CellFormat]:

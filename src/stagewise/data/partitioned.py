@@ -4,7 +4,7 @@ Each answers what its counterpart in memory does, so code above this file need n
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, kw_only=True)
 class PartitionedSource(Source):
-    """A source that is not in memory. Its `part` brings some rows there."""
+    """A source that is not in memory. Its `take` brings some rows there."""
 
     sources: Partitions[Source]
     starts: Array
@@ -53,8 +53,11 @@ class PartitionedSource(Source):
     def iter_partitions(self) -> Iterator[tuple[slice, Source]]:
         return _with_rows(self.sources, self.starts)
 
+    def read_once(self, categorical: Set[int] | None = None) -> Source:
+        return self  # Its columns would not fit in memory.
+
     def loaded(self) -> Source:
-        return self.part(slice(None))
+        return self.take(slice(None))
 
 
 class _ValueCounts(NamedTuple):
@@ -142,15 +145,15 @@ def open_partitions(
     def load(rows: slice | Array) -> Source:
         wanted = np.arange(*rows.indices(starts[-1])) if isinstance(rows, slice) else rows
         distinct, places = np.unique(wanted, return_inverse=True)
-        joined = join_sources(gather_rows(sources, starts, distinct, lambda one, at: one.part(at)))
-        return joined if np.array_equal(distinct, wanted) else joined.part(places)
+        joined = join_sources(gather_rows(sources, starts, distinct, lambda one, at: one.take(at)))
+        return joined if np.array_equal(distinct, wanted) else joined.take(places)
 
     return PartitionedSource(
         n_rows=int(starts[-1]),
         n_columns=first.n_columns,
         names=first.names,
         read=first.without_values().read,
-        part=load,
+        take=load,
         sources=sources,
         starts=starts,
         array_types=frozenset(array_types),
@@ -196,11 +199,11 @@ def join_sources(sources: Sequence[Source]) -> Source:
 
 
 def _of_columns(shape: Source, read: Callable[[int, bool], Values]) -> Source:
-    def part(rows: slice | Array) -> Source:
+    def take(rows: slice | Array) -> Source:
         narrowed = shape.without_values(len(np.arange(shape.n_rows)[rows]))
         return _of_columns(narrowed, lambda *column: take_values(read(*column), rows))
 
-    return replace(shape, read=read, part=part)
+    return replace(shape, read=read, take=take)
 
 
 def _with_rows(

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
@@ -43,7 +43,7 @@ class Source:
     names: tuple[Hashable, ...] | None
     read: Callable[[int, bool], Values]
     """Takes a column's position, and whether it is known to be categorical."""
-    part: Callable[[slice | Array], "Source"]
+    take: Callable[[slice | Array], "Source"]
     """Opens some of its rows."""
     matrix: Any = None
     """The whole table, if it is one array or CSR matrix of numbers."""
@@ -55,9 +55,12 @@ class Source:
         require_within(self.n_rows, MAX_ROWS, "X has {} rows")
         require_within(self.n_columns, MAX_COLUMNS, "X has {} columns")
 
-    def read_once(self) -> "Source":
-        """Return a source that keeps each column it has read, for use by several folds."""
-        return replace(self, read=functools.cache(self.read))
+    def read_once(self, categorical: Set[int] | None = None) -> "Source":
+        """Return a source that keeps what it reads. `categorical` may fix which are levels."""
+        if categorical is None:
+            return replace(self, read=functools.cache(self.read))
+        read = functools.cache(lambda position: self.read(position, position in categorical))
+        return replace(self, read=lambda position, _: read(position))
 
     def partitions(self) -> Partitions["Source"]:
         """Return its rows as sources in memory, of which it may be the only one."""
@@ -200,12 +203,12 @@ def _open_frame(data: Any, wanted: Sequence[Hashable] | None) -> Source:
     def read(column: int, categorical: bool) -> Values:
         return from_series(frame.get_column(names[column]), categorical)
 
-    def part(rows: slice | Array) -> Source:
+    def take(rows: slice | Array) -> Source:
         if isinstance(rows, slice) or can_pick_rows(frame):
             return _open_frame(frame[rows].to_native(), names)
         return _pick_after_reading(names, read, rows)
 
-    return Source(len(frame), len(names), names, read, part)
+    return Source(len(frame), len(names), names, read, take)
 
 
 def _pick_after_reading(
@@ -266,13 +269,13 @@ def _open_columns(names: tuple[Hashable, ...], columns: list[Any]) -> Source:
             return from_series(values.alias(str(names[column])), categorical)
         return from_array(names[column], values, categorical)
 
-    def part(rows: slice | Array) -> Source:
+    def take(rows: slice | Array) -> Source:
         series = (column for column in columns if isinstance(column, nw.Series))
         if isinstance(rows, slice) or all(map(can_pick_rows, series)):
             return _open_columns(names, [column[rows] for column in columns])
         return _pick_after_reading(names, read, rows)
 
-    return Source(max(lengths, default=0), len(names), names, read, part)
+    return Source(max(lengths, default=0), len(names), names, read, take)
 
 
 def _as_column(name: Hashable, values: Any) -> Any:

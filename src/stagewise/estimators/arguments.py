@@ -165,7 +165,7 @@ def find_group_columns(groups: Any, dataset: Dataset) -> set[int]:
             return True
         return n_groups >= _FEWEST_NUMBERED and _numbers_groups(values, sample.unit_keys, n_groups)
 
-    part = source.part(rows)
+    part = source.take(rows)
     return {at for at in range(source.n_columns) if names_groups(part.read(at, True))}
 
 

@@ -88,7 +88,7 @@ class ExplainingEstimator(FittedEstimator):
     def _explain_sample(self, data: "InspectionData", background: Any) -> Array:
         """Return SHAP values of shape (n_rows, n_columns, n_outputs) for a sampled `data`."""
         assert data.rows is not None
-        source = data.open_source().loaded().part(data.rows)
+        source = data.open_source().loaded().take(data.rows)
         return self._explain(data.table, source, background, data.n_rounds)
 
     def _explain(self, table: Table, source: Source, background: Any, n_rounds: int) -> Array:

@@ -104,7 +104,7 @@ class Explainer:
             yield slice(None), self._scorer.encode(table, source)
             return
         for block in blocks(table.n_rows, _BLOCK_ROWS):
-            yield block, self._scorer.encode(table.select(np.r_[block]), source.part(block))
+            yield block, self._scorer.encode(table.select(np.r_[block]), source.take(block))
 
     def _new_result(self, n_rows: int, n_column_axes: int) -> Array:
         model = self._model

@@ -81,7 +81,7 @@ class FittedModel:
                     continue
                 for rows in blocks(partition.n_rows, size):
                     moved = slice(whole.start + rows.start, whole.start + rows.stop)
-                    yield moved, self.schema.read(partition.part(rows))
+                    yield moved, self.schema.read(partition.take(rows))
 
         return self.predictor.score_blocks(read(), source.n_rows, offsets, n_rounds, n_jobs)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 from stagewise.data.columns import IgnoredColumn
 from stagewise.data.derived import Read
@@ -31,8 +31,8 @@ def find_schema(
 
     Copies are looked for only where they matter: to categories, or if the fit `makes_folds`.
     """
-    if dataset.is_in_memory and not dataset.source.is_matrix:
-        dataset = replace(dataset, source=_read_once(roles, dataset.source))
+    if not dataset.source.is_matrix:
+        dataset = replace(dataset, source=dataset.source.read_once(roles.categorical))
     schema = _infer(dataset, roles)
     has_levels = any(column.levels for column in schema.special.values())
     is_wanted = makes_folds or (has_levels and not dataset.has_units)
@@ -102,11 +102,6 @@ def _without(schema: Schema, positions: Iterable[int]) -> Schema:
     return replace(
         schema, special={**schema.special, **dict.fromkeys(positions, IgnoredColumn("id"))}
     )
-
-
-def _read_once(roles: ColumnRoles, source: Source) -> Source:
-    read = cache(lambda position: source.read(position, position in roles.categorical))
-    return replace(source, read=lambda position, _: read(position))
 
 
 def _read_column(position: int, read: Read) -> Array:

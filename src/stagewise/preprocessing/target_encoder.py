@@ -91,7 +91,7 @@ class EncodedRows:
 
         def read(part: EncodedPartition, places: Array) -> tuple[EncodedPartition, list[Array]]:
             source, dataset, table, codes = _take(part, places)
-            rows = source.part(dataset.source_rows) if with_source else source.without_values()
+            rows = source.take(dataset.source_rows) if with_source else source.without_values()
             columns = [table.column(at, slice(None)) for at in range(table.n_columns)]
             return EncodedPartition(rows, dataset, DenseTable([], []), codes), columns
 

@@ -78,7 +78,7 @@ def _measure_fold(
     (dataset, table), schema, forest = held_out, scorer.schema, scorer.forest
     source = dataset.source  # It is read only for the columns of combined inputs.
     rows = scorer.encode(
-        table.loaded(), source.part(dataset.source_rows) if scorer.combined else source
+        table.loaded(), source.take(dataset.source_rows) if scorer.combined else source
     )
     shuffled = rows.take(_derange(len(dataset))[np.newaxis])
     all_trees = np.arange(forest.count_trees(min(n_rounds, forest.n_rounds)))

@@ -38,7 +38,7 @@ _CACHE_STRIDE = 4 * _SUBTREES_PER_BYTE + 64
 
 
 class BitVectorPlan(NamedTuple):
-    """A forest's splits, as word offsets into `ChunkBuffers.node_rows` and `goes_right`."""
+    """A forest's splits, as word offsets into `BitVectorBuffers.node_rows` and `goes_right`."""
 
     conditions: Array
     upper: Array
@@ -51,7 +51,7 @@ class BitVectorPlan(NamedTuple):
     """Shape (n_subtrees, 4): the conditions of the root and its two children, and then the rows."""
 
 
-class ChunkBuffers(NamedTuple):
+class BitVectorBuffers(NamedTuple):
     """One thread's working memory for a chunk."""
 
     needed: Array
@@ -92,10 +92,12 @@ def plan_bit_vectors(trees: CodedForest) -> BitVectorPlan:
     return BitVectorPlan(describe_conditions(trees, representatives), upper, subtrees)
 
 
-def allocate_buffers(trees: CodedForest, plan: BitVectorPlan, max_subtrees: int) -> ChunkBuffers:
+def allocate_buffers(
+    trees: CodedForest, plan: BitVectorPlan, max_subtrees: int
+) -> BitVectorBuffers:
     """Allocate one thread's working memory, for trees of up to `max_subtrees` subtrees."""
     bits = aligned_zeros(_BATCH_TREES * 2 * _CHUNK_WORDS, np.uint64).reshape(_BATCH_TREES, -1)
-    return ChunkBuffers(
+    return BitVectorBuffers(
         needed=np.empty(len(plan.conditions) + 1, np.uint32),
         bitmap_index=aligned_zeros(INDEX_WORDS, np.uint64),
         goes_right=aligned_zeros((len(plan.conditions) + 1) * LANES, np.uint64),
@@ -110,7 +112,7 @@ def allocate_buffers(trees: CodedForest, plan: BitVectorPlan, max_subtrees: int)
 
 
 @inline
-def _partition_rows(upper: Array, subtrees: Array, buffers: ChunkBuffers, bits: Array) -> None:
+def _partition_rows(upper: Array, subtrees: Array, buffers: BitVectorBuffers, bits: Array) -> None:
     """Find each subtree's rows, and write the two lowest bits of the leaf indices to `bits`."""
     goes_right, node_rows = buffers.goes_right, buffers.node_rows
     store(node_rows, 0, ALL_ROWS)
@@ -132,7 +134,7 @@ def _partition_rows(upper: Array, subtrees: Array, buffers: ChunkBuffers, bits: 
 
 @inline
 def _find_leaf_indices(
-    upper: Array, subtrees: Array, buffers: ChunkBuffers, bits: Array, n_bytes: int
+    upper: Array, subtrees: Array, buffers: BitVectorBuffers, bits: Array, n_bytes: int
 ) -> None:
     """Write one tree's leaf indices to `bits`. Subtrees give the higher bits, three at a time."""
     sets = buffers.subtree_rows
@@ -172,7 +174,7 @@ def _read_leaf_index(indices: Array, tree: int, row: int, is_wide: bool) -> int:
 
 
 @routine
-def _add_leaf_values(values: Array, buffers: ChunkBuffers, size: int, is_wide: bool) -> None:
+def _add_leaf_values(values: Array, buffers: BitVectorBuffers, size: int, is_wide: bool) -> None:
     """Add a batch of trees to the first `size` sums, in order, with one read and write of each.
 
     If `is_wide`, leaf indices take two bytes. Numba compiles only the branch for `values.ndim`.
@@ -210,7 +212,7 @@ def _add_to_chunk(
     tree_ids: Array,
     step: int,
     size: int,
-    buffers: ChunkBuffers,
+    buffers: BitVectorBuffers,
 ) -> None:
     """Add every `step`-th tree of `tree_ids` to the sums of a chunk of `size` rows."""
     n_bytes = 1 + (len(buffers.subtree_rows) > (_SUBTREES_PER_BYTE + 8) * LANES)
@@ -249,7 +251,7 @@ def _list_needed(trees: CodedForest, plan: BitVectorPlan, tree_ids: Array, neede
 
 @routine
 def _evaluate_conditions(
-    conditions: Array, needed: Array, codes: Array, first: int, buffers: ChunkBuffers
+    conditions: Array, needed: Array, codes: Array, first: int, buffers: BitVectorBuffers
 ) -> None:
     """Fill `buffers.goes_right` for the `needed` conditions, on the chunk from row `first` on."""
     feature = base = -1
@@ -270,7 +272,7 @@ def add_by_bit_vectors(
     codes: Array,
     scores: Array,
     rows: tuple[int, int],
-    buffers: ChunkBuffers,
+    buffers: BitVectorBuffers,
 ) -> None:
     """Do what an `Adder` does. `codes` must be padded by a chunk."""
     needed = buffers.needed[: _list_needed(trees, plan, tree_ids, buffers.needed)]
