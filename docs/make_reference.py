@@ -105,8 +105,8 @@ def _parameters_page() -> str:
         + _table(["Parameter", "Default", "Takes", "Meaning"], *rows)
         + '\n## What `"auto"` becomes\n\n'
         "After a fit, `params_` holds the values that were used. With `newton`, these hold once "
-        "`n_estimators` is a number; otherwise [the recipe](automatic.md) chooses them. The other "
-        f"methods fit {AUTOMATIC['friedman']['n_estimators']} rounds. "
+        "`n_estimators` is a number; otherwise [the default model](automatic.md) chooses them. "
+        f"The other methods fit {AUTOMATIC['friedman']['n_estimators']} rounds. "
         "[Some losses](losses.md#regression) have values of their own.\n\n"
         + _table(["Parameter", *(f"`{method}`" for method in AUTOMATIC)], *automatic)
     )
@@ -130,14 +130,20 @@ def _reference_page() -> str:
         "## Fitted attributes\n",
         _attributes(),
         "## Functions and other classes\n",
-        *(_entry(name, own) for name, own in others.items() if own not in ESTIMATORS.values()),
+        *(
+            _entry(name, thing)
+            for name, thing in others.items()
+            if thing not in ESTIMATORS.values()
+        ),
         "## Reports\n",
         "A report prints as tables, and `to_dict()` returns its numbers as plain Python values. "
         "`n_rows` counts the rows that have weight, and `headline` maps the names of the main "
         "figures to their values.\n",
         *(
-            _entry(kind.__name__, kind, f"{_describe(kind)}\n\n{source} returns it. It has {own}.")
-            for kind, (source, own) in _REPORTS.items()
+            _entry(
+                kind.__name__, kind, f"{_describe(kind)}\n\n{source} returns it. It has {fields}."
+            )
+            for kind, (source, fields) in _REPORTS.items()
         ),
         "## `stagewise.plot`\n",
         f"{_describe(plot)} They need the `plot` extra.\n",
@@ -161,14 +167,14 @@ def _methods() -> list[str]:
 
 def _attributes() -> str:
     properties = _gather(lambda kind: _members(kind, inspect.isdatadescriptor))
-    texts = _ATTRIBUTES | {name: _describe(next(iter(own))) for name, own in properties.items()}
+    texts = _ATTRIBUTES | {name: _describe(next(iter(found))) for name, found in properties.items()}
     return _table(["Name", "Meaning"], *([f"`{name}`", text] for name, text in texts.items()))
 
 
 def _flags_page() -> str:
     loaded = [load_command(name) for name in commands.commands]
-    flags = {one: [own for own in one.params if isinstance(own, click.Option)] for one in loaded}
-    uses = Counter(_flag_row(own) for one in loaded for own in flags[one])
+    flags = {one: [flag for flag in one.params if isinstance(flag, click.Option)] for one in loaded}
+    uses = Counter(_flag_row(flag) for one in loaded for flag in flags[one])
     parameters, shared = _gather(parameters_of), [row for row in uses if uses[row] > _MOST_REPEATS]
     parts = [
         "# Commands and flags\n",
@@ -176,15 +182,17 @@ def _flags_page() -> str:
         "version, and `-h` or `--help` after a command lists its flags.\n",
     ]
     for command in loaded:
-        arguments = [own.human_readable_name for own in command.params if own not in flags[command]]
+        arguments = [
+            flag.human_readable_name for flag in command.params if flag not in flags[command]
+        ]
         parts.append(f"## `{' '.join(['stagewise', str(command.name), *arguments])}`\n")
         parts.append(inspect.cleandoc(command.help or "") + "\n")
-        rows = [_flag_row(own) for own in flags[command] if own.name not in parameters]
+        rows = [_flag_row(flag) for flag in flags[command] if flag.name not in parameters]
         if rows:
             parts.append(_table(["Flag", "Meaning"], *(row for row in rows if row not in shared)))
         if usages := [row[0] for row in rows if row in shared]:
             parts.append(f"It also takes [these](#shared-flags): {', '.join(usages)}.\n")
-        if usages := [_flag_usage(own) for own in flags[command] if own.name in parameters]:
+        if usages := [_flag_usage(flag) for flag in flags[command] if flag.name in parameters]:
             parts.append(f"Each [parameter](parameters.md) is a flag too: {', '.join(usages)}.\n")
     return "\n".join([*parts, "## Shared flags\n", _table(["Flag", "Meaning"], *shared)])
 
@@ -214,10 +222,10 @@ def _note(owners: tuple[str, ...]) -> str:
 
 def _members(kind: type, is_wanted: Callable[[Any], bool]) -> dict[str, Any]:
     """Return a class's public members, but for those that scikit-learn adds."""
-    own = {name: getattr(kind, name) for name in dir(kind) if not name.startswith("_")}
+    public = {name: getattr(kind, name) for name in dir(kind) if not name.startswith("_")}
     return {
         name: member
-        for name, member in own.items()
+        for name, member in public.items()
         if is_wanted(member) and getattr(member, "fget", member).__module__.startswith("stagewise")
     }
 
@@ -231,15 +239,19 @@ def _entry(name: str, thing: Any, text: str | None = None) -> str:
         del parts[1]
     if thing is stagewise.Progress:
         parts.append("[Callbacks](saving.md#callbacks-and-checkpoints) describes its fields.")
-    for own, method in _members(thing, callable).items() if inspect.isclass(thing) else ():
-        parts.append(f"**`{own}{_signature(method)}`** {_describe(method)}")
+    for title, method in _members(thing, callable).items() if inspect.isclass(thing) else ():
+        parts.append(f"**`{title}{_signature(method)}`** {_describe(method)}")
     return "\n\n".join(parts) + "\n"
 
 
 def _signature(function: Any) -> inspect.Signature:
     arguments = inspect.signature(function).parameters.values()
     return inspect.Signature(
-        [own.replace(annotation=own.empty) for own in arguments if own.name != "self"]
+        [
+            argument.replace(annotation=argument.empty)
+            for argument in arguments
+            if argument.name != "self"
+        ]
     )
 
 

@@ -60,10 +60,10 @@ def test_it_says_what_it_chose(fitted):
     styles, derived = model.params_["styles"], model.params_["derived_inputs"]
     assert any(name.startswith(("a - ", "b - ", "a / b", "b / a")) for name in derived)
     assert any("&" in name for name in derived) or hasattr(model, "classes_")
-    assert model.n_estimators_ == max(own["n_estimators"] for own in styles)
-    n_trees = 5 * sum(own["n_estimators"] for own in styles)
+    assert model.n_estimators_ == max(entry["n_estimators"] for entry in styles)
+    n_trees = 5 * sum(entry["n_estimators"] for entry in styles)
     assert model.forest_.count_trees(model.n_estimators_) == n_trees
-    assert all(f"Style {own['style']}: weight" in model.summary() for own in styles)
+    assert all(f"Style {entry['style']}: weight" in model.summary() for entry in styles)
     influence = model.relative_influence()
     assert sum(influence.values()) == pytest.approx(100)
     assert influence["noise"] < 3 < min(influence["a"], influence["b"])
@@ -106,7 +106,7 @@ def test_partial_dependence_is_still_exact(fitted, features):
     grid, values = model.partial_dependence(X[:40], features, grid_resolution=3)
     grids = grid if len(features) > 1 else [grid]
     for point in list(np.ndindex(*map(len, grids)))[::3]:
-        changes = {name: own[at] for name, own, at in zip(features, grids, point, strict=True)}
+        changes = {name: entry[at] for name, entry, at in zip(features, grids, point, strict=True)}
         assert_allclose(
             values[point], raw(model, X[:40].assign(**changes)).mean(axis=0), atol=1e-10
         )
@@ -153,7 +153,9 @@ def test_threads_and_rows_of_no_weight_change_nothing(n_classes):
 def test_sparse_equals_dense():
     X, y = make_table(300, 12)
     X[np.abs(X) < 1] = 0
-    dense, packed = (automatic(learning_rate=0.4).fit(own, y) for own in (X, sparse.csr_array(X)))
+    dense, packed = (
+        automatic(learning_rate=0.4).fit(entry, y) for entry in (X, sparse.csr_array(X))
+    )
     assert dense.params_["derived_inputs"]
     assert_same_trees(dense, packed)
     assert_array_equal(dense.predict(sparse.csr_array(X)), packed.predict(X))
@@ -163,7 +165,9 @@ def test_given_parameters_bind_every_member():
     given = {"max_depth": 2, "min_samples_leaf": 30, "learning_rate": 0.3, "subsample": 1.0}
     given |= {"max_bins": 9, "l2_regularization": 4.0, "max_features": None}
     model = automatic(**given).fit(*make_table(500))
-    assert all(given.items() <= own.items() for own in [model.params_, *model.params_["styles"]])
+    assert all(
+        given.items() <= entry.items() for entry in [model.params_, *model.params_["styles"]]
+    )
     forest = model.forest_
     assert np.diff(forest.tree_starts).max() <= 7
     assert forest.rows.min() >= 30

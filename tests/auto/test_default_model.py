@@ -217,7 +217,7 @@ def test_nothing_that_is_shared_names_a_level_of_one_row(random, n_shared, n_cop
     contents = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     contents |= {"SQL": model.to_sql("t").encode(), "pickle": pickle.dumps(model)}
     contents |= {"pictures": b"".join(map(base64.b64decode, drawings))}
-    named = {kind: set(map(int, re.findall(rb"p(\d+)@", own))) for kind, own in contents.items()}
+    named = {kind: set(map(int, re.findall(rb"p(\d+)@", one))) for kind, one in contents.items()}
     assert named["pictures"]
     assert not [kind for kind, people in named.items() if max(people, default=0) >= n_shared]
 

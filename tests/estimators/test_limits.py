@@ -180,5 +180,5 @@ def test_the_manual_states_every_limit():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
     page = page.replace("sys.maxsize", f"{sys.maxsize:,}").replace("1e140", "1e+140")
     assert [
-        name for name, own in vars(limits).items() if name.isupper() and f"{own:,}" not in page
+        name for name, one in vars(limits).items() if name.isupper() and f"{one:,}" not in page
     ] == []

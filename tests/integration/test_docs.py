@@ -91,7 +91,7 @@ def test_the_reference_has_every_flag():
         part.split()[0].strip("`"): part for part in read("flags.md").split("## `stagewise")
     }
     for name in commands.commands:
-        flags = {flag for own in load_command(name).params for flag in own.opts if flag[0] == "-"}
+        flags = {flag for one in load_command(name).params for flag in one.opts if flag[0] == "-"}
         assert flags - set(re.findall(r"--[\w-]+", sections[name])) == set()
 
 

@@ -101,7 +101,7 @@ def test_any_query_serves_with_lazy_targets_a_validation_set_and_a_warm_start(sh
         train, held = (frame.filter(pl.col("size") < 1) for frame in frames)
         for n_estimators in 2, 4:
             model.set_params(n_estimators=n_estimators)
-            (X, y), (X_val, y_val) = (read(own.drop("y"), own.select("y")) for own in (train, held))
+            (X, y), (X_val, y_val) = (read(one.drop("y"), one.select("y")) for one in (train, held))
             model.fit(X, y, X_val=X_val, y_val=y_val)
         return saved(model, tmp_path), model.evaluate(X, y).rmse, model.shap_values(X).tolist()
 
@@ -133,7 +133,7 @@ def test_the_default_model_is_about_as_good(case, is_cramped, shrink, monkeypatc
     monkeypatch.setattr(effort, "_MOST_CELLS_FOR_TWO_COPIES", 0 if is_cramped else 2**28)
     score = model.fit(X.lazy(), y, **arguments).score(X_new, y_new, **arguments)
     assert score > expected - (0.06 if is_cramped else 0.02)
-    assert not is_cramped or [own["style"] for own in model.params_["styles"]] == ["oblique"]
+    assert not is_cramped or [one["style"] for one in model.params_["styles"]] == ["oblique"]
 
 
 def column(*runs):

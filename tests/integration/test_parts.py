@@ -53,7 +53,7 @@ class FarParts(Partitions):
         raise AssertionError("A step must not hold parts.")
 
     def map(self, step, *others):
-        others = (getattr(own, "parts", own) for own in others)
+        others = (getattr(entry, "parts", entry) for entry in others)
         return FarParts(self.parts.map(carried(step), *others))
 
     def only(self, numbers):
@@ -90,7 +90,8 @@ def cluster(monkeypatch):
             in_memory(
                 *(
                     FitArguments(
-                        X, *(own if np.ndim(own) == 0 else own[start:stop] for own in vectors)
+                        X,
+                        *(entry if np.ndim(entry) == 0 else entry[start:stop] for entry in vectors),
                     )
                     for X, start, stop in zip(given.X.tables, ends, ends[1:], strict=False)
                 )
@@ -255,12 +256,12 @@ def test_an_array_with_several_targets_is_the_same(assert_same, kind, max_bins):
 def test_types_may_drift_between_parts(assert_same):
     X, y = make_table()
     X["empty"], X["zoned"] = None, X["day"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
-    parts = [own.copy() for own in cut(X, [0, 1000, 2000, N_ROWS]).tables]
+    parts = [entry.copy() for entry in cut(X, [0, 1000, 2000, N_ROWS]).tables]
     parts[0] = parts[0].assign(kind=None, gaps=None, day=None, shop=np.nan, zoned=pd.NaT)
     parts[1] = parts[1].astype({"count": float, "kind": "category", "size": np.float32})
     parts[2]["kind"] = parts[2]["kind"].replace("a", "z").astype("category")
     parts[2] = parts[2][X.columns[::-1]]
-    whole = pd.concat([own.astype({"kind": object, "zoned": object}) for own in parts])
+    whole = pd.concat([entry.astype({"kind": object, "zoned": object}) for entry in parts])
     model = GradientBoostingRegressor(n_estimators=3, categorical_features=["count"])
     assert "z" in assert_same(model, whole, y, Cut(parts)).schema_.column(6).levels
 

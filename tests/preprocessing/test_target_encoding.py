@@ -82,12 +82,12 @@ def test_a_row_of_an_uncommon_level_never_sees_its_own_units_targets(rows, windo
 def test_parts_merge_exactly_in_any_order(rows, window):
     codes, terms, units = rows
     parts = np.split(np.arange(N_ROWS), [1, 300, 300, 700])
-    cells = [make_cells(codes[at], Terms(*(own[at] for own in terms)), units[at]) for at in parts]
+    cells = [make_cells(codes[at], Terms(*(one[at] for one in terms)), units[at]) for at in parts]
     whole, seen = encode(*rows, window)
     for ordered in cells, cells[::-1]:
         merged = fit_encodings(reduce(merge_cells, ordered), [PRIOR])
         assert_array_equal(merged.values, whole.values)
-        pieces = [encode_training_rows(merged, own.codes, own.buckets, window)[0] for own in cells]
+        pieces = [encode_training_rows(merged, one.codes, one.buckets, window)[0] for one in cells]
         assert_array_equal(np.concatenate(pieces), seen)
 
 

@@ -49,12 +49,12 @@ def start_worker(client, **environment):
     command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
     command += ["--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard"]
     command += ["--dashboard-address", "127.0.0.1:0"]
-    with subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.DEVNULL) as own:
+    with subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.DEVNULL) as one:
         try:
             (address,) = wait_until(lambda: client.nthreads().keys() - before)
             yield address
         finally:
-            own.kill()
+            one.kill()
     wait_until(lambda: address not in client.nthreads())
 
 
@@ -76,7 +76,7 @@ def set_paused(client, workers, paused=True):
 
     client.run(change, workers=list(workers))
     known = client.cluster.scheduler.workers
-    wait_until(lambda: all((known[own].status == Status.paused) == paused for own in workers))
+    wait_until(lambda: all((known[one].status == Status.paused) == paused for one in workers))
 
 
 def make_table(n_rows, seed=0):
@@ -95,7 +95,7 @@ def cut(values, *ends):
     if isinstance(values, np.ndarray):
         sizes = tuple(stop - start for start, stop in bounds)
         return da.from_array(values, (sizes, *values.shape[1:]))
-    return dd.from_delayed([delayed(values.iloc[slice(*own)]) for own in bounds], values.iloc[:0])
+    return dd.from_delayed([delayed(values.iloc[slice(*one)]) for one in bounds], values.iloc[:0])
 
 
 def await_workers(client, count):
@@ -120,7 +120,7 @@ def drop_copies(client, collection, worker):
 
     def drop(dask_scheduler):
         for key in keys:
-            for other in {own.address for own in dask_scheduler.tasks[key].who_has} - {worker}:
+            for other in {one.address for one in dask_scheduler.tasks[key].who_has} - {worker}:
                 dask_scheduler.request_remove_replicas(other, [key], stimulus_id="test")
 
     client.run_on_scheduler(drop)
@@ -144,8 +144,8 @@ def sabotage(client, worker, step, action):
 def _list_leftovers(dask_worker):
     held = *dask_worker.data, *dask_worker.state.actors, *dask_worker.active_keys
     keys = [key for key in held if "stagewise" in str(key)]
-    states = [own for own in gc.get_objects() if type(own) is WorkerState]
-    threads = [own.name for own in threading.enumerate() if own.name.startswith("stagewise-")]
+    states = [one for one in gc.get_objects() if type(one) is WorkerState]
+    threads = [one.name for one in threading.enumerate() if one.name.startswith("stagewise-")]
     return [*keys, *map(repr, states), *threads]
 
 
@@ -170,7 +170,7 @@ def find_actor_workers(client):
     """Return the workers that hold rows, the coordinator first."""
 
     def find(dask_worker):
-        return [own._coordinator is not None for own in dask_worker.state.actors.values()]
+        return [one._coordinator is not None for one in dask_worker.state.actors.values()]
 
     found = {worker: is_root for worker, is_root in client.run(find).items() if is_root}
     return sorted(found, key=found.get, reverse=True)

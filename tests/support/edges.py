@@ -25,8 +25,12 @@ def edge_rows(model, X, *, repeats=1, most=None, seed=0):
     labels = list(schema.names if is_frame and schema.names else frame.columns)
 
     def thresholds(of_input):
-        own = model.forest_.thresholds[of_input]
-        return own if most is None or len(own) <= most else random.choice(own, most, replace=False)
+        entry = model.forest_.thresholds[of_input]
+        return (
+            entry
+            if most is None or len(entry) <= most
+            else random.choice(entry, most, replace=False)
+        )
 
     def draw(n_rows):
         return frame.iloc[random.integers(len(frame), size=n_rows)].reset_index(drop=True)
@@ -111,5 +115,5 @@ def _solve(derived, read, targets):
     with np.errstate(all="ignore"):
         if isinstance(derived, Ratio):
             return targets * read(derived.columns[1])
-        own = np.nan_to_num(read(derived.columns[0]), nan=derived.fills[0])
-        return own + (targets - derived.inputs(read)[0]) / derived.weights[0]
+        entry = np.nan_to_num(read(derived.columns[0]), nan=derived.fills[0])
+        return entry + (targets - derived.inputs(read)[0]) / derived.weights[0]

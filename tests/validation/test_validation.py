@@ -65,11 +65,11 @@ def test_folds_equal_separate_fits(n_classes, params):
     assert_same_trees(model, clone(plain).fit(X, y, weights, offset=offset))
     pooled = 0
     for train, test in splitter.split(X):
-        own = clone(plain).fit(X.iloc[train], y[train], weights[train], offset=offset[train])
+        entry = clone(plain).fit(X.iloc[train], y[train], weights[train], offset=offset[train])
         test = test[weights[test] > 0]  # noqa: PLW2901
-        losses = staged_losses(own, X.iloc[test], y[test], weights[test], offset=offset[test])
+        losses = staged_losses(entry, X.iloc[test], y[test], weights[test], offset=offset[test])
         pooled += np.array(losses) * weights[test].sum() / weights.sum()
-        predict = getattr(own, "predict_proba", own.predict)
+        predict = getattr(entry, "predict_proba", entry.predict)
         expected = predict(X.iloc[test], n_trees=model.best_iteration_, offset=offset[test])
         assert_allclose(model.oof_prediction_[test], expected, rtol=1e-12)
     assert_allclose(model.cv_loss_, pooled, rtol=1e-10)
@@ -80,7 +80,7 @@ def test_folds_equal_separate_fits(n_classes, params):
 def test_a_fold_learns_nothing_from_its_own_targets():
     X, y = make_mixed(1500)
     changed = np.concatenate([y[:500][::-1] + 5, y[500:]])
-    first, second = (estimator(n_estimators=1, cv=KFold(3)).fit(X, own) for own in (y, changed))
+    first, second = (estimator(n_estimators=1, cv=KFold(3)).fit(X, entry) for entry in (y, changed))
     assert_array_equal(first.oof_prediction_[:500], second.oof_prediction_[:500])
 
 

@@ -33,7 +33,7 @@ from stagewise.backends.dask.shards import ShardLocation, assign_rows
 
 X, Y = make_table(3000)
 X_VAL, Y_VAL = make_table(500, seed=1)
-CLASSES, CLASSES_VAL = ((own > -1).astype(int) + (own > 1) for own in (Y, Y_VAL))
+CLASSES, CLASSES_VAL = ((one > -1).astype(int) + (one > 1) for one in (Y, Y_VAL))
 WEIGHTS = (X.d.abs() - 0.2).clip(lower=0)
 ENDS = 0, 1, 700, 700
 SAMPLED = {"n_estimators": 4, "subsample": 0.7, "max_features": 0.6}
@@ -61,7 +61,7 @@ def client(cluster, monkeypatch):
 
 def fit_both(model, *ends, callbacks=None, **given):
     """Check that a model is the same with every argument cut into partitions, and return it."""
-    scattered = {name: cut(own, *(() if "_val" in name else ends)) for name, own in given.items()}
+    scattered = {name: cut(one, *(() if "_val" in name else ends)) for name, one in given.items()}
     remote = clone(model).fit(**scattered, callbacks=callbacks)
     assert_same_model(remote, model.fit(**given))
     np.testing.assert_equal(remote.validation_loss_, model.validation_loss_)
@@ -282,9 +282,9 @@ def test_rows_are_assigned_by_threads_and_few_move():
         [*locations, ShardLocation([range(80, 90)], "gone")], {"a": 2, "b": 2, "c": 1}, 5
     )
     ranges = {
-        name: [run for own in assignment.values() for run in own]
+        name: [run for one in assignment.values() for run in one]
         for name, assignment in assignments.items()
     }
-    assert [sum(map(len, own)) for own in ranges.values()] == [43, 38, 19]
-    assert sorted(row for own in ranges.values() for run in own for row in run) == [*range(100)]
+    assert [sum(map(len, one)) for one in ranges.values()] == [43, 38, 19]
+    assert sorted(row for one in ranges.values() for run in one for row in run) == [*range(100)]
     assert (assignments["a"], assignments["b"][1]) == ({0: [range(43)]}, locations[1].ranges)
