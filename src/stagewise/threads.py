@@ -65,21 +65,6 @@ class Threads:
         for thread, _ in self._helpers:
             thread.join()
 
-    def run(self, job: Callable[[int], object], stop: Callable[[], None], workers: int) -> None:
-        """Run `job(worker)` on several workers. On an error or Ctrl-C, `stop` must end them."""
-        workers = min(workers, self.size)
-        try:
-            self.withdraw()
-            for worker in range(1, workers):
-                self._inbox(worker).put(partial(self._report, job))
-            job(0)
-            for _ in range(1, workers):
-                if (error := self._outcomes.get()) is not None:
-                    raise error
-        except BaseException:
-            stop()
-            raise
-
     def offer(self, optional: OptionalJob) -> None:
         """Wake the workers that are absent from `optional`. Nothing waits for them."""
         if optional is not self._optional:
@@ -145,11 +130,17 @@ class Threads:
                         break
                     results[index] = job(items[index], worker)
 
-        def stop() -> None:
+        try:
+            self.withdraw()
+            for worker in range(1, size):
+                self._inbox(worker).put(partial(self._report, work))
+            work(0)
+            for _ in range(1, size):
+                if (error := self._outcomes.get()) is not None:
+                    raise error
+        finally:  # After an error or Ctrl-C, the other workers must find nothing left to take.
             for queue in queues:
                 queue.clear()
-
-        self.run(work, stop, size)
         return results
 
     def _inbox(self, worker: int) -> "SimpleQueue[Any]":

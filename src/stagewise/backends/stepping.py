@@ -119,9 +119,6 @@ def _step(
         queue_splits(grower, grower.candidates.shape[1], scaled_rules, features)
         next_batch(grower, n_features, rules.min_samples_split)
     else:
-        split_scales, leaf_scales = (
-            read_scales(quantizer, False)[0],
-            read_scales(quantizer, True)[0],
-        )
-        finish_tree(grower.tree, counters.nodes, leaf_buffers, split_scales, leaf_scales)
+        scales, leaf_scales = read_scales(quantizer, False)[0], read_scales(quantizer, True)[0]
+        finish_tree(grower.tree, counters.nodes, leaf_buffers, scales, leaf_scales)
     return counters.requests > 0

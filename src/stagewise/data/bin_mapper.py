@@ -4,13 +4,13 @@ Values are compared in their own dtype and read where they lie, without a copy o
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.table import DenseTable, SparseTable, Table
+from stagewise.data.table import SparseTable, Table
 from stagewise.jit import Array, inline, kernel, routine
 from stagewise.jit.intrinsics import prefetch_at, read_like
 from stagewise.jit.vectors import (
@@ -74,26 +74,17 @@ class BinMapper:
             features = np.full(table.n_columns, -1, np.int64)
             features[self.columns] = np.arange(len(self.columns))
             return [(0, features)]
-        plan, in_place = [], defaultdict(list)
-        for matrix, pairs in self.by_matrix(table).items():
-            values = table.matrices[matrix]
-            if table.selection is None and self._is_ready(values):
-                in_place[values.dtype].append(locate(values.ctypes.data, values.strides, pairs))
-            else:
-                plan.append((matrix, pairs))
-        return [*plan, *((kind, np.concatenate(found)) for kind, found in in_place.items())]
-
-    def by_matrix(self, table: DenseTable) -> dict[int, Array]:
-        """Return rows of (feature, column in the matrix) for each matrix that holds features."""
-        found = defaultdict(list)
+        by_matrix, in_place, plan = defaultdict(list), defaultdict(list), []
         for feature, column in enumerate(self.columns):
             matrix, position = table.places[column]
-            found[matrix].append((feature, position))
-        return {matrix: np.array(pairs, np.int64) for matrix, pairs in found.items()}
-
-    def as_floats(self, values: Array) -> Array:
-        """Return `values` as float32 or float64, with NaN for those that are missing."""
-        return values if self._is_ready(values) else np.ma.filled(values.astype(np.float64), np.nan)
+            by_matrix[matrix].append((feature, position))
+        for matrix, listed in by_matrix.items():
+            values, pairs = table.matrices[matrix], np.array(listed, np.int64)
+            if table.selection is None and self._is_ready(values):
+                in_place[values.dtype].append(_locate(values, pairs))
+            else:
+                plan.append((matrix, pairs))
+        return [*plan, *((dtype, np.concatenate(found)) for dtype, found in in_place.items())]
 
     def _is_ready(self, values: Array) -> bool:
         is_plain = isinstance(values, np.ndarray) and not np.ma.isMaskedArray(values)
@@ -114,17 +105,15 @@ class BinMapper:
             if isinstance(source, np.dtype):
                 _encode(columns, first, stop, self.searches[source], codes, start)
                 continue
-            values = self.as_floats(table.read(source, rows))
-            located = locate(values.ctypes.data, values.strides, columns)
-            _encode(located, 0, len(values), self.searches[values.dtype], codes, start)
-        for feature, found in self.encode_large_integers(table, rows):
-            codes[feature, start : start + len(found)] = found
-
-    def encode_large_integers(self, table: DenseTable, rows: slice) -> Iterator[tuple[int, Array]]:
-        """Yield each feature whose thresholds no float can hold, and its codes."""
-        for feature in self._large_integers:
+            values = table.read(source, rows)
+            if not self._is_ready(values):
+                values = np.ma.filled(values.astype(np.float64), np.nan)
+            search = self.searches[values.dtype]
+            _encode(_locate(values, columns), 0, len(values), search, codes, start)
+        for feature in self._large_integers:  # No float can hold their thresholds.
             values = table.column(self.columns[feature], rows)
-            yield feature, _encode_large_integers(values, self._thresholds[feature])
+            found = _encode_large_integers(values, self._thresholds[feature])
+            codes[feature, start : start + len(found)] = found
 
     def encode_entries(self, features: Array, values: Array) -> Array:
         """Return the code of each `values[i]` in feature `features[i]`."""
@@ -174,11 +163,11 @@ def _encode_large_integers(column: Array, thresholds: Array) -> Array:
     return np.where(missing, 0, np.searchsorted(thresholds, values, side="right") + 1)
 
 
-def locate(address: int, strides: tuple[int, ...], pairs: Array) -> Array:
-    """Turn `pairs` of (feature, column) in the matrix at `address` into `ReadPlan` triples."""
+def _locate(matrix: Array, pairs: Array) -> Array:
+    """Turn `pairs` of (feature, column) in `matrix` into the triples of a `ReadPlan`."""
     columns = np.empty((len(pairs), 3), np.int64)
-    columns[:, :2], columns[:, 2] = pairs * (1, strides[1]), strides[0]
-    columns[:, 1] += address
+    columns[:, :2], columns[:, 2] = pairs * (1, matrix.strides[1]), matrix.strides[0]
+    columns[:, 1] += matrix.ctypes.data
     return columns
 
 
@@ -236,8 +225,6 @@ def find_bin(search: SearchTrees, feature: int, value: float) -> int:
     """Return the code of `value` in `feature`."""
     reached = 0
     for level in range(search.first_levels[feature], search.first_levels[feature + 1]):
-        below = load_sixteen(
-            search.thresholds, search.level_starts[np.uint64(level)] + 16 * reached
-        )
-        reached = 16 * reached + count_true(below <= value)
+        node = search.level_starts[np.uint64(level)] + 16 * reached
+        reached = 16 * reached + count_true(load_sixteen(search.thresholds, node) <= value)
     return reached + (value == value)

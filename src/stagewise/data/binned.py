@@ -9,11 +9,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from stagewise.data.bin_mapper import BinMapper, ReadPlan
 from stagewise.data.binning import ColumnBins
 from stagewise.data.partitioned import AnyTable
-from stagewise.data.sparse import NO_SPARSE_BINS, SparseBins, bin_entries, is_worth_keeping_sparse
 from stagewise.data.table import SparseTable, Table
 from stagewise.jit import Array, kernel
 from stagewise.jit.vectors import LANES, aligned_zeros
@@ -22,6 +22,9 @@ from stagewise.threads import Threads, blocks
 SLAB_FEATURES = 64
 """The features whose one-byte codes fill a cache line."""
 _BLOCK_CELLS = 2**19
+_DENSE_FROM = 0.15
+"""From this density on, one byte per value is both smaller and faster than a list of entries."""
+_ENTRIES_PER_ROW, _STRIPE_BINS = 2, 2**11
 
 
 class Features(NamedTuple):
@@ -41,6 +44,31 @@ class Features(NamedTuple):
     """(n_features + LANES,): each monotonic constraint, as 1, -1 or 0. Empty if there are none."""
     interactions: Array = np.zeros((0, 0), np.int64)
     """(n_words, n_features): a bit for each interaction constraint that includes the feature."""
+
+
+class SparseBins(NamedTuple):
+    """The stored entries, twice: by feature (CSC) for partitioning and by row (CSR) for histograms.
+
+    The copy by row is cut into *stripes* of adjacent features, so that threads can share a node's
+    histogram and each thread's piece stays nearer the cache.
+    """
+
+    zero_codes: Array
+    """(n_features,): the code of the value 0, which absent entries have."""
+    feature_starts: Array
+    """(n_features + 1,): where each feature's entries begin in `rows` and `codes`."""
+    rows: Array
+    codes: Array
+    stripe_groups: int
+    """The number of feature groups in a stripe."""
+    row_starts: Array
+    """(n_stripes * n_rows + 1,): where each row's entries begin in `cells`, stripe by stripe."""
+    cells: Array
+    """(n_entries,): the entry's bin within its stripe's histogram, times `LANES`, plus its lane."""
+
+
+_OFFSETS, _NUMBERS = np.zeros(0, np.int64), np.zeros(0, np.uint32)
+NO_SPARSE_BINS = SparseBins(_NUMBERS, _OFFSETS, _NUMBERS, _NUMBERS, 0, _OFFSETS, _NUMBERS)
 
 
 class BinnedRows(NamedTuple):
@@ -82,10 +110,12 @@ def bin_rows(
 ) -> BinnedRows:
     """Bin the `features` of `table`, a block of rows at a time."""
     mapper = new_bin_mapper(bins, features)
-    if isinstance(table, SparseTable) and is_worth_keeping_sparse(table, mapper.columns):
-        sparse = bin_entries(table, mapper, features.group_starts, threads.size)
-        nothing, no_places = np.zeros(0, np.uint8), np.zeros(0, np.int64)
-        return BinnedRows(nothing, nothing, no_places, no_places, table.n_rows, 0, sparse)
+    if isinstance(table, SparseTable):
+        n_entries = np.diff(table.by_column.indptr)[mapper.columns].sum()
+        if n_entries < _DENSE_FROM * table.n_rows * len(mapper.columns):
+            entries = _bin_entries(table, mapper, features.group_starts, threads.size)
+            no_codes = np.zeros(0, np.uint8)
+            return BinnedRows(no_codes, no_codes, _OFFSETS, _OFFSETS, table.n_rows, 0, entries)
     columns = BinnedColumns.allocate(len(mapper.columns), table.n_rows, mapper.dtype)
     codes, (binned, transpose) = columns.values, _allocate_row_major(columns)
 
@@ -98,6 +128,38 @@ def bin_rows(
         size = min(2**16, max(256, _BLOCK_CELLS * len(plan) // table.n_columns))
         threads.map(partial(encode, part, plan, rows.start), blocks(part.n_rows, size))
     return binned
+
+
+def _bin_entries(
+    table: SparseTable, mapper: BinMapper, group_starts: Array, n_threads: int
+) -> SparseBins:
+    """Bin the stored entries of `mapper.columns`, in stripes that suit `n_threads`."""
+    matrix = table.by_column[:, mapper.columns]
+    n_rows, n_groups = table.n_rows, len(group_starts) - 1
+    matrix.sort_indices()
+    features = np.repeat(np.arange(len(mapper.columns)), np.diff(matrix.indptr))
+    codes = mapper.encode_entries(features, matrix.data)
+    # Each stripe costs a visit to every row, so it must have several entries a row to add.
+    n_stripes = min(len(codes) // (n_rows * _ENTRIES_PER_ROW), group_starts[-1] // _STRIPE_BINS)
+    n_stripes = max(1, n_stripes // n_threads * n_threads or n_stripes)
+    stripe_groups = int(-(-n_groups // n_stripes))
+    groups = features // LANES
+    stripes = groups // stripe_groups
+    bins = group_starts[groups] - group_starts[stripes * stripe_groups] + codes
+    cells = (bins * LANES + features % LANES).astype(np.uint32)
+    shape = -(-n_groups // stripe_groups) * n_rows, len(mapper.columns)
+    by_row = sparse.csc_array(
+        (cells, stripes * n_rows + matrix.indices, matrix.indptr), shape
+    ).tocsr()
+    return SparseBins(
+        zero_codes=mapper.zero_codes,
+        feature_starts=matrix.indptr.astype(np.int64),
+        rows=matrix.indices.astype(np.uint32),
+        codes=codes,
+        stripe_groups=stripe_groups,
+        row_starts=by_row.indptr.astype(np.int64),
+        cells=by_row.data,
+    )
 
 
 def new_bin_mapper(bins: list[ColumnBins], features: Features) -> BinMapper:

@@ -16,14 +16,8 @@ from stagewise.jit import Array
 from stagewise.jit.vectors import LANES
 from stagewise.losses import BaseLoss
 from stagewise.params.settings import Settings
-from stagewise.tree.grower import (
-    BATCH_NODES,
-    COUNTERS,
-    MAX_SEARCHES,
-    GrowerState,
-    GrowthRules,
-    HistogramPool,
-)
+from stagewise.tree import grower
+from stagewise.tree.grower import GrowerState, GrowthRules, HistogramPool
 from stagewise.tree.leaf_values import FINISHED_NODE, LeafBuffers, LeafRefit
 from stagewise.tree.nodes import BIN_SIZE, NODE, SPLIT, GrowingTree, LeafSums
 from stagewise.tree.quantization import Quantizer
@@ -162,21 +156,21 @@ def new_grower(config: TreeConfig, pool: HistogramPool, max_spans: int) -> Growe
     """Allocate a grower, for a back end that searches a node's features in `max_spans` pieces."""
     rules, features, max_nodes = config.growth_rules, config.features, config.max_nodes
     pool = pool._replace(slots_per_batch=max(2, pool.slots_per_batch))
-    usable = np.zeros((MAX_SEARCHES, (len(features.group_starts) - 1) * LANES), np.int8)
+    usable = np.zeros((grower.MAX_SEARCHES, (len(features.group_starts) - 1) * LANES), np.int8)
     usable[:, : len(features.columns)] = 1
     return GrowerState(
         tree=GrowingTree(np.zeros(max_nodes, NODE), np.zeros(max_nodes, SPLIT)),
         rules=rules,
         pool=pool,
-        counters=np.zeros(1, COUNTERS),
+        counters=np.zeros(1, grower.COUNTERS),
         heap=np.zeros(rules.max_leaves, np.int64),
         free_slots=np.zeros(_count_slots(rules, pool, config.n_rows), np.int64),
-        batch=np.zeros(BATCH_NODES, np.int64),
-        requests=np.zeros(MAX_SEARCHES, np.int64),
+        batch=np.zeros(grower.BATCH_NODES, np.int64),
+        requests=np.zeros(grower.MAX_SEARCHES, np.int64),
         usable=usable,
         interactions=features.interactions,
         open_interactions=np.empty((max_nodes, len(features.interactions)), np.int64),
-        candidates=np.zeros((MAX_SEARCHES, max_spans), SPLIT),
+        candidates=np.zeros((grower.MAX_SEARCHES, max_spans), SPLIT),
     )
 
 
@@ -190,7 +184,7 @@ def _count_slots(rules: GrowthRules, pool: HistogramPool, n_rows: int) -> int:
     if n_rows < pool.min_rows_to_keep:
         return 0
     # Nodes that hold a slot share no rows, but each node of a batch may briefly hold its parent's.
-    wanted = min(n_rows // pool.min_rows_to_keep + BATCH_NODES, rules.max_leaves)
+    wanted = min(n_rows // pool.min_rows_to_keep + grower.BATCH_NODES, rules.max_leaves)
     if not rules.leaf_wise:
         by_depth = (rules.max_depth - 1) * pool.slots_per_batch
         wanted = min(wanted, (rules.max_leaves + 1) // 2, by_depth)

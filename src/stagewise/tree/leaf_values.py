@@ -76,12 +76,14 @@ def finish_tree(
             node.weight, weights[grown] = weights[grown] / WEIGHT_SCALE, 0
         node.gain, node.missing_left, node.left_levels = 0.0, False, 0
         if node.left:
-            left, right = nodes[node.left], nodes[node.left + 1]
+            split, left, right = tree.splits[grown], nodes[node.left], nodes[node.left + 1]
             node.weight = left.weight + right.weight
             # With subsampling, the unsampled rows have already followed the larger count.
             if not buffers.is_subsampled:
-                _route_unseen(tree.splits[grown], left.weight >= right.weight)
-            _copy_split(tree.splits[grown], node, gain_unit)
+                _route_unseen(split, left.weight >= right.weight)
+            node.feature, node.gain = split.feature, split.gain * gain_unit
+            node.below, node.above, node.last_left = split.below, split.above, split.last_left
+            node.missing_left, node.left_levels = split.missing_left, split.left_levels
     for output in range(len(buffers.values)):
         sums = buffers.sums.derivatives[output]
         for grown in range(n_nodes - 1, -1, -1):
@@ -93,13 +95,6 @@ def finish_tree(
             buffers.values[output, grown] = step * buffers.shrinkage
         for grown in range(n_nodes):
             sums[grown, 0] = sums[grown, 1] = 0
-
-
-@inline
-def _copy_split(split: Record, node: Record, gain_unit: float) -> None:
-    node.feature, node.gain = split.feature, split.gain * gain_unit
-    node.below, node.above, node.last_left = split.below, split.above, split.last_left
-    node.missing_left, node.left_levels = split.missing_left, split.left_levels
 
 
 @inline

@@ -14,6 +14,8 @@ from stagewise.jit.vectors import LANES
 
 HESSIANS, COUNTS, BIN_SIZE = LANES, 2 * LANES, 3 * LANES
 """The offsets of a bin's hessians and counts, and of the next bin."""
+RowRange = tuple[int, int]
+"""A start and a stop: among all the rows, or among the sampled rows of one node."""
 
 NODE = np.dtype(
     [

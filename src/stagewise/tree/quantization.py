@@ -1,8 +1,8 @@
 """Gradient quantization: derivatives become integers, whose sums do not depend on the rows' order.
 
 LightGBM's quantized training rounds stochastically to a few bits. We round to the nearest, keep
-many more bits, and do it before a row's weight is applied, so that a row of weight 3 adds exactly
-what three copies would. Each tree takes one of two precisions:
+many more bits, and do it before a row's weight is applied, so that a row of weight 3 adds to a
+histogram exactly what three copies would. Each tree takes one of two precisions:
 
 - *Fine* spends 50 bits on the sum of all absolute values. That is as accurate as adding float64
   values, and a row takes two 64-bit words.
@@ -28,7 +28,7 @@ COUNT_BITS = 12
 WEIGHT_SCALE = 2.0**22
 """The scale at which row weights are quantized, to sum each leaf's weight."""
 _FINE_BITS, _LEAF_BITS, _TOTAL_BITS = 50, 61, 20
-_COARSE_BITS = (14, 13), (27, 0)
+_COARSE_BITS = (14, 13), (27, 0)  # Of the gradient and hessian; and the same for least squares.
 _COARSE_FROM_ROWS = 2**16
 _RESOLVED_BITS = 5
 _SMALLEST_MAX_ABS = 1e-270
@@ -113,8 +113,8 @@ def add_to_totals(
     gradient_scale = top / _largest(quantizer.max_abs, gradient_index, gradient_index + 1, 0)
     hessian_scale = top / _largest(quantizer.max_abs, gradient_index, gradient_index + 1, 1)
     # Below these, coarse precision would leave a derivative fewer than `_RESOLVED_BITS`.
-    min_gradient = (top << _RESOLVED_BITS) / (1 << _coarse_bits(least_squares, 0))
-    min_hessian = 0.0 if least_squares else float(top << _RESOLVED_BITS >> _coarse_bits(False, 1))
+    min_gradient = (top << _RESOLVED_BITS) / (1 << _COARSE_BITS[int(least_squares)][0])
+    min_hessian = 0.0 if least_squares else float(top << _RESOLVED_BITS >> _COARSE_BITS[0][1])
     gradients = hessians = unresolved = 0
     for row in range(len(values) >> paired):
         weight = weights[row] if len(weights) else 1.0
@@ -133,28 +133,26 @@ def add_to_totals(
 def choose_scales(quantizer: Quantizer, gradient_index: int, output: int) -> int:
     """Set `quantizer.scales` from its totals, zero those, and return the number of sampled rows."""
     totals, total_weight = quantizer.totals, quantizer.total_weight
+    max_total = math.ceil(total_weight) << _TOTAL_BITS
     has_many_rows = quantizer.are_counts and total_weight >= _COARSE_FROM_ROWS
     is_coarse = has_many_rows and totals[_UNRESOLVED] <= total_weight / 4
+    coarse_bits = _COARSE_BITS[int(quantizer.least_squares[0])]
     for for_leaves in range(2):
         # The totals are the gradient sketch's, but vector leaves sum every output.
         all_outputs = for_leaves == 1 and gradient_index != output
         first, stop = output if all_outputs else gradient_index, gradient_index + 1 - all_outputs
         for field in range(2):  # The gradient, then the hessian.
             is_one = field == 1 and quantizer.least_squares[for_leaves]
-            bound = (
-                math.ceil(total_weight) << _TOTAL_BITS if is_one or all_outputs else totals[field]
-            )
+            bound = max_total if is_one or all_outputs else totals[field]
             bits = (_LEAF_BITS if for_leaves else _FINE_BITS) + _TOTAL_BITS
             while bound:  # The largest value gets as many bits as let no sum overflow.
                 bound, bits = bound >> 1, bits - 1
             if is_coarse and not for_leaves:
-                bits = min(bits, _coarse_bits(quantizer.least_squares[0], field))
-            largest = _largest(quantizer.max_abs, first, stop, field)
-            quantizer.scales[for_leaves, field] = math.ldexp(1.0, bits) / (
-                1.0 if is_one else largest
-            )
+                bits = min(bits, coarse_bits[field])
+            largest = 1.0 if is_one else _largest(quantizer.max_abs, first, stop, field)
+            quantizer.scales[for_leaves, field] = math.ldexp(1.0, bits) / largest
     # Weighted rows round as their copies would, but their sums need cells of two words.
-    shift = 2 * COUNT_BITS + _coarse_bits(quantizer.least_squares[0], 1)
+    shift = 2 * COUNT_BITS + coarse_bits[1]
     quantizer.scales[0, 2] = shift if is_coarse and not quantizer.is_weighted else 0
     n_sampled = totals[N_SAMPLED]
     totals[0] = totals[1] = totals[_UNRESOLVED] = totals[N_SAMPLED] = 0
@@ -182,8 +180,3 @@ def _largest(max_abs: Array, first: int, stop: int, field: int) -> float:
         for gradient_index in range(first, stop):
             largest = max(largest, max_abs[worker, gradient_index, field])
     return largest
-
-
-@inline
-def _coarse_bits(least_squares: bool, field: int) -> int:
-    return _COARSE_BITS[int(least_squares)][field]

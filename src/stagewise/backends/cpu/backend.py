@@ -6,15 +6,10 @@ import numpy as np
 
 from stagewise.backends.base import Backend
 from stagewise.backends.cpu.histogram import CHUNK_ROWS
+from stagewise.backends.cpu.histogram_tasks import HistogramLayout
 from stagewise.backends.cpu.partition import RowBlocks, RowPartition
 from stagewise.backends.cpu.rows import ScoredRows
-from stagewise.backends.cpu.workspace import (
-    POOL_BYTES,
-    HistogramLayout,
-    Workspace,
-    count_useful_threads,
-    histogram_layout,
-)
+from stagewise.backends.cpu.workspace import POOL_BYTES, Workspace, count_threads, histogram_layout
 from stagewise.backends.job import TrainingJob
 from stagewise.data.binned import BinnedRows, bin_rows
 from stagewise.data.partitioned import AnyTable
@@ -38,10 +33,8 @@ class CpuBackend(Backend):
     """Fits one tree after another in the same memory, each in one compiled call per thread."""
 
     def __init__(self, job: TrainingJob, threads: Threads) -> None:
-        config, self._threads = job.config, threads
-        self._training = _load_rows(
-            job, job.data.dataset, job.data.table, threads, is_training=True
-        )
+        config, data, self._threads = job.config, job.data, threads
+        self._training = _load_rows(job, data.dataset, data.table, threads, is_training=True)
         self._held_out = None
         if job.held_out is not None:
             self._held_out = _load_rows(job, job.held_out.dataset, job.held_out.table, threads)
@@ -78,7 +71,9 @@ class CpuBackend(Backend):
     def held_out_loss(self) -> float:
         rows = self._held_out
         assert rows is not None
-        return self._compiled_loss(rows) if rows.has_loss_kernel else rows.mean_loss()
+        if rows.has_loss_kernel:
+            return self._compiled_loss(rows)
+        return rows.objective.mean_loss(rows.sample.scores, self._threads)
 
     def held_out_scores(self) -> Array:
         assert self._held_out is not None
@@ -116,7 +111,7 @@ def _new_workspace(
     threads: Threads,
 ) -> Workspace:
     layout = histogram_layout(config.features, training.binned)
-    pool = _size_pool(training.binned, layout, count_useful_threads(training.binned, threads))
+    pool = _size_pool(training.binned, layout, count_threads(training.binned, threads))
     grower = new_grower(config, pool, layout.max_spans)
     return Workspace(config, training, quantizer, held_out, grower, layout, threads)
 

@@ -11,31 +11,13 @@ updates all three in a bin's *cell*. LightGBM's quantized training packs the fir
 
 from typing import NamedTuple
 
-from stagewise.backends.cpu.partition import RowBlocks, RowPartition, gather_rows
+from stagewise.backends.cpu.partition import RowPartition, gather_rows
 from stagewise.data.binned import SLAB_FEATURES, BinnedRows
-from stagewise.jit import Array, inline, routine
+from stagewise.jit import Array, inline, routine, vectors
 from stagewise.jit.intrinsics import prefetch, read_long, to_integer
-from stagewise.jit.vectors import (
-    LANES,
-    Vector,
-    add_at,
-    count_true,
-    load,
-    load_alternating,
-    load_pair,
-    load_sixteen,
-    store,
-    to_floats,
-)
-from stagewise.tree.nodes import BIN_SIZE, COUNTS, HESSIANS
-from stagewise.tree.quantization import (
-    COUNT_BITS,
-    Derivatives,
-    Quantizer,
-    prefetch_row,
-    quantize,
-    read_scales,
-)
+from stagewise.jit.vectors import LANES, Vector, add_at, load, load_pair, load_sixteen, store
+from stagewise.tree.nodes import BIN_SIZE, COUNTS, HESSIANS, RowRange
+from stagewise.tree.quantization import COUNT_BITS, Derivatives, prefetch_row, quantize
 
 CHUNK_ROWS = 1 << (COUNT_BITS - 1)
 PASS_GROUPS, SLAB_GROUPS = 2, SLAB_FEATURES // LANES
@@ -45,9 +27,6 @@ _PASS_FEATURES, _MAX_PASSES = PASS_GROUPS * LANES, SLAB_GROUPS // PASS_GROUPS
 _PREFETCH_FROM_ROWS, _PREFETCH_ROWS = 2**13, 16
 _PASS_BYTES = (STEP_ROWS + 4) * _PASS_FEATURES
 STEP_BYTES = _MAX_PASSES * _PASS_BYTES
-
-RowRange = tuple[int, int]
-"""A start and a stop among the sampled rows of a node."""
 
 
 class QuantizedRows(NamedTuple):
@@ -80,15 +59,6 @@ class ChunkBuffers(NamedTuple):
     """What each row of a step adds to a cell."""
     cells: Array
     """(SLAB_GROUPS, 256, LANES, words per cell), flattened. All zeros between tasks."""
-
-
-@inline
-def quantized_rows(blocks: RowBlocks, quantizer: Quantizer, gradient_index: int) -> QuantizedRows:
-    """Return `blocks` with the derivatives at `gradient_index`, at the present tree's scales."""
-    (scales, shift), gradients = read_scales(quantizer, False), blocks.gradients
-    values = gradients.derivatives[gradient_index]
-    derivatives = Derivatives(values, gradients.paired, gradients.weights, scales, shift)
-    return QuantizedRows(blocks.binned, blocks.partition, derivatives)
 
 
 @inline
@@ -134,8 +104,8 @@ def add_chunk(
         _copy_step(rows.derivatives, slab, chunk, first, n_rows)
         _pack(rows.derivatives, chunk, n_rows)
         later = chunk.rows[first + STEP_ROWS : n_prefetched]
-        for pass_index in range(-(-n_features // _PASS_FEATURES)):
-            _add_pass(rows.derivatives, slab, chunk, later, n_rows, pass_index)
+        for index in range(-(-n_features // _PASS_FEATURES)):
+            _add_pass(rows.derivatives, slab, chunk, later, n_rows, index)
 
 
 @routine
@@ -153,11 +123,12 @@ def flush_cells(
             both = load(cells, cell)
             gradients, packed_hessians = both >> shift, both & ((1 << shift) - 1)
         else:
-            gradients, packed_hessians = load_alternating(cells, 2 * cell)
+            gradients, packed_hessians = vectors.load_alternating(cells, 2 * cell)
         counts = packed_hessians & ((1 << COUNT_BITS) - 1)
-        if min_rows and not count_true(counts >= min_rows):
+        if min_rows and not vectors.count_true(counts >= min_rows):
             continue
-        sums = to_floats(gradients), to_floats(packed_hessians >> COUNT_BITS), to_floats(counts)
+        hessians = packed_hessians >> COUNT_BITS
+        sums = vectors.to_floats(gradients), vectors.to_floats(hessians), vectors.to_floats(counts)
         if min_rows:
             held = load(out, at), load(out, at + HESSIANS), load(out, at + COUNTS)
             sums = sums[0] + held[0], sums[1] + held[1], sums[2] + held[2]
@@ -183,11 +154,8 @@ def _copy_step(
         else:
             chunk.values[position] = derivatives.values[rows[position]]
         store(chunk.codes, position * _PASS_FEATURES, load_sixteen(codes, rows[position] * stride))
-    for pass_index in range(1, -(-slab.n_features // _PASS_FEATURES)):
-        source, target = (
-            codes[pass_index * _PASS_FEATURES :],
-            chunk.codes[pass_index * _PASS_BYTES :],
-        )
+    for index in range(1, -(-slab.n_features // _PASS_FEATURES)):
+        source, target = codes[index * _PASS_FEATURES :], chunk.codes[index * _PASS_BYTES :]
         for position in range(size):
             store(target, position * _PASS_FEATURES, load_sixteen(source, rows[position] * stride))
     for position in range(size if len(derivatives.weights) else 0):
@@ -212,19 +180,13 @@ def _pack_as(derivatives: Derivatives, paired: bool, chunk: ChunkBuffers, size: 
     if shift:
         for position in range(size):
             gradient, hessian = quantize(copied, position)
-            packed[position] = (to_integer(gradient) << shift) + _pack_hessian(hessian)
+            with_count = (to_integer(hessian) << COUNT_BITS) + 1
+            packed[position] = (to_integer(gradient) << shift) + with_count
     else:
         for position in range(size):
             gradient, hessian = quantize(copied, position)
-            packed[2 * position], packed[2 * position + 1] = (
-                to_integer(gradient),
-                _pack_hessian(hessian),
-            )
-
-
-@inline
-def _pack_hessian(hessian: float) -> int:
-    return (to_integer(hessian) << COUNT_BITS) + 1
+            packed[2 * position] = to_integer(gradient)
+            packed[2 * position + 1] = (to_integer(hessian) << COUNT_BITS) + 1
 
 
 @inline
@@ -269,27 +231,19 @@ def _add_rows(
 
 @routine
 def _add_pass(
-    derivatives: Derivatives,
-    slab: Slab,
-    chunk: ChunkBuffers,
-    later: Array,
-    size: int,
-    pass_index: int,
+    derivatives: Derivatives, slab: Slab, chunk: ChunkBuffers, later: Array, size: int, index: int
 ) -> None:
-    """Add a step's rows to the cells of one pass's features, and prefetch the `later` rows."""
-    is_one_word, n_features = (
-        derivatives.gradient_shift > 0,
-        slab.n_features - pass_index * _PASS_FEATURES,
-    )
+    """Add a step's rows to the cells of the pass `index`, and prefetch the `later` rows."""
+    is_one_word = derivatives.gradient_shift > 0
+    n_features = slab.n_features - index * _PASS_FEATURES
     words = 1 if is_one_word else 2
-    cells = chunk.cells[pass_index * PASS_GROUPS * GROUP_CELLS * words :]
+    cells = chunk.cells[index * PASS_GROUPS * GROUP_CELLS * words :]
     stride = _PREFETCH_ROWS if len(later) else size
     for start in range(0, size, stride):
         if start < len(later):
-            _prefetch_rows(
-                derivatives, slab, later[start:], not pass_index, n_features <= _PASS_FEATURES
-            )
-        codes = chunk.codes[pass_index * _PASS_BYTES + start * _PASS_FEATURES :]
+            is_last = n_features <= _PASS_FEATURES
+            _prefetch_rows(derivatives, slab, later[start:], not index, is_last)
+        codes = chunk.codes[index * _PASS_BYTES + start * _PASS_FEATURES :]
         packed, count = chunk.packed[start * words :], min(stride, size - start)
         if n_features >= _PASS_FEATURES:  # This copy of the loop has no tests of the width.
             _add_rows(cells, codes, packed, is_one_word, _PASS_FEATURES, count)

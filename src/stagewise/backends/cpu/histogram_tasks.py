@@ -9,14 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu.histogram import (
-    CHUNK_ROWS,
-    ChunkBuffers,
-    QuantizedRows,
-    add_chunk,
-    build_dense,
-    flush_cells,
-)
+from stagewise.backends.cpu import histogram as dense
+from stagewise.backends.cpu.histogram import CHUNK_ROWS, ChunkBuffers, QuantizedRows
 from stagewise.backends.cpu.leaves import ThreadLeafSums
 from stagewise.backends.cpu.partition import gradients_vary
 from stagewise.backends.cpu.wide_histogram import BinRanks, build_wide, rank_bins
@@ -40,12 +34,25 @@ SCHEDULE = np.dtype(
 _BINS_PER_ROW_TO_RANK = 5
 
 
+class HistogramLayout(NamedTuple):
+    """The sizes of histograms and of their tasks, which follow from how the rows are binned."""
+
+    max_bins: int
+    histogram_size: int
+    spans: tuple[int, int]
+    """The fewest and the most feature groups that a task may cover."""
+    max_spans: int
+    span_size: int
+    """The length of the largest span's histogram."""
+    min_part_rows: int
+    """Fewer rows than this do not repay merging their histogram into another thread's."""
+
+
 class SharedBuffers(NamedTuple):
     """What the threads share, beside the grower and the rows."""
 
     n_threads: int
-    min_part_rows: int
-    """Fewer rows than this do not repay merging their histogram into another thread's."""
+    layout: HistogramLayout
     task_queue: Array
     spec: Array
     """The fields of the present tree's `TreeSpec`."""
@@ -57,8 +64,6 @@ class SharedBuffers(NamedTuple):
     """(n_slots, histogram_size): the histogram pool."""
     schedule: Array
     """(1,) of `SCHEDULE`."""
-    spans: tuple[int, int]
-    """The fewest and the most feature groups per span that the layout of the rows allows."""
     merge_locks: Array
     """(max_requests, max_spans, n_sections, 8): locks for `_merge`, one per cache line."""
 
@@ -93,12 +98,10 @@ def build_part(
     schedule, n_requests = shared.schedule[0], grower.counters[0].requests
     span, number = task // n_requests // schedule.n_parts, task // n_requests % schedule.n_parts
     request, group = task % n_requests, span * schedule.span_groups
-    index, starts = (
-        grower.requests[2 * request],
-        group_starts[group : group + schedule.span_groups + 1],
-    )
-    node = grower.tree.nodes[index]
-    n_parts = min(schedule.n_parts, max(1, node.count // (shared.min_part_rows * schedule.n_spans)))
+    index = grower.requests[2 * request]
+    node, starts = grower.tree.nodes[index], group_starts[group : group + schedule.span_groups + 1]
+    min_rows = shared.layout.min_part_rows * schedule.n_spans
+    n_parts = min(schedule.n_parts, max(1, node.count // min_rows))
     if n_parts < schedule.n_parts:  # This spreads the parts of smaller nodes over the threads.
         number = (number + request) % schedule.n_parts
     if number >= n_parts or node.count < grower.pool.min_rows_to_share:
@@ -108,7 +111,7 @@ def build_part(
     out = target if n_parts == 1 else local.histogram[: len(target)]
     _clear(out)
     if rows.binned.code_bytes == 1:
-        build_dense(rows, local.chunk, index, part, group, starts, out)
+        dense.build_dense(rows, local.chunk, index, part, group, starts, out)
     elif rows.binned.code_bytes:
         build_wide(rows, local.chunk.rows, local.ranks, index, part, group, False, out)
     else:
@@ -161,7 +164,7 @@ def search_span(
     builds_here = node.count < grower.pool.min_rows_to_share
     is_packed = builds_here and code_bytes == 1 and not by_rank
     if is_packed:
-        add_chunk(rows, chunk, built, all_rows, first, stop - first)
+        dense.add_chunk(rows, chunk, built, all_rows, first, stop - first)
     offset = starts[first] * BIN_SIZE
     target = shared.histograms[node.slot, offset:] if node.slot >= 0 else local.histogram
     if builds_here and not code_bytes:
@@ -177,7 +180,7 @@ def search_span(
         histogram = histogram[: n_bins * BIN_SIZE]
         if is_packed:
             shift = rows.derivatives.gradient_shift
-            flush_cells(chunk.cells, group - first, shift, histogram, n_bins, 0)
+            dense.flush_cells(chunk.cells, group - first, shift, histogram, n_bins, 0)
         elif builds_here and code_bytes:
             _clear(histogram)
             build_wide(rows, chunk.rows, local.ranks, built, all_rows, group, by_rank, histogram)

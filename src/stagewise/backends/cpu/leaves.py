@@ -8,18 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu.partition import (
-    SIDES_ROWS,
-    RowBlocks,
-    fill_root,
-    find_sides,
-    partition_node,
-)
+from stagewise.backends.cpu import partition
+from stagewise.backends.cpu.partition import SIDES_ROWS, RowBlocks
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import read_long
 from stagewise.jit.task_queue import acquire_lock, release_lock
 from stagewise.jit.vectors import add_at, load_pair
-from stagewise.tree.nodes import GrowingTree, LeafSums, Scales
+from stagewise.tree.nodes import GrowingTree, LeafSums, RowRange, Scales
 from stagewise.tree.quantization import WEIGHT_SCALE, Derivatives, quantize
 
 LEAF_STEP_ROWS = 256
@@ -55,7 +50,7 @@ def assign_leaves(
             for first in range(bounds[segment, 0], bounds[segment, 1], SIDES_ROWS):
                 rows = order[first : min(first + SIDES_ROWS, bounds[segment, 1])]
                 if left:
-                    find_sides(blocks.binned, tree.splits[node], rows, sides)
+                    partition.find_sides(blocks.binned, tree.splits[node], rows, sides)
                 for index in range(len(rows)):
                     leaf_ids[np.uint64(rows[index] - start)] = left_id + to_right * sides[index]
     for index in range(stop - start):
@@ -67,11 +62,10 @@ def apply_tree(
     blocks: RowBlocks, tree: GrowingTree, n_nodes: int, block: int, buffer: Array
 ) -> None:
     """Give each row of `block` its leaf id in a `tree` that was grown on other rows."""
-    start, stop = blocks.starts[block], blocks.starts[block + 1]
-    fill_root(blocks.partition, block, start, stop, (1.0, 0, 0), buffer)
+    partition.fill_root(blocks, block, 1.0, 0, buffer)
     for node in range(n_nodes):
         if tree.nodes[node].left and tree.nodes[tree.nodes[node].left].has_rows:
-            partition_node(blocks, tree, node, block, buffer)
+            partition.partition_node(blocks, tree, node, block, buffer)
     assign_leaves(blocks, tree, n_nodes, block, buffer)
 
 
@@ -94,7 +88,7 @@ def sum_leaves(
     for output in range(len(shared.derivatives)):
         values = gradients.derivatives[first_output + output]
         derivatives = Derivatives(values, gradients.paired, gradients.weights, scales, 0)
-        _sum_derivatives(derivatives, leaf_ids, start, stop, n_nodes, local)
+        _sum_derivatives(derivatives, leaf_ids, (start, stop), n_nodes, local)
         acquire_lock(shared.lock, 0)
         _move_sums(local, n_nodes, shared.derivatives[output], shared.weights[:n_nodes])
         release_lock(shared.lock, 0)
@@ -114,16 +108,11 @@ def add_to_scores(
 
 @routine
 def _sum_derivatives(
-    derivatives: Derivatives,
-    leaf_ids: Array,
-    start: int,
-    stop: int,
-    n_nodes: int,
-    local: ThreadLeafSums,
+    derivatives: Derivatives, leaf_ids: Array, rows: RowRange, n_nodes: int, local: ThreadLeafSums
 ) -> None:
     sums, pairs, stride = local.derivatives, local.quantized, _copy_stride(n_nodes)
-    for first in range(start, stop, LEAF_STEP_ROWS):
-        size, ids = min(LEAF_STEP_ROWS, stop - first), leaf_ids[first:]
+    for first in range(rows[0], rows[1], LEAF_STEP_ROWS):
+        size, ids = min(LEAF_STEP_ROWS, rows[1] - first), leaf_ids[first:]
         if derivatives.paired:  # With a constant layout, each copy of the loop vectorises.
             _quantize_step(derivatives, True, first, size, pairs)
         else:

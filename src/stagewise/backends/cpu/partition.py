@@ -12,28 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.backends.cpu.gradients import GradientBuffers
-from stagewise.data.binned import BinnedRows
-from stagewise.data.sparse import SparseBins
-from stagewise.jit import Array, Record, inline, routine
+from stagewise.data.binned import BinnedRows, SparseBins
+from stagewise.jit import Array, Record, inline, routine, vectors
 from stagewise.jit.hashing import random_fraction
 from stagewise.jit.intrinsics import atomic_add, prefetch, read_word
-from stagewise.jit.vectors import (
-    LANES,
-    count_true,
-    gather_bytes,
-    load,
-    load_sixteen,
-    mask_bits,
-    permute,
-    store,
-)
+from stagewise.jit.vectors import LANES
 from stagewise.tree.nodes import GrowingTree, TreeSpec, bin_goes_right, level_goes_right
 from stagewise.tree.quantization import N_SAMPLED, Derivatives, Quantizer, add_to_totals
 
 _MASKS = np.arange(2**LANES)[:, np.newaxis] >> np.arange(LANES) & 1
 _TO_FRONT = np.argsort(-_MASKS, stable=True) @ 16 ** np.arange(LANES)
 """For each mask, the order for `permute` that brings the lanes in the mask to the front."""
-_PREFETCH_ROWS = 512
+_ALL_LANES, _PREFETCH_ROWS = 2**LANES - 1, 512
 SIDES_ROWS = 1024
 """How many rows `find_sides` is given at a time."""
 
@@ -67,30 +57,20 @@ def init_root(
     blocks: RowBlocks, quantizer: Quantizer, spec: TreeSpec, block: int, buffer: Array
 ) -> None:
     """Subsample the rows of `block` into the root, and add all of them to `quantizer.totals`."""
-    start, stop, gradients = blocks.starts[block], blocks.starts[block + 1], blocks.gradients
-    sampling = blocks.subsample, spec.row_key, blocks.dataset_starts[block]
-    n_sampled = fill_root(blocks.partition, block, start, stop, sampling, buffer)
+    n_sampled = fill_root(blocks, block, blocks.subsample, spec.row_key, buffer)
     atomic_add(quantizer.totals, N_SAMPLED, n_sampled)
+    start, stop, gradients = blocks.starts[block], blocks.starts[block + 1], blocks.gradients
     paired, weights = gradients.paired, gradients.weights[start:stop]
     values = gradients.derivatives[spec.gradient_index, start << paired : stop << paired]
     add_to_totals(quantizer, spec.gradient_index, values, paired, weights)
 
 
 @routine
-def fill_root(
-    partition: RowPartition,
-    block: int,
-    start: int,
-    stop: int,
-    sampling: tuple[float, int, int],
-    buffer: Array,
-) -> int:
-    """Put rows `start` to `stop` in the root of `block`, and return how many were sampled.
-
-    `sampling` is the fraction to take, the random key, and the position of `start` in the dataset.
-    """
-    order, bounds = partition.order[start:stop], partition.bounds[block, 0]
-    (fraction, key, dataset_start), n_sampled = sampling, stop - start
+def fill_root(blocks: RowBlocks, block: int, fraction: float, key: int, buffer: Array) -> int:
+    """Put the rows of `block` in the root, sample `fraction` of them by `key`, and count those."""
+    start, stop = blocks.starts[block], blocks.starts[block + 1]
+    order, bounds = blocks.partition.order[start:stop], blocks.partition.bounds[block, 0]
+    dataset_start, n_sampled = blocks.dataset_starts[block], stop - start
     if fraction < 1.0:
         for position in range(n_sampled):  # By itself, this loop vectorises.
             buffer[position] = random_fraction(key, dataset_start + position) < fraction
@@ -135,11 +115,11 @@ def _partition_rows(
         step = rows[first : first + SIDES_ROWS]
         find_sides(binned, split, step, sides)
         for position in range(0, len(step) & -LANES, LANES):
-            numbers, right = load(step, position), load(sides, position) > 0
-            lefts = mask_bits(right) ^ ((1 << LANES) - 1)
-            store(rows, n_left, permute(numbers, _TO_FRONT[lefts]))
-            store(right_rows, n_right, permute(numbers, _TO_FRONT[mask_bits(right)]))
-            n_left, n_right = n_left + LANES - count_true(right), n_right + count_true(right)
+            numbers, right = vectors.load(step, position), vectors.load(sides, position) > 0
+            rights, n_more = vectors.mask_bits(right), vectors.count_true(right)
+            vectors.store(rows, n_left, vectors.permute(numbers, _TO_FRONT[rights ^ _ALL_LANES]))
+            vectors.store(right_rows, n_right, vectors.permute(numbers, _TO_FRONT[rights]))
+            n_left, n_right = n_left + LANES - n_more, n_right + n_more
         for position in range(len(step) & -LANES, len(step)):
             rows[n_left] = right_rows[n_right] = step[position]
             n_left, n_right = n_left + 1 - sides[position], n_right + sides[position]
@@ -172,7 +152,8 @@ def _read_dense(binned: BinnedRows, feature: int, rows: Array, codes: Array) -> 
         prefetch(rows, position + _PREFETCH_ROWS)
         prefetch(column, rows[position] + 4 * _PREFETCH_ROWS)
         prefetch(column, rows[position + 8] + 4 * _PREFETCH_ROWS)
-        store(codes, position, gather_bytes(column, 0, load_sixteen(rows, position)))
+        offsets = vectors.load_sixteen(rows, position)
+        vectors.store(codes, position, vectors.gather_bytes(column, 0, offsets))
     mask = (1 << 8 * binned.code_bytes) - 1
     for position in range(n_gathered, len(rows)):
         codes[position] = read_word(column, rows[position] * binned.code_bytes) & mask

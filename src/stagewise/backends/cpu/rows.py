@@ -60,10 +60,6 @@ class ScoredRows:
         if sketch is not None:
             self._gradients.sketch[:] = sketch
 
-    def mean_loss(self) -> float:
-        """Return the mean loss at the present scores."""
-        return self.objective.mean_loss(self.sample.scores, self.threads)
-
     def compute_gradients(self) -> float:
         """Compute the gradients and any sketch of them, and return the mean loss."""
         scores, derivatives = self.sample.scores, self._derivatives

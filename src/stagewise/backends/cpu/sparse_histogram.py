@@ -5,12 +5,12 @@ As in LightGBM, the bin of zero is not summed. It gets the node's totals less th
 
 import numpy as np
 
-from stagewise.backends.cpu.histogram import CHUNK_ROWS, QuantizedRows, RowRange
+from stagewise.backends.cpu.histogram import CHUNK_ROWS, QuantizedRows
 from stagewise.backends.cpu.partition import RowBlocks, gather_rows
 from stagewise.jit import Array, address_of, kernel, routine
 from stagewise.jit.intrinsics import prefetch
 from stagewise.jit.vectors import LANES, lane, load, repeat
-from stagewise.tree.nodes import BIN_SIZE, COUNTS, HESSIANS, Scales, add_to_bin
+from stagewise.tree.nodes import BIN_SIZE, COUNTS, HESSIANS, RowRange, Scales, add_to_bin
 from stagewise.tree.quantization import Derivatives, prefetch_row, quantize
 
 _PREFETCH_ROWS = 16
@@ -99,15 +99,11 @@ def _add_zeros(out: Array, starts: Array, zero_codes: Array, totals: tuple[float
     """Give each feature's bin of zero what its stored entries leave of `totals`."""
     for group in range(len(starts) - 1):
         first = (starts[group] - starts[0]) * BIN_SIZE
-        remainders = repeat(totals[0]), repeat(totals[1]), repeat(totals[2])
+        rest = repeat(totals[0]), repeat(totals[1]), repeat(totals[2])
         for at in range(first, (starts[group + 1] - starts[0]) * BIN_SIZE, BIN_SIZE):
             stored = load(out, at), load(out, at + HESSIANS), load(out, at + COUNTS)
-            remainders = (
-                remainders[0] - stored[0],
-                remainders[1] - stored[1],
-                remainders[2] - stored[2],
-            )
+            rest = rest[0] - stored[0], rest[1] - stored[1], rest[2] - stored[2]
         for index in range(min(LANES, len(zero_codes) - group * LANES)):
             at = first + zero_codes[group * LANES + index] * BIN_SIZE + index
             for field in range(3):
-                out[at + field * LANES] += lane(remainders[field], index)
+                out[at + field * LANES] += lane(rest[field], index)

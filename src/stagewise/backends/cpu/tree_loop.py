@@ -17,22 +17,13 @@ finishes a phase's last task calls the grower and opens the next phase:
 so it runs one phase at a time, and uses `REPLAY` to add a tree that it did not partition.
 """
 
+from stagewise.backends.cpu import histogram_tasks as tasks
+from stagewise.backends.cpu import partition
 from stagewise.backends.cpu.gradients import compute_gradients
-from stagewise.backends.cpu.histogram import quantized_rows
-from stagewise.backends.cpu.histogram_tasks import (
-    SharedBuffers,
-    ThreadBuffers,
-    build_part,
-    search_span,
-)
+from stagewise.backends.cpu.histogram import QuantizedRows
+from stagewise.backends.cpu.histogram_tasks import SharedBuffers, ThreadBuffers
 from stagewise.backends.cpu.leaves import add_to_scores, apply_tree, assign_leaves, sum_leaves
-from stagewise.backends.cpu.partition import (
-    RowBlocks,
-    RowPartition,
-    count_rows,
-    init_root,
-    partition_node,
-)
+from stagewise.backends.cpu.partition import RowBlocks
 from stagewise.data.binned import Features
 from stagewise.jit import inline, kernel, routine
 from stagewise.jit.sums import move_accumulator
@@ -40,7 +31,7 @@ from stagewise.jit.task_queue import PHASE, claim_task, finish_task, open_phase,
 from stagewise.tree.grower import GrowerState, next_batch, queue_splits, start_tree
 from stagewise.tree.leaf_values import LeafBuffers, finish_tree
 from stagewise.tree.nodes import TreeSpec
-from stagewise.tree.quantization import Quantizer, choose_scales, read_scales
+from stagewise.tree.quantization import Derivatives, Quantizer, choose_scales, read_scales
 from stagewise.tree.splitting import SplitRules, scale_rules
 
 START, REFITTED, INIT_ROOT, PARTITION, _BUILD, SEARCH, LEAVES, ADD, REPLAY = range(9)
@@ -70,26 +61,31 @@ def run_tasks(
     n_handled, n_blocks, n_held_out = 0, len(training.starts) - 1, len(held_out.starts) - 1
     if first_phase != JOIN:
         n_tasks = n_held_out if first_phase == HELD_OUT_LOSS else 1
-        reopen(
-            shared.task_queue, first_phase, n_blocks if first_phase == TRAINING_LOSS else n_tasks
-        )
+        n_tasks = n_blocks if first_phase == TRAINING_LOSS else n_tasks
+        reopen(shared.task_queue, first_phase, n_tasks)
     while n_handled < _ROWS_BEFORE_PAUSE or local.worker:
         task = claim_task(shared.task_queue, local.worker)
         if task < 0:
             return False
         phase, n_nodes = shared.task_queue[PHASE], grower.counters[0].nodes
         spec = TreeSpec(shared.spec[0], shared.spec[1], shared.spec[2], shared.spec[3])
-        rows = quantized_rows(training, quantizer, spec.gradient_index)
-        scaled_rules = scale_rules(rules, rows.derivatives.scales)
+        (split_scales, shift), gradients = read_scales(quantizer, False), training.gradients
+        by_row = gradients.derivatives[spec.gradient_index]
+        derivatives = Derivatives(by_row, gradients.paired, gradients.weights, split_scales, shift)
+        rows = QuantizedRows(training.binned, training.partition, derivatives)
+        scaled_rules = scale_rules(rules, split_scales)
         if phase == INIT_ROOT:
-            init_root(training, quantizer, spec, task, local.row_buffer)
+            partition.init_root(training, quantizer, spec, task, local.row_buffer)
         elif phase == PARTITION:
             for index in range(grower.counters[0].batch):
-                partition_node(training, grower.tree, grower.batch[index], task, local.row_buffer)
+                node = grower.batch[index]
+                partition.partition_node(training, grower.tree, node, task, local.row_buffer)
         elif phase == _BUILD:
-            n_handled += build_part(rows, grower, features.group_starts, shared, local, task)
+            n_handled += tasks.build_part(rows, grower, features.group_starts, shared, local, task)
         elif phase == SEARCH:
-            n_handled += search_span(rows, grower, scaled_rules, features, shared, local, task)
+            n_handled += tasks.search_span(
+                rows, grower, scaled_rules, features, shared, local, task
+            )
         elif phase == LEAVES:
             assign_leaves(training, grower.tree, n_nodes, task, local.row_buffer)
             scales, sums = read_scales(quantizer, True)[0], leaf_buffers.sums
@@ -115,13 +111,13 @@ def run_tasks(
         if phase in (TRAINING_LOSS, HELD_OUT_LOSS):
             open_phase(shared.task_queue, phase, 0)
         elif shared.schedule[0].only_phase:
-            _advance_only_phase(training.partition, grower, features, shared, n_held_out)
+            _advance_only_phase(training, grower, features, shared, n_held_out)
         elif phase == START:
             open_phase(shared.task_queue, INIT_ROOT, n_blocks)
         elif phase in (LEAVES, REFITTED, ADD):
             if phase == LEAVES:
                 scales = read_scales(quantizer, True)[0]
-                finish_tree(grower.tree, n_nodes, leaf_buffers, rows.derivatives.scales, scales)
+                finish_tree(grower.tree, n_nodes, leaf_buffers, split_scales, scales)
             closes = phase == ADD or (phase == LEAVES and leaf_buffers.needs_refit)
             open_phase(shared.task_queue, ADD, 0 if closes else n_blocks + n_held_out)
         else:
@@ -149,7 +145,7 @@ def _advance_growth(
 
 @routine
 def _advance_only_phase(
-    partition: RowPartition,
+    training: RowBlocks,
     grower: GrowerState,
     features: Features,
     shared: SharedBuffers,
@@ -160,12 +156,12 @@ def _advance_only_phase(
     if phase == PARTITION:
         for request in range(grower.counters[0].requests):
             node = grower.requests[2 * request]
-            grower.tree.nodes[node].count = count_rows(partition, node)
+            grower.tree.nodes[node].count = partition.count_rows(training.partition, node)
         _open_requests(grower, features, shared, False)
     elif phase == START and wanted == SEARCH:
         _open_requests(grower, features, shared, True)
     else:
-        n_blocks = len(partition.bounds) + (n_held_out if wanted >= ADD else 0)
+        n_blocks = len(training.starts) - 1 + (n_held_out if wanted >= ADD else 0)
         open_phase(shared.task_queue, wanted, n_blocks if phase == START else 0)
 
 
@@ -180,13 +176,12 @@ def _open_requests(
         max_rows, total_rows = max(max_rows, count), total_rows + count
     n_groups, n_threads = len(features.group_starts) - 1, shared.n_threads
     if not are_built and max_rows >= grower.pool.min_rows_to_share:
+        most_parts = total_rows // shared.layout.min_part_rows
         # A part is at most half a thread's share, unless every thread has one of each node.
         n_parts = min(n_threads, 1 + 2 * n_threads * max_rows // max(1, total_rows))
         n_parts *= -(-max_rows // (n_parts * _MAX_PART_ROWS))
-        n_parts = max(1, min(n_parts, max_rows // shared.min_part_rows))
-        n_tasks = _schedule(
-            shared, n_requests, n_groups, total_rows // shared.min_part_rows, n_parts
-        )
+        n_parts = max(1, min(n_parts, max_rows // shared.layout.min_part_rows))
+        n_tasks = _schedule(shared, n_requests, n_groups, most_parts, n_parts)
         open_phase(shared.task_queue, _BUILD, n_tasks)
     else:
         n_tasks = _schedule(shared, n_requests, n_groups, n_requests // 8, 1)
@@ -198,11 +193,10 @@ def _schedule(
     shared: SharedBuffers, n_requests: int, n_groups: int, tasks_per_span: int, n_parts: int
 ) -> int:
     """Cut the feature groups into spans, reset the merge locks, and count the phase's tasks."""
-    schedule, (shortest, longest) = shared.schedule[0], shared.spans
+    schedule, (shortest, longest) = shared.schedule[0], shared.layout.spans
     # A long span reads each row once. Short ones make more tasks, where there would be too few.
-    has_plenty = (
-        shared.n_threads == 1 or tasks_per_span * -(-n_groups // longest) >= shared.n_threads
-    )
+    n_long_tasks = tasks_per_span * -(-n_groups // longest)
+    has_plenty = shared.n_threads == 1 or n_long_tasks >= shared.n_threads
     schedule.span_groups = longest if has_plenty else shortest
     schedule.n_spans, schedule.n_parts = -(-n_groups // schedule.span_groups), n_parts
     for request in range(n_requests if n_parts > 1 else 0):

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu.histogram import CHUNK_ROWS, QuantizedRows, RowRange
+from stagewise.backends.cpu.histogram import CHUNK_ROWS, QuantizedRows
 from stagewise.backends.cpu.partition import gather_rows
 from stagewise.jit import Array, inline, routine
 from stagewise.jit.intrinsics import lowest_bit, prefetch, read_word
 from stagewise.jit.vectors import LANES
-from stagewise.tree.nodes import BIN_SIZE, add_to_bin
+from stagewise.tree.nodes import BIN_SIZE, RowRange, add_to_bin
 from stagewise.tree.quantization import prefetch_row, quantize
 
 _PREFETCH_ROWS = 32

@@ -2,13 +2,12 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu import histogram, tree_loop
+from stagewise.backends.cpu import histogram, histogram_tasks, tree_loop
 from stagewise.backends.cpu.gradients import LOSS_BUFFER_SIZE
-from stagewise.backends.cpu.histogram_tasks import SCHEDULE, SharedBuffers, ThreadBuffers
+from stagewise.backends.cpu.histogram_tasks import HistogramLayout, SharedBuffers, ThreadBuffers
 from stagewise.backends.cpu.leaves import COPIED_NODES, LEAF_STEP_ROWS, ThreadLeafSums
 from stagewise.backends.cpu.partition import SIDES_ROWS, RowBlocks
 from stagewise.backends.cpu.rows import ScoredRows
@@ -31,19 +30,6 @@ POOL_BYTES = 2**28
 _MIN_PART_ROWS, _CELLS_PER_THREAD, _MAX_SECTIONS = 2**12, 25_000, 16
 
 
-class HistogramLayout(NamedTuple):
-    """The sizes of histograms and of their tasks, which follow from how the rows are binned."""
-
-    max_bins: int
-    histogram_size: int
-    spans: tuple[int, int]
-    """The fewest and the most feature groups that a task may cover."""
-    max_spans: int
-    span_size: int
-    """The length of the largest span's histogram."""
-    min_part_rows: int
-
-
 def histogram_layout(features: Features, binned: BinnedRows) -> HistogramLayout:
     """Work out the layout for the `features` of `binned`."""
     starts, stripe = features.group_starts, binned.sparse.stripe_groups
@@ -62,7 +48,7 @@ def histogram_layout(features: Features, binned: BinnedRows) -> HistogramLayout:
     )
 
 
-def count_useful_threads(binned: BinnedRows, threads: Threads) -> int:
+def count_threads(binned: BinnedRows, threads: Threads) -> int:
     """Return how many of `threads` would do more on `binned` than wait for one another."""
     n_features = len(binned.starts) + len(binned.sparse.zero_codes)
     return max(1, min(threads.size, binned.n_rows * n_features // _CELLS_PER_THREAD))
@@ -81,7 +67,7 @@ class Workspace:
         layout: HistogramLayout,
         threads: Threads,
     ) -> None:
-        n_threads = count_useful_threads(training.binned, threads)
+        n_threads = count_threads(training.binned, threads)
         self._shared = shared = _new_shared(n_threads, training, layout, len(grower.free_slots))
         self.leaf_buffers, self.histograms = config.new_leaf_buffers(), shared.histograms
         self._threads, self._training, self._n_nodes = threads, training, grower.counters["nodes"]
@@ -147,14 +133,13 @@ def _new_shared(
     n_sections = min(_MAX_SECTIONS, math.ceil(n_threads / max(1, layout.max_spans)))
     return SharedBuffers(
         n_threads=n_threads,
-        min_part_rows=layout.min_part_rows,
+        layout=layout,
         task_queue=task_queue.new_task_queue(n_threads),
         spec=np.zeros(len(TreeSpec._fields), np.int64),
         accumulator=new_accumulator(),
         sparse_kernel=0 if training.binned.code_bytes else sparse_kernel_address(training),
         histograms=histograms.reshape(n_slots, layout.histogram_size),
-        schedule=np.zeros(1, SCHEDULE),
-        spans=layout.spans,
+        schedule=np.zeros(1, histogram_tasks.SCHEDULE),
         merge_locks=np.zeros((MAX_SEARCHES // 2, layout.max_spans, n_sections, 8), np.int64),
     )
 
