@@ -179,11 +179,11 @@ def pause():
     started.set()
     threads._stopped.wait()
 before(compiler._RoutineCompiler, "define_pipelines", pause)
-def job(worker):
+def job(item, worker):
     quadruple(1) if worker else (started.wait(), ctrl_c())
 try:
     with Threads(2) as threads:
-        threads.run(job, lambda: None, 2)
+        threads.map(job, range(2))
 except KeyboardInterrupt:
     print(len(quadruple.overloads), threading.active_count(), quadruple(1))
 """

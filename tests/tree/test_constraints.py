@@ -59,7 +59,8 @@ def test_constraints_hold_in_ranking_and_survival(loss, params):
     else:
         y = np.column_stack([np.exp(signal if loss == "aft" else -signal), rows % 4 > 0])
         model = GradientBoostingSurvival(loss=loss, **params).fit(X, y)
-    rises = np.diff(sweep(model, X, "a"), axis=0)
+    # Survival curves fall as the Cox model's hazard rises.
+    rises = np.diff(sweep(model, X, "a"), axis=0) * (-1 if loss == "cox" else 1)
     assert rises.min() >= 0 < rises.max()
     assert max(map(len, paths(model.forest_))) == 1
 
