@@ -124,9 +124,8 @@ def _auc(members: Array, ranking: Array, weights: Array) -> float:
     if (weights == 1).all():  # Ascending searches stay in the cache.
         others = np.sort(others)
     below = np.concatenate([[0.0], np.cumsum(weights[members][order])])
-    beaten = (
-        below[ranked.searchsorted(others, "left")] + below[ranked.searchsorted(others, "right")]
-    )
+    first, last = ranked.searchsorted(others, "left"), ranked.searchsorted(others, "right")
+    beaten = below[first] + below[last]
     return 1 - float(np.average(beaten, weights=weights[~members]) / (2 * below[-1]))
 
 

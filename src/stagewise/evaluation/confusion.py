@@ -1,7 +1,6 @@
 """The confusion table, and the statistics that caret's `confusionMatrix` draws from it."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +11,6 @@ from scipy import sparse
 from stagewise.data.source import listed
 from stagewise.data.targets import as_labels, distinct_labels
 from stagewise.data.weights import read_weights
-from stagewise.evaluation.metrics import Metric
 from stagewise.evaluation.printing import Report, Section, count_rows, spell
 from stagewise.jit import Array
 from stagewise.names import shorten
@@ -29,64 +27,41 @@ _KEY = (
 )
 _MOST_COLUMNS, _MOST_ROWS, _MOST_MISTAKES = 12, 40, 10
 _LINE, _LONGEST_NAME = 80, 48
+_SHORT_LABELS = {
+    "sensitivity": "Sens.",
+    "specificity": "Spec.",
+    "positive_predictive_value": "PPV",
+    "negative_predictive_value": "NPV",
+    "f1": "F1",
+    "prevalence": "Prev.",
+    "detection_rate": "Det. rate",
+    "detection_prevalence": "Det. prev.",
+    "balanced_accuracy": "Bal. acc.",
+}
+"""The columns of the table of every class."""
 
 
-class OneAgainstRest:
-    """What the formulas of a class take. Each array has shape (n_classes,)."""
-
-    def __init__(self, hits: Array, n_actual: Array, n_predicted: Array) -> None:
-        self.hits, self.n_actual, self.n_predicted, self.total = (
-            hits,
-            n_actual,
-            n_predicted,
-            n_actual.sum(),
-        )
-        # Subtracting each margin from its sum keeps an empty one at exactly zero under weights.
-        others, n_not_predicted = self.total - n_actual, n_predicted.sum() - n_predicted
-        true_negatives = np.maximum(others - (n_predicted - hits), 0)
-        self.recall, self.precision = _ratio(hits, n_actual), _ratio(hits, n_predicted)
-        self.specificity, self.npv = (
-            _ratio(true_negatives, others),
-            _ratio(true_negatives, n_not_predicted),
-        )
-
-    def f1(self) -> Array:
-        """Return the harmonic mean of precision and recall, or NaN if either is undefined."""
-        f1 = _ratio(2 * self.hits, self.n_actual + self.n_predicted)
-        return np.where(np.isnan(self.precision + self.recall), np.nan, f1)
-
-
-def _declare(
-    name: str, label: str, short_label: str, formula: Callable[[OneAgainstRest], Array]
-) -> Metric[OneAgainstRest]:
-    return Metric(name, label, formula, short_label=short_label)
-
-
-CLASS_METRICS = [
-    _declare("sensitivity", "Sensitivity", "Sens.", lambda c: c.recall),
-    _declare("specificity", "Specificity", "Spec.", lambda c: c.specificity),
-    _declare(
-        "positive_predictive_value", "Positive predictive value", "PPV", lambda c: c.precision
-    ),
-    _declare("negative_predictive_value", "Negative predictive value", "NPV", lambda c: c.npv),
-    _declare("precision", "Precision", "", lambda c: c.precision),
-    _declare("recall", "Recall", "", lambda c: c.recall),
-    _declare("f1", "F1", "F1", OneAgainstRest.f1),
-    _declare("prevalence", "Prevalence", "Prev.", lambda c: c.n_actual / c.total),
-    _declare("detection_rate", "Detection rate", "Det. rate", lambda c: c.hits / c.total),
-    _declare(
-        "detection_prevalence",
-        "Detection prevalence",
-        "Det. prev.",
-        lambda c: c.n_predicted / c.total,
-    ),
-    _declare(
-        "balanced_accuracy",
-        "Balanced accuracy",
-        "Bal. acc.",
-        lambda c: (c.recall + c.specificity) / 2,
-    ),
-]
+def _measure_classes(hits: Array, n_actual: Array, n_predicted: Array) -> dict[str, Array]:
+    """Return the metrics of each class against the rest. Each array has shape (n_classes,)."""
+    total = n_actual.sum()
+    # Subtracting each margin from its sum keeps an empty one at exactly zero under weights.
+    others, n_not_predicted = total - n_actual, n_predicted.sum() - n_predicted
+    true_negatives = np.maximum(others - (n_predicted - hits), 0)
+    recall, precision = _ratio(hits, n_actual), _ratio(hits, n_predicted)
+    specificity, f1 = _ratio(true_negatives, others), _ratio(2 * hits, n_actual + n_predicted)
+    return {
+        "sensitivity": recall,
+        "specificity": specificity,
+        "positive_predictive_value": precision,
+        "negative_predictive_value": _ratio(true_negatives, n_not_predicted),
+        "precision": precision,
+        "recall": recall,
+        "f1": np.where(np.isnan(precision + recall), np.nan, f1),
+        "prevalence": n_actual / total,
+        "detection_rate": hits / total,
+        "detection_prevalence": n_predicted / total,
+        "balanced_accuracy": (recall + specificity) / 2,
+    }
 
 
 class ConfusionReport(Report):
@@ -134,8 +109,7 @@ class ConfusionReport(Report):
             self.accuracy_interval = exact_interval(*trials)
             self.accuracy_p_value = p_value_above(*trials, self.no_information_rate)
             self.mcnemar_p_value = mcnemar_p_value(table)
-        counts = OneAgainstRest(hits, n_actual, n_predicted)
-        self.by_class = {metric.name: metric.formula(counts) for metric in CLASS_METRICS}
+        self.by_class = _measure_classes(hits, n_actual, n_predicted)
         chosen = _find_positive(classes, positive)
         self.positive = None if chosen is None else classes[chosen]
         for name, values in self.by_class.items():
@@ -223,20 +197,17 @@ def encode_together(labels: dict[str, Array]) -> tuple[list[Any], list[Array]]:
 
     Equal labels, such as 1, 1.0 and True, are one class, spelt as in the first array that has it.
     """
-    parts = [_factorize(values) for values in labels.values()]
+    distinct, codes = zip(*map(_factorize, labels.values()), strict=True)
     try:
-        classes = sorted(dict.fromkeys(label for distinct, _ in parts for label in distinct))
+        classes = sorted(dict.fromkeys(label for some in distinct for label in some))
     except TypeError as error:
-        found = (
-            f"{name} has {listed(part[0], 3)}" for name, part in zip(labels, parts, strict=True)
-        )
+        found = (f"{key} has {listed(some, 3)}" for key, some in zip(labels, distinct, strict=True))
         raise ValueError(
             f"The labels are of different types: {'; '.join(found)}. Convert them to one type."
         ) from error
     position = {label: at for at, label in enumerate(classes)}
-    return classes, [
-        np.array([position[one] for one in distinct])[codes] for distinct, codes in parts
-    ]
+    lookups = (np.array([position[label] for label in some]) for some in distinct)
+    return classes, list(map(np.take, lookups, codes))
 
 
 def _factorize(labels: Array) -> tuple[list[Any], Array]:
@@ -315,16 +286,14 @@ def _overall(report: ConfusionReport) -> Section:
         ("Kappa", report.kappa),
         ("McNemar's p-value", report.mcnemar_p_value),
     ]
-    note = (
-        "The interval and p-values need counts, and these weights are not counts."
-        if np.isnan(low)
-        else "The interval and p-values take the weights as counts of repeated rows."
-    )
+    note = "The interval and p-values take the weights as counts of repeated rows."
+    if np.isnan(low):
+        note = "The interval and p-values need counts, and these weights are not counts."
     return Section("Overall", (), rows, [note] * report.is_weighted)
 
 
 def _positive_class(report: ConfusionReport) -> Section:
-    rows = [(metric.label, getattr(report, metric.name)) for metric in CLASS_METRICS]
+    rows = [(one.replace("_", " ").capitalize(), getattr(report, one)) for one in report.by_class]
     return Section(f"Positive class: {report.positive}", (), rows)
 
 
@@ -333,8 +302,6 @@ def _every_class(report: ConfusionReport) -> Section:
     shown = report.commonest(_MOST_ROWS)
     if len(shown) < len(names):
         notes.append(f"These are the {len(shown)} commonest of {len(names):,} classes.")
-    columns = {
-        one.short_label: report.by_class[one.name] for one in CLASS_METRICS if one.short_label
-    }
+    columns = {label: report.by_class[name] for name, label in _SHORT_LABELS.items()}
     rows = [[names[at], *(values[at] for values in columns.values())] for at in shown]
     return Section("By class", ["Class", *columns], rows, notes)

@@ -28,8 +28,6 @@ class Metric(NamedTuple, Generic[Rows]):
     """Whether its value for the no-skill forecast means anything."""
     for_shares: Callable[[Rows], float] | None = None
     """A classifier's metric, in closed form, if every row is given the classes' shares."""
-    short_label: str = ""
-    """What heads its column in the table of every class, if it has one there."""
 
 
 class Evaluation(Report):
@@ -48,9 +46,8 @@ class Evaluation(Report):
         self.measures = {one.name: one.label for one in metrics}
         self._headlines = {one.name for one in metrics if one.is_headline}
         if no_skill is None:
-            self.baseline = {
-                one.name: float(one.for_shares(rows)) for one in metrics if one.for_shares
-            }
+            closed_forms = {one.name: one.for_shares for one in metrics if one.for_shares}
+            self.baseline = {name: float(form(rows)) for name, form in closed_forms.items()}
         else:
             self.baseline = {one.name: one.formula(no_skill) for one in metrics if one.has_baseline}
         vars(self).update(self._values)
@@ -61,10 +58,8 @@ class Evaluation(Report):
         return {name: getattr(self, name) for name in self.measures if name in self._headlines}
 
     def _tabulate(self, title: str, notes: Sequence[str]) -> Section:
-        rows = [
-            (label, getattr(self, name), self.baseline.get(name, ""))
-            for name, label in self.measures.items()
-        ]
+        labels = self.measures.items()
+        rows = [(label, getattr(self, name), self.baseline.get(name, "")) for name, label in labels]
         return Section(title, ["", "Model", "No skill"], rows, notes)
 
     def to_dict(self) -> dict[str, Any]:
@@ -86,16 +81,12 @@ class OutputsEvaluation(Evaluation):
         self.n_rows, self.is_weighted = each[0].n_rows, each[0].is_weighted
         self._has_offsets = each[0]._has_offsets
         self._values = {name: _mean(getattr(one, name) for one in each) for name in measures}
-        self.baseline = {
-            name: _mean(one.baseline[name] for one in each)
-            for name in measures
-            if name in each[0].baseline
-        }
+        compared = [name for name in measures if name in each[0].baseline]
+        self.baseline = {name: _mean(one.baseline[name] for one in each) for name in compared}
         vars(self).update(self._values)
 
     @property
     def headline(self) -> dict[str, float]:
-        """The figures to quote first, by their names in a sentence."""
         name, label = next(iter(self.measures.items()))
         return {f"mean {label if label.isupper() else label.lower()}": self._values[name]}
 

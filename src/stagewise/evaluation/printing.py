@@ -38,21 +38,16 @@ class Section:
     def to_html(self) -> str:
         """Return the table as HTML, with all its text escaped."""
         header = "".join(_element('th scope="col"', cell) for cell in self.header)
-        rows = "".join(
-            "<tr>"
-            + _element('th scope="row" style="text-align:left"', name)
-            + "".join(_element("td", cell) for cell in cells)
-            + "</tr>"
-            for name, *cells in self.rows
-        )
+        rows = ""
+        for name, *cells in self.rows:
+            heading = _element('th scope="row" style="text-align:left"', name)
+            rows += f"<tr>{heading}{''.join(_element('td', cell) for cell in cells)}</tr>"
         head = f"<thead><tr>{header}</tr></thead>" if header else ""
         notes = "".join(_element("p", note) for note in self.notes)
         table = f"<table>{head}<tbody>{rows}</tbody></table>"
+        content = _element("h4", self.title) + table + notes
         # The classes stop MathJax, in Jupyter, from reading the text between two $ as TeX.
-        return (
-            '<section class="tex2jax_ignore mathjax_ignore">'
-            f"{_element('h4', self.title)}{table}{notes}</section>"
-        )
+        return f'<section class="tex2jax_ignore mathjax_ignore">{content}</section>'
 
 
 class Report(ABC):

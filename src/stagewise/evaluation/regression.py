@@ -95,7 +95,6 @@ class RegressorEvaluation(Evaluation):
 
     @property
     def headline(self) -> dict[str, float]:
-        """The figures to quote first, by their names in a sentence."""
         return {self.measures[name]: value for name, value in super().headline.items()}
 
     def sections(self) -> list[Section]:
@@ -118,14 +117,11 @@ def evaluate_regression(
         return RegressorEvaluation(loss, sample, offsets)
     if isinstance(loss, Quantiles):
         sample = sample._replace(scores=loss.predict(sample.scores))
-    each = [
-        RegressorEvaluation(
-            part, loss.for_output(sample, at), None if offsets is None else offsets[[at]]
-        )
-        for at, part in enumerate(loss.parts)
-    ]
-    by_output = dict(zip(outputs.names, each, strict=True))
-    return OutputsEvaluation(outputs.kind, by_output, each[0].measures)
+    by_output = {}
+    for at, (name, part) in enumerate(zip(outputs.names, loss.parts, strict=True)):
+        known = None if offsets is None else offsets[[at]]
+        by_output[name] = RegressorEvaluation(part, loss.for_output(sample, at), known)
+    return OutputsEvaluation(outputs.kind, by_output, by_output[outputs.names[0]].measures)
 
 
 def _no_skill_scores(loss: BaseLoss, rows: Labels) -> Array:
