@@ -276,8 +276,8 @@ def test_dates_and_their_calendar_parts(zone, engine):
     times = pd.Series(random.integers(-(10**15), 2 * 10**15, 600).view("M8[us]"))
     around = pd.Series(pd.date_range("2021-03-14", "2021-03-15", freq="10min", unit="us"))
     X, more = (
-        pd.DataFrame({"x": own.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else own})
-        for own in (times, pd.concat([around, around - pd.Timedelta(1, "us")]))
+        pd.DataFrame({"x": stamps.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else stamps})
+        for stamps in (times, pd.concat([around, around - pd.Timedelta(1, "us")]))
     )
     parts = X["x"].dt
     y = parts.hour % 2 + parts.day_of_week % 2 + parts.month % 2 + parts.year / 30

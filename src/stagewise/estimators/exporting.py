@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from stagewise.estimators.fitted import FittedEstimator
-from stagewise.export.plan import Plan, plan_export
+from stagewise.export.plan import Plan
 from stagewise.files import FilePath, replacing
+from stagewise.losses.links import SurvivalLink
 
 
 class ExportingEstimator(FittedEstimator):
@@ -40,6 +41,11 @@ class ExportingEstimator(FittedEstimator):
         return write_sql(self._plan_export(n_trees), table, dialect, keep, offset, exposure)
 
     def _plan_export(self, n_trees: int | None) -> Plan:
-        n_rounds = self._count_rounds(n_trees)
+        n_rounds, model, link = self._count_rounds(n_trees), self._model, self._loss.link
         at_zero = self._to_numbers(np.zeros((self.forest_.n_outputs, 1))).item(0)
-        return plan_export(self._model, self._loss, n_rounds, at_zero)
+        if model.settings.get("own_link"):
+            raise ValueError(
+                f"{model.settings['loss']}.inverse_link is Python code, which no export can hold."
+            )
+        shift = float(np.log(at_zero)) if isinstance(link, SurvivalLink) else 0.0
+        return Plan(model, n_rounds, link, shift)

@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from stagewise.losses import BaseLoss
-from stagewise.losses.links import Link, SurvivalLink
+from stagewise.losses.links import Link
 from stagewise.model.fitted import FittedModel, Outputs, name_outputs
 
 
@@ -28,17 +25,3 @@ class Plan:
     @property
     def outputs(self) -> Outputs:
         return name_outputs(self.model)
-
-    @property
-    def takes_exposure(self) -> bool:
-        return self.link.is_log_mean
-
-
-def plan_export(model: FittedModel, loss: BaseLoss, n_rounds: int, at_zero: float) -> Plan:
-    """Describe the `model`, which predicts `at_zero` for a raw score of zero."""
-    if model.settings.get("own_link"):
-        raise ValueError(
-            f"{model.settings['loss']}.inverse_link is Python code, which no export can hold."
-        )
-    shift = float(np.log(at_zero)) if isinstance(loss.link, SurvivalLink) else 0.0
-    return Plan(model, n_rounds, loss.link, shift)

@@ -21,8 +21,5 @@ def write_onnx(plan: Plan) -> bytes:
     trees = sum_trees(graph, model.forest, plan.n_rounds, features)
     start = features.inputs.add_offsets(model.forest.intercept)
     add_outputs(graph, plan, graph.apply("Add", start, trees))
-    notes = {
-        "missing_text": features.inputs.missing_text,
-        "columns": json.dumps(name_columns(plan)),
-    }
-    return graph.to_file(notes)
+    columns = json.dumps(name_columns(plan))
+    return graph.to_file({"missing_text": features.inputs.missing_text, "columns": columns})

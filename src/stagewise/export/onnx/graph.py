@@ -98,11 +98,9 @@ class Graph:
     def to_file(self, notes: Mapping[str, str]) -> bytes:
         """Return the content of a file that holds the graph, with some metadata."""
         self._count(sum(map(len, notes.values())))
+        opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]
         model = helper.make_model(
-            self._proto,
-            ir_version=_IR_VERSION,
-            opset_imports=[helper.make_opsetid(*pair) for pair in _OPSETS.items()],
-            producer_name="stagewise",
+            self._proto, ir_version=_IR_VERSION, opset_imports=opsets, producer_name="stagewise"
         )
         helper.set_model_props(model, dict(notes))
         return model.SerializeToString()
@@ -191,13 +189,9 @@ def replace_codes(
 
 def look_up(graph: Graph, values: Tensor, keys: Array, entries: Array, default: int) -> Tensor:
     """Return the entry of each value's key. Both are text, int64 or double."""
-    return graph.apply(
-        "LabelEncoder",
-        values,
-        keys_tensor=keys,
-        values_tensor=entries.astype(np.int64),
-        default_tensor=np.array([default], np.int64),
-    )
+    table = {"keys_tensor": keys, "values_tensor": entries.astype(np.int64)}
+    fallback = np.array([default], np.int64)
+    return graph.apply("LabelEncoder", values, **table, default_tensor=fallback)
 
 
 def count_reached(graph: Graph, values: Tensor, ascending: Array) -> Tensor:

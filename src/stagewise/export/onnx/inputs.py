@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Hashable
-from functools import cache, singledispatch, singledispatchmethod
+from functools import cache, partial, singledispatch, singledispatchmethod
 
 import numpy as np
 
@@ -51,13 +51,11 @@ class GraphInputs:
         # After a warm start on wider integers, the first array's type would no longer do.
         wide = {cuts.dtype.name for cuts in thresholds if len(cuts)} - {"float64"}
         self._array_type = schema.array_type if wide <= {schema.array_type} else None
-        self._dtypes = {
-            at: np.dtype(
-                self._array_type
-                or _choose_type(schema.column(at), schema.labels[at], thresholds[at])
-            )
-            for at in known
-        }
+        self._dtypes: dict[int, np.dtype] = {}
+        for at in known:
+            column, name = schema.column(at), schema.labels[at]
+            kind = self._array_type or _choose_type(column, name, thresholds[at])
+            self._dtypes[at] = np.dtype(kind)
         self._tensors: dict[int, Tensor] = {}
         self.matrix: Tensor | None = None
         self.matrix_type = self._dtypes[known[0]]
@@ -215,11 +213,9 @@ class FeatureWriter:
 
     @_compute.register
     def _(self, derived: Sum, place: InputPlace) -> Tensor:
-        terms = zip(_list_limits(derived), derived.weights, derived.fills, strict=True)
-        products = (
-            self._graph.apply("Mul", self._filled(*limits, fill), weight)
-            for limits, weight, fill in terms
-        )
+        terms = zip(_list_limits(derived), derived.fills, strict=True)
+        values = (self._filled(*limits, fill) for limits, fill in terms)
+        products = map(partial(self._graph.apply, "Mul"), values, derived.weights)
         # A matrix product would add them in another order, and round differently.
         return self._graph.reduce("Add", products)
 

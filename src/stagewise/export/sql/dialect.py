@@ -73,6 +73,10 @@ class Dialect(ABC):
         """Put `text` in lower case, to compare it with keys that are made of these `letters`."""
         return f"lower({text})"
 
+    def without_nan(self, number: str) -> str:
+        """Turn NaN into NULL, unless the engine does that itself, as SQLite does."""
+        return number
+
     def is_among(self, value: str, constants: Sequence[str]) -> str:
         """Test for a few `constants`. In a `CASE`, `value` is read only for rows that get there."""
         return f"{value} IN ({', '.join(constants)})"
@@ -124,10 +128,6 @@ class Dialect(ABC):
     @abstractmethod
     def month(self, midnight: str) -> str:
         """Return the month of a day, given its start in microseconds."""
-
-    @abstractmethod
-    def without_nan(self, number: str) -> str:
-        """Turn NaN into NULL."""
 
     @abstractmethod
     def exp(self, number: str) -> str:

@@ -61,12 +61,8 @@ class DuckDB(Dialect):
         )
 
     def read_level(self, field: Field[LevelColumn]) -> str:
-        value, number, levels = (
-            source_column(field.name),
-            self.read_number(field.name),
-            field.column.levels,
-        )
-        is_number = _has_type(value, _NUMBER_TYPES)
+        value, number = source_column(field.name), self.read_number(field.name)
+        levels, is_number = field.column.levels, _has_type(value, _NUMBER_TYPES)
         if field.column.families == {"text"}:
             wrong = self.refuse(field.name, "text")
             return (
@@ -78,7 +74,8 @@ class DuckDB(Dialect):
                 f"The levels of column {field.name!r} mix numbers and text, as no column of DuckDB "
                 "can. Make them all text, and fit again."
             )
-        if _has_large_integers(field):
+        # Doubles would confuse such a level with its neighbours.
+        if any(isinstance(level, int) and 2**53 <= abs(level) < 2**64 for level in levels):
             if not all(isinstance(level, int) and abs(level) < 2**64 for level in levels):
                 raise ValueError(
                     f"The levels of column {field.name!r} mix integers beyond 2**53 with numbers "
@@ -109,11 +106,9 @@ class DuckDB(Dialect):
     def lower(self, text: str, letters: Set[str]) -> str:
         """Python differs for two capitals: a dotted I keeps its dot, and a last sigma is final."""
         text = f"replace({text}, chr(304), 'i' || chr(775))"
-        if letters.isdisjoint(_SIGMA + _FINAL_SIGMA):
-            return f"lower({text})"
-        return (
-            f"lower(regexp_replace({text}, '{_final_sigma(letters)}', '\\1{_FINAL_SIGMA}\\2', 'g'))"
-        )
+        if not letters.isdisjoint(_SIGMA + _FINAL_SIGMA):
+            text = f"regexp_replace({text}, '{_final_sigma(letters)}', '\\1{_FINAL_SIGMA}\\2', 'g')"
+        return f"lower({text})"
 
     def is_among(self, value: str, constants: Sequence[str]) -> str:
         return f"list_contains([{', '.join(constants)}], {value})"  # IN may become a join.
@@ -209,8 +204,3 @@ def _final_sigma(letters: Set[str]) -> str:
     cased = "\\p{Lu}\\p{Lt}" + spell(filter(goes_on, alphabet))
     skipped = spell(one for one in alphabet if goes_on(f"{one}a") and not goes_on(one))
     return f"([{cased}][{skipped}]*){_CAPITAL_SIGMA}([{skipped}]*(?:[^{cased}{skipped}]|$))"
-
-
-def _has_large_integers(field: Field[LevelColumn]) -> bool:
-    """Say whether doubles would confuse some level with its neighbours."""
-    return any(isinstance(one, int) and 2**53 <= abs(one) < 2**64 for one in field.column.levels)

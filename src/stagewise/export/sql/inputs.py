@@ -69,9 +69,8 @@ class CodeWriter:
         query.add(self._computed, drop=self._terms.values())
         add_lookups(query, list(self._level_tables.values()))
         add_lookups(query, list(self._derived_tables.values()))
-        query.add(
-            self._codes, drop=[*self._read, *self._computed, *map(_entry_name, self._level_tables)]
-        )
+        entries = map(_entry_name, self._level_tables)
+        query.add(self._codes, drop=[*self._read, *self._computed, *entries])
 
     @singledispatchmethod
     def _add_code(self, origin: Column | Derived, place: InputPlace) -> None:
@@ -165,10 +164,8 @@ class CodeWriter:
         """Name the column at `place` in `derived`, clipped, and for a sum with its fill."""
         number, value = self._dialect.number, self._number(int(derived.columns[place]))
         low, high = map(number, derived.limits[place].tolist())
-        term = (
-            f"CASE WHEN {value} < {low} THEN {low} WHEN {value} > {high} THEN {high} "
-            f"ELSE {value} END"
-        )
+        cases = f"WHEN {value} < {low} THEN {low} WHEN {value} > {high} THEN {high}"
+        term = f"CASE {cases} ELSE {value} END"
         if isinstance(derived, Sum):
             term = f"coalesce({term}, {number(float(derived.fills[place]))})"
         return self._terms.setdefault(term, f"term{len(self._terms)}")
@@ -198,9 +195,8 @@ class CodeWriter:
         tests = " ".join(
             f"WHEN {value} = {one} THEN {at}" for at, keys in enumerate(spellings) for one in keys
         )
-        self._computed[name] = (
-            f"CASE {tests} WHEN {value} IS NULL THEN {unseen + 1} ELSE {unseen} END"
-        )
+        tests += f" WHEN {value} IS NULL THEN {unseen + 1}"
+        self._computed[name] = f"CASE {tests} ELSE {unseen} END"
         return name
 
     def _derived_table(self, lookup: Lookup) -> KeyedTable:
@@ -209,10 +205,8 @@ class CodeWriter:
             number, key = self._dialect.number, self._term(lookup, 0)
             if lookup.rounds_below:
                 scaled = f"{key} * {number(VELTKAMP_FACTOR)}"
-                key = (
-                    f"CASE WHEN abs({key}) < {number(lookup.rounds_below)} "
-                    f"THEN {scaled} - ({scaled} - {key}) ELSE {key} END"
-                )
+                is_small = f"abs({key}) < {number(lookup.rounds_below)}"
+                key = f"CASE WHEN {is_small} THEN {scaled} - ({scaled} - {key}) ELSE {key} END"
             self._computed[name := f"key{len(self._derived_tables)}"] = key
             return KeyedTable(name, [[number(one)] for one in lookup.list_matches()[0].tolist()])
         high, low = self._entry(first), self._entry(others[0])

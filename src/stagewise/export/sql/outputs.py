@@ -5,7 +5,6 @@ Those columns are named as `stagewise predict` names them.
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,10 +31,8 @@ def start_scores(
     """Return the columns that a query's first step makes for the scores."""
     model, n_outputs = plan.model, plan.model.forest.n_outputs
     offsets, exposures = as_names("offset", offset), as_names("exposure", exposure)
-    for name, given, is_needed in (
-        ("offset", offsets, model.needs_offset),
-        ("exposure", exposures, model.needs_exposure),
-    ):
+    needs = ("offset", offsets, model.needs_offset), ("exposure", exposures, model.needs_exposure)
+    for name, given, is_needed in needs:
         if is_needed and not given:
             raise ValueError(f"The model was fitted with an {name}. Name its column as the {name}.")
     if len(offsets) == 1 and plan.outputs.kind != "class":
@@ -45,7 +42,7 @@ def start_scores(
             f"offset must name a column for each of the model's {n_outputs:,} raw scores, but "
             f"names {len(offsets):,}."
         )
-    if exposure is not None and not (plan.takes_exposure and len(exposures) == 1):
+    if exposure is not None and not (plan.link.is_log_mean and len(exposures) == 1):
         raise ValueError(
             "exposure is one column that multiplies a mean, so it needs a regressor with a log "
             "link, such as 'poisson'."
@@ -92,10 +89,8 @@ def _choose_between_two(
     odds = [_rescale(dialect, plan, score) for score in scores]
     if not labels:
         labels, odds = list(np.asarray(plan.model.classes)), [f"-{odds[0]}", odds[0]]
-    return (
-        _name_each("probability", labels, [_invert(dialect, plan, one) for one in odds])
-        + predictions
-    )
+    probabilities = [_invert(dialect, plan, one) for one in odds]
+    return _name_each("probability", labels, probabilities) + predictions
 
 
 def _choose_among_many(query: Query, plan: Plan, scores: list[str], classes: list[str]) -> Titled:
@@ -110,9 +105,8 @@ def _choose_among_many(query: Query, plan: Plan, scores: list[str], classes: lis
         shares = [dialect.exp(f"{score} - best") for score in scores]
     else:  # The least double keeps the sum above zero, as in `predict_proba`.
         least = dialect.number(float(np.finfo(np.float64).tiny))
-        shares = [
-            f"{_invert(dialect, plan, _rescale(dialect, plan, one))} + {least}" for one in scores
-        ]
+        odds = [_rescale(dialect, plan, score) for score in scores]
+        shares = [f"{_invert(dialect, plan, one)} + {least}" for one in odds]
     query.add(dict(zip(scores, shares, strict=True)))
     query.add({"total": in_groups(lambda some: f"({' + '.join(some)})", scores)})
     probabilities = _name_each("probability", names, [f"{score} / total" for score in scores])
@@ -126,11 +120,10 @@ def _rescale(dialect: Dialect, plan: Plan, score: str) -> str:
 
 
 def _invert(dialect: Dialect, plan: Plan, score: str) -> str:
-    return plan.link.inverse(score, Functions(dialect.exp, partial(_logistic, dialect)))
+    def logistic(odds: str) -> str:
+        return f"1 / (1 + {dialect.exp(f'-({odds})')})"
 
-
-def _logistic(dialect: Dialect, odds: str) -> str:
-    return f"1 / (1 + {dialect.exp(f'-({odds})')})"
+    return plan.link.inverse(score, Functions(dialect.exp, logistic))
 
 
 def _spell_class(dialect: Dialect, label: Any) -> str:

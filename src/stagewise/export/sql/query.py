@@ -98,10 +98,6 @@ class KeyedTable:
         self.columns[self._word] |= codes << shift
         return f"(({self._word}>>{shift})&{2**width - 1})"
 
-    @property
-    def keys(self) -> list[str]:
-        return [spelling for spellings in self.spellings for spelling in spellings]
-
 
 def add_lookups(query: Query, tables: Sequence[KeyedTable]) -> None:
     """Add the columns of some tables, none of whose keys comes from another."""
@@ -118,7 +114,8 @@ def _join(query: Query, table: KeyedTable) -> tuple[str, dict[str, str]]:
     """Return a join, and the columns that it gives."""
     n_known = len(table.spellings)
     places = np.repeat(np.arange(n_known), list(map(len, table.spellings)))
-    rows = zip(table.keys, *(one[places].tolist() for one in table.columns.values()), strict=True)
+    keys = (spelling for spellings in table.spellings for spelling in spellings)
+    rows = zip(keys, *(one[places].tolist() for one in table.columns.values()), strict=True)
     listed = ",\n".join(f"({','.join(map(str, row))})" for row in rows)
     found = [f"found{at}" for at in range(len(table.columns))]
     # Some versions' estimate of a long VALUES overflows, and they then scan it for every row.

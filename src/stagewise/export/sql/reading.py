@@ -12,7 +12,6 @@ from stagewise.export.fields import Field, list_keys
 from stagewise.export.sql.dialect import Dialect
 from stagewise.export.sql.syntax import search
 
-_LARGEST_EXACT_INTEGER = 2**53
 _EXACT, _STRIPPED = " =", " ~"
 """These begin the keys of two of the three lookups. No key of the third begins with a space."""
 _FIRST_YEAR, _LAST_YEAR = 1900, 2099
@@ -53,9 +52,8 @@ def read_times(dialect: Dialect, field: Field[TemporalColumn]) -> str:
 
 
 def _is_large(code: float) -> bool:
-    return (
-        isinstance(code, int) and abs(code) >= _LARGEST_EXACT_INTEGER and -(2**63) <= code < 2**63
-    )
+    """Say whether `code` is an integer of 64 bits that a double may not hold."""
+    return isinstance(code, int) and abs(code) >= 2**53 and -(2**63) <= code < 2**63
 
 
 def _text_cases(dialect: Dialect, field: Field[Column]) -> list[str]:
@@ -120,8 +118,7 @@ def find_level_keys(dialect: Dialect, field: Field[LevelColumn], value: str) -> 
     for form, at in sorted(listed):
         spellings[at].append(dialect.level(form))
         order.append(at)
-    key = dialect.lower(stripped, {letter for key in keys.lowered for letter in key})
-    key = f"CASE {' '.join(cases)} ELSE {key} END" if cases else key
+    key = _choose(cases, dialect.lower(stripped, set("".join(keys.lowered))))
     return LevelKeys(dialect.level_key(value, key), spellings, list(dict.fromkeys(order)))
 
 

@@ -142,10 +142,6 @@ class SQLite(Dialect):
     def month(self, midnight: str) -> str:
         return f"CAST(strftime('%m', {midnight} / 1000000, 'unixepoch') AS INTEGER)"
 
-    def without_nan(self, number: str) -> str:
-        """SQLite does that itself."""
-        return number
-
     def exp(self, number: str) -> str:
         """Many builds lack `exp`. It is `2**n * exp(r)`, where `r` is small enough for a series."""
         series = "1.0"

@@ -77,8 +77,7 @@ def search(value: str, edges: Sequence[str], results: Sequence[object]) -> str:
 def in_groups(combine: Callable[[Sequence[str]], str], operands: Sequence[str]) -> str:
     """Combine any number of operands, within the engines' limits on depth and arguments."""
     while len(operands) > 1:
-        groups = (
-            operands[at : at + _MOST_OPERANDS] for at in range(0, len(operands), _MOST_OPERANDS)
-        )
+        starts = range(0, len(operands), _MOST_OPERANDS)
+        groups = (operands[at : at + _MOST_OPERANDS] for at in starts)
         operands = [combine(group) if len(group) > 1 else group[0] for group in groups]
     return operands[0]

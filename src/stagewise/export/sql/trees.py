@@ -57,14 +57,8 @@ class FlatForest:
             used = np.union1d(cuts, [0])
             self.cut[group] = np.searchsorted(used, cuts)
             self.thresholds[input_number] = forest.thresholds[input_number][used[1:] - 1]
-
-    @property
-    def code_names(self) -> list[str]:
-        return [code_name(input_number) for input_number in self.thresholds]
-
-    @property
-    def score_names(self) -> list[str]:
-        return [score_name(output) for output in range(self.forest.n_outputs)]
+        self.code_names = list(map(code_name, self.thresholds))
+        self.score_names = list(map(score_name, range(forest.n_outputs)))
 
 
 def add_trees_as_cases(
@@ -81,12 +75,8 @@ def add_trees_as_cases(
         writer = _CaseWriter(trees, packed, lambda node: dialect.leaf(values[node]))
         for first in range(0, len(trees.roots), size := _TREES_A_STEP * len(scores)):
             cases = list(map(writer.tree, trees.roots[first : first + size].tolist()))
-            query.add(
-                {
-                    score: "\n  + ".join([score, *cases[output :: len(scores)]])
-                    for output, score in enumerate(scores)
-                }
-            )
+            terms = {score: [score, *cases[at :: len(scores)]] for at, score in enumerate(scores)}
+            query.add({score: "\n  + ".join(some) for score, some in terms.items()})
     query.add({}, drop=trees.code_names)
 
 
@@ -136,9 +126,8 @@ class _CaseWriter:
             if depth > 1:
                 yield [test], self.tree(smaller, depth - 1)
             else:
-                yield from (
-                    ([test, *path], value) for path, value in self._list_cases(smaller, depth)
-                )
+                for path, value in self._list_cases(smaller, depth):
+                    yield [test, *path], value
             node = left + is_left
         yield [], self._leaf(node)
 
@@ -186,10 +175,8 @@ def _list_tests(trees: FlatForest) -> tuple[str, Array]:
     described = np.column_stack([trees.column[nodes], forms, levels + trees.cut[nodes]])
     distinct, places = np.unique(described, axis=0, return_inverse=True)
     groups, firsts = np.unique(distinct[:, :2], axis=0, return_index=True)
-    parts = []
-    for (input_number, form), cuts in zip(
-        groups, np.split(distinct[:, 2], firsts)[1:], strict=True
-    ):
+    parts, group_cuts = [], np.split(distinct[:, 2], firsts)[1:]
+    for (input_number, form), cuts in zip(groups, group_cuts, strict=True):
         test = _GOES_RIGHT[form].format(code_name(input_number))
         parts.append(f"list_transform({spell_list(cuts)}, lambda cut: {test})")
     test_of = np.zeros(len(trees.left), np.int64)
