@@ -55,9 +55,9 @@ def brute_force(model, X):
     pairs = np.zeros((len(X), n_columns, n_columns, forest.n_outputs))
     for tree in range(forest.count_trees(model.best_iteration_)):
         root, end = forest.tree_starts[tree : tree + 2]
-        own = sorted({players[column] for column in forest.column[root:end] if column >= 0})
-        sets, n = np.arange(2 ** len(own)), len(own)
-        bits = {player: 1 << at for at, player in enumerate(own)}
+        used = sorted({players[column] for column in forest.column[root:end] if column >= 0})
+        sets, n = np.arange(2 ** len(used)), len(used)
+        bits = {player: 1 << at for at, player in enumerate(used)}
         game = worth(forest, root, root, inputs, [sets & bits.get(one, 0) > 0 for one in players])
         if not forest.shares_trees:
             game = game * np.eye(forest.n_outputs)[tree % forest.n_outputs]

@@ -273,4 +273,4 @@ def test_h_of_known_functions():
     assert model.interaction_strength(X, [0, 1]) == model.interaction_strength(X, ["x0", "x1"])
     assert model.interaction_strength(X, 2, max_rows=None) < 1e-3
     stumps = estimator(max_depth=1, learning_rate=1).fit(X, 1e9 + y)
-    assert [stumps.interaction_strength(X, own) for own in (0, [0, 1], [0, 1, 2])] == [0, 0, 0]
+    assert [stumps.interaction_strength(X, some) for some in (0, [0, 1], [0, 1, 2])] == [0, 0, 0]

@@ -39,8 +39,8 @@ def test_tables_agree_with_gbm():
     model.fit(train[expected["features"]], train["Outcome"])
     for index, theirs in enumerate(expected["trees"]):
         ours, pairs = model.tree_table(index).to_dicts(), [(0, 0)]
-        for own, other in pairs:
-            node = ours[own]
+        for number, other in pairs:
+            node = ours[number]
             assert node["rows"] == node["weight"] == theirs["Weight"][other]
             if theirs["SplitVar"][other] < 0:
                 assert node["value"] == pytest.approx(theirs["Prediction"][other], abs=1e-12)

@@ -30,9 +30,8 @@ def summarise(model: FittedModel) -> Summary:
     if model.classes is not None and not model.n_targets:
         lines.append(f"Classes: {listed(model.classes.tolist())}.")
     elif names or "quantile" in settings:
-        lines.append(
-            f"{kind.capitalize() or 'Quantile'}s: {listed(names or [settings['quantile']])}."
-        )
+        names = names or [settings["quantile"]]
+        lines.append(f"{kind.capitalize() or 'Quantile'}s: {listed(names)}.")
     for word, direction in ("Rises", 1), ("Falls", -1):
         pairs = zip(model.schema.labels, settings.get("monotonic_cst") or (), strict=False)
         if columns := [name for name, one in pairs if one == direction]:

@@ -137,12 +137,9 @@ class DerivedShap:
         for place, (_, flipped, is_last) in enumerate(hybrids):
             known[:, place], known[list(flipped), place] = is_last, not is_last
         references = CodedRows(*map(np.hstack, zip(*drawn, strict=True)))
+        references = references.take([reference for reference, _, _ in hybrids], np.newaxis)
         coefficients, *cells = zip(*terms, strict=True)
-        design = _Design(
-            known,
-            references.take([reference for reference, _, _ in hybrids], np.newaxis),
-            sparse.csr_array((coefficients, tuple(cells))),
-        )
+        design = _Design(known, references, sparse.csr_array((coefficients, tuple(cells))))
         sample = self._measure(design, self._marginals.draw(n_centring_rows, 0), Threads(1))
         means = sample.mean(axis=1, keepdims=True)
         first, last = np.split(sample - means, 2)
@@ -152,9 +149,8 @@ class DerivedShap:
         """Return the effects of `design` on `rows`, of shape (n_effects, n_rows, n_outputs)."""
 
         def measure(block: slice, worker: int) -> Array:
-            scores = self._scorer.score(
-                self._trees, rows.take(block), design.references, design.known
-            )
+            some = rows.take(block)
+            scores = self._scorer.score(self._trees, some, design.references, design.known)
             return np.stack([design.matrix @ output for output in scores], axis=-1)
 
         size = max(1, self._scorer.block_size // design.known.shape[1])

@@ -36,15 +36,6 @@ _KNOWN, _UNKNOWN = 1, 2
 _FORK = np.dtype([("node", "i8"), ("column", "i8"), ("n_known", "i8"), ("weight", "f8")])
 
 
-class _Coalitions(NamedTuple):
-    """Some coalitions, and the linear map from their scores to the columns' values."""
-
-    holds: Array
-    """Shape (n_columns, n_coalitions)."""
-    matrix: Any
-    """Of the same shape."""
-
-
 class Interventional:
     """The first `n_rounds` rounds of a model, prepared for explaining against `background`."""
 
@@ -107,41 +98,44 @@ class Interventional:
 
     def _score(self, rows: CodedRows, sums: Array, threads: Threads) -> None:
         """Add to `sums` the values of the trees that are scored on hybrid rows."""
-        for others, coalitions in self._list_coalitions() if len(self._scored_columns) else ():
+        for others, holds, matrix in self._list_coalitions() if len(self._scored_columns) else ():
             known = np.zeros((sums.shape[1], len(others)), np.bool_)
-            known[self._scored_columns] = coalitions.holds
+            known[self._scored_columns] = holds
             references = self._background.take(others, None)
             for block in blocks(rows.n_rows, max(1, self._scorer.block_size // len(others))):
                 threads.raise_if_stopped()
                 scores = self._scorer.score(self._scored_trees, rows.take(block), references, known)
                 for output, of_output in enumerate(scores):
-                    sums[block, self._scored_columns, output] += (coalitions.matrix @ of_output).T
+                    sums[block, self._scored_columns, output] += (matrix @ of_output).T
 
-    def _list_coalitions(self) -> Iterator[tuple[Array, _Coalitions]]:
-        """Yield batches of coalitions, and the position of each one's background row."""
+    def _list_coalitions(self) -> Iterator[tuple[Array, Array, Any]]:
+        """Yield batches of coalitions, as each one's background row, `holds` and `matrix`.
+
+        Both have shape (n_columns, n_coalitions). `matrix` maps scores to the columns' values.
+        """
         n_others, n_columns = self._background.n_rows, len(self._scored_columns)
         if n_columns <= _MOST_ENUMERATED_COLUMNS:
             for batch in blocks(n_others, max(1, _CALL_COALITIONS >> n_columns)):
                 holds, matrix = _enumerate(n_columns, batch.stop - batch.start)
-                yield np.r_[batch].repeat(2**n_columns), _Coalitions(holds, matrix / n_others)
+                yield np.r_[batch].repeat(2**n_columns), holds, matrix / n_others
             return
         count = math.ceil(_FEWEST_PERMUTATIONS / n_others) * n_others
         for batch in blocks(count, math.ceil(_CALL_COALITIONS / (2 * n_columns))):
             holds, matrix = _sample(n_columns, batch)
             others = (np.r_[batch] % n_others).repeat(2 * (n_columns + 1))
-            yield others, _Coalitions(holds, matrix / count)
+            yield others, holds, matrix / count
 
 
 @functools.lru_cache(4)
-def _enumerate(n_columns: int, n_copies: int) -> _Coalitions:
+def _enumerate(n_columns: int, n_copies: int) -> tuple[Array, Any]:
     """Return `n_copies` of every coalition, with the weights of Shapley's formula."""
     holds = np.tile(np.arange(2**n_columns), n_copies) >> np.arange(n_columns)[:, np.newaxis] & 1
     by_size = np.array([1 / n_columns / math.comb(n_columns - 1, k) for k in range(n_columns)])
     weights = (2 * holds - 1) * by_size[holds.sum(axis=0) - holds]
-    return _Coalitions(holds > 0, sparse.csr_array(weights))
+    return holds > 0, sparse.csr_array(weights)
 
 
-def _sample(n_columns: int, numbers: slice) -> _Coalitions:
+def _sample(n_columns: int, numbers: slice) -> tuple[Array, Any]:
     """Return the coalitions along the random permutations `numbers`, and their reverses.
 
     A permutation and its reverse together are exact where columns interact only in pairs.
@@ -153,7 +147,7 @@ def _sample(n_columns: int, numbers: slice) -> _Coalitions:
     before = (ranks + (n_columns + 1) * np.arange(2 * count)).ravel()
     places = np.tile(np.arange(n_columns).repeat(2 * count), 2), np.append(before, before + 1)
     weights = np.repeat([-0.5, 0.5], len(before))
-    return _Coalitions(holds, sparse.csr_array((weights, places), holds.shape))
+    return holds, sparse.csr_array((weights, places), holds.shape)
 
 
 class _Forks(NamedTuple):

@@ -44,20 +44,18 @@ class Marginals:
 
     def draw(self, n_rows: int, key: int) -> CodedRows:
         """Return a Latin hypercube sample of `n_rows`, a power of two. `key` chooses which."""
-        scorer, n_columns = self._scorer, len(self._columns)
+        scorer, coder, n_columns = self._scorer, self._scorer.predictor.coder, len(self._columns)
         fractions = _sobol_points(n_columns + len(scorer.feature_columns), n_rows, key)
         values = [column.quantiles(fractions[at]) for at, column in enumerate(self._columns)]
         drawn = dict(zip(scorer.combined_columns, values, strict=True))
-        codes = np.empty((len(scorer.feature_columns), n_rows), scorer.predictor.coder.dtype)
-        for feature, position in enumerate(scorer.predictor.coder.columns):
+        codes = np.empty((len(scorer.feature_columns), n_rows), coder.dtype)
+        for feature, position in enumerate(coder.columns):
             origin, part = self._origins[position]
             if isinstance(origin, int) and origin in drawn:
                 column, inputs = scorer.schema.column(origin), drawn[origin]
                 if isinstance(column, LevelColumn):
                     inputs = column.entry_inputs[part, inputs.astype(np.intp)]
-                codes[feature] = scorer.predictor.coder.encode_entries(
-                    np.full(n_rows, feature), inputs
-                )
+                codes[feature] = coder.encode_entries(np.full(n_rows, feature), inputs)
             else:
                 codes[feature] = self._bins[position].quantiles(fractions[n_columns + feature])
         for group in scorer.groups:

@@ -125,9 +125,8 @@ def allocate_buffers(shapes: list[tuple[int, int]]) -> ShapBuffers:
     for rows, size in shapes:
         arrays.append(free[: rows * size].reshape(rows, size))
         free = free[rows * size :]
-    buffers = ShapBuffers(
-        np.zeros(shapes[0][0], np.int64), np.zeros(shapes[0][0], np.bool_), *arrays
-    )
+    n_levels = shapes[0][0]
+    buffers = ShapBuffers(np.zeros(n_levels, np.int64), np.zeros(n_levels, np.bool_), *arrays)
     buffers.agrees[0] = buffers.reach[0] = 1
     return buffers
 

@@ -60,7 +60,7 @@ def average_trees(coded: CodedData, points: Points) -> Array:
     """Return the mean sum of the trees at each point, in the shape (n_points, n_outputs)."""
     features, n_points = coded.features_of(points.columns), points.size
     data, trees, forest = coded.data, coded.trees, coded.data.model.forest
-    n_nodes = int(trees.starts[data.n_trees])
+    n_trees, n_nodes = data.n_trees, int(trees.starts[data.n_trees])
     most_rows = max(data.table.n_rows, n_points)
     steps = most_rows * (n_nodes + WORD_ROWS * coded.n_features)
     most_nodes = int(np.diff(trees.starts).max())
@@ -72,28 +72,17 @@ def average_trees(coded: CodedData, points: Points) -> Array:
 
         def weigh(rows: slice, worker: int) -> None:
             codes, n_rows = coded.encode_rows(rows), rows.stop - rows.start
-            block_weights, buffers = weights[rows.start :], scratch[worker]
-            weigh_leaves(
-                trees, data.n_trees, others, codes, n_rows, block_weights, buffers, totals[worker]
-            )
+            row_weights, buffers, tally = weights[rows.start :], scratch[worker], totals[worker]
+            weigh_leaves(trees, n_trees, others, codes, n_rows, row_weights, buffers, tally)
 
         threads.map(weigh, _blocks(data.table.n_rows, n_nodes, coded.n_features, threads.size))
         values = forest.value[:n_nodes].reshape(n_nodes, -1) if n_nodes else np.zeros((0, 1))
         effects = np.ascontiguousarray(totals.sum(axis=0) / total * values.T)
 
         def add_effects(part: slice, worker: int) -> None:
-            ends, buffers = (part.start, part.stop), scratch[worker]
-            for leaf_effects, outputs in zip(effects, np.split(sums, len(effects)), strict=True):
-                add_leaf_effects(
-                    trees,
-                    data.n_trees,
-                    features,
-                    points.codes,
-                    ends,
-                    leaf_effects,
-                    buffers,
-                    outputs,
-                )
+            ends, codes, buffers = (part.start, part.stop), points.codes, scratch[worker]
+            for amounts, outputs in zip(effects, np.split(sums, len(effects)), strict=True):
+                add_leaf_effects(trees, n_trees, features, codes, ends, amounts, buffers, outputs)
 
         threads.map(add_effects, _blocks(n_points, n_nodes, 1, threads.size))
     return sums[:, :n_points].T

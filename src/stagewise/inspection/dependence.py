@@ -7,12 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stagewise.inspection.averaging import (
-    AFFORDABLE_STEPS,
-    Points,
-    Transform,
-    average,
-)
+from stagewise.inspection.averaging import AFFORDABLE_STEPS, Points, Transform, average
 from stagewise.inspection.data import CodedData, InspectionData, require_count
 from stagewise.inspection.grids import Grid, default_grid, read_grid
 from stagewise.jit import Array
@@ -84,10 +79,8 @@ def partial_dependence(
         coded = CodedData(data.sampled(max_rows))
     means = average(coded, Points(columns, n_points, codes, floats.__getitem__), transform)
     values = means.reshape(*shape, -1)[np.ix_(*(axis.places for axis in axes))]
-    shown = tuple(grid.shown for grid in grids)
-    return PartialDependence(
-        shown if len(shown) > 1 else shown[0], values if values.shape[-1] > 1 else values[..., 0]
-    )
+    shown = tuple(grid.shown for grid in grids) if len(grids) > 1 else grids[0].shown
+    return PartialDependence(shown, values if values.shape[-1] > 1 else values[..., 0])
 
 
 class _Axis(NamedTuple):

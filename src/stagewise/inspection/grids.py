@@ -143,12 +143,11 @@ def _sample(column: Array, size: int) -> ValueCounts:
 
 def read_grid(data: InspectionData, position: int, given: Any) -> Grid:
     """Read the user's own values for a column."""
-    name, column = data.model.schema.labels[position], data.model.schema.column(position)
-    shown = keep_types(given)
+    schema, shown = data.model.schema, keep_types(given)
+    name, column = schema.labels[position], schema.column(position)
     if shown.ndim != 1 or not len(shown):
         raise ValueError(f"The grid for column {name!r} must be a list of one or more values.")
     is_level = column.is_categorical or isinstance(column, IgnoredColumn)
-    schema = data.model.schema
     alone = Schema(1, (schema.name(position),), {0: column}, format=schema.format)
     source = parse_as_fitted(alone, open_source({name: given}))
     return Grid(shown, source.read(0, is_level))
@@ -176,6 +175,5 @@ def _count_levels(column: Column, values: Levels, weights: Array | None) -> Valu
         entries = column.match_levels(None, Levels(np.arange(len(levels)), list(levels)))
         levels = [levels[at] for at in np.argsort(entries, kind="stable")]
     masses = np.array([totals[level] for level in levels], np.float64)
-    return ValueCounts(
-        "category", np.array(levels, object), masses, missing, None, column.is_ordinal
-    )
+    ordered = np.array(levels, object)
+    return ValueCounts("category", ordered, masses, missing, is_ordinal=column.is_ordinal)

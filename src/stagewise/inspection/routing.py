@@ -39,9 +39,8 @@ def new_buffers(most_nodes: int, n_rows: int) -> RoutingBuffers:
     """Return buffers for trees of up to `most_nodes`, and up to `n_rows` at once."""
     n_words = min(max(_MOST_WORDS_IN_ALL // most_nodes, 1), _MOST_WORDS, -(-n_rows // WORD_ROWS))
     sets = np.empty((most_nodes, n_words), np.int64)
-    return RoutingBuffers(
-        sets, np.empty(most_nodes, np.int64), np.empty(most_nodes, np.int64), np.empty(most_nodes)
-    )
+    owners, counts = np.empty((2, most_nodes), np.int64)
+    return RoutingBuffers(sets, owners, counts, np.empty(most_nodes))
 
 
 @inline
@@ -161,10 +160,6 @@ def add_leaf_effects(
                     buffers.amounts[buffers.owners[node]] += effects[root + node]
             for node in range(size):
                 for word in range(n_words if buffers.amounts[node] else 0):
-                    if buffers.sets[node, word]:
-                        add_to_rows(
-                            output_sums,
-                            word * WORD_ROWS,
-                            buffers.sets[node, word],
-                            buffers.amounts[node],
-                        )
+                    rows = buffers.sets[node, word]
+                    if rows:
+                        add_to_rows(output_sums, word * WORD_ROWS, rows, buffers.amounts[node])

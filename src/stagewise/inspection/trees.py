@@ -49,10 +49,6 @@ class Tree:
         label = "" if self.label is None else f", {self.kind} {self.label!r}"
         return f"Tree {self.index} (round {self.round_number}{label})"
 
-    @property
-    def is_weighted(self) -> bool:
-        return any(node.weight != node.rows for node in self.nodes)
-
     def depth_first(self, max_depth: int | None) -> list[Node]:
         """Return the nodes down to some depth, each before its left and then its right subtree."""
         if max_depth is not None:
@@ -118,13 +114,11 @@ def _read_nodes(model: FittedModel, index: int, place: int, writer: RuleWriter) 
 def tree_text(tree: Tree, max_depth: int | None) -> str:
     """Return a line for each node, indented under its parent's."""
     lines, indents = [tree.title], {0: ""}
-    leaves, is_weighted = tree.count_leaves(), tree.is_weighted
+    leaves, is_weighted = tree.count_leaves(), any(node.weight != node.rows for node in tree.nodes)
     for node in tree.depth_first(max_depth):
         facts = [f"rows {node.rows:,}", *([f"weight {node.weight:.6g}"] if is_weighted else [])]
-        facts += [
-            f"value {node.value:.6g}",
-            "leaf" if node.gain is None else f"gain {node.gain:.6g}",
-        ]
+        ending = "leaf" if node.gain is None else f"gain {node.gain:.6g}"
+        facts += [f"value {node.value:.6g}", ending]
         if node.left and node.depth == max_depth:
             facts.append(f"{leaves[node.number]:,} leaves not shown")
         start = "all rows"

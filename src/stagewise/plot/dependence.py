@@ -60,12 +60,23 @@ def partial_dependence(
     ).values.reshape(*map(len, shown), -1)
     values, classes = _choose_classes(model, values, target)
     names = shorten([model.schema_.labels[column] for column in columns], 36)
-    kind = name_outputs(model._model).kind or "class"
     title = f"Mean {describe_values(model, scale, classes)}"
     if len(columns) == 2:
         across, up = map(_lay_out_axis, names, all_counts, grids)
         return draw_map(ax, across, up, values[..., 0], title)
-    return _draw_one_way(ax, names[0], all_counts[0], grids[0], values, classes, kind, title)
+    name, counts, points = names[0], all_counts[0], grids[0]
+    if len(classes) > len(COLOURS):
+        rows, kind = np.arange(len(classes)), name_outputs(model._model).kind or "class"
+        note = f": the {len(rows)} that vary most" if len(rows) == _MOST_CLASSES else ""
+        up = GridAxis(kind.capitalize() + note, rows, rows.astype(float), list(enumerate(classes)))
+        # Classes differ in level far more than a column moves them.
+        centred, title = values - values.mean(axis=0), f"{title},\nless the {kind}'s average"
+        return draw_map(ax, _lay_out_axis(name, counts, points), up, centred, title, signed=True)
+    if not has_levels(counts):
+        return draw_curves(ax, line_axis(name, counts, points), values, classes, title)
+    is_sorted = len(classes) < 2 and not counts.is_ordinal
+    order = np.argsort(-values[:, 0], kind="stable") if is_sorted else np.arange(len(values))
+    return draw_dots(ax, level_axis(name, counts, points, order, 26), values, classes, title)
 
 
 def _choose_levels(column: Column, counts: ValueCounts) -> Array:
@@ -77,32 +88,6 @@ def _choose_levels(column: Column, counts: ValueCounts) -> Array:
             return np.array(column.levels[:_MOST_LEVELS], object)
         levels, weights = levels[is_known], weights[is_known]
     return levels[np.sort(np.argsort(-weights, kind="stable")[:_MOST_LEVELS])]
-
-
-def _draw_one_way(
-    ax: Axes | None,
-    name: str,
-    counts: ValueCounts,
-    grid: Grid,
-    values: Array,
-    classes: list[str],
-    kind: str,
-    title: str,
-) -> Axes:
-    if len(classes) > len(COLOURS):
-        rows = np.arange(len(classes))
-        heading = kind.capitalize() + f": the {len(rows)} that vary most" * (
-            len(rows) == _MOST_CLASSES
-        )
-        up = GridAxis(heading, rows, rows.astype(float), list(enumerate(classes)))
-        # Classes differ in level far more than a column moves them.
-        centred, title = values - values.mean(axis=0), f"{title},\nless the {kind}'s average"
-        return draw_map(ax, _lay_out_axis(name, counts, grid), up, centred, title, is_signed=True)
-    if not has_levels(counts):
-        return draw_curves(ax, line_axis(name, counts, grid), values, classes, title)
-    is_sorted = len(classes) < 2 and not counts.is_ordinal
-    order = np.argsort(-values[:, 0], kind="stable") if is_sorted else np.arange(len(values))
-    return draw_dots(ax, level_axis(name, counts, grid, order, 26), values, classes, title)
 
 
 def _lay_out_axis(name: str, counts: ValueCounts, grid: Grid) -> GridAxis:

@@ -19,21 +19,17 @@ def draw_curves(
     ax: Axes | None, grid_axis: GridAxis, values: Array, classes: list[str], title: str
 ) -> Axes:
     """Draw steps for each output, over a histogram of the rows."""
-    ax, joined = (
-        open_axes(ax, (SIZE[0] + _legend_inches(classes), SIZE[1]), "y"),
-        grid_axis.n_joined,
-    )
+    ax = open_axes(ax, (SIZE[0] + _legend_inches(classes), SIZE[1]), "y")
+    places, joined = grid_axis.places, grid_axis.n_joined
     handles = []
     for means, colour, marker in zip(values[grid_axis.points].T, COLOURS, _MARKERS, strict=False):
         style: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 4.5}
-        ax.plot(grid_axis.places[joined:], means[joined:], linestyle="none", **style)
+        ax.plot(places[joined:], means[joined:], linestyle="none", **style)
         if grid_axis.skips_dates:
             style |= {"linestyle": "none", "markersize": 3}
         elif joined > _MOST_MARKERS:
             style["marker"] = ""
-        handles += ax.plot(
-            grid_axis.places[:joined], means[:joined], drawstyle="steps-mid", **style
-        )
+        handles += ax.plot(places[:joined], means[:joined], drawstyle="steps-mid", **style)
     _label(ax, "x", grid_axis)
     _draw_histogram(ax, "x", grid_axis)
     ax.set_ylabel(title, **literal(title))
@@ -59,12 +55,7 @@ def draw_dots(
 
 
 def draw_map(
-    ax: Axes | None,
-    across: GridAxis,
-    up: GridAxis,
-    values: Array,
-    title: str,
-    is_signed: bool = False,
+    ax: Axes | None, across: GridAxis, up: GridAxis, values: Array, title: str, signed: bool = False
 ) -> Axes:
     """Colour a cell for each pair of points, with histograms of the rows along the edges."""
     width = 7.0 if across.bars else max(5.4, 3.4 + 0.22 * len(across.places))
@@ -72,20 +63,20 @@ def draw_map(
     height = (4.6 if up.bars else max(2.6, 1.2 + 0.2 * len(up.places))) + (not across.bars)
     ax = open_axes(ax, (min(width, 30), min(height, 30)))
     values = values[np.ix_(across.points, up.points)]
-    norm = CenteredNorm() if is_signed else Normalize()
+    norm = CenteredNorm() if signed else Normalize()
     norm.autoscale(values)
-    style: dict[str, Any] = {"norm": norm, "cmap": DIVERGING if is_signed else "viridis"}
+    style: dict[str, Any] = {"norm": norm, "cmap": DIVERGING if signed else "viridis"}
     meshes = [
         ax.pcolormesh(xs, ys, values[columns, rows].T, rasterized=True, **style)
         for columns, xs in _runs(across)
         for rows, ys in _runs(up)
     ]
-    for name, grid_axis in ("x", across), ("y", up):
-        _label(ax, name, grid_axis)
+    _label(ax, "x", across)
+    _label(ax, "y", up)
     if not up.bars:
         ax.invert_yaxis()
-    for name, grid_axis in ("x", across), ("y", up):
-        _draw_histogram(ax, name, grid_axis)
+    _draw_histogram(ax, "x", across)
+    _draw_histogram(ax, "y", up)
     bar = ax.figure.colorbar(meshes[0], ax=ax, fraction=0.05, pad=0.03, aspect=30)
     bar.outline.set_visible(False)
     bar.set_label(title, **literal(title))
@@ -146,12 +137,7 @@ def _legend_inches(classes: list[str]) -> float:
 def _name_classes(ax: Axes, handles: list[Any], classes: list[str]) -> None:
     if len(classes) > 1:
         # Labels are set afterwards, or those that begin with an underscore would be dropped.
-        legend = ax.legend(
-            handles,
-            ["class"] * len(classes),
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-            frameon=False,
-        )
+        labels = ["class"] * len(classes)
+        legend = ax.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         for text, label in zip(legend.get_texts(), classes, strict=True):
             text.set(text=label, fontsize="small", **literal(label))

@@ -52,10 +52,8 @@ def confusion(
     shares = counts / np.where(totals > 0, totals, 1)
     names = shorten([report.classes[at] for at in shown], 28)
     texts = [[_spell_count(count) for count in row] for row in counts.tolist()]
-    digits, longest = (
-        max(len(text) for row in texts for text in row),
-        max(map(display_width, names)),
-    )
+    digits = max(len(text) for row in texts for text in row)
+    longest = max(map(display_width, names))
     side = max(2.8, len(names) * max(0.26, 0.085 * digits))
     is_slanted, margin = 0.09 * longest > side / len(names), 0.08 * longest
     ax = open_axes(ax, (side + margin + 1.7, side + 0.7 * margin * is_slanted + 0.9))
@@ -92,18 +90,11 @@ def _spell_count(count: float) -> str:
 
 def _write_counts(ax: Axes, texts: list[list[str]], counts: Array, shares: Array) -> None:
     is_crowded = len(counts) > 6
+    style: dict[str, Any] = {"ha": "center", "va": "center", "in_layout": False}
+    style["fontsize"] = "small" if is_crowded else "medium"
     for (row, column), share in np.ndenumerate(shares):
         if counts[row, column] or not is_crowded:
-            ax.text(
-                column,
-                row,
-                texts[row][column],
-                ha="center",
-                va="center",
-                color="white" if share > 0.6 else INK,
-                fontsize="small" if is_crowded else "medium",
-                in_layout=False,
-            )
+            ax.text(column, row, texts[row][column], color="white" if share > 0.6 else INK, **style)
 
 
 def calibration(
@@ -140,31 +131,26 @@ def calibration(
     chosen = range(len(names))[:_MOST_CURVES] if target is None else [names.index(target)]
     ax = open_axes(ax, _SIZE, grid="xy")
     if "quantile" in model.params_:
-        below = (
-            as_numbers("y", targets, predictions.shape[:1])[rows, None]
-            <= predictions.reshape(len(predictions), -1)[rows]
-        )
-        return _draw_quantiles(ax, np.atleast_1d(model.params_["quantile"]), below, weights)
+        observed = as_numbers("y", targets, predictions.shape[:1])[rows, None]
+        below = observed <= predictions.reshape(len(predictions), -1)[rows]
+        levels = np.atleast_1d(model.params_["quantile"])
+        order, shares = np.argsort(levels), np.average(below, 0, weights)
+        ax.plot(levels[order], shares[order], "o-", color=BLUE, markersize=5, label="Observed")
+        ax.set(xlabel="Quantile", ylabel="Share at or below it", xlim=_SHARES, ylim=_SHARES)
+        return _add_ideal(ax, 0.5)
     if is_classifier(model):
         if kind == "label":
-            applies, short = targets[rows] == model._model.classes[1], shorten(names, 24)
-            curves = {
-                f"Label {short[at]}": (predictions[rows, at], applies[:, at]) for at in chosen
-            }
+            hits, short = targets[rows] == model._model.classes[1], shorten(names, 24)
+            curves = {f"Label {short[at]}": (predictions[rows, at], hits[:, at]) for at in chosen}
         else:
-            curves = _class_curves(
-                model.classes_, predictions[rows], as_labels(targets, len(predictions))[rows]
-            )
+            labels = as_labels(targets, len(predictions))[rows]
+            curves = _class_curves(model.classes_, predictions[rows], labels)
         ax.set(xlabel="Predicted probability", ylabel="Observed share", xlim=_SHARES, ylim=_SHARES)
     else:
         cells = (rows, chosen[0]) if names else rows
-        curves = {
-            "Mean of each bin": (
-                predictions[cells],
-                as_numbers("y", targets, predictions.shape)[cells],
-            )
-        }
-        _scatter(ax, *curves["Mean of each bin"])
+        pairs = predictions[cells], as_numbers("y", targets, predictions.shape)[cells]
+        curves = {"Mean of each bin": pairs}
+        _scatter(ax, *pairs)
         if names:
             [title] = shorten([names[chosen[0]]], 40)
             ax.set_title(title, **literal(title))
@@ -174,18 +160,10 @@ def calibration(
     return _add_ideal(ax, predicted[0])
 
 
-def _draw_quantiles(ax: Axes, levels: Array, below: Array, weights: Array) -> Axes:
-    order, shares = np.argsort(levels), np.average(below, 0, weights)
-    ax.plot(levels[order], shares[order], "o-", color=BLUE, markersize=5, label="Observed")
-    ax.set(xlabel="Quantile", ylabel="Share at or below it", xlim=_SHARES, ylim=_SHARES)
-    return _add_ideal(ax, 0.5)
-
-
 def _add_ideal(ax: Axes, anchor: float) -> Axes:
     """Draw the diagonal and the legend. The `anchor` counts towards the limits of the axes."""
-    ax.axline(
-        (anchor, anchor), slope=1, color=GREY, linestyle="--", linewidth=1, label="Ideal", zorder=1
-    )
+    point = anchor, anchor
+    ax.axline(point, slope=1, color=GREY, linestyle="--", linewidth=1, label="Ideal", zorder=1)
     legend = ax.legend(loc="upper left", fontsize="small", edgecolor="none")
     for text in legend.get_texts():
         text.set(**literal(text.get_text()))
@@ -213,9 +191,8 @@ def _scatter(ax: Axes, predicted: Array, observed: Array) -> None:
 
 def _bin_means(predicted: Array, observed: Array, weights: Array, bins: int) -> list[Array]:
     """Return both means in each bin that has rows. Equal predictions share a bin."""
-    edges = np.quantile(
-        predicted, np.arange(1, bins) / bins, weights=weights, method="inverted_cdf"
-    )
+    shares = np.arange(1, bins) / bins
+    edges = np.quantile(predicted, shares, weights=weights, method="inverted_cdf")
     members = np.searchsorted(edges, predicted)
     totals = np.bincount(members, weights)
     sums = (np.bincount(members, weights * values) for values in (predicted, observed))

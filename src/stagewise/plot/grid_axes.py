@@ -57,10 +57,8 @@ def level_axis(name: str, counts: ValueCounts, grid: Grid, order: Array, width: 
     weights = dict(zip(counts.distinct.tolist(), counts.weights, strict=True))
     levels = grid.shown[order].tolist()
     labels = shorten([MISSING if is_missing(level) else level for level in levels], width)
-    shares = [
-        (counts.missing if is_missing(one) else weights.get(one, 0)) / total for one in levels
-    ]
-    texts = [f"{label} ({_percent(share)})" for label, share in zip(labels, shares, strict=True)]
+    masses = [counts.missing if is_missing(one) else weights.get(one, 0) for one in levels]
+    texts = [f"{one} ({_percent(mass / total)})" for one, mass in zip(labels, masses, strict=True)]
     n_shown = sum(level in weights for level in levels)
     title = name if n_shown == len(weights) else f"{name} ({n_shown} of {len(weights):,} levels)"
     return GridAxis(title, order, np.arange(len(order), dtype=float), list(enumerate(texts)))
@@ -133,9 +131,8 @@ def _choose_ticks(counts: ValueCounts, places: Array) -> tuple[Ticks, str]:
         labels, period = speller.format_ticks(found), speller.get_offset()
     else:
         whole = bool((places == np.rint(places)).all())
-        locator = ticker.MaxNLocator(
-            7 if 0.01 < high - low < 1e4 else 5, steps=[1, 2, 5, 10], integer=whole
-        )
+        most_ticks = 7 if 0.01 < high - low < 1e4 else 5
+        locator = ticker.MaxNLocator(most_ticks, steps=[1, 2, 5, 10], integer=whole)
         found = [at for at in locator.tick_values(low, high) if low <= at <= high]
         found = found if low < high else [low]
         style = ",.10g" if max(-low, high) >= 1e4 else ".10g"

@@ -73,9 +73,8 @@ def shap_summary(
     ax.set_xlabel(f"SHAP value\n({scale})", **literal(scale))
     _list_sizes(ax, sizes[columns])
     notes = [f"{len(columns):,} of {len(sizes):,} columns"] * (len(columns) < len(sizes))
-    notes += [f"{len(values):,} of {whole.table.n_rows:,} rows"] * (
-        len(values) < whole.table.n_rows
-    )
+    if len(values) < whole.table.n_rows:
+        notes.append(f"{len(values):,} of {whole.table.n_rows:,} rows")
     note_omission(ax, ", ".join(notes))
     return ax
 
@@ -209,9 +208,8 @@ def _draw_steps(ax: Axes, baseline: float, names: list[str], sizes: list[float])
     colours = [ORANGE if size > 0 else BLUE for size in sizes]
     ax.use_sticky_edges = False
     ax.barh(lines, sizes, height=0.66, left=stops[:-1], color=colours, zorder=2)
-    ax.vlines(
-        stops, np.arange(len(stops)), np.arange(len(stops)) + 1, GREY, linewidth=0.8, zorder=1
-    )
+    tops = np.arange(len(stops))
+    ax.vlines(stops, tops, tops + 1, GREY, linewidth=0.8, zorder=1)
     ax.plot(stops[[0, -1]], [0, len(stops)], "D", color=INK, markersize=5)
     ends = [stops[0], *np.maximum(stops[:-1], stops[1:]), stops[-1]]
     first, last = (_spell_number(stop, 4) for stop in stops[[0, -1]])

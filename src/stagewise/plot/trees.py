@@ -203,10 +203,9 @@ def _draw_branches(artist: _TreeArtist, layout: _TreeLayout) -> None:
         if box.node.parent is not None:
             _connect(artist, layout.boxes[box.node.parent], box)
     if len(layout.boxes) > 1:
-        artist.dot(_PADDING, layout.height - _LINE / 2)
-        artist.write(
-            2.5 * _PADDING, layout.height - _LINE / 2, "Missing values go this way", colour=GREY
-        )
+        y = layout.height - _LINE / 2
+        artist.dot(_PADDING, y)
+        artist.write(2.5 * _PADDING, y, "Missing values go this way", colour=GREY)
 
 
 def _connect(artist: _TreeArtist, parent: _NodeBox, child: _NodeBox) -> None:

@@ -79,7 +79,15 @@ def write_report(
         targets += " and others" * (len(model._model.target_names) > _MOST_NAMED)
         heading = title or (f"Model of {targets}" if targets else "Model report")
         lines = [*model.summary().split("\n"), *([note] if note else [])]
-        stream.write(_render(heading, lines, parts).encode())
+        page = _PAGE.format(
+            title=escape(one_line(heading)),
+            style=resources.files("stagewise.report").joinpath("page.css").read_text("utf-8"),
+            summary="".join(f"<li>{escape(one_line(line))}</li>" for line in lines),
+            parts="\n".join(_part(name, panels) for name, panels in parts.items() if panels),
+            policy=_POLICY,
+            version=stagewise.__version__,
+        )
+        stream.write(page.encode())
 
 
 def _columns(model: Any) -> str:
@@ -98,14 +106,3 @@ def _parameters(model: Any) -> Section:
 def _part(heading: str, panels: list[str]) -> str:
     opening = f'<div class="panels" id="{heading.lower().replace(" ", "-")}">'
     return "\n".join([f"<h2>{heading}</h2>", opening, *panels, "</div>"])
-
-
-def _render(title: str, summary: list[str], parts: dict[str, list[str]]) -> str:
-    return _PAGE.format(
-        policy=_POLICY,
-        title=escape(one_line(title)),
-        style=resources.files("stagewise.report").joinpath("page.css").read_text("utf-8"),
-        summary="".join(f"<li>{escape(one_line(line))}</li>" for line in summary),
-        parts="\n".join(_part(heading, panels) for heading, panels in parts.items() if panels),
-        version=stagewise.__version__,
-    )

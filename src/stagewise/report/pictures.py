@@ -64,15 +64,10 @@ def of_dependence(model: Any, X: Any, options: dict[str, Any]) -> list[str]:
         rows = np.sort(np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False))
         X, options = _take(X, rows), _take(options, rows)
     ranked = list(model.relative_influence().items())[:_MOST_COLUMNS]
+    captions = {name: f"{name}: {share:.1f}% of the influence." for name, share in ranked if share}
     return [
-        _draw(
-            f"{name}: {share:.1f}% of the influence.{sample}",
-            plot.partial_dependence,
-            *(model, X, [name]),
-            **options,
-        )
-        for name, share in ranked
-        if share
+        _draw(caption + sample, plot.partial_dependence, model, X, [name], **options)
+        for name, caption in captions.items()
     ]
 
 
