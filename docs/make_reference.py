@@ -48,11 +48,11 @@ _REPORTS: dict[type, tuple[str, str]] = {
     RegressorEvaluation: (
         "A regressor's `evaluate`",
         f"{_MEASURED}, [`rmse`, `mae`, `r2`, `loss`, `share_below`, `baseline`]"
-        "(evaluation.md#evaluate), and in `measures` the titles of those that it prints",
+        "(evaluation.md#evaluate), `measures`",
     ),
     ClassifierEvaluation: (
         "A classifier's `evaluate`",
-        "all that a `ConfusionReport` has, `headline`, "
+        "all that a `ConfusionReport` has, `headline`, `measures`, "
         "[`log_loss`, `auc`, `brier`, `baseline`, `unseen_classes`](evaluation.md#evaluate)",
     ),
     ConfusionReport: (
@@ -70,11 +70,12 @@ _REPORTS: dict[type, tuple[str, str]] = {
     ),
     SurvivalEvaluation: (
         "A survival model's `evaluate`",
-        f"{_MEASURED}, `n_events`, [`concordance`, `loss`, `baseline`](survival.md#measures)",
+        f"{_MEASURED}, `measures`, `n_events`, "
+        "[`concordance`, `loss`, `baseline`](survival.md#measures)",
     ),
     OutputsEvaluation: (
         "With several targets, labels or quantiles, `evaluate`",
-        f"{_MEASURED}, `by_output`, `baseline`, and each measure in its table",
+        f"{_MEASURED}, `measures`, `by_output`, `baseline`, and each measure in its table",
     ),
 }
 """What returns each report, and its attributes."""
@@ -138,7 +139,7 @@ def _reference_page() -> str:
         "## Reports\n",
         "A report prints as tables, and `to_dict()` returns its numbers as plain Python values. "
         "`n_rows` counts the rows that have weight, and `headline` maps the names of the main "
-        "figures to their values.\n",
+        "figures to their values. `measures` maps each printed metric's name to its title.\n",
         *(
             _entry(
                 kind.__name__, kind, f"{_describe(kind)}\n\n{source} returns it. It has {fields}."
