@@ -71,16 +71,27 @@ def _parse_new_rows(schema: Schema, source: Source) -> Source:
             parsed.update(_parse_table(TypeInference(by_name, schema.format), named, positions)[1])
         return parsed
 
-    def wrap(part: Source, steps: tuple[slice | Array, ...]) -> Source:
-        def read(position: int, categorical: bool) -> Values:
-            values = part.read(position, categorical)
-            if schema.column(position).parsed_kind and _holds_text(values):
-                values = functools.reduce(take_values, steps, parse_all()[position])
-            return mask_missing(values, schema.format, schema.name(position))
+    return _read_as_fitted(schema, parse_all, source, ())
 
-        return replace(part, read=read, take=lambda rows: wrap(part.take(rows), (*steps, rows)))
 
-    return wrap(source, ())
+def _read_as_fitted(
+    schema: Schema,
+    parse_all: Callable[[], Mapping[int, Values]],
+    source: Source,
+    takes: tuple[slice | Array, ...],
+) -> Source:
+    """Wrap the `source` that some `takes` of rows have made of the one that `parse_all` reads."""
+
+    def read(position: int, categorical: bool) -> Values:
+        values = source.read(position, categorical)
+        if schema.column(position).parsed_kind and _holds_text(values):
+            values = functools.reduce(take_values, takes, parse_all()[position])
+        return mask_missing(values, schema.format, schema.name(position))
+
+    def take(rows: slice | Array) -> Source:
+        return _read_as_fitted(schema, parse_all, source.take(rows), (*takes, rows))
+
+    return replace(source, read=read, take=take)
 
 
 def mask_missing(values: Values, table_format: TableFormat, name: Hashable) -> Values:
