@@ -15,8 +15,8 @@ from csv_files import SAVED_AS, clean, table, write
 from numpy.testing import assert_allclose
 from tables import assert_same_trees, estimator, make_mixed, make_table
 
-from stagewise import load
-from stagewise.cli.rows import split_rows
+from stagewise import GradientBoostingClassifier, load
+from stagewise.cli.rows import hold_out
 from stagewise.params.declaration import parameters_of
 
 FIT = "fit data.csv --target price --out model.json --n-estimators 8"
@@ -100,11 +100,13 @@ def test_a_missing_extra_is_named_before_fitting(run, monkeypatch):
 
 def test_a_split_keeps_classes_in_proportion_and_groups_whole():
     targets = pl.Series(np.repeat(["a", "b", "c"], [300, 100, 1]))
-    train, test = split_rows(targets, None, 0.2, True, 0)
+    columns = {"X": np.arange(401), "y": targets}
+    model = GradientBoostingClassifier(random_state=0)
+    train, test = (side["X"] for side in hold_out(columns, 0.2, model))
     assert Counter(targets[test]) == {"a": 60, "b": 20}
     assert sorted([*train, *test]) == list(range(401))
     groups = pl.Series(np.arange(401) // 4)
-    train, test = split_rows(targets, groups, 0.2, True, 0)
+    train, test = (side["X"] for side in hold_out(columns | {"groups": groups}, 0.2, model))
     assert Counter(targets[test]) == {"a": 60, "b": 20}
     assert not set(groups[train]) & set(groups[test])
 

@@ -169,9 +169,9 @@ def test_evaluations_of_several_outputs_agree_with_scikit_learn():
         metrics.f1_score(y, model.predict(X), average="macro", **options)
     )
     model = estimator(loss="quantile", quantile=[0.9, 0.2]).fit(X, signal)
-    own, said = model.evaluate(X, signal, weights).by_output[0.2], model.predict(X)[:, 1]
-    assert own.loss == pytest.approx(metrics.mean_pinball_loss(signal, said, alpha=0.2, **options))
-    assert own.share_below == pytest.approx(np.average(signal <= said, weights=weights))
+    low, said = model.evaluate(X, signal, weights).by_output[0.2], model.predict(X)[:, 1]
+    assert low.loss == pytest.approx(metrics.mean_pinball_loss(signal, said, alpha=0.2, **options))
+    assert low.share_below == pytest.approx(np.average(signal <= said, weights=weights))
 
 
 def test_dependence_on_the_response_scale_is_the_mean_prediction():

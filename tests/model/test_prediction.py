@@ -23,8 +23,8 @@ def follow_the_format(model, X):
         while waiting:
             node, rows = waiting.pop()
             if not forest.left[node]:
-                own = slice(None) if forest.shares_trees else tree % forest.n_outputs
-                scores[rows, own] += forest.value[node]
+                outputs = slice(None) if forest.shares_trees else tree % forest.n_outputs
+                scores[rows, outputs] += forest.value[node]
                 continue
             values = inputs[rows, forest.column[node]]
             if levels := int(forest.left_levels[node]):
@@ -135,7 +135,7 @@ def test_many_threads_may_share_a_model(mixed):
     parts = [slice(at % 50, at % 50 + 1 + 9 * (at % 2)) for at in range(100)]
     with ThreadPoolExecutor(8) as pool:
         for part, found in zip(
-            parts, pool.map(lambda own: raw(model, rows[own]), parts), strict=True
+            parts, pool.map(lambda part: raw(model, rows[part]), parts), strict=True
         ):
             assert_array_equal(found, expected[part])
 

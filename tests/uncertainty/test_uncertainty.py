@@ -177,11 +177,11 @@ def test_each_target_has_its_own_interval():
 def test_coverage_is_weighted_and_weightless_rows_count_for_nothing():
     X, y = make_noisy()
     weights = np.where(np.abs(y - 2 * X[:, 0]) > 1, 5.0, 1.0) * (np.arange(len(y)) % 7 > 0)
-    X_train, y_train, own = X[TRAIN], y[TRAIN], weights[TRAIN]
-    model = regressor().fit(X_train, y_train, own)
+    X_train, y_train, given = X[TRAIN], y[TRAIN], weights[TRAIN]
+    model = regressor().fit(X_train, y_train, given)
     bounds = model.predict_interval(X[TEST])
     assert np.average(hits(bounds, y[TEST]), weights=weights[TEST]) == pytest.approx(0.9, abs=0.025)
-    without = regressor().fit(X_train[own > 0], y_train[own > 0], own[own > 0])
+    without = regressor().fit(X_train[given > 0], y_train[given > 0], given[given > 0])
     assert_array_equal(without.predict_interval(X[TEST]), bounds)
     scaled = [
         model.calibrate(X[TEST], y[TEST], weights[TEST] * scale).predict_interval(X_train)

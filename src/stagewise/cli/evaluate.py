@@ -10,41 +10,20 @@ import click
 import polars as pl
 
 from stagewise import load, write_report
-from stagewise.cli.flags import (
-    OUTPUT_FILE,
-    column_flag,
-    data_argument,
-    known_part_flags,
-    model_argument,
-    n_trees_flag,
-    text_flags,
-    together,
-    weight_flag,
-)
+from stagewise.cli.flags import OUTPUT_FILE, labelled_row_flags, n_trees_flag
 from stagewise.cli.io.batches import scan
 from stagewise.cli.io.outputs import require_other_file
 from stagewise.cli.io.reading import KnownFormats, TextOptions
 from stagewise.cli.matching import Predictors, open_for, respell_labels
-from stagewise.cli.roles import Roles
-from stagewise.cli.rows import Arguments, hold_out
+from stagewise.cli.rows import Arguments, Roles, hold_out
 from stagewise.data.cell_formats import TextFormat
 from stagewise.data.scans import Scan
 
 _MOST_ROWS_REPORTED = 200_000
 
-_labelled_rows = together(
-    model_argument,
-    data_argument,
-    column_flag("--target", "The true values. By default, what was fitted.", multiple=True),
-    weight_flag,
-    column_flag("--groups", "A ranker's queries."),
-    known_part_flags,
-    text_flags,
-)
-
 
 @click.command()
-@_labelled_rows
+@labelled_row_flags
 @n_trees_flag
 @click.option("--positive", metavar="CLASS", help="The class that sensitivity is about.")
 def evaluate(
@@ -61,7 +40,7 @@ def evaluate(
 
 
 @click.command()
-@_labelled_rows
+@labelled_row_flags
 @click.option("--out", type=OUTPUT_FILE, required=True, help="The HTML file to write.")
 def report(model_file: Path, data: Path, out: Path, **flags: Any) -> None:
     """Write one HTML page about MODEL: how well it predicts the rows of DATA, with pictures."""
@@ -114,10 +93,8 @@ def _read(model: Any, data: Path, flags: dict[str, Any]) -> Iterator[Arguments]:
 
 def _respell(labels: pl.Series, classes: list[Any]) -> pl.Series:
     """Return the class that each label means, looking at each distinct one once."""
-    meant = pl.Series(
-        labels.name, respell_labels(labels.unique().sort().to_list(), classes), strict=False
-    )
-    return meant.gather(labels.rank("dense") - 1)
+    meant = respell_labels(labels.unique().sort().to_list(), classes)
+    return pl.Series(labels.name, meant, strict=False).gather(labels.rank("dense") - 1)
 
 
 def _classes(model: Any) -> list[Any]:

@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 
 from stagewise import load
+from stagewise.cli.flags import row_flags
 from stagewise.cli.io.outputs import require_table_output
 from stagewise.cli.io.reading import TextOptions
 from stagewise.cli.matching import Predictors, open_for
-from stagewise.cli.roles import Roles
-from stagewise.cli.writing import row_flags, write_rows
+from stagewise.cli.predict import write_rows
+from stagewise.cli.rows import Roles
 from stagewise.model.fitted import FittedModel, name_outputs
 
 _MOST_CELLS = 2**22
@@ -44,7 +45,7 @@ def explain(
 
 def _read_background(model: FittedModel, path: Path, flags: dict[str, Any]) -> Any:
     """Return the predictors in a file, which may lack the id, offset and exposure of DATA."""
-    others = [*flags["ids"], *Roles.take(flags).names]
+    others = [*flags["keep"], *Roles.take(flags).names]
     with open_for(model, path, [], TextOptions.take(flags)) as file:
         predictors = Predictors(model.schema, file, others)
         batches = file.stream(predictors.names, predictors.known({}))

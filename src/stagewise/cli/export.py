@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from stagewise import load
-from stagewise.cli.flags import OUTPUT_FILE, column_flag, model_argument, n_trees_flag
+from stagewise.cli.flags import OUTPUT_FILE, column_flag, id_flag, model_argument, n_trees_flag
 from stagewise.cli.io.outputs import open_output, require_other_file
 from stagewise.export.sql import DIALECTS
 
@@ -37,14 +37,7 @@ from stagewise.export.sql import DIALECTS
     type=click.Choice(list(DIALECTS), case_sensitive=False),
     help="SQL: the engine.",
 )
-@click.option(
-    "--id",
-    "--keep",
-    "keep",
-    multiple=True,
-    metavar="COLUMN",
-    help="SQL: a column to carry through. Repeatable.",
-)
+@id_flag("SQL: a column to carry through. Repeatable.")
 @column_flag(
     "--offset",
     "SQL: a known part of the raw score. Repeat it to give one for each score.",
@@ -55,7 +48,10 @@ def export(model_file: Path, form: str, out: Path | None, n_trees: int | None, *
     """Write MODEL as an ONNX file or an SQL query."""
     require_other_file(out, model_file)
     if form == "onnx":
-        _refuse_flags(sql)
+        context = click.get_current_context()
+        for flag in (flag for flag in context.command.params if flag.name in sql):
+            if context.get_parameter_source(str(flag.name)) != ParameterSource.DEFAULT:
+                raise click.UsageError(f"{flag.opts[0]} is for --to sql, not onnx.")
         if out is None:
             raise click.UsageError("An ONNX file is not text. Name one with --out.")
         load(model_file).to_onnx(out, n_trees=n_trees)
@@ -63,10 +59,3 @@ def export(model_file: Path, form: str, out: Path | None, n_trees: int | None, *
     content = f"{load(model_file).to_sql(n_trees=n_trees, **sql)};\n".encode()
     with open_output(out) as stream:
         stream.write(content)
-
-
-def _refuse_flags(sql: dict[str, Any]) -> None:
-    context = click.get_current_context()
-    for flag in context.command.params:
-        if flag.name in sql and context.get_parameter_source(flag.name) != ParameterSource.DEFAULT:
-            raise click.UsageError(f"{flag.opts[0]} is for --to sql, not onnx.")

@@ -29,8 +29,7 @@ from stagewise.cli.io.reading import KnownFormats, TextOptions, open_data
 from stagewise.cli.leaks import find_leaks
 from stagewise.cli.matching import Predictors, open_for, respell_labels
 from stagewise.cli.parameters import parameter_flags, read_parameters
-from stagewise.cli.roles import Roles
-from stagewise.cli.rows import Arguments, FileRows, LocalRows
+from stagewise.cli.rows import Arguments, FileRows, LocalRows, Roles
 from stagewise.data.cell_formats import TableFormat
 from stagewise.data.parsing import ParsedTable
 from stagewise.data.source import listed
@@ -145,9 +144,9 @@ def _read(
     kinds |= dict.fromkeys(text, "category")
     unused = [*file.find(dropped), *roles.names]
     predictors = [name for name in file.names if name not in unused]
-    known = (
-        Predictors(earlier.schema, file, unused).known(kinds) if earlier else KnownFormats(kinds)
-    )
+    known = KnownFormats(kinds)
+    if earlier:
+        known = Predictors(earlier.schema, file, unused).known(kinds)
     flags["categorical_features"] = tuple(name for name in text if name in predictors)
     params, names = read_parameters(flags), list(dict.fromkeys([*predictors, *roles.names]))
     rows: FileRows
@@ -188,9 +187,8 @@ def _infer_task(targets: pl.DataFrame, n_rows: int, params: Mapping[str, Any]) -
         return "classification"
     if "loss" in params and "regression" in tasks:
         return "regression"
-    values = pl.concat(
-        column.unique().cast(pl.Float64, strict=False) for column in columns
-    ).unique()
+    distinct = (column.unique().cast(pl.Float64, strict=False) for column in columns)
+    values = pl.concat(distinct).unique()
     most = 2 if len(columns) > 1 else min(_MOST_NUMBERED_CLASSES, max(2, n_rows // 2))
     return "classification" if len(values) <= most and (values % 1 == 0).all() else "regression"
 

@@ -32,6 +32,11 @@ def column_flag(flag: str, text: str, **options: Any) -> Decorator:
     return click.option(flag, metavar="COLUMN", help=text, **options)
 
 
+def id_flag(text: str) -> Decorator:
+    """Return the flag for columns that are copied to the output."""
+    return click.option("--id", "--keep", "keep", multiple=True, metavar="COLUMN", help=text)
+
+
 def _check_encoding(context: click.Context, flag: click.Parameter, name: str | None) -> str | None:
     try:
         return name and codecs.lookup(name).name
@@ -70,3 +75,26 @@ text_flags = together(
     ),
 )
 """Those that make up `TextOptions`."""
+row_flags = together(
+    model_argument,
+    data_argument,
+    click.option(
+        "--out",
+        type=OUTPUT_FILE,
+        help="Write to this CSV, TSV or Parquet file, not standard output.",
+    ),
+    id_flag("A column to carry through. Repeatable."),
+    n_trees_flag,
+    known_part_flags,
+    text_flags,
+)
+"""The arguments and flags that `write_rows` reads, and `--n-trees`."""
+labelled_row_flags = together(
+    model_argument,
+    data_argument,
+    column_flag("--target", "The true values. By default, what was fitted.", multiple=True),
+    weight_flag,
+    column_flag("--groups", "A ranker's queries."),
+    known_part_flags,
+    text_flags,
+)

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from stagewise.cli.io.cells import unnamed
+from stagewise.cli.io.cells import nan_to_null, unnamed
 from stagewise.data.scans import Scan
 
 _MOST_ROWS, _FEWEST_ROWS = 5000, 20
@@ -30,8 +30,7 @@ def find_leaks(X: Scan | pl.DataFrame, y: pl.Series, is_class: bool) -> list[str
 
 
 def _rank(column: pl.Series) -> np.ndarray:
-    present = column.fill_nan(None) if column.dtype.is_float() else column
-    return present.rank().cast(pl.Float64).to_numpy()
+    return nan_to_null(column).rank().cast(pl.Float64).to_numpy()
 
 
 def _correlate(first: np.ndarray, second: np.ndarray) -> bool:
@@ -43,9 +42,9 @@ def _names_classes(column: pl.Series, classes: np.ndarray) -> bool:
     """Say whether a `column`'s few values, or its ranges, stand for the `classes`."""
     values = column.rank("dense").fill_null(0).to_numpy().astype(np.intp)
     is_fine = values.max() > 2 * classes.max()
-    if (is_fine and not column.dtype.is_numeric()) or classes.max() * _FEWEST_ROWS > 4 * len(
-        classes
-    ):
+    if is_fine and not column.dtype.is_numeric():
+        return False
+    if classes.max() * _FEWEST_ROWS > 4 * len(classes):
         return False
     if is_fine:  # Cut the numbers where the classes would part, if each had a range to itself.
         sizes = np.bincount(classes)

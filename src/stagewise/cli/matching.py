@@ -88,9 +88,7 @@ class Predictors:
 
 def _require_leading_zeros(column: Column, texts: pl.Series) -> None:
     """Refuse a level that the model knows only with other zeros, which spreadsheets drop."""
-    levels = pl.Series(
-        [level for level in column.levels if isinstance(level, str)], dtype=pl.String
-    )
+    levels = pl.Series([one for one in column.levels if isinstance(one, str)], dtype=pl.String)
     if not (numbers := levels.cast(pl.Float64, strict=False)).count():
         return
     distinct = unnamed(texts).unique(maintain_order=True).drop_nulls()

@@ -33,16 +33,11 @@ def read_parameters(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _make_flag(name: str, variants: dict[Parameter, list[str]]) -> Decorator:
-    texts = [
-        (f"For {' and '.join(tasks)}: " if len(tasks) < len(ESTIMATORS) else "")
-        + f"{one.help} "
-        + (
-            "Repeatable."
-            if name in _REPEATABLE
-            else f"Takes {one.accepted}. [default: {one.default}]"
-        )
-        for one, tasks in variants.items()
-    ]
+    texts = []
+    for one, tasks in variants.items():
+        scope = f"For {' and '.join(tasks)}: " if len(tasks) < len(ESTIMATORS) else ""
+        takes = f"Takes {one.accepted}. [default: {one.default}]"
+        texts.append(f"{scope}{one.help} {'Repeatable.' if name in _REPEATABLE else takes}")
     return click.option(
         f"--{name.replace('_', '-')}",
         multiple=name in _REPEATABLE,
@@ -59,10 +54,6 @@ def _read_value(value: Any) -> Any:
             # Capitals, so that "none" and "true" work too.
             return ast.literal_eval(value.capitalize() if value.isalpha() else value)
     return value
-
-
-def _read_names(name: str, texts: tuple[str, ...]) -> list[str]:
-    return list(texts)
 
 
 def _read_levels(name: str, texts: tuple[str, ...]) -> Any:
@@ -89,7 +80,7 @@ def _read_groups(name: str, texts: tuple[str, ...]) -> Any:
 
 
 _REPEATABLE: dict[str, tuple[str, Callable[[str, tuple[str, ...]], Any]]] = {
-    "categorical_features": ("COLUMN", _read_names),
+    "categorical_features": ("COLUMN", lambda name, texts: list(texts)),
     "monotonic_cst": ("COLUMN=1|-1", _read_pairs),
     "interaction_cst": ("COLUMN,COLUMN...|pairwise|no_interactions", _read_groups),
     "class_weight": ("CLASS=WEIGHT|balanced", _read_pairs),

@@ -1,6 +1,8 @@
-"""`stagewise predict`, and the columns that it writes for each kind of model."""
+"""`stagewise predict`, and the loop of any command that writes a line for each row."""
 
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +10,14 @@ import click
 import polars as pl
 
 from stagewise import load
-from stagewise.cli.flags import SHARE
-from stagewise.cli.io.outputs import require_table_output
-from stagewise.cli.writing import row_flags, write_rows
+from stagewise.cli.flags import SHARE, row_flags
+from stagewise.cli.io.outputs import open_table_output, require_table_output
+from stagewise.cli.io.reading import TextOptions
+from stagewise.cli.matching import Predictors, open_for
+from stagewise.cli.rows import Roles
 from stagewise.jit import Array
-from stagewise.model.fitted import name_outputs
+from stagewise.model.fitted import FittedModel, name_outputs
+from stagewise.threads import blocks
 
 
 @click.command()
@@ -36,63 +41,72 @@ def predict(model_file: Path, data: Path, out: Path | None, **flags: Any) -> Non
     """Write MODEL's prediction for each row of DATA, in order, with any class probabilities."""
     require_table_output("Predictions", out, model_file, data)
     model = load(model_file)
-    request = PredictionRequest(
-        model,
-        n_trees=flags.pop("n_trees"),
-        coverage=flags.pop("coverage"),
-        times=flags.pop("times"),
+    n_trees, coverage, times = flags.pop("n_trees"), flags.pop("coverage"), flags.pop("times")
+    task = model._task
+    if coverage is not None and task not in ("regression", "classification"):
+        raise ValueError(f"--coverage is for regression and classification, not {task}.")
+    if times and task != "survival":
+        raise ValueError(f"--time is for survival, not {task}.")
+    if n_trees is not None and (times or coverage is not None):
+        raise ValueError("--coverage and --time use the best round, so leave --n-trees out.")
+    write_rows(
+        model._model, partial(_predictions, model, n_trees, coverage, times), data, out, flags
     )
-    write_rows(model._model, request.columns, data, out, flags)
 
 
-@dataclass(frozen=True)
-class PredictionRequest:
-    """A model, and what is asked of it."""
+def write_rows(
+    model: FittedModel,
+    answer: Callable[[Any, dict[str, Any]], list[pl.Series]],
+    data: Path,
+    out: Path | None,
+    flags: dict[str, Any],
+    most_rows: int = sys.maxsize,
+) -> None:
+    """Write `answer(predictors, offset and exposure)` for up to `most_rows` rows at a time."""
+    ids, roles = flags.pop("keep"), Roles.take(flags)
+    options = TextOptions.take(flags)
+    with (
+        open_for(model, data, [*ids, *roles.names], options) as file,
+        open_table_output(out) as write,
+    ):
+        carried, roles = file.find(ids), roles.found_in(file)
+        predictors = Predictors(model.schema, file, [*carried, *roles.names])
+        names = list(dict.fromkeys([*predictors.names, *roles.names]))
+        for typed, written in file.stream(names, predictors.known(roles.kinds), carried):
+            for rows in blocks(len(typed), most_rows):
+                copied = [written.get_column(name)[rows] for name in dict.fromkeys(carried)]
+                write(copied + answer(predictors.select(typed[rows]), roles.read(typed[rows])))
 
-    model: Any
-    n_trees: int | None
-    coverage: float | None
-    times: tuple[float, ...]
 
-    def __post_init__(self) -> None:
-        task = self.model._task
-        if self.coverage is not None and task not in ("regression", "classification"):
-            raise ValueError(f"--coverage is for regression and classification, not {task}.")
-        if self.times and task != "survival":
-            raise ValueError(f"--time is for survival, not {task}.")
-        if self.n_trees is not None and (self.times or self.coverage is not None):
-            raise ValueError("--coverage and --time use the best round, so leave --n-trees out.")
-
-    def columns(self, rows: Any, offsets: dict[str, Any]) -> list[pl.Series]:
-        """Return the columns for `rows`. `offsets` holds their offset and exposure, by name."""
-        model, (kind, outputs) = self.model, name_outputs(self.model._model)
-        scores = model._scores(rows, self.n_trees, offsets.get("offset"), offsets.get("exposure"))
-        if hasattr(model, "classes_"):
-            return self._classify(rows, offsets, scores, outputs if kind == "label" else [])
-        columns = _name_each("prediction", outputs, model._to_numbers(scores))
-        if self.coverage is not None:
-            bounds = model.predict_interval(rows, self.coverage, **offsets)
-            for side, prefix in enumerate(["lower", "upper"]):
-                columns += _name_each(prefix, outputs if kind == "target" else [], bounds[:, side])
-        if self.times:
-            names = [f"{time:.15g}" for time in self.times]
-            columns += _name_each(
-                "survival", names, model.predict_survival(rows, self.times, **offsets)
-            )
-        return columns
-
-    def _classify(
-        self, rows: Any, offsets: dict[str, Any], scores: Array, labels: list[Any]
-    ) -> list[pl.Series]:
-        model, names = self.model, labels or list(self.model.classes_)
+def _predictions(
+    model: Any,
+    n_trees: int | None,
+    coverage: float | None,
+    times: tuple[float, ...],
+    rows: Any,
+    offsets: dict[str, Any],
+) -> list[pl.Series]:
+    """Return the columns for `rows`. `offsets` holds their offset and exposure, by name."""
+    kind, outputs = name_outputs(model._model)
+    scores = model._scores(rows, n_trees, offsets.get("offset"), offsets.get("exposure"))
+    if hasattr(model, "classes_"):
+        labels = outputs if kind == "label" else []
+        names = labels or list(model.classes_)
         columns = _name_each("prediction", labels, model._choose_classes(scores))
         if hasattr(model, "predict_proba"):
             columns += _name_each("probability", names, model._to_numbers(scores))
-        if self.coverage is not None:
-            columns += _name_each(
-                "in_set", names, model.predict_set(rows, self.coverage, **offsets)
-            )
+        if coverage is not None:
+            columns += _name_each("in_set", names, model.predict_set(rows, coverage, **offsets))
         return columns
+    columns = _name_each("prediction", outputs, model._to_numbers(scores))
+    if coverage is not None:
+        bounds = model.predict_interval(rows, coverage, **offsets)
+        for side, prefix in enumerate(["lower", "upper"]):
+            columns += _name_each(prefix, outputs if kind == "target" else [], bounds[:, side])
+    if times:
+        names = [f"{time:.15g}" for time in times]
+        columns += _name_each("survival", names, model.predict_survival(rows, times, **offsets))
+    return columns
 
 
 def _name_each(prefix: str, names: list[Any], values: Array) -> list[pl.Series]:

@@ -9,8 +9,7 @@ from typing import Any
 import polars as pl
 
 from stagewise.cli.io.batches import Batch
-from stagewise.cli.roles import Roles
-from stagewise.cli.rows import Arguments, TrainTestSplit, choose_held, is_by_class
+from stagewise.cli.rows import Arguments, Roles, TrainTestSplit, choose_held, is_by_class
 from stagewise.estimators.distributed import require_distributable
 from stagewise.extras import needs_extra
 from stagewise.jit.hashing import derive_key, random_fractions

@@ -7,8 +7,16 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from stagewise.data.calendar import name_zone
-from stagewise.data.values import Level, Levels, Numbers, Times, Values, as_levels, from_array
+from stagewise.data.values import (
+    Level,
+    Levels,
+    Numbers,
+    Times,
+    Values,
+    as_levels,
+    from_array,
+    from_instants,
+)
 
 
 def from_arrow(name: Hashable, column: Any, categorical: bool) -> Values:
@@ -30,9 +38,7 @@ def from_arrow(name: Hashable, column: Any, categorical: bool) -> Values:
     if types.is_time(kind):
         return Times("time", plain.cast(pa.int64()).cast(pa.float64()).to_numpy())
     if types.is_timestamp(kind) and kind.tz:
-        times = from_array(name, plain.cast(pa.timestamp(kind.unit)).to_numpy())
-        assert isinstance(times, Times)
-        return Times("date", times.microseconds, name_zone(kind.tz))
+        return from_instants(name, plain.cast(pa.timestamp(kind.unit)).to_numpy(), kind.tz)
     if types.is_decimal(kind) or types.is_interval(kind) or is_extension(kind):
         return from_array(name, np.fromiter(_to_objects(plain), object), categorical)
     return from_array(name, plain.to_numpy(), categorical)

@@ -77,9 +77,8 @@ def add_bins(bins: list[ColumnBins], table: AnyTable, threads: Threads) -> list[
     if not exact:
         return bins
     widened = list(bins)
-    for column, (more, _) in zip(
-        exact, table.map_columns(sort_present, [*exact], threads), strict=True
-    ):
+    found = table.map_columns(sort_present, [*exact], threads)
+    for column, (more, _) in zip(exact, found, strict=True):
         with np.errstate(invalid="ignore"):
             values = np.union1d(exact[column], more.astype(exact[column].dtype))
         widened[column] = ColumnBins(midpoints(values[:-1], values[1:]), True, values)

@@ -11,10 +11,8 @@ from stagewise.jit import Array
 PARTS = "month", "weekday", "hour"
 HOUR, _EPOCH = 3_600_000_000, datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _QUARTER_HOUR, DAY = HOUR // 4, 24 * HOUR
-INSTANTS_IN_RANGE = (
-    -719_000 * DAY,
-    2_932_000 * DAY,
-)  # Within the years that Python's dates cover.
+INSTANTS_IN_RANGE = -719_000 * DAY, 2_932_000 * DAY
+"""Within the years that Python's dates cover."""
 _UTC_NAMES = "UTC", "ETC/UTC", "Z"
 _OFFSET = re.compile(r"(?:UTC)?([+-])([01]\d|2[0-3])(?::?([0-5]\d))?")
 

@@ -57,6 +57,13 @@ class Parsed(NamedTuple):
     """False where a cell is not in the format, and its value means nothing."""
     zone: str | None = None
 
+    def to_values(self, kind: str) -> Values:
+        """Return a column of the format's `kind`, in which cells that do not fit are missing."""
+        if self.values.dtype.kind != "f":
+            return Numbers(np.ma.array(self.values, mask=~self.fits))
+        values = np.where(self.fits, self.values, np.nan)
+        return Numbers(values) if kind == "number" else Times(kind, values, self.zone)
+
 
 @dataclass(frozen=True)
 class NumberFormat:
@@ -83,10 +90,6 @@ class NumberFormat:
         values = np.zeros(len(cells), numbers.dtype)
         values[fits] = numbers
         return Parsed(values, fits)
-
-    def to_values(self, parsed: Parsed) -> Values:
-        """Return a column in which the cells that do not fit are missing."""
-        return _to_number_column(parsed)
 
     @property
     def replacements(self) -> dict[str, str]:
@@ -121,12 +124,8 @@ class BooleanFormat:
 
     def parse(self, cells: Sequence[str]) -> Parsed:
         words = [cell.lower() for cell in cells]
-        values, is_false = (np.array([word == one for word in words]) for one in ("true", "false"))
-        return Parsed(values.astype(bool), values.astype(bool) | is_false.astype(bool))
-
-    def to_values(self, parsed: Parsed) -> Values:
-        """Return a column in which the cells that do not fit are missing."""
-        return _to_number_column(parsed)
+        values = np.array([word == "true" for word in words], bool)
+        return Parsed(values, np.array([word in ("true", "false") for word in words], bool))
 
 
 @dataclass(frozen=True)
@@ -152,10 +151,6 @@ class DateFormat:
         has_offset = np.array([times[clock][1] for clock in clocks])
         return Parsed(values, ~np.isnan(values) & has_offset, "UTC")
 
-    def to_values(self, parsed: Parsed) -> Values:
-        """Return a column in which the cells that do not fit are missing."""
-        return Times(self.kind, np.where(parsed.fits, parsed.values, np.nan), parsed.zone)
-
     def _parse_day(self, text: str) -> float:
         short_names = self.day.replace("%B", "%b")
         for layout in dict.fromkeys([self.day, short_names, ISO_DATE]):
@@ -175,10 +170,6 @@ class TimeFormat:
     def parse(self, cells: Sequence[str]) -> Parsed:
         values, has_offset = np.array(list(map(_parse_clock, cells)), float).reshape(-1, 2).T
         return Parsed(values, ~np.isnan(values) & (has_offset == 0))
-
-    def to_values(self, parsed: Parsed) -> Values:
-        """Return a column in which the cells that do not fit are missing."""
-        return Times(self.kind, np.where(parsed.fits, parsed.values, np.nan))
 
 
 @dataclass(frozen=True)
@@ -278,9 +269,3 @@ def _to_numbers(lines: str) -> Array:
             with contextlib.suppress(OverflowError, ValueError):
                 return np.array(list(map(int, numbers)), dtype)
     return np.array(list(map(float, numbers)))
-
-
-def _to_number_column(parsed: Parsed) -> Numbers:
-    if parsed.values.dtype.kind == "f":
-        return Numbers(np.where(parsed.fits, parsed.values, np.nan))
-    return Numbers(np.ma.array(parsed.values, mask=~parsed.fits))

@@ -156,9 +156,8 @@ class Lookup(Derived):
         entries = np.arange(len(self.keys))
         if not self.rounds_below:
             return self.keys, entries
-        forms, firsts, counts = np.unique(
-            _as_float32(self.keys), return_index=True, return_counts=True
-        )
+        rounded = _as_float32(self.keys)
+        forms, firsts, counts = np.unique(rounded, return_index=True, return_counts=True)
         is_alias = (counts == 1) & np.isfinite(forms) & (np.abs(forms) >= _FLOAT32_WHOLE)
         keys, kept = np.unique(np.append(self.keys, forms[is_alias]), return_index=True)
         return keys, np.append(entries, firsts[is_alias])[kept]

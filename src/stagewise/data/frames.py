@@ -1,6 +1,5 @@
 """Reads a column of a pandas, Polars or Arrow frame, through Narwhals."""
 
-from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -8,8 +7,15 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from stagewise.data.arrow import decode, from_arrow, is_encoded, is_extension
-from stagewise.data.calendar import name_zone
-from stagewise.data.values import Level, Levels, Numbers, Times, Values, as_levels, from_array
+from stagewise.data.values import (
+    Level,
+    Levels,
+    Numbers,
+    Values,
+    as_levels,
+    from_array,
+    from_instants,
+)
 from stagewise.jit import Array
 
 
@@ -22,7 +28,7 @@ def from_series(series: "nw.Series[Any]", categorical: bool) -> Values:
     if (arrow := _find_arrow(native)) is not None:
         return from_arrow(name, arrow, categorical)
     if zone := getattr(native_kind, "tz", None):  # Narwhals knows only some of pandas' zones.
-        return _with_zone(name, native.dt.tz_convert(None).to_numpy(), zone)
+        return from_instants(name, native.dt.tz_convert(None).to_numpy(), zone)
     series = _simplify(series)
     kind = series.dtype
     if kind.is_float():
@@ -36,11 +42,11 @@ def from_series(series: "nw.Series[Any]", categorical: bool) -> Values:
     if kind in (nw.String, nw.Categorical, nw.Enum) and not _holds_objects(series):
         orders = partial(_list_categories, series.to_native().dtype) if kind == nw.Enum else None
         return Levels(*_factorize(series), categorical or kind != nw.String, orders)
-    if _holds_periods(series):
+    if str(native_kind).startswith("period"):  # Only pandas has these.
         return from_array(name, native.dt.to_timestamp().to_numpy())
     if isinstance(kind, nw.Datetime) and kind.time_zone:
         instants = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return _with_zone(name, instants.to_numpy(), kind.time_zone)
+        return from_instants(name, instants.to_numpy(), kind.time_zone)
     if kind.is_nested():
         raise ValueError(f"Column {name!r} has type {kind}, which cannot be used. Drop it.")
     return from_array(name, series.to_numpy(), categorical)
@@ -91,9 +97,8 @@ def is_arrow(data: Any, class_name: str) -> bool:
 def is_pandas_array(data: Any) -> bool:
     """Say whether `data` is one of the array types that pandas adds to NumPy's."""
     pd = nw.dependencies.get_pandas()
-    return pd is not None and isinstance(
-        data, pd.api.extensions.ExtensionArray | pd.CategoricalIndex
-    )
+    kinds = (pd.api.extensions.ExtensionArray, pd.CategoricalIndex) if pd else ()
+    return isinstance(data, kinds)
 
 
 def _find_arrow(native: Any) -> Any:
@@ -116,17 +121,6 @@ def _simplify(series: "nw.Series[Any]") -> "nw.Series[Any]":
         if native.dtype.is_extension():
             return _simplify(as_series(native.ext.storage()))
     return series.cast(nw.Float64) if series.dtype in (nw.Int128, nw.UInt128) else series
-
-
-def _with_zone(name: Hashable, instants: Array, zone: Any) -> Times:
-    times = from_array(name, instants)
-    assert isinstance(times, Times)
-    return Times("date", times.microseconds, name_zone(zone))
-
-
-def _holds_periods(series: "nw.Series[Any]") -> bool:
-    is_pandas = series.implementation.is_pandas_like()
-    return is_pandas and str(series.to_native().dtype).startswith("period")
 
 
 def _holds_objects(series: "nw.Series[Any]") -> bool:

@@ -64,10 +64,8 @@ def _parse_new_rows(schema: Schema, source: Source) -> Source:
         if not parsed:  # All at once, since one column's decimal mark bears on the others'.
             kinds = {at: schema.column(at).parsed_kind for at in range(schema.n_columns)}
             by_name = {schema.name(at): kind for at, kind in kinds.items() if kind}
-            named, positions = (
-                replace(source, names=schema.names),
-                [at for at in kinds if kinds[at]],
-            )
+            named = replace(source, names=schema.names)
+            positions = [at for at in kinds if kinds[at]]
             parsed.update(_parse_table(TypeInference(by_name, schema.format), named, positions)[1])
         return parsed
 
@@ -176,13 +174,15 @@ def _parse_table(
     for position, values in texts.items():
         name, readings = source.name(position), examined[position].readings
         if values.has_numbers and isinstance(formats[name], TextFormat):
-            cells = evidence[name].examples
-            formats[name] = (
-                NumberFormat() if NumberFormat().parse(cells).fits.all() else TextFormat()
-            )
+            are_numbers = NumberFormat().parse(evidence[name].examples).fits.all()
+            formats[name] = NumberFormat() if are_numbers else TextFormat()
         cell_format = formats[name]
         if values.has_numbers and cell_format.kind != "number":
-            raise _mixed(name, evidence[name].examples)
+            example = "".join(f", such as {cell!r}" for cell in evidence[name].examples[:1])
+            raise ValueError(
+                f"Column {name!r} mixes numbers and text{example}. Replace what means missing with "
+                "None, or list the column in categorical_features."
+            )
         if not isinstance(cell_format, TextFormat):
             distinct = readings.get(cell_format)
             columns[position] = _parse(inference, name, values, cell_format, distinct)
@@ -207,9 +207,8 @@ def _parse(
     levels = enumerate(values.levels if values.has_numbers else ())
     given = {at: level for at, level in levels if isinstance(level, int | float)}
     dtype = np.result_type(distinct.values, *[np.array([*given.values()])] * bool(given))
-    numbers: Any = np.ma.array(
-        np.zeros(n_entries, float if dtype.kind == "O" else dtype), mask=True
-    )
+    zeros = np.zeros(n_entries, float if dtype.kind == "O" else dtype)
+    numbers: Any = np.ma.array(zeros, mask=True)
     numbers[places], numbers[list(given)] = distinct.values, list(given.values())
     if numbers.dtype.kind == "f":
         return Numbers(numbers.filled(np.nan)[values.codes])
@@ -274,11 +273,3 @@ def _with_columns(source: Source, columns: Mapping[int, Values]) -> Source:
 
 def _only_typed(formats: Mapping[Hashable, CellFormat]) -> dict[Hashable, CellFormat]:
     return {name: one for name, one in formats.items() if not isinstance(one, TextFormat)}
-
-
-def _mixed(name: Hashable, texts: tuple[str, ...]) -> ValueError:
-    return ValueError(
-        f"Column {name!r} mixes numbers and text"
-        + (f", such as {texts[0]!r}" if texts else "")
-        + ". Replace what means missing with None, or list the column in categorical_features."
-    )

@@ -5,12 +5,12 @@ Each answers what its counterpart in memory does, so code above this file need n
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from stagewise.data.joining import join_numbers, join_values, take_values
+from stagewise.data.joining import join_numbers, join_values
 from stagewise.data.source import Source, open_source
 from stagewise.data.table import ColumnStep, DenseTable, Table
 from stagewise.data.values import Values
@@ -195,15 +195,7 @@ def join_sources(sources: Sequence[Source]) -> Source:
         parts = [source.read(column, categorical) for source in sources]
         return join_values(first.name(column), parts, categorical)
 
-    return _of_columns(first.without_values(sum(one.n_rows for one in sources)), read).read_once()
-
-
-def _of_columns(shape: Source, read: Callable[[int, bool], Values]) -> Source:
-    def take(rows: slice | Array) -> Source:
-        narrowed = shape.without_values(len(np.arange(shape.n_rows)[rows]))
-        return _of_columns(narrowed, lambda *column: take_values(read(*column), rows))
-
-    return replace(shape, read=read, take=take)
+    return first.without_values(sum(one.n_rows for one in sources)).with_reader(read).read_once()
 
 
 def _with_rows(

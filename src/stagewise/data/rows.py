@@ -101,9 +101,8 @@ class RowReader:
             for place, part in zip(places, parts, strict=True):
                 inputs[place] = part
         if self._missing_codes:
-            cells = [
-                one.strip() if type(one) is str else one for one in values if type(one) in _LEVELS
-            ]
+            plain = (one for one in values if type(one) in _LEVELS)
+            cells = [one.strip() if type(one) is str else one for one in plain]
             if not self._missing_codes.isdisjoint([*cells, *inputs]):
                 return None
         if not self._schema.derived:
@@ -131,7 +130,7 @@ class RowReader:
         if not (isinstance(column, DateColumn) and isinstance(fitted, DateFormat)):
             return None
         parsed = fitted.parse([cell])
-        return fitted.to_values(parsed) if parsed.fits[0] else None
+        return parsed.to_values(fitted.kind) if parsed.fits[0] else None
 
 
 def _list_missing_codes(schema: Schema) -> set[Any]:

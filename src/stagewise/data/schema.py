@@ -115,9 +115,8 @@ class Schema:
         first = len(owners := self.input_columns())
         totals = np.bincount(owners, amounts[:first])
         for derived in self.derived:
-            totals[derived.columns] += (
-                derived.shares * amounts[first : first + derived.n_inputs].sum()
-            )
+            amount = amounts[first : first + derived.n_inputs].sum()
+            totals[derived.columns] += derived.shares * amount
             first += derived.n_inputs
         return totals
 

@@ -103,9 +103,8 @@ def infer_schema(source: Source, parts: Partitions[SourceRows], roles: ColumnRol
     columns = infer_columns(possible_ids) if positions else {}
     if unsure := {at for at, column in columns.items() if column is None}:
         columns = infer_columns(possible_ids - unsure)
-    special = dict(
-        sorted((columns | dict.fromkeys(roles.group_names, IgnoredColumn("group"))).items())
-    )
+    columns |= dict.fromkeys(roles.group_names, IgnoredColumn("group"))
+    special = dict(sorted(columns.items()))
     return Schema(source.n_columns, source.names, special, array_type=source.array_type)
 
 

@@ -82,6 +82,15 @@ class Source:
         """Return a source that has only its columns' names, and its rows or else `n_rows`."""
         return empty_source(n_rows or self.n_rows, self.n_columns, self.names)
 
+    def with_reader(self, read: Callable[[int, bool], Values]) -> "Source":
+        """Return a source of this shape, whose `take` picks rows after `read` gives a column."""
+
+        def take(rows: slice | Array) -> Source:
+            narrowed = empty_source(len(np.arange(self.n_rows)[rows]), self.n_columns, self.names)
+            return narrowed.with_reader(lambda *column: take_values(read(*column), rows))
+
+        return replace(self, read=read, take=take)
+
     @property
     def is_matrix(self) -> bool:
         return self.matrix is not None
@@ -206,21 +215,9 @@ def _open_frame(data: Any, wanted: Sequence[Hashable] | None) -> Source:
     def take(rows: slice | Array) -> Source:
         if isinstance(rows, slice) or can_pick_rows(frame):
             return _open_frame(frame[rows].to_native(), names)
-        return _pick_after_reading(names, read, rows)
+        return empty_source(len(frame), len(names), names).with_reader(read).take(rows)
 
     return Source(len(frame), len(names), names, read, take)
-
-
-def _pick_after_reading(
-    names: tuple[Hashable, ...], read: Callable[[int, bool], Values], rows: Array
-) -> Source:
-    return Source(
-        len(rows),
-        len(names),
-        names,
-        lambda column, categorical: take_values(read(column, categorical), rows),
-        lambda some: _pick_after_reading(names, read, rows[some]),
-    )
 
 
 def _open_array(data: Any) -> Source:
@@ -250,14 +247,8 @@ def _open_sparse(data: Any) -> Source:
             f"X is sparse, but column {column} is not one of plain numbers. Pass a frame instead."
         )
 
-    return Source(
-        matrix.shape[0],
-        matrix.shape[1],
-        None,
-        read,
-        lambda rows: _open_sparse(matrix[rows]),
-        matrix,
-    )
+    n_rows, n_columns = matrix.shape
+    return Source(n_rows, n_columns, None, read, lambda rows: _open_sparse(matrix[rows]), matrix)
 
 
 def _open_columns(names: tuple[Hashable, ...], columns: list[Any]) -> Source:
@@ -273,7 +264,7 @@ def _open_columns(names: tuple[Hashable, ...], columns: list[Any]) -> Source:
         series = (column for column in columns if isinstance(column, nw.Series))
         if isinstance(rows, slice) or all(map(can_pick_rows, series)):
             return _open_columns(names, [column[rows] for column in columns])
-        return _pick_after_reading(names, read, rows)
+        return empty_source(max(lengths), len(names), names).with_reader(read).take(rows)
 
     return Source(max(lengths, default=0), len(names), names, read, take)
 

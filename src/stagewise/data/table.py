@@ -126,9 +126,8 @@ class DenseTable(_TableInMemory):
         masses = None if weights is None else weights.on_grid()
 
         def apply(run: slice, worker: int) -> list[Result]:
-            found = (
-                map(self.column, columns[run]) if rows is None else self.columns(columns[run], rows)
-            )
+            some = columns[run]
+            found = map(self.column, some) if rows is None else self.columns(some, rows)
             return [step(values, masses) for values in found]
 
         runs = blocks(len(columns), min(_COLUMNS_A_READ, -(-len(columns) // threads.size)))
@@ -174,9 +173,8 @@ class SparseTable(_TableInMemory):
         """Replace or append columns."""
         if not columns:
             return self
-        joined = sparse.hstack(
-            [self.by_row, sparse.csr_array(np.array([*columns.values()]).T)], "csr"
-        )
+        added = sparse.csr_array(np.array([*columns.values()]).T)
+        joined = sparse.hstack([self.by_row, added], "csr")
         places = dict(enumerate(range(self.n_columns)))
         places |= {column: at for at, column in enumerate(columns, self.n_columns)}
         chosen = joined[:, [places[at] for at in range(len(places))]]

@@ -157,11 +157,8 @@ class TypeInference:
         may_be_codes = kind is None and not self.is_text_file and is_present.all()
         codes = _count_codes(cells, counts) if may_be_codes else None
         evidence = Evidence(_pick_examples(present, attempts), n_present, Counter(n_fitting), codes)
-        readings = {
-            one: one.to_values(_with_gaps(parsed, is_present))
-            for one, parsed in attempts.items()
-            if parsed.fits.all()
-        }
+        whole = {one: parsed for one, parsed in attempts.items() if parsed.fits.all()}
+        readings = {one: _with_gaps(parsed, is_present, one.kind) for one, parsed in whole.items()}
         return Examined(evidence, readings)
 
     def merge(self, name: Hashable, first: Evidence, second: Evidence) -> Evidence:
@@ -184,11 +181,8 @@ class TypeInference:
         `has_typed_numbers` says whether any other column of the table holds numbers.
         """
         codes = {name for name, found in evidence.items() if _are_codes(name, found)}
-        fitting = {
-            name: self._find_fitting(name, found)
-            for name, found in evidence.items()
-            if name not in codes
-        }
+        others = (name for name in evidence if name not in codes)
+        fitting = {name: self._find_fitting(name, evidence[name]) for name in others}
         # Where all numbers come as text, as after `dtype=str`, digits show no such purpose.
         is_all_text = not has_typed_numbers and any(fitting.values())
         for name in codes:
@@ -212,7 +206,7 @@ class TypeInference:
         parsed = cell_format.parse(present)
         if len(strays := np.flatnonzero(~parsed.fits)):
             raise StrayCellError(name, present[strays[0]], _describe(cell_format), 1, False)
-        return cell_format.to_values(_with_gaps(parsed, is_present))
+        return _with_gaps(parsed, is_present, cell_format.kind)
 
     def _find_present(self, cells: Sequence[str]) -> tuple[list[str], Array]:
         """Return the `cells` that are not missing, stripped, and say which those are."""
@@ -279,10 +273,8 @@ class TypeInference:
         attempts = {one: one.parse(cells) for one in self._list_formats(name, cells)}
         attempts = attempts or {DateFormat(): DateFormat().parse(cells)}
         if fitting := {one: parsed for one, parsed in attempts.items() if parsed.fits.all()}:
-            first = next(iter(fitting))
-            is_level = kind is None and _are_levels_with_a_suffix(
-                cells, first, name in self.targets
-            )
+            first, is_target = next(iter(fitting)), name in self.targets
+            is_level = kind is None and _are_levels_with_a_suffix(cells, first, is_target)
             return {} if is_level else fitting
         fitted = self.fitted.columns.get(name)
         best = max(attempts, key=lambda one: (evidence.n_fitting[one], one == fitted))
@@ -377,10 +369,10 @@ def _find_differences(first: Parsed, second: Parsed) -> Array:
     return np.flatnonzero(first.fits & second.fits & (first.values != second.values))
 
 
-def _with_gaps(parsed: Parsed, is_present: Array) -> Parsed:
+def _with_gaps(parsed: Parsed, is_present: Array, kind: str) -> Values:
     values = np.zeros(len(is_present), parsed.values.dtype)
     values[is_present] = parsed.values
-    return Parsed(values, is_present, parsed.zone)
+    return Parsed(values, is_present, parsed.zone).to_values(kind)
 
 
 def _is_text(

@@ -110,6 +110,13 @@ def from_array(name: Hashable, column: Array, categorical: bool = False) -> Valu
     return _from_objects(name, column.tolist(), categorical)
 
 
+def from_instants(name: Hashable, instants: Array, zone: Any) -> Times:
+    """Read NumPy dates in UTC, from a column that is in any library's `zone`."""
+    times = from_array(name, instants)
+    assert isinstance(times, Times)
+    return Times("date", times.microseconds, name_zone(zone))
+
+
 _FAMILIES: dict[str, Any] = {
     "text": str,
     "dates": datetime.date | np.datetime64,

@@ -51,14 +51,13 @@ class Scale:
         return cls(n_rows, *ends, np.array_equal(weights, np.rint(weights)), accumulate(weights))
 
     def __add__(self, other: Self) -> Self:
+        first, second = self.accumulator, other.accumulator
         return type(self)(
             self.count + other.count,
             min(self.least, other.least),
             max(self.largest, other.largest),
             self.are_whole and other.are_whole,
-            None
-            if self.accumulator is None or other.accumulator is None
-            else self.accumulator + other.accumulator,
+            None if first is None or second is None else first + second,
         )
 
     @cached_property
@@ -114,9 +113,8 @@ def cap_weights(weights: Array, share: float) -> Array:
     n_kept = np.count_nonzero(ascending <= share * totals)
     if n_kept == len(weights):
         return weights
-    return np.minimum(
-        weights, share * ascending[:n_kept].sum() / (1 - share * (len(weights) - n_kept))
-    )
+    cap = share * ascending[:n_kept].sum() / (1 - share * (len(weights) - n_kept))
+    return np.minimum(weights, cap)
 
 
 def find_anchor(total: float) -> float:

@@ -92,9 +92,8 @@ class AcceleratedFailure(SurvivalLoss):
         side = math.copysign(1.0, gradient(near))
         while side * gradient(far := near - side * step) > 0:
             near, step = far, 2 * step
-        return np.array(
-            [scipy.optimize.brentq(gradient, near, far, xtol=1e-9 * self.log_std, disp=False)]
-        )
+        root = scipy.optimize.brentq(gradient, near, far, xtol=1e-9 * self.log_std, disp=False)
+        return np.array([root])
 
     def largest_move(self, sample: ScoredTargets, output: int) -> float:
         return 10 * (self.log_std + float(np.ptp(self.take_logs(sample.targets[:, 0]))))
@@ -120,10 +119,8 @@ class AcceleratedFailure(SurvivalLoss):
         (targets, scores, weights), plain = sample, replace(self, aft_scale="auto")
         fitted = replace(self, aft_scale=curve["scale"][0])
         plain.zero_time = fitted.zero_time = curve["instant"][0]
-        constant = np.full_like(
-            scores, plain.intercept(PartitionedLabels.of(targets, weights, offsets))[0]
-        )
-        constant += 0.0 if offsets is None else offsets
+        intercept = plain.intercept(PartitionedLabels.of(targets, weights, offsets))[0]
+        constant = np.full_like(scores, intercept) + (0.0 if offsets is None else offsets)
         loss = fitted.bind(targets, weights).evaluate(scores)[0]
         return loss, plain.bind(targets, weights).evaluate(constant)[0]
 

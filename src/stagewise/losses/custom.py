@@ -73,8 +73,7 @@ class AbsentLoss(Loss):
     def value(self, y: Array, raw: Array) -> Array:
         raise self.refusal("Fitting")
 
-    def gradient(self, y: Array, raw: Array) -> Array:
-        raise self.refusal("Fitting")
+    gradient = value
 
     def refusal(self, action: str) -> ValueError:
         """Return the error for something that needs the loss itself."""
@@ -151,9 +150,8 @@ class Custom(RowLoss):
         start -= rows.mean_offsets()
 
         def derivatives_at(moves: Array) -> Array:
-            return rows.means(
-                lambda part: self._gradients(part.targets, part.scores(start + moves))
-            )
+            moved = start + moves
+            return rows.means(lambda part: self._gradients(part.targets, part.scores(moved)))
 
         def typical_error() -> float:
             return float(rows.means(lambda part: np.abs(part.targets - part.scores(start)))[0])
@@ -164,10 +162,8 @@ class Custom(RowLoss):
         sampled = leaves.labels & 1 == 0
         weights = sampled * (1.0 if sample.weights is None else sample.weights)
         in_bag, nodes = sample._replace(weights=weights), (leaves.labels >> 1).astype(np.intp)
-        return (
-            self._search(in_bag, output, nodes, len(leaves.newton_steps), _LEAF_HALVINGS)
-            * leaves.shrinkage
-        )
+        moves = self._search(in_bag, output, nodes, len(leaves.newton_steps), _LEAF_HALVINGS)
+        return moves * leaves.shrinkage
 
     def best_step(self, sample: ScoredTargets, output: int, direction: Array) -> float:
         if not (size := float(np.abs(direction).max(initial=0))):

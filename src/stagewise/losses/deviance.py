@@ -56,9 +56,8 @@ class _Deviance(ScalarLoss):
         positive, mean = rows.means(lambda labels: [labels.targets > 0, labels.targets]).tolist()
         typical = mean / (positive or 1)
         scaled = copy.copy(self)
-        scaled._scale = float(typical or 1) ** (self.variance_power - 2) / (
-            1 + _CAUTION_OF_ZEROS * (1 - positive)
-        )
+        caution = 1 + _CAUTION_OF_ZEROS * (1 - positive)
+        scaled._scale = float(typical or 1) ** (self.variance_power - 2) / caution
         return scaled
 
     def intercept(self, rows: PartitionedLabels) -> Array:

@@ -5,7 +5,6 @@ import numpy as np
 from stagewise.jit import Array
 from stagewise.losses.base import ScalarLoss, ScoredTargets
 from stagewise.losses.labels import PartitionedLabels
-from stagewise.losses.squared import mean_residual
 
 # A line search ends on a kink, and rounding must not decide which side of it a row is on.
 _TOLERANCE = 1e-12
@@ -24,7 +23,7 @@ class Hinge(ScalarLoss):
 
     def intercept(self, rows: PartitionedLabels) -> Array:
         """Return the mean. The minimiser is ±1, where one class has no gradient to learn from."""
-        return mean_residual(rows)
+        return rows.mean_residual()
 
     def best_step(self, sample: ScoredTargets, output: int, direction: Array) -> float:
         """Walk the kinks of the piecewise linear loss until it stops falling."""

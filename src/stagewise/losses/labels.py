@@ -78,6 +78,10 @@ class PartitionedLabels:
         """Return each output's weighted mean offset."""
         return self.means(_offsets) if self.has_offsets else 0.0
 
+    def mean_residual(self) -> Array:
+        """Return the mean of what the offsets leave of the targets, as one output's intercept."""
+        return np.array([self.mean_target()]) - self.mean_offsets()
+
     def log_mean_exps(self, row_values: RowValues) -> Array:
         """Return `log(mean(exp(vector)))` for each vector of `row_values`, without overflow."""
         peaks = self.largest(row_values)
@@ -102,9 +106,8 @@ class PartitionedLabels:
         return self._totals(add_up)
 
     def _totals(self, add_up: Callable[[Labels], Array]) -> Array:
-        return np.array(
-            [total(accumulator) for accumulator in self.parts.map(add_up).reduce(np.add)]
-        )
+        accumulators = self.parts.map(add_up).reduce(np.add)
+        return np.array([total(accumulator) for accumulator in accumulators])
 
 
 def _offsets(labels: Labels) -> Array:

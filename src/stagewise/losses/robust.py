@@ -14,13 +14,7 @@ import numpy as np
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Formula, LeafAssignment, ScalarLoss, ScoredTargets
 from stagewise.losses.labels import PartitionedLabels
-from stagewise.losses.selection import (
-    Groups,
-    fit_each_leaf,
-    huber_centres,
-    one_group,
-    quantiles,
-)
+from stagewise.losses.selection import Groups, fit_each_leaf, huber_centres, one_group, quantiles
 from stagewise.params.declaration import AUTO, Kind, between, declares_parameters, number, param
 from stagewise.params.limits import MAX_TARGETS
 
@@ -30,11 +24,8 @@ _LEVEL = between(0, 1)
 
 def _are_levels(value: Any) -> bool:
     is_list = isinstance(value, list | tuple | np.ndarray) and np.ndim(value) == 1
-    return (
-        is_list
-        and all(map(_LEVEL.accepts, value))
-        and 0 < len(set(value)) == len(value) <= MAX_TARGETS
-    )
+    are_levels = is_list and all(map(_LEVEL.accepts, value))
+    return are_levels and 0 < len(set(value)) == len(value) <= MAX_TARGETS
 
 
 class _RobustLoss(ScalarLoss):
@@ -46,11 +37,7 @@ class _RobustLoss(ScalarLoss):
 
     def default_params(self) -> dict[str, Any]:
         # Trees isolate outliers, whose gradients never change, so a small leaf would follow them.
-        return {"l2_regularization": 0.0, "min_samples_leaf": self._min_samples_leaf}
-
-    @property
-    def _min_samples_leaf(self) -> int:
-        return _MIN_SAMPLES_LEAF
+        return {"l2_regularization": 0.0, "min_samples_leaf": _MIN_SAMPLES_LEAF}
 
     def intercept(self, rows: PartitionedLabels) -> Array:
         targets, weights, offsets = rows.whole
@@ -69,11 +56,10 @@ class _Pinball(_RobustLoss):
     def level(self) -> float:
         """The share of the targets that should lie below."""
 
-    @property
-    def _min_samples_leaf(self) -> int:
-        """The quantile of a leaf with hardly a row beyond it falls short."""
+    def default_params(self) -> dict[str, Any]:
+        # The quantile of a leaf with hardly a row beyond it falls short.
         needed = math.ceil(_ROWS_BEYOND_A_LEAF / min(self.level, 1 - self.level))
-        return max(_MIN_SAMPLES_LEAF, needed)
+        return super().default_params() | {"min_samples_leaf": max(_MIN_SAMPLES_LEAF, needed)}
 
     def formula(self) -> Formula:
         return Formula(_pinball, self.level, self.gradient_scale)

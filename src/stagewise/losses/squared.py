@@ -1,7 +1,5 @@
 """Squared error."""
 
-import numpy as np
-
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Formula, ScalarLoss, ScoredTargets
 from stagewise.losses.labels import PartitionedLabels
@@ -18,18 +16,13 @@ class SquaredError(ScalarLoss):
         return Formula(_fill)
 
     def intercept(self, rows: PartitionedLabels) -> Array:
-        return mean_residual(rows)
+        return rows.mean_residual()
 
     def best_step(self, sample: ScoredTargets, output: int, direction: Array) -> float:
         residuals = sample.targets - sample.scores[0]
         weighted = direction if sample.weights is None else direction * sample.weights
         curvature = float((weighted * direction).sum())
         return max(0.0, float((weighted * residuals).sum()) / curvature) if curvature else 0.0
-
-
-def mean_residual(rows: PartitionedLabels) -> Array:
-    """Return the mean of what the offsets leave of the targets, as one output's intercept."""
-    return np.array([rows.mean_target()]) - rows.mean_offsets()
 
 
 @kernel

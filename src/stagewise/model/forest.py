@@ -88,12 +88,9 @@ def chain_forests(forests: Sequence[Forest]) -> Forest:
 
 def add_forests(intercept: Array, parts: Sequence[tuple[Forest, float]]) -> Forest:
     """Return the weighted sum of forests. Its round `r` holds round `r` of each that has one."""
-    chained = chain_forests(
-        [replace(one, value=one.value * weight, gain=one.gain * weight) for one, weight in parts]
-    )
-    rounds = np.concatenate(
-        [np.repeat(np.arange(one.n_rounds), np.diff(one.round_starts)) for one, _ in parts]
-    )
+    scaled = [replace(one, value=one.value * share, gain=one.gain * share) for one, share in parts]
+    chained, n_trees = chain_forests(scaled), [np.diff(one.round_starts) for one in scaled]
+    rounds = np.concatenate([np.repeat(np.arange(len(counts)), counts) for counts in n_trees])
     order = np.argsort(rounds, kind="stable")
     sizes = np.diff(chained.tree_starts)[order]
     starts = _starts([sizes])

@@ -86,10 +86,9 @@ def from_document(document: dict[str, Any]) -> FittedModel:
     special = {entry["position"]: _read_column(entry) for entry in table["columns"]}
     derived = tuple(map(_read_derived, table["derived"]))
     names, array_type = read_value(table["names"]), table.get("array_type")
+    table_format = _read_format(table["format"])
     model = FittedModel(
-        schema=Schema(
-            table["n_columns"], names, special, derived, array_type, _read_format(table["format"])
-        ),
+        schema=Schema(table["n_columns"], names, special, derived, array_type, table_format),
         forest=_read_forest(document["forest"]),
         settings=dict(document["settings"]),
         classes=None if classes is None else _read_classes(classes),
@@ -225,12 +224,10 @@ def _write_format(table_format: TableFormat) -> dict[str, Any]:
 
 def _read_format(entry: dict[str, Any]) -> TableFormat:
     types = {name: kind for kind, name in _FORMAT_NAMES.items()}
-    columns = {
-        read_value(one["name"]): types[one["type"]](
-            **{key: one[key] for key in one.keys() - {"name", "type"}}
-        )
-        for one in entry["columns"]
-    }
+    columns = {}
+    for one in entry["columns"]:
+        options = {key: one[key] for key in one.keys() - {"name", "type"}}
+        columns[read_value(one["name"])] = types[one["type"]](**options)
     missing, has_header = tuple(entry["missing"]), bool(entry["has_header"])
     return TableFormat(columns, missing, entry["separator"], has_header)
 

@@ -36,10 +36,8 @@ def validate(model: FittedModel) -> None:
     _validate_schema(schema)
     _validate_trees(forest)
     _validate_splits(forest, list(schema.level_counts))
-    for curve in model.curves().values():
-        require(
-            curve is None or len(curve) == forest.n_rounds, "its losses do not match its rounds"
-        )
+    lengths = {len(curve) for curve in model.curves().values() if curve is not None}
+    require(lengths <= {forest.n_rounds}, "its losses do not match its rounds")
     best = model.best_round
     require(type(best) is int and 0 < best <= forest.n_rounds, "its best round is not one of them")
     if model.out_of_fold is not None:
@@ -91,16 +89,10 @@ def _validate_errors(errors: Errors, schema: Schema) -> None:
 
 
 def _validate_difficulty(difficulty: DifficultyModel, plain: Schema) -> None:
-    inputs, forest, failure = (
-        difficulty.inputs,
-        difficulty.forest,
-        "its spread does not match its columns",
-    )
+    inputs, forest = difficulty.inputs, difficulty.forest
+    failure = "its spread does not match its columns"
     require((inputs >= 0) & (inputs < len(plain.input_columns())), failure)
-    require(
-        N_PREDICTION_FEATURES < len(forest.thresholds) == len(inputs) + N_PREDICTION_FEATURES,
-        failure,
-    )
+    require(0 < len(inputs) == len(forest.thresholds) - N_PREDICTION_FEATURES, failure)
     require(forest.n_outputs == 1, "its spread has several outputs")
     direct, many = count_levels(plain, inputs)
     for place, effects in difficulty.level_effects.items():
@@ -126,9 +118,8 @@ def _validate_schema(schema: Schema) -> None:
         derived.validate([schema.column(at) for at in columns])
     texts = [*schema.format.missing, schema.format.separator or ""]
     for cell_format in schema.format.columns.values():
-        require(
-            getattr(cell_format, "decimal", None) in (None, ".", ","), "a decimal mark is wrong"
-        )
+        mark = getattr(cell_format, "decimal", None)
+        require(mark in (None, ".", ","), "a decimal mark is wrong")
         texts += [getattr(cell_format, name, "") for name in ("unit", "day")]
     require(all(isinstance(text, str) for text in texts), "a column's format is wrong")
 
@@ -139,9 +130,8 @@ def _validate_trees(forest: Forest) -> None:
     require(len(starts) > 1 and starts[0] == 0 and starts[-1] == n_nodes, "trees are missing")
     require(starts[1:] > starts[:-1], "a tree is empty")
     rounds, multiple = forest.round_starts, 1 if forest.shares_trees else forest.n_outputs
-    require(
-        len(rounds) > 1 and rounds[0] == 0 and rounds[-1] == len(starts) - 1, "rounds are missing"
-    )
+    are_whole = len(rounds) > 1 and rounds[0] == 0 and rounds[-1] == len(starts) - 1
+    require(are_whole, "rounds are missing")
     require(forest.n_outputs > forest.shares_trees, "it has too few outputs")
     require((rounds[1:] > rounds[:-1]) & (rounds[1:] % multiple == 0), "a round is incomplete")
     sizes, splits = np.diff(starts), np.flatnonzero(forest.left)

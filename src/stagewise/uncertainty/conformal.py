@@ -54,9 +54,8 @@ class HeldOutRows:
         assert validation is not None
         sampled = validation.take(_sample(len(validation)))
         table = sampled.read(model.schema)
-        return cls(
-            sampled, model.predictor.scores(table, sampled.offsets, model.best_round, n_threads)
-        )
+        scores = model.predictor.scores(table, sampled.offsets, model.best_round, n_threads)
+        return cls(sampled, scores)
 
     @property
     def weights(self) -> Array | None:
@@ -121,12 +120,10 @@ def calibrate_sets(rows: HeldOutRows, loss: BaseLoss) -> Scores:
     targets = rows.dataset.targets
     nonconformity = _nonconformity(rows.scores, loss, targets.ndim == 2)
     if targets.ndim == 2:
-        return sort_scores(
-            nonconformity.max(axis=1, where=targets > 0, initial=-np.inf), rows.weights
-        )
-    return sort_scores(
-        nonconformity[np.arange(len(targets)), targets.astype(np.intp)], rows.weights
-    )
+        scores = nonconformity.max(axis=1, where=targets > 0, initial=-np.inf)
+    else:
+        scores = nonconformity[np.arange(len(targets)), targets.astype(np.intp)]
+    return sort_scores(scores, rows.weights)
 
 
 def choose_sets(

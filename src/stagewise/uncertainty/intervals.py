@@ -142,13 +142,11 @@ def _find_tails(bands: Sequence[Scores], alpha: float) -> Array | None:
 
     def limit(band: Scores, share: float, is_upper: bool) -> float | None:
         tail = band if is_upper else mirror(band)
-        found = conformal_quantile(tail, share)
-        if found is not None:
+        if (found := conformal_quantile(tail, share)) is not None:
             return found
         # A band too small for this coverage borrows from the others.
-        found = conformal_quantile(
-            pooled() if is_upper else mirror(pooled()), max(share, alpha / 2)
-        )
+        borrowed = pooled() if is_upper else mirror(pooled())
+        found = conformal_quantile(borrowed, max(share, alpha / 2))
         return None if found is None else max(found, tail.values[-1])
 
     tails = []

@@ -68,11 +68,10 @@ class Examiner:
         """Examine some `rows` of text, and return a draft of each column."""
         texts = [column for column in rows if column.dtype == pl.String]
         examined = iter(cells.map_columns(partial(cells.examine, self.inference), texts))
-        found = [
-            next(examined) if one.dtype == pl.String else self._take_floats(one) for one in rows
-        ]
         drafts = []
-        for column, (evidence, draft) in zip(rows, found, strict=True):
+        for column in rows:
+            is_text = column.dtype == pl.String
+            evidence, draft = next(examined) if is_text else self._take_floats(column)
             earlier = self._evidence.get(name := column.name, Evidence())
             self._evidence[name] = self.inference.merge(name, earlier, evidence)
             drafts.append(draft := cells.Draft(column) if name in kept_as_text else draft)
@@ -126,28 +125,23 @@ def type_columns(
     kept_as_text: set[str] = set()
     while True:
         examiner, store, drafts = new_examiner(), _Store(folder), list[cells.Draft]()
-        for rows in read_text(kept_as_text):
+        for number, rows in enumerate(read_text(kept_as_text)):
             found = examiner.add(rows, kept_as_text)
-            store.put(len(store), pl.DataFrame([draft.column for draft in found]))
+            store.put(number, pl.DataFrame([draft.column for draft in found]))
             drafts += [draft._replace(column=draft.column.clear()) for draft in found]
         formats = examiner.decide(has_typed_numbers)
-        names = (draft.column.name for draft in drafts)
-        wrong = {
-            name
-            for name, draft in zip(names, drafts, strict=True)
-            if not draft.suits(formats.get(name, TextFormat()))
-        }
+        wrong = {draft.column.name for draft in drafts if not draft.suits(formats)}
         if not wrong:
             break
         kept_as_text |= wrong
     typed = {name for name, one in formats.items() if not isinstance(one, TextFormat)}
-    for number, schema in enumerate(store.schemas):
+    for number, schema in store.schemas.items():
         if any(schema[name] == pl.String for name in typed):
             columns = store.batch(number).read(schema.names())
             finish = partial(examiner.finish, formats=formats)
             store.put(number, pl.DataFrame(cells.map_columns(finish, columns)))
     cast = partial(_cast, store.find_dtypes())
-    return [store.batch(number).then(cast) for number in range(len(store))], formats
+    return [store.batch(number).then(cast) for number in store.schemas], formats
 
 
 class _Store:
@@ -155,17 +149,11 @@ class _Store:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._held, self._is_on_disk = folder, dict[int, pl.DataFrame](), False
-        self.schemas, self._sizes = list[pl.Schema](), list[int]()
+        self.schemas, self._sizes = dict[int, pl.Schema](), dict[int, int]()
         self._filled, self._negative = dict[int, pl.Schema](), set[str]()
 
-    def __len__(self) -> int:
-        return len(self.schemas)
-
     def put(self, number: int, rows: pl.DataFrame) -> None:
-        self.schemas[number : number + 1], self._sizes[number : number + 1] = (
-            [rows.schema],
-            [len(rows)],
-        )
+        self.schemas[number], self._sizes[number] = rows.schema, len(rows)
         self._filled[number] = pl.Schema({one.name: one.dtype for one in rows if one.count()})
         self._negative |= {
             one.name for one in rows if one.dtype == pl.Int64 and (cells.unnamed(one) < 0).any()
@@ -179,16 +167,15 @@ class _Store:
 
     def batch(self, number: int) -> Batch:
         if self._is_on_disk:
-            read = partial(
-                _read_file, self._folder / f"{number}.arrow", self.schemas[number].names()
-            )
+            path = self._folder / f"{number}.arrow"
+            read = partial(_read_file, path, self.schemas[number].names())
         else:
             read = partial(select, self._held[number])
         return Batch(self._sizes[number], read, is_local=True)
 
     def find_dtypes(self) -> dict[str, Any]:
         """Return the type that holds each column's values in all the frames."""
-        found: dict[str, set[Any]] = {name: set() for name in itertools.chain(*self.schemas[:1])}
+        found: dict[str, set[Any]] = {name: set() for name in self.schemas.get(0, ())}
         for name, dtype in itertools.chain(*(schema.items() for schema in self._filled.values())):
             found[name].add(dtype)
         dtypes: dict[str, Any] = {}
@@ -217,6 +204,5 @@ def _read_then(
     names: list[str],
 ) -> pl.DataFrame:
     rows = read(names)
-    return pl.DataFrame(
-        cells.map_columns(step, rows) if pl.String in rows.dtypes else [*map(step, rows)]
-    )
+    columns = cells.map_columns(step, rows) if pl.String in rows.dtypes else map(step, rows)
+    return pl.DataFrame(list(columns))

@@ -5,7 +5,7 @@ reads quickly, that is shown a sample, and Polars then applies the formats that 
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -39,8 +39,9 @@ class Draft(NamedTuple):
     column: pl.Series
     formats: frozenset[ValueFormat] = frozenset()
 
-    def suits(self, cell_format: CellFormat) -> bool:
-        """Say whether it has, or can still be given, the values of `cell_format`."""
+    def suits(self, decided: Mapping[Any, CellFormat]) -> bool:
+        """Say whether it has, or can still be given, the values of its `decided` format."""
+        cell_format = decided.get(self.column.name)
         if isinstance(cell_format, NumberFormat):
             cell_format = replace(cell_format, decimal=cell_format.decimal or ".")
         return not self.formats or cell_format in self.formats
@@ -49,6 +50,11 @@ class Draft(NamedTuple):
 def unnamed(column: pl.Series) -> pl.Series:
     """Return a `column` that is safe to work on: Polars takes a name like `^a$` for a pattern."""
     return column.alias("")
+
+
+def nan_to_null(column: pl.Series) -> pl.Series:
+    """Return a `column` of any type in which only nulls are missing."""
+    return column.fill_nan(None) if column.dtype.is_float() else column
 
 
 def map_columns(job: Callable[[Any], Result], columns: Iterable[Any]) -> list[Result]:
@@ -73,22 +79,18 @@ def examine(inference: TypeInference, texts: pl.Series) -> tuple[Evidence, Draft
     if fitting := {one: values for one, (values, stray) in found.items() if stray is None}:
         values = next(iter(fitting.values()))
         more = [stray for _, stray in found.values() if stray is not None]
-        differences = {
-            one: (other != values).arg_true()
-            for one, other in fitting.items()
-            if other is not values
-        }
+        others = {one: other for one, other in fitting.items() if other is not values}
+        differences = {one: (other != values).arg_true() for one, other in others.items()}
         more += [cells[rows[0]] for rows in differences.values() if len(rows)]
         more += _find_digit_codes(present, sample) if values.dtype.is_numeric() else []
         if more or values.null_count() > cells.null_count():
             sample = [*evidence.examples, *more]
-            evidence = inference.examine(
-                name, sample, share_rows(len(sample), values.count())
-            ).evidence
+            evidence, _ = inference.examine(name, sample, share_rows(len(sample), values.count()))
         same = frozenset(one for one in fitting if not len(differences.get(one, ())))
         return evidence, Draft(values.alias(name), same)
     distinct, codes = _factorize(cells)
-    evidence, readings = inference.examine(name, distinct, _count(codes, len(distinct)))
+    counts = np.bincount(codes.drop_nulls().to_numpy(), minlength=len(distinct))
+    evidence, readings = inference.examine(name, distinct, counts)
     columns = list(map(_to_series, readings.values()))
     if not columns or not all(map(columns[0].equals, columns)):
         return evidence, Draft(texts)
@@ -211,7 +213,7 @@ def _parse_dates(date_format: ValueFormat, cells: pl.Series) -> pl.Series:
 
 def _parse_few(cell_format: ValueFormat, cells: pl.Series) -> pl.Series:
     distinct, codes = _factorize(cells)
-    return _to_series(cell_format.to_values(cell_format.parse(distinct))).gather(codes)
+    return _to_series(cell_format.parse(distinct).to_values(cell_format.kind)).gather(codes)
 
 
 def _find_digit_codes(cells: pl.Series, sample: list[str]) -> list[str]:
@@ -227,10 +229,6 @@ def _factorize(texts: pl.Series) -> tuple[list[str], pl.Series]:
     categories = pl.Categories.random()
     encoded = texts.cast(pl.Categorical(categories))
     return categories.to_series().to_list(), encoded.to_physical()
-
-
-def _count(codes: pl.Series, n_distinct: int) -> Array:
-    return np.bincount(codes.drop_nulls().to_numpy(), minlength=n_distinct)
 
 
 def _to_series(values: Values) -> pl.Series:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from stagewise.cli.io.batches import Batch, select
-from stagewise.cli.io.cells import unnamed
+from stagewise.cli.io.cells import nan_to_null, unnamed
 
 _TOTALS = re.compile(
     r"(?i)\W*((grand|sub|overall)[ -]?)?"
@@ -30,11 +30,9 @@ class LeftOut:
     def describe(self) -> list[str]:
         """Return a sentence for each reason."""
         rows = f"{self.n_unlabelled:,} row{'s' * (self.n_unlabelled > 1)}"
-        return [
-            *["Left out the last row, which holds totals."] * self.has_totals,
-            *[f"Left out {rows} whose target is blank, NA or otherwise missing."]
-            * bool(self.n_unlabelled),
-        ]
+        totals = "Left out the last row, which holds totals."
+        unlabelled = f"Left out {rows} whose target is blank, NA or otherwise missing."
+        return [totals] * self.has_totals + [unlabelled] * bool(self.n_unlabelled)
 
 
 class _Targets(NamedTuple):
@@ -53,10 +51,10 @@ def is_filled(columns: Iterable[pl.Series], n_rows: int) -> pl.Series:
         if filled.all():
             break
         cells = unnamed(column)
-        is_text = cells.dtype == pl.String
-        filled |= (
-            (cells.str.strip_chars() != "").fill_null(False) if is_text else cells.is_not_null()
-        )
+        if cells.dtype == pl.String:
+            filled |= (cells.str.strip_chars() != "").fill_null(False)
+        else:
+            filled |= cells.is_not_null()
     return filled
 
 
@@ -87,9 +85,8 @@ def keep_labelled_text(
 
 
 def _says_totals(column: pl.Series) -> bool:
-    return (
-        column.dtype == pl.String and len(column) > 0 and bool(_TOTALS.fullmatch(column[-1] or ""))
-    )
+    last = column[-1] if column.dtype == pl.String and len(column) else None
+    return bool(_TOTALS.fullmatch(last or ""))
 
 
 def _ends_in_totals(rows: pl.DataFrame) -> bool:
@@ -123,7 +120,7 @@ def keep_labelled(
 def _has_targets(rows: pl.DataFrame, targets: list[str]) -> pl.Series:
     has_all = pl.repeat(True, len(rows), eager=True)
     for column in map(unnamed, select(rows, targets)):
-        has_all &= (column.fill_nan(None) if column.dtype.is_float() else column).is_not_null()
+        has_all &= nan_to_null(column).is_not_null()
     return has_all
 
 

@@ -27,9 +27,8 @@ def require_other_file(out: Path | None, *inputs: Path) -> None:
         raise ValueError(f"Cannot write {out}: there is no folder {out.parent}.")
     if not os.access(folder, os.W_OK):
         raise ValueError(f"Cannot write {out}: the folder {folder} is read-only.")
-    is_part = out.suffix.lower() in SUFFIXES and any(
-        map(out.resolve().is_relative_to, map(Path.resolve, inputs))
-    )
+    is_inside = any(out.resolve().is_relative_to(path.resolve()) for path in inputs)
+    is_part = is_inside and out.suffix.lower() in SUFFIXES
     if is_part and not out.exists():
         raise ValueError(f"{out} would become a part of an input folder. Write it elsewhere.")
     if out.is_file() and (is_part or any(map(out.samefile, inputs))):
@@ -46,11 +45,9 @@ def require_table_output(what: str, out: Path | None, *inputs: Path) -> None:
         )
 
 
-@contextlib.contextmanager
-def open_output(path: Path | None) -> Iterator[BinaryIO]:
+def open_output(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
     """Open a file, which is replaced only once all is written, or else standard output."""
-    with contextlib.nullcontext(sys.stdout.buffer) if path is None else replacing(path) as stream:
-        yield stream
+    return contextlib.nullcontext(sys.stdout.buffer) if path is None else replacing(path)
 
 
 @contextlib.contextmanager

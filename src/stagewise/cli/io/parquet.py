@@ -60,9 +60,8 @@ class ParquetFile:
 
         def read(name: str) -> pl.Series:
             if name not in places:
-                return pl.Series(name, [self.keys.get(name)], schema[name]).new_from_index(
-                    0, n_rows
-                )
+                key = pl.Series(name, [self.keys.get(name)], schema[name])
+                return key.new_from_index(0, n_rows)
             column = rows.get_column(name)
             column = column.ext.storage() if isinstance(column.dtype, pl.Extension) else column
             column = _start_periods(column, periods[name]) if name in periods else column
@@ -73,9 +72,7 @@ class ParquetFile:
     def _find_periods(self) -> dict[str, str]:
         """Return the pandas type of each column of periods, which are stored as counts."""
         notes = json.loads(pl.read_parquet_metadata(self.path).get("pandas", "{}"))
-        types = {
-            entry["field_name"]: str(entry["numpy_type"]) for entry in notes.get("columns", ())
-        }
+        types = {one["field_name"]: str(one["numpy_type"]) for one in notes.get("columns", ())}
         return {name: dtype for name, dtype in types.items() if dtype.startswith("period[")}
 
 

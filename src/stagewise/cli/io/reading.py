@@ -134,11 +134,7 @@ class DataFile(ABC):
         texts = rows if is_text else pl.DataFrame([one for one in rows if one.dtype == pl.String])
         drafts, formats = examiner.add(texts), examiner.decide()
         table_format = self._describe(examiner.inference, formats)
-        usable = {
-            draft.column.name: draft.column
-            for draft in drafts
-            if draft.suits(formats.get(draft.column.name, TextFormat()))
-        }
+        usable = {draft.column.name: draft.column for draft in drafts if draft.suits(formats)}
         columns = (examiner.finish(usable.get(column.name, column), formats) for column in rows)
         return pl.DataFrame([cells.clean(table_format, column) for column in columns])
 
@@ -240,10 +236,8 @@ class _ParquetTable(DataFile):
         )
         if not formats:
             return batches, {}
-        reads = (
-            partial(_read_either, set(formats), *two) for two in zip(typed, batches, strict=True)
-        )
-        return [replace(one, read=read) for one, read in zip(typed, reads, strict=True)], formats
+        read, pairs = partial(_read_either, set(formats)), zip(typed, batches, strict=True)
+        return [replace(one, read=partial(read, one, stored)) for one, stored in pairs], formats
 
     def _list_batches(self) -> list[Batch]:
         size, batches = max(_LEAST_BATCH_ROWS, _BATCH_CELLS // len(self.names)), []

@@ -175,7 +175,5 @@ class TextTable:
 
 def _has_line_breaks(table: Any) -> bool:
     """Search the bytes of an Arrow `table`'s text, which is far quicker than its cells."""
-    chunks = (
-        chunk for column in table.columns if column.type == "string" for chunk in column.chunks
-    )
-    return any(b"\n" in bytes(chunk.buffers()[2] or b"") for chunk in chunks)
+    texts = (column for column in table.columns if column.type == "string")
+    return any(b"\n" in bytes(chunk.buffers()[2] or b"") for text in texts for chunk in text.chunks)

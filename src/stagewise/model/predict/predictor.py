@@ -142,8 +142,7 @@ class Predictor:
     def _blocks(self, table: Table, plan: ReadPlan, n_trees: int, n_threads: int) -> list[slice]:
         # Columns that are copied one at a time need longer blocks to repay each call.
         by_memory = _BLOCK_BYTES * len(plan) // (len(self.coder.columns) + 1)
-        most = max(
-            min(by_memory, _BLOCK_STEPS // (n_trees + 1), _MOST_BLOCK_ROWS), _LEAST_BLOCK_ROWS
-        )
+        by_work = _BLOCK_STEPS // (n_trees + 1)
+        most = max(min(by_memory, by_work, _MOST_BLOCK_ROWS), _LEAST_BLOCK_ROWS)
         n_blocks = -(-table.n_rows // (most * n_threads)) * n_threads
         return blocks(table.n_rows, -(-table.n_rows // (n_blocks * CHUNK_ROWS)) * CHUNK_ROWS)
