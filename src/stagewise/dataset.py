@@ -108,10 +108,8 @@ class Dataset:
 
         scales, has_offsets, has_units = zip(*datasets.map(describe).gather(), strict=True)
         filled = [number for number, scale in enumerate(scales) if scale.count]
-        starts, scale = (
-            np.cumsum([0, *(scales[at].count for at in filled)]),
-            reduce(operator.add, scales),
-        )
+        starts = np.cumsum([0, *(scales[at].count for at in filled)])
+        scale = reduce(operator.add, scales)
         placed = datasets.only(filled).map(
             lambda one, first: replace(one, first=first, whole_scale=scale), starts[:-1].tolist()
         )
@@ -214,9 +212,8 @@ class Dataset:
     def _cut(self, positions: slice, rows: slice) -> "Dataset":
         some, source = self.take(positions), self.source.without_values(rows.stop - rows.start)
         is_whole = len(some) == source.n_rows
-        return replace(
-            some, source=source, rows=None if is_whole else some.source_rows - rows.start
-        )
+        within = None if is_whole else some.source_rows - rows.start
+        return replace(some, source=source, rows=within)
 
     def map_labels(self, step: Callable[..., "Dataset"], *others: Sequence[Any]) -> "Dataset":
         """Return what a `step` that treats rows alike makes of the labels, wherever they are."""
@@ -235,13 +232,11 @@ class Dataset:
         """Add to the `units` a key that `copies` of a row share, given for each partition."""
         if (found := self.on_cluster) is None:
             keys = np.concatenate(copies.gather())
-            return replace(
-                self, units=keys if self.units is None else join_groups(self.units, keys)
-            )
+            units = keys if self.units is None else join_groups(self.units, keys)
+            return replace(self, units=units)
         marked = found.datasets.map(lambda one, keys: replace(one, units=keys), copies).persist()
-        return replace(
-            self, units=np.empty(0, np.int64), on_cluster=found._replace(datasets=marked)
-        )
+        on_cluster = found._replace(datasets=marked)
+        return replace(self, units=np.empty(0, np.int64), on_cluster=on_cluster)
 
     def take(self, positions: Array | slice) -> "Dataset":
         """Return some `positions`, as a view of the source. From a cluster they are loaded."""
@@ -325,9 +320,8 @@ class Dataset:
         if self.is_in_memory:
             return self.read(schema)
         rows = self.partitioned().source_rows()
-        return self.join_tables(
-            schema, rows.map(lambda one: schema.read(one.source).select(one.rows))
-        )
+        tables = rows.map(lambda one: schema.read(one.source).select(one.rows))
+        return self.join_tables(schema, tables)
 
     def hold_out(self, schema: Schema) -> "HeldOut":
         """Return it with the inputs that a model with this `schema` predicts from."""

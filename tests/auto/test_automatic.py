@@ -216,7 +216,7 @@ def test_folds_in_time_order_choose_and_all_rows_are_then_fitted():
 
 
 def test_a_long_table_fits_one_fold_but_never_loses_a_large_group(monkeypatch):
-    monkeypatch.setattr("stagewise.auto.budget._MOST_ROWS_FOR_ALL_FOLDS", 50)
+    monkeypatch.setattr("stagewise.auto.planning._MOST_ROWS_FOR_ALL_FOLDS", 50)
     X, y = make_table(300)
     for groups, n_held, n_trained in (None, 30, 270), (np.arange(300) // 100, 100, 300):
         model = automatic(learning_rate=0.5, subsample=1.0).fit(X, y, groups=groups)

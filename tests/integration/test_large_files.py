@@ -20,9 +20,8 @@ from stagewise import (
     GradientBoostingSurvival,
     load,
 )
-from stagewise.auto import budget as effort
 from stagewise.auto import fit as automatic
-from stagewise.auto import fold_data
+from stagewise.auto import fold_data, planning
 from stagewise.cli.io import batches, reading, text
 from stagewise.cli.io.reading import KnownFormats, TextOptions, open_data
 from stagewise.data import binning, scans
@@ -130,7 +129,7 @@ def test_the_default_model_is_about_as_good(case, is_cramped, shrink, monkeypatc
     shrink()
     for module in automatic, fold_data:
         monkeypatch.setattr(module, "SAMPLE_ROWS", 700)
-    monkeypatch.setattr(effort, "_MOST_CELLS_FOR_TWO_COPIES", 0 if is_cramped else 2**28)
+    monkeypatch.setattr(planning, "_MOST_CELLS_FOR_TWO_COPIES", 0 if is_cramped else 2**28)
     score = model.fit(X.lazy(), y, **arguments).score(X_new, y_new, **arguments)
     assert score > expected - (0.06 if is_cramped else 0.02)
     assert not is_cramped or [one["style"] for one in model.params_["styles"]] == ["oblique"]

@@ -91,10 +91,8 @@ class _Curves:
 
         def add_up(inputs: Table, partition: Dataset) -> Array:
             scores = Predictor(forest).scores(inputs, partition.offsets, n_rounds, n_threads)
-            columns = (
-                *partition.targets.reshape(len(partition), -1).T.astype(np.float64),
-                *portable_exp(scores),
-            )
+            targets = partition.targets.reshape(len(partition), -1).T.astype(np.float64)
+            columns = *targets, *portable_exp(scores)
             return np.array([accumulate(values, partition.weights.values) for values in columns])
 
         accumulators = table.partitions().map(add_up, dataset.partitioned().datasets).reduce(np.add)
@@ -121,10 +119,8 @@ class _Curves:
 
     def fold_scores(self, n_rounds: int) -> list[Array]:
         """Return the scores of each fold's held-out rows."""
-        return [
-            held_out.score(predictor, n_rounds, self._threads.size)
-            for predictor, held_out in self._folds
-        ]
+        n_threads = self._threads.size
+        return [rows.score(predictor, n_rounds, n_threads) for predictor, rows in self._folds]
 
     def influence(self, loss: BaseLoss, n_rounds: int) -> Array:
         """Return each column's permutation importance, on the folds or the validation set."""

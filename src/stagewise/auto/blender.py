@@ -25,12 +25,10 @@ class Blender:
 
     def __init__(self, loss: BaseLoss, tests: list[Dataset], starts: Array) -> None:
         self._loss, self._starts = loss, starts
-        weights = np.concatenate(
-            [
-                np.ones(len(test)) if test.given_weights is None else test.given_weights
-                for test in tests
-            ]
-        )
+        given = [
+            np.ones(len(one)) if one.given_weights is None else one.given_weights for one in tests
+        ]
+        weights = np.concatenate(given)
         scaled, targets = scale_weights(weights, len(weights)), [test.targets for test in tests]
         self._shares, self.n_rows = weights / weights.sum(), scaled.total
         # Rows that are compared with each other must have been scored by the same model.
@@ -58,9 +56,8 @@ class Blender:
 
     def _evaluate(self, scores: Array) -> tuple[float, Array]:
         pairs = zip(self._objectives, np.split(scores, self._cuts, axis=1), strict=True)
-        losses, gradients = zip(
-            *(objective.evaluate(some) for objective, some in pairs), strict=True
-        )
+        results = (objective.evaluate(some) for objective, some in pairs)
+        losses, gradients = zip(*results, strict=True)
         return float(np.multiply(losses, self._fold_shares).sum()), np.hstack(gradients)
 
     def _smooth(self, scores: Array, loss: float, gradient: Array) -> tuple[float, Array]:
@@ -104,10 +101,8 @@ class Blender:
         unit = abs(self.mean_loss(self._starts + changes.mean(axis=0)))
         if not unit or not self._loss.gradient_scale:
             return even
-        penalty, output_weights = (
-            _PRIOR_ROWS / self.n_rows,
-            np.reshape(self._loss.output_weights, (-1, 1)),
-        )
+        penalty = _PRIOR_ROWS / self.n_rows
+        output_weights = np.reshape(self._loss.output_weights, (-1, 1))
 
         def objective(weights: Array) -> tuple[float, Array]:
             scores = self._starts + np.einsum("s,sor->or", weights, changes)

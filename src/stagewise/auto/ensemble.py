@@ -133,9 +133,8 @@ class Ensemble:
 
         def refit(entry: _Chosen, worker: int) -> tuple[Forest, float]:
             usable = threads.child(1) if self.in_parallel else threads
-            booster = _new_booster(
-                entry.candidate.preset, entry.candidate.settings, whole, folds.loss, usable
-            )
+            preset, settings = entry.candidate.preset, entry.candidate.settings
+            booster = _new_booster(preset, settings, whole, folds.loss, usable)
             train([booster], StoppingRule(entry.n_rounds))
             return booster.forest(), entry.weight
 

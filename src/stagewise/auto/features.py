@@ -42,16 +42,13 @@ class FeatureSet(NamedTuple):
         """Return a ridge regression's score for each output."""
         if self.ridge is None:
             return []
-        (template, deviations), dataset = (
-            self.ridge,
-            sample.dataset.take(sample.dataset.sample(loss, _SAMPLE_ROWS)),
-        )
+        (template, deviations) = self.ridge
+        dataset = sample.dataset.take(sample.dataset.sample(loss, _SAMPLE_ROWS))
         read, weights = sample.schema.reader(dataset.source), dataset.weights.values
         values = np.array([read(column)[dataset.source_rows] for column in template.columns])
         values = values.clip(template.limits[:, :1], template.limits[:, 1:])
-        standard = np.nan_to_num(
-            (values - template.fills[:, np.newaxis]) / deviations[:, np.newaxis]
-        )
+        centred = values - template.fills[:, np.newaxis]
+        standard = np.nan_to_num(centred / deviations[:, np.newaxis])
         standard = standard.clip(-1e3, 1e3)
         weighted = standard if weights is None else standard * weights
         terms = find_terms(loss, dataset, dataset.starting_scores(sample.intercept))
@@ -59,10 +56,8 @@ class FeatureSet(NamedTuple):
         # Unlike BLAS, einsum adds in the same order however many threads the machine has.
         products = np.einsum("ir,jr->ij", weighted, standard) + _PENALTY * np.eye(len(standard))
         moments = np.einsum("ir,or->io", standard, residuals)
-        return [
-            replace(template, weights=one)
-            for one in np.linalg.solve(products, moments).T / deviations
-        ]
+        by_output = np.linalg.solve(products, moments).T / deviations
+        return [replace(template, weights=one) for one in by_output]
 
 
 @dataclass(frozen=True)
@@ -137,9 +132,8 @@ class FeatureSearch:
             if len(group) == 1:
                 left = late
             elif all(isinstance(special[column], TargetEncodedColumn) for column in group):
-                left = (
-                    start  # Target statistics push a level's residuals apart, and hide its pairs.
-                )
+                # Target statistics push a level's residuals apart, and hide its pairs.
+                left = start
             else:  # Later rounds learn pairs by heart, and early ones leave some of each column.
                 left = list(map(levels_of(group[0]).remove_effects, beyond(group[1])))
             levels = self._find_levels(template.read_keys(read))

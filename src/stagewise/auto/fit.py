@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from stagewise.auto.assembly import assemble_model
-from stagewise.auto.budget import count_folds
 from stagewise.auto.ensemble import build_ensemble
 from stagewise.auto.fold_data import SAMPLE_ROWS, FoldBuilder
 from stagewise.auto.outliers import clip_wild_targets
-from stagewise.auto.planning import plan_ensemble
+from stagewise.auto.planning import count_folds, plan_ensemble
 from stagewise.callbacks import Progress, ProgressBar, wants_to_stop
 from stagewise.context import FitContext
 from stagewise.folds import make_folds
@@ -56,9 +55,8 @@ def fit_auto(context: FitContext, threads: Threads) -> FittedModel:
         model = assemble(refits)
         bar.show(halving.spent, halving.spent, train_loss, held_out_loss)
     n_rounds, last = model.forest.n_rounds, partial(snapshot, model)
-    wants_to_stop(
-        context.callbacks, Progress(n_rounds, n_rounds, model.train_loss[-1], held_out_loss, last)
-    )
+    progress = Progress(n_rounds, n_rounds, model.train_loss[-1], held_out_loss, last)
+    wants_to_stop(context.callbacks, progress)
     return model
 
 

@@ -91,9 +91,8 @@ class FoldBuilder:
         """Target-encode the training rows of the fold of this `number`, or with None all rows."""
         is_whole = number is None or not self.folds
         train = self.dataset if is_whole else self.folds[number or 0].training_set(self.dataset)
-        seed = derive_key(
-            self.settings.random_state, "trial", self.n_folds if number is None else number
-        )
+        seed_number = self.n_folds if number is None else number
+        seed = derive_key(self.settings.random_state, "trial", seed_number)
         encoder = TargetEncoder(self.loss, seed, threads, _BUCKETS_SEEN)
         rows = encode_columns(train, self.schema, encoder)
         _, dataset, table, _ = rows.sample(self.loss, SAMPLE_ROWS, with_source=True)
@@ -145,31 +144,25 @@ class FoldBuilder:
         if not lookups:
             return rows
         tables, rows = encoder.encode(rows, [one.find_entries for one in lookups], categories)
-        return _with_derived(
-            rows, [replace(one, tables=table) for one, table in zip(lookups, tables, strict=True)]
-        )
+        filled = [replace(one, tables=table) for one, table in zip(lookups, tables, strict=True)]
+        return _with_derived(rows, filled)
 
     def _count_keys(self, features: FeatureSet) -> list[KeyCounts]:
         """Count each lookup's keys in the whole dataset, so that the folds' tables line up."""
         schema, known = self.schema, self._key_counts
         wanted = {tuple(template.columns): template for template, _ in features.lookups}
-        templates: list[Lookup] = [
-            template for columns, template in wanted.items() if columns not in known
-        ]
+        new = {columns: one for columns, one in wanted.items() if columns not in known}
 
-        def count(partition: SourceRows) -> list[KeyCounts]:
-            read = schema.reader(partition.source)
+        def count(rows: SourceRows) -> list[KeyCounts]:
+            read = schema.reader(rows.source)
             return [
-                count_keys(partition.narrow(one.read_keys(read)), partition.units)
-                for one in templates
+                count_keys(rows.narrow(one.read_keys(read)), rows.units) for one in new.values()
             ]
 
-        if templates:
+        if new:
             counts = self.dataset.partitioned().source_rows().map(count)
             found = counts.reduce(lambda *both: list(map(KeyCounts.join, *both)))
-            known.update(
-                zip((tuple(template.columns) for template in templates), found, strict=True)
-            )
+            known.update(zip(new, found, strict=True))
         return [known[columns] for columns in wanted]
 
     @cached_property
@@ -212,10 +205,8 @@ def _as_for_new_rows(schema: Schema) -> Schema:
 def _append_inputs(
     schema: Schema, derived: list[Derived], partition: EncodedPartition
 ) -> EncodedPartition:
-    read, chosen = (
-        schema.reader(partition.source),
-        SourceRows(partition.source, partition.dataset.rows),
-    )
+    read = schema.reader(partition.source)
+    chosen = SourceRows(partition.source, partition.dataset.rows)
     columns = DerivedBatch(derived).inputs(lambda column: chosen.narrow(read(column)))
     return partition._replace(table=partition.table.appended(list(columns)))
 

@@ -104,9 +104,8 @@ class PilotFitter:
         rows, read = data.dataset.source_rows, fold.schema.reader(dataset.source)
         more = DerivedBatch(candidates).inputs(lambda column: read(column)[rows])
         schema = replace(data.schema, derived=tuple(candidates))
-        data = replace(
-            data, schema=schema, table=data.table.loaded().compacted().appended(list(more))
-        )
+        table = data.table.loaded().compacted().appended(list(more))
+        data = replace(data, schema=schema, table=table)
         booster, _ = self._boost(data, None, _ROUNDS_TO_RANK, _BINS)
         return booster.forest().gains(booster.n_rounds)[-len(candidates) :]
 

@@ -68,13 +68,11 @@ def unite(models: Sequence[tuple[Schema, Forest]]) -> tuple[Schema, list[Forest]
             special[position] = replace(column, tables=np.array(rows))
     for origin, one in derived.items():
         if isinstance(one, Lookup):
-            derived[origin] = replace(
-                one, tables=np.array([one.tables[0], *statistics[origin].values()])
-            )
+            tables = np.array([one.tables[0], *statistics[origin].values()])
+            derived[origin] = replace(one, tables=tables)
     united = replace(models[0][0], special=special, derived=tuple(derived.values()))
-    return united, [
-        _renumber(model[1], names, united) for model, names in zip(models, keys, strict=True)
-    ]
+    pairs = zip(models, keys, strict=True)
+    return united, [_renumber(forest, names, united) for (_, forest), names in pairs]
 
 
 def _find_tables(schema: Schema, source: int | Derived) -> Array | None:

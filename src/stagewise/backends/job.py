@@ -56,9 +56,8 @@ class TrainingJob:
 
         def begin(inputs: Table, labels: Dataset) -> Piece:
             scores = _find_scores(intercept, earlier, labels, inputs, 1)
-            return Piece(
-                labels.first, inputs, ScoredTargets(labels.targets, scores, labels.weights.values)
-            )
+            sample = ScoredTargets(labels.targets, scores, labels.weights.values)
+            return Piece(labels.first, inputs, sample)
 
         return table.partitions().map(begin, dataset.partitioned().datasets)
 

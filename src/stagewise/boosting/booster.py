@@ -85,9 +85,8 @@ class Booster:
         specs = []
         for output in range(1 if vector_leaves else n_outputs):
             column_key = derive_key(seed, "columns", number, output) if self._samples_columns else 0
-            specs.append(
-                TreeSpec(n_outputs if vector_leaves else output, output, row_key, column_key)
-            )
+            gradient_index = n_outputs if vector_leaves else output
+            specs.append(TreeSpec(gradient_index, output, row_key, column_key))
         for tree in self._backend.fit_trees(specs):
             self._trees.append(tree)
             self.n_nodes += tree.values.shape[1]

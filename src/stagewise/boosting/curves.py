@@ -35,10 +35,8 @@ def _add_up(
     predictor: Predictor, dataset: Dataset, table: Table, loss: RowLoss, threads: Threads
 ) -> Array:
     """Return an accumulator of the weighted losses for each round."""
-    weights, accumulators = (
-        dataset.weights.values,
-        new_accumulator(threads.size, predictor.n_rounds),
-    )
+    weights = dataset.weights.values
+    accumulators = new_accumulator(threads.size, predictor.n_rounds)
 
     def add_block(rows: slice, worker: int) -> None:
         labels, part = dataset.take(rows), table.select(np.r_[rows])

@@ -77,11 +77,8 @@ class StoppingRule:
         horizon = self.n_rounds if self.is_fixed and done >= _ROUNDS_TO_FORECAST else done
         if (n_nodes := booster.n_nodes * horizon // done) > MAX_NODES:
             require_few_nodes(n_nodes, horizon)
-        return (
-            done >= self.n_rounds
-            or self.early_stopping.has_stalled(done)
-            or self.deadline.has_passed
-        )
+        has_stalled = self.early_stopping.has_stalled(done)
+        return done >= self.n_rounds or has_stalled or self.deadline.has_passed
 
 
 def require_few_nodes(n_nodes: int, n_rounds: int) -> None:

@@ -150,10 +150,8 @@ def find_group_columns(groups: Any, dataset: Dataset) -> set[int]:
     source = dataset.source
     if groups is None or sparse.issparse(source.matrix):
         return set()
-    numbers, sample = (
-        dataset.unit_keys,
-        dataset.take(sample_rows(len(dataset), _ROWS_COMPARED, 0)),
-    )
+    numbers = dataset.unit_keys
+    sample = dataset.take(sample_rows(len(dataset), _ROWS_COMPARED, 0))
     given, rows = open_source({"groups": groups}).read(0, True), sample.source_rows
     names, n_groups = _as_numbers(given, rows), numbers.max() + 1
 

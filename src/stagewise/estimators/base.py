@@ -113,9 +113,8 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
             warn_of_reordered_index(arguments)
         callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
         with ExitStack() as cleanup:
-            context = self._read_arguments(
-                given.collected(), held.collected(), table_format, callbacks, cleanup
-            )
+            given, held = given.collected(), held.collected()
+            context = self._read_arguments(given, held, table_format, callbacks, cleanup)
             with Threads(usable_threads(self.n_jobs)) as threads:
                 model = (fit_auto if context.is_auto else fit_single)(context, threads)
                 return self._adopt(self._complete(model, context, threads))
@@ -150,9 +149,8 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
             rows = slice(None) if dataset.rows is None else dataset.rows
             dataset = replace(dataset, units=read_groups(given.groups, dataset.source.n_rows, rows))
         monotone = {at for at, direction in enumerate(settings.monotonic_cst or ()) if direction}
-        roles = ColumnRoles(
-            categorical, find_group_columns(given.groups, dataset), is_auto, monotone
-        )
+        group_names = find_group_columns(given.groups, dataset)
+        roles = ColumnRoles(categorical, group_names, is_auto, monotone)
         makes_folds = isinstance(self.cv, Integral) or (is_auto and self.cv is None)
         dataset, schema = find_schema(dataset, roles, makes_folds)
         schema = replace(schema, format=table_format)
@@ -188,23 +186,20 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
     ) -> tuple[Dataset, Target]:
         if is_distributed(given.X):
             names = None if earlier is None else earlier.schema.names
-            rows = DistributedRows(
-                cleanup.enter_context(open_on_cluster(given)), names, clone(self)
-            )
+            partitions = cleanup.enter_context(open_on_cluster(given))
+            rows = DistributedRows(partitions, names, clone(self))
             if earlier is not None:
                 require_width(rows.source, earlier.schema.n_columns)
-            target = self._choose_target(
-                rows.find_classes(), rows.n_targets, rows.target_names, earlier
-            )
+            classes = rows.find_classes()
+            target = self._choose_target(classes, rows.n_targets, rows.target_names, earlier)
             dataset = rows.read(target)
         else:
             source = open_table(given.X) if earlier is None else self._open_unparsed(given.X)
             source = source.read_once() if self.cv is not None or self._is_automatic() else source
             kept = read_weights(given.sample_weight, source.n_rows)
             values, classes = self._read_target(given, source.n_rows, kept[1], None)
-            target = self._choose_target(
-                classes, count_targets(values), name_targets(given.y), earlier
-            )
+            n_targets, target_names = count_targets(values), name_targets(given.y)
+            target = self._choose_target(classes, n_targets, target_names, earlier)
             subject = f"{len(values):,} rows of {target.loss.n_outputs:,} outputs make {{}} scores"
             require_within(len(values) * target.loss.n_outputs, MAX_SCORES, subject, _FEWER_SCORES)
             dataset = to_dataset(source, given, target, values, kept)
@@ -225,9 +220,8 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
             if not has_validation(held, given):
                 return None
             if is_distributed(held.X):
-                rows = DistributedRows(
-                    cleanup.enter_context(open_on_cluster(held)), names, clone(self)
-                )
+                partitions = cleanup.enter_context(open_on_cluster(held))
+                rows = DistributedRows(partitions, names, clone(self))
                 require_width(rows.source, training.n_columns)
                 return rows.read(target)
             require_width(source := open_table(held.X, names), training.n_columns)
@@ -258,9 +252,8 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
                 for name, value in earlier.settings.items()
                 if is_automatic(options.get(name))
             }
-        loss = self._make_loss(
-            self.loss, options, 0 if classes is None else len(classes), n_targets
-        )
+        n_classes = 0 if classes is None else len(classes)
+        loss = self._make_loss(self.loss, options, n_classes, n_targets)
         return Target(loss, name_loss(self.loss), classes, n_targets, names)
 
     def _weigh(

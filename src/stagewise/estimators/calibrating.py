@@ -35,9 +35,8 @@ class CalibratedEstimator(GradientBoosting):
         with the default `n_estimators`, with `cv` or with `X_val` has calibrated itself already.
         The arguments mean what they do in `fit`.
         """
-        dataset, scores = self._read_labelled(
-            FitArguments(X, y, sample_weight, offset, exposure), None
-        )
+        given = FitArguments(X, y, sample_weight, offset, exposure)
+        dataset, scores = self._read_labelled(given, None)
         if groups is not None:
             units = read_groups(groups, dataset.source.n_rows, dataset.source_rows)
             dataset = replace(dataset, units=units)

@@ -99,14 +99,11 @@ def _gather_scores(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     def score(partition: FitArguments) -> FitArguments | None:
         if not partition.X.shape[0]:
             return None
-        return replace(
-            partition, X=copied._scores(partition.X, n_trees, partition.offset, partition.exposure)
-        )
+        scores = copied._scores(partition.X, n_trees, partition.offset, partition.exposure)
+        return replace(partition, X=scores)
 
     with open_on_cluster(FitArguments(**by_row)) as partitions:
-        scored = [
-            partition for partition in partitions.map(score).gather() if partition is not None
-        ]
+        scored = [one for one in partitions.map(score).gather() if one is not None]
     joined = {
         name: join_blocks(int(name == "X"), *(getattr(partition, name) for partition in scored))
         for name, value in by_row.items()
@@ -190,9 +187,8 @@ class DistributedRows:
             values, _ = estimator._read_target(given, n_rows, kept[1], target.classes)
             return to_dataset(given.X, given, target, values, kept)
 
-        return Dataset.from_partitions(
-            self.source, self._labelled.map(_skipping_empty(read)).persist()
-        )
+        datasets = self._labelled.map(_skipping_empty(read)).persist()
+        return Dataset.from_partitions(self.source, datasets)
 
 
 def _drop_inputs(names: Sequence[Hashable] | None, given: FitArguments) -> _Labelled | None:
@@ -215,9 +211,8 @@ def _summarise(estimator: Any, labelled: _Labelled) -> _Summary:
     else:
         values, _ = estimator._read_target(given, n_rows, rows, None)
     about_y = count_targets(values), name_targets(given.y), labels
-    return _Summary(
-        given.X, labelled.array_types, n_rows if weights is None else len(weights), *about_y
-    )
+    n_positive = n_rows if weights is None else len(weights)
+    return _Summary(given.X, labelled.array_types, n_positive, *about_y)
 
 
 def _skipping_empty(step: Callable[[_Labelled], Result]) -> Callable[[_Labelled | None], Any]:
@@ -245,10 +240,8 @@ def _require_same_columns(first: Source, other: Source) -> None:
 def require_distributable(estimator: Any, has_groups: bool) -> None:
     """Refuse, before any row is read, what an `estimator` cannot do on a cluster."""
     n_classes = 2 if estimator._task == "classification" else 0
-    loss, place = (
-        estimator._make_loss(estimator.loss, vars(estimator), n_classes, 0),
-        "on a cluster",
-    )
+    loss = estimator._make_loss(estimator.loss, vars(estimator), n_classes, 0)
+    place = "on a cluster"
     seeded = copy.copy(estimator).set_params(random_state=0)
     settings = resolve(seeded, estimator._choose_method(), 1, {})
     require_steppable(loss, name_loss(estimator.loss), settings, place)

@@ -213,9 +213,8 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
             return dataset, given.X.scores.take(dataset.source_rows, axis=1)
         warn_of_reordered_index(given)
         dataset = self._match_dataset(self._open(given.X), given.collected(), self._target)
-        return dataset, dataset.hold_out(self.schema_).score(
-            self._model.predictor, n_rounds, self.n_jobs
-        )
+        held_out = dataset.hold_out(self.schema_)
+        return dataset, held_out.score(self._model.predictor, n_rounds, self.n_jobs)
 
     def _read_rows(
         self, X: Any, n_trees: Any, offset: Any, exposure: Any = None

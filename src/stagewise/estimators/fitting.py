@@ -67,9 +67,8 @@ def fit_single(context: FitContext, threads: Threads) -> FittedModel:
             )
 
         rule = StoppingRule(n_rounds, context.deadline, stopping, is_fixed)
-        train(
-            [booster], rule, booster.evaluate, report if bar.is_shown or context.callbacks else None
-        )
+        is_watched = bar.is_shown or context.callbacks
+        train([booster], rule, booster.evaluate, report if is_watched else None)
     booster.release_rows()
     return assemble()
 

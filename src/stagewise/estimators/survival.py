@@ -97,9 +97,8 @@ class GradientBoostingSurvival(GradientBoosting):
     @scored_on_cluster
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return Harrell's concordance: 1 for a perfect order of events, and 0.5 for chance."""
-        (targets, scores, weights), _ = self._read_sample(
-            FitArguments(X, y, sample_weight, offset), None
-        )
+        given = FitArguments(X, y, sample_weight, offset)
+        (targets, scores, weights), _ = self._read_sample(given, None)
         return concordance(targets, self._loss.risk_sign * scores[0], weights)
 
     @scored_on_cluster
@@ -180,9 +179,8 @@ def _choose_sample(
     """Return the rows to fit the curves to. Scores of training rows make them overconfident."""
 
     def suffices(candidate: Dataset) -> bool:
-        return candidate.targets[:, 1].sum() >= min(
-            _FEWEST_HELD_OUT_EVENTS, dataset.targets[:, 1].sum()
-        )
+        needed = min(_FEWEST_HELD_OUT_EVENTS, dataset.targets[:, 1].sum())
+        return candidate.targets[:, 1].sum() >= needed
 
     if (kept := model.out_of_fold) is not None:
         held = dataset.take(dataset.find(kept.rows))

@@ -82,11 +82,9 @@ def prepare(
     data = encode_columns(dataset, schema, TargetEncoder(loss, seed, threads))
     if earlier is None:
         return data.finish()
-    schema, intercept, encoded = (
-        earlier.schema,
-        earlier.forest.intercept,
-        earlier.schema.target_encoded,
-    )
+    schema = earlier.schema
+    intercept = earlier.forest.intercept
+    encoded = earlier.schema.target_encoded
     for at in data.schema.special.keys() | schema.special.keys():
         # Other rows might leak their targets through the old statistics.
         if not data.schema.column(at).is_like(schema.column(at)):
@@ -99,9 +97,8 @@ def prepare(
 
 
 def _without(schema: Schema, positions: Iterable[int]) -> Schema:
-    return replace(
-        schema, special={**schema.special, **dict.fromkeys(positions, IgnoredColumn("id"))}
-    )
+    ids = dict.fromkeys(positions, IgnoredColumn("id"))
+    return replace(schema, special={**schema.special, **ids})
 
 
 def _read_column(position: int, read: Read) -> Array:
@@ -121,9 +118,8 @@ def _infer(dataset: Dataset, roles: ColumnRoles) -> Schema:
 def _mark_copies(dataset: Dataset, schema: Schema, negligible: float) -> Dataset | None:
     """Return a `dataset` with copies in one of their `units`, if there are any copies."""
     sample = dataset.load_sample(None, _ROWS_SEARCHED_FOR_COPIES)
-    coincidences = find_coincidences(
-        schema, _label(sample.source, sample), len(dataset), negligible
-    )
+    labelled = _label(sample.source, sample)
+    coincidences = find_coincidences(schema, labelled, len(dataset), negligible)
     if coincidences is None:
         return None
 

@@ -32,10 +32,8 @@ class Residuals(NamedTuple):
     @classmethod
     def of(cls, loss: BaseLoss, dataset: Dataset, scores: Array) -> Self:
         """Differentiate the loss of a `dataset` at their `scores`."""
-        derivatives, objective = (
-            loss.new_derivatives(len(dataset)),
-            loss.bind(dataset.targets, dataset.weights.values),
-        )
+        derivatives = loss.new_derivatives(len(dataset))
+        objective = loss.bind(dataset.targets, dataset.weights.values)
         objective.differentiate(np.ascontiguousarray(scores), derivatives, Threads(1))
         values = -derivatives[..., 0]
         if loss.refit_needs_rows:
@@ -71,19 +69,16 @@ class Winsorizer(NamedTuple):
         hessians = np.minimum(residuals.hessians[self.number], self.hessian_limit)
         values = residuals.values[self.number].clip(-self.limit, self.limit)
         values -= self.centre * hessians
-        return (
-            Terms(values, hessians)
-            if weights is None
-            else Terms(values * weights, hessians * weights)
-        )
+        if weights is None:
+            return Terms(values, hessians)
+        return Terms(values * weights, hessians * weights)
 
 
 def find_terms(loss: BaseLoss, dataset: Dataset, scores: Array) -> list[Terms]:
     """Return the terms of each residual of a `dataset` in memory."""
     residuals, weights = Residuals.of(loss, dataset, scores), dataset.weights.values
-    winsorizers = (
-        Winsorizer.fit(loss, residuals, at, weights) for at in range(len(residuals.values))
-    )
+    numbers = range(len(residuals.values))
+    winsorizers = (Winsorizer.fit(loss, residuals, at, weights) for at in numbers)
     return [winsorizer.terms(residuals, weights) for winsorizer in winsorizers]
 
 
@@ -118,10 +113,8 @@ class BinnedInput(NamedTuple):
 
     def read(self, inputs: Table, codes: Sequence[Array]) -> Array:
         """Return each row's bin, given the pilot's `inputs` and each category's `codes`."""
-        mapper, bins = (
-            BinMapper([self.input], [self.thresholds]),
-            np.empty((1, inputs.n_rows), np.uint8),
-        )
+        mapper = BinMapper([self.input], [self.thresholds])
+        bins = np.empty((1, inputs.n_rows), np.uint8)
         mapper.encode(inputs, mapper.plan(inputs), slice(0, inputs.n_rows), bins, 0)
         return bins[0]
 
@@ -230,7 +223,6 @@ class Baseline:
         means = []
         for residual in range(len(self._winsorizers)) if residuals is None else residuals:
             found = levels.measure(self.terms(residual))
-            means.append(
-                Mean(Statistic(self._number, self._winsorizers[residual], found.prior), found)
-            )
+            statistic = Statistic(self._number, self._winsorizers[residual], found.prior)
+            means.append(Mean(statistic, found))
         return means

@@ -69,9 +69,8 @@ class EncodedRows:
             return EncodedPartition(source, part, schema.read(source).select(part.rows))
 
         found = dataset.partitioned()
-        return cls(
-            dataset, schema, intercept, dataset.cache(found.sources.map(read, found.datasets))
-        )
+        partitions = dataset.cache(found.sources.map(read, found.datasets))
+        return cls(dataset, schema, intercept, partitions)
 
     def map(self, step: Callable[..., EncodedPartition], *others: Partitions[object]) -> Self:
         """Apply a `step` to each partition, with its entry in each of the `others`."""
@@ -95,19 +94,15 @@ class EncodedRows:
             columns = [table.column(at, slice(None)) for at in range(table.n_columns)]
             return EncodedPartition(rows, dataset, DenseTable([], []), codes), columns
 
-        partitions, columns = zip(
-            *gather_rows(self.partitions, self.dataset.partitioned().starts, positions, read),
-            strict=True,
-        )
+        found = gather_rows(self.partitions, self.dataset.partitioned().starts, positions, read)
+        partitions, columns = zip(*found, strict=True)
         sources = [part.source for part in partitions]
         source = join_sources(sources) if with_source else sources[0].without_values(len(positions))
-        table = DenseTable.of_columns(
-            list(map(join_numbers, zip(*columns, strict=True))), self.schema.level_counts
-        )
+        joined = list(map(join_numbers, zip(*columns, strict=True)))
+        table = DenseTable.of_columns(joined, self.schema.level_counts)
         codes = list(map(np.concatenate, zip(*(part.codes for part in partitions), strict=True)))
-        return EncodedPartition(
-            source, join_datasets([part.dataset for part in partitions], source), table, codes
-        )
+        dataset = join_datasets([part.dataset for part in partitions], source)
+        return EncodedPartition(source, dataset, table, codes)
 
 
 def _take(part: EncodedPartition, positions: Array) -> EncodedPartition:
@@ -147,9 +142,8 @@ class TargetEncoder(NamedTuple):
             return part._replace(table=part.table.appended(columns), codes=())
 
         [values] = fitted.map(lambda statistics: [found.values for found in statistics]).gather()
-        return [np.vstack(pair) for pair in zip(counts, values, strict=True)], data.map(
-            append, fitted
-        )
+        tables = [np.vstack(pair) for pair in zip(counts, values, strict=True)]
+        return tables, data.map(append, fitted)
 
 
 def _add_codes(
@@ -165,9 +159,8 @@ def _fit(
 ) -> Partitions[list[TargetEncodings]]:
     """Return, as one partition, the statistics of all the rows for categories of these sizes."""
     pilot, total_weight = plan.pilot, data.dataset.scaled_total
-    joint = (
-        None if loss.is_rowwise or len(data.partitions) == 1 else _read_jointly(data, plan, loss)
-    )
+    is_separable = loss.is_rowwise or len(data.partitions) == 1
+    joint = None if is_separable else _read_jointly(data, plan, loss)
 
     def add_up(part: EncodedPartition) -> list[Cells]:
         dataset, inputs = (part.dataset, append_effects(part.table, pilot.effects, part.codes))

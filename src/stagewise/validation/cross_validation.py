@@ -57,9 +57,8 @@ def cross_validate(
     seconds /= math.ceil(len(context.folds) / threads.size) + 1
 
     def fit(fold: Fold, threads: Threads) -> _FittedFold:
-        rule = StoppingRule(
-            settings.n_estimators, Deadline.after(seconds), is_fixed=seconds == math.inf
-        )
+        deadline = Deadline.after(seconds)
+        rule = StoppingRule(settings.n_estimators, deadline, is_fixed=seconds == math.inf)
         training_set, schema = find_schema(fold.training_set(dataset), context.roles)
         data = prepare(training_set, schema, loss, settings.random_state, threads)
         test = dataset.take(fold.test)

@@ -77,9 +77,8 @@ def _measure_fold(
     """Return each column's rise in the mean loss and its standard error, as `(2, columns)`."""
     (dataset, table), schema, forest = held_out, scorer.schema, scorer.forest
     source = dataset.source  # It is read only for the columns of combined inputs.
-    rows = scorer.encode(
-        table.loaded(), source.take(dataset.source_rows) if scorer.combined else source
-    )
+    source = source.take(dataset.source_rows) if scorer.combined else source
+    rows = scorer.encode(table.loaded(), source)
     shuffled = rows.take(_derange(len(dataset))[np.newaxis])
     all_trees = np.arange(forest.count_trees(min(n_rounds, forest.n_rounds)))
     scores = starting_scores(forest.intercept, len(dataset), dataset.offsets)
@@ -100,10 +99,8 @@ def _measure_fold(
             rises = rises[np.isfinite(rises)]
             # The terms of a useless column are symmetric about zero, so the negative ones give its
             # error. The positive ones would penalise a column that matters greatly in a few rows.
-            found[:, column] = (
-                rises.sum(),
-                math.sqrt(2) * np.hypot.reduce(rises[rises < 0], initial=0),
-            )
+            error = math.sqrt(2) * np.hypot.reduce(rises[rises < 0], initial=0)
+            found[:, column] = rises.sum(), error
     return found
 
 
