@@ -37,7 +37,8 @@ _LOSSES = losses_for("classification")
 
 
 def _has_probabilities(model: "GradientBoostingClassifier") -> bool:
-    loss = getattr(model, "_loss", None) or _LOSSES.get(str(model.loss))
+    named = _LOSSES.get(str(model.loss))
+    loss = getattr(model, "_loss", None) or (named and named.link)
     if loss is not None and not loss.has_probabilities:
         name = model.params_["loss"] if model.__sklearn_is_fitted__() else model.loss
         raise AttributeError(
