@@ -37,6 +37,17 @@ CASES = [
 ]
 
 
+@pytest.mark.parametrize(
+    ("calendar", "expected"),
+    [((), []), (("minute of day", "day of year"), [[1380, 60, NAN], [365, 1, NAN]])],
+)
+def test_a_date_has_only_the_parts_in_its_calendar(calendar, expected):
+    column = read_column(DateColumn("UTC-01:00", calendar).to_entry())
+    assert column.parts == ("", *calendar)
+    inputs = column.inputs("x", Times("date", MICROSECONDS, "UTC"))
+    np.testing.assert_array_equal(inputs, [MICROSECONDS, *expected])
+
+
 def test_every_class_has_a_case():
     assert tuple(type(column) for column, _, _ in CASES) == COLUMN_TYPES
 
@@ -57,6 +68,9 @@ def test_inputs_before_and_after_the_model_file(column, values, expected):
         (NumberColumn(), {"kind": "image"}, "unknown kind 'image'"),
         (DateColumn(), {"levels": ("a",)}, "levels are wrong"),
         (DateColumn(), {"zone": "Mars/Olympus"}, "not known by name"),
+        (DateColumn(), {"calendar": ("week",)}, "calendar parts are wrong"),
+        (DateColumn(), {"calendar": ("hour", "hour")}, "calendar parts are wrong"),
+        (DateColumn(), {"calendar": None}, "calendar parts are wrong"),
         (TimeColumn(), {"reason": "id"}, "unknown reason"),
         (IgnoredColumn(), {"reason": "dull"}, "unknown reason"),
         (IgnoredColumn(), {"tables": np.ones(2)}, "statistics are wrong"),
@@ -78,6 +92,8 @@ def test_a_wrong_entry_is_refused(column, change, message):
         (DateColumn(), 0, 24 * HOUR, "1970-01-02"),
         (DateColumn(), 1, 2.5, "March"),
         (DateColumn(), 3, 2.5, "3"),
+        (DateColumn(calendar=("day of year", "minute of day")), 1, 59.5, "60"),
+        (DateColumn(calendar=("day of year", "minute of day")), 2, 449.5, "07:30"),
         (DurationColumn(), 0, -HOUR, "-1:00:00"),
         (TimeColumn(), 0, 13 * HOUR, "13:00:00"),
     ],

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from tables import assert_same_trees, estimator
 
-from stagewise.data.calendar import calendar_parts
+from stagewise.data.calendar import ALL_PARTS, calendar_parts, find_zone
 
 SECONDS = np.random.default_rng(0).integers(-(10**8), 2 * 10**9, 1500)
 MOMENTS = pd.Series(pd.to_datetime(SECONDS, unit="s"))
@@ -23,6 +23,28 @@ def test_calendar_parts_agree_with_pandas(zone):
     assert_array_equal(
         calendar_parts(SECONDS * 1e6, zone), [local.month, local.day_of_week, local.hour]
     )
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/London", "Australia/Lord_Howe", "UTC+05:45"])
+def test_every_calendar_part_agrees_with_datetime(zone):
+    years = np.array(["1900", "1968", "2000", "2023", "2024", "2100"], "M8[us]").view(np.int64)
+    instants = (years[:, np.newaxis] + np.arange(-30, 3000) * 3 * 3600 * 10**6).ravel()
+    instants = np.concatenate([instants, instants - 1, SECONDS * 10**6])
+    epoch, clocks = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC), find_zone(zone or "UTC")
+    times = (epoch + datetime.timedelta(microseconds=one) for one in instants.tolist())
+    expected = [
+        (
+            one.tm_mon,
+            one.tm_wday,
+            one.tm_hour,
+            one.tm_mday,
+            one.tm_yday,
+            60 * one.tm_hour + one.tm_min,
+        )
+        for one in (time.astimezone(clocks).timetuple() for time in times)
+    ]
+    found = calendar_parts(np.append(instants, np.nan), zone, ALL_PARTS)
+    assert_array_equal(np.transpose(found), [*expected, [np.nan] * 6])
 
 
 @pytest.mark.parametrize("part", ["month", "day_of_week", "hour", "year"])

@@ -21,7 +21,7 @@ from tables import estimator, make_mixed, make_table
 from tasks import LogCosh, every_task
 
 import stagewise
-from stagewise.data.calendar import PARTS, calendar_parts
+from stagewise.data.calendar import ALL_PARTS, calendar_parts
 from stagewise.data.derived import Lookup, Ratio, Sum, no_limits
 from stagewise.data.source import open_source
 from stagewise.export.onnx import calendar, graph, trees
@@ -285,22 +285,22 @@ def test_dates_durations_and_times_of_day(export):
 @pytest.mark.parametrize("zone", [None, "UTC", "UTC-03:30", "Australia/Lord_Howe", "Asia/Gaza"])
 def test_calendar_parts_are_exact_in_any_year(zone):
     built = graph.Graph()
-    hours = calendar.count_hours(built, built.add_input("at", np.int64, [None]), zone)
-    for part in PARTS:
-        built.add_output(part, calendar.find_part(built, hours, part), np.int64, [None])
+    minutes = calendar.count_minutes(built, built.add_input("at", np.int64, [None]), zone)
+    for part in ALL_PARTS:
+        built.add_output(part, calendar.find_part(built, minutes, part), np.int64, [None])
     random, day = np.random.default_rng(0), 86_400 * 10**6
     years = np.array(["1900", "1969", "2000", "2024", "2100", "2500", "9997"], "M8[us]")
     instants = (years.view(np.int64)[:, np.newaxis] + np.arange(-400, 24 * 366) * day // 24).ravel()
     instants = np.concatenate([instants, instants - 1, random.integers(-4e17, 4e17, 5000)])
     instants = instants.astype(np.float64)
     found = open_session(built.to_file({})).run(None, {"at": instants.astype(np.int64)})
-    assert_array_equal(found, calendar_parts(instants, zone))
+    assert_array_equal(found, calendar_parts(instants, zone, ALL_PARTS))
 
 
 def test_clocks_without_a_rule_are_refused(monkeypatch):
     monkeypatch.setattr(calendar, "find_offsets", lambda instants, zone: instants // 10**15)
     with pytest.raises(ValueError, match="'Europe/Oslo' follow no rule"):
-        calendar.count_hours(graph.Graph(), "at", "Europe/Oslo")
+        calendar.count_minutes(graph.Graph(), "at", "Europe/Oslo")
 
 
 def test_offsets_and_exposures(export):

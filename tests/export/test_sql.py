@@ -13,14 +13,23 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from derived_models import fit_every_kind, fit_few_levels, fit_ignoring_a_number, fit_many_inputs
+from derived_models import (
+    fit_every_kind,
+    fit_few_levels,
+    fit_ignoring_a_number,
+    fit_many_inputs,
+    fit_on_schema,
+)
 from edges import edge_rows
 from sql_engines import ERRORS, Engine, assert_agrees, quote
 from tables import estimator, make_mixed, make_table
 from tasks import TASKS, Counts, every_task
 
 import stagewise
+from stagewise.data.calendar import ALL_PARTS
+from stagewise.data.columns import DateColumn
 from stagewise.data.derived import Lookup, Ratio, Sum
+from stagewise.data.schema import Schema
 from stagewise.export.sql import DIALECTS
 from stagewise.export.sql.duckdb import spell_list
 
@@ -292,6 +301,19 @@ def test_dates_and_their_calendar_parts(zone, engine):
             engine.store(wrong.to_frame())
             with pytest.raises(ERRORS, match=message):
                 engine.predict(model)
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_every_calendar_part(zone, engine):
+    days = pd.to_datetime(["1900-03-01", "1968-03-01", "1970-01-01", "2001-01-01", "2024-03-10"])
+    steps = np.arange(-100, 100) * np.timedelta64(1800, "s")
+    near = (days.to_numpy("M8[us]")[:, np.newaxis] + steps).ravel()
+    spread = np.random.default_rng(0).integers(-(10**15), 2 * 10**15, 600).view("M8[us]")
+    stamps = pd.Series(np.concatenate([near, near - np.timedelta64(1, "us"), spread]))
+    X = pd.DataFrame({"x": stamps.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else stamps})
+    model = fit_on_schema(Schema(1, ("x",), {0: DateColumn(zone, ALL_PARTS)}), X, n_estimators=40)
+    assert model.forest_.gains(40).all()
+    engine.check(model, X.mask(X.index.to_frame().to_numpy() % 50 == 0))
 
 
 @pytest.mark.parametrize(

@@ -3,18 +3,30 @@
 import datetime
 import re
 import zoneinfo
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from stagewise.jit import Array
 
 PARTS = "month", "weekday", "hour"
-HOUR, _EPOCH = 3_600_000_000, datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_QUARTER_HOUR, DAY = HOUR // 4, 24 * HOUR
+"""The calendar parts that a date has by default."""
+ALL_PARTS = *PARTS, "day of month", "day of year", "minute of day"
+MINUTE, _EPOCH = 60_000_000, datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_QUARTER_HOUR, HOUR, DAY = 15 * MINUTE, 60 * MINUTE, 24 * 60 * MINUTE
 INSTANTS_IN_RANGE = -719_000 * DAY, 2_932_000 * DAY
 """Within the years that Python's dates cover."""
 _UTC_NAMES = "UTC", "ETC/UTC", "Z"
 _OFFSET = re.compile(r"(?:UTC)?([+-])([01]\d|2[0-3])(?::?([0-5]\d))?")
+_FORMULAS: dict[str, Callable[[Array], Array]] = {
+    "month": lambda local: _find_periods(local, "M").view(np.int64) % 12 + 1,
+    "weekday": lambda local: (local // DAY + 3) % 7,  # 1970 began on a Thursday.
+    "hour": lambda local: local // HOUR % 24,
+    "day of month": lambda local: _number_days(local, "M"),
+    "day of year": lambda local: _number_days(local, "Y"),
+    "minute of day": lambda local: local % DAY // MINUTE,
+}
+"""Each part, from the microseconds since 1970 on a zone's clocks."""
 
 
 def name_zone(zone: datetime.tzinfo | str) -> str:
@@ -51,16 +63,19 @@ def find_zone(name: str) -> datetime.tzinfo:
         ) from error
 
 
-def calendar_parts(microseconds: Array, zone: str | None) -> list[Array]:
-    """Return the month from 1, the weekday from Monday's 0, and the hour, on the zone's clocks."""
+def calendar_parts(
+    microseconds: Array, zone: str | None, parts: Sequence[str] = PARTS
+) -> list[Array]:
+    """Return each of `parts` on the zone's clocks. Months and days count from 1, the rest from 0.
+
+    The week begins on Monday.
+    """
     missing = np.isnan(microseconds)
     local = np.where(missing, 0, microseconds).astype(np.int64)
-    if zone not in (None, "UTC"):
+    if parts and zone not in (None, "UTC"):
         local += find_offsets(local, find_zone(zone))
-    hours = local // HOUR
-    months = (hours // 24).astype("M8[D]").astype("M8[M]").view(np.int64)
-    parts = months % 12 + 1, (hours // 24 + 3) % 7, hours % 24
-    return [np.where(missing, np.float32(np.nan), part.astype(np.float32)) for part in parts]
+    found = (_FORMULAS[part](local).astype(np.float32) for part in parts)
+    return [np.where(missing, np.float32(np.nan), values) for values in found]
 
 
 def restore_times(kind: str, microseconds: Array, zone: str | None) -> Array:
@@ -94,6 +109,15 @@ def list_changes(days: Array, zone: datetime.tzinfo) -> tuple[Array, Array]:
     offsets = find_offsets(instants, zone)
     firsts = np.flatnonzero(np.diff(offsets)) + 1
     return instants[firsts], offsets[np.append(0, firsts)]
+
+
+def _find_periods(local: Array, unit: str) -> Array:
+    """Return the month or year of each time, by NumPy's letter for that `unit`."""
+    return (local // DAY).astype("M8[D]").astype(f"M8[{unit}]")
+
+
+def _number_days(local: Array, unit: str) -> Array:
+    return local // DAY - _find_periods(local, unit).astype("M8[D]").view(np.int64) + 1
 
 
 def _look_up(instants: Array, zone: datetime.tzinfo) -> Array:

@@ -18,7 +18,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from stagewise.data.calendar import PARTS, calendar_parts, find_zone, restore_times
+from stagewise.data.calendar import ALL_PARTS, PARTS, calendar_parts, find_zone, restore_times
 from stagewise.data.values import (
     Level,
     Levels,
@@ -55,7 +55,6 @@ _WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 _PART_NAMES = {
     "month": dict(enumerate(_MONTHS.split(), 1)),
     "weekday": dict(enumerate(_WEEKDAYS.split())),
-    "hour": {},
 }
 
 
@@ -357,20 +356,40 @@ class TemporalColumn(Column):
             find_zone(self.zone)
 
 
+@dataclass(frozen=True, eq=False)
 class DateColumn(TemporalColumn):
-    """Instants since 1970. Their month, weekday and hour in `zone` are inputs too."""
+    """Instants since 1970. Some of their calendar parts in `zone` are inputs too."""
+
+    calendar: tuple[str, ...] = PARTS
+    """The parts that follow the instant, out of `ALL_PARTS`."""
 
     kind = parsed_kind = "date"
-    parts = "", *PARTS
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return "", *self.calendar
 
     def inputs(self, name: Hashable, values: Values) -> list[Array]:
-        [microseconds] = super().inputs(name, values)
-        return [microseconds, *calendar_parts(microseconds, self.zone)]
+        microseconds = self.as_floats(name, values)
+        return [microseconds, *calendar_parts(microseconds, self.zone, self.calendar)]
+
+    def as_floats(self, name: Hashable, values: Values) -> Array:
+        return super().inputs(name, values)[0]
 
     def format_threshold(self, part: int, threshold: float) -> str:
         if not part:
             return super().format_threshold(part, threshold)
-        return _PART_NAMES[self.parts[part]].get(bound := math.ceil(threshold), str(bound))
+        name, bound = self.parts[part], math.ceil(threshold)
+        if name == "minute of day":
+            return f"{bound // 60:02}:{bound % 60:02}"
+        return _PART_NAMES.get(name, {}).get(bound, str(bound))
+
+    def validate(self) -> None:
+        super().validate()
+        parts = self.calendar
+        are_known = isinstance(parts, tuple) and all(part in ALL_PARTS for part in parts)
+        if not are_known or len(set(parts)) < len(parts):
+            raise ValueError("a date's calendar parts are wrong")
 
 
 class DurationColumn(TemporalColumn):

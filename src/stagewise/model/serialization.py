@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.data.calendar import PARTS
 from stagewise.data.cell_formats import (
     BooleanFormat,
     DateFormat,
@@ -16,7 +17,7 @@ from stagewise.data.cell_formats import (
     TextFormat,
     TimeFormat,
 )
-from stagewise.data.columns import Column, read_column
+from stagewise.data.columns import Column, DateColumn, read_column
 from stagewise.data.derived import DERIVED_KINDS, Derived, Lookup, no_limits
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
@@ -69,7 +70,10 @@ def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 4:
         table = document["schema"]
         defaults = {"reason": None, "is_mixed": False, "is_ordered": False}
-        columns = [entry | defaults for entry in table["columns"]]
+        columns = [
+            entry | defaults | ({"calendar": [*PARTS]} if entry["kind"] == DateColumn.kind else {})
+            for entry in table["columns"]
+        ]
         derived = [
             {**entry, "limits": _pack(no_limits(len(_unpack(entry["columns"]))))}
             | ({"rounds_keys": False} if entry["kind"] == Lookup.kind else {})

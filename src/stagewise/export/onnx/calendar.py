@@ -7,8 +7,9 @@ import numpy as np
 
 from stagewise.data.calendar import (
     DAY,
-    HOUR,
     INSTANTS_IN_RANGE,
+    MINUTE,
+    calendar_parts,
     find_offsets,
     find_zone,
     list_changes,
@@ -23,29 +24,44 @@ _FIRST_DAY, _REGULAR_DAY, _MARCH_DAY = (
 )
 """No clocks changed before the first. From the second, they follow yearly rules."""
 _DAYS_CHECKED = 3_653
+_DAY_MINUTES, _DAYS_FROM_MARCH_TO_JANUARY = DAY // MINUTE, 306
 
 
-def count_hours(graph: Graph, instants: Tensor, zone: str | None) -> Tensor:
-    """Turn microseconds since 1970 in UTC into whole hours since 1970 on a zone's clocks."""
+def count_minutes(graph: Graph, instants: Tensor, zone: str | None) -> Tensor:
+    """Turn microseconds since 1970 in UTC into whole minutes since 1970 on a zone's clocks."""
     if zone is not None:
         instants = graph.apply("Add", instants, _look_up_offsets(graph, instants, zone))
-    return _divide_down(graph, instants, HOUR)
+    return _divide_down(graph, instants, MINUTE)
 
 
-def find_part(graph: Graph, hours: Tensor, part: str) -> Tensor:
-    """Return the month from 1, the weekday from Monday's 0, or the hour."""
-    if part == "hour":
-        return graph.apply("Mod", hours, 24)
-    days = _divide_down(graph, hours, 24)
+def find_part(graph: Graph, minutes: Tensor, part: str) -> Tensor:
+    """Return one of the parts that `calendar_parts` does."""
+    if part in ("hour", "minute of day"):
+        minute = graph.apply("Mod", minutes, _DAY_MINUTES)
+        return graph.apply("Div", minute, 60) if part == "hour" else minute
+    days = _divide_down(graph, minutes, _DAY_MINUTES)
     if part == "weekday":
         return graph.apply("Mod", graph.apply("Add", days, 3), 7)
-    # Years that begin in March end with their leap day, so each period's odd day comes last.
+    since_march = _count_days_since_march(graph, days)
+    # From March 1999 to the leap day of 2000.
+    [table] = calendar_parts((_MARCH_DAY - 366.0 + np.arange(366)) * DAY, None, [part])
+    found = graph.apply("Gather", table.astype(np.int64), since_march)
+    if part != "day of year":
+        return found
+    # After a leap day, the rest of the calendar year is one day further on than in 1999.
+    end_of_february = graph.apply("Sub", graph.apply("Sub", days, since_march), 1)
+    leap_days = graph.apply("Sub", _count_days_since_march(graph, end_of_february), 364)
+    is_same_year = graph.apply("Less", since_march, _DAYS_FROM_MARCH_TO_JANUARY)
+    return graph.apply("Where", is_same_year, graph.apply("Add", found, leap_days), found)
+
+
+def _count_days_since_march(graph: Graph, days: Tensor) -> Tensor:
+    """Years that begin in March end with their leap day, so each period's odd day comes last."""
     days = graph.apply("Mod", graph.apply("Sub", days, _MARCH_DAY), _CYCLE_DAYS)
     for four_periods in _CYCLE_DAYS, _LEAP_CYCLE_DAYS:  # The day of the century, then of the year.
         quarters = graph.apply("Add", graph.apply("Mul", days, 4), 3)
         days = graph.apply("Div", graph.apply("Mod", quarters, four_periods), 4)
-    year = (_MARCH_DAY - 366 + np.arange(366)).astype("M8[D]")
-    return graph.apply("Gather", year.astype("M8[M]").view(np.int64) % 12 + 1, days)
+    return days
 
 
 def _divide_down(graph: Graph, values: Tensor, divisor: int) -> Tensor:

@@ -19,7 +19,7 @@ from stagewise.data.columns import (
 from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
 from stagewise.data.derived_kernel import VELTKAMP_FACTOR
 from stagewise.export.fields import Field, InputPlace, cannot_export, list_inputs
-from stagewise.export.onnx.calendar import count_hours, find_part
+from stagewise.export.onnx.calendar import count_minutes, find_part
 from stagewise.export.onnx.graph import (
     ROWS,
     TEXT,
@@ -150,7 +150,7 @@ class FeatureWriter:
         self._origins = list_inputs(self.schema)
         self._numbers = cache(self._read_numbers)
         self._entries = cache(self._match_levels)
-        self._hours = cache(self._count_hours)
+        self._minutes = cache(self._count_minutes)
         self._clipped = cache(self._clip)
         self._filled = cache(self._fill)
         self._key_entries = cache(self._find_keys)
@@ -208,8 +208,8 @@ class FeatureWriter:
     def _(self, column: TemporalColumn, place: InputPlace) -> Tensor:
         if not place.part:
             return self._numbers(place.position)
-        hours, part = self._hours(place.position, column.zone), column.parts[place.part]
-        return self._as_doubles(place.position, find_part(self._graph, hours, part))
+        minutes, part = self._minutes(place.position, column.zone), column.parts[place.part]
+        return self._as_doubles(place.position, find_part(self._graph, minutes, part))
 
     @_compute.register
     def _(self, derived: Sum, place: InputPlace) -> Tensor:
@@ -262,11 +262,11 @@ class FeatureWriter:
         field, given = Field.of(self.schema, position), self.inputs.column(position)
         return match_levels(self._graph, field, given, self.inputs.missing_text)
 
-    def _count_hours(self, position: int, zone: str | None) -> Tensor:
+    def _count_minutes(self, position: int, zone: str | None) -> Tensor:
         # As in `predict`, far dates are rounded to doubles before their parts are taken.
         graph, numbers = self._graph, self._numbers(position)
         present = graph.apply("Where", graph.apply("IsNaN", numbers), 0.0, numbers)
-        return count_hours(graph, graph.cast(present, np.int64), zone)
+        return count_minutes(graph, graph.cast(present, np.int64), zone)
 
     def _read_numbers(self, position: int) -> Tensor:
         return self._as_doubles(position, self.inputs.column(position).values)

@@ -126,8 +126,8 @@ class Dialect(ABC):
         """Return 1 plus the number of ascending thresholds that a value, not NULL, reaches."""
 
     @abstractmethod
-    def month(self, midnight: str) -> str:
-        """Return the month of a day, given its start in microseconds."""
+    def date_part(self, part: str, midnight: str) -> str:
+        """Return the "month", "day of month" or "day of year" of a `midnight` in microseconds."""
 
     @abstractmethod
     def exp(self, number: str) -> str:

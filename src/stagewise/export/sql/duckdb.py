@@ -17,6 +17,7 @@ from stagewise.jit import Array
 _BEYOND_64_BITS = "1e30"
 _NUMBER_TYPES = "U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|BOOLEAN|FLOAT|DOUBLE|DECIMAL.*"
 _TIME_TYPES = {"date": "DATE|TIMESTAMP.*", "duration": "INTERVAL", "time": "TIME|TIME_NS"}
+_DATE_FUNCTIONS = {"month": "month", "day of month": "day", "day of year": "dayofyear"}
 _ZONED = "TIMESTAMP WITH TIME ZONE"
 _CAPITAL_SIGMA, _SIGMA, _FINAL_SIGMA = "\u03a3\u03c3\u03c2"
 
@@ -145,8 +146,8 @@ class DuckDB(Dialect):
     def code(self, value: str, thresholds: Array) -> str:
         return f"1 + len(list_filter({spell_list(thresholds)}, lambda edge: edge <= {value}))"
 
-    def month(self, midnight: str) -> str:
-        return f"month(make_timestamp({midnight}))"
+    def date_part(self, part: str, midnight: str) -> str:
+        return f"{_DATE_FUNCTIONS[part]}(make_timestamp({midnight}))"
 
     def without_nan(self, number: str) -> str:
         return f"nullif({number}, CAST('nan' AS DOUBLE))"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.calendar import DAY, HOUR, find_zone, list_changes
+from stagewise.data.calendar import DAY, HOUR, MINUTE, find_zone, list_changes
 from stagewise.data.cell_formats import NumberFormat
 from stagewise.data.columns import Column, LevelColumn, TemporalColumn
 from stagewise.export.fields import Field, list_keys
@@ -15,6 +15,7 @@ from stagewise.export.sql.syntax import search
 _EXACT, _STRIPPED = " =", " ~"
 """These begin the keys of two of the three lookups. No key of the third begins with a space."""
 _FIRST_YEAR, _LAST_YEAR = 1900, 2099
+_CLOCK_UNITS = {"hour": HOUR, "minute of day": MINUTE}
 
 
 def read_numbers(dialect: Dialect, field: Field[Column], as_whole: bool = False) -> str:
@@ -143,12 +144,12 @@ def local_time(dialect: Dialect, field: Field[TemporalColumn], instant: str) -> 
 
 
 def calendar_part(dialect: Dialect, part: str, local: str) -> str:
-    """Return the month, weekday or hour of a local time."""
-    if part == "month":
-        return dialect.month(f"({local} - {_remainder(local, DAY)})")
+    """Return one of the parts that `calendar_parts` does, of a `local` time."""
+    if part in _CLOCK_UNITS:
+        return f"{_remainder(local, DAY)} {dialect.quotient} {_CLOCK_UNITS[part]}"
     if part == "weekday":  # 1970 began on a Thursday.
         return f"{_remainder(f'({local} + {3 * DAY})', 7 * DAY)} {dialect.quotient} {DAY}"
-    return f"{_remainder(local, DAY)} {dialect.quotient} {HOUR}"
+    return dialect.date_part(part, f"({local} - {_remainder(local, DAY)})")
 
 
 def _remainder(number: str, divisor: int) -> str:

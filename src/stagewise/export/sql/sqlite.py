@@ -21,6 +21,7 @@ _LN2_HEAD = math.floor(math.log(2) * 2**32) / 2**32
 _LN2_TAIL = math.log(2) - _LN2_HEAD + 2.3190468138462996e-17
 _N_TERMS, _N_FACTORS = 14, 18
 _DIGIT = "[0-9]"
+_DATE_CODES = {"month": "%m", "day of month": "%d", "day of year": "%j"}
 
 
 class SQLite(Dialect):
@@ -139,8 +140,10 @@ class SQLite(Dialect):
         edges = [unshared(self.literal(one)) for one in thresholds.tolist()]
         return search(value, edges, range(1, len(edges) + 2))
 
-    def month(self, midnight: str) -> str:
-        return f"CAST(strftime('%m', {midnight} / 1000000, 'unixepoch') AS INTEGER)"
+    def date_part(self, part: str, midnight: str) -> str:
+        return (
+            f"CAST(strftime('{_DATE_CODES[part]}', {midnight} / 1000000, 'unixepoch') AS INTEGER)"
+        )
 
     def exp(self, number: str) -> str:
         """Many builds lack `exp`. It is `2**n * exp(r)`, where `r` is small enough for a series."""
