@@ -18,7 +18,7 @@ class InputKey(NamedTuple):
     """What an input is, in terms that are equal in any fold that has the same one."""
 
     origin: Hashable
-    """A column's position, or the kind and the columns of a derived input."""
+    """A column's position, or what `_identify_derived` gives."""
     content: int | bytes
     """Which of a column's inputs it is, or else its table or weights."""
     repeat: int
@@ -31,7 +31,7 @@ def identify_inputs(schema: Schema) -> list[InputKey]:
     """Return a key for each input."""
     keys, repeats = [], Counter[Hashable]()
     for source, part in schema.input_origins():
-        origin = source if isinstance(source, int) else (source.kind, *source.columns.tolist())
+        origin = source if isinstance(source, int) else _identify_derived(source)
         tables = _find_tables(schema, source)
         content: int | bytes
         if tables is not None and part:
@@ -73,6 +73,14 @@ def unite(models: Sequence[tuple[Schema, Forest]]) -> tuple[Schema, list[Forest]
     united = replace(models[0][0], special=special, derived=tuple(derived.values()))
     pairs = zip(models, keys, strict=True)
     return united, [_renumber(forest, names, united) for (_, forest), names in pairs]
+
+
+def _identify_derived(derived: Derived) -> Hashable:
+    """Lookups of the same columns can pool their statistics only if their entries line up."""
+    origin = derived.kind, *derived.columns.tolist()
+    if isinstance(derived, Lookup):
+        return *origin, derived.rounds_keys, derived.limits.tobytes(), derived.keys.tobytes()
+    return origin
 
 
 def _find_tables(schema: Schema, source: int | Derived) -> Array | None:

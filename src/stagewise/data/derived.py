@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from stagewise.data.derived_kernel import (
     BLOCK_ROWS,
     KEY,
     LOOKUP,
+    PAIR_STRIDE,
     RATIO,
     STEP,
     SUM,
@@ -25,7 +26,6 @@ from stagewise.jit import Array
 Read = Callable[[int], Array]
 """Gives a column as float64: its numbers, or each row's entry in a `LevelColumn`."""
 
-PAIR_STRIDE = 2.0**26
 MOST_PAIRED_LEVELS = int(PAIR_STRIDE) - 2
 _MOST_TERMS_NAMED = 2
 _FLOAT32_WHOLE = 2.0**24
@@ -66,9 +66,13 @@ class Derived(ABC):
         if len(self.shares) != len(columns) or not self.suits(columns):
             raise ValueError("a derived input does not suit its columns")
         low, high = self.limits.T
-        clips_levels = np.isfinite(self.limits).any() and not _are_numbers(columns)
-        if len(low) != len(columns) or clips_levels or not (low <= high).all():
+        clips = (low > -np.inf).any() or (high < np.inf).any()
+        is_allowed = not clips or self._may_clip(columns)
+        if len(low) != len(columns) or not is_allowed or not (low <= high).all():
             raise ValueError("a derived input's limits are wrong")
+
+    def _may_clip(self, columns: Sequence[Column]) -> bool:
+        return _are_numbers(columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +114,11 @@ class Ratio(Derived):
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Derived):
-    """Counts and target encodings for each pair of two columns' levels, or each value of one."""
+    """Counts and target encodings for each value of a column, or each pair of values of two.
+
+    A column holds levels or numbers. In a pair, a number is an *id*: it is whole, from 0 and below
+    `PAIR_STRIDE`. A row with any other number has no key. Only a lone number may have limits.
+    """
 
     keys: Array
     """Those that `read_keys` gives for the training rows, ascending."""
@@ -120,6 +128,11 @@ class Lookup(Derived):
     """Whether a number's float32 and float64 forms have the same entry."""
 
     kind = "lookup"
+
+    @classmethod
+    def template(cls, columns: Sequence[int]) -> Self:
+        """Return a lookup that matches `columns` exactly, and has no keys or tables yet."""
+        return cls(*_without_limits(columns), np.empty(0), np.empty((0, 1)), rounds_keys=False)
 
     @property
     def n_inputs(self) -> int:
@@ -139,14 +152,28 @@ class Lookup(Derived):
         return _FLOAT32_OVERFLOW if is_float32 else _FLOAT32_WHOLE
 
     def suits(self, columns: Sequence[Column]) -> bool:
-        is_pair = len(columns) == 2 and all(isinstance(one, LevelColumn) for one in columns)
-        is_number = len(columns) == 1 and _are_numbers(columns)
-        return (is_pair or is_number) and len(self.keys) > 0 and len(self.tables) > 0
+        are_keys = all(isinstance(one, LevelColumn | NumberColumn) for one in columns)
+        return are_keys and len(columns) in (1, 2) and len(self.keys) > 0 and len(self.tables) > 0
 
     def validate(self, columns: Sequence[Column]) -> None:
         if not (self.keys[1:] > self.keys[:-1]).all():
             raise ValueError("a lookup's keys are out of order")
         super().validate(columns)
+        if len(columns) == 1 and _are_numbers(columns):
+            return
+        with np.errstate(invalid="ignore"):  # A key may be infinite.
+            parts = self.split_keys()
+        for column, values in zip(columns, parts, strict=True):
+            end = len(column.levels) + 2 if isinstance(column, LevelColumn) else PAIR_STRIDE
+            if not ((values >= 0) & (values < end) & (values == np.floor(values))).all():
+                raise ValueError("a lookup's keys do not suit its columns")
+
+    def _may_clip(self, columns: Sequence[Column]) -> bool:
+        return len(columns) == 1 and _are_numbers(columns)
+
+    def split_keys(self) -> tuple[Array, ...]:
+        """Return each column's value in each of `keys`: a number, or a level's entry."""
+        return np.divmod(self.keys, PAIR_STRIDE) if len(self.columns) > 1 else (self.keys,)
 
     def list_matches(self) -> tuple[Array, Array]:
         """Return all the keys that have an entry in `tables`, ascending, and the entry of each.
@@ -163,9 +190,9 @@ class Lookup(Derived):
         return keys, np.append(entries, firsts[is_alias])[kept]
 
     def read_keys(self, read: Read) -> Array:
-        """Return the key of each row of `read`, which is NaN for a missing number.
+        """Return the key of each row of `read`, or NaN if its number is missing or is no id.
 
-        It is a number for the row's pair of levels, or one column's value, clipped and rounded.
+        It is a number for the row's pair of values, or one column's value, clipped and rounded.
         """
         return DerivedBatch([self], lookup_step=KEY).inputs(read)[0]
 
@@ -227,6 +254,12 @@ def no_limits(n_columns: int) -> Array:
     return np.tile([-np.inf, np.inf], (n_columns, 1))
 
 
+def _without_limits(columns: Sequence[int]) -> tuple[Array, Array, Array]:
+    """Return the `columns`, `shares` and `limits` of an input that credits its columns equally."""
+    size = len(columns)
+    return np.array(columns, np.int64), np.full(size, 1 / size), no_limits(size)
+
+
 def _are_numbers(columns: Sequence[Column]) -> bool:
     return all(isinstance(column, NumberColumn) for column in columns)
 
@@ -238,8 +271,8 @@ def _list_terms(derived: Derived, columns: list[int]) -> Array:
     terms["low"], terms["high"] = derived.limits.T
     if isinstance(derived, Sum):
         terms["weight"], terms["fill"] = derived.weights, derived.fills
-    elif isinstance(derived, Lookup):  # A key is a sum too.
-        terms["weight"], terms["fill"] = [PAIR_STRIDE, 1.0][-len(terms) :], np.nan
+    elif isinstance(derived, Lookup):  # One column's key is a sum of one term.
+        terms["weight"], terms["fill"] = 1.0, np.nan
     return terms
 
 

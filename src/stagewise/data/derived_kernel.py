@@ -15,6 +15,9 @@ BLOCK_ROWS = 512
 VELTKAMP_FACTOR = 2.0**29 + 1
 """Veltkamp's splitting rounds to float32's 24 bits in double arithmetic, which SQL has too."""
 
+PAIR_STRIDE = 2.0**26
+"""A pair's key is this times its first id, plus its second. Each id is below this."""
+
 SUM, RATIO, KEY, LOOKUP = range(4)
 TERM = np.dtype([("column", "i8"), *((name, "f8") for name in ("low", "high", "weight", "fill"))])
 _RANGES = "first_term", "n_terms", "first_input", "n_inputs", "first_key", "n_keys", "first_cell"
@@ -66,6 +69,20 @@ def _divide(above: Record, below: Record, columns: Array, start: int, ratios: Ar
 
 
 @inline
+def _is_id(value: float) -> bool:
+    return 0 <= value < PAIR_STRIDE and value == np.floor(value)
+
+
+@inline
+def _pair_keys(first: Record, second: Record, columns: Array, start: int, keys: Array) -> None:
+    """Give NaN for a number that is no id, since it could add up to another pair's key."""
+    highs, lows = columns[first.column][start:], columns[second.column][start:]
+    for row in range(len(keys)):
+        high, low = highs[row], lows[row]
+        keys[row] = high * PAIR_STRIDE + low if _is_id(high) and _is_id(low) else np.nan
+
+
+@inline
 def _round_keys(keys: Array, limit: float) -> None:
     for row in range(len(keys)):
         key = keys[row]
@@ -102,6 +119,8 @@ def compute_inputs(packed: Packed, columns: Array, inputs: Array, entries: Array
             results = inputs[step.first_input][start : start + BLOCK_ROWS]
             if step.kind == RATIO:
                 _divide(terms[0], terms[1], columns, start, results)
+            elif step.kind >= KEY and step.n_terms == 2:
+                _pair_keys(terms[0], terms[1], columns, start, results)
             else:
                 _add_terms(terms, columns, start, results)
             if step.kind >= KEY:

@@ -11,7 +11,7 @@ from scipy.stats import qmc
 from sklearn.isotonic import isotonic_regression
 
 from stagewise.data.columns import LevelColumn, TargetEncodedColumn
-from stagewise.data.derived import PAIR_STRIDE, Lookup, Sum
+from stagewise.data.derived import Lookup, Sum
 from stagewise.explain.baseline import find_branches
 from stagewise.jit import Array
 from stagewise.jit.hashing import random_fractions
@@ -75,7 +75,8 @@ class Marginals:
             return Distribution(order.astype(np.float64), column.tables[0, order])
         if lookups:
             has_missing = position in self._bins and self._bins[position].weights[0] > 0
-            return _count_keys(lookups[0], position, has_missing)
+            # A missing level has an entry, and so is among the keys.
+            return _count_keys(lookups[0], position, has_missing and not column.is_categorical)
         sums = [derived for derived in sources if isinstance(derived, Sum)]
         mean = float(sums[0].fills[sums[0].columns == position][0]) if sums else None
         thresholds = self._scorer.forest.thresholds[position].astype(np.float64)
@@ -95,12 +96,12 @@ def _sobol_points(n_dimensions: int, n_points: int, key: int) -> Array:
 
 def _count_keys(lookup: Lookup, position: int, has_missing: bool) -> Distribution:
     """Return the distribution of the column at `position`, from `lookup`'s row counts."""
-    if len(lookup.columns) == 1:
-        kept = slice(None if has_missing else -1)  # The last entry is for any other key.
-        return Distribution(np.append(lookup.keys, np.nan)[kept], lookup.tables[0, kept])
-    entries = np.divmod(lookup.keys, PAIR_STRIDE)[lookup.columns.tolist().index(position)]
-    counts = np.bincount(entries.astype(np.intp), lookup.tables[0, :-1], 1)
-    return Distribution(np.arange(len(counts), dtype=np.float64), counts)
+    in_keys = lookup.split_keys()[lookup.columns.tolist().index(position)]
+    values, places = np.unique(in_keys, return_inverse=True)
+    counts, n_others = np.bincount(places, lookup.tables[0, :-1]), lookup.tables[0, -1]
+    if has_missing:
+        return Distribution(np.append(values, np.nan), np.append(counts, n_others))
+    return Distribution(values, counts)
 
 
 def _fill_bins(thresholds: Array, weights: Array, mean: float | None) -> Array:

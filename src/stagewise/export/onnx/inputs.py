@@ -16,8 +16,8 @@ from stagewise.data.columns import (
     NumberColumn,
     TemporalColumn,
 )
-from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
-from stagewise.data.derived_kernel import VELTKAMP_FACTOR
+from stagewise.data.derived import Derived, Lookup, Ratio, Sum
+from stagewise.data.derived_kernel import PAIR_STRIDE, VELTKAMP_FACTOR
 from stagewise.export.fields import Field, InputPlace, cannot_export, list_inputs
 from stagewise.export.onnx.calendar import count_minutes, find_part
 from stagewise.export.onnx.graph import (
@@ -153,6 +153,7 @@ class FeatureWriter:
         self._minutes = cache(self._count_minutes)
         self._clipped = cache(self._clip)
         self._filled = cache(self._fill)
+        self._ids = cache(self._read_ids)
         self._key_entries = cache(self._find_keys)
 
     def thresholds(self, feature: int) -> Array:
@@ -247,16 +248,31 @@ class FeatureWriter:
         graph, (first, *second) = self._graph, lookup.columns.tolist()
         known, entries = lookup.list_matches()
         if second:
-            high = graph.apply("Mul", self._entries(first), int(PAIR_STRIDE))
-            keys = graph.apply("Add", high, self._entries(second[0]))
-            return look_up(graph, keys, known.astype(np.int64), entries, len(lookup.keys))
-        keys = self._clipped(first, *lookup.limits[0].tolist())
+            high = graph.apply("Mul", self._ids(first), PAIR_STRIDE)
+            keys = graph.apply("Add", high, self._ids(second[0]))
+        elif isinstance(self.schema.column(first), LevelColumn):
+            keys = self._ids(first)
+        else:
+            keys = self._clipped(first, *lookup.limits[0].tolist())
         if lookup.rounds_below:
             scaled = graph.apply("Mul", keys, VELTKAMP_FACTOR)
             rounded = graph.apply("Sub", scaled, graph.apply("Sub", scaled, keys))
             is_small = graph.apply("Less", graph.apply("Abs", keys), lookup.rounds_below)
             keys = graph.apply("Where", is_small, rounded, keys)
         return look_up(graph, keys, known, entries, len(lookup.keys))
+
+    def _read_ids(self, position: int) -> Tensor:
+        """Return a level's entry or a number as a double, which is NaN if the number is no id."""
+        graph = self._graph
+        if isinstance(self.schema.column(position), LevelColumn):
+            return graph.cast(self._entries(position), np.float64)
+        values = self._numbers(position)
+        tests = (
+            graph.apply("GreaterOrEqual", values, 0.0),
+            graph.apply("Less", values, PAIR_STRIDE),
+            graph.apply("Equal", values, graph.apply("Floor", values)),
+        )
+        return graph.apply("Where", graph.reduce("And", tests), values, np.nan)
 
     def _match_levels(self, position: int) -> Tensor:
         field, given = Field.of(self.schema, position), self.inputs.column(position)

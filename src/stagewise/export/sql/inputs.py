@@ -19,8 +19,8 @@ from stagewise.data.columns import (
     NumberColumn,
     TemporalColumn,
 )
-from stagewise.data.derived import PAIR_STRIDE, Derived, Lookup, Ratio, Sum
-from stagewise.data.derived_kernel import VELTKAMP_FACTOR
+from stagewise.data.derived import Derived, Lookup, Ratio, Sum
+from stagewise.data.derived_kernel import PAIR_STRIDE, VELTKAMP_FACTOR
 from stagewise.data.schema import Schema
 from stagewise.export.fields import Field, InputPlace, cannot_export, list_inputs
 from stagewise.export.sql.dialect import Dialect
@@ -199,9 +199,20 @@ class CodeWriter:
         self._computed[name] = f"CASE {tests} ELSE {unseen} END"
         return name
 
+    def _id(self, position: int) -> str:
+        """Name a level's entry or a number as an integer, which is NULL if the number is no id."""
+        if isinstance(self._schema.column(position), LevelColumn):
+            return self._entry(position)
+        value, name = self._number(position), f"id{position}"
+        # The cast of a huge number would stop the query.
+        within = f"CASE WHEN {value} >= 0 AND {value} < {int(PAIR_STRIDE)} THEN {value} END"
+        whole = f"CAST({within} AS BIGINT)"
+        self._computed[name] = f"CASE WHEN {whole} = {value} THEN {whole} END"
+        return name
+
     def _derived_table(self, lookup: Lookup) -> KeyedTable:
         first, *others = lookup.columns.tolist()
-        if not others:
+        if not others and isinstance(self._schema.column(first), NumberColumn):
             number, key = self._dialect.number, self._term(lookup, 0)
             if lookup.rounds_below:
                 scaled = f"{key} * {number(VELTKAMP_FACTOR)}"
@@ -209,8 +220,9 @@ class CodeWriter:
                 key = f"CASE WHEN {is_small} THEN {scaled} - ({scaled} - {key}) ELSE {key} END"
             self._computed[name := f"key{len(self._derived_tables)}"] = key
             return KeyedTable(name, [[number(one)] for one in lookup.list_matches()[0].tolist()])
-        high, low = self._entry(first), self._entry(others[0])
-        key = f"CAST({high} AS BIGINT) * {int(PAIR_STRIDE)} + {low}"
+        key = self._id(first)
+        if others:
+            key = f"CAST({key} AS BIGINT) * {int(PAIR_STRIDE)} + {self._id(others[0])}"
         return KeyedTable(key, [[str(int(one))] for one in lookup.keys.tolist()])
 
 
