@@ -7,6 +7,8 @@ libraries are told which columns are text, and get them converted outside their 
 import argparse
 import statistics
 import sys
+import time
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +18,7 @@ import pandas as pd
 from cases import Case
 from markdown_table import print_table
 from sklearn.metrics import log_loss, root_mean_squared_error
-from suite import Split, list_tables, make_splits
+from suite import Split, expand_dates, list_tables, make_splits
 from timing import time_call, time_jobs
 
 _ESTIMATORS = {
@@ -34,6 +36,14 @@ class Result(NamedTuple):
     loss: float
     fit: float
     predict: float
+
+
+class Fitted(NamedTuple):
+    """A model, its seconds to fit, and a function that predicts the test rows."""
+
+    model: Any
+    seconds: float
+    predict: Callable[[], np.ndarray]
 
 
 def _make_model(library: str, classify: bool, text: list[str], threads: int) -> Any:
@@ -54,6 +64,7 @@ def _convert(library: str, split: Split, text: list[str]) -> list[pd.DataFrame]:
     tables = [split.rows, split.test_rows]
     if library == "stagewise":
         return tables
+    tables = [expand_dates(table) for table in tables]
     if library in ("CatBoost", "chimeraboost"):
         return [
             table.astype(dict.fromkeys(text, object)).fillna(dict.fromkeys(text, ""))
@@ -69,20 +80,35 @@ def _convert(library: str, split: Split, text: list[str]) -> list[pd.DataFrame]:
     return [table.astype(levels) for table in known]
 
 
-def _measure(library: str, split: Split, threads: int) -> Result:
-    text = [name for name, kind in split.rows.dtypes.items() if kind.kind not in "biuf"]
+def fit_library(
+    library: str,
+    split: Split,
+    threads: int,
+    clock: Callable[[], float] = time.perf_counter,
+    **parameters: Any,
+) -> Fitted:
+    """Fit a library's default model, with any other `parameters`, to the training rows."""
+    text = [name for name, kind in split.rows.dtypes.items() if kind.kind not in "biufM"]
     model = _make_model(library, split.classify, text, threads)
+    model.set_params(**parameters)
     rows, test_rows = _convert(library, split, text)
-    targets, test_targets = split.targets, split.test_targets
-    if split.classify:
-        classes, targets = np.unique(targets, return_inverse=True)
-    fit = time_call(lambda: model.fit(rows, targets)).seconds
+    seconds = time_call(lambda: model.fit(rows, split.targets), clock).seconds
     predict = model.predict_proba if split.classify else model.predict
-    [(seconds, predictions)] = time_jobs({library: lambda: predict(test_rows)}, 3).values()
+    return Fitted(model, seconds, lambda: predict(test_rows))
+
+
+def measure_loss(split: Split, predictions: np.ndarray) -> float:
+    """Return the RMSE or log loss of `predictions` for the test rows."""
     if not split.classify:
-        return Result(root_mean_squared_error(test_targets, predictions), fit, seconds)
+        return root_mean_squared_error(split.test_targets, predictions)
     shares = predictions / predictions.sum(axis=1, keepdims=True, dtype=np.float64)
-    return Result(log_loss(test_targets, shares, labels=classes), fit, seconds)
+    return log_loss(split.test_targets, shares, labels=np.unique(split.targets))
+
+
+def _measure(library: str, split: Split, threads: int) -> Result:
+    _, fit, predict = fit_library(library, split, threads)
+    [(seconds, predictions)] = time_jobs({library: predict}, 3).values()
+    return Result(measure_loss(split, predictions), fit, seconds)
 
 
 def _compare(splits: list[Split], options: argparse.Namespace) -> dict[str, Result]:

@@ -20,11 +20,11 @@ class Timing(NamedTuple):
     result: Any
 
 
-def time_call(job: Callable[[], Any]) -> Timing:
+def time_call(job: Callable[[], Any], clock: Callable[[], float] = time.perf_counter) -> Timing:
     """Run `job` once."""
-    start = time.perf_counter()
+    start = clock()
     result = job()
-    return Timing(time.perf_counter() - start, result)
+    return Timing(clock() - start, result)
 
 
 def take_turns(
