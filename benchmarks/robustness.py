@@ -1,6 +1,7 @@
 """Check the default model on generated tables, against LightGBM, CatBoost and a constant.
 
     python benchmarks/robustness.py --first-seed 0 --tables 300 --workers 4 --cache peers.jsonl
+    python benchmarks/robustness.py --dated --tables 10 --cache peers.jsonl
 
 A table fails if it breaks any of these rules, or if the model raises an error. Every mean is
 weighted if the table has weights.
@@ -29,6 +30,12 @@ holds has a beta distribution, here with the binomial variance of the held-out r
 the test rows. A share in its lowest 0.1% fails. A high share does not, since sets and intervals of
 counts cannot be cut finely enough to avoid one. Here a training weight counts as no more than the
 largest test weight, or one huge weight would excuse any coverage.
+
+**Dated tables.** `--dated` runs each seed of each family of `dated_tables.py` instead. The other
+libraries get a date as days, month, weekday and hour. `future_loss_` is the reported loss where
+the model has one. Later rows share their errors of trend and level, which sampling error leaves
+out. So the bounds on the reported loss widen by a factor of 1.5 (as RMSE, for regression), and the
+lowest coverage falls by 0.1. The noise floor is shown, and no rule uses it.
 """
 
 import argparse
@@ -42,18 +49,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import dated_tables
 import generated_tables
 import numpy as np
 import pandas as pd
-from generated_tables import GeneratedTable, count_rows, generate_table
+from dated_tables import FAMILIES, DatedTable, generate_dated_table
+from generated_tables import GeneratedTable, Rows, count_rows, generate_table
 from scipy import special, stats
+from suite import expand_dates
 
 LOSS_RATIO = 1.1
 COVERAGE = 0.9
 FALSE_ALARMS = 0.001
+DATED_LOSS_FACTOR = 1.5
+DATED_COVERAGE_MARGIN = 0.1
 RULES = ("accuracy", "reported too low", "reported too high", "coverage", "error")
 _CALIBRATION_ROWS = 32_768  # The most held-out rows that size an interval or a set.
-_DIGEST = hashlib.sha256(Path(generated_tables.__file__).read_bytes()).hexdigest()[:12]
+
+
+class TableKey(NamedTuple):
+    """A table's seed, and its family if it is dated."""
+
+    seed: int
+    family: str | None = None
 
 
 class Result(NamedTuple):
@@ -81,7 +99,7 @@ def row_losses(task: str, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     return -np.log(np.maximum(predictions[np.arange(len(y)), y], 1e-15))
 
 
-def measure_test_loss(table: GeneratedTable, predictions: np.ndarray) -> float:
+def measure_test_loss(table: GeneratedTable | DatedTable, predictions: np.ndarray) -> float:
     """Return the RMSE, mean Poisson deviance or log loss of `predictions` for the test rows."""
     losses = row_losses(table.task, table.test.y, predictions)
     mean = np.average(losses, weights=table.test.weights)
@@ -101,7 +119,8 @@ def measure_peers(table: GeneratedTable) -> dict[str, float]:
     import catboost
     import lightgbm
 
-    X, y, weights = table.train
+    _, y, weights = table.train
+    X, test_X = expand_dates(table.train.X), expand_dates(table.test.X)
     categories = list(X.select_dtypes(exclude="number"))
     coded = dict.fromkeys(categories, "category")
     filled = dict.fromkeys(categories, "missing")  # CatBoost refuses a missing level.
@@ -114,12 +133,12 @@ def measure_peers(table: GeneratedTable) -> dict[str, float]:
             light["objective"], cat["loss_function"] = "poisson", "Poisson"
         models = lightgbm.LGBMRegressor(**light), catboost.CatBoostRegressor(**cat)
     models[0].fit(X.astype(coded), y, sample_weight=weights)
-    losses = {"LightGBM": _measure_model(table, models[0], table.test.X.astype(coded))}
+    losses = {"LightGBM": _measure_model(table, models[0], test_X.astype(coded))}
     try:
         models[1].fit(X.fillna(filled), y, cat_features=categories, sample_weight=weights)
     except catboost.CatBoostError:  # Its Poisson fit can diverge.
         return {**losses, "CatBoost": np.inf}
-    return {**losses, "CatBoost": _measure_model(table, models[1], table.test.X.fillna(filled))}
+    return {**losses, "CatBoost": _measure_model(table, models[1], test_X.fillna(filled))}
 
 
 def _predict(task: str, model: Any, X: pd.DataFrame) -> np.ndarray:
@@ -190,9 +209,10 @@ def _summarise_held_out(
     return summarise_losses(losses, weights, table.originals[rows])
 
 
-def _measure_coverage(table: GeneratedTable, model: Any) -> float:
-    X, y, weights = table.test
-    if table.task == "classes":
+def measure_coverage(model: Any, rows: Rows) -> float:
+    """Return the share of the targets that the model's intervals or sets hold."""
+    X, y, weights = rows
+    if hasattr(model, "classes_"):
         covered = model.predict_set(X, COVERAGE)[np.arange(len(y)), y]
     else:
         low, high = model.predict_interval(X, COVERAGE).T
@@ -200,7 +220,12 @@ def _measure_coverage(table: GeneratedTable, model: Any) -> float:
     return float(np.average(covered, weights=weights))
 
 
-def check_table(table: GeneratedTable, peers: dict[str, float]) -> Result:
+def _read_reported_loss(model: Any) -> float:
+    future = getattr(model, "future_loss_", None)
+    return model.cv_loss_[model.best_iteration_ - 1] if future is None else future
+
+
+def check_table(table: GeneratedTable, peers: dict[str, float], is_dated: bool = False) -> Result:
     """Fit the default model and apply the rules. `peers` has test losses by name, or is empty."""
     start = time.process_time()
     model = fit_default(table)
@@ -212,12 +237,14 @@ def check_table(table: GeneratedTable, peers: dict[str, float]) -> Result:
 
     held_out = _summarise_held_out(table, model)
     test = summarise_losses(row_losses(table.task, table.test.y, predictions), table.test.weights)
-    at_best_round = model.cv_loss_[model.best_iteration_ - 1]
-    reported = held_out.mean if table.corrupted.any() else at_best_round
+    reported = held_out.mean if table.corrupted.any() else _read_reported_loss(model)
     reported_ratio, (low, high) = reported / test.mean, bound_reported_ratio(held_out, test)
     max_weight = np.inf if table.test.weights is None else table.test.weights.max()
     least = bound_coverage(_summarise_held_out(table, model, max_weight), test)
-    coverage = _measure_coverage(table, model)
+    coverage = measure_coverage(model, table.test)
+    if is_dated:
+        factor = DATED_LOSS_FACTOR ** (2 if table.task == "regression" else 1)
+        low, high, least = low / factor, high * factor, least - DATED_COVERAGE_MARGIN
 
     # Each rule says when it holds, so that a NaN breaks it.
     holds = {
@@ -240,9 +267,25 @@ def _list_losses(losses: dict[str, float]) -> str:
     return ", ".join(f"{name} {loss:.4g}" for name, loss in losses.items())
 
 
-def load_peers(table: GeneratedTable, cache: Path | None) -> dict[str, float]:
+def make_table(key: TableKey) -> GeneratedTable:
+    """Return a generated table, or a dated one in the same form."""
+    if key.family is None:
+        return generate_table(key.seed)
+    dated = generate_dated_table(key.family, key.seed)
+    traits = f"{dated.traits}, noise floor {measure_test_loss(dated, dated.expected):.4g}"
+    n_rows = len(dated.train.y)
+    originals, corrupted = np.arange(n_rows), np.zeros(n_rows, bool)
+    return GeneratedTable(
+        key.seed, dated.task, dated.train, dated.test, originals, corrupted, traits
+    )
+
+
+def load_peers(table: GeneratedTable, family: str | None, cache: Path | None) -> dict[str, float]:
     """Return the peers' test losses from the file `cache`, or compute them and append them."""
-    key = {"seed": table.seed, "generator": _DIGEST}
+    source = Path((dated_tables if family else generated_tables).__file__).read_bytes()
+    key = {"seed": table.seed, "generator": hashlib.sha256(source).hexdigest()[:12]}
+    if family:
+        key["family"] = family
     if cache is not None and cache.exists():
         # What follows the last newline is a record that another process is still writing.
         for record in map(json.loads, cache.read_text().split("\n")[:-1]):
@@ -257,25 +300,33 @@ def load_peers(table: GeneratedTable, cache: Path | None) -> dict[str, float]:
     return losses
 
 
-def _run_seed(options: argparse.Namespace, seed: int) -> Result:
-    table = generate_table(seed)
-    peers = {} if options.no_peers else load_peers(table, options.cache)
+def _run_table(options: argparse.Namespace, key: TableKey) -> Result:
+    table = make_table(key)
+    peers = {} if options.no_peers else load_peers(table, key.family, options.cache)
     if options.peers_only:
-        return Result(seed, table.traits, [], _list_losses(peers))
+        return Result(key.seed, table.traits, [], _list_losses(peers))
     try:
-        return check_table(table, peers)
+        return check_table(table, peers, is_dated=key.family is not None)
     except Exception as error:  # noqa: BLE001  One table's error must not end a long run.
-        return Result(seed, table.traits, ["error"], repr(error))
+        return Result(key.seed, table.traits, ["error"], repr(error))
 
 
-def _run_seeds(options: argparse.Namespace, seeds: list[int]) -> Iterator[Result]:
+def _run_tables(options: argparse.Namespace, keys: list[TableKey]) -> Iterator[Result]:
     if options.workers == 1:
-        yield from map(partial(_run_seed, options), seeds)
+        yield from map(partial(_run_table, options), keys)
         return
     # New processes read these as they load their numerical libraries.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", POLARS_MAX_THREADS="1")
     with multiprocessing.get_context("spawn").Pool(options.workers) as pool:
-        yield from pool.imap_unordered(partial(_run_seed, options), seeds)
+        yield from pool.imap_unordered(partial(_run_table, options), keys)
+
+
+def _list_keys(options: argparse.Namespace) -> list[TableKey]:
+    seeds = options.seeds or range(options.first_seed, options.first_seed + options.tables)
+    if options.dated is None:
+        return [TableKey(seed) for seed in seeds if count_rows(seed) <= options.max_rows]
+    keys = [TableKey(seed, family) for seed in seeds for family in options.dated or FAMILIES]
+    return [key for key in keys if len(make_table(key).train.y) <= options.max_rows]
 
 
 def write_summary(results: list[Result]) -> str:
@@ -309,6 +360,7 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--tables", type=int, default=300, help="how many seeds in a row to run")
     parser.add_argument("--seeds", type=int, nargs="+", help="run these seeds instead")
+    parser.add_argument("--dated", nargs="*", choices=FAMILIES, help="run these families, or all")
     parser.add_argument("--max-rows", type=int, default=np.inf, help="skip larger tables")
     parser.add_argument("--workers", type=int, default=1, help="processes, of one thread each")
     parser.add_argument("--cache", type=Path, help="a file that keeps the peers' losses")
@@ -317,9 +369,8 @@ def main() -> None:
     mode.add_argument("--peers-only", action="store_true", help="only fill the cache")
     mode.add_argument("--no-peers", action="store_true", help="compare with the constant only")
     options = parser.parse_args()
-    seeds = options.seeds or range(options.first_seed, options.first_seed + options.tables)
     results = []
-    for result in _run_seeds(options, [s for s in seeds if count_rows(s) <= options.max_rows]):
+    for result in _run_tables(options, _list_keys(options)):
         status = f"FAIL ({', '.join(result.failures)})" if result.failures else "ok"
         print(result.seed, status, result.figures, "|", result.traits, flush=True)
         results.append(result)
