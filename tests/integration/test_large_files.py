@@ -11,7 +11,7 @@ from csv_files import SAVED_AS, write
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import KFold
-from tables import assert_same_trees
+from tables import assert_same_trees, make_orders
 
 from stagewise import (
     GradientBoostingClassifier,
@@ -91,6 +91,17 @@ def test_a_lazy_frame_gives_the_same_model(case, shrink, tmp_path):
     assert saved(model, tmp_path) == saved(expected, tmp_path)
     offset = arguments.get("offset")
     assert_array_equal(model.predict(lazy, offset=offset), expected.predict(X, offset=offset))
+
+
+def test_a_lazy_frame_gives_the_same_difference_of_dates(shrink, tmp_path):
+    X, y = make_orders(N_ROWS)
+    model = GradientBoostingRegressor(learning_rate=0.5, cv=2)
+    expected = clone(model).fit(X := pl.from_pandas(X), y)
+    assert "shipped - ordered" in expected.schema_.input_names()
+    X.write_parquet(tmp_path / "data.parquet")
+    shrink()
+    model.fit(pl.scan_parquet(tmp_path / "data.parquet"), y)
+    assert saved(model, tmp_path) == saved(expected, tmp_path)
 
 
 def test_any_query_serves_with_lazy_targets_a_validation_set_and_a_warm_start(shrink, tmp_path):

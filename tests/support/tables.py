@@ -66,6 +66,18 @@ def make_mixed(n_rows=3000, n_classes=0, seed=0):
     return X, y
 
 
+def make_orders(n_rows, noise=0.3):
+    """Return orders from first to last, and a target that depends only on the time to ship."""
+    random = np.random.default_rng(0)
+    ordered = np.sort(random.integers(16 * 10**14, 17 * 10**14, n_rows))
+    wait = random.integers(10 * 86_400 * 10**6, size=n_rows)
+    X = pd.DataFrame(
+        {"ordered": ordered.view("M8[us]"), "shipped": (ordered + wait).view("M8[us]")}
+    )
+    days = wait / 86_400e6
+    return X, np.sin(days) + 0.3 * days + noise * random.normal(size=n_rows)
+
+
 @contextlib.contextmanager
 def ctrl_c(seconds):
     """Expect a Ctrl-C, which comes after some seconds, to end the block and all its threads."""

@@ -8,8 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.columns import TargetEncodedColumn
-from stagewise.data.derived import MOST_PAIRED_LEVELS, Derived, Lookup, Ratio, Read, Sum, no_limits
+from stagewise.data.columns import DateColumn, TargetEncodedColumn
+from stagewise.data.derived import (
+    MOST_PAIRED_LEVELS,
+    Derived,
+    Difference,
+    Lookup,
+    Ratio,
+    Read,
+    Sum,
+    no_limits,
+)
 from stagewise.data.level_effects import LevelSample
 from stagewise.dataset import Dataset, TrainingData, sample_rows
 from stagewise.jit import Array
@@ -87,6 +96,23 @@ class FeatureSearch:
             found += [Sum(*fields, np.array([1, weight]), means) for weight in (scale, -scale)]
             if min(first.min(), second.min()) >= 0:
                 found.append(Ratio(*fields))
+        return found
+
+    def differences(self) -> list[Derived]:
+        """Return the difference of each pair of the leading dates, with the later one first.
+
+        Dates without any gain count too, since the target may depend on the difference alone.
+        """
+        dates = [one for one in self.fold.schema.columns_of(DateColumn) if self.admits([one])]
+        dates.sort(key=lambda column: -self.gains[column])
+        read = cache(self._read_common_rows)
+        found: list[Derived] = []
+        for pair in self._pairs(dates[:_COLUMNS_TO_PAIR]):
+            gaps = read(pair[0]) - read(pair[1])
+            gaps = gaps[~np.isnan(gaps)]
+            if len(gaps) and gaps.min() < gaps.max():
+                later, earlier = pair if np.sign(gaps).sum() >= 0 else reversed(pair)
+                found.append(Difference.between(later, earlier, read))
         return found
 
     def ridge(self) -> Ridge | None:
@@ -176,7 +202,7 @@ class FeatureSearch:
     def _sample(self, column: int) -> Array:
         """Return some values of a numeric column, none missing and all within its limits."""
         if column not in self._samples:
-            values = self._read_common(column)[self.common.source_rows]
+            values = self._read_common_rows(column)
             finite = values[np.isfinite(values)]
             limits = self._limits[column] = (finite.min(), finite.max()) if len(finite) else (0, 0)
             values = values[sample_rows(len(values), _SAMPLE_ROWS, 0)].clip(*limits)
@@ -195,6 +221,9 @@ class FeatureSearch:
 
     def _read_rows(self, column: int) -> Array:
         return self._read_fold(column)[self.fold.dataset.source_rows]
+
+    def _read_common_rows(self, column: int) -> Array:
+        return self._read_common(column)[self.common.source_rows]
 
     def _find_levels(self, values: Array) -> LevelSample:
         keys, codes = np.unique(values, return_inverse=True)

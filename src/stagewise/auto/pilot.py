@@ -91,7 +91,7 @@ class PilotFitter:
             return FeatureSet(lookups)
         left = self.max_inputs - sum(1 + len(residuals) for _, residuals in lookups)
         most = min(_MOST_OBLIQUE, max(left, 0))
-        if len(oblique := candidates.oblique()) > most:
+        if len(oblique := candidates.oblique() + candidates.differences()) > most:
             gains = self._rank(fold, early, oblique)
             oblique = [oblique[at] for at in sorted(np.argsort(-gains, kind="stable")[:most])]
         return FeatureSet(lookups, oblique, candidates.ridge())

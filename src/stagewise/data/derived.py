@@ -1,4 +1,4 @@
-"""Inputs that are worked out from whole columns: weighted sums, ratios and target encodings."""
+"""Inputs that are worked out from whole columns: sums, ratios, date differences and lookups."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,7 +8,15 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from stagewise.data.columns import Column, LevelColumn, NumberColumn, name_statistics
+from stagewise.data.columns import (
+    NUMBER,
+    Column,
+    DateColumn,
+    DurationColumn,
+    LevelColumn,
+    NumberColumn,
+    name_statistics,
+)
 from stagewise.data.derived_kernel import (
     BLOCK_ROWS,
     KEY,
@@ -24,10 +32,10 @@ from stagewise.data.derived_kernel import (
 from stagewise.jit import Array
 
 Read = Callable[[int], Array]
-"""Gives a column as float64: its numbers, or each row's entry in a `LevelColumn`."""
+"""Gives a column as float64: its numbers, its microseconds, or its entries in a `LevelColumn`."""
 
 MOST_PAIRED_LEVELS = int(PAIR_STRIDE) - 2
-_MOST_TERMS_NAMED = 2
+_MOST_TERMS_NAMED, _N_QUANTILES = 2, 64
 _FLOAT32_WHOLE = 2.0**24
 """Up to here, float32 holds every whole number."""
 _FLOAT32_OVERFLOW = 2.0**128
@@ -44,6 +52,8 @@ class Derived(ABC):
     """Of shape (n_columns, 2): the lowest and highest value, to which each column is clipped."""
 
     kind: ClassVar[str]
+    shown_as: ClassVar[Column] = NUMBER
+    """The kind of column in whose terms its thresholds are printed."""
 
     @property
     def n_inputs(self) -> int:
@@ -110,6 +120,40 @@ class Ratio(Derived):
 
     def names(self, labels: Sequence[str]) -> list[str]:
         return [" / ".join(labels)]
+
+
+@dataclass(frozen=True, eq=False)
+class Difference(Derived):
+    """The microseconds from the second column's date to the first's.
+
+    It has no limits, since new rows are usually later than all the training rows.
+    """
+
+    quantiles: Array
+    """Of shape (2, n): evenly spaced quantiles of each column in training, where NaN comes last.
+
+    SHAP values need them, since trees that split only the difference say nothing of either date.
+    """
+
+    kind, shown_as = "difference", DurationColumn()
+
+    @classmethod
+    def between(cls, first: int, second: int, read: Read) -> Self:
+        """Return the difference of two columns, given some training rows to `read`."""
+        ordered = np.sort([read(first), read(second)])
+        ranks = (np.arange(_N_QUANTILES) + 0.5) / _N_QUANTILES * ordered.shape[1]
+        return cls(*_without_limits([first, second]), ordered[:, ranks.astype(np.intp)])
+
+    def suits(self, columns: Sequence[Column]) -> bool:
+        return len(columns) == 2 and all(isinstance(one, DateColumn) for one in columns)
+
+    def validate(self, columns: Sequence[Column]) -> None:
+        super().validate(columns)
+        if not self.quantiles.size or np.isinf(self.quantiles).any():
+            raise ValueError("a difference's quantiles are wrong")
+
+    def names(self, labels: Sequence[str]) -> list[str]:
+        return [" - ".join(labels)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,7 +249,9 @@ class Lookup(Derived):
         return [f"{' & '.join(labels)} ({part})" for part in name_statistics(len(self.tables))]
 
 
-DERIVED_KINDS: dict[str, type[Derived]] = {kind.kind: kind for kind in (Sum, Ratio, Lookup)}
+DERIVED_KINDS: dict[str, type[Derived]] = {
+    kind.kind: kind for kind in (Sum, Ratio, Difference, Lookup)
+}
 
 
 class DerivedBatch:
@@ -220,7 +266,10 @@ class DerivedBatch:
         steps["n_inputs"] = 1
         for step, one in zip(steps, derived, strict=True):
             terms.append(_list_terms(one, self.columns))
-            step["kind"], step["n_terms"] = SUM if isinstance(one, Sum) else RATIO, len(one.columns)
+            step["kind"], step["n_terms"] = (
+                RATIO if isinstance(one, Ratio) else SUM,
+                len(one.columns),
+            )
             if isinstance(one, Lookup):
                 step["kind"], step["rounds_below"] = lookup_step, one.rounds_below
             if isinstance(one, Lookup) and lookup_step == LOOKUP:
@@ -271,6 +320,8 @@ def _list_terms(derived: Derived, columns: list[int]) -> Array:
     terms["low"], terms["high"] = derived.limits.T
     if isinstance(derived, Sum):
         terms["weight"], terms["fill"] = derived.weights, derived.fills
+    elif isinstance(derived, Difference):
+        terms["weight"], terms["fill"] = [1.0, -1.0], np.nan
     elif isinstance(derived, Lookup):  # One column's key is a sum of one term.
         terms["weight"], terms["fill"] = 1.0, np.nan
     return terms

@@ -1,7 +1,8 @@
 """Reconstructs each column's distribution in training from what a model holds.
 
 A model keeps no rows. But a split near a root tells what share of the rows lie below its threshold,
-thresholds are quantiles, a target encoding counts its keys, and a sum keeps its columns' means.
+thresholds are quantiles, a target encoding counts its keys, a sum keeps its columns' means, and a
+difference keeps its dates' quantiles.
 """
 
 from typing import NamedTuple
@@ -10,8 +11,8 @@ import numpy as np
 from scipy.stats import qmc
 from sklearn.isotonic import isotonic_regression
 
-from stagewise.data.columns import LevelColumn, TargetEncodedColumn
-from stagewise.data.derived import Lookup, Sum
+from stagewise.data.columns import DateColumn, LevelColumn, TargetEncodedColumn
+from stagewise.data.derived import Difference, Lookup, Sum
 from stagewise.explain.baseline import find_branches
 from stagewise.jit import Array
 from stagewise.jit.hashing import random_fractions
@@ -51,8 +52,11 @@ class Marginals:
         codes = np.empty((len(scorer.feature_columns), n_rows), coder.dtype)
         for feature, position in enumerate(coder.columns):
             origin, part = self._origins[position]
-            if isinstance(origin, int) and origin in drawn:
-                column, inputs = scorer.schema.column(origin), drawn[origin]
+            column = scorer.schema.column(origin) if isinstance(origin, int) else None
+            # A few quantiles of a date would misstate its calendar parts.
+            is_calendar_part = isinstance(column, DateColumn) and part > 0
+            if isinstance(origin, int) and origin in drawn and not is_calendar_part:
+                inputs = drawn[origin]
                 if isinstance(column, LevelColumn):
                     inputs = column.entry_inputs[part, inputs.astype(np.intp)]
                 codes[feature] = coder.encode_entries(np.full(n_rows, feature), inputs)
@@ -73,6 +77,9 @@ class Marginals:
             # In order of the first statistic, so that evenly spaced draws meet its whole range.
             order = np.argsort(column.tables[:2][-1], kind="stable")
             return Distribution(order.astype(np.float64), column.tables[0, order])
+        if differences := [derived for derived in sources if isinstance(derived, Difference)]:
+            quantiles = differences[0].quantiles[differences[0].columns == position][0]
+            return Distribution(quantiles, np.ones(len(quantiles)))
         if lookups:
             has_missing = position in self._bins and self._bins[position].weights[0] > 0
             # A missing level has an entry, and so is among the keys.

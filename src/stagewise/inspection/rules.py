@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.columns import NUMBER, CategoryColumn, Column, OrderedColumn
+from stagewise.data.columns import CategoryColumn, Column, OrderedColumn
 from stagewise.model.fitted import FittedModel
 
 _BRIEF_DIGITS = 6
@@ -35,7 +35,7 @@ class RuleWriter:
         schema, self._forest, self._brief = model.schema, model.forest, brief
         self._names = schema.input_names()
         self._inputs = [
-            (schema.column(origin) if isinstance(origin, int) else NUMBER, part)
+            (schema.column(origin) if isinstance(origin, int) else origin.shown_as, part)
             for origin, part in schema.input_origins()
         ]
 

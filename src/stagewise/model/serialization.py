@@ -18,7 +18,7 @@ from stagewise.data.cell_formats import (
     TimeFormat,
 )
 from stagewise.data.columns import Column, DateColumn, read_column
-from stagewise.data.derived import DERIVED_KINDS, Derived, Lookup, no_limits
+from stagewise.data.derived import DERIVED_KINDS, Derived, Difference, Lookup, no_limits
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
 from stagewise.model.calibration import Calibration, DifficultyModel, Errors, Scores
@@ -240,6 +240,8 @@ def _read_derived(entry: dict[str, Any]) -> Derived:
     kind, names = DERIVED_KINDS[entry["kind"]], entry.keys() - {"kind", "columns", "rounds_keys"}
     values: dict[str, Any] = {name: _unpack(entry[name], np.float64) for name in names}
     values["limits"] = values["limits"].reshape(-1, 2)
+    if kind is Difference:
+        values["quantiles"] = values["quantiles"].reshape(2, -1)
     if kind is Lookup:
         values["tables"] = values["tables"].reshape(-1, len(values["keys"]) + 1)
         values["rounds_keys"] = bool(entry["rounds_keys"])

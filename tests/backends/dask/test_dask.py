@@ -120,6 +120,14 @@ def test_the_default_model_shares_trees_among_classes(client):
     assert remote.validation_loss_[-1] == pytest.approx(local.validation_loss_[-1], rel=0.05)
 
 
+def test_the_default_model_subtracts_dates(client):
+    dates, y = tables.make_orders(1500)
+    model = GradientBoostingRegressor(learning_rate=0.5)
+    model.fit(cut(dates[:1000], 300), cut(y[:1000], 300), X_val=dates[1000:], y_val=y[1000:])
+    assert "shipped - ordered" in model.schema_.input_names()
+    assert model.score(dates[1000:], y[1000:]) > 0.8
+
+
 def test_arguments_may_be_cut_in_other_places(client):
     rows, model = X.iloc[:, :10].to_numpy(), GradientBoostingRegressor(n_estimators=2)
     array, kept = da.from_array(rows, (1700, 6)), rows[:, 1] > 0

@@ -16,7 +16,7 @@ from stagewise.data.columns import (
     NumberColumn,
     TemporalColumn,
 )
-from stagewise.data.derived import Derived, Lookup, Ratio, Sum
+from stagewise.data.derived import Derived, Difference, Lookup, Ratio, Sum
 from stagewise.data.derived_kernel import PAIR_STRIDE, VELTKAMP_FACTOR
 from stagewise.export.fields import Field, InputPlace, cannot_export, list_inputs
 from stagewise.export.onnx.calendar import count_minutes, find_part
@@ -227,6 +227,10 @@ class FeatureWriter:
         # Adding zero would clear a zero's sign too, but runtimes optimise that away.
         is_zero = graph.apply("Equal", below, 0.0)
         return graph.apply("Div", above, graph.apply("Where", is_zero, 0.0, below))
+
+    @_compute.register
+    def _(self, derived: Difference, place: InputPlace) -> Tensor:
+        return self._graph.apply("Sub", *map(self._numbers, derived.columns.tolist()))
 
     @_compute.register
     def _(self, derived: Lookup, place: InputPlace) -> Tensor:

@@ -19,7 +19,7 @@ from stagewise.data.columns import (
     NumberColumn,
     TemporalColumn,
 )
-from stagewise.data.derived import Derived, Lookup, Ratio, Sum
+from stagewise.data.derived import Derived, Difference, Lookup, Ratio, Sum
 from stagewise.data.derived_kernel import PAIR_STRIDE, VELTKAMP_FACTOR
 from stagewise.data.schema import Schema
 from stagewise.export.fields import Field, InputPlace, cannot_export, list_inputs
@@ -101,11 +101,10 @@ class CodeWriter:
 
     @_add_code.register
     def _(self, column: TemporalColumn, place: InputPlace) -> None:
-        dialect, field = self._dialect, self._field(place.position)
-        self._read[time := f"time{place.position}"] = read_times(dialect, field)
+        dialect, time = self._dialect, self._time(place.position)
         if place.part:
             if (local := f"local{place.position}") not in self._computed:
-                self._computed[local] = local_time(dialect, field, time)
+                self._computed[local] = local_time(dialect, self._field(place.position), time)
             time = calendar_part(dialect, column.parts[place.part], local)
         self._code_value(place.number, time)
 
@@ -122,6 +121,10 @@ class CodeWriter:
         extreme = f"{above} * {self._dialect.number(math.inf)}"
         ratio = f"CASE WHEN {below} = 0 THEN {extreme} ELSE {above} / {below} END"
         self._code_derived(place.number, ratio)
+
+    @_add_code.register
+    def _(self, derived: Difference, place: InputPlace) -> None:
+        self._code_derived(place.number, " - ".join(map(self._time, derived.columns.tolist())))
 
     @_add_code.register
     def _(self, derived: Lookup, place: InputPlace) -> None:
@@ -158,6 +161,12 @@ class CodeWriter:
         name = f"number{position}"
         if name not in self._read:
             self._read[name] = read_numbers(self._dialect, self._field(position))
+        return name
+
+    def _time(self, position: int) -> str:
+        name = f"time{position}"
+        if name not in self._read:
+            self._read[name] = read_times(self._dialect, self._field(position))
         return name
 
     def _term(self, derived: Derived, place: int) -> str:
