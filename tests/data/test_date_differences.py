@@ -14,6 +14,7 @@ from tables import make_orders
 from workflows import WORKFLOWS
 
 from stagewise import GradientBoostingRegressor, load
+from stagewise.auto.presets import PRESETS
 from stagewise.data.calendar import ALL_PARTS
 from stagewise.data.columns import DateColumn
 from stagewise.data.derived import Difference
@@ -114,6 +115,12 @@ def test_a_difference_is_found_among_many_dates_and_numbers():
         X.insert(0, f"date{at}", random.permutation(X["ordered"].to_numpy()))
         X[f"x{at}"] = random.normal(size=1000)
     assert NAME in list_differences(X, y)
+
+
+@pytest.mark.parametrize("preset", PRESETS, ids=lambda preset: preset.name)
+def test_every_preset_but_the_plain_one_splits_a_difference(preset, monkeypatch):
+    monkeypatch.setattr("stagewise.auto.planning.PRESETS", (preset,))
+    assert list_differences(*make_orders(300)) == [NAME] * (preset.name != "plain")
 
 
 def test_dates_without_gain_are_subtracted():

@@ -16,7 +16,7 @@ from stagewise.auto.features import FeatureSet
 from stagewise.auto.presets import Preset
 from stagewise.auto.union import identify_inputs
 from stagewise.data.binning import ColumnBins, choose_bins
-from stagewise.data.derived import Derived, DerivedBatch, Lookup
+from stagewise.data.derived import Derived, DerivedBatch, Difference, Lookup
 from stagewise.data.schema import Schema
 from stagewise.data.source import SourceRows
 from stagewise.data.units import KeyCounts, count_keys
@@ -107,7 +107,8 @@ class FoldBuilder:
             for origin, _ in rows.schema.input_origins()
         ]
         linear = features.fit_linear(fold.sample, self.loss)
-        kinds += ["oblique"] * len(features.oblique) + ["linear"] * len(linear)
+        kinds += ["dates" if isinstance(one, Difference) else "oblique" for one in features.oblique]
+        kinds += ["linear"] * len(linear)
         if more := [*features.oblique, *linear]:
             rows = _with_derived(rows.map(partial(_append_inputs, rows.schema, more)), more)
         data, test = rows.finish(), fold.test

@@ -21,7 +21,8 @@ class Preset:
     values: Mapping[str, Any]
     derived: tuple[str, ...] = ()
     """What it may split on beside single columns: the statistics of "pairs" of categories, the
-    "oblique" sums, differences and ratios of two numbers, or a "linear" model's score."""
+    "oblique" sums, differences and ratios of two numbers, a "linear" model's score, or the
+    difference of two "dates"."""
     random_cuts: bool = False
     speed: float = 1.0
     """Its multiple of the default model's learning rate."""
@@ -64,18 +65,18 @@ _COMMON = {
 }
 PILOT = Preset("pilot", {})
 PRESETS = (
-    Preset("oblique", {}, ("pairs", "oblique"), leaf_rows_in_noise=3),
+    Preset("oblique", {}, ("pairs", "oblique", "dates"), leaf_rows_in_noise=3),
     Preset(
         "shallow",
         {"max_leaf_nodes": 4, "max_features": 0.9},
-        ("pairs", "linear"),
+        ("pairs", "linear", "dates"),
         speed=1.5,
         leaf_rows_in_noise=4,
     ),
     Preset(
         "random",
         {"max_leaf_nodes": 48, "max_bins": 64},
-        ("pairs", "oblique"),
+        ("pairs", "oblique", "dates"),
         random_cuts=True,
         speed=1.3,
     ),
