@@ -221,7 +221,7 @@ def measure_coverage(model: Any, rows: Rows) -> float:
 
 
 def _read_reported_loss(model: Any) -> float:
-    future = getattr(model, "future_loss_", None)
+    future = model.future_loss_
     return model.cv_loss_[model.best_iteration_ - 1] if future is None else future
 
 

@@ -108,8 +108,17 @@ class FitContext:
     settings: Settings
     given: Set[str]
     """The parameters that were not left automatic."""
+    time_column: int | None
+    """The position of the one that the user named."""
+    finds_time: bool
+    """Whether the default model may look for one."""
+    forecasts: bool
+    """Whether the task lets it forecast by one, and size later rows' intervals or sets."""
     folds: list[Fold]
     """Those that `cv` asks for."""
+    has_forward_folds: bool
+    has_custom_folds: bool
+    """Whether `cv` is a splitter or a list."""
     validation: Dataset | None
     unweighed: tuple[Dataset, Dataset | None]
     """The training and validation sets, with the user's weights but no class weights."""

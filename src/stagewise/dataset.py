@@ -222,6 +222,17 @@ class Dataset:
         datasets = found.datasets.map(step, *others)
         return self._join(self.source, found.sources, found.origins, datasets)
 
+    def relabel(
+        self, step: Callable[[Partition, "Dataset"], "Dataset"], partitions: Partitions[Partition]
+    ) -> "Dataset":
+        """Return it with the weights and offsets that a `step` finds from each of `partitions`."""
+        found = self.partitioned()
+        datasets = partitions.map(step, found.datasets).persist()
+        if self.on_cluster is not None:
+            return self._join(self.source, found.sources, found.origins, datasets)
+        joined = join_datasets(datasets.gather(), self.source)
+        return replace(self, given_weights=joined.given_weights, offsets=joined.offsets)
+
     def with_source(self, source: Source, step: Callable[[Source], Source]) -> Self:
         """Return the same rows of a `source` that a `step` made from each partition of theirs."""
         found = self.on_cluster

@@ -1,4 +1,4 @@
-"""Divides a dataset: into stratified or grouped folds, in two, or as the user's splitter says."""
+"""Divides a dataset: into random or forward folds, in two, or as the user's splitter says."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, hash_integers, random_fractions
 from stagewise.losses import BaseLoss
 from stagewise.params.limits import FOLDS_FOR_ANY_ROWS, MAX_FOLDS, MAX_ROWS_IN_FOLDS, require_within
+
+_OLD_UNITS_PER_HELD = 4
 
 
 class Fold(NamedTuple):
@@ -91,6 +93,48 @@ def make_folds(
     numbers = unit_folds[units]
     tests = (numbers == number for number in range(n_folds)[:n_wanted])
     return [Fold(dataset.order(np.flatnonzero(~test)), np.flatnonzero(test)) for test in tests]
+
+
+def split_by_time(
+    times: Array, units: Array | None, windows: Iterable[tuple[float, float]]
+) -> list[Fold]:
+    """Return folds that hold out a window of the rows in time order, and train on earlier rows.
+
+    Each window is the shares of the rows that come before its start and before its end. Rows of one
+    time stay together, as do any `units`. A row without a time is left out, as is an empty fold.
+    """
+    ordered, folds = np.sort(times[~np.isnan(times)]), []
+    # Where each distinct time but the first begins, and then the end.
+    starts = np.append(np.flatnonzero(np.diff(ordered)) + 1, len(ordered))
+    limits, taken = np.append(ordered[starts[:-1]], np.inf), set[int]()
+    for number, (low, high) in enumerate(windows):
+        first = int(np.abs(starts[:-1] - low * len(ordered)).argmin()) if len(starts) > 1 else 0
+        last = max(first + 1, int(np.abs(starts - high * len(ordered)).argmin()))
+        if first in taken or last == len(starts):
+            continue
+        taken.add(first)
+        is_earlier = times < limits[first]
+        is_test = (times >= limits[first]) & (times < limits[last])
+        if units is not None:
+            is_earlier, is_test = separate_units(units, is_earlier, is_test, number)
+        if is_earlier.any() and is_test.any():
+            folds.append(Fold(np.flatnonzero(is_earlier), np.flatnonzero(is_test)))
+    return folds
+
+
+def separate_units(
+    units: Array, is_earlier: Array, is_test: Array, number: int
+) -> tuple[Array, Array]:
+    """Say which of the earlier rows train and which of the later are held out, with `units` whole.
+
+    The new units are held out. If those are few, so is a share of the old, by the fold's `number`.
+    """
+    is_old = is_test & np.isin(units, units[is_earlier])
+    is_held = is_test & ~is_old
+    if is_old.sum() > is_held.sum():
+        places = np.unique(units[is_old], return_inverse=True)[1]
+        is_held[is_old] = (places + number) % min(_OLD_UNITS_PER_HELD, int(places.max()) + 1) == 0
+    return is_earlier & ~np.isin(units, units[is_held]), is_held
 
 
 def check_folds(pairs: Iterable[Any], dataset: Dataset, groups: Array | None) -> list[Fold]:

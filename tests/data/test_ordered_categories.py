@@ -131,8 +131,7 @@ def test_saving_and_warm_start(tmp_path):
     model.set_params(n_estimators=15, warm_start=True).fit(table, y)
     assert_array_equal(model.predict(table), fit(table, y).predict(table))
     document = json.loads(json.dumps(to_document(model._model)))
-    document["schema"]["columns"][0] |= {"kind": "date", "levels": []}
-    document["forest"]["thresholds"] += [None] * 3
+    document["schema"]["columns"][0] |= {"kind": "duration", "levels": []}
     with pytest.raises(ValueError, match="an ordered column is wrong"):
         from_document(document)
 

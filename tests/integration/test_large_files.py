@@ -4,7 +4,9 @@ import itertools
 import json
 from pathlib import Path
 
+import dated
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from csv_files import SAVED_AS, write
@@ -25,6 +27,7 @@ from stagewise.auto import fold_data, planning
 from stagewise.cli.io import batches, reading, text
 from stagewise.cli.io.reading import KnownFormats, TextOptions, open_data
 from stagewise.data import binning, scans
+from stagewise.forecast import fit as forecasting
 
 N_ROWS = 1500
 
@@ -146,6 +149,20 @@ def test_the_default_model_is_about_as_good(case, is_cramped, shrink, monkeypatc
     assert not is_cramped or [one["style"] for one in model.params_["styles"]] == ["oblique"]
 
 
+@pytest.mark.parametrize("n_sampled", [700, 60_000])
+def test_a_dated_file_is_forecast(n_sampled, shrink, monkeypatch):
+    X, y, X_late, y_late = dated.split(*dated.make_panel(dated.diverging))
+    shrink()
+    for module in automatic, fold_data, forecasting:
+        monkeypatch.setattr(module, "SAMPLE_ROWS", n_sampled)
+    model = GradientBoostingRegressor(learning_rate=0.3).fit(pl.from_pandas(X).lazy(), y)
+    assert model.params_["forecast"]["series"] == ["shop"]
+    assert dated.rmse(model, X, y) < 1.2
+    assert dated.rmse(model, X_late, y_late) < 1.8
+    lazy = pl.from_pandas(pd.concat([X, X_late])).lazy()
+    assert (model.predict_interval(lazy) == model.predict_interval(lazy.collect())).all()
+
+
 def column(*runs):
     """Return a CSV whose first column has these cells, each for longer than a batch."""
     return "x;y\n" + "".join(f"{cell};{row % 7}\n" for cell in runs for row in range(900))
@@ -265,8 +282,14 @@ def test_a_scheduler_gives_the_same_model(run, shrink):
             assert status == 0, messages
             assert report == expected
             assert_same_trees(load("model.json"), load("expected.json"))
-        _, report, messages = run(f"fit folder {flags} --test-size 0.2")
+        _, report, messages = run(f"fit folder {flags} --test-size 0.2 --time-column none")
         assert "Held-out rows: 300" in report
         assert "to 1,200 rows" in messages
         assert load("model.json").predict_set(make_table()[0]).any(axis=1).all()
+        X, y = dated.make_panel(dated.rising, 100)
+        X.assign(y=y).to_parquet("dated.parquet")
+        flags_dated = f"--n-estimators 3 --test-size 0.2 --scheduler {cluster.scheduler_address}"
+        _, report, messages = run(f"fit dated.parquet --target y {flags_dated}")
+        assert "from day = 2021-03-22" in messages
+        assert "Held-out rows: 120" in report
         assert "--groups cannot be used on a cluster" in run(f"fit folder {flags} --groups shop")[2]

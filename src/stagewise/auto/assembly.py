@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.auto.ensemble import Blend, Ensemble
+from stagewise.auto.ensemble import Blend
+from stagewise.auto.fold_data import FoldBuilder
 from stagewise.boosting.curves import loss_curve
 from stagewise.context import FitContext, LossCurves, choose_round
 from stagewise.data.table import Table
@@ -27,14 +28,14 @@ _MOST_BALANCINGS = 3
 
 
 def assemble_model(
-    context: FitContext, ensemble: Ensemble, refits: bool, threads: Threads
+    context: FitContext, blend: Blend, folds: FoldBuilder, refits: bool, threads: Threads
 ) -> FittedModel:
-    """Blend the boosters as they stand, or with `refits` fit the chosen presets to all the rows."""
-    blend, loss, chosen_by = ensemble.blend(refits), context.target.loss, ensemble.folds.loss
-    tests = [fold.test for fold in ensemble.folds.folds]
+    """Return a `blend` as a model. With `refits`, its trees are not those of the `folds`."""
+    loss, chosen_by = context.target.loss, folds.loss
+    tests = [fold.test for fold in folds.folds]
     curves = _Curves(context, blend, bool(tests), threads)
     if loss.is_rowwise and len(tests) > 1 and not refits:
-        curves.align_folds(ensemble.folds.sample)
+        curves.align_folds(folds.sample)
     best = blend.forest.n_rounds
     for _ in range(_MOST_BALANCINGS):
         if is_balanced := context.target.is_numeric and loss.link.is_log_mean:
@@ -48,7 +49,7 @@ def assemble_model(
     model = context.to_model(
         blend.schema,
         curves.forest,
-        _describe(blend, len(tests), 1 if refits else ensemble.folds.n_folds),
+        _describe(blend, len(tests), 1 if refits else folds.n_folds),
         LossCurves(curves.training(), cv_loss, validation_loss),
         best,
         pool_scores(context.dataset, tests, curves.fold_scores(best)) if tests else None,
@@ -145,10 +146,14 @@ def _describe(blend: Blend, n_folds: int, n_members: int) -> dict[str, Any]:
     leading = {
         name: value for name, value in blend.presets[0].items() if name not in ("style", "weight")
     }
-    return leading | {
-        "n_estimators": blend.forest.n_rounds,
-        "cv": n_folds or None,
-        "styles": blend.presets,
-        "members_per_style": n_members,
-        "derived_inputs": blend.schema.input_names()[len(blend.schema.input_columns()) :],
-    }
+    return (
+        leading
+        | blend.notes
+        | {
+            "n_estimators": blend.forest.n_rounds,
+            "cv": n_folds or None,
+            "styles": blend.presets,
+            "members_per_style": n_members,
+            "derived_inputs": blend.schema.input_names()[len(blend.schema.input_columns()) :],
+        }
+    )

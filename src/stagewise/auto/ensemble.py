@@ -1,7 +1,8 @@
 """The boosters of every preset on every fold, and their blend at any point of training."""
 
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from stagewise.auto.presets import Preset
 from stagewise.auto.union import unite
 from stagewise.boosting.booster import Booster
 from stagewise.boosting.train import StoppingRule, train
+from stagewise.clock import Deadline
 from stagewise.data.schema import Schema
 from stagewise.dataset import HeldOut
 from stagewise.jit.hashing import derive_key
@@ -48,6 +50,8 @@ class Blend:
     """Each preset's settings, heaviest first."""
     is_chosen: bool
     """Whether held-out rows chose the rounds and weights, as they do unless they show no signal."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Anything else that the model's settings should say."""
 
 
 class _Chosen(NamedTuple):
@@ -74,6 +78,12 @@ class Ensemble:
     halving: SuccessiveHalving
     threads: Threads
     in_parallel: bool
+
+    def run(self, deadline: Deadline) -> Iterator[int]:
+        """Train in steps, and yield the round that each reaches. At the end, free the rows."""
+        yield from self.halving.run(self.threads, self.in_parallel, deadline)
+        for candidate in self.halving.candidates:
+            candidate.stop()
 
     def blend(self, refits: bool) -> Blend:
         """Weigh the presets at their best rounds, and add up their folds or their `refits`."""
@@ -142,15 +152,20 @@ class Ensemble:
         return whole.data.schema, add_forests(whole.data.intercept, parts)
 
 
-def build_ensemble(plan: EnsemblePlan, patience: int | str | None, threads: Threads) -> Ensemble:
+def build_ensemble(
+    plan: EnsemblePlan,
+    patience: int | str | None,
+    threads: Threads,
+    prepare_fold: Callable[[int, Threads], FoldData] | None = None,
+) -> Ensemble:
     """Prepare the folds of a `plan`, with an untrained booster for each preset on each."""
-    loss = plan.folds.loss
+    loss, prepare_fold = plan.folds.loss, prepare_fold or plan.prepare_fold
 
     def prepare(number: int, worker: int) -> _FoldBoosters:
         def usable() -> Threads:
             return threads.child(1) if plan.in_parallel else threads
 
-        fold = plan.prepare_fold(number, usable())
+        fold = prepare_fold(number, usable())
         assert fold.held_out is not None
         boosters = [
             _new_booster(preset, settings, fold, loss, usable())

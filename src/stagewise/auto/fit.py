@@ -1,5 +1,6 @@
 """Fits the default model. The package's docstring lists the steps."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from stagewise.auto.assembly import assemble_model
-from stagewise.auto.ensemble import build_ensemble
+from stagewise.auto.ensemble import Blend, Ensemble, build_ensemble
 from stagewise.auto.fold_data import SAMPLE_ROWS, FoldBuilder
+from stagewise.auto.halving import SuccessiveHalving
 from stagewise.auto.outliers import clip_wild_targets
 from stagewise.auto.planning import count_folds, plan_ensemble
 from stagewise.callbacks import Progress, ProgressBar, wants_to_stop
+from stagewise.clock import Deadline
 from stagewise.context import FitContext
 from stagewise.folds import make_folds
+from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
 from stagewise.threads import Threads
 
@@ -21,38 +25,57 @@ _MOST_REPEATS, _MOST_UNUSED_SHARE = 3, 0.15
 _MOST_VALIDATION_ROWS = 100_000
 
 
-def fit_auto(context: FitContext, threads: Threads) -> FittedModel:
-    """Train the presets on every fold, and return their blend as one model."""
-    notes: dict[str, Any] = {}
-    if context.target.is_numeric:
-        dataset, changes = clip_wild_targets(context.dataset, context.target.loss)
-        context = replace(context, dataset=dataset)
-        notes = {"clipped_targets": list(map(list, changes))} if changes else {}
-    folds = _choose_folds(context)
-    refits = _leaves_rows_unused(context, folds)
-    with ProgressBar(None, context.verbose) as bar:
-        plan = plan_ensemble(context, folds, refits, threads)
-        ensemble = build_ensemble(plan, context.patience, threads)
-        halving, deadline, is_rushed = ensemble.halving, plan.deadline, plan.is_rushed
+class Trainer:
+    """Trains the presets on every fold, and can make a model of them at any point."""
+
+    ensemble: Ensemble
+
+    def __init__(self, context: FitContext, folds: FoldBuilder, threads: Threads) -> None:
+        self.context, self.folds, self.threads = context, folds, threads
+        self.refits = leaves_rows_unused(context, folds)
+        self.is_cut_short = False
+
+    def run(self) -> Iterator[tuple[int, SuccessiveHalving]]:
+        """Train in steps. Yield the rounds so far, and what is being trained."""
+        plan = plan_ensemble(self.context, self.folds, self.refits, self.threads)
+        self.ensemble = build_ensemble(plan, self.context.patience, self.threads)
+        deadline, self.is_cut_short = plan.deadline, plan.is_rushed
         del plan  # It holds a fold's inputs, which the boosters have binned by now.
+        yield from self._run_stage(self.ensemble, deadline)
 
-        def assemble(refits: bool) -> FittedModel:
-            model = assemble_model(context, ensemble, refits, threads)
-            timing = {"cut_short": is_rushed or halving.ran_out_of_time} if context.is_timed else {}
-            return model.changed(settings=model.settings | timing | notes)
+    def blend(self, refits: bool) -> Blend:
+        """Return the trees as they stand."""
+        return self.ensemble.blend(refits)
 
-        def snapshot(model: FittedModel | None = None) -> Any:
-            return context.as_estimator(model or assemble(False), context, threads)
+    def assemble(self, is_final: bool) -> FittedModel:
+        """Return the model as it stands. Only the final one is fitted again to unused rows."""
+        refits = self.refits and is_final
+        model = assemble_model(self.context, self.blend(refits), self.folds, refits, self.threads)
+        return model.noted({"cut_short": self.is_cut_short} if self.context.is_timed else {})
 
-        for n_rounds in halving.run(threads, ensemble.in_parallel, deadline):
+    def _run_stage(
+        self, ensemble: Ensemble, deadline: Deadline, n_before: int = 0
+    ) -> Iterator[tuple[int, SuccessiveHalving]]:
+        for n_rounds in ensemble.run(deadline):
+            self.is_cut_short |= ensemble.halving.ran_out_of_time
+            yield n_before + n_rounds, ensemble.halving
+
+
+def fit_auto(trainer: Trainer, finish: Callable[[FittedModel], FittedModel]) -> FittedModel:
+    """Run a `trainer` while the callbacks watch, and return what `finish` makes of its model."""
+    context, threads = trainer.context, trainer.threads
+
+    def snapshot(model: FittedModel | None = None) -> Any:
+        return context.as_estimator(model or finish(trainer.assemble(False)), context, threads)
+
+    with ProgressBar(None, context.verbose) as bar:
+        for n_rounds, halving in trainer.run():
             train_loss, held_out_loss = halving.leading_losses()
             bar.show(min(halving.spent, halving.budget), halving.budget, train_loss, held_out_loss)
             progress = Progress(n_rounds, None, train_loss, held_out_loss, snapshot)
             if wants_to_stop(context.callbacks, progress):
-                return assemble(refits)
-        for candidate in halving.candidates:
-            candidate.stop()
-        model = assemble(refits)
+                return finish(trainer.assemble(True))
+        model = finish(trainer.assemble(True))
         bar.show(halving.spent, halving.spent, train_loss, held_out_loss)
     n_rounds, last = model.forest.n_rounds, partial(snapshot, model)
     progress = Progress(n_rounds, n_rounds, model.train_loss[-1], held_out_loss, last)
@@ -60,7 +83,23 @@ def fit_auto(context: FitContext, threads: Threads) -> FittedModel:
     return model
 
 
-def _choose_folds(context: FitContext) -> FoldBuilder:
+def clip_targets(context: FitContext) -> tuple[FitContext, dict[str, Any]]:
+    """Return a `context` with any wild target clipped, and what the model should note of that."""
+    if not context.target.is_numeric:
+        return context, {}
+    dataset, changes = clip_wild_targets(context.dataset, context.target.loss)
+    notes = {"clipped_targets": list(map(list, changes))} if changes else {}
+    return replace(context, dataset=dataset), notes
+
+
+def choosing_loss(context: FitContext) -> BaseLoss:
+    """Return the loss that chooses rounds. Targets share those, so their units must not decide."""
+    target = context.target
+    is_mixed = target.classes is None and target.n_targets > 1
+    return target.loss.balanced(context.dataset.labels) if is_mixed else target.loss
+
+
+def choose_folds(context: FitContext) -> FoldBuilder:
     """Take the user's folds, or else the validation set, or else make folds."""
     dataset, loss, folds, validation = context.dataset, context.target.loss, context.folds, None
     if len(dataset) <= SAMPLE_ROWS:  # The sample that guides the fit would be all of it.
@@ -78,20 +117,18 @@ def _choose_folds(context: FitContext) -> FoldBuilder:
             )
         else:
             folds = make_folds(dataset, n_made, loss, context.settings.random_state, n_fitted)
-    # Targets share one number of rounds, which their units must not decide.
-    is_mixed = context.target.classes is None and context.target.n_targets > 1
     return FoldBuilder(
         dataset=dataset,
         schema=context.schema,
         folds=folds,
         validation=validation,
         n_folds=len(folds) or n_fitted,
-        loss=loss.balanced(dataset.labels) if is_mixed else loss,
+        loss=choosing_loss(context),
         settings=context.settings,
     )
 
 
-def _leaves_rows_unused(context: FitContext, folds: FoldBuilder) -> bool:
+def leaves_rows_unused(context: FitContext, folds: FoldBuilder) -> bool:
     """Say whether no fold trains on rows that matter: the latest in time, or a large group."""
     if not folds.folds or folds.folds[0].train is None:
         return False

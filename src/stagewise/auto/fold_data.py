@@ -81,6 +81,8 @@ class FoldBuilder:
     n_folds: int
     loss: BaseLoss
     settings: Settings
+    by_fold: Sequence[tuple[Dataset, Dataset]] = ()
+    """Each fold's training and held-out rows, if it gives them weights or offsets of its own."""
 
     @cached_property
     def sample(self) -> Dataset:
@@ -89,15 +91,14 @@ class FoldBuilder:
 
     def encode(self, number: int | None, threads: Threads) -> EncodedFold:
         """Target-encode the training rows of the fold of this `number`, or with None all rows."""
-        is_whole = number is None or not self.folds
-        train = self.dataset if is_whole else self.folds[number or 0].training_set(self.dataset)
+        train = self.dataset if number is None else self.training_set(number)
         seed_number = self.n_folds if number is None else number
         seed = derive_key(self.settings.random_state, "trial", seed_number)
         encoder = TargetEncoder(self.loss, seed, threads, _BUCKETS_SEEN)
         rows = encode_columns(train, self.schema, encoder)
         _, dataset, table, _ = rows.sample(self.loss, SAMPLE_ROWS, with_source=True)
         sample = TrainingData(dataset, rows.schema, table, rows.intercept)
-        return EncodedFold(rows, sample, None if number is None else self._tests[number], encoder)
+        return EncodedFold(rows, sample, None if number is None else self.tests[number], encoder)
 
     def derive(self, fold: EncodedFold, features: FeatureSet, threads: Threads) -> FoldData:
         """Add the chosen derived inputs, with any statistics and weights learnt from this fold."""
@@ -117,12 +118,19 @@ class FoldBuilder:
         held_out = None if test is None else HeldOut(test, test.read(schema).compacted())
         return FoldData(data, held_out, self._choose_bins(data, threads), fold.encoder.seed, kinds)
 
+    def training_set(self, number: int) -> Dataset:
+        """Return the rows that the fold of this `number` trains on."""
+        if self.by_fold:
+            return self.by_fold[number][0]
+        return self.folds[number].training_set(self.dataset) if self.folds else self.dataset
+
     @cached_property
-    def _tests(self) -> list[Dataset]:
+    def tests(self) -> list[Dataset]:
         """The held-out rows, in memory. No one row may weigh enough to decide the fit alone."""
         if self.validation is not None:
             return [self.validation] * self.n_folds
-        tests = [self.dataset.load(fold.test) for fold in self.folds]
+        tests = [test for _, test in self.by_fold]
+        tests = tests or [self.dataset.load(fold.test) for fold in self.folds]
         if tests[0].given_weights is None or not self.loss.is_rowwise:
             return tests
         weights = np.concatenate([test.given_weights for test in tests])

@@ -63,7 +63,7 @@ class EnsemblePlan:
 
 
 def plan_ensemble(
-    context: FitContext, folds: FoldBuilder, refits: bool, threads: Threads
+    context: FitContext, folds: FoldBuilder, refits: bool, threads: Threads, effort: float = 1.0
 ) -> EnsemblePlan:
     """Fit a pilot to the largest of the `folds`, and plan from it. `refits` take time too."""
     settings, given, n_rows = context.settings, context.given, len(folds.dataset)
@@ -87,6 +87,7 @@ def plan_ensemble(
         distance=result.distance,
         rate=settings.learning_rate if "learning_rate" in given else None,
         affordable=max(1.0, deadline.seconds_left / result.seconds_per_tree),
+        effort=effort,
     )
     presets = [
         (preset, preset.resolve(settings, given, n_rows, budget.rate, result.noise))
@@ -147,11 +148,12 @@ def plan_budget(
     distance: float,
     rate: float | None,
     affordable: float,
+    effort: float = 1.0,
 ) -> Budget:
     """Plan for a table of this `shape`: its rows and inputs.
 
     `distance` is the learning rate times the rounds that a model needs, `rate` is any that the user
-    gave, and `affordable` is how many rounds there is time for.
+    gave, and `affordable` is how many rounds there is time for. `effort` scales the budget.
     """
     # A tree costs something for each bin and each row, however few there are of the other.
     cells = (shape[0] + 3000) * (shape[1] + 10)
@@ -160,7 +162,7 @@ def plan_budget(
     if not loss.supports_vector_leaves:
         trees = min(trees, max(trees * _MOST_TREES_A_ROUND / loss.n_outputs, _FEWEST_ROUNDS))
     # More folds than usual are the user's wish, and must not starve each of rounds.
-    wanted = trees / min(n_folds, _FOLDS)
+    wanted = effort * trees / min(n_folds, _FOLDS)
     rounds = min(wanted, affordable / n_folds)
     presets = tuple(preset for preset in PRESETS if not (preset.random_cuts and is_tiny(shape[0])))
     if cells * n_folds > _MOST_CELLS_FOR_ALL_PRESETS:

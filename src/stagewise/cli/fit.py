@@ -61,7 +61,7 @@ _ROW_NOTES = {
     "--test-size",
     type=SHARE,
     metavar="SHARE",
-    help="Hold out this share of the rows, and report on them.",
+    help="Hold out this share of the rows, and report on them. With a time column, the latest.",
 )
 @click.option(
     "--task",
@@ -101,6 +101,8 @@ def fit(
         names = listed(rows.targets.columns)
         click.echo(f"Task: {model._task} of {names} (--task overrules this).", err=True)
         split = rows.divide(test_size, model)
+        if split.by_time is not None:
+            click.echo(split.by_time.describe(), err=True)
         _warn_of_leaks(model, split.test)
         train = split.train | {"X": ParsedTable(split.train["X"], table_format)}
         start = time.perf_counter()
@@ -116,7 +118,10 @@ def fit(
         saved = f"Saved to {out}." if out else "Not saved: pass --out to keep the model."
         click.echo(saved, err=True)
         label = "Training" if test_size is None else "Held-out"
-        _show_results(model, test, label, split.is_sample, report)
+        note = _ROW_NOTES[label] + " These are the latest in time." * (split.by_time is not None)
+        _show_results(
+            model, test, label, note + " These are a sample of them." * split.is_sample, report
+        )
 
 
 def _check_outputs(data: Path, out: Path | None, report: Path | None) -> None:
@@ -149,6 +154,8 @@ def _read(
         known = Predictors(earlier.schema, file, unused).known(kinds)
     flags["categorical_features"] = tuple(name for name in text if name in predictors)
     params, names = read_parameters(flags), list(dict.fromkeys([*predictors, *roles.names]))
+    if (time := flags["time_column"]) is not None and time.lower() not in ("auto", "none"):
+        [params["time_column"]] = file.find([time])  # A name, even if it spells a number.
     rows: FileRows
     if address is None:
         found = file.read_labelled(names, roles.targets, known)
@@ -203,10 +210,9 @@ def _warn_of_leaks(model: Any, rows: Arguments) -> None:
             )
 
 
-def _show_results(
-    model: Any, rows: Arguments, label: str, is_sample: bool, report: Path | None
-) -> None:
-    note = _ROW_NOTES[label] + " These are a sample of them." * is_sample
+def _show_results(model: Any, rows: Arguments, label: str, note: str, report: Path | None) -> None:
+    if model.future_loss_ is not None:
+        click.echo(f"Expected loss on later rows: {spell(model.future_loss_)}")
     evaluation = model.evaluate(**rows)
     click.echo(f"{label} rows: {evaluation.n_rows:,}")
     for name, value in evaluation.headline.items():

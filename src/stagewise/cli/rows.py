@@ -8,8 +8,9 @@ import polars as pl
 
 from stagewise.cli.io.cells import nan_to_null
 from stagewise.cli.io.reading import DataFile
+from stagewise.cli.latest import TimeSplit, find_time_split, list_time_columns
 from stagewise.data.scans import Scan
-from stagewise.folds import draw_test_rows
+from stagewise.folds import draw_test_rows, separate_units
 from stagewise.jit import Array
 
 Arguments = dict[str, Any]
@@ -85,6 +86,7 @@ class TrainTestSplit:
     n_trained: int
     is_sample: bool = False
     """Whether `test` is only some of the rows that it stands for."""
+    by_time: TimeSplit | None = None
 
 
 class FileRows(Protocol):
@@ -109,24 +111,51 @@ class LocalRows:
     def divide(self, share: float | None, model: Any) -> TrainTestSplit:
         """Hold out any share of the rows. It is asked once, so it lets go of the whole."""
         columns, self._columns, self.targets = self._columns, {}, self.targets.clear()
-        train, test = (columns, columns) if share is None else hold_out(columns, share, model)
-        return TrainTestSplit(train, test, len(train["y"]))
+        if share is None:
+            return TrainTestSplit(columns, columns, self.n_rows)
+        table, by_time = columns["X"], None
+        if names := list_time_columns(table[np.arange(1)].collect(), model):
+            by_time = find_time_split(times := table.select(names).collect(), share, model)
+        train, test = hold_out(columns, share, model, by_time and by_time.is_late(times))
+        return TrainTestSplit(train, test, len(train["y"]), by_time=by_time)
 
 
-def hold_out(columns: Arguments, share: float, model: Any) -> list[Arguments]:
-    """Return the rows to train on and to hold out: a `share` of each class's rows, or groups.
+def hold_out(
+    columns: Arguments, share: float, model: Any, is_late: Array | None = None
+) -> list[Arguments]:
+    """Return the rows to train on and to hold out: the late ones, or a random `share`.
 
-    Unlike scikit-learn's splitters, this accepts a class of one row, which it keeps for training.
+    That is a share of each class's rows, or of the groups. Every class stays in training.
     """
     last, groups = pl.DataFrame(columns["y"])[:, -1], columns.get("groups")
-    is_held = choose_held(last, groups, share, is_by_class(model), model.random_state)
+    if is_late is None:
+        is_held = choose_held(last, groups, share, is_by_class(model), model.random_state)
+        is_trained = ~is_held
+    else:
+        is_trained, is_held = _divide_by_time(
+            is_late, last, groups, model._task == "classification"
+        )
     if not is_held.any():
         count, kind = (len(last), "rows") if groups is None else (groups.n_unique(), "groups")
         raise ValueError(f"--test-size {share} holds out none of the {count:,} {kind}.")
-    sides = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+    sides = np.flatnonzero(is_trained), np.flatnonzero(is_held)
     if not model._uses_groups():  # The groups have done their job, and the fit would refuse them.
         columns = {role: values for role, values in columns.items() if role != "groups"}
     return [{role: values[rows] for role, values in columns.items()} for rows in sides]
+
+
+def _divide_by_time(
+    is_late: Array, targets: pl.Series, groups: pl.Series | None, by_class: bool
+) -> tuple[Array, Array]:
+    """Say which rows train and which are held out. A group has rows on one side at most."""
+    is_trained, is_held = ~is_late, is_late
+    if groups is not None:
+        is_trained, is_held = separate_units(_number(groups), is_trained, is_held, 0)
+    if by_class:
+        classes = _number(targets)
+        is_new = ~np.isin(classes, classes[is_trained])
+        return is_trained | is_new, is_held & ~is_new
+    return is_trained, is_held
 
 
 def is_by_class(model: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from stagewise.cli.io.batches import Batch
+from stagewise.cli.latest import TimeSplit, find_time_split, list_time_columns
 from stagewise.cli.rows import Arguments, Roles, TrainTestSplit, choose_held, is_by_class
 from stagewise.estimators.distributed import require_distributable
 from stagewise.extras import needs_extra
@@ -53,10 +54,14 @@ class _Job:
     share: float | None = None
     by_class: bool = False
     seed: int | None = None
+    by_time: TimeSplit | None = None
 
     def list_targets(self, batch: Batch, number: int) -> pl.DataFrame:
         table = batch.read(list(dict.fromkeys(self.roles.names)))
         return _distinct(pl.DataFrame(self.roles.read(table)["y"]))
+
+    def read_head(self, batch: Batch) -> pl.DataFrame:
+        return batch.read(self.names).head(1)
 
     def read_training(self, batch: Batch, number: int) -> Any:
         table = batch.read(self.names)
@@ -71,6 +76,8 @@ class _Job:
 
     def _held(self, table: pl.DataFrame, number: int) -> pl.Series:
         assert self.share is not None
+        if self.by_time is not None:
+            return pl.Series(self.by_time.is_late(table))
         seed = derive_key(self.seed or 0, number) if number else self.seed
         last = table[self.roles.targets[-1]]
         return pl.Series(choose_held(last, None, self.share, self.by_class, seed))
@@ -94,9 +101,10 @@ class ClusterRows:
         self.targets = _distinct(pl.concat(self._map(self._job.list_targets)))
 
     def divide(self, share: float | None, model: Any) -> TrainTestSplit:
-        """Hold out any share of each batch's rows."""
+        """Hold out any share of the rows: the latest, or else some of each batch's."""
         require_distributable(model, has_groups=False)
         job = replace(self._job, share=share, by_class=is_by_class(model), seed=model.random_state)
+        job = replace(job, by_time=None if share is None else self._find_time_split(share, model))
         batches, chance = self._batches, _MOST_ROWS_MEASURED / (self.n_rows * (share or 1))
         found = self._map(partial(job.read_sample, chance))
         test, n_held = pl.concat(rows for rows, _ in found), sum(count for _, count in found)
@@ -109,7 +117,18 @@ class ClusterRows:
         train: Arguments = {role: frame[name] for role, name in job.roles.others.items()}
         train |= {"X": frame[self._predictors], "y": frame[targets if targets[1:] else targets[0]]}
         shown = {"X": test.select(pl.selectors.by_name(self._predictors)), **job.roles.read(test)}
-        return TrainTestSplit(train, shown, self.n_rows - n_held, is_sample=chance < 1)
+        return TrainTestSplit(train, shown, self.n_rows - n_held, chance < 1, job.by_time)
+
+    def _find_time_split(self, share: float, model: Any) -> TimeSplit | None:
+        head = self._client.submit(self._job.read_head, self._batches[0], pure=False).result()
+        if not (
+            names := list_time_columns(head.select(pl.selectors.by_name(self._predictors)), model)
+        ):
+            return None
+        read = partial(
+            replace(self._job, names=names).read_sample, _MOST_ROWS_MEASURED / self.n_rows
+        )
+        return find_time_split(pl.concat(rows for rows, _ in self._map(read)), share, model)
 
     def _map(self, step: Callable[[Batch, int], Any]) -> list[Any]:
         numbers = range(len(self._batches))

@@ -6,7 +6,7 @@ parts and target encodings follow them, and last come any derived inputs.
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -43,6 +43,8 @@ class Schema:
     array_type: str | None = None
     """One of `ARRAY_TYPES`, if the table was an array or sparse matrix of plain numbers."""
     format: TableFormat = field(default_factory=TableFormat)
+    visible: Mapping[int, Set[int]] = field(default_factory=dict)
+    """For some columns, the only ones of their inputs that training may split. It is not saved."""
 
     @functools.cached_property
     def labels(self) -> tuple[Hashable, ...]:
@@ -95,6 +97,14 @@ class Schema:
             *((at, part) for at, one in self.special.items() for part in range(1, one.n_inputs)),
             *((one, part) for one in self.derived for part in range(one.n_inputs)),
         ]
+
+    def hidden_inputs(self) -> set[int]:
+        """Return the positions of the inputs that are not `visible`."""
+        return {
+            at
+            for at, (origin, part) in enumerate(self.input_origins())
+            if isinstance(origin, int) and part not in self.visible.get(origin, (part,))
+        }
 
     def input_names(self) -> list[str]:
         """Return what to call each input, such as `visit (hour)`."""

@@ -58,6 +58,8 @@ class ColumnRoles(NamedTuple):
     """Whether a category of a few levels is target-encoded too, if they have few rows each."""
     monotone: Set[int] = frozenset()
     """The columns with a monotone constraint, in which a category's declared order is used."""
+    time: int | None = None
+    """A column that the user named as the time, which is no id even if it counts the rows."""
 
 
 class _LevelCounts(NamedTuple):
@@ -77,10 +79,14 @@ class _ColumnProfile(NamedTuple):
     """For a monotone category: each order of its levels that some of the rows declare."""
 
 
+def split_words(name: Hashable) -> list[str]:
+    """Return the words of a column's name in lower case, however they are joined."""
+    return [word.lower() for word in _WORDS.findall(name)] if isinstance(name, str) else []
+
+
 def is_named_like_id(name: Hashable, is_whole: bool = False) -> bool:
     """Recognise names such as `CustomerID`, and for whole numbers also `order_no` or `index`."""
-    words = [word.lower() for word in _WORDS.findall(name)] if isinstance(name, str) else []
-    if any(map(_ID_WORD.fullmatch, words)):
+    if any(map(_ID_WORD.fullmatch, words := split_words(name))):
         return True
     return is_whole and (name in ("", "#") or bool(_COUNTER_NAME.fullmatch(" ".join(words))))
 
@@ -129,7 +135,7 @@ def _profile_column(
     if is_marked:
         kind = profile.family.kind
         raise ValueError(f"Column {name!r} holds {kind}s. Make it text to use as levels.")
-    if isinstance(values, Numbers) and is_named_like_id(name, is_whole=True):
+    if isinstance(values, Numbers) and position != roles.time and is_named_like_id(name, True):
         return profile._replace(ids=_list_ids(name, values.values, part.units))
     return profile
 

@@ -1,8 +1,9 @@
 """Checks the arguments of `fit`, and turns them into a dataset, folds and constraints."""
 
+import itertools
 import sys
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -19,7 +20,7 @@ from stagewise.data.targets import collect
 from stagewise.data.units import number_units
 from stagewise.data.values import Levels, Numbers, Values, numbers_as_levels
 from stagewise.dataset import Dataset, sample_rows
-from stagewise.folds import Fold, check_folds, make_folds, require_few_folds
+from stagewise.folds import Fold, check_folds, make_folds, require_few_folds, split_by_time
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 
@@ -195,8 +196,9 @@ def read_folds(
     dataset: Dataset,
     loss: BaseLoss,
     seed: int,
+    read_times: Callable[[], Array] | None,
 ) -> list[Fold]:
-    """Return the folds that `cv` asks for."""
+    """Return the folds that `cv` asks for. With a time column, a count makes forward folds."""
     X, y, groups = given.X, given.y, given.groups
     if cv is None:
         return []
@@ -206,6 +208,8 @@ def read_folds(
             units = units if groups is None else "groups"
             raise ValueError(f"cv is {cv}, but there are only {n_units:,} {units} to hold out.")
         require_few_folds(int(cv), len(dataset))
+        if read_times is not None:
+            return _make_forward_folds(dataset, read_times(), int(cv))
         return make_folds(dataset, int(cv), loss, seed)
     # A splitter only counts the rows of X, which a dict of columns or a scan would misstate.
     is_uncounted = isinstance(X, dict) or is_lazy(X)
@@ -214,6 +218,16 @@ def read_folds(
         require_few_folds(cv.get_n_splits(rows, y, groups), dataset.source.n_rows)
     pairs = cv.split(rows, y, groups) if hasattr(cv, "split") else cv
     return check_folds(pairs, dataset, None if groups is None else dataset.units)
+
+
+def _make_forward_folds(dataset: Dataset, times: Array, n_folds: int) -> list[Fold]:
+    windows = itertools.pairwise(np.linspace(0, 1, n_folds + 2)[1:].tolist())
+    if len(folds := split_by_time(times, dataset.units, windows)) < n_folds:
+        raise ValueError(
+            f"cv is {n_folds}, but the times in time_column make only {len(folds)} forward folds, "
+            "as rows of one time or group stay together. Lower it."
+        )
+    return [Fold(dataset.order(train), test) for train, test in folds]
 
 
 def find_categorical(given: Any, source: Source) -> set[int]:

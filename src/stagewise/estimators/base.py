@@ -7,12 +7,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
 
-from stagewise.auto.fit import fit_auto
 from stagewise.callbacks import Callback
 from stagewise.clock import Deadline
 from stagewise.context import FitContext, Target, count_targets, name_targets
@@ -44,6 +43,9 @@ from stagewise.estimators.exporting import ExportingEstimator
 from stagewise.estimators.fitting import fit_single, require_continuable, require_same_task
 from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.estimators.summary import Summary, summarise
+from stagewise.forecast.errors import add_named_time
+from stagewise.forecast.fit import fit_default
+from stagewise.forecast.time_column import find_named_column, read_times, require_times
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import name_loss
@@ -59,6 +61,9 @@ _FEWER_SCORES = "Fit a sample of the rows, or fewer classes or targets."
 
 class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstimator):
     """The base of the estimators."""
+
+    _forecasts: ClassVar[bool] = False
+    """Whether its default model looks for a time column, and forecasts by one."""
 
     def fit(
         self,
@@ -116,7 +121,7 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
             given, held = given.collected(), held.collected()
             context = self._read_arguments(given, held, table_format, callbacks, cleanup)
             with Threads(usable_threads(self.n_jobs)) as threads:
-                model = (fit_auto if context.is_auto else fit_single)(context, threads)
+                model = (fit_default if context.is_auto else fit_single)(context, threads)
                 return self._adopt(self._complete(model, context, threads))
 
     def summary(self) -> Summary:
@@ -136,6 +141,7 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
         deadline = Deadline.after(self.time_limit)
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         dataset, target = self._read_training(given, earlier, cleanup)
+        time_column = find_named_column(self.time_column, dataset.source)
         categorical = find_categorical(self.categorical_features, dataset.source)
         dataset, table_format = _parse_text(dataset, categorical, table_format, earlier)
         is_auto = self._is_automatic() and _can_hold_out(dataset, target, held.X is not None)
@@ -150,15 +156,20 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
             dataset = replace(dataset, units=read_groups(given.groups, dataset.source.n_rows, rows))
         monotone = {at for at, direction in enumerate(settings.monotonic_cst or ()) if direction}
         group_names = find_group_columns(given.groups, dataset)
-        roles = ColumnRoles(categorical, group_names, is_auto, monotone)
+        roles = ColumnRoles(
+            categorical, group_names - {time_column}, is_auto, monotone, time_column
+        )
         makes_folds = isinstance(self.cv, Integral) or (is_auto and self.cv is None)
         dataset, schema = find_schema(dataset, roles, makes_folds)
         schema = replace(schema, format=table_format)
         if validation is not None:
             validation = _parse_as_fitted(schema if earlier is None else earlier.schema, validation)
+        if time_column is not None:
+            require_times(schema, time_column, dataset)
         chosen = {name for name in vars(settings) if not is_automatic(getattr(self, name))}
         weighed, weighed_validation = self._weigh(dataset, validation, target)
         patience = self.n_iter_no_change
+        times = None if time_column is None else partial(read_times, schema, time_column, dataset)
         return FitContext(
             dataset=weighed,
             target=target,
@@ -170,7 +181,12 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
             derives_inputs=bool(self.derived_inputs),
             settings=settings,
             given=chosen | target.loss.default_params().keys(),
-            folds=read_folds(self.cv, given, dataset, target.loss, settings.random_state),
+            time_column=time_column,
+            finds_time=self.time_column is not None,
+            forecasts=self._forecasts,
+            folds=read_folds(self.cv, given, dataset, target.loss, settings.random_state, times),
+            has_forward_folds=time_column is not None and isinstance(self.cv, Integral),
+            has_custom_folds=not isinstance(self.cv, Integral | None),
             validation=weighed_validation,
             unweighed=(dataset, validation),
             patience=int(patience) if isinstance(patience, Integral) else patience,
@@ -264,6 +280,7 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
 
     def _complete(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
         """Add what the task needs beside the trees."""
+        model = add_named_time(model, context, threads)
         has_held_out = model.out_of_fold is not None or context.validation is not None
         is_new = model is not context.earlier  # A warm start may have added nothing.
         return self._calibrate(model, context, threads) if has_held_out and is_new else model

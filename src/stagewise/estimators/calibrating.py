@@ -1,23 +1,29 @@
 """What intervals and sets share: calibration on held-out rows, during `fit` or after it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
+import numpy as np
+
 from stagewise.clock import Deadline
 from stagewise.context import FitContext
+from stagewise.data.source import Source
 from stagewise.estimators.arguments import FitArguments, read_groups
 from stagewise.estimators.base import GradientBoosting
-from stagewise.losses import BaseLoss
+from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 from stagewise.threads import Threads, usable_threads
-from stagewise.uncertainty.conformal import HeldOutRows, calibrate_sets
-from stagewise.uncertainty.difficulty import BRIEF, THOROUGH, DifficultyBudget, DifficultyFitter
-from stagewise.uncertainty.intervals import calibrate_errors
+from stagewise.uncertainty.calibrating import Calibrator
+from stagewise.uncertainty.conformal import HeldOutRows
+from stagewise.uncertainty.difficulty import BRIEF, THOROUGH
 
 
 class CalibratedEstimator(GradientBoosting):
     """An estimator that learns from held-out rows how wrong it tends to be."""
+
+    _forecasts = True
 
     def calibrate(
         self,
@@ -42,7 +48,9 @@ class CalibratedEstimator(GradientBoosting):
             dataset = replace(dataset, units=units)
         rows = HeldOutRows.from_scores(dataset, scores)
         with Threads(usable_threads(self.n_jobs)) as threads:
-            self._model = _calibrate(self._model, self._loss, rows, THOROUGH, threads, Deadline())
+            calibrator = Calibrator(self._loss, THOROUGH, threads, Deadline())
+            model = calibrator.calibrate(self._model, rows)
+            self._model = calibrator.calibrate_later_rows(model, rows)
         return self
 
     def _calibrate(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
@@ -52,10 +60,12 @@ class CalibratedEstimator(GradientBoosting):
         rows = HeldOutRows.from_fit(model, dataset, validation, threads.size)
         # A single model is fitted so quickly that thorough work would show in its time.
         budget = THOROUGH if self._is_automatic() else BRIEF
-        return _calibrate(model, context.target.loss, rows, budget, threads, context.deadline)
+        return Calibrator(context.target.loss, budget, threads, context.deadline).calibrate(
+            model, rows
+        )
 
-    def _read_calibration(self, coverage: Any) -> Any:
-        """Check that the model can answer for this coverage, and return its calibration."""
+    def _require_calibration(self, coverage: Any) -> None:
+        """Check that the model can answer for this coverage."""
         self._count_rounds(None)
         if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
             raise ValueError(
@@ -67,20 +77,14 @@ class CalibratedEstimator(GradientBoosting):
                 "calibrate(X, y) with rows that it was not fitted on, or fit it with cv, with "
                 'X_val and y_val, or with n_estimators="auto".'
             )
-        return self._model.calibration
 
-
-def _calibrate(
-    model: FittedModel,
-    loss: BaseLoss,
-    rows: HeldOutRows,
-    budget: DifficultyBudget,
-    threads: Threads,
-    deadline: Deadline,
-) -> FittedModel:
-    if model.classes is not None:
-        return model.changed(calibration=calibrate_sets(rows, loss))
-    fitter = DifficultyFitter(model, rows, budget, threads, deadline)
-    errors = calibrate_errors(model, loss, rows, fitter)
-    settings = model.settings | ({"cut_short": True} if fitter.is_cut_short else {})
-    return model.changed(calibration=errors, settings=settings)
+    def _split_by_period(self, source: Source) -> Iterator[tuple[Any, Any, Array | float]]:
+        """Yield the rows of the training period and then later ones: with calibration and width."""
+        model, horizons = self._model, self._model.read_horizons(source)
+        if model.future is None or model.future.calibration is None or not horizons.any():
+            yield slice(None), model.calibration, 1.0
+            return
+        if not horizons.all():
+            yield np.flatnonzero(horizons == 0), model.calibration, 1.0
+        later = np.flatnonzero(horizons)
+        yield later, model.future.calibration, model.future.widths(horizons[later])

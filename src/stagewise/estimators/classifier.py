@@ -122,9 +122,13 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
         is an average over rows that are drawn as the held-out ones were. If those were too few to
         vouch for it, every set is full. See `calibrate`.
         """
-        calibration, scores = self._read_calibration(coverage), self._scores(X, None, offset)
-        has_labels = self._model.n_targets > 0
-        return choose_sets(calibration, scores, self._loss, has_labels, float(coverage))
+        self._require_calibration(coverage)
+        scores, has_labels = self._scores(X, None, offset), self._model.n_targets > 0
+        sets = np.empty((scores.shape[1], len(self.classes_)), bool)
+        for rows, calibration, widths in self._split_by_period(self._open(X)):
+            some = scores[:, rows]
+            sets[rows] = choose_sets(calibration, some, widths, self._loss, has_labels, coverage)
+        return sets
 
     @scored_on_cluster
     def evaluate(

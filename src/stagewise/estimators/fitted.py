@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -51,6 +52,19 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         return {label: self.schema_.column(at).kind for at, label in enumerate(self.schema_.labels)}
 
     @property
+    def time_column_(self) -> Hashable | None:
+        """The column that put the rows in time order, if one did."""
+        self._count_rounds(None)
+        future = self._model.future
+        return None if future is None else self.schema_.name(future.column)
+
+    @property
+    def future_loss_(self) -> float | None:
+        """The loss to expect on rows later than all training rows, if forward folds measured it."""
+        self._count_rounds(None)
+        return None if self._model.future is None else self._model.future.loss
+
+    @property
     def best_iteration_(self) -> int:
         """The rounds that prediction uses unless it is given `n_trees`.
 
@@ -69,7 +83,8 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
                 "A survival model's curves hold only for the round that its fit chose. Pass "
                 f"n_trees={n_rounds} to predict, or fit again with n_estimators={n_rounds}."
             )
-        self._model = self._model.changed(best_round=n_rounds, calibration=None)
+        future = self._model.future and replace(self._model.future, loss=None, calibration=None)
+        self._model = self._model.changed(best_round=n_rounds, calibration=None, future=future)
 
     @property
     def oof_prediction_(self) -> Array | None:

@@ -77,11 +77,17 @@ class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
         average over rows that are drawn as the held-out ones were. If those were too few to vouch
         for it, the bounds are infinite. See `calibrate`.
         """
-        calibration, model = self._read_calibration(coverage), self._model
+        self._require_calibration(coverage)
+        model = self._model
         table, offsets, n_rounds = self._read_rows(X, None, offset, exposure)
         scores = model.predictor.scores(table, offsets, n_rounds, self.n_jobs)
-        rows = self._open(X), prediction_features(model, self._loss, scores, offsets)
-        bounds = predict_intervals(calibration, model.schema, *rows, float(coverage), self.n_jobs)
+        source, features = self._open(X), prediction_features(model, self._loss, scores, offsets)
+        bounds = np.empty((source.n_rows, 2, len(features)))
+        for rows, calibration, widths in self._split_by_period(source):
+            some = source if isinstance(rows, slice) else source.take(rows)
+            bounds[rows] = predict_intervals(
+                calibration, model.schema, some, features[..., rows], widths, coverage, self.n_jobs
+            )
         return bounds if model.n_targets else bounds[..., 0]
 
     @scored_on_cluster

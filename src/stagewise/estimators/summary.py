@@ -9,6 +9,7 @@ import numpy as np
 from stagewise.data.columns import COLUMN_TYPES
 from stagewise.data.schema import Schema
 from stagewise.data.source import listed
+from stagewise.losses.squared import SquaredError
 from stagewise.model.fitted import FittedModel, name_outputs
 
 _MOST_NAMED = 5
@@ -25,7 +26,8 @@ class Summary(str):
 def summarise(model: FittedModel) -> Summary:
     """Say what was fitted, how the columns were read, which round is best and what mattered."""
     settings, best = model.settings, model.best_round
-    lines = [f"Gradient boosting with loss {settings['loss']} and method {settings['method']}."]
+    lines = _describe_future(model)
+    lines.append(f"Gradient boosting with loss {settings['loss']} and method {settings['method']}.")
     kind, names = name_outputs(model)
     if model.classes is not None and not model.n_targets:
         lines.append(f"Classes: {listed(model.classes.tolist())}.")
@@ -39,6 +41,8 @@ def summarise(model: FittedModel) -> Summary:
     lines += _describe_columns(model.schema)
     if "styles" in settings:
         lines += _describe_ensemble(settings, model.forest.count_trees(best))
+    if "forecast" in settings:
+        lines += _describe_forecast(settings["forecast"], settings.get("rounds_for_later_rows"))
     if settings.get("cut_short"):
         lines.append("The time limit cut the fit short.")
     lines.append(f"Rounds fitted: {model.forest.n_rounds:,}.")
@@ -51,10 +55,44 @@ def summarise(model: FittedModel) -> Summary:
         "validation": model.validation_loss,
     }
     losses = [f"{name} {one[best - 1]:.4g}" for name, one in curves.items() if one is not None]
-    lines.append(f"Loss at round {best:,}: {', '.join(losses)}.")
+    scope = ", within the training period" if "forecast" in settings else ""
+    lines.append(
+        f"Loss at round {best:,}{scope * (model.validation_loss is None)}: {', '.join(losses)}."
+    )
     n_used = np.count_nonzero(model.influence_shares(best))
     lines.append(f"Predictors with influence: {n_used:,} of {model.schema.n_columns:,}.")
     return Summary("\n".join(lines))
+
+
+def _describe_future(model: FittedModel) -> list[str]:
+    if (future := model.future) is None:
+        return []
+    column, name = model.schema.column(future.column), model.schema.labels[future.column]
+    start, end = (
+        column.format_threshold(0, at) or f"{at:.15g}" for at in (future.start, future.end)
+    )
+    lines = [f"Time column: {name!r}, from {start} to {end}."]
+    if future.loss is None:
+        return lines
+    is_squared = model.settings["loss"] in SquaredError.names and model.classes is None
+    root = f" (RMSE {future.loss**0.5:.4g})" if is_squared else ""
+    return [f"Expected loss on later rows: {future.loss:.4g}{root}, by forward validation.", *lines]
+
+
+def _describe_forecast(forecast: dict[str, Any], n_rounds: int | None) -> list[str]:
+    if forecast["trend"] is None:
+        return ["Later rows: predicted as the latest are, since no trend did better."]
+    series = f", and one for each {' and '.join(map(repr, forecast['series']))}"
+    lines = [f"Later rows: {forecast['trend']} trend{series * bool(forecast['series'])}."]
+    if half_life := forecast["half_life"]:
+        lines.append(
+            f"A row's weight halves with each {half_life:.0%} of the period that follows it."
+        )
+    if forecast["dropped_inputs"]:
+        lines.append(f"Not used for later rows: {listed(forecast['dropped_inputs'], _MOST_NAMED)}.")
+    return lines + (
+        [f"Rounds after {n_rounds:,} act only within the training period."] if n_rounds else []
+    )
 
 
 def _describe_columns(schema: Schema) -> list[str]:

@@ -14,6 +14,7 @@ from stagewise.model.predict.predictor import Predictor
 
 N_PREDICTION_FEATURES = 3
 """The difficulty model's features of a prediction: its value, quantile range and offset."""
+_LONGEST_HORIZON = 1e12
 LEAST_WEIGHT = 1e-150
 """Its square is still above zero."""
 
@@ -67,6 +68,32 @@ class Errors:
 
 Calibration = Scores | tuple[Errors, ...]
 """A classifier's scores, or a regressor's errors for each target."""
+
+
+@dataclass(frozen=True, eq=False)
+class Future:
+    """What a model knows of rows that come after its training period."""
+
+    column: int
+    """The position of the time column."""
+    start: float
+    end: float
+    """The first and last training time. Dates are in microseconds."""
+    loss: float | None = None
+    """The mean loss of forward folds."""
+    growth: float = 0.0
+    """How many times its first value an error's variance gains in one training period."""
+    calibration: Calibration | None = None
+    """Of forward errors, each divided by its width."""
+
+    def horizons(self, times: Array) -> Array:
+        """Return how far past the end some `times` are, as shares of the period, or else 0."""
+        with np.errstate(over="ignore"):
+            return np.fmax((times - self.end) / (self.end - self.start), 0.0)
+
+    def widths(self, horizons: Array) -> Array:
+        """Return how large errors are at some `horizons`, as multiples of those at the nearest."""
+        return np.sqrt(1 + self.growth * np.minimum(horizons, _LONGEST_HORIZON))
 
 
 def plain_schema(schema: Schema) -> Schema:

@@ -12,7 +12,7 @@ from stagewise.data.schema import Schema
 from stagewise.data.source import Source
 from stagewise.data.table import Table
 from stagewise.jit import Array
-from stagewise.model.calibration import Calibration
+from stagewise.model.calibration import Calibration, Future
 from stagewise.model.forest import Forest
 from stagewise.model.predict.predictor import Predictor
 from stagewise.threads import blocks
@@ -56,6 +56,8 @@ class FittedModel:
     learnt: dict[str, Array] = field(default_factory=dict)
     """Vectors that it keeps beside the trees, such as a baseline hazard or `INFLUENCE`."""
     calibration: Calibration | None = None
+    future: Future | None = None
+    """Set if it was fitted with a time column."""
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -94,6 +96,17 @@ class FittedModel:
         """Return a model with the same forest, and so the same predictor."""
         other = replace(self, **changes)
         return other.using(self.predictor) if "predictor" in vars(self) else other
+
+    def noted(self, notes: dict[str, Any]) -> Self:
+        """Return it with some `notes` among its settings."""
+        return self.changed(settings=self.settings | notes)
+
+    def read_horizons(self, source: Source) -> Array:
+        """Return how far each row is past the training period, as a share of that, or else 0."""
+        if (future := self.future) is None:
+            return np.zeros(source.n_rows)
+        times = (self.schema.reader(part)(future.column) for _, part in source.iter_partitions())
+        return future.horizons(np.concatenate(list(times)))
 
     def curves(self) -> dict[str, Array | None]:
         """Return the losses after each round, by name."""

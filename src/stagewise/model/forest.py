@@ -70,6 +70,14 @@ class Forest:
         """Return how many trees the first rounds have."""
         return int(self.round_starts[n_rounds])
 
+    def rounds(self, chosen: slice) -> "Forest":
+        """Return a forest of a run of its rounds, with its intercept."""
+        first, last, _ = chosen.indices(self.n_rounds)
+        rounds = self.round_starts[first : last + 1]
+        trees = self.tree_starts[rounds[0] : rounds[-1] + 1]
+        nodes = {name: vars(self)[name][trees[0] : trees[-1]] for name in NODE_FIELDS}
+        return replace(self, round_starts=rounds - rounds[0], tree_starts=trees - trees[0], **nodes)
+
     def gains(self, n_rounds: int) -> Array:
         """Return each input's gain in the first rounds."""
         nodes = slice(self.tree_starts[self.count_trees(n_rounds)])
@@ -97,6 +105,23 @@ def add_forests(intercept: Array, parts: Sequence[tuple[Forest, float]]) -> Fore
     places = np.arange(starts[-1]) + np.repeat(chained.tree_starts[order] - starts[:-1], sizes)
     nodes = {name: vars(chained)[name][places] for name in NODE_FIELDS}
     return Forest(intercept, chained.thresholds, _starts([np.bincount(rounds)]), starts, **nodes)
+
+
+def add_to_first_round(forest: Forest, *others: Forest) -> Forest:
+    """Return the sum of forests, in which all the trees of the `others` are in the first round."""
+    added = chain_forests(others)
+    added = replace(added, round_starts=added.round_starts[[0, -1]])
+    intercept = forest.intercept + sum(other.intercept for other in others)
+    return add_forests(intercept, [(forest, 1.0), (added, 1.0)])
+
+
+def add_thresholds(cuts: Array, more: Array) -> tuple[Array, Array]:
+    """Return an input's thresholds with `more`, and where each of those is among them."""
+    if cuts.dtype.kind != "f":  # Whole numbers that float64 cannot tell apart.
+        most = np.nextafter(float(np.iinfo(cuts.dtype).max), 0)
+        more = np.ceil(np.minimum(more, most)).astype(cuts.dtype)
+    united = np.union1d(cuts, more)
+    return united, np.searchsorted(united, more)
 
 
 def _starts(sizes: list[Array]) -> Array:

@@ -21,7 +21,7 @@ from stagewise.data.columns import Column, DateColumn, read_column
 from stagewise.data.derived import DERIVED_KINDS, Derived, Difference, Lookup, no_limits
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
-from stagewise.model.calibration import Calibration, DifficultyModel, Errors, Scores
+from stagewise.model.calibration import Calibration, DifficultyModel, Errors, Future, Scores
 from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.model.forest import NODE_FIELDS, Forest
 from stagewise.model.validation import require, validate
@@ -40,7 +40,6 @@ def to_document(model: FittedModel) -> dict[str, Any]:
     """Return a model as JSON values."""
     schema, classes, kept = model.schema, model.classes, model.out_of_fold
     columns = [{"position": at, **column.to_entry()} for at, column in schema.special.items()]
-    calibration_key = "scores" if isinstance(model.calibration, Scores) else "errors"
     return {
         "settings": model.settings,
         "n_targets": model.n_targets,
@@ -61,7 +60,8 @@ def to_document(model: FittedModel) -> dict[str, Any]:
             "format": _write_format(schema.format),
         },
         "forest": _write(model.forest),
-        "calibration": model.calibration and {calibration_key: _write(model.calibration)},
+        "calibration": _write_calibration(model.calibration),
+        "future": model.future and _write_future(model.future),
     }
 
 
@@ -80,7 +80,7 @@ def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
             for entry in table["derived"]
         ]
         added = {"columns": columns, "derived": derived, "format": _write_format(TableFormat())}
-        document = {**document, "schema": table | added}
+        document = {**document, "schema": table | added, "future": None}
     return document
 
 
@@ -107,6 +107,7 @@ def from_document(document: dict[str, Any]) -> FittedModel:
         validation_loss=_unpack_optional(document["validation_loss"]),
         out_of_fold=document["out_of_fold"] and _read_out_of_fold(document["out_of_fold"]),
         calibration=_read_calibration(document["calibration"]),
+        future=document["future"] and _read_future(document["future"]),
     )
     validate(model)
     return model
@@ -180,6 +181,23 @@ def _read_forest(trees: dict[str, Any]) -> Forest:
         thresholds=tuple(_unpack(cuts) if cuts else nothing for cuts in trees["thresholds"]),
         **nodes,
     )
+
+
+def _write_calibration(calibration: Calibration | None) -> dict[str, Any] | None:
+    key = "scores" if isinstance(calibration, Scores) else "errors"
+    return None if calibration is None else {key: _write(calibration)}
+
+
+def _write_future(future: Future) -> dict[str, Any]:
+    calibration = _write_calibration(future.calibration)
+    return {**vars(future), "loss": write_value(future.loss), "calibration": calibration}
+
+
+def _read_future(entry: dict[str, Any]) -> Future:
+    loss = None if entry["loss"] is None else float(read_value(entry["loss"]))
+    start, end, growth = (float(entry[name]) for name in ("start", "end", "growth"))
+    calibration = _read_calibration(entry["calibration"])
+    return Future(entry["column"], start, end, loss, growth, calibration)
 
 
 def _read_calibration(entry: dict[str, Any] | None) -> Calibration | None:

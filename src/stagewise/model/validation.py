@@ -9,8 +9,10 @@ from stagewise.data.source import ARRAY_TYPES
 from stagewise.model.calibration import (
     LEAST_WEIGHT,
     N_PREDICTION_FEATURES,
+    Calibration,
     DifficultyModel,
     Errors,
+    Future,
     Scores,
     count_levels,
     plain_schema,
@@ -53,11 +55,22 @@ def validate(model: FittedModel) -> None:
     if (influence := model.learnt.get(INFLUENCE)) is not None:
         fits = len(influence) == schema.n_columns
         require(fits & np.all(np.isfinite(influence) & (influence >= 0)), "its influence is wrong")
-    _validate_calibration(model)
+    _validate_calibration(model, model.calibration)
+    if model.future is not None:
+        _validate_future(model.future, schema)
+        _validate_calibration(model, model.future.calibration)
 
 
-def _validate_calibration(model: FittedModel) -> None:
-    calibration, failure = model.calibration, "its calibration does not suit its task"
+def _validate_future(future: Future, schema: Schema) -> None:
+    at = future.column
+    is_inside = type(at) is int and 0 <= at < schema.n_columns
+    require(is_inside and not schema.column(at).is_categorical, "its time column is wrong")
+    is_period = -np.inf < future.start < future.end < np.inf
+    require(is_period and 0 <= future.growth < np.inf, "its training period is wrong")
+
+
+def _validate_calibration(model: FittedModel, calibration: Calibration | None) -> None:
+    failure = "its calibration does not suit its task"
     if isinstance(calibration, Scores):
         require(model.classes is not None, failure)
         _validate_scores(calibration)

@@ -1,6 +1,6 @@
 """The parameters that every estimator takes."""
 
-from collections.abc import Collection, Mapping, Sized
+from collections.abc import Collection, Hashable, Mapping, Sized
 from numbers import Integral
 from typing import Any, Literal
 
@@ -140,6 +140,15 @@ class BoostingParams:
         Kind("a list", _is_list),
         NONE,
         words("auto", "from_dtype"),
+    )
+    time_column: Any = param(
+        "auto",
+        "The column of dates or numbers that puts rows in time order. The default model then "
+        "learns what carries forward, and a count for cv makes folds that test on later rows. "
+        '"auto" lets the default model find it among the dates. None treats no column so.',
+        AUTO,
+        Kind("a name or position", lambda value: isinstance(value, Hashable)),
+        NONE,
     )
     derived_inputs: bool = param(
         True,

@@ -45,7 +45,7 @@ class Constraints:
 
     def arrange(self, bins: list[ColumnBins]) -> Features:
         """Choose the features among the inputs, whose `bins` are given, and add the constraints."""
-        if not self._directions.any() and not self._group_bits.size:
+        if not (self._directions.any() or self._group_bits.size or self.schema.visible):
             return arrange_features(bins)
         origins = self.schema.input_origins()
         sources = [
@@ -54,8 +54,9 @@ class Constraints:
         ]
         n_plain = self.schema.n_columns
         allowed = [at < n_plain or self.admits(columns) for at, columns in enumerate(sources)]
+        hidden = {at for at, one in enumerate(allowed) if not one} | self.schema.hidden_inputs()
         features = arrange_features(
-            [cuts if allowed[at] else replace(cuts, varies=False) for at, cuts in enumerate(bins)]
+            [replace(cuts, varies=False) if at in hidden else cuts for at, cuts in enumerate(bins)]
         )
         directions, groups = features.directions, features.interactions
         if self._directions.any():

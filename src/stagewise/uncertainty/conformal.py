@@ -20,7 +20,7 @@ from stagewise.losses import BaseLoss
 from stagewise.model.calibration import LEAST_WEIGHT, Scores
 from stagewise.model.fitted import FittedModel
 
-_MOST_ROWS = 2**15
+MOST_ROWS = 2**15
 """Enough to put a 90% coverage within a fifth of a point."""
 _MOST_WEIGHT_SHARE = 0.01
 """A heavier row would put the bounds wherever its own error happened to fall."""
@@ -35,6 +35,8 @@ class HeldOutRows:
     dataset: Dataset
     scores: Array
     """Of shape (n_outputs, n_rows)."""
+    widths: Array | float = 1.0
+    """How large each row's error is expected to be, from its horizon alone."""
 
     @classmethod
     def from_scores(cls, dataset: Dataset, scores: Array) -> Self:
@@ -68,7 +70,7 @@ class HeldOutRows:
 
 
 def _sample(n_rows: int) -> Array:
-    return sample_rows(n_rows, _MOST_ROWS, derive_key("calibration"))
+    return sample_rows(n_rows, MOST_ROWS, derive_key("calibration"))
 
 
 def sort_scores(values: Array, weights: Array | None) -> Scores:
@@ -118,7 +120,7 @@ def conformal_quantile(scores: Scores, alpha: float) -> float | None:
 def calibrate_sets(rows: HeldOutRows, loss: BaseLoss) -> Scores:
     """Sort the nonconformity of each row's class, or in the least plausible of its labels."""
     targets = rows.dataset.targets
-    nonconformity = _nonconformity(rows.scores, loss, targets.ndim == 2)
+    nonconformity = _nonconformity(rows.scores, rows.widths, loss, targets.ndim == 2)
     if targets.ndim == 2:
         scores = nonconformity.max(axis=1, where=targets > 0, initial=-np.inf)
     else:
@@ -127,18 +129,23 @@ def calibrate_sets(rows: HeldOutRows, loss: BaseLoss) -> Scores:
 
 
 def choose_sets(
-    calibration: Scores, scores: Array, loss: BaseLoss, has_labels: bool, coverage: float
+    calibration: Scores,
+    scores: Array,
+    widths: Array | float,
+    loss: BaseLoss,
+    has_labels: bool,
+    coverage: float,
 ) -> Array:
     """Return whether each class or label is in each row's set, in the shape (n_rows, n_classes)."""
     limit = conformal_quantile(calibration, 1 - coverage)
-    return _nonconformity(scores, loss, has_labels) <= (np.inf if limit is None else limit)
+    return _nonconformity(scores, widths, loss, has_labels) <= (np.inf if limit is None else limit)
 
 
-def _nonconformity(scores: Array, loss: BaseLoss, has_labels: bool) -> Array:
+def _nonconformity(scores: Array, widths: Array | float, loss: BaseLoss, has_labels: bool) -> Array:
     """Return scores of shape (n_rows, n_classes): the higher, the less plausible."""
     by_class = (scores if has_labels or len(scores) > 1 else np.vstack([-scores, scores])).T
     if loss.has_probabilities:
-        nonconformity = -loss.probabilities(scores)
+        nonconformity = -loss.probabilities(scores) * np.reshape(widths, (-1, 1))
     else:
         nonconformity = (0.0 if has_labels else by_class.max(axis=1, keepdims=True)) - by_class
     # The best class is in every set. Calibrating with that rule keeps it from adding coverage.

@@ -97,19 +97,21 @@ class DifficultyFitter:
     ) -> None:
         self._budget, self._threads, self._deadline = budget, threads, deadline
         self._dataset = dataset = replace(rows.dataset, given_weights=rows.weights, offsets=None)
-        self._schema = plain_schema(model.schema)
+        self._schema = replace(plain_schema(model.schema), visible={})
         self._n_effective = effective_size(dataset.given_weights, len(dataset))
         n_folds = min(budget.n_folds, dataset.n_units)
-        self._has_too_few_rows = self._n_effective < _FEWEST_ROWS or n_folds < 2
+        self._inputs = _choose_inputs(model)
+        self._has_too_little = (
+            self._n_effective < _FEWEST_ROWS or n_folds < 2 or not len(self._inputs)
+        )
         self.is_cut_short = False
-        if not self._has_too_few_rows and not deadline.has_passed:
+        if not self._has_too_little and not deadline.has_passed:
             self._folds = make_folds(dataset, n_folds, None, _SEED)
-            self._inputs = _choose_inputs(model)
             self._matrix = _gather(dataset.read(self._schema), self._inputs, slice(None))
 
     def fit(self, sizes: Array, features: Array) -> tuple[DifficultyModel | None, Array | float]:
         """Return a difficulty model, if one helps, and each row's out-of-fold log size."""
-        if self._has_too_few_rows or not sizes.any() or self._is_out_of_time():
+        if self._has_too_little or not sizes.any() or self._is_out_of_time():
             return None, 0.0
         dataset = replace(self._dataset, targets=_relative_logs(sizes, self._dataset))
         direct, many = count_levels(self._schema, self._inputs)
@@ -214,11 +216,13 @@ def predict_log_sizes(
 
 def _choose_inputs(model: FittedModel) -> Array:
     """Return all the plain inputs, or in a wide table those of the most influential columns."""
-    owners = plain_schema(model.schema).input_columns()
-    if model.schema.n_columns <= _MOST_COLUMNS:
-        return np.arange(len(owners), dtype=np.int64)
-    leading = np.argsort(-model.gain_shares(model.best_round), kind="stable")[:_MOST_COLUMNS]
-    return np.flatnonzero(np.isin(owners, leading)).astype(np.int64)
+    plain = plain_schema(model.schema)
+    owners = plain.input_columns()
+    is_kept = ~np.isin(np.arange(len(owners)), [*plain.hidden_inputs()])
+    if model.schema.n_columns > _MOST_COLUMNS:
+        leading = np.argsort(-model.gain_shares(model.best_round), kind="stable")[:_MOST_COLUMNS]
+        is_kept &= np.isin(owners, leading)
+    return np.flatnonzero(is_kept).astype(np.int64)
 
 
 def _gather(table: Table, inputs: Array, rows: slice) -> Array:

@@ -59,7 +59,7 @@ def _calibrate_target(
 ) -> Errors:
     predictions, weights = features[0], rows.weights
     power = min(loss.variance_power / 2, 1.0)  # A model file allows no more.
-    errors = targets - predictions
+    errors = (targets - predictions) / rows.widths
     sizes = np.fmin(np.abs(errors) / _expected_sizes(predictions, power, 0.0), _LARGEST_SIZE)
     difficulty, logs = fitter.fit(sizes, features)
     scores = np.nan_to_num(errors / _expected_sizes(predictions, power, logs))
@@ -106,6 +106,7 @@ def predict_intervals(
     schema: Schema,
     source: Source,
     features: Array,
+    widths: Array | float,
     coverage: float,
     n_jobs: int | None,
 ) -> Array:
@@ -113,9 +114,10 @@ def predict_intervals(
     plain, bounds = plain_schema(schema), np.empty((source.n_rows, 2, len(calibration)))
     read = cache(lambda: plain.read(source))
     for target, errors in enumerate(calibration):
-        logs: Array | float = 0.0
+        logs = np.log(widths)
         if errors.difficulty is not None:
-            logs = predict_log_sizes(errors.difficulty, plain, read(), features[target], n_jobs)
+            sizes = predict_log_sizes(errors.difficulty, plain, read(), features[target], n_jobs)
+            logs = logs + sizes
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             bounds[..., target] = _bound(errors, features[target, 0], logs, 1 - coverage)
     return bounds

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dask
 import dask.array as da
 import dask.dataframe as dd
+import dated
 import numpy as np
 import pytest
 import tables
@@ -27,9 +28,12 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
+from stagewise.auto import fit as automatic
+from stagewise.auto import fold_data
 from stagewise.backends.dask import actors, backend
 from stagewise.backends.dask.messages import add_packed, pack
 from stagewise.backends.dask.shards import ShardLocation, assign_rows
+from stagewise.forecast import fit as forecasting
 
 X, Y = make_table(3000)
 X_VAL, Y_VAL = make_table(500, seed=1)
@@ -126,6 +130,17 @@ def test_the_default_model_subtracts_dates(client):
     model.fit(cut(dates[:1000], 300), cut(y[:1000], 300), X_val=dates[1000:], y_val=y[1000:])
     assert "shipped - ordered" in model.schema_.input_names()
     assert model.score(dates[1000:], y[1000:]) > 0.8
+
+
+def test_the_default_model_forecasts(client, monkeypatch):
+    for module in automatic, fold_data, forecasting:
+        monkeypatch.setattr(module, "SAMPLE_ROWS", 700)
+    X, y, X_late, y_late = dated.split(*dated.make_panel(dated.growing, 300))
+    model = GradientBoostingRegressor(learning_rate=0.8, n_iter_no_change=1, max_depth=4)
+    model.fit(cut(X, 500), cut(y, 500))
+    assert model.params_["forecast"]["trend"] == "multiplicative"
+    assert dated.rmse(model, X, y) < 2
+    assert dated.rmse(model, X_late, y_late) < 5
 
 
 def test_arguments_may_be_cut_in_other_places(client):
