@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from stagewise.data.column_types import COLUMN_TYPES, read_column
 from stagewise.data.columns import (
-    COLUMN_TYPES,
     CategoryColumn,
     DateColumn,
     DurationColumn,
@@ -13,19 +13,28 @@ from stagewise.data.columns import (
     OrderedColumn,
     TargetEncodedColumn,
     TimeColumn,
-    read_column,
 )
+from stagewise.data.text.column import TextColumn
+from stagewise.data.text.vocabulary import Vocabulary
 from stagewise.data.values import Levels, Numbers, Times
 
 NAN, HOUR = np.nan, 3.6e9
 LEVELS = Levels(np.array([0, 1, -1]), ["b", "new"])
 ENCODED = TargetEncodedColumn(("a", "b"), tables=np.arange(8.0).reshape(2, 4))
+TEXT = TextColumn(
+    ("a", "b"),
+    tables=ENCODED.tables,
+    vocabulary=Vocabulary((" new ",), np.array([4.0]), False),
+    weights=np.array([[0.0, 3.0]]),
+    measures=("length",),
+)
 MICROSECONDS = np.array([0, 2 * HOUR, NAN])
 CASES = [
     (NumberColumn(), Numbers(np.array([1.5, 0, NAN])), [[1.5, 0, NAN]]),
     (OrderedColumn(("b", "a")), LEVELS, [[0, NAN, NAN]]),
     (ENCODED, LEVELS, [[1, 2, 3], [5, 6, 7]]),
     (CategoryColumn(("a", "b")), LEVELS, [[1, 2, NAN]]),
+    (TEXT, LEVELS, [[1, 2, 3], [5, 6 + 3 / 2, 7], [1, 3, NAN]]),
     (
         DateColumn("UTC-01:00"),
         Times("date", MICROSECONDS, "UTC"),
@@ -78,6 +87,10 @@ def test_inputs_before_and_after_the_model_file(column, values, expected):
         (CategoryColumn(("a",)), {"levels": ("a", "a")}, "listed twice"),
         (CategoryColumn(("a",)), {"levels": tuple(range(31))}, "too many levels"),
         (ENCODED, {"tables": np.full(4, NAN)}, "statistics are wrong"),
+        (TEXT, {"tokens": (3,)}, "words are wrong"),
+        (TEXT, {"idfs": np.zeros(1)}, "words are wrong"),
+        (TEXT, {"weights": np.full(2, NAN)}, "words are wrong"),
+        (TEXT, {"measures": ("width",)}, "measures are wrong"),
     ],
 )
 def test_a_wrong_entry_is_refused(column, change, message):

@@ -152,8 +152,10 @@ class FoldBuilder:
                 categories.append(Category(np.append(counts, 0.0), residuals=residuals))
         if not lookups:
             return rows
-        tables, rows = encoder.encode(rows, [one.find_entries for one in lookups], categories)
-        filled = [replace(one, tables=table) for one, table in zip(lookups, tables, strict=True)]
+        encodings, rows = encoder.encode(rows, [one.find_entries for one in lookups], categories)
+        filled = [
+            replace(one, tables=new.tables) for one, new in zip(lookups, encodings, strict=True)
+        ]
         return _with_derived(rows, filled)
 
     def _count_keys(self, features: FeatureSet) -> list[KeyCounts]:

@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stagewise.data.columns import TargetEncodedColumn
 from stagewise.data.derived import Derived, Lookup, Sum
 from stagewise.data.schema import Schema
-from stagewise.jit import Array
+from stagewise.data.text.column import TextColumn
 from stagewise.model.forest import Forest
 
 
@@ -19,7 +19,7 @@ class InputKey(NamedTuple):
 
     origin: Hashable
     """A column's position, or what `_identify_derived` gives."""
-    content: int | bytes
+    content: int | bytes | str
     """Which of a column's inputs it is, or else its table or weights."""
     repeat: int
     """How many of its schema's earlier inputs are the same."""
@@ -32,10 +32,13 @@ def identify_inputs(schema: Schema) -> list[InputKey]:
     keys, repeats = [], Counter[Hashable]()
     for source, part in schema.input_origins():
         origin = source if isinstance(source, int) else _identify_derived(source)
-        tables = _find_tables(schema, source)
-        content: int | bytes
-        if tables is not None and part:
-            content, is_common = tables[part].tobytes(), False
+        owner = schema.column(source) if isinstance(source, int) else source
+        content: int | bytes | str
+        if isinstance(owner, TargetEncodedColumn) and part:
+            content = owner.identify(part)
+            is_common = isinstance(content, str)
+        elif isinstance(owner, Lookup) and part:
+            content, is_common = owner.tables[part].tobytes(), False
         elif isinstance(source, Sum):  # Only a pair's sum or difference has a weight of one.
             content, is_common = source.weights.tobytes(), source.weights[0] == 1
         else:
@@ -48,28 +51,30 @@ def identify_inputs(schema: Schema) -> list[InputKey]:
 def unite(models: Sequence[tuple[Schema, Forest]]) -> tuple[Schema, list[Forest]]:
     """Return a schema with every input that some forest splits on, and the forests in its terms."""
     keys = [identify_inputs(schema) for schema, _ in models]
-    statistics: dict[Hashable, dict[InputKey, Array]] = defaultdict(dict)
+    statistics: dict[Hashable, dict[InputKey, tuple[Any, int]]] = defaultdict(dict)
     derived: dict[Hashable, Derived] = {}
     for (schema, forest), names in zip(models, keys, strict=True):
         origins = schema.input_origins()
         for used in np.unique(forest.column[forest.column >= 0]).tolist():
             (source, part), key = origins[used], names[used]
-            if part and (tables := _find_tables(schema, source)) is not None:
-                statistics[key.origin][key] = tables[part]
+            owner = schema.column(source) if isinstance(source, int) else source
+            if part and isinstance(owner, TargetEncodedColumn | Lookup):
+                statistics[key.origin][key] = owner, part
             if not isinstance(source, int):
                 derived.setdefault(key.origin if isinstance(source, Lookup) else key, source)
-    # A column that is named like an id is ignored in the folds where its levels did not matter.
+    # A column may be ignored in the folds where its levels did not matter, or a plain category
+    # where its words did not.
     special = dict(models[0][0].special)
-    for schema, _ in models:
-        special |= schema.target_encoded
+    for kind in TargetEncodedColumn, TextColumn:
+        for schema, _ in models:
+            special |= schema.columns_of(kind)
     for position, column in special.items():
         if isinstance(column, TargetEncodedColumn):
-            rows = column.tables[0], *statistics[position].values()
-            special[position] = replace(column, tables=np.array(rows))
+            special[position] = column.with_inputs([*statistics[position].values()])
     for origin, one in derived.items():
         if isinstance(one, Lookup):
-            tables = np.array([one.tables[0], *statistics[origin].values()])
-            derived[origin] = replace(one, tables=tables)
+            rows = (lookup.tables[part] for lookup, part in statistics[origin].values())
+            derived[origin] = replace(one, tables=np.array([one.tables[0], *rows]))
     united = replace(models[0][0], special=special, derived=tuple(derived.values()))
     pairs = zip(models, keys, strict=True)
     return united, [_renumber(forest, names, united) for (_, forest), names in pairs]
@@ -81,11 +86,6 @@ def _identify_derived(derived: Derived) -> Hashable:
     if isinstance(derived, Lookup):
         return *origin, derived.rounds_keys, derived.limits.tobytes(), derived.keys.tobytes()
     return origin
-
-
-def _find_tables(schema: Schema, source: int | Derived) -> Array | None:
-    origin = schema.column(source) if isinstance(source, int) else source
-    return origin.tables if isinstance(origin, TargetEncodedColumn | Lookup) else None
 
 
 def _renumber(forest: Forest, keys: list[InputKey], united: Schema) -> Forest:

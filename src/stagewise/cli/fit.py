@@ -146,7 +146,9 @@ def _read(
     )
     roles, text = roles.found_in(file), file.find(flags["categorical_features"])
     kinds: dict[Any, str] = dict.fromkeys(file.find(numeric), "number") | roles.kinds
-    kinds |= dict.fromkeys(text, "category")
+    words = read_parameters({"text_features": flags["text_features"]}).get("text_features")
+    words = file.find(words) if isinstance(words, list) else []
+    kinds |= dict.fromkeys([*text, *words], "category")
     unused = [*file.find(dropped), *roles.names]
     predictors = [name for name in file.names if name not in unused]
     known = KnownFormats(kinds)
@@ -154,6 +156,8 @@ def _read(
         known = Predictors(earlier.schema, file, unused).known(kinds)
     flags["categorical_features"] = tuple(name for name in text if name in predictors)
     params, names = read_parameters(flags), list(dict.fromkeys([*predictors, *roles.names]))
+    if words:
+        params["text_features"] = [name for name in words if name in predictors]
     if (time := flags["time_column"]) is not None and time.lower() not in ("auto", "none"):
         [params["time_column"]] = file.find([time])  # A name, even if it spells a number.
     rows: FileRows

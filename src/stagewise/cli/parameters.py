@@ -72,6 +72,12 @@ def _read_pairs(name: str, texts: tuple[str, ...]) -> Any:
     return pairs
 
 
+def _read_columns(name: str, texts: tuple[str, ...]) -> Any:
+    """Read the names of columns, or else "auto" or "none"."""
+    is_word = len(texts) == 1 and texts[0].lower() in ("auto", "none")
+    return _read_value(texts[0].lower()) if is_word else list(texts)
+
+
 def _read_groups(name: str, texts: tuple[str, ...]) -> Any:
     """Read lists of columns, or else one word or Python literal."""
     if len(texts) == 1 and (texts[0] in ("pairwise", "no_interactions") or texts[0][:2] == "[["):
@@ -81,6 +87,7 @@ def _read_groups(name: str, texts: tuple[str, ...]) -> Any:
 
 _REPEATABLE: dict[str, tuple[str, Callable[[str, tuple[str, ...]], Any]]] = {
     "categorical_features": ("COLUMN", lambda name, texts: list(texts)),
+    "text_features": ("COLUMN|none", _read_columns),
     "monotonic_cst": ("COLUMN=1|-1", _read_pairs),
     "interaction_cst": ("COLUMN,COLUMN...|pairwise|no_interactions", _read_groups),
     "class_weight": ("CLASS=WEIGHT|balanced", _read_pairs),

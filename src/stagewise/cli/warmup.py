@@ -46,6 +46,8 @@ def warmup() -> None:
         exact.set_params(max_bins=max_bins).fit(noise[:, :2], noise[:, 2]).predict(noise[:, :2])
     texts = {"text": np.arange(4000).astype(str).astype("U2")}
     GradientBoostingRegressor(n_estimators=1).fit(texts, texts["text"].astype(float)).predict(texts)
+    notes = {"text": np.array([f"note {at % 7} of {at % 11} for {at}" for at in range(300)])}
+    GradientBoostingRegressor(n_estimators=1).fit(notes, labels % 7).predict(notes)
     GradientBoostingRegressor(n_estimators=1).fit(sparse.eye_array(30), labels[:30])
     for max_bins in 255, None:  # The default model's trees hold a value for each class.
         blend = GradientBoostingClassifier(max_bins=max_bins, max_leaf_nodes=300, learning_rate=1)

@@ -3,15 +3,15 @@
 A column turns a user's values into *inputs*, the numbers that trees split. It also says how text is
 parsed for it, what the model file holds of it, and how its thresholds are shown.
 
-To add a kind, subclass `Column`, list the class in `COLUMN_TYPES`, return it from
+To add a kind, subclass `Column`, list the class in `column_types`, return it from
 `schema_inference`, and register it in `export/sql/inputs.py` and `export/onnx/inputs.py`.
 """
 
 import datetime
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import repeat
 from typing import Any, ClassVar, Self
@@ -36,7 +36,7 @@ MOST_DIRECT_LEVELS = 30
 _BLANK_FIELDS: dict[str, Any] = dict.fromkeys(["zone", "tables", "reason"])
 _BLANK_FIELDS |= {"levels": (), "is_mixed": False, "is_ordered": False}
 """The model file gives every column all of these fields, whatever its kind."""
-_FIELD_ERRORS = {
+FIELD_ERRORS = {
     "levels": "a column's levels are wrong",
     "reason": "a column is ignored for an unknown reason",
     "is_ordered": "an ordered column is wrong",
@@ -124,8 +124,6 @@ class Column:  # Not an ABC, whose `isinstance` would slow the prediction of one
 
     def validate(self) -> None:
         """Raise a ValueError if a column from a model file is unusable."""
-        if bool(self.levels) != self.is_categorical:
-            raise ValueError(_FIELD_ERRORS["levels"])
 
 
 class NumberColumn(Column):
@@ -161,7 +159,7 @@ class IgnoredColumn(Column):
 
     def validate(self) -> None:
         if self.reason not in (None, *_REASONS):
-            raise ValueError(_FIELD_ERRORS["reason"])
+            raise ValueError(FIELD_ERRORS["reason"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,7 +214,11 @@ class LevelColumn(Column):
         return stripped | exact, lowered
 
     def inputs(self, name: Hashable, values: Values) -> list[Array]:
-        return list(self.entry_inputs.take(self.match_levels(name, values), axis=1))
+        return list(self.inputs_at(self.match_levels(name, values), values))
+
+    def inputs_at(self, entries: Array, values: Values) -> Array:
+        """Return the inputs of `values` that have these `entries`, of shape (n_inputs, n_rows)."""
+        return self.entry_inputs.take(entries, axis=1)
 
     def as_floats(self, name: Hashable, values: Values) -> Array:
         return self.match_levels(name, values).astype(np.float64)
@@ -226,9 +228,16 @@ class LevelColumn(Column):
         if isinstance(values, Times):
             return np.full(len(_require_empty(name, values, "categories")), len(self.levels) + 1)
         found = numbers_as_levels(values.values) if isinstance(values, Numbers) else values
+        key = type(self), id(self.levels), self.is_mixed  # Every fold has the same levels.
+        if key not in found.memo:
+            found.memo[key] = self._match_distinct(name, found), self.levels
+        return found.memo[key][0][found.codes]
+
+    def _match_distinct(self, name: Hashable, found: Levels) -> Array:
+        """Return the entry of each of some levels, and then that of a missing value."""
         unseen, positions = len(self.levels), self.entries
         entries = np.array([*map(positions.get, found.levels, repeat(unseen)), unseen + 1])
-        places = np.flatnonzero(entries == unseen)
+        places = np.flatnonzero((entries == unseen) & bool(self.levels))
         new = [found.levels[place] for place in places.tolist()]
         entries[places] = list(map(self._match_loosely, new))
         for level in dict(zip(map(type, reversed(new)), reversed(new), strict=True)).values():
@@ -239,7 +248,7 @@ class LevelColumn(Column):
                     f"Column {name!r} holds {now}, such as {level!r}, but its levels were {before} "
                     f"when the model was fitted, such as {self.levels[0]!r}. Convert it."
                 )
-        return entries[found.codes]
+        return entries
 
     def _match_loosely(self, level: Level | None) -> int:
         if not isinstance(level, str):
@@ -248,7 +257,8 @@ class LevelColumn(Column):
         return stripped[key] if key in stripped else lowered.get(key.lower(), len(self.levels))
 
     def validate(self) -> None:
-        super().validate()
+        if not self.levels and self.kind == LevelColumn.kind:
+            raise ValueError(FIELD_ERRORS["levels"])
         if len(set(self.levels)) < len(self.levels):
             raise ValueError("a level is listed twice")
 
@@ -303,6 +313,19 @@ class TargetEncodedColumn(LevelColumn):
     def summary_heading(self) -> str:
         return "Target-encoded" if len(self.tables) > 1 else "Count-encoded"
 
+    def with_tables(self, tables: Array) -> Self:
+        """Return it with only the inputs in `tables`."""
+        return replace(self, tables=tables)
+
+    def identify(self, part: int) -> bytes | str:
+        """Return what defines the input numbered `part`, in any fold that has it."""
+        return self.tables[part].tobytes()
+
+    def with_inputs(self, inputs: Sequence[tuple["TargetEncodedColumn", int]]) -> Self:
+        """Return it with its counts, and then some `inputs` of its forms in several folds."""
+        rows = (column.tables[part] for column, part in inputs)
+        return replace(self, tables=np.array([self.tables[0], *rows]))
+
     def is_like(self, other: Column) -> bool:
         if not (isinstance(other, TargetEncodedColumn) and super().is_like(other)):
             return False
@@ -321,7 +344,7 @@ class TargetEncodedColumn(LevelColumn):
     def validate(self) -> None:
         super().validate()
         if not (len(self.tables) and np.isfinite(self.tables).all()):
-            raise ValueError(_FIELD_ERRORS["tables"])
+            raise ValueError(FIELD_ERRORS["tables"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -409,31 +432,6 @@ class TimeColumn(TemporalColumn):
 
 
 NUMBER = NumberColumn()
-COLUMN_TYPES: tuple[type[Column], ...] = (
-    NumberColumn,
-    OrderedColumn,
-    TargetEncodedColumn,
-    CategoryColumn,
-    DateColumn,
-    DurationColumn,
-    TimeColumn,
-    IgnoredColumn,
-)
-"""In the order of a summary. A model file's entry is read by the first class that accepts it."""
-
-
-def read_column(entry: Mapping[str, Any]) -> Column:
-    """Return the column that `Column.to_entry` gave `entry` for, or raise a ValueError."""
-    column_type = next((one for one in COLUMN_TYPES if one.accepts(entry)), None)
-    if column_type is None:
-        raise ValueError(f"a column has the unknown kind {entry['kind']!r}")
-    column = column_type.from_entry(entry)
-    column.validate()
-    kept = column.to_entry()
-    for name, error in _FIELD_ERRORS.items():
-        if _is_set(entry[name]) and not _is_set(kept[name]):  # It belongs to another kind.
-            raise ValueError(error)
-    return column
 
 
 def name_statistics(n_tables: int) -> tuple[str, ...]:
@@ -448,10 +446,6 @@ def _family(level: Level | None) -> str:
 
 def _describe_zone(zone: str | None) -> str:
     return f"the time zone {zone}" if zone else "no time zone"
-
-
-def _is_set(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or bool(value)
 
 
 def _describe_values(values: Values) -> tuple[str, int]:

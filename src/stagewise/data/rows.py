@@ -14,10 +14,11 @@ import numpy as np
 from stagewise.data.cell_formats import DateFormat, NumberFormat
 from stagewise.data.columns import Column, DateColumn, IgnoredColumn, LevelColumn, TemporalColumn
 from stagewise.data.schema import Schema
-from stagewise.data.values import Values, from_array
+from stagewise.data.text.column import TextColumn
+from stagewise.data.values import Levels, Values, as_levels, from_array
 from stagewise.jit import Array
 
-_MOST_ROWS = 12
+_MOST_ROWS, _FIRST_ROW = 12, np.zeros(1, np.intp)
 _NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_}
 _LEVELS = {str, *_NUMBERS}
 _TIMES = datetime.date, datetime.timedelta, datetime.time, type(None)
@@ -91,7 +92,11 @@ class RowReader:
                 if type(value) not in (_NUMBERS if column.parsed_kind else _LEVELS):
                     return None
                 entries[position] = entry = _find_entry(name, column, value)
-                parts = column.entry_inputs[:, entry].tolist()
+                if isinstance(column, TextColumn):
+                    cell = Levels(_FIRST_ROW, as_levels([value]))
+                    parts = column.inputs_at(np.array([entry]), cell)[:, 0].tolist()
+                else:
+                    parts = column.entry_inputs[:, entry].tolist()
             elif isinstance(value, _TIMES) and isinstance(column, TemporalColumn):
                 parts = [part[0] for part in column.inputs(name, _as_values(name, value, False))]
             elif type(value) is str and (time := self._parse_time(name, column, value)):

@@ -156,7 +156,7 @@ class Schema:
             if not isinstance(column, LevelColumn):
                 return [part[:, np.newaxis] for part in column.inputs(name, values)]
             entries = floats[position] if position in floats else column.match_levels(name, values)
-            return [column.entry_inputs.take(entries.astype(np.intp, copy=False), axis=1).T]
+            return [column.inputs_at(entries.astype(np.intp, copy=False), values).T]
 
         derived = [self.derived_batch.inputs(floats.__getitem__).T] if self.derived else []
         if sparse.issparse(source.matrix):

@@ -60,6 +60,8 @@ class ColumnRoles(NamedTuple):
     """The columns with a monotone constraint, in which a category's declared order is used."""
     time: int | None = None
     """A column that the user named as the time, which is no id even if it counts the rows."""
+    text: Set[int] | None = None
+    """The columns whose words are used, unless their cells are to decide."""
 
 
 class _LevelCounts(NamedTuple):

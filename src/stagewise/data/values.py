@@ -40,6 +40,11 @@ class Levels:
     def has_numbers(self) -> bool:
         return not {str, type(None)}.issuperset(map(type, self.levels))
 
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """What its readers have worked out from it, for the next fold that reads it."""
+        return {}
+
 
 @dataclass(frozen=True)
 class Times:

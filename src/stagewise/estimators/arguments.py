@@ -230,7 +230,7 @@ def _make_forward_folds(dataset: Dataset, times: Array, n_folds: int) -> list[Fo
     return [Fold(dataset.order(train), test) for train, test in folds]
 
 
-def find_categorical(given: Any, source: Source) -> set[int]:
+def find_listed(argument: str, given: Any, source: Source) -> set[int]:
     """Return the positions of the columns given by name, by position or as a mask."""
     if given is None or isinstance(given, str):
         return set()
@@ -238,11 +238,10 @@ def find_categorical(given: Any, source: Source) -> set[int]:
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
         if len(entries) != source.n_columns:
             raise ValueError(
-                f"categorical_features is a mask of {len(entries)} columns, "
-                f"but X has {source.n_columns}."
+                f"{argument} is a mask of {len(entries)} columns, but X has {source.n_columns}."
             )
         return set(np.flatnonzero(entries).tolist())
-    return set(find_columns("categorical_features", dict.fromkeys(entries), source.labels))
+    return set(find_columns(argument, dict.fromkeys(entries), source.labels))
 
 
 def read_monotonic(given: Any, source: Source, target: Target) -> list[int] | None:

@@ -24,8 +24,8 @@ from stagewise.data.weights import read_weights
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import (
     FitArguments,
-    find_categorical,
     find_group_columns,
+    find_listed,
     has_validation,
     is_distributed,
     open_table,
@@ -142,8 +142,9 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         dataset, target = self._read_training(given, earlier, cleanup)
         time_column = find_named_column(self.time_column, dataset.source)
-        categorical = find_categorical(self.categorical_features, dataset.source)
-        dataset, table_format = _parse_text(dataset, categorical, table_format, earlier)
+        categorical = find_listed("categorical_features", self.categorical_features, dataset.source)
+        text = find_listed("text_features", self.text_features, dataset.source)
+        dataset, table_format = _parse_text(dataset, categorical | text, table_format, earlier)
         is_auto = self._is_automatic() and _can_hold_out(dataset, target, held.X is not None)
         validation = self._read_validation(held, given, dataset.source, target, earlier, cleanup)
         self._require_effect(is_auto, given, held)
@@ -157,10 +158,15 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
         monotone = {at for at, direction in enumerate(settings.monotonic_cst or ()) if direction}
         group_names = find_group_columns(given.groups, dataset)
         roles = ColumnRoles(
-            categorical, group_names - {time_column}, is_auto, monotone, time_column
+            categorical,
+            group_names - {time_column},
+            is_auto,
+            monotone,
+            time_column,
+            text=None if is_automatic(self.text_features) else text,
         )
         makes_folds = isinstance(self.cv, Integral) or (is_auto and self.cv is None)
-        dataset, schema = find_schema(dataset, roles, makes_folds)
+        dataset, schema = find_schema(dataset, roles, target.loss, makes_folds)
         schema = replace(schema, format=table_format)
         if validation is not None:
             validation = _parse_as_fitted(schema if earlier is None else earlier.schema, validation)

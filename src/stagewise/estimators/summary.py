@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.columns import COLUMN_TYPES
+from stagewise.data.column_types import COLUMN_TYPES
 from stagewise.data.schema import Schema
 from stagewise.data.source import listed
 from stagewise.losses.squared import SquaredError

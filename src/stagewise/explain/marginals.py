@@ -13,6 +13,7 @@ from sklearn.isotonic import isotonic_regression
 
 from stagewise.data.columns import DateColumn, LevelColumn, TargetEncodedColumn
 from stagewise.data.derived import Difference, Lookup, Sum
+from stagewise.data.text.column import TextColumn
 from stagewise.explain.baseline import find_branches
 from stagewise.jit import Array
 from stagewise.jit.hashing import random_fractions
@@ -55,7 +56,9 @@ class Marginals:
             column = scorer.schema.column(origin) if isinstance(origin, int) else None
             # A few quantiles of a date would misstate its calendar parts.
             is_calendar_part = isinstance(column, DateColumn) and part > 0
-            if isinstance(origin, int) and origin in drawn and not is_calendar_part:
+            # Nor does a level tell the words of the cells that have none.
+            is_apart = is_calendar_part or (isinstance(column, TextColumn) and part > 0)
+            if isinstance(origin, int) and origin in drawn and not is_apart:
                 inputs = drawn[origin]
                 if isinstance(column, LevelColumn):
                     inputs = column.entry_inputs[part, inputs.astype(np.intp)]

@@ -104,7 +104,8 @@ def plain_schema(schema: Schema) -> Schema:
     special = dict(schema.special)
     for position, column in schema.target_encoded.items():
         counts = column.tables[0]
-        special[position] = replace(column, tables=np.array([counts, np.arange(len(counts))]))
+        tables = np.array([counts, np.arange(len(counts))])
+        special[position] = column.with_tables(tables)
     return replace(schema, special=special, derived=())
 
 

@@ -17,7 +17,8 @@ from stagewise.data.cell_formats import (
     TextFormat,
     TimeFormat,
 )
-from stagewise.data.columns import Column, DateColumn, read_column
+from stagewise.data.column_types import read_column
+from stagewise.data.columns import Column, DateColumn
 from stagewise.data.derived import DERIVED_KINDS, Derived, Difference, Lookup, no_limits
 from stagewise.data.schema import Schema
 from stagewise.jit import Array

@@ -141,6 +141,14 @@ class BoostingParams:
         NONE,
         words("auto", "from_dtype"),
     )
+    text_features: Any = param(
+        "auto",
+        "Columns whose words are used: their names, their positions or a boolean mask. "
+        '"auto" finds prose, names and codes with parts. None reads text only as categories.',
+        AUTO,
+        Kind("a list", _is_list),
+        NONE,
+    )
     time_column: Any = param(
         "auto",
         "The column of dates or numbers that puts rows in time order. The default model then "

@@ -4,6 +4,8 @@ MAX_ROWS = 2**31 - 1
 """Rows are numbered in 32 bits. No depth, or count of leaves or bins, could need to be larger."""
 MAX_COLUMNS = 2**24
 MAX_LEVELS = 50_000_000
+MAX_TOKENS = 2**15
+"""In the vocabulary of one column. The commonest are kept."""
 MAX_CLASSES = 10_000
 MAX_TARGETS = 1_000
 MAX_SCORES = 2**31 - 1

@@ -5,11 +5,15 @@ A statistic sums one of three things over a level's rows:
 - the residuals before any tree, which is the usual target encoding;
 - those of a pilot model of the other columns, where stronger columns would hide the levels;
 - those times a function of another column, where the levels differ in their slope on it.
+
+In a column of text, the first two start from what the cell's words predict of the same residuals.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+
+import numpy as np
 
 from stagewise.data.level_effects import LevelSample
 from stagewise.data.table import Table
@@ -29,10 +33,11 @@ from stagewise.preprocessing.statistics import (
     Statistic,
     score_baseline,
 )
+from stagewise.preprocessing.words import Documents
 from stagewise.threads import Threads
 
-_SUGGESTIVE = 2.0
-"""In standard deviations above chance."""
+_SUGGESTIVE, _CLEAR_WORDS, _CLEAR_MEASURE = 2.0, 2.8, 6.0
+"""In standard deviations above chance. That of a measure, over few bins, has a long tail."""
 _CLEARER = 1.2
 """How much more significant the pilot's residuals must make a category, to be used."""
 _MOST_MEANS, _MOST_PILOT_EFFECTS = 32, 4
@@ -72,7 +77,41 @@ def plan_statistics(
     if are_columns:
         search = SlopeSearch(pilot, inputs, codes, categories, dataset.unit_keys)
         slopes = [search.find(at, levels[at], after(at), adjusted[at]) for at in range(len(codes))]
-    return EncodingPlan(pilot, list(map(_choose, categories, plain, adjusted, slopes)))
+    plan = EncodingPlan(
+        pilot, list(map(_choose, categories, plain, adjusted, slopes)), [()] * len(categories)
+    )
+    for at, category in enumerate(categories):
+        if (rows := category.read_text(dataset.source, dataset, codes[at])) is not None:
+            baselines = (before, plain[at]), (after(at), adjusted[at])
+            plan.statistics[at], plan.measures[at] = _add_words(
+                plan.statistics[at], Documents(rows), levels[at], baselines
+            )
+    return plan
+
+
+def _add_words(
+    statistics: list[Statistic],
+    documents: Documents,
+    levels: LevelSample,
+    baselines: Sequence[tuple[Baseline, list[Mean]]],
+) -> tuple[list[Statistic], tuple[str, ...]]:
+    """Return a text's `statistics` with the word models that the sample supports, and measures."""
+    if not len(documents):
+        return statistics, ()
+    means = [mean.statistic for _, some in baselines for mean in some]
+    terms = [baseline.terms(at) for baseline, some in baselines for at in range(len(some))]
+    names = documents.rows.column.measures
+    measures = tuple(one for one in names if documents.test_measure(one, terms) > _CLEAR_MEASURE)
+    models = documents.fit(terms)
+    if max(model.z_score for model in models) < _CLEAR_WORDS:
+        return statistics, measures
+    kept = {(one.baseline, one.winsorizer.number): one for one in statistics if one.slope is None}
+    for at in np.argsort([-model.z_score for model in models], kind="stable")[:_MOST_MEANS]:
+        if models[at].z_score > _SUGGESTIVE:
+            left = levels.measure(terms[at].beyond(models[at].score(documents.rows)))
+            statistic = means[at]._replace(prior=left.prior, words=models[at])
+            kept[statistic.baseline, statistic.winsorizer.number] = statistic
+    return [*kept.values(), *(one for one in statistics if one.slope is not None)], measures
 
 
 def _read_pilot(

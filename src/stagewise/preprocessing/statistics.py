@@ -7,13 +7,17 @@ import numpy as np
 
 from stagewise.data.bin_mapper import BinMapper
 from stagewise.data.level_effects import LevelEffects, LevelSample
+from stagewise.data.source import Source
 from stagewise.data.table import Table
 from stagewise.data.target_encoding import Terms
+from stagewise.data.text.cells import TextCells
+from stagewise.data.text.column import TextCandidate
 from stagewise.dataset import Dataset
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.model.forest import starting_scores
 from stagewise.preprocessing.pilot import Pilot
+from stagewise.preprocessing.words import TextRows, WordModel
 from stagewise.threads import Threads
 
 _OUTLIERS, _OUTLIER_RATIO, _ROBUST_SHARE = 3, 3.0, 0.1
@@ -103,6 +107,15 @@ class Category(NamedTuple):
     """Whether it gets no statistic unless its levels are shown to matter."""
     residuals: Sequence[int] | None = None
     """For a derived key, the places in `Residuals` that get one statistic each."""
+    text: tuple[int, TextCandidate] | None = None
+    """For a column that looks like text, its position and the column."""
+
+    def read_text(self, source: Source, dataset: Dataset, entries: Array) -> TextRows | None:
+        """Return the text of a `dataset`'s rows, if it has any."""
+        if self.text is None:
+            return None
+        position, column = self.text
+        return TextRows.read(column, TextCells.of(source.read(position, True)), dataset, entries)
 
 
 class BinnedInput(NamedTuple):
@@ -170,12 +183,14 @@ class Statistic(NamedTuple):
     winsorizer: Winsorizer
     prior: float
     slope: Slope | None = None
+    words: WordModel | None = None
+    """What a level's mean is shrunk towards, if not zero."""
 
     @property
     def bounds(self) -> tuple[float, float]:
         """The largest numerator and denominator of a row of weight one."""
         _, limit, hessian, centre = self.winsorizer
-        factor, shift = 1.0, 0.0
+        factor, shift = 1.0, 0.0 if self.words is None else self.words.bound
         if self.slope is not None:
             factor, shift = np.abs(self.slope.values).max(), np.abs(self.slope.effects).max()
         return (limit + hessian * (abs(centre) + shift)) * factor, hessian * factor**2
@@ -186,6 +201,8 @@ class EncodingPlan(NamedTuple):
 
     pilot: Pilot
     statistics: list[list[Statistic]]
+    measures: list[tuple[str, ...]]
+    """Those of each category's text that are inputs too."""
 
 
 def score_baseline(pilot: Pilot, baseline: int, inputs: Table, offsets: Array | None) -> Array:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from stagewise.data.columns import Column, IgnoredColumn, TargetEncodedColumn
 from stagewise.data.derived import Read
 from stagewise.data.joining import join_numbers
 from stagewise.data.partitioned import gather_rows, join_sources
@@ -22,6 +23,7 @@ from stagewise.data.target_encoding import (
     fit_encodings,
     merge_cells,
 )
+from stagewise.data.text.column import TextCandidate
 from stagewise.data.weights import on_grid
 from stagewise.dataset import Dataset, TrainingData, join_datasets
 from stagewise.jit import Array
@@ -30,11 +32,19 @@ from stagewise.losses import BaseLoss
 from stagewise.partitions import Partitions
 from stagewise.preprocessing.encoding_plan import plan_statistics
 from stagewise.preprocessing.pilot import append_effects
-from stagewise.preprocessing.statistics import Category, EncodingPlan, Residuals, score_baseline
+from stagewise.preprocessing.statistics import (
+    Category,
+    EncodingPlan,
+    Residuals,
+    Statistic,
+    score_baseline,
+)
 from stagewise.threads import Threads
 
 _FEWEST_ROWS, _ROWS_PER_LEVEL, _MOST_ROWS, _MOST_SCORES = 10_000, 100, 60_000, 2**22
 """The size of the sample on which statistics are chosen."""
+_MOST_TEXTS, _MOST_CELLS = 200_000, 2**24
+"""The same with free text, whose words' weights are learnt from the sample alone."""
 
 Coding = Callable[[Read], Array]
 """Gives the level of each row of a source, as a position in a category's tables."""
@@ -110,6 +120,31 @@ def _take(part: EncodedPartition, positions: Array) -> EncodedPartition:
     return EncodedPartition(part.source, dataset, table, [codes[positions] for codes in part.codes])
 
 
+class Encoding(NamedTuple):
+    """What stands for one category."""
+
+    tables: Array
+    """A row of counts, and then one for each of the `statistics`."""
+    statistics: list[Statistic]
+    measures: tuple[str, ...]
+
+    def to_column(self, column: TargetEncodedColumn) -> Column:
+        """Return a `column` with these inputs, or else as ignored if it turned out to be an id."""
+        tables, models = self.tables, [one.words for one in self.statistics]
+        if not isinstance(column, TextCandidate):
+            return replace(column, tables=tables) if models else IgnoredColumn("id")
+        if (fallback := column.fallback) and not (any(models) or self.measures):
+            return (
+                self.to_column(fallback) if isinstance(fallback, TargetEncodedColumn) else fallback
+            )
+        tables, weights = tables.copy(), np.zeros((len(column.vocabulary), len(tables)))
+        for part, model in enumerate(models, 1):
+            if model is not None:
+                weights[:, part], shifts = model.for_new_rows(column)
+                tables[part] += shifts
+        return column.to_column(tables, weights, self.measures)
+
+
 class TargetEncoder(NamedTuple):
     """How one model's training rows are given their target statistics."""
 
@@ -121,29 +156,39 @@ class TargetEncoder(NamedTuple):
 
     def encode(
         self, data: EncodedRows, codings: Sequence[Coding], categories: Sequence[Category]
-    ) -> tuple[list[Array], EncodedRows]:
-        """Return each category's tables, and the rows with those inputs appended in order.
+    ) -> tuple[list[Encoding], EncodedRows]:
+        """Return each category's encoding, and the rows with those inputs appended in order.
 
-        A table of counts comes first, and then one for each statistic. The schema is left as it is.
+        The schema is left as it is.
         """
         loss, window, key = self.loss, self.window, derive_key(self.seed, "levels")
         data = data.map(partial(_add_codes, data.schema, codings))
         wanted = max(_FEWEST_ROWS, _ROWS_PER_LEVEL * max(len(one.counts) for one in categories))
-        sample = data.sample(loss, min(wanted, _MOST_ROWS, _MOST_SCORES // loss.n_outputs))
+        wanted, texts = min(wanted, _MOST_ROWS), [one.text[1] for one in categories if one.text]
+        if any(text.is_free_text for text in texts):
+            wanted = min(max(_MOST_CELLS // data.schema.n_columns, _MOST_ROWS), _MOST_TEXTS)
+        elif texts:  # Words are learnt from levels, so the rare ones count too.
+            wanted = _MOST_ROWS
+        sample = data.sample(loss, min(wanted, _MOST_SCORES // loss.n_outputs), bool(texts))
         rows = TrainingData(sample.dataset, data.schema, sample.table, data.intercept)
         plan = plan_statistics(rows, sample.codes, categories, loss, self.threads)
         counts = [category.counts for category in categories]
-        fitted = _fit(data, plan, list(map(len, counts)), loss, key)
+        fitted = _fit(data, plan, categories, loss, key)
 
         def append(part: EncodedPartition, statistics: list[TargetEncodings]) -> EncodedPartition:
             buckets, columns = assign_buckets(key, part.dataset.unit_keys), []
-            for codes, sizes, found in zip(part.codes, counts, statistics, strict=True):
-                columns += [sizes[codes], *encode_training_rows(found, codes, buckets, window)]
+            for at, (codes, found) in enumerate(zip(part.codes, statistics, strict=True)):
+                encoded = encode_training_rows(found, codes, buckets, window)
+                if (text := categories[at].read_text(part.source, part.dataset, codes)) is not None:
+                    for column, statistic in zip(encoded, plan.statistics[at], strict=True):
+                        column += statistic.words.score(text) if statistic.words else 0.0  # noqa: PLW2901
+                    encoded += map(text.measure, plan.measures[at])
+                columns += [counts[at][codes], *encoded]
             return part._replace(table=part.table.appended(columns), codes=())
 
         [values] = fitted.map(lambda statistics: [found.values for found in statistics]).gather()
         tables = [np.vstack(pair) for pair in zip(counts, values, strict=True)]
-        return tables, data.map(append, fitted)
+        return list(map(Encoding, tables, plan.statistics, plan.measures)), data.map(append, fitted)
 
 
 def _add_codes(
@@ -155,9 +200,9 @@ def _add_codes(
 
 
 def _fit(
-    data: EncodedRows, plan: EncodingPlan, sizes: list[int], loss: BaseLoss, key: int
+    data: EncodedRows, plan: EncodingPlan, categories: Sequence[Category], loss: BaseLoss, key: int
 ) -> Partitions[list[TargetEncodings]]:
-    """Return, as one partition, the statistics of all the rows for categories of these sizes."""
+    """Return, as one partition, the statistics of all the rows for some `categories`."""
     pilot, total_weight = plan.pilot, data.dataset.scaled_total
     is_separable = loss.is_rowwise or len(data.partitions) == 1
     joint = None if is_separable else _read_jointly(data, plan, loss)
@@ -174,12 +219,15 @@ def _fit(
             scores = score_baseline(pilot, baseline, inputs, dataset.offsets)
             return Residuals.of(loss, dataset, scores)
 
-        for codes, size, statistics in zip(part.codes, sizes, plan.statistics, strict=True):
-            cells.append(Cells(size, codes, buckets, []))
+        for codes, one, statistics in zip(part.codes, categories, plan.statistics, strict=True):
+            cells.append(Cells(len(one.counts), codes, buckets, []))
+            text = one.read_text(part.source, dataset, codes)
             for statistic in statistics:
                 terms = statistic.winsorizer.terms(read(statistic.baseline), dataset.weights.values)
                 if (slope := statistic.slope) is not None:
                     terms = slope.apply(terms, codes, slope.context.read(inputs, part.codes))
+                if statistic.words is not None and text is not None:
+                    terms = terms.beyond(statistic.words.score(text))
                 totals = np.multiply(statistic.bounds, total_weight)
                 cells[-1].terms.append(Terms(*map(on_grid, terms, totals)))
         return cells

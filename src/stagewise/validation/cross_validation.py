@@ -59,7 +59,7 @@ def cross_validate(
     def fit(fold: Fold, threads: Threads) -> _FittedFold:
         deadline = Deadline.after(seconds)
         rule = StoppingRule(settings.n_estimators, deadline, is_fixed=seconds == math.inf)
-        training_set, schema = find_schema(fold.training_set(dataset), context.roles)
+        training_set, schema = find_schema(fold.training_set(dataset), context.roles, loss)
         data = prepare(training_set, schema, loss, settings.random_state, threads)
         test = dataset.take(fold.test)
         booster = Booster(data, loss, settings, threads, held_out=test.hold_out(data.schema))
