@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import KFold
 from tables import assert_same_trees, make_orders
+from texts import make_messages
 
 from stagewise import (
     GradientBoostingClassifier,
@@ -101,6 +102,17 @@ def test_a_lazy_frame_gives_the_same_difference_of_dates(shrink, tmp_path):
     model = GradientBoostingRegressor(learning_rate=0.5, cv=2)
     expected = clone(model).fit(X := pl.from_pandas(X), y)
     assert "shipped - ordered" in expected.schema_.input_names()
+    X.write_parquet(tmp_path / "data.parquet")
+    shrink()
+    model.fit(pl.scan_parquet(tmp_path / "data.parquet"), y)
+    assert saved(model, tmp_path) == saved(expected, tmp_path)
+
+
+def test_a_lazy_frame_gives_the_same_words(shrink, tmp_path):
+    X, y = make_messages(N_ROWS)
+    model = GradientBoostingRegressor(n_estimators=3, cv=2)
+    expected = clone(model).fit(X := pl.from_pandas(X), y)
+    assert expected.score(X, y) > 0.4
     X.write_parquet(tmp_path / "data.parquet")
     shrink()
     model.fit(pl.scan_parquet(tmp_path / "data.parquet"), y)

@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
+from texts import make_jobs, make_messages
 
 from stagewise import (
     GradientBoostingClassifier,
@@ -33,6 +34,7 @@ from stagewise.dataset import Dataset, HeldOut
 from stagewise.estimators import base
 from stagewise.estimators.arguments import FitArguments
 from stagewise.partitions import LocalPartitions, Partitions, in_memory
+from stagewise.preprocessing import preparation, target_encoder
 
 N_ROWS = 3000
 CUTS = [0, 0, 1, 700, 700, 1900, 2990, N_ROWS, N_ROWS]
@@ -199,6 +201,18 @@ class Smooth(Loss):
 
     def hessian(self, y, raw):
         return 1 / self.value(y, raw)
+
+
+@pytest.mark.parametrize("rounds", [5, "auto"])
+def test_text_is_the_same(assert_same, monkeypatch, rounds):
+    monkeypatch.setattr(preparation, "_ROWS_SEARCHED_FOR_TEXT", 1000)
+    monkeypatch.setattr(target_encoder, "_MOST_TEXTS", 1500)
+    (X, signal), (jobs, pay) = make_messages(N_ROWS), make_jobs(N_ROWS)
+    X = X.join(jobs).assign(spec=[f"{at % 97} by {at % 89} cm" for at in range(N_ROWS)])
+    X.loc[:800, "message"], X.loc[2000:2002, "title"] = None, "rare data clerk"
+    model = GradientBoostingRegressor(n_estimators=rounds, learning_rate=0.7)
+    whole = assert_same(model, X, signal + pay + np.arange(N_ROWS) % 97 / 30)
+    assert [*whole.column_kinds_.values()].count("text") == 3
 
 
 def test_local_parts_merge_neighbours_in_order():

@@ -141,7 +141,10 @@ def _factorize(series: "nw.Series[Any]") -> tuple[Array, list[Level | None]]:
     found = polars.Categories.random()  # Its shared categories would hold other columns' levels.
     encoded = series.to_native().cast(polars.String).cast(polars.Categorical(found))
     codes = encoded.to_physical().cast(polars.Int64).fill_null(-1).to_numpy()
-    return codes, as_levels(found.to_series().to_list())
+    # Polars would list the categories with a Python call for each.
+    examples = np.zeros(codes.max(initial=-1) + 2, np.intp)
+    examples[codes] = np.arange(len(codes))
+    return codes, as_levels(encoded.gather(examples[:-1]).cast(polars.String).to_list())
 
 
 def _list_categories(kind: Any) -> list[list[Level | None]]:

@@ -45,6 +45,9 @@ class Levels:
         """What its readers have worked out from it, for the next fold that reads it."""
         return {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "memo"}
+
 
 @dataclass(frozen=True)
 class Times:

@@ -36,7 +36,7 @@ from stagewise.preprocessing.statistics import (
 from stagewise.preprocessing.words import Documents
 from stagewise.threads import Threads
 
-_SUGGESTIVE, _CLEAR_WORDS, _CLEAR_MEASURE = 2.0, 2.8, 6.0
+_SUGGESTIVE, _CLEAR_WORDS, _CLEAR_MEASURE = 2.0, 3.0, 6.0
 """In standard deviations above chance. That of a measure, over few bins, has a long tail."""
 _CLEARER = 1.2
 """How much more significant the pilot's residuals must make a category, to be used."""

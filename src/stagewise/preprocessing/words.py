@@ -19,8 +19,11 @@ from stagewise.data.weights import on_grid
 from stagewise.dataset import Dataset
 from stagewise.jit import Array, kernel
 from stagewise.jit.hashing import derive_key, hash_integers
+from stagewise.threads import blocks
 
-_FOLDS, _PASSES, _PENALTY = 5, 3, 1.5
+_FOLDS, _PASSES = 5, 3
+_PENALTY, _HEAVY_PENALTY, _STRONG = 1.5, 25.0, 8.0
+"""The heavy one is tried too if no z-score is that strong, since it finds a weak signal sooner."""
 _MOST_ROWS_A_LEVEL = 4.0
 """A level counts for no more rows than this, since it has an effect of its own beyond its words."""
 _MEASURE_BINS, _RESIDUALS_AT_ONCE = 8, 8
@@ -99,8 +102,12 @@ class Documents:
 
     def fit(self, residuals: Sequence[Terms]) -> list[WordModel]:
         """Return a model of each of some `residuals`, whose terms are by row."""
-        starts = range(0, len(residuals), _RESIDUALS_AT_ONCE)
-        return [one for at in starts for one in self._fit(residuals[at : at + _RESIDUALS_AT_ONCE])]
+        batches = [residuals[some] for some in blocks(len(residuals), _RESIDUALS_AT_ONCE)]
+        models = [model for batch in batches for model in self._fit(batch, _PENALTY)]
+        if max(model.z_score for model in models) > _STRONG:
+            return models
+        others = (model for batch in batches for model in self._fit(batch, _HEAVY_PENALTY))
+        return [max(both, key=lambda one: one.z_score) for both in zip(models, others, strict=True)]
 
     def test_measure(self, name: str, residuals: Sequence[Terms]) -> float:
         """Return how clearly any of some `residuals` changes with a measure, as a z-score."""
@@ -119,14 +126,16 @@ class Documents:
         mean = float(sums.sum() / (masses.sum() or np.inf))
         return Terms(sums - mean * masses, masses), mean
 
-    def _fit(self, residuals: Sequence[Terms]) -> list[WordModel]:
+    def _fit(self, residuals: Sequence[Terms], penalty: float) -> list[WordModel]:
         rows, idfs = self.rows, self.rows.column.vocabulary.idfs
         codes, folds = rows.codes[self._firsts], rows.folds[self._firsts]
         pooled, means = zip(*map(self._pool, residuals), strict=True)
         terms = Terms(*(np.column_stack(parts) for parts in zip(*pooled, strict=True)))
         n_lanes = len(residuals) * _FOLDS
         weights, duals = np.zeros((len(idfs), n_lanes)), np.zeros((len(codes), n_lanes))
-        _fit_ridge(rows.tokens, idfs, codes, folds, terms, duals, weights, np.empty(n_lanes))
+        _fit_ridge(
+            rows.tokens, idfs, codes, folds, terms, penalty, duals, weights, np.empty(n_lanes)
+        )
         models = []
         for one, mean, some in zip(pooled, means, np.hsplit(weights, len(residuals)), strict=True):
             slope, z_score = _test_scores(one, rows.tokens.score(some)[codes, folds])
@@ -159,6 +168,7 @@ def _fit_ridge(
     codes: Array,
     folds: Array,
     terms: Terms,
+    penalty: float,
     duals: Array,
     weights: Array,
     steps: Array,
@@ -184,7 +194,7 @@ def _fit_ridge(
             for lane in range(n_lanes):
                 mass = terms.denominators[document, lane // _FOLDS]
                 error = terms.numerators[document, lane // _FOLDS] - mass * steps[lane] / norm
-                step = (error - _PENALTY * duals[document, lane]) / (mass + _PENALTY)
+                step = (error - penalty * duals[document, lane]) / (mass + penalty)
                 step *= lane % _FOLDS != folds[document]
                 duals[document, lane] += step
                 steps[lane] = step / norm

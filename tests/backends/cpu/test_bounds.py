@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from tables import assert_same_trees, estimator, make_mixed, make_table, raw
+from texts import make_messages
 
 from stagewise import GradientBoostingRanker, GradientBoostingRegressor, GradientBoostingSurvival
 
@@ -59,6 +60,14 @@ def test_bins(n_rows, max_bins):
 def test_sparse_rows(shape):
     X = sparse.random_array(shape, density=0.05, rng=0).tocsr()
     check_fit(X, X.sum(axis=1) + np.arange(shape[0]) % 2, weights=1.5 + np.arange(shape[0]) % 3)
+
+
+@pytest.mark.parametrize("cell", ["", "a", "!", "a1" * 99, "好" * 99, "abcdefgh" * 9, "İ " * 9])
+def test_text(cell):
+    X, y = make_messages(200)
+    X.loc[::5, "message"] = cell
+    model = check_fit(X, y)
+    assert_array_equal(raw(model, X)[:1], raw(model, X[:1]))
 
 
 @pytest.mark.parametrize("n_rows", [9, 513])

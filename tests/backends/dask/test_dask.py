@@ -12,6 +12,7 @@ import dated
 import numpy as np
 import pytest
 import tables
+import texts
 from clusters import (
     assert_freed,
     assert_same_model,
@@ -130,6 +131,13 @@ def test_the_default_model_subtracts_dates(client):
     model.fit(cut(dates[:1000], 300), cut(y[:1000], 300), X_val=dates[1000:], y_val=y[1000:])
     assert "shipped - ordered" in model.schema_.input_names()
     assert model.score(dates[1000:], y[1000:]) > 0.8
+
+
+def test_text(client):
+    X, y = texts.make_messages(1500)
+    model = fit_both(GradientBoostingRegressor(n_estimators=3), *ENDS, X=X, y=y)
+    assert model.score(X, y) > 0.4
+    assert_array_equal(model.predict(cut(X)).compute(), model.predict(X))
 
 
 def test_the_default_model_forecasts(client, monkeypatch):

@@ -29,7 +29,7 @@ CellCounts = Counter[Level | None]
 
 _MOST_WEIGHTS, _FEWEST_TOKENS = 2**19, 2**12
 """Each output has a weight for each token, so many outputs get a smaller vocabulary."""
-_MOST_CHARACTERS, _LONGEST_CELL, _LONGEST_TOKEN = 2**23, 4000, 64
+_MOST_CHARACTERS, _MOST_WITH_NGRAMS, _LONGEST_CELL, _LONGEST_TOKEN = 2**23, 2**21, 4000, 64
 """These bound the search for a vocabulary. Cells are read whole once there is one."""
 _LONGEST_WITH_NGRAMS, _CELLS_GLANCED_AT = 80, 300
 _FEWEST_VALUES, _FREE_SHARE, _CONSTANT = 20, 0.2, 0.95
@@ -91,7 +91,8 @@ def find_text(
         return column
     most_tokens = min(max(_MOST_WEIGHTS // n_outputs, _FEWEST_TOKENS), MAX_TOKENS)
     has_ngrams = bool(np.mean([*map(len, some)]) <= _LONGEST_WITH_NGRAMS)
-    vocabulary, covered = _choose_vocabulary(cells, rows, has_ngrams, most_tokens)
+    step = 1 + has_ngrams * sum(map(len, cells)) // _MOST_WITH_NGRAMS
+    vocabulary, covered = _choose_vocabulary(cells[::step], rows[::step], has_ngrams, most_tokens)
     measures = LENGTH, *_list_numbers(cells, n_rows, has_spaces=bool(n_spaces >= 1))
     is_phrase_with_number = n_spaces > 1 and len(measures) > 1
     if not (is_named or covered >= _LEAST_COVERED or is_phrase_with_number):

@@ -8,7 +8,7 @@ It is compiled, since library tokenisers would take longer than the trees do.
 """
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ VARIATION_SELECTORS = 0xFE00, 0xFE0F
 SHORTEST_NGRAM, LONGEST_NGRAM = 3, 4
 
 _SEPARATOR, _LETTER, _DIGIT, _SYMBOL, _UNSPACED = range(1, 6)
-_CLASS_BITS, _SPACE = 3, ord(" ")
+_CLASS_BITS, _SPACE, _N_ASCII = 3, ord(" "), 128
 _TABLE = np.zeros(0x110000, np.uint32)
 """For each code point that has been met: its lower case, and in the lowest bits its class."""
 
@@ -57,7 +57,8 @@ class Tokens(NamedTuple):
 def tokenize(cells: Sequence[str], has_ngrams: bool) -> Tokens:
     """Return the tokens of some `cells`, whose accents are in Unicode's composed form."""
     characters, ends = _encode(cells)
-    _learn_characters(characters[_TABLE[characters] == 0])
+    rare = characters[characters >= _N_ASCII]
+    _learn_characters(set(rare[_TABLE[rare] == 0].tolist()))
     text = np.empty(2 * len(characters) + len(cells), np.uint32)
     # Pages that are never written cost no memory.
     spans, starts = np.empty((3 * len(text), 2), np.int32), np.zeros(len(cells) + 1, np.int64)
@@ -77,8 +78,8 @@ def _encode(cells: Sequence[str]) -> tuple[Array, Array]:
     return characters, np.fromiter(map(len, cells), np.int64, len(cells)).cumsum()
 
 
-def _learn_characters(codes: Array) -> None:
-    for code in np.unique(codes).tolist() if len(codes) else ():
+def _learn_characters(codes: Iterable[int]) -> None:
+    for code in codes:
         lower = chr(code).lower()[0].replace("ς", "σ")
         _TABLE[code] = ord(lower) << _CLASS_BITS | _classify(code)
 
@@ -91,6 +92,9 @@ def _classify(code: int) -> int:
     if category == "Nd":
         return _DIGIT
     return _SYMBOL if category in ("Sc", "So") or chr(code) in MARKS else _SEPARATOR
+
+
+_learn_characters(range(_N_ASCII))
 
 
 def _hash(text: Array, spans: Array) -> Array:
