@@ -92,7 +92,8 @@ def fit_library(
     model = _make_model(library, split.classify, text, threads)
     model.set_params(**parameters)
     rows, test_rows = _convert(library, split, text)
-    seconds = time_call(lambda: model.fit(rows, split.targets), clock).seconds
+    more = {} if split.groups is None or library != "stagewise" else {"groups": split.groups}
+    seconds = time_call(lambda: model.fit(rows, split.targets, **more), clock).seconds
     predict = model.predict_proba if split.classify else model.predict
     return Fitted(model, seconds, lambda: predict(test_rows))
 

@@ -19,6 +19,8 @@ class Split(NamedTuple):
     test_rows: pd.DataFrame
     test_targets: Any
     classify: bool
+    groups: Any = None
+    """Those of the training rows."""
 
 
 def read_index(folder: Path) -> dict[str, dict[str, Any]]:
@@ -43,9 +45,23 @@ def _split(table: pd.DataFrame, entry: dict[str, Any], train: Any, test: Any) ->
 def make_splits(folder: Path, entry: dict[str, Any], first_seed: int) -> Iterator[Split]:
     """Shuffle the rows and test on the first quarter: with three seeds for a small table."""
     table = pd.read_parquet(folder / entry["file"])
-    for seed in range(first_seed, first_seed + (3 if len(table) < _FEW_ROWS else 1)):
+    for seed in _list_seeds(table, first_seed):
         order = np.random.default_rng(seed).permutation(len(table))
         yield _split(table, entry, order[len(table) // 4 :], order[: len(table) // 4])
+
+
+def split_groups(folder: Path, entry: dict[str, Any], first_seed: int) -> Iterator[Split]:
+    """Do the same with whole groups, whose column is then no predictor."""
+    table = pd.read_parquet(folder / entry["file"])
+    groups, names = pd.factorize(table.pop(entry["group"]))
+    for seed in _list_seeds(table, first_seed):
+        order = np.random.default_rng(seed).permutation(len(names))
+        is_test = np.isin(groups, order[: len(names) // 4])
+        yield _split(table, entry, ~is_test, is_test)._replace(groups=groups[~is_test])
+
+
+def _list_seeds(table: pd.DataFrame, first_seed: int) -> range:
+    return range(first_seed, first_seed + (3 if len(table) < _FEW_ROWS else 1))
 
 
 def mark_latest_quarter(times: pd.Series) -> np.ndarray:

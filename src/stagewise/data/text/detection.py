@@ -32,10 +32,11 @@ _MOST_WEIGHTS, _FEWEST_TOKENS = 2**19, 2**12
 _MOST_CHARACTERS, _MOST_WITH_NGRAMS, _LONGEST_CELL, _LONGEST_TOKEN = 2**23, 2**21, 4000, 64
 """These bound the search for a vocabulary. Cells are read whole once there is one."""
 _LONGEST_WITH_NGRAMS, _CELLS_GLANCED_AT = 80, 300
-_FEWEST_VALUES, _FREE_SHARE, _CONSTANT = 20, 0.2, 0.95
+_FEWEST_VALUES, _FREE_SHARE, _RARE_SHARE, _CONSTANT = 20, 0.2, 0.05, 0.95
 _FEWEST_SHARING, _MOST_SHARING, _LEAST_COVERED = 3, 0.6, 0.5
 """In text, most cells share a token with a few others. "Shop 1" shares one with all, or none."""
 _SPACES_IN_PROSE, _SWITCHES_IN_KEY, _SERIAL_SHARE, _SERIAL_GAP = 3, 5, 0.99, 10
+_JOINED_PARTS = re.compile(r"[^\W_][\W_]+[^\W_]")
 _SWITCH = re.compile(r"[0-9](?=[a-zA-Z])|[a-zA-Z](?=[0-9])")
 
 
@@ -87,7 +88,7 @@ def find_text(
     cells, rows = _list_cells(counts)
     some = cells[:: 1 + len(cells) // _CELLS_GLANCED_AT] or [""]
     n_spaces = np.mean([cell.strip().count(" ") for cell in some])
-    if not is_named and n_spaces < 1 and _are_keys(some):
+    if not is_named and n_spaces < 1 and _are_plain_codes(some, rows):
         return column
     most_tokens = min(max(_MOST_WEIGHTS // n_outputs, _FEWEST_TOKENS), MAX_TOKENS)
     has_ngrams = bool(np.mean([*map(len, some)]) <= _LONGEST_WITH_NGRAMS)
@@ -118,9 +119,15 @@ def _list_cells(counts: CellCounts) -> tuple[list[str], Array]:
     return cells[::step], np.array([counts[level] for level in levels[::step]], np.float64)
 
 
-def _are_keys(cells: list[str]) -> bool:
-    """Recognise UUIDs, hashes and the like, whose first characters often tell the time."""
-    return sum(len(_SWITCH.findall(cell)) for cell in cells) >= _SWITCHES_IN_KEY * len(cells)
+def _are_plain_codes(cells: list[str], rows: Array) -> bool:
+    """Say whether some `cells` of one word are not worth reading, given all the cells' `rows`."""
+    # The first characters of UUIDs and the like often tell the time.
+    if sum(len(_SWITCH.findall(cell)) for cell in cells) >= _SWITCHES_IN_KEY * len(cells):
+        return True
+    if 2 * sum(bool(_JOINED_PARTS.search(cell)) for cell in cells) > len(cells):
+        return False
+    are_common = rows[rows < FEWEST_ROWS].sum() < _RARE_SHARE * rows.sum()
+    return are_common or "".join(cells).isdigit()
 
 
 def _choose_vocabulary(
