@@ -18,6 +18,7 @@ from stagewise.data.columns import (
 )
 from stagewise.data.derived import Derived, Difference, Lookup, Ratio, Sum
 from stagewise.data.derived_kernel import PAIR_STRIDE, VELTKAMP_FACTOR
+from stagewise.data.text.column import TextColumn
 from stagewise.export.fields import Field, InputPlace, cannot_export, list_inputs
 from stagewise.export.onnx.calendar import count_minutes, find_part
 from stagewise.export.onnx.graph import (
@@ -33,6 +34,7 @@ from stagewise.export.onnx.graph import (
     unused_name,
 )
 from stagewise.export.onnx.levels import match_levels
+from stagewise.export.text import require_encoding, require_plain_levels
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 
@@ -206,6 +208,11 @@ class FeatureWriter:
         return self._graph.apply("Gather", column.entry_inputs[place.part], entries)
 
     @_compute.register
+    def _(self, column: TextColumn, place: InputPlace) -> Tensor:
+        require_encoding("ONNX", Field.of(self.schema, place.position), place.part)
+        return self._graph.apply("Gather", column.tables[place.part], self._entries(place.position))
+
+    @_compute.register
     def _(self, column: TemporalColumn, place: InputPlace) -> Tensor:
         if not place.part:
             return self._numbers(place.position)
@@ -280,6 +287,7 @@ class FeatureWriter:
 
     def _match_levels(self, position: int) -> Tensor:
         field, given = Field.of(self.schema, position), self.inputs.column(position)
+        require_plain_levels("ONNX", field)
         return match_levels(self._graph, field, given, self.inputs.missing_text)
 
     def _count_minutes(self, position: int, zone: str | None) -> Tensor:

@@ -22,7 +22,9 @@ from stagewise.data.columns import (
 from stagewise.data.derived import Derived, Difference, Lookup, Ratio, Sum
 from stagewise.data.derived_kernel import PAIR_STRIDE, VELTKAMP_FACTOR
 from stagewise.data.schema import Schema
+from stagewise.data.text.column import TextColumn
 from stagewise.export.fields import Field, InputPlace, cannot_export, list_inputs
+from stagewise.export.sql.cells import add_hashing, measure_cell, read_cells
 from stagewise.export.sql.dialect import Dialect
 from stagewise.export.sql.query import KeyedTable, Query, add_lookups
 from stagewise.export.sql.reading import (
@@ -34,8 +36,11 @@ from stagewise.export.sql.reading import (
     read_numbers,
     read_times,
 )
+from stagewise.export.sql.sqlite import SQLite
 from stagewise.export.sql.syntax import fold, require_distinct
 from stagewise.export.sql.trees import FlatForest, code_name
+from stagewise.export.sql.words import add_word_scores
+from stagewise.export.text import find_measure, reads_words, require_encoding, require_plain_levels
 from stagewise.jit import Array
 
 
@@ -52,6 +57,10 @@ class CodeWriter:
         self._computed: dict[str, str] = {}
         self._level_tables: dict[int, KeyedTable] = {}
         self._derived_tables: dict[Lookup, KeyedTable] = {}
+        self._hashed: dict[str, TextColumn] = {}
+        """The columns with hashed levels, by the name of their text."""
+        self._scored: dict[int, dict[str, int]] = defaultdict(dict)
+        """For each column whose words are read: the names and parts of the inputs that do."""
         self._codes: dict[str, str] = {}
         self.packed: dict[int, str] = {}
         """The expression for each input's code that shares a column with others."""
@@ -65,12 +74,17 @@ class CodeWriter:
         for input_number in self._trees.thresholds:
             self._add_code(*inputs[input_number])
         query.add({**carried, **self._read})
+        for name, column in self._hashed.items():
+            add_hashing(query, column, name)
         query.add(self._keys | {name: term for term, name in self._terms.items()})
         query.add(self._computed, drop=self._terms.values())
         add_lookups(query, list(self._level_tables.values()))
         add_lookups(query, list(self._derived_tables.values()))
+        for at, parts in self._scored.items():
+            add_word_scores(query, self._field(at).column, _cell_name(at), _entry_name(at), parts)
         entries = map(_entry_name, self._level_tables)
-        query.add(self._codes, drop=[*self._read, *self._computed, *entries])
+        scores = (name for parts in self._scored.values() for name in parts)
+        query.add(self._codes, drop=[*self._read, *self._computed, *entries, *scores])
 
     @singledispatchmethod
     def _add_code(self, origin: Column | Derived, place: InputPlace) -> None:
@@ -98,6 +112,22 @@ class CodeWriter:
     def _(self, column: LevelColumn, place: InputPlace) -> None:
         table = self._level_table(place.position)
         self._code_table(place.number, table, column.entry_inputs[place.part])
+
+    @_add_code.register
+    def _(self, column: TextColumn, place: InputPlace) -> None:
+        (number, position, part), name = place, f"text{place.number}"
+        if isinstance(self._dialect, SQLite):
+            require_encoding("SQLite", self._field(position), part)
+        if measure := find_measure(column, part):
+            self._computed[name] = measure_cell(self._dialect, self._cell(position), measure)
+            self._code_value(number, name)
+        elif reads_words(column, part):
+            self._cell(position)
+            self._entry(position)
+            self._scored[position][name] = part
+            self._code_value(number, name)
+        else:
+            self._code_table(number, self._level_table(position), column.tables[part])
 
     @_add_code.register
     def _(self, column: TemporalColumn, place: InputPlace) -> None:
@@ -169,6 +199,12 @@ class CodeWriter:
             self._read[name] = read_times(self._dialect, self._field(position))
         return name
 
+    def _cell(self, position: int) -> str:
+        name = _cell_name(position)
+        if name not in self._read:
+            self._read[name] = read_cells(self._dialect, self._field(position))
+        return name
+
     def _term(self, derived: Derived, place: int) -> str:
         """Name the column at `place` in `derived`, clipped, and for a sum with its fill."""
         number, value = self._dialect.number, self._number(int(derived.columns[place]))
@@ -182,6 +218,10 @@ class CodeWriter:
     def _levels(self, position: int) -> LevelKeys:
         """Return the name of a category's keys, and those of its levels."""
         field, name = self._field(position), f"level{position}"
+        if isinstance(self._dialect, SQLite):
+            require_plain_levels("SQLite", field)
+        if isinstance(field.column, TextColumn) and field.column.has_hashed_levels:
+            self._hashed[name] = field.column
         self._read[name] = read_levels(self._dialect, field)
         found = find_level_keys(self._dialect, field, name)
         if found.key != name:
@@ -233,6 +273,10 @@ class CodeWriter:
         if others:
             key = f"CAST({key} AS BIGINT) * {int(PAIR_STRIDE)} + {self._id(others[0])}"
         return KeyedTable(key, [[str(int(one))] for one in lookup.keys.tolist()])
+
+
+def _cell_name(position: int) -> str:
+    return f"cell{position}"
 
 
 def _entry_name(position: int) -> str:

@@ -35,6 +35,11 @@ class Query:
         while self._prefix.encode() in fold(table):  # A step would hide a table of its name.
             self._prefix += "_"
 
+    @property
+    def first_step(self) -> str:
+        """Its name. A join may read it, since DuckDB stores it if there is one."""
+        return f"{self._prefix}0"
+
     def add(self, made: Mapping[str, str], drop: Iterable[str] = (), join: str = "") -> None:
         """Add a step that makes some columns, given as an expression for each name."""
         gone = {*drop, *made}
@@ -101,6 +106,12 @@ class KeyedTable:
 
 def add_lookups(query: Query, tables: Sequence[KeyedTable]) -> None:
     """Add the columns of some tables, none of whose keys comes from another."""
+    for table in (one for one in tables if not one.spellings):  # Text may have no levels.
+        choice = f"CASE WHEN {table.key} IS NULL THEN"
+        query.add(
+            {name: f"{choice} {one[-1]} ELSE {one[0]} END" for name, one in table.columns.items()}
+        )
+    tables = [table for table in tables if table.spellings]
     if isinstance(query.dialect, SQLite):
         for first in range(0, len(tables), _JOINS_A_STEP):
             joined = [_join(query, table) for table in tables[first : first + _JOINS_A_STEP]]
