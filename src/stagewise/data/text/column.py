@@ -16,7 +16,7 @@ from stagewise.jit import Array
 
 FEWEST_ROWS = 5
 """No text that fewer rows hold is kept in a column of text."""
-_HASHED = "sha256:"
+HASH_PREFIX = "sha256:"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class TextColumn(TargetEncodedColumn):
 
     @cached_property
     def has_hashed_levels(self) -> bool:
-        return any(str(level).startswith(_HASHED) for level in self.levels)
+        return any(str(level).startswith(HASH_PREFIX) for level in self.levels)
 
     def inputs_at(self, entries: Array, values: Values) -> Array:
         inputs, cells = self.tables.take(entries, axis=1), TextCells.of(values)
@@ -63,7 +63,7 @@ class TextColumn(TargetEncodedColumn):
         return np.vstack([inputs, *map(cells.measure, self.measures)]) if self.measures else inputs
 
     def _match_loosely(self, level: Level | None) -> int:
-        if self.has_hashed_levels and (entry := self.entries.get(_hash_level(level))) is not None:
+        if self.has_hashed_levels and (entry := self.entries.get(hash_level(level))) is not None:
             return entry
         return super()._match_loosely(level)
 
@@ -157,9 +157,9 @@ class TextCandidate(TargetEncodedColumn):
     @cached_property
     def _stored_levels(self) -> tuple[Level, ...]:
         pairs = zip(self.levels, self.tables[0].tolist(), strict=False)
-        return tuple(level if size >= FEWEST_ROWS else _hash_level(level) for level, size in pairs)
+        return tuple(level if size >= FEWEST_ROWS else hash_level(level) for level, size in pairs)
 
 
-def _hash_level(level: Level | None) -> str:
+def hash_level(level: Level | None) -> str:
     """Return what stands for a rare level, which can then be matched but not read."""
-    return _HASHED + hashlib.sha256(str(level).encode(errors="surrogatepass")).hexdigest()[:16]
+    return HASH_PREFIX + hashlib.sha256(str(level).encode(errors="surrogatepass")).hexdigest()[:16]

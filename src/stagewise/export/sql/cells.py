@@ -3,12 +3,12 @@
 import math
 
 from stagewise.data.text.cells import LENGTH, NUMBER_PATTERN, NUMBERS, THOUSANDS_PATTERN
-from stagewise.data.text.column import _HASHED, TextColumn, _hash_level
+from stagewise.data.text.column import HASH_PREFIX, TextColumn, hash_level
 from stagewise.export.fields import Field
 from stagewise.export.sql.dialect import Dialect
 from stagewise.export.sql.query import Query
 
-_N_DIGITS = len(_hash_level("")) - len(_HASHED)
+_N_DIGITS = len(hash_level("")) - len(HASH_PREFIX)
 
 
 def read_cells(dialect: Dialect, field: Field[TextColumn]) -> str:
@@ -37,9 +37,9 @@ def measure_cell(dialect: Dialect, cell: str, measure: str) -> str:
 
 def add_hashing(query: Query, column: TextColumn, level: str) -> None:
     """Add a step that replaces the text named `level` by its hash, where that is a level."""
-    hashes = (one for one in map(str, column.levels) if one.startswith(_HASHED))
+    hashes = (one for one in map(str, column.levels) if one.startswith(HASH_PREFIX))
     listed = f"[{','.join(map(query.dialect.text, hashes))}]"
     table = query.add_constants(["known"], f"SELECT encode(unnest({listed}))")
-    hashed = f"encode('{_HASHED}' || left(sha256({level}), {_N_DIGITS}))"
+    hashed = f"encode('{HASH_PREFIX}' || left(sha256({level}), {_N_DIGITS}))"
     join = f"LEFT JOIN {table} ON {table}.known = {hashed}"
     query.add({level: f"coalesce({table}.known, {level})"}, join=join)
