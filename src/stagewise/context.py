@@ -104,6 +104,7 @@ class FitContext:
     roles: ColumnRoles
     is_auto: bool
     """Whether to make the default model, rather than a single one."""
+    effort: str
     derives_inputs: bool
     settings: Settings
     given: Set[str]

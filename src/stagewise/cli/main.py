@@ -17,6 +17,8 @@ _COMMANDS = {
     "explain": ("explain", "Write each column's part in each row's prediction."),
     "report": ("evaluate", "Write one HTML page about a model."),
     "export": ("export", "Write a model as an ONNX file or an SQL query."),
+    "update": ("update", "Bring a model up to date with new rows."),
+    "compact": ("compact", "Write a small, fast model that imitates a large one."),
     "warmup": ("warmup", "Compile every kernel ahead of time."),
 }
 """Each command's module and summary."""

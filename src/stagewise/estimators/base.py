@@ -37,6 +37,7 @@ from stagewise.estimators.arguments import (
     to_dataset,
     warn_of_reordered_index,
 )
+from stagewise.estimators.compacting import CompactingEstimator
 from stagewise.estimators.distributed import DistributedRows, open_on_cluster, require_distributable
 from stagewise.estimators.explaining import ExplainingEstimator
 from stagewise.estimators.exporting import ExportingEstimator
@@ -59,7 +60,9 @@ from stagewise.threads import Threads, usable_threads
 _FEWER_SCORES = "Fit a sample of the rows, or fewer classes or targets."
 
 
-class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstimator):
+class GradientBoosting(
+    InspectableEstimator, ExplainingEstimator, ExportingEstimator, CompactingEstimator
+):
     """The base of the estimators."""
 
     _forecasts: ClassVar[bool] = False
@@ -184,6 +187,7 @@ class GradientBoosting(InspectableEstimator, ExplainingEstimator, ExportingEstim
             schema=schema,
             roles=roles,
             is_auto=is_auto,
+            effort=self.effort,
             derives_inputs=bool(self.derived_inputs),
             settings=settings,
             given=chosen | target.loss.default_params().keys(),

@@ -158,6 +158,12 @@ class BoostingParams:
         Kind("a name or position", lambda value: isinstance(value, Hashable)),
         NONE,
     )
+    effort: str = param(
+        "medium",
+        'How hard the default model tries. "low" is several times as fast, for searches and '
+        'wrappers. "high" takes about ten times as long, for the lowest loss.',
+        words("low", "medium", "high"),
+    )
     derived_inputs: bool = param(
         True,
         "Whether the default model may build inputs from several columns, such as ratios and pairs "
