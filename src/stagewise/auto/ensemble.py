@@ -195,5 +195,6 @@ def _new_booster(
         held_out=fold.held_out,
         bins=fold.bins_for(preset, settings.max_bins),
         random_cuts=preset.random_cuts,
+        symmetric=preset.symmetric,
         vector_leaves=loss.supports_vector_leaves,
     )

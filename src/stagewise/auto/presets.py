@@ -24,6 +24,7 @@ class Preset:
     "oblique" sums, differences and ratios of two numbers, a "linear" model's score, or the
     difference of two "dates"."""
     random_cuts: bool = False
+    symmetric: bool = False
     speed: float = 1.0
     """Its multiple of the default model's learning rate."""
     leaf_rows_in_noise: int = 1
@@ -38,7 +39,8 @@ class Preset:
         """
         values = {**_COMMON, **self.values, "learning_rate": round(rate * self.speed, 4)}
         growth = max(1.0, n_rows / _ROWS_FOR_MORE_LEAVES) ** 0.4
-        values["max_leaf_nodes"] = round(values["max_leaf_nodes"] * min(growth, 4))
+        if not self.symmetric:
+            values["max_leaf_nodes"] = round(values["max_leaf_nodes"] * min(growth, 4))
         if "max_leaf_nodes" in given:
             del values["max_depth"]
         if n_rows < _ROWS_FOR_MORE_BINS:

@@ -37,6 +37,8 @@ class Booster:
         Whether each node tries one random threshold a feature, as in extremely randomised trees.
     vector_leaves : bool
         Whether one tree a round serves all the outputs, with a value for each in every leaf.
+    symmetric : bool
+        Whether all the nodes of a level share one split, as in CatBoost.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Booster:
         bins: list[ColumnBins] | None = None,
         random_cuts: bool = False,
         vector_leaves: bool = False,
+        symmetric: bool = False,
     ) -> None:
         weights, self.intercept = data.dataset.weights, data.intercept
         bins = bins or choose_bins(data.table, weights, settings.max_bins, threads)
@@ -63,6 +66,7 @@ class Booster:
             features=Constraints(data.schema, settings).arrange(self._bins),
             random_cuts=random_cuts,
             vector_leaves=vector_leaves,
+            symmetric=symmetric,
         )
         job = TrainingJob(config, data, held_out, self._bins, earlier)
         self._backend = _start_backend(job, threads)

@@ -56,6 +56,8 @@ class TreeConfig:
     """Whether each feature offers a random split instead of its best, as in Extra-Trees."""
     vector_leaves: bool
     """Whether one tree serves all outputs. It is split by a gradient sketch, as in SketchBoost."""
+    symmetric: bool = False
+    """Whether a level's nodes share one split. It needs a CPU, and no constraint or leaf limit."""
 
     @property
     def max_nodes(self) -> int:
@@ -78,13 +80,15 @@ class TreeConfig:
     def growth_rules(self) -> GrowthRules:
         settings = self.settings
         max_leaves = _max_leaves(settings, self.n_rows)
+        n_sampled = settings.features_per_node(len(self.features.columns))
         return GrowthRules(
             max_depth=min(settings.max_depth or max_leaves, max_leaves),
             max_leaves=max_leaves,
             # A limit on leaves that cannot bind gives the same tree as batches, which are faster.
             leaf_wise=max_leaves < _max_leaves(settings.replace(max_leaf_nodes=None), self.n_rows),
-            features_per_node=settings.features_per_node(len(self.features.columns)),
+            features_per_node=0 if self.symmetric else n_sampled,
             random_cuts=self.random_cuts,
+            features_per_level=n_sampled if self.symmetric else 0,
         )
 
     def new_quantizer(self, max_abs: Array) -> Quantizer:
@@ -181,6 +185,8 @@ def _max_leaves(settings: Settings, n_rows: int) -> int:
 
 
 def _count_slots(rules: GrowthRules, pool: HistogramPool, n_rows: int) -> int:
+    if rules.features_per_level:
+        return 2 + 2 ** (rules.max_depth - 1)
     if n_rows < pool.min_rows_to_keep:
         return 0
     # Nodes that hold a slot share no rows, but each node of a batch may briefly hold its parent's.

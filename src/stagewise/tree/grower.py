@@ -41,6 +41,8 @@ class GrowthRules(NamedTuple):
     leaf_wise: bool
     features_per_node: int
     random_cuts: bool
+    features_per_level: int
+    """In a symmetric tree, whose nodes have no features of their own. In any other it is 0."""
 
 
 class HistogramPool(NamedTuple):
@@ -117,10 +119,10 @@ def queue_splits(grower: GrowerState, n_spans: int, rules: SplitRules, features:
         node = grower.tree.nodes[index]
         worthwhile = finalize_split(grower.tree.splits[index], node, rules, features)
         if worthwhile:
-            _push(grower, index)
+            push_node(grower, index)
         # Two slots stay free, for the children of a node that had to give up its slot.
         if not (worthwhile and _is_worth_keeping(grower, node) and counters.free >= 2):
-            _release_slot(grower.free_slots, counters, node)
+            release_slot(grower.free_slots, counters, node)
 
 
 @inline
@@ -141,7 +143,7 @@ def next_batch(grower: GrowerState, n_features: int, min_samples_split: int) -> 
         parent, larger = nodes[index], 2 * left + 1 - smaller
         at_limit = counters.nodes == max_nodes or parent.depth + 1 == rules.max_depth
         if at_limit or nodes[larger].count < min_samples_split:
-            _release_slot(grower.free_slots, counters, parent)
+            release_slot(grower.free_slots, counters, parent)
             continue
         nodes[smaller].has_rows = nodes[larger].has_rows = True
         grower.batch[counters.batch] = index
@@ -213,11 +215,13 @@ def _mark_allowed(interactions: Array, still_open: Array, usable: Array) -> int:
 
 @inline
 def _is_worth_keeping(grower: GrowerState, node: Record) -> bool:
-    return node.count >= grower.pool.min_rows_to_keep and node.depth + 1 < grower.rules.max_depth
+    has_use = node.depth + 1 < grower.rules.max_depth or grower.rules.features_per_level > 0
+    return has_use and node.count >= grower.pool.min_rows_to_keep
 
 
 @inline
-def _release_slot(free_slots: Array, counters: Record, node: Record) -> None:
+def release_slot(free_slots: Array, counters: Record, node: Record) -> None:
+    """Give up the histogram of a `node`, if it has one."""
     if node.slot >= 0:
         free_slots[counters.free], node.slot = node.slot, -1
         counters.free += 1
@@ -232,7 +236,8 @@ def _precedes(grower: GrowerState, first: int, second: int) -> bool:
 
 
 @inline
-def _push(grower: GrowerState, node: int) -> None:
+def push_node(grower: GrowerState, node: int) -> None:
+    """Queue a `node` whose split is final."""
     heap, counters = grower.heap, grower.counters[0]
     hole = counters.queued
     counters.queued += 1

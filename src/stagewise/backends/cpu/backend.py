@@ -19,7 +19,7 @@ from stagewise.jit.sums import total
 from stagewise.losses import ScoredTargets
 from stagewise.threads import Threads
 from stagewise.tree.config import TreeConfig, new_grower
-from stagewise.tree.grower import HistogramPool
+from stagewise.tree.grower import BATCH_NODES, HistogramPool
 from stagewise.tree.leaf_values import FinishedTree
 from stagewise.tree.nodes import TreeSpec
 from stagewise.tree.quantization import Quantizer
@@ -112,6 +112,8 @@ def _new_workspace(
 ) -> Workspace:
     layout = histogram_layout(config.features, training.binned)
     pool = _size_pool(training.binned, layout, count_threads(training.binned, threads))
+    if config.symmetric:
+        pool = pool._replace(min_rows_to_keep=1, slots_per_batch=2 * BATCH_NODES)
     grower = new_grower(config, pool, layout.max_spans)
     return Workspace(config, training, quantizer, held_out, grower, layout, threads)
 

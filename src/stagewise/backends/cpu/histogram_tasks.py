@@ -60,6 +60,8 @@ class SharedBuffers(NamedTuple):
     """The summed losses of the rows whose gradients were last computed."""
     sparse_kernel: int
     """The address of `build_sparse`, which is compiled only for sparse rows."""
+    level_kernel: int
+    """That of `queue_level`, or 0 unless the trees are symmetric."""
     histograms: Array
     """(n_slots, histogram_size): the histogram pool."""
     schedule: Array

@@ -26,6 +26,7 @@ from stagewise.backends.cpu.leaves import add_to_scores, apply_tree, assign_leav
 from stagewise.backends.cpu.partition import RowBlocks
 from stagewise.data.binned import Features
 from stagewise.jit import inline, kernel, routine
+from stagewise.jit.intrinsics import call_at
 from stagewise.jit.sums import move_accumulator
 from stagewise.jit.task_queue import PHASE, claim_task, finish_task, open_phase, reopen
 from stagewise.tree.grower import GrowerState, next_batch, queue_splits, start_tree
@@ -124,6 +125,9 @@ def run_tasks(
             if phase == INIT_ROOT:
                 n_rows = choose_scales(quantizer, spec.gradient_index, spec.output)
                 start_tree(grower, n_rows, spec.column_key, len(features.columns), rules)
+            if phase == SEARCH and shared.level_kernel:
+                pool, buffer = shared.histograms, local.histogram
+                call_at(shared.level_kernel, grower, pool, scaled_rules, features, buffer)
             _advance_growth(grower, scaled_rules, features, shared, n_blocks)
     return True
 

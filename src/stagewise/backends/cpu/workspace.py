@@ -14,7 +14,7 @@ from stagewise.backends.cpu.rows import ScoredRows
 from stagewise.backends.cpu.sparse_histogram import sparse_kernel_address
 from stagewise.backends.cpu.wide_histogram import BinRanks
 from stagewise.data.binned import BinnedRows, Features
-from stagewise.jit import Array, task_queue
+from stagewise.jit import Array, address_of, task_queue
 from stagewise.jit.compiler import bypass_dispatch
 from stagewise.jit.sums import new_accumulator
 from stagewise.jit.vectors import LANES, aligned_zeros
@@ -25,6 +25,7 @@ from stagewise.tree.leaf_values import FinishedTree, LeafRefit, copy_tree
 from stagewise.tree.nodes import BIN_SIZE, TreeSpec
 from stagewise.tree.quantization import Quantizer
 from stagewise.tree.splitting import SORTED_SHAPE
+from stagewise.tree.symmetric import queue_level
 
 POOL_BYTES = 2**28
 _MIN_PART_ROWS, _CELLS_PER_THREAD, _MAX_SECTIONS = 2**12, 25_000, 16
@@ -68,7 +69,11 @@ class Workspace:
         threads: Threads,
     ) -> None:
         n_threads = count_threads(training.binned, threads)
-        self._shared = shared = _new_shared(n_threads, training, layout, len(grower.free_slots))
+        shared = _new_shared(n_threads, training, layout, len(grower.free_slots))
+        if config.symmetric:
+            examples = grower, shared.histograms, config.split_rules, config.features, np.empty(0)
+            shared = shared._replace(level_kernel=address_of(queue_level, *examples))
+        self._shared = shared
         self.leaf_buffers, self.histograms = config.new_leaf_buffers(), shared.histograms
         self._threads, self._training, self._n_nodes = threads, training, grower.counters["nodes"]
         if held_out is None:  # Rows with no blocks let one compiled loop serve both cases.
@@ -138,6 +143,7 @@ def _new_shared(
         spec=np.zeros(len(TreeSpec._fields), np.int64),
         accumulator=new_accumulator(),
         sparse_kernel=0 if training.binned.code_bytes else sparse_kernel_address(training),
+        level_kernel=0,
         histograms=histograms.reshape(n_slots, layout.histogram_size),
         schedule=np.zeros(1, histogram_tasks.SCHEDULE),
         merge_locks=np.zeros((MAX_SEARCHES // 2, layout.max_spans, n_sections, 8), np.int64),
