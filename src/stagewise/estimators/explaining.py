@@ -1,4 +1,4 @@
-"""SHAP values.
+"""SHAP values, and the words that matter.
 
 `explain` is imported when it is first needed, so that fitting and predicting never wait for it.
 """
@@ -13,6 +13,8 @@ from stagewise.estimators.fitted import FittedEstimator
 from stagewise.jit import Array
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from stagewise.explain.explainer import Explainer
     from stagewise.inspection.data import InspectionData
 
@@ -84,6 +86,36 @@ class ExplainingEstimator(FittedEstimator):
         """
         n_rounds, rows = self._count_rounds(n_trees), self._read_columns(X)
         return _drop_single_output(self._explainer().interactions(*rows, n_rounds, self.n_jobs))
+
+    def strongest_words(self, n: int = 10, *, n_trees: int | None = None) -> "pl.DataFrame":
+        """Return each text column's `n` words that most raise the raw score, and `n` that lower it.
+
+        The Polars frame has the `column`, the `word` or pair, its `strength`, and its `frequency`:
+        the share of the distinct training cells that hold it. A strength is from -1 to 1, relative
+        to the column's strongest word, and grows with both the word's effect and its frequency.
+        With several outputs, each has its own words, and a further column names it.
+        """
+        from stagewise.explain.strongest_words import tabulate_strongest
+        from stagewise.inspection.data import require_count
+
+        n_rounds = self._count_rounds(n_trees)
+        require_count("n", n, 1)
+        return tabulate_strongest(self._model, int(n), n_rounds)
+
+    def word_contributions(self, X: Any, *, n_trees: int | None = None) -> "pl.DataFrame":
+        """Return how far each word of each text cell moved its row's raw score.
+
+        The Polars frame has the `row`, counted from 0, the `column`, the `word` or pair, and its
+        `contribution`, largest first within a cell. With several outputs, a further column names
+        each. A cell's contributions are sampled Shapley values. They add up to the raw score, less
+        the row's mean score with typical words in place of that cell's.
+        """
+        from stagewise.explain.word_shap import tabulate_contributions
+
+        n_rounds = self._count_rounds(n_trees)
+        if is_distributed(X):
+            raise TypeError("X is a Dask collection. Pass a few rows that are in memory.")
+        return tabulate_contributions(self._model, *self._read_columns(X), n_rounds)
 
     def _explain_sample(self, data: "InspectionData", background: Any) -> Array:
         """Return SHAP values of shape (n_rows, n_columns, n_outputs) for a sampled `data`."""

@@ -74,6 +74,7 @@ class InspectableEstimator(FittedEstimator):
             By default a column's own values in `X`, and last a missing value if it has any.
         grid_resolution : int
             Numbers and times with more distinct values than this get that many quantiles instead.
+            Text gets the levels that the model knows, then its commonest cells, up to this many.
         percentiles : pair of shares
             The first and the last of those quantiles.
         scale : "raw", "probability" or "response"

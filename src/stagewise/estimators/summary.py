@@ -9,10 +9,11 @@ import numpy as np
 from stagewise.data.column_types import COLUMN_TYPES
 from stagewise.data.schema import Schema
 from stagewise.data.source import listed
+from stagewise.data.text.column import TextColumn
 from stagewise.losses.squared import SquaredError
 from stagewise.model.fitted import FittedModel, name_outputs
 
-_MOST_NAMED = 5
+_MOST_NAMED, _WORDS_AN_OUTPUT = 5, 2
 _PLURALS = {"category": "categories", "ignored": "ignored"}
 
 
@@ -61,7 +62,36 @@ def summarise(model: FittedModel) -> Summary:
     )
     n_used = np.count_nonzero(model.influence_shares(best))
     lines.append(f"Predictors with influence: {n_used:,} of {model.schema.n_columns:,}.")
+    if model.schema.columns_of(TextColumn):
+        lines += _describe_words(model)
     return Summary("\n".join(lines))
+
+
+def _describe_words(model: FittedModel) -> list[str]:
+    """Return a line for each text column whose words are used."""
+    from stagewise.explain.strongest_words import find_strongest
+
+    (kind, names), lines = name_outputs(model), []
+    n_words = _WORDS_AN_OUTPUT if names else _MOST_NAMED
+    for position, outputs in find_strongest(model, n_words, model.best_round).items():
+        if names:
+            sides = [
+                (f"raising {kind} {name!r}", words.notable()[0])
+                for name, words in zip(names, outputs, strict=True)
+            ]
+        elif model.classes is None or model.n_targets:
+            sides = [
+                *zip(["raising the prediction", "lowering it"], outputs[0].notable(), strict=True)
+            ]
+        else:
+            towards = (f"towards class {label!r}" for label in model.classes.tolist()[::-1])
+            sides = [*zip(towards, outputs[0].notable(), strict=True)]
+        parts = [f"{side}: {listed(words)}" for side, words in sides if words]
+        if len(parts) > _MOST_NAMED:
+            parts[_MOST_NAMED:] = [f"and {len(parts) - _MOST_NAMED:,} more in strongest_words()"]
+        if parts:
+            lines.append(f"Words in {model.schema.labels[position]!r} {'; '.join(parts)}.")
+    return lines
 
 
 def _describe_future(model: FittedModel) -> list[str]:

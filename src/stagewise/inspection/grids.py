@@ -19,6 +19,7 @@ from stagewise.data.parsing import parse_as_fitted
 from stagewise.data.schema import Schema
 from stagewise.data.source import keep_types, open_source
 from stagewise.data.table import SparseTable
+from stagewise.data.text.column import TextColumn
 from stagewise.data.values import Levels, Numbers, Times, Values, numbers_as_levels
 from stagewise.inspection.data import InspectionData
 from stagewise.jit import Array
@@ -121,12 +122,21 @@ def default_grid(
 ) -> Grid:
     """Return a column's grid, sparing a long column of many numbers the sort of all its rows."""
     size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_POINT * resolution)
-    is_number = isinstance(data.model.schema.column(position), NumberColumn)
+    if isinstance(column := data.model.schema.column(position), TextColumn):
+        return _text_grid(column, count_values(data, position), resolution)
+    is_number = isinstance(column, NumberColumn)
     if is_number and data.weights is None and data.table.n_rows > 2 * size:
         sample = _sample(data.table.column(position, slice(None)), size)
         if len(sample.distinct) > resolution:
             return sample.grid(resolution, percentiles)
     return count_values(data, position).grid(resolution, percentiles)
+
+
+def _text_grid(column: TextColumn, counts: ValueCounts, resolution: int) -> Grid:
+    """Return the cells that are known levels, and the commonest others up to `resolution`."""
+    is_other = np.array([cell not in column.entries for cell in counts.distinct], bool)
+    size = max(resolution, np.count_nonzero(~is_other))
+    return counts.grid_of(counts.distinct[np.sort(np.lexsort((-counts.weights, is_other))[:size])])
 
 
 def _sample(column: Array, size: int) -> ValueCounts:

@@ -16,6 +16,7 @@ from stagewise.names import shorten
 from stagewise.plot.canvas import COLOURS, describe_values, list_outputs
 from stagewise.plot.dependence_marks import draw_curves, draw_dots, draw_map
 from stagewise.plot.grid_axes import GridAxis, has_levels, level_axis, line_axis
+from stagewise.plot.text_grid import WordCounts, choose_words, list_readable
 
 _MOST_LEVELS, _MOST_CLASSES = 24, 40
 
@@ -40,7 +41,8 @@ def partial_dependence(
 
     Among several classes or other outputs, `target` picks one. Without it one column shows all, and
     two show the one that varies most. The grid has 100 points for one column and 40 each for two,
-    or a column's 24 commonest levels. Other arguments are those of `model.partial_dependence`.
+    or a column's 24 commonest levels, or for free text its 24 strongest words, each alone in the
+    cell. Other arguments are those of `model.partial_dependence`.
     """
     data = model._inspection_data(X, model._count_rounds(n_trees), sample_weight)
     columns = data.find_columns(features)
@@ -51,7 +53,8 @@ def partial_dependence(
     given = [grid] * len(columns) if grid is None or len(columns) == 1 else grid
     for at, counts in enumerate(all_counts):
         if given[at] is None and has_levels(counts):
-            grids[at] = counts.grid_of(_choose_levels(model.schema_.column(columns[at]), counts))
+            all_counts[at] = found = choose_words(data, columns[at], counts, _MOST_LEVELS)
+            grids[at] = found.grid_of(_choose_levels(model.schema_.column(columns[at]), found))
     shown = [one.shown for one in grids]
     options = {"scale": scale, "n_trees": n_trees, "sample_weight": sample_weight}
     options |= {"offset": offset, "exposure": exposure}
@@ -80,13 +83,14 @@ def partial_dependence(
 
 
 def _choose_levels(column: Column, counts: ValueCounts) -> Array:
-    """Return the commonest levels that the model knows. Any other may name one person."""
+    """Return the commonest levels that the model knows, if any. Others may name one person."""
     levels, weights = counts.distinct, counts.weights
-    if isinstance(column, LevelColumn):
+    if isinstance(column, LevelColumn) and not isinstance(counts, WordCounts):
         is_known = np.array([level in column.entries for level in levels], bool)
-        if not is_known.any():
-            return np.array(column.levels[:_MOST_LEVELS], object)
-        levels, weights = levels[is_known], weights[is_known]
+        if is_known.any():
+            levels, weights = levels[is_known], weights[is_known]
+        elif readable := list_readable(column.levels):
+            return np.array(readable[:_MOST_LEVELS], object)
     return levels[np.sort(np.argsort(-weights, kind="stable")[:_MOST_LEVELS])]
 
 

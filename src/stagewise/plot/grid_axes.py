@@ -14,6 +14,7 @@ from stagewise.data.values import Levels, Numbers, is_missing
 from stagewise.inspection.grids import Grid, ValueCounts
 from stagewise.jit import Array
 from stagewise.names import shorten
+from stagewise.plot.text_grid import WordCounts
 
 dates: Any = untyped_dates
 
@@ -53,7 +54,8 @@ def has_levels(counts: ValueCounts) -> bool:
 
 def level_axis(name: str, counts: ValueCounts, grid: Grid, order: Array, width: int) -> GridAxis:
     """Space levels evenly in the given order, and label each with its share of the rows."""
-    total = counts.weights.sum() + counts.missing
+    are_words = isinstance(counts, WordCounts)
+    total = 1.0 if are_words else counts.weights.sum() + counts.missing
     weights = dict(zip(counts.distinct.tolist(), counts.weights, strict=True))
     levels = grid.shown[order].tolist()
     labels = shorten([MISSING if is_missing(level) else level for level in levels], width)
@@ -61,6 +63,7 @@ def level_axis(name: str, counts: ValueCounts, grid: Grid, order: Array, width: 
     texts = [f"{one} ({_percent(mass / total)})" for one, mass in zip(labels, masses, strict=True)]
     n_shown = sum(level in weights for level in levels)
     title = name if n_shown == len(weights) else f"{name} ({n_shown} of {len(weights):,} levels)"
+    title += " (these words alone)" * are_words
     return GridAxis(title, order, np.arange(len(order), dtype=float), list(enumerate(texts)))
 
 

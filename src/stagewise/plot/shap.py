@@ -32,7 +32,7 @@ from stagewise.plot.grid_axes import MISSING
 
 _MOST_ROWS, _MOST_CELLS, _BINS = 1_000, 16_000_000, 100
 _LOW_TO_HIGH = LinearSegmentedColormap.from_list("ranks", [BLUE, PINK, ORANGE])
-_UNSEEN = "‹unseen›"
+_UNSEEN, _TEXT = "‹unseen›", "‹text›"
 
 
 def shap_summary(
@@ -192,7 +192,7 @@ def _spell_value(data: InspectionData, position: int, hide_unseen: bool) -> str:
         return MISSING
     column = data.model.schema.column(position)
     if hide_unseen and isinstance(column, LevelColumn) and value not in column.entries:
-        return _UNSEEN
+        return _TEXT if column.kind == "text" else _UNSEEN
     if counts.kind == "number" and isinstance(value, float | np.floating):
         return _spell_number(float(value), 4)
     return shorten([value.item() if isinstance(value, np.generic) else value], 26)[0]

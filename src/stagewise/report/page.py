@@ -8,6 +8,7 @@ import stagewise
 from stagewise.evaluation.printing import Section
 from stagewise.extras import needs_extra
 from stagewise.files import FilePath, replacing
+from stagewise.model.fitted import FittedModel, name_outputs
 from stagewise.names import one_line
 
 _PAGE = """<!DOCTYPE html>
@@ -28,7 +29,7 @@ _PAGE = """<!DOCTYPE html>
 </body>
 </html>
 """
-_MOST_COLUMNS, _MOST_NAMED = 1000, 3
+_MOST_COLUMNS, _MOST_NAMED, _MOST_WORDS, _MOST_OUTPUTS = 1000, 3, 10, 40
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -70,6 +71,7 @@ def write_report(
             "Evaluation": [section.to_html() for section in evaluation.sections()],
             "Predictions": pictures.of_predictions(model, X, y, evaluation, options),
             "Learning and influence": [*pictures.of_fit(model), _columns(model)],
+            "Strongest words": _words(model._model),
             "Partial dependence": pictures.of_dependence(model, X, options),
             "Contributions": pictures.of_contributions(model, X, options),
             "First tree": pictures.of_tree(model),
@@ -96,6 +98,27 @@ def _columns(model: Any) -> str:
     title = f"Columns: {min(len(ranked), _MOST_COLUMNS):,} of {len(ranked):,}"
     table = Section(title, ["Name", "Influence (%)"], ranked[:_MOST_COLUMNS])
     return f"<details><summary>Influence as a table</summary>{table.to_html()}</details>"
+
+
+def _words(model: FittedModel) -> list[str]:
+    """Return a table for each text column: the words that raise and lower each output."""
+    from stagewise.explain.strongest_words import find_strongest
+
+    (kind, names), tables = name_outputs(model), []
+    if not names:
+        kind, names = "", ["Prediction"]
+        if model.classes is not None and not model.n_targets:
+            kind, names = "class", model.classes[-1:].tolist()
+    header = [kind.capitalize(), "Raised by", "Lowered by"]
+    notes = [f"The first {_MOST_OUTPUTS} of {len(names):,}."] * (len(names) > _MOST_OUTPUTS)
+    for position, outputs in find_strongest(model, _MOST_WORDS, model.best_round).items():
+        rows = [
+            [str(name), *map(", ".join, words.notable())]
+            for name, words in zip(names[:_MOST_OUTPUTS], outputs, strict=False)
+        ]
+        table = Section(str(model.schema.labels[position]), header, rows, notes)
+        tables.append(f'<div class="words">{table.to_html()}</div>')
+    return tables
 
 
 def _parameters(model: Any) -> Section:

@@ -20,6 +20,7 @@ from stagewise.jit import Array
 from stagewise.model.fitted import INFLUENCE, name_outputs
 from stagewise.names import one_line
 from stagewise.plot.canvas import FittingFigure
+from stagewise.plot.text_grid import has_only_cells
 
 _MOST_COLUMNS, _MOST_ROWS = 6, 2_000
 _PIXELS_AN_INCH = 80
@@ -68,6 +69,7 @@ def of_dependence(model: Any, X: Any, options: dict[str, Any]) -> list[str]:
     return [
         _draw(caption + sample, plot.partial_dependence, model, X, [name], **options)
         for name, caption in captions.items()
+        if not has_only_cells(model._model, model.schema_.labels.index(name))
     ]
 
 
