@@ -11,7 +11,7 @@ Only `Dataset` tells these apart. Whatever is learnt from all the rows is learnt
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self, TypeVar
@@ -363,6 +363,8 @@ class TrainingData:
     schema: Schema
     table: AnyTable
     intercept: Array
+    screened_out: Set[int] = frozenset()
+    """The inputs that trees are to leave alone, and that are not worth binning."""
 
     def take(self, positions: Array) -> Self:
         """Return some `positions` of data in memory, with what was learnt from them all."""

@@ -8,7 +8,9 @@ from stagewise.dataset import Dataset
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 
-_HEAVIEST, _LEAST_SHARE = 1.5, 0.08
+_HEAVIEST = 1.5
+_LEAST_SHARE = 0.32
+"""Of an even share among the presets, or among four if there are fewer."""
 _PRIOR_ROWS = 1.0
 """Towards the plain average, as strong as this many rows' worth of evidence."""
 _MISLABELLED_ROWS, _MOST_ROWS_SMOOTHED = 0.5, 5_000
@@ -74,11 +76,11 @@ class Blender:
         with next to no weight gets none, since its trees would only slow prediction down.
         """
         changes, kept = np.array(scores) - self._starts, np.ones(len(scores), bool)
-        weights = np.zeros(len(scores))
+        weights, least_share = np.zeros(len(scores)), _LEAST_SHARE / max(len(scores), 4)
         while True:
             weights[kept] = self._fit(changes[kept])
             lightest = np.flatnonzero(kept)[weights[kept].argmin()]
-            if kept.sum() == 1 or weights[lightest] > _LEAST_SHARE * weights.sum():
+            if kept.sum() == 1 or weights[lightest] > least_share * weights.sum():
                 return weights
             kept[lightest], weights[lightest] = False, 0.0
 

@@ -180,7 +180,8 @@ def build_ensemble(
     ]
     tests = [fold.held_out.dataset for fold in by_fold]
     starts = [one.held_out.dataset.starting_scores(one.boosters[0].intercept) for one in by_fold]
-    halving = SuccessiveHalving(candidates, Blender(loss, tests, np.hstack(starts)), plan.n_rounds)
+    blender = Blender(loss, tests, np.hstack(starts))
+    halving = SuccessiveHalving(candidates, blender, plan.n_rounds, plan.rungs)
     return Ensemble(plan.folds, plan.features, by_fold, halving, threads, plan.in_parallel)
 
 

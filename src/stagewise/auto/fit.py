@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.auto.assembly import assemble_model
+from stagewise.auto.effort import EFFORTS
 from stagewise.auto.ensemble import Blend, Ensemble, build_ensemble
 from stagewise.auto.fold_data import SAMPLE_ROWS, FoldBuilder
 from stagewise.auto.halving import SuccessiveHalving
@@ -106,7 +107,8 @@ def choose_folds(context: FitContext) -> FoldBuilder:
         dataset = dataset.loaded(loss, SAMPLE_ROWS)
     n_fitted = len(folds)
     if not folds:
-        n_made, n_fitted = count_folds(len(dataset), n_units := dataset.n_units, loss)
+        n_units = dataset.n_units
+        n_made, n_fitted = count_folds(len(dataset), n_units, loss, EFFORTS[context.effort])
         if context.validation is not None:
             validation = context.validation.loaded(loss, _MOST_VALIDATION_ROWS)
             n_fitted = min(n_fitted, _MOST_REPEATS)

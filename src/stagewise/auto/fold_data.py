@@ -14,6 +14,7 @@ import numpy as np
 
 from stagewise.auto.features import FeatureSet
 from stagewise.auto.presets import Preset
+from stagewise.auto.screening import screen_columns
 from stagewise.auto.union import identify_inputs
 from stagewise.data.binning import ColumnBins, choose_bins
 from stagewise.data.derived import Derived, DerivedBatch, Difference, Lookup
@@ -98,6 +99,7 @@ class FoldBuilder:
         rows = encode_columns(train, self.schema, encoder)
         _, dataset, table, _ = rows.sample(self.loss, SAMPLE_ROWS, with_source=True)
         sample = TrainingData(dataset, rows.schema, table, rows.intercept)
+        sample = replace(sample, screened_out=screen_columns(sample, self.loss, threads))
         return EncodedFold(rows, sample, None if number is None else self.tests[number], encoder)
 
     def derive(self, fold: EncodedFold, features: FeatureSet, threads: Threads) -> FoldData:
@@ -112,7 +114,7 @@ class FoldBuilder:
         kinds += ["linear"] * len(linear)
         if more := [*features.oblique, *linear]:
             rows = _with_derived(rows.map(partial(_append_inputs, rows.schema, more)), more)
-        data, test = rows.finish(), fold.test
+        data, test = replace(rows.finish(), screened_out=fold.sample.screened_out), fold.test
         is_counted = self.folds and not self.dataset.has_few_units
         schema = _as_for_new_rows(data.schema) if is_counted else data.schema
         held_out = None if test is None else HeldOut(test, test.read(schema).compacted())
@@ -182,11 +184,12 @@ class FoldBuilder:
 
     def _choose_bins(self, data: TrainingData, threads: Threads) -> list[ColumnBins]:
         """Cut an input that several folds have alike in all, so its thresholds fit in a byte."""
-        bins = choose_bins(data.table, data.dataset.weights, self.settings.max_bins, threads)
-        if self.n_folds == 1 or self.settings.max_bins is None:
+        max_bins, skipped = self.settings.max_bins, data.screened_out
+        bins = choose_bins(data.table, data.dataset.weights, max_bins, threads, skipped)
+        if self.n_folds == 1 or max_bins is None:
             return bins
         table = self.sample.read(data.schema)
-        common = choose_bins(table, self.sample.weights, self.settings.max_bins, threads)
+        common = choose_bins(table, self.sample.weights, max_bins, threads, skipped)
         inputs = zip(identify_inputs(data.schema), common, bins, strict=True)
         return [both if key.is_common and both.varies else one for key, both, one in inputs]
 

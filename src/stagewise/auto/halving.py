@@ -5,7 +5,7 @@ loss stalls, or at a rung where too many others have more weight in the blend.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,8 +25,6 @@ _LEAST_IMPROVEMENT = 0.015
 """As a share of the loss, over the root of the held-out rows. Less does not reset patience."""
 _MOST_TIMES_GAINED = 10
 """Beyond this many times its fall so far, a loss is outliers or a constant, and does not count."""
-_RUNGS = (0.25, 3), (0.45, 2), (0.7, 1)
-"""A share of the budget, and how many candidates go on once that is spent."""
 
 
 @dataclass(eq=False)
@@ -81,6 +79,8 @@ class SuccessiveHalving:
     candidates: list[Candidate]
     blender: Blender
     budget: int
+    rungs: Sequence[tuple[float, int]]
+    """A share of the budget, and how many candidates go on once that is spent."""
     ran_out_of_time: bool = False
 
     @property
@@ -99,7 +99,7 @@ class SuccessiveHalving:
 
     def run(self, threads: Threads, in_parallel: bool, deadline: Deadline) -> Iterator[int]:
         """Train in steps, and yield the round that each reaches."""
-        n_rounds, rungs = 0, list(_RUNGS)
+        n_rounds, rungs = 0, list(self.rungs)
 
         def advance(booster: Booster, worker: int) -> None:
             train([booster], StoppingRule(n_rounds, deadline))

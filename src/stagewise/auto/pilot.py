@@ -23,7 +23,7 @@ from stagewise.tree.constraints import Constraints
 
 _RATE, _MOST_ROUNDS, _PATIENCE, _BINS = 0.3, 100, 12, 64
 _EARLY_ROUND, _ROUNDS_TO_RANK = 10, 10
-_MOST_ROWS, _MOST_OBLIQUE = 40_000, 12
+_MOST_ROWS = 40_000
 _UNFINISHED = 2.5
 """How much further a pilot that was still improving is taken to have to go."""
 
@@ -53,6 +53,7 @@ class PilotFitter:
     deadline: Deadline
     max_inputs: int
     """The most lookups and oblique inputs together."""
+    max_oblique: int
 
     def explore(self, fold: TrainingData, test: Dataset, n_rows: int) -> PilotResult:
         """Boost until the loss on `test` stalls. The `fold` may be a sample of `n_rows`."""
@@ -90,7 +91,7 @@ class PilotFitter:
         if not combines:
             return FeatureSet(lookups)
         left = self.max_inputs - sum(1 + len(residuals) for _, residuals in lookups)
-        most = min(_MOST_OBLIQUE, max(left, 0))
+        most = min(self.max_oblique, max(left, 0))
         if len(oblique := candidates.oblique() + candidates.differences()) > most:
             gains = self._rank(fold, early, oblique)
             oblique = [oblique[at] for at in sorted(np.argsort(-gains, kind="stable")[:most])]

@@ -56,7 +56,9 @@ class Booster:
         symmetric: bool = False,
     ) -> None:
         weights, self.intercept = data.dataset.weights, data.intercept
-        bins = bins or choose_bins(data.table, weights, settings.max_bins, threads)
+        bins = bins or choose_bins(
+            data.table, weights, settings.max_bins, threads, data.screened_out
+        )
         self._bins = bins if held_out is None else add_bins(bins, held_out.table, threads)
         self._config = config = TreeConfig(
             n_rows=len(data.dataset),

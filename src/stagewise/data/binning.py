@@ -4,6 +4,7 @@ Bin 0 holds missing values. Bin `b` holds the values that reach exactly `b - 1` 
 split after bin `b` sends `x < thresholds[b - 1]` left.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -86,11 +87,18 @@ def add_bins(bins: list[ColumnBins], table: AnyTable, threads: Threads) -> list[
 
 
 def choose_bins(
-    table: AnyTable, weights: Weights, max_bins: int | None, threads: Threads
+    table: AnyTable,
+    weights: Weights,
+    max_bins: int | None,
+    threads: Threads,
+    skipped: Iterable[int] = (),
 ) -> list[ColumnBins]:
-    """Cut each column into at most `max_bins` bins of similar weight, or one a distinct value."""
+    """Cut each column into at most `max_bins` bins of similar weight, or one a distinct value.
+
+    The `skipped` columns are taken as constant.
+    """
     sample = None if max_bins is None else _sample_by_weight(table, weights, max_bins)
-    bins = _list_fixed_bins(table)
+    bins = _list_fixed_bins(table) | dict.fromkeys(skipped, _CONSTANT)
     columns = [column for column in range(table.n_columns) if column not in bins]
     if sample is not None and columns:
         cut = partial(_cut_column, max_bins=max_bins, sampled=True)

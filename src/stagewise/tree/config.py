@@ -57,7 +57,7 @@ class TreeConfig:
     vector_leaves: bool
     """Whether one tree serves all outputs. It is split by a gradient sketch, as in SketchBoost."""
     symmetric: bool = False
-    """Whether a level's nodes share one split. It needs a CPU, and no constraint or leaf limit."""
+    """Whether a level's nodes share one split. It takes no constraint or limit on leaves."""
 
     @property
     def max_nodes(self) -> int:

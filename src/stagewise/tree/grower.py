@@ -105,7 +105,7 @@ def start_tree(
 def queue_splits(grower: GrowerState, n_spans: int, rules: SplitRules, features: Features) -> None:
     """Take each searched node's best of `n_spans` candidates, and queue it if worth making."""
     counters = grower.counters[0]
-    for search in range(2 * counters.requests):
+    for search in range(0 if grower.rules.features_per_level else 2 * counters.requests):
         index = grower.requests[search]
         if index < 0:
             continue

@@ -26,19 +26,21 @@ def queue_level(
     `buffer` has room for one group's histogram.
     """
     counters, n_features = grower.counters[0], len(features.columns)
-    nodes, counters.requests = grower.tree.nodes[: counters.nodes], 0
+    nodes = grower.tree.nodes[: counters.nodes]
     best_gain, best_feature, best_place = 0.0, -1, 0
     n_wanted = grower.rules.features_per_level
     for group in range(len(features.group_starts) - 1):
-        n_places = _sum_gains(nodes, histograms, group, rules, features, buffer)
+        _sum_gains(nodes, histograms, group, rules, features, buffer)
         for feature in range(group * LANES, min((group + 1) * LANES, n_features)):
             if random_fraction(nodes[-1].key, feature) * (n_features - feature) >= n_wanted:
                 continue
             n_wanted -= 1
-            for place in range(n_places):
-                gain = buffer[(1 + place) * LANES + feature % LANES]
-                if gain > best_gain:
-                    best_gain, best_feature, best_place = gain, feature, place
+            gains = buffer[LANES + feature % LANES :]
+            cut = random_fraction(nodes[-1].key, -1 - feature) if rules.random_cuts else -1.0
+            n_bins = features.position_starts[feature + 1] - features.position_starts[feature]
+            place = _choose_place(gains, 2 * (n_bins - 1 + features.is_categorical[feature]), cut)
+            if gains[place * LANES] > best_gain:
+                best_gain, best_feature, best_place = gains[place * LANES], feature, place
     for index in range(len(nodes) if best_feature >= 0 else 0):
         node, split = nodes[index], grower.tree.splits[index]
         if node.left or node.slot < 0:
@@ -56,11 +58,26 @@ def queue_level(
                 release_slot(grower.free_slots, counters, node)
 
 
+@inline
+def _choose_place(gains: Array, n_places: int, cut: float) -> int:
+    """Return a feature's best place, or the one at a `cut` from 0 to 1 among those that gain."""
+    best = n_useful = 0
+    for place in range(n_places):
+        n_useful += gains[place * LANES] > 0.0
+        best = place if gains[place * LANES] > gains[best * LANES] else best
+    n_before = int(cut * n_useful)
+    for place in range(n_places if cut >= 0.0 else 0):
+        n_before -= gains[place * LANES] > 0.0
+        if n_before < 0:
+            return place
+    return best
+
+
 @routine
 def _sum_gains(
     nodes: Array, histograms: Array, group: int, rules: SplitRules, features: Features, gains: Array
-) -> int:
-    """Add up the open nodes' gains for one group of features, and count the places to split.
+) -> None:
+    """Add up the open nodes' gains at each place to split one group of features.
 
     From its second vector on, `gains` gets two for each bin: with missing values left, and right.
     """
@@ -89,7 +106,6 @@ def _sum_gains(
                     gradient - missing[0], hessian - missing[1], count - missing[2], node, rules
                 )
             store(gains, at + LANES, load(gains, at + LANES) + gain * is_ordered)
-    return 2 * (stop - start)
 
 
 @inline
@@ -104,14 +120,15 @@ def _gain(
     allowed = (
         allowed & (hessian >= rules.min_hessian) & (hessian <= node.hessian - rules.min_hessian)
     )
-    return where(allowed, gain - node.gradient * node.gradient / (node.hessian + rules.l2), 0.0)
+    unsplit = node.gradient * node.gradient / (node.hessian + rules.l2)
+    return where(allowed, gain - unsplit, repeat(0.0))
 
 
 @routine
 def _fill_split(
     split: Record, node: Record, histogram: Array, rules: SplitRules, features: Features
 ) -> bool:
-    """Complete a `split` that has its feature, bin and side for missing values, if it is allowed."""
+    """Complete a `split` that has its feature, bin and missing side. Say if it is allowed."""
     group, is_categorical = split.feature // LANES, features.is_categorical[split.feature]
     start, stop = features.group_starts[group], features.group_starts[group + 1]
     sums = histogram[start * BIN_SIZE + split.feature % LANES :]

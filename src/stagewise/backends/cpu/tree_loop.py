@@ -108,6 +108,9 @@ def run_tasks(
             n_handled += blocks.starts[1] * len(blocks.scores)
         if not finish_task(shared.task_queue):
             continue
+        if phase == SEARCH and shared.level_kernel:
+            pool, buffer = shared.histograms, local.histogram
+            call_at(shared.level_kernel, grower, pool, scaled_rules, features, buffer)
         # That was the phase's last task, so this thread opens the next phase.
         if phase in (TRAINING_LOSS, HELD_OUT_LOSS):
             open_phase(shared.task_queue, phase, 0)
@@ -125,9 +128,6 @@ def run_tasks(
             if phase == INIT_ROOT:
                 n_rows = choose_scales(quantizer, spec.gradient_index, spec.output)
                 start_tree(grower, n_rows, spec.column_key, len(features.columns), rules)
-            if phase == SEARCH and shared.level_kernel:
-                pool, buffer = shared.histograms, local.histogram
-                call_at(shared.level_kernel, grower, pool, scaled_rules, features, buffer)
             _advance_growth(grower, scaled_rules, features, shared, n_blocks)
     return True
 
