@@ -99,6 +99,7 @@ class FitContext:
     target: Target
     has_offset: bool
     has_exposure: bool
+    has_groups: bool
     schema: Schema
     """What schema inference found, which owes nothing to the targets."""
     roles: ColumnRoles

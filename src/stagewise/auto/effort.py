@@ -1,9 +1,21 @@
 """What each value of `effort` spends."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-from stagewise.auto import presets
-from stagewise.auto.presets import Preset
+from stagewise.auto.presets import (
+    MUCH_NOISE,
+    OBLIQUE,
+    PLAIN,
+    RANDOM,
+    RANDOM_DEEP,
+    RANDOM_SHALLOW,
+    RANDOM_SYMMETRIC,
+    SHALLOW,
+    SYMMETRIC,
+    SYMMETRIC_PLAIN,
+    Preset,
+)
 
 
 @dataclass(frozen=True)
@@ -12,49 +24,49 @@ class Effort:
 
     presets: tuple[Preset, ...]
     """In the order in which they are afforded."""
-    n_folds: int
-    most_rows_for_all_folds: int
+    n_folds: int = 5
+    most_rows_for_all_folds: int = 60_000
     """A longer table fits fewer folds."""
-    trees: float
+    trees: float = 1.0
     """Its multiple of the usual budget of trees."""
-    rate: float
+    rate: float = 1.0
     """Its multiple of the usual learning rate."""
-    rungs: tuple[tuple[float, int], ...]
+    rungs: tuple[tuple[float, int], ...] = ()
     """A share of the budget, and how many presets go on once that is spent."""
-    n_oblique: int
-    """The most oblique inputs. With none, no input of any kind is derived."""
+    pilots_every_fold: bool = True
+    """Derived inputs and group effects need that."""
+    n_oblique: int = 12
+    in_noise: "Effort | None" = None
+    """What takes its place where the inputs explain little. It has the same folds and pilots."""
+
+    def adapted(self, noise: float, suits: Callable[[Preset], bool]) -> "Effort":
+        """Return it for a table on which a pilot left this share of the loss."""
+        if self.in_noise and noise >= MUCH_NOISE and suits(self.in_noise.presets[0]):
+            return self.in_noise.adapted(noise, suits)
+        return replace(self, presets=tuple(filter(suits, self.presets)) or (PLAIN,))
 
 
 EFFORTS = {
     "low": Effort(
-        presets=(presets.SYMMETRIC_PLAIN,),
-        n_folds=5,
+        (SYMMETRIC_PLAIN,),
         most_rows_for_all_folds=6_000,
         trees=0.2,
         rate=3.0,
-        rungs=(),
-        n_oblique=0,
+        pilots_every_fold=False,
     ),
     "medium": Effort(
-        presets=(presets.OBLIQUE, presets.SHALLOW, presets.RANDOM, presets.PLAIN),
-        n_folds=5,
-        most_rows_for_all_folds=60_000,
-        trees=1.0,
-        rate=1.0,
+        (OBLIQUE, SHALLOW, RANDOM, PLAIN),
         rungs=((0.25, 3), (0.45, 2), (0.7, 1)),
-        n_oblique=12,
+        in_noise=Effort(
+            (SYMMETRIC, SHALLOW, RANDOM, RANDOM_SHALLOW, PLAIN),
+            rate=1.3,
+            rungs=((0.25, 4), (0.45, 2), (0.7, 1)),
+        ),
     ),
     "high": Effort(
-        presets=(
-            presets.OBLIQUE,
-            presets.SHALLOW,
-            presets.RANDOM,
-            presets.PLAIN,
-            presets.SYMMETRIC,
-            presets.RANDOM_SHALLOW,
-            presets.RANDOM_SYMMETRIC,
-            presets.SYMMETRIC_PLAIN,
-            presets.RANDOM_DEEP,
+        (
+            *(OBLIQUE, SHALLOW, RANDOM, PLAIN, SYMMETRIC),
+            *(RANDOM_SHALLOW, RANDOM_SYMMETRIC, SYMMETRIC_PLAIN, RANDOM_DEEP),
         ),
         n_folds=10,
         most_rows_for_all_folds=120_000,

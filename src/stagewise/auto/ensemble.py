@@ -189,7 +189,7 @@ def _new_booster(
     preset: Preset, settings: Settings, fold: FoldData, loss: BaseLoss, threads: Threads
 ) -> Booster:
     return Booster(
-        fold.data,
+        fold.data_for(preset),
         loss,
         settings.replace(random_state=derive_key(fold.seed, preset.name)),
         threads,

@@ -57,6 +57,16 @@ class FoldData(NamedTuple):
     seed: int
     kinds: list[str | None]
     """For each input, its entry in `Preset.derived` if only some presets may use it."""
+    group_effects: Array | None = None
+    """Further offsets for the training rows, of shape `(n_outputs, n_rows)`."""
+
+    def data_for(self, preset: Preset) -> TrainingData:
+        """Return the training rows of a `preset`."""
+        if self.group_effects is None or not preset.takes_group_effects:
+            return self.data
+        dataset = self.data.dataset
+        offsets = self.group_effects + (0.0 if dataset.offsets is None else dataset.offsets)
+        return replace(self.data, dataset=replace(dataset, offsets=offsets))
 
     def bins_for(self, preset: Preset, max_bins: int | None) -> list[ColumnBins]:
         """Return the bins of a `preset`, in which the inputs that it lacks are constant."""

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from stagewise.auto.effort import EFFORTS, Effort
 from stagewise.auto.features import FeatureSet
-from stagewise.auto.fold_data import EncodedFold, FoldBuilder, FoldData
+from stagewise.auto.fold_data import SAMPLE_ROWS, EncodedFold, FoldBuilder, FoldData
+from stagewise.auto.group_effects import estimate_group_effects
 from stagewise.auto.pilot import PilotFitter, PilotResult
-from stagewise.auto.presets import PLAIN, Preset, is_tiny
+from stagewise.auto.presets import Preset, is_tiny
 from stagewise.clock import Deadline
 from stagewise.context import FitContext
 from stagewise.losses import BaseLoss
@@ -49,19 +50,25 @@ class EnsemblePlan:
     result: PilotResult
     features: FeatureSet
     """The derived inputs of the pilot's fold."""
-    pilot: PilotFitter | None
-    """What chooses those of the other folds, unless they take the same."""
+    pilot: PilotFitter
+    chooses_apart: bool
+    """Whether the other folds choose their own, or else take the same."""
+    has_group_effects: bool
 
     def prepare_fold(self, number: int, threads: Threads) -> FoldData:
         """Return the rows of the fold of this `number`, with their derived inputs."""
-        if number == self.pilot_number:
-            return self.folds.derive(self.pilot_fold, self.features, threads)
-        fold, features = self.folds.encode(number, threads), self.features
-        if self.pilot is not None:
-            pilot = replace(self.pilot, threads=threads, deadline=self.deadline)
-            result = pilot.repeat(fold.sample, self.result)
+        is_first, result, features = number == self.pilot_number, self.result, self.features
+        fold = self.pilot_fold if is_first else self.folds.encode(number, threads)
+        pilot = replace(self.pilot, threads=threads, deadline=self.deadline)
+        if (self.chooses_apart or self.has_group_effects) and not is_first:
+            result = pilot.repeat(fold.sample, result)
+        if self.chooses_apart and not is_first:
             features = pilot.choose(fold.sample, self.folds.sample, result)
-        return self.folds.derive(fold, features, threads)
+        prepared = self.folds.derive(fold, features, threads)
+        if not self.has_group_effects:
+            return prepared
+        effects = estimate_group_effects(fold.sample, pilot.loss, result.forest)
+        return prepared._replace(group_effects=effects)
 
 
 def plan_ensemble(
@@ -87,11 +94,11 @@ def plan_ensemble(
     result = pilot.explore(fold.sample, fold.test, sizes[largest])
     is_late = pilot_deadline.has_passed
     derives = (
-        context.derives_inputs and effort.n_oblique > 0 and not is_late and not is_tiny(n_rows)
+        context.derives_inputs and effort.pilots_every_fold and not is_late and not is_tiny(n_rows)
     )
     features = pilot.choose(fold.sample, folds.sample, result) if derives else FeatureSet()
     deadline = context.deadline.share(_TRAINING_SHARE / (1 + 0.5 * refits))
-    suited = tuple(one for one in effort.presets if one.suits(settings, given, shape))
+    effort = effort.adapted(result.noise, lambda preset: preset.suits(settings, given, shape))
     budget = plan_budget(
         shape,
         folds.loss,
@@ -99,14 +106,14 @@ def plan_ensemble(
         distance=result.distance,
         rate=settings.learning_rate if "learning_rate" in given else None,
         affordable=max(1.0, deadline.seconds_left / result.seconds_per_tree),
-        effort=replace(effort, presets=suited or (PLAIN,), trees=effort.trees * share),
+        effort=replace(effort, trees=effort.trees * share),
     )
     presets = [
         (preset, preset.resolve(settings, given, n_rows, budget.rate, result.noise))
         for preset in budget.presets[: 1 if is_lean else None]  # Each bins the rows for itself.
     ]
-    # Inputs that one fold chose would flatter the folds that hold its rows out.
-    chooses_apart = derives and folds.folds and not budget.is_rushed
+    is_rowwise = folds.loss.is_rowwise and not folds.loss.refit_needs_rows
+    models_groups = context.has_groups and is_rowwise and n_rows <= SAMPLE_ROWS and not refits
     return EnsemblePlan(
         presets=presets,
         n_rounds=budget.rounds,
@@ -119,7 +126,10 @@ def plan_ensemble(
         pilot_fold=fold,
         result=result,
         features=features,
-        pilot=pilot if chooses_apart else None,
+        pilot=pilot,
+        # Inputs that one fold chose would flatter the folds that hold its rows out.
+        chooses_apart=bool(derives and folds.folds and not budget.is_rushed),
+        has_group_effects=models_groups and effort.pilots_every_fold and not budget.is_rushed,
     )
 
 

@@ -8,7 +8,7 @@ from stagewise.params.settings import Settings
 
 _FEWEST_ROWS_TO_SAMPLE, _FEWEST_LEAVES = 64, 20
 _ROWS_FOR_MORE_BINS, _ROWS_FOR_MORE_LEAVES = 8_000, 50_000
-_MUCH_NOISE = 0.5
+MUCH_NOISE = 0.5
 _MOST_SYMMETRIC_INPUTS = 300
 """A symmetric tree keeps the histograms of a whole level in memory."""
 _ROWS_PER_LEAF_ROW = 20_000
@@ -28,6 +28,7 @@ class Preset:
     random_cuts: bool = False
     symmetric: bool = False
     """Whether all the nodes of a level share one split."""
+    takes_group_effects: bool = True
     speed: float = 1.0
     """Its multiple of the default model's learning rate."""
     leaf_rows_in_noise: int = 1
@@ -48,7 +49,7 @@ class Preset:
             del values["max_depth"]
         if n_rows < _ROWS_FOR_MORE_BINS:
             values.setdefault("max_bins", 128)
-        least_rows = 1 + int((self.leaf_rows_in_noise - 1) * min(noise / _MUCH_NOISE, 1.0))
+        least_rows = 1 + int((self.leaf_rows_in_noise - 1) * min(noise / MUCH_NOISE, 1.0))
         least_rows = min(least_rows, 1 + n_rows // _FEWEST_LEAVES)
         values["min_samples_leaf"] = max(least_rows, n_rows // _ROWS_PER_LEAF_ROW * (growth > 1))
         if is_tiny(n_rows):
@@ -81,7 +82,7 @@ PILOT = Preset("pilot", {})
 _MIXED, _LINEAR = ("pairs", "oblique", "dates"), ("pairs", "linear", "dates")
 _LEVELS = {"max_depth": 6, "max_leaf_nodes": None, "l2_regularization": 3.0, "max_bins": 128}
 
-PLAIN = Preset("plain", {}, leaf_rows_in_noise=6)
+PLAIN = Preset("plain", {}, takes_group_effects=False, leaf_rows_in_noise=6)
 OBLIQUE = Preset("oblique", {}, _MIXED, leaf_rows_in_noise=3)
 SHALLOW = Preset(
     "shallow", {"max_leaf_nodes": 4, "max_features": 0.9}, _LINEAR, speed=1.5, leaf_rows_in_noise=4

@@ -184,6 +184,7 @@ class GradientBoosting(
             target=target,
             has_offset=given.offset is not None,
             has_exposure=given.exposure is not None,
+            has_groups=given.groups is not None,
             schema=schema,
             roles=roles,
             is_auto=is_auto,

@@ -152,7 +152,7 @@ def _validate(
     (preset, settings), given = plan.presets[0], context.given
     steady = {"max_features": None, "min_samples_leaf": max(settings.min_samples_leaf, _LEAF_ROWS)}
     settings = settings.replace(**{name: steady[name] for name in steady.keys() - given})
-    plan = replace(plan, presets=[(preset, settings)], pilot=None)
+    plan = replace(plan, presets=[(preset, settings)], chooses_apart=False, has_group_effects=False)
     ensemble = build_ensemble(plan, context.patience, threads)
     for _ in ensemble.run(plan.deadline):
         pass
