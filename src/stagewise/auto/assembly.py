@@ -19,12 +19,15 @@ from stagewise.losses.elementary import portable_exp, portable_log
 from stagewise.model.fitted import INFLUENCE, FittedModel
 from stagewise.model.forest import Forest
 from stagewise.model.predict.predictor import Predictor
+from stagewise.model.rounding import round_forest, round_rows, round_words
 from stagewise.threads import Threads
 from stagewise.validation.cross_validation import pool_scores
 from stagewise.validation.influence import held_out_influence
 
 _MOST_ROWS_TRACED_TOGETHER, _ROWS_TO_ALIGN = 250_000, 1_000
 _MOST_BALANCINGS = 3
+_MOST_EXACT_VALUES, _SCORE_STEPS = 2**15, 2048
+"""A model with so few numbers has a small file without rounding."""
 
 
 def assemble_model(
@@ -33,6 +36,7 @@ def assemble_model(
     """Return a `blend` as a model. With `refits`, its trees are not those of the `folds`."""
     loss, chosen_by = context.target.loss, folds.loss
     tests = [fold.test for fold in folds.folds]
+    blend = _round_blend(blend)
     curves = _Curves(context, blend, bool(tests), threads)
     if loss.is_rowwise and len(tests) > 1 and not refits:
         curves.align_folds(folds.sample)
@@ -46,16 +50,26 @@ def assemble_model(
             break
     if chosen_by is not loss:
         cv_loss, validation_loss = curves.held_out(loss)
+    scores = pool_scores(context.dataset, tests, curves.fold_scores(best)) if tests else None
+    if scores is not None and scores.scores.size > _MOST_EXACT_VALUES:
+        scores = scores._replace(scores=round_rows(scores.scores, _SCORE_STEPS))
     model = context.to_model(
         blend.schema,
         curves.forest,
         _describe(blend, len(tests), 1 if refits else folds.n_folds),
         LossCurves(curves.training(), cv_loss, validation_loss),
         best,
-        pool_scores(context.dataset, tests, curves.fold_scores(best)) if tests else None,
+        scores,
     )
     learnt = {INFLUENCE: curves.influence(chosen_by, best)}
     return model.changed(learnt=learnt).using(curves.predictor)
+
+
+def _round_blend(blend: Blend) -> Blend:
+    """Round a large blend now, so that it predicts the same before and after it is saved."""
+    if blend.forest.value.size <= _MOST_EXACT_VALUES:
+        return blend
+    return replace(blend, schema=round_words(blend.schema), forest=round_forest(blend.forest))
 
 
 class _Curves:

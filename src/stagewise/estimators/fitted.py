@@ -102,6 +102,9 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
 
     def save(self, path: FilePath) -> None:
         """Write the whole estimator to a JSON file, atomically. `stagewise.load` reads it."""
+        write_file(path, self._to_document())
+
+    def _to_document(self) -> dict[str, Any]:
         self._count_rounds(None)
         # `load` returns a built-in estimator, which has none of a subclass's own parameters.
         built_in = next(kind for kind in reversed(type(self).__mro__) if "_task" in vars(kind))
@@ -117,7 +120,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         written = {name: write_value(value) for name, value in params.items()}
         if is_custom:
             written["loss"] = {"custom": written["loss"]}
-        write_file(path, {"task": self._task, "params": written, **to_document(self._model)})
+        return {"task": self._task, "params": written, **to_document(self._model)}
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters by name."""

@@ -137,7 +137,9 @@ def _assemble(
 
 
 def require_continuable(earlier: FittedModel | None, is_auto: bool) -> None:
-    """Refuse to continue a blend, or to continue with one."""
+    """Refuse to continue a blend or a compact model, or to continue with a blend."""
+    if earlier is not None and "distilled_from" in earlier.settings:
+        raise ValueError("warm_start cannot add to a compact model. Continue the full one instead.")
     if earlier is not None and (is_auto or "styles" in earlier.settings):
         raise ValueError(
             "warm_start adds rounds to a single model, so both fits need a number for "

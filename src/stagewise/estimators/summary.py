@@ -42,6 +42,8 @@ def summarise(model: FittedModel) -> Summary:
     lines += _describe_columns(model.schema)
     if "styles" in settings:
         lines += _describe_ensemble(settings, model.forest.count_trees(best))
+    if n_trees := settings.get("distilled_from"):
+        lines.append(f"Compact copy of {n_trees:,} trees. Its loss is its distance from them.")
     if "forecast" in settings:
         lines += _describe_forecast(settings["forecast"], settings.get("rounds_for_later_rows"))
     if settings.get("cut_short"):

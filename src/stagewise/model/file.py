@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stagewise.files import FilePath, replacing
+from stagewise.model.packing import count_unpacked_bytes
 from stagewise.params.limits import MAX_FILE_BYTES, require_within
 
 FORMAT, VERSION = "stagewise-model", 4
@@ -14,13 +15,17 @@ _OLDEST_VERSION = 3
 
 def write_file(path: FilePath, content: dict[str, Any]) -> None:
     """Write `content` in its envelope, atomically."""
-    text = _canonical(content)
-    head = json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(text)})
-    pieces = head[:-1].encode(), b',\n"content": ', text, b"}\n"
+    pieces = _wrap(content)
+    size = max(sum(map(len, pieces)), count_unpacked_bytes(content))
     advice = "It could not be loaded. Fit a smaller model, or pickle this one."
-    require_within(sum(map(len, pieces)), MAX_FILE_BYTES, "The model takes {} bytes", advice)
+    require_within(size, MAX_FILE_BYTES, "The model takes {} bytes", advice)
     with replacing(path) as stream:
         stream.writelines(pieces)
+
+
+def measure_file(content: dict[str, Any]) -> int:
+    """Return how many bytes `write_file` would write."""
+    return sum(map(len, _wrap(content)))
 
 
 def read_file(path: FilePath) -> tuple[Any, int]:
@@ -34,6 +39,7 @@ def read_file(path: FilePath) -> tuple[Any, int]:
     try:
         envelope = json.loads(data)
         text = _canonical(envelope.get("content"))
+        n_unpacked = count_unpacked_bytes(envelope.get("content"))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is cut short or damaged: {error}.") from error
     if envelope.get("format") != FORMAT:
@@ -50,7 +56,14 @@ def read_file(path: FilePath) -> tuple[Any, int]:
         )
     if envelope.get("checksum") != _checksum(text):
         raise ValueError(f"{path} was edited or damaged: its checksum does not match.")
+    require_within(n_unpacked, MAX_FILE_BYTES, f"The arrays in {path} would take {{}} bytes")
     return envelope["content"], envelope["version"]
+
+
+def _wrap(content: dict[str, Any]) -> tuple[bytes, ...]:
+    text = _canonical(content)
+    head = json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(text)})
+    return head[:-1].encode(), b',\n"content": ', text, b"}\n"
 
 
 def _canonical(content: Any) -> bytes:

@@ -18,6 +18,8 @@ NODE_FIELDS = {
     "rows": np.int32,
     "weight": np.float64,
 }
+MOST_LEVELS = 256
+"""Each level takes a few calls of NumPy, so a tree that is one long chain must not be followed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,22 @@ class Forest:
         trees = self.tree_starts[rounds[0] : rounds[-1] + 1]
         nodes = {name: vars(self)[name][trees[0] : trees[-1]] for name in NODE_FIELDS}
         return replace(self, round_starts=rounds - rounds[0], tree_starts=trees - trees[0], **nodes)
+
+    def group_nodes(self) -> list[Array]:
+        """Return the nodes of each output's trees, or all as one group if trees are shared."""
+        n_groups, sizes = 1 if self.shares_trees else self.n_outputs, np.diff(self.tree_starts)
+        groups = np.repeat(np.arange(len(sizes)) % n_groups, sizes)
+        return np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
+
+    def list_levels(self) -> list[tuple[Array, Array]]:
+        """Return the splits at each depth down to `MOST_LEVELS`, and their left children."""
+        nodes = roots = self.tree_starts[:-1]
+        levels: list[tuple[Array, Array]] = []
+        while len(levels) < MOST_LEVELS and (is_split := self.left[nodes] > 0).any():
+            splits, roots = nodes[is_split], roots[is_split]
+            levels.append((splits, left := roots + self.left[splits]))
+            nodes, roots = np.column_stack([left, left + 1]).ravel(), roots.repeat(2)
+        return levels
 
     def gains(self, n_rounds: int) -> Array:
         """Return each input's gain in the first rounds."""

@@ -1,6 +1,6 @@
 """Serialization: a fitted model as JSON values, which `docs/model-format.md` describes."""
 
-import base64
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, fields, is_dataclass
@@ -25,9 +25,10 @@ from stagewise.jit import Array
 from stagewise.model.calibration import Calibration, DifficultyModel, Errors, Future, Scores
 from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.model.forest import NODE_FIELDS, Forest
+from stagewise.model.packing import pack, unpack
+from stagewise.model.stored_nodes import restore_nodes, store_nodes
 from stagewise.model.validation import require, validate
 
-_ARRAY_TYPES = "bool", "int32", "int64", "uint32", "uint64", "float64"
 _FORMAT_NAMES: dict[Any, str] = {
     NumberFormat: "number",
     BooleanFormat: "boolean",
@@ -76,7 +77,7 @@ def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
             for entry in table["columns"]
         ]
         derived = [
-            {**entry, "limits": _pack(no_limits(len(_unpack(entry["columns"]))))}
+            {**entry, "limits": pack(no_limits(len(unpack(entry["columns"]))))}
             | ({"rounds_keys": False} if entry["kind"] == Lookup.kind else {})
             for entry in table["derived"]
         ]
@@ -100,10 +101,10 @@ def from_document(document: dict[str, Any]) -> FittedModel:
         n_targets=document["n_targets"],
         target_names=tuple(document["target_names"]),
         needs_exposure=bool(document["needs_exposure"]),
-        learnt={name: _unpack(array, np.float64) for name, array in document["learnt"].items()},
+        learnt={name: unpack(array, np.float64) for name, array in document["learnt"].items()},
         needs_offset=bool(document["needs_offset"]),
         best_round=document["best_round"],
-        train_loss=_unpack(document["train_loss"], np.float64),
+        train_loss=unpack(document["train_loss"], np.float64),
         cv_loss=_unpack_optional(document["cv_loss"]),
         validation_loss=_unpack_optional(document["validation_loss"]),
         out_of_fold=document["out_of_fold"] and _read_out_of_fold(document["out_of_fold"]),
@@ -112,6 +113,11 @@ def from_document(document: dict[str, Any]) -> FittedModel:
     )
     validate(model)
     return model
+
+
+def measure_part(part: Any) -> int:
+    """Return about how many bytes some arrays, derived inputs or calibrations take in a file."""
+    return len(json.dumps(_write(part), separators=(",", ":")))
 
 
 def write_value(value: Any) -> Any:
@@ -148,7 +154,7 @@ def _write(part: Any) -> Any:
     if type(part) is str:  # A column may have a million levels.
         return part
     if isinstance(part, np.ndarray):
-        return _pack(part)
+        return pack(part)
     if isinstance(part, tuple | list):
         return [_write(one) for one in part]
     if isinstance(part, dict):
@@ -160,6 +166,7 @@ def _write(part: Any) -> Any:
         case Forest():
             entry["thresholds"] = [cuts if len(cuts) else None for cuts in part.thresholds]
             entry["shares_trees"] = part.shares_trees
+            entry |= store_nodes(part)
         case Derived():
             entry["kind"] = part.kind
         case Errors():
@@ -171,17 +178,19 @@ def _write(part: Any) -> Any:
 
 def _read_forest(trees: dict[str, Any]) -> Forest:
     nothing = np.empty(0)
-    intercept = _unpack(trees["intercept"], np.float64)
-    nodes = {name: _unpack(trees[name], kind) for name, kind in NODE_FIELDS.items()}
+    intercept = unpack(trees["intercept"], np.float64)
+    nodes = {name: unpack(trees[name], kind) for name, kind in NODE_FIELDS.items()}
     if trees["shares_trees"]:
         nodes["value"] = nodes["value"].reshape(-1, len(intercept))
-    return Forest(
+    forest = Forest(
         intercept=intercept,
-        round_starts=_unpack(trees["round_starts"], np.int64),
-        tree_starts=_unpack(trees["tree_starts"], np.int64),
-        thresholds=tuple(_unpack(cuts) if cuts else nothing for cuts in trees["thresholds"]),
+        round_starts=unpack(trees["round_starts"], np.int64),
+        tree_starts=unpack(trees["tree_starts"], np.int64),
+        thresholds=tuple(unpack(cuts) if cuts else nothing for cuts in trees["thresholds"]),
         **nodes,
     )
+    is_plain = "is_split" not in trees  # As in version 3.
+    return forest if is_plain else restore_nodes(forest, unpack(trees["is_split"], np.bool_))
 
 
 def _write_calibration(calibration: Calibration | None) -> dict[str, Any] | None:
@@ -210,7 +219,7 @@ def _read_calibration(entry: dict[str, Any] | None) -> Calibration | None:
 
 
 def _read_scores(entry: dict[str, Any]) -> Scores:
-    return Scores(_unpack(entry["values"], np.float64), _unpack_optional(entry["weights"]))
+    return Scores(unpack(entry["values"], np.float64), _unpack_optional(entry["weights"]))
 
 
 def _read_errors(entry: dict[str, Any]) -> Errors:
@@ -220,19 +229,19 @@ def _read_errors(entry: dict[str, Any]) -> Errors:
         floor=float(read_value(entry["floor"])),
         ceiling=float(read_value(entry["ceiling"])),
         is_nonnegative=bool(entry["is_nonnegative"]),
-        edges=_unpack(entry["edges"], np.float64),
+        edges=unpack(entry["edges"], np.float64),
         bands=tuple(map(_read_scores, entry["bands"])),
     )
 
 
 def _read_difficulty(entry: dict[str, Any]) -> DifficultyModel:
-    effects = {place: _unpack(packed, np.float64) for place, packed in entry["level_effects"]}
-    inputs = _unpack(entry["inputs"], np.int64)
+    effects = {place: unpack(packed, np.float64) for place, packed in entry["level_effects"]}
+    inputs = unpack(entry["inputs"], np.int64)
     return DifficultyModel(inputs, effects, _read_forest(entry["forest"]))
 
 
 def _read_column(entry: dict[str, Any]) -> Column:
-    arrays = {key: _unpack(one, np.float64) for key, one in entry.items() if isinstance(one, dict)}
+    arrays = {key: unpack(one, np.float64) for key, one in entry.items() if isinstance(one, dict)}
     tuples = {key: tuple(read_value(one)) for key, one in entry.items() if isinstance(one, list)}
     return read_column(entry | arrays | tuples)
 
@@ -257,18 +266,18 @@ def _read_format(entry: dict[str, Any]) -> TableFormat:
 
 def _read_derived(entry: dict[str, Any]) -> Derived:
     kind, names = DERIVED_KINDS[entry["kind"]], entry.keys() - {"kind", "columns", "rounds_keys"}
-    values: dict[str, Any] = {name: _unpack(entry[name], np.float64) for name in names}
+    values: dict[str, Any] = {name: unpack(entry[name], np.float64) for name in names}
     values["limits"] = values["limits"].reshape(-1, 2)
     if kind is Difference:
         values["quantiles"] = values["quantiles"].reshape(2, -1)
     if kind is Lookup:
         values["tables"] = values["tables"].reshape(-1, len(values["keys"]) + 1)
         values["rounds_keys"] = bool(entry["rounds_keys"])
-    return kind(_unpack(entry["columns"], np.int64), **values)
+    return kind(unpack(entry["columns"], np.int64), **values)
 
 
 def _read_out_of_fold(entry: dict[str, Any]) -> OutOfFold:
-    rows, scores = _unpack(entry["rows"], np.int32), _unpack(entry["scores"], np.float64)
+    rows, scores = unpack(entry["rows"], np.int32), unpack(entry["scores"], np.float64)
     return OutOfFold(entry["n_rows"], rows, scores.reshape(-1, len(rows)))
 
 
@@ -284,17 +293,5 @@ def _read_classes(entry: dict[str, Any]) -> Array:
     return np.array(read_value(entry["labels"]), entry["type"])
 
 
-def _pack(array: Array) -> dict[str, str]:
-    little_endian = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-    return {"type": array.dtype.name, "base64": base64.b64encode(little_endian.data).decode()}
-
-
-def _unpack(entry: dict[str, str], expected: type | None = None) -> Array:
-    allowed = _ARRAY_TYPES if expected is None else [np.dtype(expected).name]
-    require(entry["type"] in allowed, f"an array has the type {entry['type']!r}")
-    stored = np.uint8 if entry["type"] == "bool" else np.dtype(entry["type"]).newbyteorder("<")
-    return np.frombuffer(base64.b64decode(entry["base64"]), stored).astype(entry["type"])
-
-
-def _unpack_optional(entry: dict[str, str] | None) -> Array | None:
-    return None if entry is None else _unpack(entry, np.float64)
+def _unpack_optional(entry: dict[str, Any] | None) -> Array | None:
+    return None if entry is None else unpack(entry, np.float64)

@@ -137,7 +137,8 @@ def _validate_schema(schema: Schema) -> None:
     require(all(isinstance(text, str) for text in texts), "a column's format is wrong")
 
 
-def _validate_trees(forest: Forest) -> None:
+def validate_structure(forest: Forest) -> None:
+    """Raise an error unless the nodes make whole trees, and those whole rounds."""
     starts, n_nodes = forest.tree_starts, len(forest.left)
     require([len(getattr(forest, name)) == n_nodes for name in NODE_FIELDS], "nodes are missing")
     require(len(starts) > 1 and starts[0] == 0 and starts[-1] == n_nodes, "trees are missing")
@@ -154,6 +155,10 @@ def _validate_trees(forest: Forest) -> None:
     require(inside, "a node's children are outside its tree")
     parents = np.bincount(np.concatenate([starts[:-1], children, children + 1]), minlength=n_nodes)
     require(parents == 1, "a node does not have exactly one parent")
+
+
+def _validate_trees(forest: Forest) -> None:
+    validate_structure(forest)
     for numbers in forest.intercept, forest.value:
         require(np.isfinite(numbers), "a value is not finite")
 

@@ -120,7 +120,7 @@ def conformal_quantile(scores: Scores, alpha: float) -> float | None:
 def calibrate_sets(rows: HeldOutRows, loss: BaseLoss) -> Scores:
     """Sort the nonconformity of each row's class, or in the least plausible of its labels."""
     targets = rows.dataset.targets
-    nonconformity = _nonconformity(rows.scores, rows.widths, loss, targets.ndim == 2)
+    nonconformity = measure_nonconformity(rows.scores, rows.widths, loss, targets.ndim == 2)
     if targets.ndim == 2:
         scores = nonconformity.max(axis=1, where=targets > 0, initial=-np.inf)
     else:
@@ -138,10 +138,14 @@ def choose_sets(
 ) -> Array:
     """Return whether each class or label is in each row's set, in the shape (n_rows, n_classes)."""
     limit = conformal_quantile(calibration, 1 - coverage)
-    return _nonconformity(scores, widths, loss, has_labels) <= (np.inf if limit is None else limit)
+    return measure_nonconformity(scores, widths, loss, has_labels) <= (
+        np.inf if limit is None else limit
+    )
 
 
-def _nonconformity(scores: Array, widths: Array | float, loss: BaseLoss, has_labels: bool) -> Array:
+def measure_nonconformity(
+    scores: Array, widths: Array | float, loss: BaseLoss, has_labels: bool
+) -> Array:
     """Return scores of shape (n_rows, n_classes): the higher, the less plausible."""
     by_class = (scores if has_labels or len(scores) > 1 else np.vstack([-scores, scores])).T
     if loss.has_probabilities:

@@ -49,7 +49,7 @@ def calibrate_errors(
         return tuple(_calibrate_target(targets, one, rows, loss, fitter) for targets, one in pairs)
 
 
-def _expected_sizes(predictions: Array, power: float, logs: Array | float) -> Array:
+def expected_sizes(predictions: Array, power: float, logs: Array | float) -> Array:
     """Return what to divide errors by, given the difficulty model's `logs` of their sizes."""
     return np.clip(predictions, _SMALLEST_MEAN, _LARGEST_SIZE) ** power * np.exp(logs)
 
@@ -60,9 +60,9 @@ def _calibrate_target(
     predictions, weights = features[0], rows.weights
     power = min(loss.variance_power / 2, 1.0)  # A model file allows no more.
     errors = (targets - predictions) / rows.widths
-    sizes = np.fmin(np.abs(errors) / _expected_sizes(predictions, power, 0.0), _LARGEST_SIZE)
+    sizes = np.fmin(np.abs(errors) / expected_sizes(predictions, power, 0.0), _LARGEST_SIZE)
     difficulty, logs = fitter.fit(sizes, features)
-    scores = np.nan_to_num(errors / _expected_sizes(predictions, power, logs))
+    scores = np.nan_to_num(errors / expected_sizes(predictions, power, logs))
     is_nonnegative = bool(loss.link.is_log_mean and targets.min() >= 0)
     floor, ceiling = -np.inf, np.inf
     if rows.dataset.offsets is None:  # Another offset could take a target past any point mass.
@@ -128,7 +128,7 @@ def _bound(errors: Errors, predictions: Array, logs: Array | float, alpha: float
     if (by_band := _find_tails(errors.bands, alpha)) is None:
         return np.array([least, np.inf])
     tails = by_band[np.searchsorted(errors.edges, predictions, "right")].T
-    moves = tails * _expected_sizes(predictions, errors.power, logs)
+    moves = tails * expected_sizes(predictions, errors.power, logs)
     # Where errors tie, many targets lie right on a bound, and rounding must not shut them out.
     slack = _ROUNDING * (np.abs(predictions) + np.abs(moves))
     low, high = np.where(np.isinf(tails), tails, predictions + moves + slack * [[-1], [1]])
