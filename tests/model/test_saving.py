@@ -1,6 +1,5 @@
 """Saving, loading, pickling, warm starts and checkpoints."""
 
-import base64
 import functools
 import json
 import os
@@ -20,6 +19,7 @@ from tables import METHODS, assert_same_trees, estimator, make_mixed, make_table
 import stagewise
 from stagewise import Checkpoint, load
 from stagewise.model.file import VERSION, read_file, write_file
+from stagewise.model.packing import pack, unpack
 
 SAVED = Path(__file__).parents[1] / "saved"
 
@@ -45,9 +45,10 @@ def follow(content, trail):
 
 
 def change_array(entry, index, value):
-    array = np.frombuffer(base64.b64decode(entry["base64"]), entry["type"]).copy()
+    array = unpack(entry)
     array[index] = value
-    entry["base64"] = base64.b64encode(array).decode()
+    entry.clear()
+    entry.update(pack(array))
 
 
 def spoil_each_field(original, path, start=()):
@@ -222,14 +223,17 @@ def test_damaged_files_are_refused(damage, message, saved):
     ("field", "index", "value"),
     [
         ("left", 0, 10**6),
-        ("left", 0, -1),
+        ("left", 0, -2),
+        ("is_split", 0, False),
+        ("is_split", -1, True),
         ("left", 1, 1),
         ("left", 0, 3),
         ("column", 0, 99),
         ("column", 0, -1),
         ("cut", 0, 10**6),
-        ("value", 5, np.nan),
+        ("value", -1, np.nan),
         ("tree_starts", 1, 0),
+        ("tree_starts", 1, -(10**15)),
         ("tree_starts", -1, 10**9),
     ],
 )

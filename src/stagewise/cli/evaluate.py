@@ -86,9 +86,7 @@ def _read(model: Any, data: Path, flags: dict[str, Any]) -> Iterator[Arguments]:
         if classes:
             labels = [_respell(column, classes) for column in pl.DataFrame(columns["y"])]
             columns["y"] = pl.DataFrame(labels) if labels[1:] else labels[0]
-        is_named = all(isinstance(name, str) for name in model.schema_.labels)
-        X = predictors.select_lazily(table) if is_named else predictors.select(table.collect())
-        yield {"X": X, **columns}
+        yield {"X": predictors.select_from(table), **columns}
 
 
 def _respell(labels: pl.Series, classes: list[Any]) -> pl.Series:

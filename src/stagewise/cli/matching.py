@@ -66,6 +66,11 @@ class Predictors:
         predictors = {name: one.parsed_kind or "category" for name, one in self._columns.items()}
         return KnownFormats({**kinds, **predictors}, replace(schema.format, columns=formats))  # type: ignore[dict-item]
 
+    def select_from(self, table: Scan) -> Any:
+        """Return the predictors of a `table`, lazily if the model's names allow that."""
+        is_named = all(isinstance(name, str) for name in self._schema.labels)
+        return self.select_lazily(table) if is_named else self.select(table.collect())
+
     def select_lazily(self, table: Scan) -> Scan:
         """Return the predictors of a `table` that is not in memory, under the model's names."""
 

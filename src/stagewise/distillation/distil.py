@@ -12,7 +12,12 @@ from scipy import sparse
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
 from stagewise.dataset import Dataset
-from stagewise.distillation.pruning import keep_used_inputs, shrink_schema
+from stagewise.distillation.pruning import (
+    keep_best_inputs,
+    merge_statistics,
+    round_statistics,
+    shrink_schema,
+)
 from stagewise.distillation.recalibration import allow_for_student, shrink_calibrations
 from stagewise.distillation.student import Student, StudentTrainer
 from stagewise.distillation.synthetic import make_rows
@@ -21,6 +26,7 @@ from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
 from stagewise.model.file import measure_file
 from stagewise.model.fitted import FittedModel
+from stagewise.model.forest import Forest
 from stagewise.model.rounding import round_forest
 from stagewise.model.serialization import measure_part
 from stagewise.params.settings import Settings
@@ -29,10 +35,9 @@ from stagewise.threads import Threads
 _MOST_ROWS, _FEWEST_ROWS, _ROWS_PER_ROUND = 160_000, 2_000, 800
 _MOST_CELLS, _CELLS_PER_OUTPUT = 2**24, 4
 _HELD_OUT_SHARE, _PILOT_SHARE, _PILOT_ROUNDS = 0.05, 0.25, 50
-_SPARE_GAIN = 0.5
-"""Inputs are dropped that together gain less than this times what the pilot leaves unexplained."""
-_SCHEMA_SHARE, _BYTES_PER_SCORE = 0.5, 200
-_MOST_UNEXPLAINED = 0.1
+_ROUNDS_PER_INPUT, _FEWEST_INPUTS = 20, 11
+_LEAST_TREE_SHARE, _BYTES_PER_SCORE = 0.3, 200
+_MOST_UNEXPLAINED, _ENOUGH_ROWS = 0.1, 1_000
 _OF_TEACHER_ALONE = "styles", "members_per_style", "rounds_for_later_rows", "n_iter_no_change", "cv"
 _OF_STUDENT = (
     *("learning_rate", "max_depth", "max_leaf_nodes", "min_samples_leaf", "l2_regularization"),
@@ -83,23 +88,22 @@ def distil(
     is_fast = trainer.is_teacher_fast or "distilled_from" in teacher.settings
     if is_fast and limit.count_spare(teacher) >= 0:
         return teacher
+    _warn_if_few(source.n_rows, teacher.forest)
     rows = make_rows(teacher, source, n_rows, derive_key(teacher.settings["random_state"]))
     scores = teacher.score(rows, None, teacher.best_round, threads.size)
     first = int(_HELD_OUT_SHARE * n_rows)
     held_out, training = rows.take(slice(first)), rows.take(slice(first, None))
-    schema = _choose_inputs(trainer, training, scores[:, first:])
-    schema = shrink_schema(schema, _SCHEMA_SHARE * limit.max_bytes)
-    shrunk = shrink_calibrations(teacher, schema, limit.max_bytes // _BYTES_PER_SCORE)
-    others = {**limit.to_document(shrunk), "forest": None, "settings": None}
-    settings = trainer.plan(limit.max_bytes - measure_file(others))
-    student = trainer.fit(schema, schema.read(training), scores[:, first:], settings)
+    schema = round_statistics(_choose_inputs(trainer, training, scores[:, first:]))
+    shrunk, n_spare = _make_room(teacher, schema, limit)
+    settings = trainer.plan(n_spare)
+    student = trainer.fit(shrunk.schema, shrunk.schema.read(training), scores[:, first:], settings)
 
     def assemble(n_rounds: int) -> FittedModel:
         small = _to_model(shrunk, student, settings, n_rounds)
         return allow_for_student(small, loss, held_out, scores[:, :first])
 
     small = _cut_to_fit(assemble, settings.n_estimators, limit)
-    if small.best_round < trainer.count_rounds() or settings != trainer.plan():
+    if settings.replace(n_estimators=small.best_round) != trainer.plan():  # Bytes were short.
         _warn_if_far(student.losses[: small.best_round + 1], limit.max_bytes)
     return small
 
@@ -108,7 +112,8 @@ def _keep_best_rounds(model: FittedModel) -> FittedModel:
     """Return a `model` without the parts that prediction does not use."""
     best = model.best_round
     curves = {name: None if one is None else one[:best] for name, one in model.curves().items()}
-    kept = replace(model, forest=model.forest.rounds(slice(best)), out_of_fold=None, **curves)
+    changes: dict[str, Any] = {"forest": model.forest.rounds(slice(best)), **curves}
+    kept = replace(model, out_of_fold=None, **changes)
     return kept.noted({"n_estimators": best})
 
 
@@ -129,21 +134,32 @@ def _load_sample(source: Source, n_rows: int) -> Source:
 
 
 def _choose_inputs(trainer: StudentTrainer, source: Source, scores: Array) -> Schema:
-    """Return the teacher's schema with those statistics and derived inputs that a pilot needs.
+    """Return the teacher's schema with the statistics and derived inputs that a pilot uses most.
 
-    A blend has a copy of each for every fold, of which a student needs one or two.
+    To compute and bin one input takes about as long as seven rounds of trees.
     """
     schema, rows = trainer.teacher.schema, slice(int(_PILOT_SHARE * source.n_rows))
     if not (schema.derived or schema.target_encoded):
         return schema
-    settings = trainer.plan(most_rounds=_PILOT_ROUNDS)
-    pilot = trainer.fit(schema, schema.read(source.take(rows)), scores[:, rows], settings)
-    spare_gain = _SPARE_GAIN * _share_unexplained(pilot.losses)
-    return keep_used_inputs(schema, pilot.booster.forest(), spare_gain)
+    source, settings = source.take(rows).read_once(), trainer.plan(most_rounds=_PILOT_ROUNDS)
+    schema = merge_statistics(schema, schema.read(source))
+    pilot = trainer.fit(schema, schema.read(source), scores[:, rows], settings)
+    n_kept = max(trainer.count_rounds() // _ROUNDS_PER_INPUT, _FEWEST_INPUTS) + len(scores)
+    return keep_best_inputs(schema, pilot.booster.forest(), n_kept)
 
 
-def _share_unexplained(losses: Array) -> float:
-    return float(losses[-1] / losses[0]) if losses[0] else 0.0
+def _make_room(teacher: FittedModel, schema: Schema, limit: SizeLimit) -> tuple[FittedModel, int]:
+    """Return the `teacher` with so little of a `schema` that trees have room, and their bytes."""
+    n_bytes = (1 - _LEAST_TREE_SHARE) * limit.max_bytes
+    left_out = dict.fromkeys(["forest", "settings", *teacher.curves()])
+    while True:
+        schema, size = shrink_schema(schema, n_bytes)
+        shrunk = shrink_calibrations(teacher, schema, limit.max_bytes // _BYTES_PER_SCORE)
+        content = limit.to_document(replace(shrunk, forest=teacher.forest.rounds(slice(1))))
+        n_spare = limit.max_bytes - measure_file(content | left_out)
+        if not size or n_spare >= _LEAST_TREE_SHARE * (size + n_spare):
+            return shrunk, n_spare
+        n_bytes = (1 - _LEAST_TREE_SHARE) * size
 
 
 def _to_model(
@@ -178,8 +194,17 @@ def _cut_to_fit(
     return assemble(n_rounds)
 
 
+def _warn_if_few(n_rows: int, forest: Forest) -> None:
+    if n_rows < min(_ENOUGH_ROWS, forest.rows.max() / 2):
+        warnings.warn(
+            f"X has only {n_rows:,} row{'s' * (n_rows > 1)}, so the compact model may be much "
+            f"worse on others. Give it {_ENOUGH_ROWS:,} or more, such as the training rows.",
+            stacklevel=4,
+        )
+
+
 def _warn_if_far(losses: Array, max_bytes: int) -> None:
-    if (share := _share_unexplained(losses)) > _MOST_UNEXPLAINED:
+    if losses[0] and (share := losses[-1] / losses[0]) > _MOST_UNEXPLAINED:
         warnings.warn(
             f"Within max_bytes={max_bytes:,}, the compact model misses {share:.0%} of the "
             "variation in the full one's scores. Allow more bytes, or check it on labelled rows.",

@@ -3,9 +3,11 @@
 Every column keeps its kind. A level that is dropped is read as an unseen one.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from stagewise.data.columns import TargetEncodedColumn
 from stagewise.data.derived import Derived, Lookup
 from stagewise.data.derived_kernel import PAIR_STRIDE
 from stagewise.data.schema import Schema
+from stagewise.data.table import Table
 from stagewise.data.text.column import TextColumn
 from stagewise.jit import Array
 from stagewise.losses.elementary import portable_exp
@@ -22,27 +25,72 @@ from stagewise.model.rounding import round_rows, round_words
 from stagewise.model.serialization import measure_part
 
 _STATISTIC_STEPS, _KEPT_SHARE = 64, 0.7
+_LEAST_CORRELATION = 0.7
+_Owner = TypeVar("_Owner", TargetEncodedColumn, Lookup)
 
 
-def keep_used_inputs(schema: Schema, forest: Forest, spare_gain: float) -> Schema:
-    """Return `schema` without the further inputs that give at most a share of a `forest`'s gain."""
+def merge_statistics(schema: Schema, table: Table) -> Schema:
+    """Average the target statistics of a column or lookup that are alike in a `table` of inputs.
+
+    A blend has a copy of each for every fold, and their mean says more than any one of them.
+    """
+    inputs: dict[int | Derived, list[int]] = defaultdict(list)
+    for at, (origin, _) in enumerate(schema.input_origins()):
+        inputs[origin].append(at)
+
+    def merge(origin: int | Derived, owner: _Owner) -> _Owner:
+        statistics = inputs[origin][1 : len(owner.tables)]
+        alike: list[Array] = _group_alike([table.column(at, slice(None)) for at in statistics])
+
+        def average(rows: Array) -> Array:
+            return np.array([rows[0], *(rows[1 + group].mean(axis=0) for group in alike)])
+
+        owner = replace(owner, tables=average(owner.tables))
+        if isinstance(owner, TextColumn):
+            return replace(owner, weights=average(owner.weights.T).T.copy())
+        return owner
+
+    columns = {at: merge(at, one) for at, one in schema.target_encoded.items()}
+    derived = tuple(merge(one, one) if isinstance(one, Lookup) else one for one in schema.derived)
+    return replace(schema, special={**schema.special, **columns}, derived=derived)
+
+
+def _group_alike(inputs: list[Array]) -> list[Array]:
+    """Return groups of places in `inputs`, which each correlate with the first of their group."""
+    if not inputs:
+        return []
+    with np.errstate(all="ignore"):  # A constant input is like no other.
+        scaled = [one / np.abs(one).max() for one in inputs]
+        is_alike = np.atleast_2d(np.corrcoef(scaled)) >= _LEAST_CORRELATION
+    left, groups = np.arange(len(inputs)), []
+    while len(left):
+        joins = is_alike[left[0], left] | (left == left[0])
+        groups.append(left[joins])
+        left = left[~joins]
+    return groups
+
+
+def keep_best_inputs(schema: Schema, forest: Forest, n_kept: int) -> Schema:
+    """Keep the `n_kept` further inputs that gain most in a `forest`, and each column's best."""
     shares = np.zeros(len(forest.thresholds) + 1)
     for nodes in forest.group_nodes():  # Targets count alike, whatever their units.
         gains = np.bincount(forest.column[nodes] + 1, forest.gain[nodes], len(shares))
         shares += gains / (gains.sum() or 1)
-    further = shares[1 + schema.n_columns :] / (shares.sum() or 1)
-    order = np.argsort(further, kind="stable")
-    dropped = schema.n_columns + order[further[order].cumsum() <= spare_gain]
-    columns = np.where(np.isin(forest.column, dropped), -1, forest.column)
+    order = schema.n_columns + np.argsort(-shares[1 + schema.n_columns :], kind="stable")
+    owners = schema.input_columns()
+    of_columns = order[order < len(owners)]
+    bests = of_columns[np.unique(owners[of_columns], return_index=True)[1]]
+    columns = np.where(np.isin(forest.column, [*order[:n_kept], *bests]), forest.column, -1)
     return unite([(schema, replace(forest, column=columns))])[0]
 
 
-def shrink_schema(schema: Schema, n_bytes: float) -> Schema:
-    """Round a `schema`'s statistics, and cut its largest part until all fit `n_bytes` or none can."""
-    schema = round_words(_round_statistics(schema))
-    while (parts := _list_parts(schema)) and sum(size for size, _ in parts) > n_bytes:
+def shrink_schema(schema: Schema, n_bytes: float) -> tuple[Schema, int]:
+    """Cut the largest part of a `schema` until the parts fit `n_bytes`. Return their size too."""
+    while True:
+        parts = _list_parts(schema)
+        if (size := sum(part[0] for part in parts)) <= n_bytes:
+            return schema, size
         schema = max(parts, key=lambda part: part[0])[1]()
-    return schema
 
 
 def find_entries(before: TargetEncodedColumn, after: TargetEncodedColumn) -> Array:
@@ -51,7 +99,9 @@ def find_entries(before: TargetEncodedColumn, after: TargetEncodedColumn) -> Arr
     return np.array([*kept, unseen, unseen + 1])
 
 
-def _round_statistics(schema: Schema) -> Schema:
+def round_statistics(schema: Schema) -> Schema:
+    """Return `schema` with its target statistics and its tokens' weights rounded."""
+
     def rounded(tables: Array) -> Array:
         return np.vstack([tables[:1], round_rows(tables[1:], _STATISTIC_STEPS)])
 
@@ -61,7 +111,7 @@ def _round_statistics(schema: Schema) -> Schema:
         replace(one, tables=rounded(one.tables)) if isinstance(one, Lookup) else one
         for one in schema.derived
     )
-    return replace(schema, special={**schema.special, **columns}, derived=derived)
+    return round_words(replace(schema, special={**schema.special, **columns}, derived=derived))
 
 
 def _list_parts(schema: Schema) -> list[tuple[int, Callable[[], Schema]]]:

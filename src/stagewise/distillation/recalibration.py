@@ -115,7 +115,7 @@ class _Comparison:
             return tuple(map(self._widen, calibration, own, taught[:, 0]))
 
     def _match_coverage(self, calibration: Scores, scores: Array) -> Scores:
-        """Move each threshold to where the student's sets hold the same of the teacher's chances."""
+        """Raise each threshold until the student's sets hold as much probability as before."""
         chances = self.loss.probabilities(self.taught).ravel()
         taught, own = (
             sort_scores(measure_nonconformity(one, self.widths, self.loss, False).ravel(), chances)

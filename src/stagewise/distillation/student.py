@@ -9,6 +9,7 @@ import numpy as np
 
 from stagewise.boosting.booster import Booster
 from stagewise.boosting.train import StoppingRule, train
+from stagewise.data.binning import ColumnBins, choose_bins
 from stagewise.data.schema import Schema
 from stagewise.data.source import empty_source
 from stagewise.data.table import Table
@@ -16,6 +17,7 @@ from stagewise.dataset import Dataset, TrainingData
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.base import RowLoss
+from stagewise.losses.elementary import portable_log
 from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.logistic import LogLoss
 from stagewise.losses.squared import SquaredError
@@ -29,6 +31,8 @@ _TREE_COST = 60
 """Adding a tree's leaf value to a score takes about as long as testing this many splits."""
 _SPEEDUP, _LEAST_SPEEDUP = 12, 2.5
 """Of the trees alone. Reading a table takes a student almost as long as its teacher."""
+_CHEAP_ROUNDS = 160
+"""So many take about as long as reading a small table, so fewer would save little."""
 _LEAF_BYTES, _VALUE_BYTES = 11, 2
 """In a model file: a leaf with its split and threshold, and each of its values."""
 _MOST_LEAVES, _FEWEST_LEAVES, _FEWEST_ROUNDS = 64, 4, 50
@@ -36,7 +40,7 @@ _DISTANCE, _LOWEST_RATE, _HIGHEST_RATE = 40, 0.1, 0.6
 """The distance is the learning rate times the rounds. Targets without noise allow high rates."""
 _MOST_BINS = 254
 """So that prediction can hold a row's code in one byte."""
-_LONGEST_STEP, _LEAF_ROWS = 2.0, 10
+_LONGEST_STEP, _LEAF_ROWS, _LEAST_PROBABILITY = 2.0, 10, 1e-12
 
 
 def _estimate_cost(forest: Forest) -> float:
@@ -74,7 +78,10 @@ class _SoftLogLoss(RowLoss):
         return losses - np.einsum("or,or->r", slopes, scores[:, rows])
 
     def intercept(self, rows: PartitionedLabels) -> Array:
-        return np.zeros(self.n_outputs)  # `StudentTrainer` starts from the teacher's scores.
+        slopes = rows.means(lambda labels: [*labels.targets.reshape(len(labels.targets), -1).T])
+        others = slopes if self.n_outputs == 1 else slopes[1:]  # Those classes' mean probabilities.
+        logs = portable_log(np.append(1 - others.sum(), others).clip(_LEAST_PROBABILITY))
+        return np.diff(logs) if self.n_outputs == 1 else logs - logs.mean()
 
 
 class Student(NamedTuple):
@@ -101,8 +108,9 @@ class StudentTrainer:
 
     def count_rounds(self, n_leaves: int = _MOST_LEAVES) -> int:
         """Return how many rounds of trees with `n_leaves` a student has the time to predict."""
-        cost = _estimate_cost(self.teacher.forest) / (1 if self.is_teacher_fast else _SPEEDUP)
-        return max(int(cost / self._round_cost(n_leaves)), _FEWEST_ROUNDS)
+        as_slow = _estimate_cost(self.teacher.forest) / self._round_cost(n_leaves)
+        cheap = min(as_slow / (1 if self.is_teacher_fast else _LEAST_SPEEDUP), _CHEAP_ROUNDS)
+        return int(max(as_slow / _SPEEDUP, cheap, _FEWEST_ROUNDS))
 
     def plan(self, n_bytes: float = math.inf, most_rounds: float = math.inf) -> Settings:
         """Return the settings of a student whose trees take about `n_bytes` at most."""
@@ -112,7 +120,9 @@ class StudentTrainer:
         affordable = max(n_bytes / per_leaf / n_leaves, 1)
         n_rounds = int(min(self.count_rounds(n_leaves), affordable, most_rounds))
         rate = np.clip(_DISTANCE / n_rounds, _LOWEST_RATE, max(_HIGHEST_RATE, n_rounds**-0.5))
-        is_additive = len(forest.list_levels()) == 1 and not self.teacher.schema.derived
+        groups = given.get("interaction_cst")
+        if len(forest.list_levels()) == 1 and not self.teacher.schema.derived:
+            groups = [[at] for at in sorted(self._used_columns)]  # Stumps make an additive model.
         return Settings(
             method="newton",
             n_estimators=n_rounds,
@@ -128,7 +138,7 @@ class StudentTrainer:
             max_bins=_MOST_BINS,
             random_state=given["random_state"],
             monotonic_cst=given.get("monotonic_cst"),
-            interaction_cst="no_interactions" if is_additive else given.get("interaction_cst"),
+            interaction_cst=groups,
         )
 
     def fit(self, schema: Schema, table: Table, scores: Array, settings: Settings) -> Student:
@@ -136,10 +146,12 @@ class StudentTrainer:
         loss, targets = self._choose_loss(scores)
         source = empty_source(table.n_rows, schema.n_columns, schema.names)
         dataset = Dataset(source, None, targets, None, None)
-        visible = replace(schema, visible=dict.fromkeys(self._unused_columns, frozenset()))
-        data = TrainingData(dataset, visible, table, np.median(scores, axis=1))
-        shares_trees = self._trees_per_round < self.loss.n_outputs
-        booster = Booster(data, loss, settings, self.threads, vector_leaves=shares_trees)
+        unused = set(range(schema.n_columns)) - self._used_columns
+        visible = replace(schema, visible=dict.fromkeys(unused, frozenset()))
+        data = TrainingData(dataset, visible, table, loss.intercept(dataset.labels))
+        bins = self._add_thresholds(choose_bins(table, dataset.weights, _MOST_BINS, self.threads))
+        shares = self._trees_per_round < self.loss.n_outputs
+        booster = Booster(data, loss, settings, self.threads, bins=bins, vector_leaves=shares)
         train([booster], StoppingRule(settings.n_estimators))
         booster.release_rows()
         losses = np.array([booster.initial_loss, *booster.train_losses])
@@ -150,12 +162,26 @@ class StudentTrainer:
         return 1 if self.loss.supports_vector_leaves else self.loss.n_outputs
 
     @cached_property
-    def _unused_columns(self) -> list[int]:
-        """Those that the teacher does not split, so that a student must not either."""
-        schema, forest = self.teacher.schema, self.teacher.forest
-        owners = schema.input_columns()
-        used = owners[np.isin(np.arange(len(owners)), forest.column)]
-        return np.setdiff1d(np.arange(schema.n_columns), used).tolist()
+    def _used_columns(self) -> set[int]:
+        """Those that the teacher splits. A student may split no others."""
+        owners = self.teacher.schema.input_columns()
+        return set(owners[np.isin(np.arange(len(owners)), self.teacher.forest.column)].tolist())
+
+    def _add_thresholds(self, bins: list[ColumnBins]) -> list[ColumnBins]:
+        """Give each column's `bins` the teacher's best thresholds, so that its steps stay sharp."""
+        forest, bins = self.teacher.forest, list(bins)
+        starts, splits = np.cumsum([0, *map(len, forest.thresholds)]), forest.cut > 0
+        places = starts[forest.column[splits]] + forest.cut[splits] - 1
+        gains = np.split(np.bincount(places, forest.gain[splits], starts[-1]), starts[1:])
+        for at in range(self.teacher.schema.n_columns):
+            best = forest.thresholds[at][np.argsort(-gains[at], kind="stable")[: _MOST_BINS // 2]]
+            if (
+                self.teacher.schema.column(at).is_ordinal
+                and best.dtype == bins[at].thresholds.dtype
+            ):
+                own = bins[at].coarsened(_MOST_BINS - len(best))
+                bins[at] = replace(own, thresholds=np.union1d(own.thresholds, best))
+        return bins
 
     def _round_cost(self, n_leaves: int) -> float:
         n_trees = self._trees_per_round

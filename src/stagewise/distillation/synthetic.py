@@ -3,6 +3,7 @@
 Whole cells are exchanged before the schema reads them, so a row's inputs agree with each other.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +16,11 @@ from stagewise.data.source import Source, empty_source, open_source
 from stagewise.data.text.column import HASH_PREFIX
 from stagewise.data.values import Levels, Numbers, Times, Values
 from stagewise.jit import Array
+from stagewise.model.calibration import Future
 from stagewise.model.fitted import FittedModel
 
 _MOST_EXCHANGED = 0.4
-_PRIOR_ROWS, _LEAST_PRIOR_SHARE = 20, 0.005
+_PRIOR_ROWS, _LEAST_PRIOR_SHARE = 50, 0.005
 """What the model knows of a column counts as this many rows, and always as this share."""
 _LATER_SHARE, _LEAST_HORIZON = 0.4, 0.25
 _DAY, _FEWEST_STEPS = 86_400e6, 8
@@ -31,7 +33,8 @@ def make_rows(teacher: FittedModel, source: Source, n_rows: int, seed: int) -> S
     donors = random.integers(source.n_rows, size=n_rows)
     shares = random.uniform(0, _MOST_EXCHANGED, n_rows)
     if sparse.issparse(source.matrix):
-        return open_source(_mix_sparse(source.matrix[bases], source.matrix[donors], shares, random))
+        matrix = _mix_sparse(source.matrix[bases], source.matrix[donors], shares, random)
+        return _move_later(teacher, open_source(matrix), random)
     prior_share = max(_PRIOR_ROWS / (_PRIOR_ROWS + source.n_rows), _LEAST_PRIOR_SHARE)
 
     def mix(position: int, categorical: bool) -> Values:
@@ -41,7 +44,7 @@ def make_rows(teacher: FittedModel, source: Source, n_rows: int, seed: int) -> S
         return _draw_known(teacher, position, values, draws.random(n_rows) < prior_share, draws)
 
     mixed = empty_source(n_rows, source.n_columns, source.names).with_reader(mix)
-    return mixed if teacher.future is None else _move_later(teacher, mixed, random)
+    return _move_later(teacher, mixed, random)
 
 
 def _mix_sparse(
@@ -75,7 +78,8 @@ def _draw_known(
     if not len(cuts):
         return values
     # A value at a threshold goes right, so one more lies below them all.
-    others = [np.nextafter(cuts[0], -np.inf), np.nan] if cuts.dtype.kind == "f" else cuts[:1] - 1
+    is_float = cuts.dtype.kind == "f"
+    others = [math.nextafter(cuts[0], -math.inf), math.nan] if is_float else cuts[:1] - 1
     drawn = random.choice(np.append(cuts, others), len(where))
     if isinstance(column, TemporalColumn):
         times = np.where(where, drawn, column.as_floats(teacher.schema.name(position), values))
@@ -86,25 +90,15 @@ def _draw_known(
 
 
 def _move_later(teacher: FittedModel, source: Source, random: np.random.Generator) -> Source:
-    """Move some rows past the training period, as far as the teacher's trend goes.
-
-    All of a row's dates move together, by whole weeks or days, so that it keeps its hour.
-    """
+    """Move some rows past any training period. All of a row's dates move together."""
     schema, future = teacher.schema, teacher.future
-    assert future is not None
-    period, times = future.end - future.start, schema.reader(source)(future.column)
-    last = float(teacher.forest.thresholds[future.column].max(initial=0))
-    reach = max(last - future.end, _LEAST_HORIZON * period)
-    shifts = future.end + reach * random.random(source.n_rows) ** 3 - times
-    moved = {future.column}
-    if isinstance(schema.column(future.column), DateColumn):
-        moved = set(schema.columns_of(DateColumn))
-        step = next((one for one in (7 * _DAY, _DAY) if _FEWEST_STEPS * one <= period), 1.0)
-        shifts = np.ceil(shifts / step) * step
-    elif (np.nan_to_num(times) % 1 == 0).mean() > 0.5:  # Such as the number of a week.
-        shifts = np.ceil(shifts)
-    is_later = (random.random(source.n_rows) < _LATER_SHARE) & np.isfinite(shifts)
-    shifts = np.where(is_later, shifts, 0.0)
+    if future is None:
+        return source
+    shifts, dates = _draw_shifts(teacher, future, source, random), schema.columns_of(DateColumn)
+    if sparse.issparse(matrix := source.matrix):
+        cells = np.arange(source.n_rows), np.full(source.n_rows, future.column)
+        return open_source(matrix + sparse.csr_array((shifts, cells), matrix.shape))
+    moved = dates.keys() if future.column in dates else {future.column}
 
     def read(position: int, categorical: bool) -> Values:
         values = source.read(position, categorical)
@@ -115,3 +109,21 @@ def _move_later(teacher: FittedModel, source: Source, random: np.random.Generato
         return Numbers(values.values + shifts.astype(np.result_type(values.values, np.int32)))
 
     return source.with_reader(read)
+
+
+def _draw_shifts(
+    teacher: FittedModel, future: Future, source: Source, random: np.random.Generator
+) -> Array:
+    """Return how far to move each row: mostly to the near future, but as far as any trend goes."""
+    period, times = future.end - future.start, teacher.schema.reader(source)(future.column)
+    last = float(teacher.forest.thresholds[future.column].max(initial=0))
+    reach = max(last - future.end, _LEAST_HORIZON * period)
+    shifts = future.end + reach * random.random(source.n_rows) ** 3 - times
+    if isinstance(teacher.schema.column(future.column), DateColumn):
+        # By whole weeks or days, so that a row keeps its weekday and hour.
+        step = next((one for one in (7 * _DAY, _DAY) if _FEWEST_STEPS * one <= period), 1.0)
+        shifts = np.ceil(shifts / step) * step
+    elif (np.nan_to_num(times) % 1 == 0).mean() > 0.5:  # Such as the number of a week.
+        shifts = np.ceil(shifts)
+    is_later = (random.random(source.n_rows) < _LATER_SHARE) & np.isfinite(shifts)
+    return np.where(is_later, shifts, 0.0)

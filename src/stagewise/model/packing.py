@@ -59,7 +59,7 @@ def count_unpacked_bytes(value: Any) -> int:
 
 
 def _count_distinct(words: Array) -> int:
-    return 1 + np.count_nonzero(np.diff(np.sort(words)))
+    return 1 + int(np.count_nonzero(np.diff(np.sort(words))))
 
 
 def _compress(words: Array, is_delta: bool = False) -> dict[str, Any]:

@@ -102,6 +102,8 @@ def keep_labelled(
     map_batches: Callable[[Any, list[Batch]], Iterable[Any]] = map,
 ) -> list[Batch]:
     """Drop the rows whose target is missing, and a last row whose target is the others' sum."""
+    if not targets:
+        return [batch for batch in batches if batch.n_rows]
     kept, found = [], []
     for batch, one in zip(batches, map_batches(partial(_summarise, targets), batches), strict=True):
         left_out.n_unlabelled += batch.n_rows - one.n_rows
