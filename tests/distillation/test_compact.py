@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,14 @@ def fit_mixed(n_classes=0):
 def compact_mixed():
     model, X, *_ = fit_mixed()
     return model.compact(X)
+
+
+@functools.cache
+def count_fewest_bytes(n_classes=0):
+    model, X, *_ = fit_mixed(n_classes)
+    with pytest.raises(ValueError, match="max_bytes=900 is too few") as refusal:
+        model.compact(X, max_bytes=900)
+    return int(re.search(r"takes ([\d,]+) bytes", str(refusal.value))[1].replace(",", ""))
 
 
 def distance(first, second):
@@ -108,7 +117,7 @@ def test_offsets_are_needed_only_to_predict(n_classes, name):
 @pytest.mark.parametrize("n_classes", [0, 3])
 def test_the_file_fits_and_a_worse_model_still_covers(n_classes, path):
     model, X, rows, y = fit_mixed(n_classes)
-    for n_bytes in 60_000, 12_000 if n_classes else 17_000:
+    for n_bytes in 60_000, count_fewest_bytes(n_classes) + 600:
         model.compact(X, max_bytes=n_bytes).save(path)
         assert path.stat().st_size <= n_bytes
         small = load(path)
@@ -248,8 +257,7 @@ def test_the_command_replaces_no_file_unless_told_to(run):
         status, _, complaint = run(f"compact model.json rows.csv {flags}")
         assert (status, message in complaint) == (1, True)
     assert Path("model.json").read_bytes() == before
-    assert (
-        "Warning: Within"
-        in run("compact model.json rows.csv --out model.json --max-bytes 12000")[2]
-    )
-    assert Path("model.json").stat().st_size <= 12_000
+    n_bytes = count_fewest_bytes() + 600
+    complaint = run(f"compact model.json rows.csv --out model.json --max-bytes {n_bytes}")[2]
+    assert "Warning: Within" in complaint
+    assert Path("model.json").stat().st_size <= n_bytes
