@@ -37,6 +37,8 @@ _MOST_CELLS, _CELLS_PER_OUTPUT = 2**24, 4
 _HELD_OUT_SHARE, _PILOT_SHARE, _PILOT_ROUNDS = 0.05, 0.25, 50
 _ROUNDS_PER_INPUT, _FEWEST_INPUTS = 20, 11
 _LEAST_TREE_SHARE, _BYTES_PER_SCORE = 0.3, 200
+_FOREST_BYTES, _BYTES_PER_INPUT = 2_000, 5
+"""What the file takes for a forest, however few its trees."""
 _MOST_UNEXPLAINED, _ENOUGH_ROWS = 0.1, 1_000
 _OF_TEACHER_ALONE = "styles", "members_per_style", "rounds_for_later_rows", "n_iter_no_change", "cv"
 _OF_STUDENT = (
@@ -151,12 +153,13 @@ def _choose_inputs(trainer: StudentTrainer, source: Source, scores: Array) -> Sc
 def _make_room(teacher: FittedModel, schema: Schema, limit: SizeLimit) -> tuple[FittedModel, int]:
     """Return the `teacher` with so little of a `schema` that trees have room, and their bytes."""
     n_bytes = (1 - _LEAST_TREE_SHARE) * limit.max_bytes
-    left_out = dict.fromkeys(["forest", "settings", *teacher.curves()])
+    left_out = dict.fromkeys(["forest", *teacher.curves()])
+    for_trees = limit.max_bytes - _FOREST_BYTES - _BYTES_PER_INPUT * schema.n_inputs
     while True:
         schema, size = shrink_schema(schema, n_bytes)
         shrunk = shrink_calibrations(teacher, schema, limit.max_bytes // _BYTES_PER_SCORE)
         content = limit.to_document(replace(shrunk, forest=teacher.forest.rounds(slice(1))))
-        n_spare = limit.max_bytes - measure_file(content | left_out)
+        n_spare = for_trees - measure_file(content | left_out)
         if not size or n_spare >= _LEAST_TREE_SHARE * (size + n_spare):
             return shrunk, n_spare
         n_bytes = (1 - _LEAST_TREE_SHARE) * size
