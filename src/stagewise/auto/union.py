@@ -81,17 +81,25 @@ def unite(models: Sequence[tuple[Schema, Forest]]) -> tuple[Schema, list[Forest]
 
 
 def _identify_derived(derived: Derived) -> Hashable:
-    """Lookups of the same columns can pool their statistics only if their entries line up."""
-    origin = derived.kind, *derived.columns.tolist()
+    """Return all that defines an input but its weights and statistics.
+
+    The folds of one fit agree in it, but a model and its update need not.
+    """
+    origin = derived.kind, *derived.columns.tolist(), derived.limits.tobytes()
     if isinstance(derived, Lookup):
-        return *origin, derived.rounds_keys, derived.limits.tobytes(), derived.keys.tobytes()
-    return origin
+        return *origin, derived.rounds_keys, derived.keys.tobytes(), derived.tables[0].tobytes()
+    return (*origin, derived.fills.tobytes()) if isinstance(derived, Sum) else origin
 
 
 def _renumber(forest: Forest, keys: list[InputKey], united: Schema) -> Forest:
     """Restate a forest whose inputs have these keys."""
     places = {key: place for place, key in enumerate(identify_inputs(united))}
-    numbers = np.array([*(places.get(key, -1) for key in keys), -1], np.int32)
-    thresholds = dict(zip(numbers.tolist(), forest.thresholds, strict=False))
-    by_input = tuple(thresholds.get(place, np.empty(0)) for place in range(len(places)))
+    return move_inputs(forest, [places.get(key, -1) for key in keys], len(places))
+
+
+def move_inputs(forest: Forest, places: Sequence[int], n_inputs: int) -> Forest:
+    """Return a `forest` whose inputs are at these `places` among `n_inputs`, or -1 if unused."""
+    thresholds = dict(zip(places, forest.thresholds, strict=True))
+    by_input = tuple(thresholds.get(place, np.empty(0)) for place in range(n_inputs))
+    numbers = np.array([*places, -1], np.int32)
     return replace(forest, column=numbers[forest.column], thresholds=by_input)

@@ -133,10 +133,12 @@ def _list_fixed_bins(table: AnyTable) -> dict[int, ColumnBins]:
     if isinstance(table, SparseTable):
         empty = np.flatnonzero(np.diff(table.by_column.indptr) == 0)
         return dict.fromkeys(empty.tolist(), _CONSTANT)
-    return {  # A bin for each level, and one for any unseen level.
-        column: ColumnBins(np.arange(count) + 0.5, True, unordered=True)
-        for column, count in table.level_counts.items()
-    }
+    return {column: bin_levels(count) for column, count in table.level_counts.items()}
+
+
+def bin_levels(n_levels: int) -> ColumnBins:
+    """Return a bin for each level, and one for any unseen level."""
+    return ColumnBins(np.arange(n_levels) + 0.5, True, unordered=True)
 
 
 def _cut_column(

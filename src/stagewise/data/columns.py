@@ -31,7 +31,7 @@ from stagewise.data.values import (
 from stagewise.jit import Array
 
 MOST_DIRECT_LEVELS = 30
-"""The most levels of a `CategoryColumn`. With missing and unseen, a set of them fits in 32 bits."""
+"""The most levels that trees split into sets. With missing and unseen, a set fits in 32 bits."""
 
 _BLANK_FIELDS: dict[str, Any] = dict.fromkeys(["zone", "tables", "reason"])
 _BLANK_FIELDS |= {"levels": (), "is_mixed": False, "is_ordered": False}
@@ -264,16 +264,26 @@ class LevelColumn(Column):
 
 
 class CategoryColumn(LevelColumn):
-    """A category of few levels, which trees split into two sets, as in LightGBM."""
+    """A category of few levels, which trees split into two sets, as in LightGBM.
+
+    An update may add more levels than a set can hold. Sets take those as unseen, and only lookups
+    tell them apart.
+    """
+
+    @property
+    def n_direct_levels(self) -> int:
+        """How many of its first levels a set tells apart."""
+        return min(len(self.levels), MOST_DIRECT_LEVELS)
 
     @cached_property
     def entry_inputs(self) -> Array:
-        return np.array([[*range(len(self.levels) + 1), np.nan]], np.float32)
+        positions = np.minimum(np.arange(len(self.levels) + 1), self.n_direct_levels)
+        return np.array([[*positions, np.nan]], np.float32)
 
-    def validate(self) -> None:
-        super().validate()
-        if len(self.levels) > MOST_DIRECT_LEVELS:
-            raise ValueError("a column has too many levels")
+    @property
+    def entry_bits(self) -> Array:
+        """Each entry's bit in a set. Bit 0 is for missing values."""
+        return np.nan_to_num(self.entry_inputs[0] + 1).astype(np.int64)
 
 
 class OrderedColumn(LevelColumn):

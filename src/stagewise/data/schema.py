@@ -54,7 +54,7 @@ class Schema:
     @functools.cached_property
     def level_counts(self) -> dict[int, int]:
         """The columns whose levels trees split into sets, and how many levels each has."""
-        return {at: len(column.levels) for at, column in self.columns_of(CategoryColumn).items()}
+        return {at: one.n_direct_levels for at, one in self.columns_of(CategoryColumn).items()}
 
     @property
     def target_encoded(self) -> dict[int, TargetEncodedColumn]:

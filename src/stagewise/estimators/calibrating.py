@@ -11,7 +11,7 @@ from stagewise.clock import Deadline
 from stagewise.context import FitContext
 from stagewise.data.source import Source
 from stagewise.estimators.arguments import FitArguments, read_groups
-from stagewise.estimators.base import GradientBoosting
+from stagewise.estimators.updating import UpdatingEstimator
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 from stagewise.threads import Threads, usable_threads
@@ -20,7 +20,7 @@ from stagewise.uncertainty.conformal import HeldOutRows
 from stagewise.uncertainty.difficulty import BRIEF, THOROUGH
 
 
-class CalibratedEstimator(GradientBoosting):
+class CalibratedEstimator(UpdatingEstimator):
     """An estimator that learns from held-out rows how wrong it tends to be."""
 
     _forecasts = True

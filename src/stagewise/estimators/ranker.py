@@ -10,7 +10,7 @@ from stagewise.data.targets import as_numbers
 from stagewise.data.weights import read_weights
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments, read_groups
-from stagewise.estimators.base import GradientBoosting
+from stagewise.estimators.updating import UpdatingEstimator
 from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
 from stagewise.evaluation.ranking import RankerEvaluation
 from stagewise.jit import Array
@@ -28,7 +28,7 @@ _LOSSES = losses_for("ranking")
 
 @declares_parameters
 @borrows_parameters(*_LOSSES.values())
-class GradientBoostingRanker(GradientBoosting):
+class GradientBoostingRanker(UpdatingEstimator):
     """Gradient-boosted trees that order the rows of each query, by LambdaMART.
 
     `y` is each row's relevance, from 0 up, and `groups` is its query. Rows may come in any order.

@@ -10,7 +10,7 @@ from stagewise.context import FitContext
 from stagewise.data.events import read_outcomes, read_times
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments
-from stagewise.estimators.base import GradientBoosting
+from stagewise.estimators.updating import UpdatingEstimator
 from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
 from stagewise.evaluation.survival import SurvivalEvaluation, concordance
 from stagewise.jit import Array
@@ -31,7 +31,7 @@ _MOST_SCORED = 2**13
 
 @declares_parameters
 @borrows_parameters(*_LOSSES.values())
-class GradientBoostingSurvival(GradientBoosting):
+class GradientBoostingSurvival(UpdatingEstimator):
     """Gradient-boosted trees that model the time to an event.
 
     `y` has two columns: the time, and 1 or True if the event was seen then, or 0 or False if the

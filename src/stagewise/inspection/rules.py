@@ -74,9 +74,10 @@ class RuleWriter:
         return _spell_briefly(threshold) if self._brief else _spell_exactly(threshold)
 
 
-def _level_rule(name: str, column: Column, bits: int) -> Rule:
-    levels = tuple(repr(level) for at, level in enumerate(column.levels, 1) if bits >> at & 1)
-    others = ("missing", 0), ("unseen", len(column.levels) + 1)
+def _level_rule(name: str, column: CategoryColumn, bits: int) -> Rule:
+    pairs = zip(column.levels, column.entry_bits.tolist(), strict=False)
+    levels = tuple(repr(level) for level, at in pairs if bits >> at & 1)
+    others = ("missing", 0), ("unseen", column.n_direct_levels + 1)
     also = tuple(word for word, at in others if bits >> at & 1)
     return Rule(name, "in", levels, also) if levels else Rule(name, "is", also[:1], also[1:])
 

@@ -118,7 +118,7 @@ def count_levels(plain: Schema, inputs: Array) -> tuple[dict[int, int], dict[int
     for place, position in enumerate(plain.input_columns()[inputs].tolist()):
         column = plain.column(position)
         if isinstance(column, CategoryColumn):
-            direct[place] = len(column.levels)
+            direct[place] = column.n_direct_levels
         elif isinstance(column, TargetEncodedColumn) and inputs[place] != position:
             many[place] = column.tables.shape[1]
     return direct, many

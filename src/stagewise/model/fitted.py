@@ -21,6 +21,8 @@ _PART_CELLS, _LEAST_PART_ROWS = 2**22, 2**13
 _CACHED = "predictor", "row_reader"
 INFLUENCE = "influence"
 """The key in `FittedModel.learnt` of each column's permutation importance on held-out rows."""
+UPDATES = "updates"
+"""The key in `FittedModel.settings` of what each update that changed the model did."""
 
 
 class OutOfFold(NamedTuple):

@@ -54,6 +54,11 @@ class Settings:
         """Return a copy with some values changed."""
         return dataclasses.replace(self, **changes)
 
+    @property
+    def allows_interactions(self) -> bool:
+        """Whether any columns may act together. Stumps are asked for so that none do."""
+        return self.interaction_cst is None and self.max_depth != 1 and self.max_leaf_nodes != 2
+
     def features_per_node(self, n_features: int) -> int:
         """Return how many of the columns that vary each node may use."""
         wanted = self.max_features

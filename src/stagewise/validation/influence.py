@@ -83,7 +83,7 @@ def _measure_fold(
     all_trees = np.arange(forest.count_trees(min(n_rounds, forest.n_rounds)))
     scores = starting_scores(forest.intercept, len(dataset), dataset.offsets)
     scores += scorer.score_rows(all_trees, rows)
-    find_terms = _split_loss(dataset, loss, scores, n_batches)
+    find_terms = split_loss(dataset, loss, scores, n_batches)
 
     before, found = find_terms(scores), np.zeros((2, schema.n_columns))
     used = scorer.columns_of(scorer.features_in(all_trees))
@@ -104,7 +104,7 @@ def _measure_fold(
     return found
 
 
-def _split_loss(
+def split_loss(
     dataset: Dataset, loss: BaseLoss, scores: Array, n_batches: int
 ) -> Callable[[Array], Array]:
     """Return a function from raw scores to independent terms that add up to the mean loss.

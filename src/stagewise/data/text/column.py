@@ -146,7 +146,7 @@ class TextCandidate(TargetEncodedColumn):
         """Return it with what a fold has learnt. `weights` has a row for each token."""
         vocabulary = self.vocabulary if weights.any() else NO_WORDS
         return TextColumn(
-            self._stored_levels,
+            self.stored_levels,
             is_mixed=self.is_mixed,
             tables=tables,
             vocabulary=vocabulary,
@@ -155,7 +155,8 @@ class TextCandidate(TargetEncodedColumn):
         )
 
     @cached_property
-    def _stored_levels(self) -> tuple[Level, ...]:
+    def stored_levels(self) -> tuple[Level, ...]:
+        """Its levels as a model keeps them."""
         pairs = zip(self.levels, self.tables[0].tolist(), strict=False)
         return tuple(level if size >= FEWEST_ROWS else hash_level(level) for level, size in pairs)
 

@@ -10,6 +10,7 @@ import itertools
 
 import numpy as np
 
+from stagewise.data.columns import CategoryColumn
 from stagewise.export.onnx.graph import Graph, Tensor
 from stagewise.export.onnx.inputs import FeatureWriter
 from stagewise.jit import Array
@@ -123,8 +124,7 @@ class _TreeWriter:
         for place in np.unique(places[sets != 0]).tolist():
             chosen = (places == place) & (sets != 0)
             distinct, numbers = np.unique(sets[chosen], return_inverse=True)
-            n_levels = len(self._schema.column(self._order[place]).levels)
-            bits = np.roll(np.arange(n_levels + 2), -1)  # Bit 0 is for missing values.
+            bits = self._schema.columns_of(CategoryColumn)[self._order[place]].entry_bits
             goes_right = graph.cast((distinct >> bits[:, np.newaxis]) & 1 == 0, np.float64)
             positions = graph.cast(graph.apply("Gather", matrix, place, axis=1), np.int64)
             parts.append(graph.apply("Gather", goes_right, positions))

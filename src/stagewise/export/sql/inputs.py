@@ -106,7 +106,10 @@ class CodeWriter:
     @_add_code.register
     def _(self, column: CategoryColumn, place: InputPlace) -> None:
         entry, n_entries = self._entry(place.position), len(column.levels) + 2
-        self._codes[code_name(place.number)] = f"({entry} + 1) % {n_entries}"
+        code, unseen = f"({entry} + 1) % {n_entries}", column.n_direct_levels + 1
+        if column.n_direct_levels < len(column.levels):
+            code = f"CASE WHEN {code} > {unseen} THEN {unseen} ELSE {code} END"
+        self._codes[code_name(place.number)] = code
 
     @_add_code.register
     def _(self, column: LevelColumn, place: InputPlace) -> None:
