@@ -85,7 +85,6 @@ def test_inputs_before_and_after_the_model_file(column, values, expected):
         (IgnoredColumn(), {"tables": np.ones(2)}, "statistics are wrong"),
         (CategoryColumn(("a",)), {"levels": ()}, "levels are wrong"),
         (CategoryColumn(("a",)), {"levels": ("a", "a")}, "listed twice"),
-        (CategoryColumn(("a",)), {"levels": ("a", "a")}, "listed twice"),
         (ENCODED, {"tables": np.full(4, NAN)}, "statistics are wrong"),
         (TEXT, {"tokens": (3,)}, "words are wrong"),
         (TEXT, {"idfs": np.zeros(1)}, "words are wrong"),

@@ -35,7 +35,7 @@ def evaluate(
         if not hasattr(model, "classes_"):
             raise ValueError("--positive names a class, but this model predicts numbers.")
         [options["positive"]] = respell_labels([positive], _classes(model))
-    with _read(model, data, flags) as rows:
+    with read_labelled(model, data, flags) as rows:
         click.echo(model.evaluate(**rows, **options))
 
 
@@ -46,7 +46,7 @@ def report(model_file: Path, data: Path, out: Path, **flags: Any) -> None:
     """Write one HTML page about MODEL: how well it predicts the rows of DATA, with pictures."""
     require_other_file(out, model_file, data)
     model = load(model_file)
-    with _read(model, data, flags) as rows:
+    with read_labelled(model, data, flags) as rows:
         report_on(model, rows, out, f"Measured on {data.name}.")
 
 
@@ -62,13 +62,19 @@ def report_on(model: Any, rows: Arguments, out: Path, note: str) -> None:
 
 
 @contextlib.contextmanager
-def _read(model: Any, data: Path, flags: dict[str, Any]) -> Iterator[Arguments]:
-    """Return the file's columns as the arguments of `evaluate`."""
+def read_labelled(
+    model: Any, data: Path, flags: dict[str, Any], makes_folds: bool = False
+) -> Iterator[Arguments]:
+    """Return the file's columns as the arguments of `evaluate`, or of a call that `makes_folds`."""
     flags["target"] = flags["target"] or model._model.target_names
     if not flags["target"]:
         raise ValueError("The model does not record its target's name. Pass --target COLUMN.")
     for flag, task in ("groups", "ranking"), ("exposure", "regression"):
-        if flags[flag] is not None and model._task != task:
+        if (
+            flags[flag] is not None
+            and model._task != task
+            and not (makes_folds and flag == "groups")
+        ):
             raise ValueError(f"--{flag} is for {task}, but this model is for {model._task}.")
     roles, classes = Roles.take(flags), _classes(model)
     with open_for(model._model, data, roles.names, TextOptions.take(flags)) as file:

@@ -94,7 +94,7 @@ labelled_row_flags = together(
     data_argument,
     column_flag("--target", "The true values. By default, what was fitted.", multiple=True),
     weight_flag,
-    column_flag("--groups", "A ranker's queries."),
+    column_flag("--groups", "A ranker's queries, or in an update other rows to keep in one fold."),
     known_part_flags,
     text_flags,
 )

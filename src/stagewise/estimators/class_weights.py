@@ -32,7 +32,7 @@ def weigh_classes(
         factors = _look_up(class_weight, target.classes.tolist())
     else:
         totals = dataset.labels.class_weights(len(target.classes))
-        factors = totals.mean() / totals
+        factors = totals.mean() / np.where(totals > 0, totals, np.inf)  # New rows may lack a class.
 
     def weigh(part: Dataset) -> Dataset:
         given = 1.0 if part.given_weights is None else part.given_weights

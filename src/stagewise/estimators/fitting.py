@@ -15,7 +15,7 @@ from stagewise.data.schema import Schema
 from stagewise.dataset import HeldOut
 from stagewise.estimators.arguments import FitArguments
 from stagewise.losses import BaseLoss
-from stagewise.model.fitted import FittedModel
+from stagewise.model.fitted import UPDATES, FittedModel
 from stagewise.params.limits import MAX_ROUNDS, MAX_TREES, require_within
 from stagewise.params.settings import Settings
 from stagewise.preprocessing.preparation import prepare
@@ -137,7 +137,12 @@ def _assemble(
 
 
 def require_continuable(earlier: FittedModel | None, is_auto: bool) -> None:
-    """Refuse to continue a blend, or to continue with one."""
+    """Refuse to continue a blend or an updated model, or to continue with a blend."""
+    if earlier is not None and UPDATES in earlier.settings:
+        raise ValueError(
+            "warm_start cannot continue a model that has been updated. Call update again, or set "
+            "warm_start=False to fit a new model."
+        )
     if earlier is not None and (is_auto or "styles" in earlier.settings):
         raise ValueError(
             "warm_start adds rounds to a single model, so both fits need a number for "

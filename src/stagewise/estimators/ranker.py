@@ -10,8 +10,8 @@ from stagewise.data.targets import as_numbers
 from stagewise.data.weights import read_weights
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments, read_groups
-from stagewise.estimators.updating import UpdatingEstimator
 from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
+from stagewise.estimators.updating import UpdatingEstimator
 from stagewise.evaluation.ranking import RankerEvaluation
 from stagewise.jit import Array
 from stagewise.losses import ScoredTargets

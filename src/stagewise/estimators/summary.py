@@ -11,7 +11,8 @@ from stagewise.data.schema import Schema
 from stagewise.data.source import listed
 from stagewise.data.text.column import TextColumn
 from stagewise.losses.squared import SquaredError
-from stagewise.model.fitted import FittedModel, name_outputs
+from stagewise.model.fitted import UPDATES, FittedModel, name_outputs
+from stagewise.updating.record import list_updates
 
 _MOST_NAMED, _WORDS_AN_OUTPUT = 5, 2
 _PLURALS = {"category": "categories", "ignored": "ignored"}
@@ -40,12 +41,7 @@ def summarise(model: FittedModel) -> Summary:
         if columns := [name for name, one in pairs if one == direction]:
             lines.append(f"{word} with {listed(columns)}, by constraint.")
     lines += _describe_columns(model.schema)
-    if "styles" in settings:
-        lines += _describe_ensemble(settings, model.forest.count_trees(best))
-    if "forecast" in settings:
-        lines += _describe_forecast(settings["forecast"], settings.get("rounds_for_later_rows"))
-    if settings.get("cut_short"):
-        lines.append("The time limit cut the fit short.")
+    lines += _describe_training(model)
     lines.append(f"Rounds fitted: {model.forest.n_rounds:,}.")
     if model.cv_loss is not None or model.validation_loss is not None:
         chosen_on = "the validation set" if model.cv_loss is None else "cross-validation"
@@ -57,6 +53,7 @@ def summarise(model: FittedModel) -> Summary:
     }
     losses = [f"{name} {one[best - 1]:.4g}" for name, one in curves.items() if one is not None]
     scope = ", within the training period" if "forecast" in settings else ""
+    scope = ", on the rows of the last update" if UPDATES in settings else scope
     lines.append(
         f"Loss at round {best:,}{scope * (model.validation_loss is None)}: {', '.join(losses)}."
     )
@@ -65,6 +62,28 @@ def summarise(model: FittedModel) -> Summary:
     if model.schema.columns_of(TextColumn):
         lines += _describe_words(model)
     return Summary("\n".join(lines))
+
+
+def _describe_training(model: FittedModel) -> list[str]:
+    """Describe the fit, and then its latest update."""
+    settings, updates, lines = model.settings, list_updates(model), []
+    n_fitted = updates[0].first_round - 1 if updates else model.forest.n_rounds
+    if "styles" in settings:
+        lines += _describe_ensemble(
+            settings, model.forest.count_trees(min(model.best_round, n_fitted))
+        )
+    if "forecast" in settings:
+        lines += _describe_forecast(settings["forecast"])
+    if (n_lasting := settings.get("rounds_for_later_rows")) and n_lasting < n_fitted:
+        end = f" and up to {n_fitted:,}" * bool(updates)
+        period = "the first training period" if updates else "the training period"
+        lines.append(f"Rounds after {n_lasting:,}{end} act only within {period}.")
+    if settings.get("cut_short"):
+        lines.append("The time limit cut the fit short.")
+    if earlier := updates[:-1]:
+        n_rows = sum(one.n_rows for one in earlier)
+        lines.append(f"Earlier updates: {len(earlier):,}, with {n_rows:,} rows in all.")
+    return lines + [str(one) for one in updates[-1:]]
 
 
 def _describe_words(model: FittedModel) -> list[str]:
@@ -109,7 +128,7 @@ def _describe_future(model: FittedModel) -> list[str]:
     return [f"Expected loss on later rows: {future.loss:.4g}{root}, by forward validation.", *lines]
 
 
-def _describe_forecast(forecast: dict[str, Any], n_rounds: int | None) -> list[str]:
+def _describe_forecast(forecast: dict[str, Any]) -> list[str]:
     if forecast["trend"] is None:
         return ["Later rows: predicted as the latest are, since no trend did better."]
     series = f", and one for each {' and '.join(map(repr, forecast['series']))}"
@@ -120,9 +139,7 @@ def _describe_forecast(forecast: dict[str, Any], n_rounds: int | None) -> list[s
         )
     if forecast["dropped_inputs"]:
         lines.append(f"Not used for later rows: {listed(forecast['dropped_inputs'], _MOST_NAMED)}.")
-    return lines + (
-        [f"Rounds after {n_rounds:,} act only within the training period."] if n_rounds else []
-    )
+    return lines
 
 
 def _describe_columns(schema: Schema) -> list[str]:

@@ -10,13 +10,13 @@ from stagewise.context import FitContext
 from stagewise.data.events import read_outcomes, read_times
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments
-from stagewise.estimators.updating import UpdatingEstimator
 from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
+from stagewise.estimators.updating import UpdatingEstimator
 from stagewise.evaluation.survival import SurvivalEvaluation, concordance
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss, ScoredTargets
 from stagewise.losses.choosing import losses_for
-from stagewise.losses.survival import SurvivalLoss, subsample_by_event
+from stagewise.losses.survival import Curve, SurvivalLoss, subsample_by_event
 from stagewise.model.fitted import FittedModel
 from stagewise.model.validation import require
 from stagewise.params.declaration import borrows_parameters, declares_parameters, param, words
@@ -159,6 +159,19 @@ class GradientBoostingSurvival(UpdatingEstimator):
         learnt = loss.fit_curve(_choose_sample(model, dataset, validation, threads))
         return model.changed(learnt={**model.learnt, "times": times[places], **learnt})
 
+    def _recalibrate(
+        self, model: FittedModel, context: FitContext, threads: Threads
+    ) -> FittedModel:
+        loss, dataset, kept = context.target.loss, context.dataset, model.out_of_fold
+        assert isinstance(loss, SurvivalLoss)
+        assert kept is not None
+        held = dataset.take(dataset.find(kept.rows))
+        if held.targets[:, 1].sum() < _FEWEST_HELD_OUT_EVENTS:
+            return model
+        curve = loss.fit_curve(ScoredTargets(held.targets, kept.scores, held.weights.values))
+        others = {name: one for name, one in model.learnt.items() if name != "slope"}
+        return model.changed(learnt=others | _extend_hazard(curve, model.learnt))
+
     def _adopt(self, model: FittedModel) -> Self:
         if model.settings["loss"] == "cox" and "cox_ties" not in model.settings:
             # Files from release 0.1.0 record no rule, since it had only this one.
@@ -171,6 +184,20 @@ class GradientBoostingSurvival(UpdatingEstimator):
         self.times_ = learnt["times"].copy()
         self.scale_ = float(learnt["scale"][0]) if "scale" in learnt else None
         return super()._adopt(model)
+
+
+def _extend_hazard(curve: Curve, earlier: Curve) -> dict[str, Array]:
+    """Continue any baseline hazard in proportion to an `earlier` one, whose follow-up is longer."""
+    if "log_hazard" not in curve:
+        return dict(curve)
+    times, logs = earlier["event_times"], earlier["log_hazard"]
+    first = int(np.searchsorted(times, curve["event_times"][-1], "right"))
+    later = curve["log_hazard"][-1] + (logs[first:] - logs[max(first - 1, 0)])
+    return {
+        **curve,
+        "event_times": np.append(curve["event_times"], times[first:]),
+        "log_hazard": np.append(curve["log_hazard"], later),
+    }
 
 
 def _choose_sample(

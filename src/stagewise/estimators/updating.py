@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from stagewise.clock import Deadline
 from stagewise.context import FitContext
@@ -23,10 +23,14 @@ from stagewise.params.declaration import check_parameters
 from stagewise.params.settings import Settings, is_automatic, resolve
 from stagewise.preprocessing.preparation import find_schema
 from stagewise.threads import Threads, usable_threads
+from stagewise.updating.record import UpdateRecord, list_updates
 
 
 class UpdatingEstimator(GradientBoosting):
     """An estimator whose model can learn from new rows, without the old ones."""
+
+    if TYPE_CHECKING:  # At run time, an annotation would declare a parameter.
+        last_update_: UpdateRecord | None
 
     def update(
         self,
@@ -59,7 +63,14 @@ class UpdatingEstimator(GradientBoosting):
             self.last_update_ = record
         return self
 
-    def _recalibrate(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
+    def _adopt(self, model: FittedModel) -> Self:
+        records = list_updates(model)
+        self.last_update_ = records[-1] if records else None
+        return super()._adopt(model)
+
+    def _recalibrate(
+        self, model: FittedModel, context: FitContext, threads: Threads
+    ) -> FittedModel:
         """Learn from the held-out rows of an update how wrong its `model` tends to be."""
         return self._calibrate(model, context, threads)
 

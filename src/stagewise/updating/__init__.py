@@ -5,7 +5,7 @@
 3. `training` boosts the new rows from the model's scores, as the default model would, on the
    forward folds of `period` if they are later than the model's, and on random folds.
 4. `gain` tests whether held-out rows gained, and `scope` keeps the trees from other rows.
-5. `merging` appends them to the model, and `record` says what was done.
+5. `merging` appends them to the model, `assembly` measures the result, and `record` describes it.
 
 `fit.update_model` runs these steps.
 """

@@ -30,7 +30,7 @@ def find_roles(model: FittedModel, categorical: Set[int], group_names: Set[int])
     """Return the roles that make a `model`'s categories and text be read so again."""
     schema, time = model.schema, None if model.future is None else model.future.column
     return ColumnRoles(
-        categorical=schema.columns_of(LevelColumn).keys() | categorical,
+        categorical={at for at, one in schema.special.items() if one.is_categorical} | categorical,
         group_names=group_names - {time},
         encodes_small_levels=True,
         time=time,
@@ -40,7 +40,7 @@ def find_roles(model: FittedModel, categorical: Set[int], group_names: Set[int])
 
 def match_schema(inferred: Schema, fitted: Schema, dataset: Dataset) -> Schema:
     """Return the schema that was `inferred` from a `dataset`, with the `fitted` kinds of column."""
-    special = {}
+    special: dict[int, Column] = {}
     for at in sorted(inferred.special.keys() | fitted.special.keys()):
         own, known = inferred.column(at), fitted.column(at)
         if isinstance(own, IgnoredColumn) and own.reason == "group":

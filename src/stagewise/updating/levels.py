@@ -71,8 +71,9 @@ def join_schemas(fitted: Schema, own: Schema) -> dict[int, JoinedLevels]:
     """Join the levels of each unordered category that both schemas have, by position."""
     return {
         at: join_levels(fitted.name(at), known, column)
-        for at, column in own.columns_of(LevelColumn).items()
-        if isinstance(known := fitted.column(at), LevelColumn) and not known.is_ordinal
+        for at, column in own.special.items()
+        if isinstance(column, LevelColumn)
+        and isinstance(known := fitted.column(at), CategoryColumn | TargetEncodedColumn)
     }
 
 
@@ -97,7 +98,7 @@ def restate_levels(
 def restate_calibration(
     calibration: Calibration | None, schema: Schema, united: Schema, maps: Mapping[int, EntryMap]
 ) -> Calibration | None:
-    """Return a `calibration` of a model's `schema` for a `united` one, with the levels in `maps`."""
+    """Return a `calibration` of a `schema` for a `united` one, which has the levels in `maps`."""
     if not isinstance(calibration, tuple):
         return calibration
     plain = plain_schema(schema)
@@ -124,7 +125,9 @@ def restate_calibration(
 def _restate_sets(forest: Forest, number: int, column: CategoryColumn, entries: EntryMap) -> Forest:
     """Restate the splits of the input of this `number`, which is a `column`'s."""
     longer, is_split = CategoryColumn(entries.levels), forest.column == number
-    old_bits = dict(zip(longer.entry_bits.tolist(), column.entry_bits[entries.sources], strict=True))
+    old_bits = dict(
+        zip(longer.entry_bits.tolist(), column.entry_bits[entries.sources], strict=True)
+    )
     sets, left_levels = forest.left_levels[is_split], forest.left_levels.copy()
     left_levels[is_split] = sum((sets >> old & 1) << new for new, old in old_bits.items())
     thresholds = list(forest.thresholds)

@@ -1,5 +1,6 @@
 """Appends an update's trees, which have a schema of their own, to a model's."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,8 +16,11 @@ from stagewise.data.columns import (
 )
 from stagewise.data.derived import Derived, Lookup
 from stagewise.data.schema import Schema
+from stagewise.dataset import Dataset
+from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import NODE_FIELDS, Forest, chain_forests
+from stagewise.model.predict.predictor import Predictor
 from stagewise.updating.levels import (
     JoinedLevels,
     join_schemas,
@@ -43,12 +47,30 @@ class BaseModel:
         schema, forest = restate_levels(model.schema, forest.rounds(slice(model.best_round)), maps)
         ignored = schema.columns_of(IgnoredColumn)
         used = {at: own.column(at) for at in ignored if own.column(at).kind != "ignored"}
-        return cls(model, *_replace_columns(schema, forest, used), joined)
+        return cls(model, *_replace_columns(schema, forest, used, {}), joined)
+
+    @property
+    def added_levels(self) -> dict[int, int]:
+        """How many levels each category gains, if it gains any."""
+        return {at: levels.n_added for at, levels in self.joined.items() if levels.n_added}
+
+    @property
+    def may_differ(self) -> bool:
+        """Whether its scores may differ from the model's, as in a lookup of a new level."""
+        lookups = (one for one in self.schema.derived if isinstance(one, Lookup))
+        return any(self.added_levels.keys() & one.columns.tolist() for one in lookups)
+
+    def score(self, dataset: Dataset, n_threads: int) -> Array:
+        """Return a `dataset`'s scores, of shape `(n_outputs, n_rows)`."""
+        rows = dataset.hold_out(self.schema)
+        return rows.score(Predictor(self.forest), self.forest.n_rounds, n_threads)
 
     def restate_update(self, schema: Schema, forest: Forest) -> tuple[Schema, Forest]:
         """Return an update's `schema` and `forest` with this model's levels and kinds of column."""
         maps = {at: levels.own for at, levels in self.joined.items()}
-        (schema, forest), columns, lookups = restate_levels(schema, forest, maps), {}, {}
+        schema, forest = restate_levels(schema, forest, maps)
+        columns: dict[int, Column] = {}
+        lookups: dict[int | Derived, Derived] = {}
         for at, own in schema.special.items():
             known = self.schema.column(at)
             if isinstance(own, TargetEncodedColumn) and isinstance(known, TargetEncodedColumn):
@@ -95,10 +117,9 @@ def _replace_columns(
     schema: Schema,
     forest: Forest,
     columns: dict[int, Column],
-    lookups: dict[int, Lookup] | None = None,
+    moved: Mapping[int | Derived, Derived],
 ) -> tuple[Schema, Forest]:
-    """Put other `columns` in a `schema`. The inputs of some move to their `lookups`."""
-    moved: dict[int | Derived, Derived] = {**(lookups or {})}  # type: ignore[dict-item]
+    """Put other `columns` in a `schema`. The inputs of some are `moved` to derived ones."""
     special = {at: one for at, one in {**schema.special, **columns}.items() if one is not NUMBER}
     changed = replace(schema, special=special, derived=(*schema.derived, *moved.values()))
     places = {origin: at for at, origin in enumerate(changed.input_origins())}
@@ -115,4 +136,6 @@ def _separate_outputs(forest: Forest) -> Forest:
     nodes = {name: vars(forest)[name][places] for name in NODE_FIELDS}
     nodes["value"] = forest.value[places, (np.arange(len(sizes)) % n_outputs).repeat(sizes)]
     nodes["gain"] /= n_outputs
-    return replace(forest, round_starts=forest.round_starts * n_outputs, tree_starts=starts, **nodes)
+    return replace(
+        forest, round_starts=forest.round_starts * n_outputs, tree_starts=starts, **nodes
+    )

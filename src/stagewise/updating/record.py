@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from stagewise.model.fitted import UPDATES, FittedModel
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,15 @@ class UpdateRecord:
             lines = [f"Updated with {rows}, in rounds {self.first_round:,} to {last:,}."]
         if self.loss_before is not None:
             lines.append(
-                f"Loss on {'later ' * self.is_forward}held-out rows: {self.loss_before:.4g} without "
-                f"the update, {self.loss_after:.4g} with it."
+                f"Loss on {'later ' * self.is_forward}held-out rows: {self.loss_before:.4g} "
+                f"without the update, {self.loss_after:.4g} with it."
             )
         if self.new_levels:
             counts = [f"{count:,} of {name!r}" for name, count in self.new_levels.items()]
             lines.append(f"New levels: {', '.join(counts)}.")
         return "\n".join([*lines, *self.notes])
+
+
+def list_updates(model: FittedModel) -> list[UpdateRecord]:
+    """Return the record of each update that changed a `model`, the earliest first."""
+    return [UpdateRecord(**entry) for entry in model.settings.get(UPDATES, ())]

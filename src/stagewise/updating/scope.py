@@ -5,6 +5,7 @@ they gain as much from raising every shop's sales as from raising that one's.
 """
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -32,7 +33,31 @@ class Scope:
     period: Period | None
     absent: list[Lookup]
     """For some categories, an input that is 1 for the model's levels that no new row has."""
-    settings: Settings
+    applies_from: float | None
+    """The earliest time to which it applies, unless it applies to all."""
+    interacts: bool
+    """Whether its trees may be restricted too, and not only its constant and its trend."""
+
+    @classmethod
+    def find(
+        cls, base: BaseModel, period: Period | None, dataset: Dataset, settings: Settings
+    ) -> Self:
+        """Return the scope of an update of a `base` model with a `dataset`."""
+        absent = _find_absent_levels(base, dataset, period is not None)
+        start = period.threshold if period and period.is_free(settings) else None
+        if not settings.allows_interactions:  # Even a constant may then depend on only one column.
+            absent = absent[: period is None]
+        return cls(period, absent, start, settings.allows_interactions)
+
+    def describe(self, schema: Schema) -> list[str]:
+        """Return a sentence for each restriction."""
+        subject, lines = "It applies" if self.interacts else "Its change of level applies", []
+        if self.period is not None and self.applies_from is not None:
+            lines.append(f"{subject} from the end of the earlier training period on.")
+        names = [schema.labels[int(one.columns[0])] for one in self.absent]
+        return lines + [
+            f"{subject} to no level of {name!r} that only earlier rows have." for name in names
+        ]
 
     def apply(self, schema: Schema, forest: Forest, trend: Trend | None) -> tuple[Schema, Forest]:
         """Return an update's trees, with their intercept and any `trend` in the first round."""
@@ -42,20 +67,19 @@ class Scope:
         level = make_step_function(forest, 0, np.empty(0), forest.intercept[np.newaxis])
         trees = replace(forest, intercept=level.intercept)
         if (period := self.period) is not None:
-            column, directions = period.timeline.column, self.settings.monotonic_cst
             if trend is not None:
-                level = add_to_first_round(level, make_overall_trees(forest, trend, period.timeline))
-            if not (directions and directions[column]):
-                splits.insert(0, (column, period.threshold, True))
-        # A split above a tree is an interaction, but one above a constant or the trend is not.
-        interacts = self.settings.allows_interactions
-        for split in splits if interacts else splits[:1]:
+                level = add_to_first_round(
+                    level, make_overall_trees(forest, trend, period.timeline)
+                )
+            if self.applies_from is not None:
+                splits.append((period.timeline.column, self.applies_from, True))
+        for split in splits:
             level = restrict_forest(level, *split)
-            trees = restrict_forest(trees, *split) if interacts else trees
+            trees = restrict_forest(trees, *split) if self.interacts else trees
         return schema, add_to_first_round(trees, level)
 
 
-def find_absent_levels(base: BaseModel, dataset: Dataset, is_later: bool) -> list[Lookup]:
+def _find_absent_levels(base: BaseModel, dataset: Dataset, is_later: bool) -> list[Lookup]:
     """Return `Scope.absent`, for the categories of which a `dataset` lacks most of the levels."""
     found, read = [], base.schema.reader(dataset.source)
     for at, joined in base.joined.items():
