@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stagewise.data.text.column import _HASHED, TextColumn
+from stagewise.data.text.column import HASH_PREFIX, TextColumn
 from stagewise.data.values import Level
 from stagewise.explain.strongest_words import find_strongest
 from stagewise.inspection.data import InspectionData
@@ -39,7 +39,7 @@ def choose_words(
 
 def list_readable(levels: tuple[Level, ...]) -> list[Level]:
     """Return the `levels` that are not hashes."""
-    return [level for level in levels if not str(level).startswith(_HASHED)]
+    return [level for level in levels if not str(level).startswith(HASH_PREFIX)]
 
 
 def has_only_cells(model: FittedModel, position: int) -> bool:

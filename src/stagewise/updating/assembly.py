@@ -10,7 +10,6 @@ from stagewise.auto.fit import choosing_loss
 from stagewise.boosting.curves import loss_curve
 from stagewise.context import FitContext
 from stagewise.data.schema import Schema
-from stagewise.data.source import listed
 from stagewise.dataset import HeldOut
 from stagewise.forecast.errors import ForwardErrors, add_future
 from stagewise.model.fitted import INFLUENCE, UPDATES, FittedModel
@@ -18,7 +17,7 @@ from stagewise.model.forest import Forest
 from stagewise.model.predict.predictor import Predictor
 from stagewise.threads import Threads
 from stagewise.updating.merging import BaseModel
-from stagewise.updating.record import UpdateRecord
+from stagewise.updating.record import UpdateRecord, list_updates
 from stagewise.updating.scope import Scope
 from stagewise.updating.training import Correction
 from stagewise.validation.influence import held_out_influence
@@ -59,8 +58,10 @@ class Assembler:
             kept += ["calibration"] * (model.calibration is not None)
         if model.future and model.future.calibration and not _are_enough(errors):
             kept.append("calibration of later rows")
-        notes = [*self.scope.describe(base.schema), *self._describe_classes()]
-        notes += [f"Kept from before, for want of held-out rows: {', '.join(kept)}."] * bool(kept)
+        notes = self.scope.describe(base.schema)
+        notes += [
+            f"Not measured again, as too few rows could be held out: {', '.join(kept)}."
+        ] * bool(kept)
         record = replace(
             record,
             first_round=base.forest.n_rounds + 1,
@@ -92,7 +93,7 @@ class Assembler:
         )
 
     def _move_future(self, model: FittedModel, errors: ForwardErrors | None) -> FittedModel:
-        """Let the training period end with any later rows, and learn from their forward `errors`."""
+        """Let the training period end with any later rows, and learn from forward `errors`."""
         if (future := model.future) is None:
             return model
         if (period := self.scope.period) is None or errors is None:
@@ -120,15 +121,6 @@ class Assembler:
         influence = held_out_influence(folds, predictors, loss, model.best_round, self.threads)
         return model.changed(learnt={**model.learnt, INFLUENCE: influence})
 
-    def _describe_classes(self) -> list[str]:
-        target = self.context.target
-        if target.classes is None or target.n_targets:
-            return []
-        absent = np.delete(target.classes, np.unique(self.context.dataset.targets)).tolist()
-        return [f"Less likely now, as no new row has them: classes {listed(absent)}."] * bool(
-            absent
-        )
-
 
 def _are_enough(errors: ForwardErrors | None) -> bool:
     return errors is not None and len(errors.positions) >= _FEWEST_ROWS
@@ -137,7 +129,9 @@ def _are_enough(errors: ForwardErrors | None) -> bool:
 def _describe(model: FittedModel, record: UpdateRecord) -> dict[str, Any]:
     """Return the settings that an update changes."""
     settings, schema = model.settings, model.schema
-    updates = [*settings.get(UPDATES, ()), asdict(record)]
+    # Setting `best_iteration_` may have left the rounds of some out.
+    earlier = (one for one in list_updates(model) if one.first_round < record.first_round)
+    updates = [*map(asdict, earlier), asdict(record)]
     notes = {"n_estimators": model.forest.n_rounds, UPDATES: updates}
     if "derived_inputs" in settings:
         notes["derived_inputs"] = schema.input_names()[len(schema.input_columns()) :]

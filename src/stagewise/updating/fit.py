@@ -6,6 +6,7 @@ import numpy as np
 
 from stagewise.auto.fit import choosing_loss, clip_targets
 from stagewise.context import FitContext
+from stagewise.data.source import listed
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 from stagewise.threads import Threads
@@ -17,7 +18,7 @@ from stagewise.updating.record import UpdateRecord
 from stagewise.updating.scope import Scope
 from stagewise.updating.training import fit_correction, validate_forward
 
-_FEWEST_UNITS = 5
+_FEWEST_UNITS, _FEWEST_EXPECTED, _LEAST_EXPECTED_SHARE = 5, 8, 0.01
 _NO_GAIN = "held-out rows gained no more than chance would give"
 
 
@@ -26,10 +27,11 @@ def update_model(
 ) -> tuple[FittedModel, UpdateRecord]:
     """Return a `model` updated with a `context`'s rows, or as it is if they do not help."""
     dataset = context.dataset
-    if (reason := _find_obstacle(context)) is not None:
-        return model, UpdateRecord(len(dataset), reason)
-    base, rows = BaseModel.restate(model, context.schema), dataset.hold_out(model.schema)
+    rows = dataset.hold_out(model.schema)
     before = rows.score(model.predictor, model.best_round, threads.size)
+    if (reason := _find_obstacle(context, before)) is not None:
+        return model, UpdateRecord(len(dataset), reason)
+    base = BaseModel.restate(model, context.schema)
     training, notes = _start_from(base, before, context, threads)
     period = Period.find(model.future, context.schema, dataset)
 
@@ -61,13 +63,23 @@ def update_model(
     return assembler.assemble(rows, errors, calibrate, record(ahead or within))
 
 
-def _find_obstacle(context: FitContext) -> str | None:
-    dataset = context.dataset
+def _find_obstacle(context: FitContext, scores: Array) -> str | None:
+    """Say why held-out rows could not judge an update, given the model's `scores` of them all."""
+    dataset, target = context.dataset, context.target
     if dataset.n_units < _FEWEST_UNITS:
         return f"it takes {_FEWEST_UNITS} distinct rows or groups to hold some out"
+    # Rows that were picked by their target would gain most from a model that forgets all others.
     if not np.ptp(dataset.targets, axis=0).any():
-        # Held-out rows would then gain most from a model that predicts nothing else.
-        return f"all have the same {'target' if context.target.classes is None else 'class'}"
+        return f"all have the same {'target' if target.classes is None else 'class'}"
+    if target.classes is None or target.n_targets or len(scores) == 1:
+        return None
+    expected = np.bincount(scores.argmax(axis=0), minlength=len(scores))
+    if target.loss.has_probabilities:
+        expected = target.loss.probabilities(scores).sum(axis=0)
+    is_missed = expected > max(_FEWEST_EXPECTED, _LEAST_EXPECTED_SHARE * len(dataset))
+    is_missed[dataset.targets] = False
+    if missed := target.classes[is_missed].tolist():
+        return f"none has the class {listed(missed)}, of which the model expects many"
     return None
 
 

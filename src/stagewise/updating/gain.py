@@ -10,7 +10,8 @@ from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.validation.influence import split_loss
 
-_CONFIDENCE = 0.975
+_CONFIDENCE = 0.995
+"""High, as the same rows chose the rounds, and trees of a few rows can harm a model of many."""
 _MOST_BATCHES, _FEWEST_BATCHES, _BATCH_ROWS = 30, 5, 30
 
 

@@ -22,9 +22,9 @@ from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.threads import Threads
 from stagewise.updating.period import Period, add_trend, fit_trend
 
-_EFFORT_OF_FOLD, _FORWARD_EFFORT = 0.05, 0.05
+_EFFORT_OF_FOLD, _FORWARD_EFFORT = 0.08, 0.05
 """As shares of the default model's trees: for each random fold, and for all the forward folds."""
-_N_PRESETS, _FORWARD_SHARE = 2, 0.3
+_N_PRESETS, _FORWARD_SHARE = 3, 0.3
 _MANY_ROWS, _FOLDS_OF_MANY_ROWS = 2_000, 3
 _DISTANCE_FACTOR = 3
 """Forward folds have fewer rows and noisier losses than the whole, and so stop too soon."""
