@@ -36,16 +36,12 @@ def update_model(
     period = Period.find(model.future, context.schema, dataset)
 
     def measure(positions: Array, scores: Array) -> Gain:
-        held, losses = (
-            training.dataset.take(positions),
-            (context.target.loss, choosing_loss(training)),
-        )
-        return measure_gain(*losses, held, before[:, positions], scores)
+        held, deciding = training.dataset.take(positions), choosing_loss(training)
+        return measure_gain(context.target.loss, deciding, held, before[:, positions], scores)
 
     def record(gain: Gain, reason: str | None = None) -> UpdateRecord:
-        return UpdateRecord(
-            len(dataset), reason, gain.before, gain.after, ahead is not None, notes=notes
-        )
+        is_forward = forward is not None
+        return UpdateRecord(len(dataset), reason, gain.before, gain.after, is_forward, notes=notes)
 
     forward = validate_forward(training, period, threads) if period and period.folds else None
     ahead = forward and measure(forward.errors.positions, forward.errors.scores)
@@ -58,7 +54,9 @@ def update_model(
         return model, record(ahead or within, _NO_GAIN)
     clipped = replace(context, dataset=replace(dataset, targets=training.dataset.targets))
     scope = Scope.find(base, period, dataset, context.settings)
-    errors = forward.errors if forward else None if period is None else period.errors_of(before)
+    errors = None if forward is None else forward.errors
+    if errors is None and period is not None:
+        errors = period.errors_of(before)
     assembler = Assembler(base, correction, scope, clipped, threads)
     return assembler.assemble(rows, errors, calibrate, record(ahead or within))
 

@@ -68,9 +68,8 @@ class Scope:
         trees = replace(forest, intercept=level.intercept)
         if (period := self.period) is not None:
             if trend is not None:
-                level = add_to_first_round(
-                    level, make_overall_trees(forest, trend, period.timeline)
-                )
+                steps = make_overall_trees(forest, trend, period.timeline)
+                level = add_to_first_round(level, steps)
             if self.applies_from is not None:
                 splits.append((period.timeline.column, self.applies_from, True))
         for split in splits:
