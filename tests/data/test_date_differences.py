@@ -14,7 +14,7 @@ from tables import make_orders
 from workflows import WORKFLOWS
 
 from stagewise import GradientBoostingRegressor, load
-from stagewise.auto.presets import PRESETS
+from stagewise.auto.effort import EFFORTS, Effort
 from stagewise.data.calendar import ALL_PARTS
 from stagewise.data.columns import DateColumn
 from stagewise.data.derived import Difference
@@ -117,10 +117,10 @@ def test_a_difference_is_found_among_many_dates_and_numbers():
     assert NAME in list_differences(X, y)
 
 
-@pytest.mark.parametrize("preset", PRESETS, ids=lambda preset: preset.name)
-def test_every_preset_but_the_plain_one_splits_a_difference(preset, monkeypatch):
-    monkeypatch.setattr("stagewise.auto.planning.PRESETS", (preset,))
-    assert list_differences(*make_orders(300)) == [NAME] * (preset.name != "plain")
+@pytest.mark.parametrize("preset", EFFORTS["high"].presets, ids=lambda preset: preset.name)
+def test_every_preset_but_the_plain_ones_splits_a_difference(preset, monkeypatch):
+    monkeypatch.setitem(EFFORTS, "medium", Effort((preset,)))
+    assert list_differences(*make_orders(300)) == [NAME] * ("plain" not in preset.name)
 
 
 def test_dates_without_gain_are_subtracted():

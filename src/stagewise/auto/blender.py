@@ -12,7 +12,8 @@ _HEAVIEST = 1.5
 _LEAST_SHARE = 0.32
 """Of an even share among the presets, or among four if there are fewer."""
 _PRIOR_ROWS = 1.0
-"""Towards the plain average, as strong as this many rows' worth of evidence."""
+"""Towards the plain average, as strong as this many rows' worth of evidence for four
+presets. More of them have more ways to fit the held-out rows by chance."""
 _MISLABELLED_ROWS, _MOST_ROWS_SMOOTHED = 0.5, 5_000
 """As in Platt scaling, so that a few rows without an error do not argue for certainty."""
 _LEAST_Z_SCORE, _CLEAR_CORRELATION = 2.7, 0.3
@@ -103,7 +104,7 @@ class Blender:
         unit = abs(self.mean_loss(self._starts + changes.mean(axis=0)))
         if not unit or not self._loss.gradient_scale:
             return even
-        penalty = _PRIOR_ROWS / self.n_rows
+        penalty = _PRIOR_ROWS * max(1.0, len(changes) / 4) ** 2 / self.n_rows
         output_weights = np.reshape(self._loss.output_weights, (-1, 1))
 
         def objective(weights: Array) -> tuple[float, Array]:

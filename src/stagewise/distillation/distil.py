@@ -40,7 +40,14 @@ _LEAST_TREE_SHARE, _BYTES_PER_SCORE = 0.3, 200
 _FOREST_BYTES, _BYTES_PER_INPUT = 2_000, 5
 """What the file takes for a forest, however few its trees."""
 _MOST_UNEXPLAINED, _ENOUGH_ROWS = 0.1, 1_000
-_OF_TEACHER_ALONE = "styles", "members_per_style", "rounds_for_later_rows", "n_iter_no_change", "cv"
+_OF_TEACHER_ALONE = (
+    "styles",
+    "members_per_style",
+    "rounds_for_later_rows",
+    "n_iter_no_change",
+    "cv",
+    "updates",
+)
 _OF_STUDENT = (
     *("learning_rate", "max_depth", "max_leaf_nodes", "min_samples_leaf", "l2_regularization"),
     *("subsample", "max_features", "max_bins"),
