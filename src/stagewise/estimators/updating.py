@@ -92,6 +92,7 @@ class UpdatingEstimator(GradientBoosting):
             target=target,
             has_offset=model.needs_offset,
             has_exposure=model.needs_exposure,
+            has_groups=given.groups is not None,
             schema=match_schema(schema, model.schema, dataset),
             roles=roles,
             is_auto=is_blend,
