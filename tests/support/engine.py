@@ -69,6 +69,7 @@ class Engine:
         levels=None,
         pool=SUBTRACTING,
         threads=None,
+        symmetric=False,
         **settings,
     ):
         self.X, table, n_rows = X, as_table(X, levels), X.shape[0]
@@ -77,7 +78,7 @@ class Engine:
         self.bins = choose_bins(table, Weights(None, n_rows), settings.max_bins, threads)
         self.features = features = arrange_features(self.bins)
         loss = SquaredError() if hessians is None else LogLoss(2)
-        config = TreeConfig(n_rows, total, loss, settings, features, False, False)
+        config = TreeConfig(n_rows, total, loss, settings, features, False, False, symmetric)
         self.binned = bin_rows(table, self.bins, features, threads)
         sample = ScoredTargets(np.zeros(n_rows), np.zeros((1, n_rows)), weights)
         rows = ScoredRows(self.binned, sample, loss, threads, config.max_nodes, settings.subsample)

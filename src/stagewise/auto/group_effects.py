@@ -15,7 +15,7 @@ from stagewise.model.forest import Forest
 from stagewise.model.predict.predictor import Predictor
 from stagewise.preprocessing.statistics import SIGNIFICANT, find_terms
 
-_PILOT_ROUNDS = 8
+_PILOT_ROUNDS = 2
 """Enough for what many groups have in common, and too few to learn each."""
 _FEWEST_GROUPS, _LEAST_MIXED_SHARE = 30, 0.1
 

@@ -54,6 +54,7 @@ def warmup() -> None:
         blend.fit(rows, labels % 3, X_val=rows, y_val=labels % 3, callbacks=lambda at: at.round > 7)
         blend.partial_dependence(rows, 0)
         blend.predict_proba(rows)
+    GradientBoostingRegressor(effort="low", learning_rate=1).fit(rows, labels)  # Symmetric trees.
     wide = noise.reshape(-1, 30)  # With few columns, a background needs no kernel of its own.
     model = GradientBoostingRegressor(n_estimators=3).fit(wide, wide.sum(axis=1))
     model.shap_values(wide[:1], background=wide[:1])

@@ -62,6 +62,15 @@ def test_sparse_rows(shape):
     check_fit(X, X.sum(axis=1) + np.arange(shape[0]) % 2, weights=1.5 + np.arange(shape[0]) % 3)
 
 
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(9, 1), (100, 9), (513, 17), (8193, 8)])
+def test_symmetric_trees(n_rows, n_columns):
+    X, y = make_table(n_rows, n_columns, missing=0.1)
+    params = {"n_estimators": "auto", "effort": "low", "learning_rate": 1.0, "n_iter_no_change": 1}
+    for rows in X, sparse.csr_array(np.where(X > 1, X, 0)), make_mixed(n_rows)[0]:
+        [style] = check_fit(rows, y, **params).params_["styles"]
+        assert style["style"] == "symmetric plain"
+
+
 @pytest.mark.parametrize("cell", ["", "a", "!", "a1" * 99, "好" * 99, "abcdefgh" * 9, "İ " * 9])
 def test_text(cell):
     X, y = make_messages(200)

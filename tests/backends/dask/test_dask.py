@@ -125,6 +125,14 @@ def test_the_default_model_shares_trees_among_classes(client):
     assert remote.validation_loss_[-1] == pytest.approx(local.validation_loss_[-1], rel=0.05)
 
 
+def test_symmetric_trees(client):
+    model = GradientBoostingClassifier(effort="low", learning_rate=0.5)
+    held = {"X_val": X_VAL, "y_val": CLASSES_VAL, "callbacks": lambda progress: progress.round > 3}
+    remote = clone(model).fit(cut(X, 999), cut(CLASSES, 999), **held)
+    assert remote.params_["styles"][0]["style"] == "symmetric plain"
+    assert_same_model(remote, model.fit(X, CLASSES, **held))
+
+
 def test_the_default_model_subtracts_dates(client):
     dates, y = tables.make_orders(1500)
     model = GradientBoostingRegressor(learning_rate=0.5)
