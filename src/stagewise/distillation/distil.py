@@ -36,7 +36,7 @@ _MOST_ROWS, _FEWEST_ROWS, _ROWS_PER_ROUND = 160_000, 2_000, 800
 _MOST_CELLS, _CELLS_PER_OUTPUT = 2**24, 4
 _HELD_OUT_SHARE, _PILOT_SHARE, _PILOT_ROUNDS = 0.05, 0.25, 50
 _ROUNDS_PER_INPUT, _FEWEST_INPUTS = 20, 11
-_LEAST_TREE_SHARE, _BYTES_PER_SCORE = 0.3, 200
+_LEAST_TREE_SHARE, _MOST_SUMMARY_SHARE, _BYTES_PER_SCORE = 0.3, 0.1, 200
 _FOREST_BYTES, _BYTES_PER_INPUT = 2_000, 5
 """What the file takes for a forest, however few its trees."""
 _MOST_UNEXPLAINED, _ENOUGH_ROWS = 0.1, 1_000
@@ -56,6 +56,7 @@ _PARTS = {
     "its columns": ["schema"],
     "its intervals or sets": ["calibration", "future"],
     "its survival curves and influences": ["learnt"],
+    "its summary of the training rows": ["training"],
     "one round of trees": ["forest"],
     "its parameters and classes": ["params", "settings", "classes"],
 }
@@ -97,6 +98,7 @@ def distil(
     is_fast = trainer.is_teacher_fast or "distilled_from" in teacher.settings
     if is_fast and limit.count_spare(teacher) >= 0:
         return teacher
+    teacher = _shrink_summary(teacher, _MOST_SUMMARY_SHARE * limit.max_bytes)
     _warn_if_few(source.n_rows, teacher.forest)
     rows = make_rows(teacher, source, n_rows, derive_key(teacher.settings["random_state"]))
     scores = teacher.score(rows, None, teacher.best_round, threads.size)
@@ -122,8 +124,19 @@ def _keep_best_rounds(model: FittedModel) -> FittedModel:
     best = model.best_round
     curves = {name: None if one is None else one[:best] for name, one in model.curves().items()}
     changes: dict[str, Any] = {"forest": model.forest.rounds(slice(best)), **curves}
+    if (summary := model.training) is not None and summary.n_rounds > best:
+        changes["training"] = replace(summary, n_rounds=best)
     kept = replace(model, out_of_fold=None, **changes)
     return kept.noted({"n_estimators": best})
+
+
+def _shrink_summary(model: FittedModel, n_bytes: float) -> FittedModel:
+    """Drop from the training summary the columns that gain least, until it fits `n_bytes`."""
+    summary, gains = model.training, model.column_gains(model.best_round)
+    while summary is not None and len(summary.positions) and measure_part(summary) > n_bytes:
+        ranked = summary.positions[np.argsort(-gains[summary.positions], kind="stable")]
+        summary = summary.keeping(ranked[: 3 * len(ranked) // 4])
+    return model.changed(training=summary)
 
 
 def _count_rows(trainer: StudentTrainer, source: Source) -> int:
@@ -188,6 +201,7 @@ def _to_model(
         train_loss=student.losses[1 : n_rounds + 1],
         cv_loss=None,
         validation_loss=None,
+        training=shrunk.training and replace(shrunk.training, n_rounds=n_rounds),
     )
 
 

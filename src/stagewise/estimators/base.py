@@ -22,6 +22,7 @@ from stagewise.data.schema_inference import ColumnRoles
 from stagewise.data.source import Source
 from stagewise.data.weights import read_weights
 from stagewise.dataset import Dataset
+from stagewise.drift.summarising import add_summary
 from stagewise.estimators.arguments import (
     FitArguments,
     find_group_columns,
@@ -125,7 +126,7 @@ class GradientBoosting(
             context = self._read_arguments(given, held, table_format, callbacks, cleanup)
             with Threads(usable_threads(self.n_jobs)) as threads:
                 model = (fit_default if context.is_auto else fit_single)(context, threads)
-                return self._adopt(self._complete(model, context, threads))
+                return self._finish(model, context, threads)
 
     def summary(self) -> Summary:
         """Describe the model in a few lines: its loss, rounds, best round and predictors."""
@@ -205,7 +206,7 @@ class GradientBoosting(
             earlier=earlier,
             callbacks=callbacks,
             verbose=self.verbose,
-            as_estimator=lambda *fit: copy.copy(self)._adopt(self._complete(*fit)),
+            as_estimator=lambda *fit: copy.copy(self)._finish(*fit),
         )
 
     def _read_training(
@@ -288,6 +289,13 @@ class GradientBoosting(
     ) -> tuple[Dataset, Dataset | None]:
         """Return both sets with the weights that they are trained and scored with."""
         return dataset, validation
+
+    def _finish(self, model: FittedModel, context: FitContext, threads: Threads) -> Self:
+        """Become the `model` of a fit, with all that is kept beside its trees."""
+        model = self._complete(model, context, threads)
+        if model is not context.earlier:
+            model = add_summary(model, context.dataset, threads.size)
+        return self._adopt(model)
 
     def _complete(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
         """Add what the task needs beside the trees."""

@@ -78,6 +78,18 @@ def scored_on_cluster(method: Method) -> Method:
     return cast("Method", measure)
 
 
+def map_partitions(estimator: Any, step: Callable[[Any, Any], Result], X: Any) -> list[Result]:
+    """Return `step(estimator, rows)` for each filled partition of `X`, which may have one."""
+    if not is_distributed(X):
+        return [step(estimator, X)]
+    copied = _for_workers(estimator)
+    with open_on_cluster(FitArguments(X, None)) as partitions:
+        found = partitions.map(lambda one: step(copied, one.X) if one.X.shape[0] else None).gather()
+    if not (results := [one for one in found if one is not None]):
+        raise ValueError("X has no rows.")
+    return results
+
+
 def _name_arguments(method: Callable[..., Any], *given: Any, **options: Any) -> dict[str, Any]:
     _, *arguments = inspect.signature(method).bind(*given, **options).arguments.items()
     return dict(arguments)

@@ -5,6 +5,7 @@ Each imports its part of `inspection` when called, so that fitting and predictin
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from stagewise.data.source import listed
 from stagewise.data.table import Table
 from stagewise.data.weights import read_weights
+from stagewise.estimators.distributed import map_partitions
 from stagewise.estimators.fitted import FittedEstimator
 from stagewise.jit import Array
 from stagewise.params.declaration import suggest
@@ -19,6 +21,7 @@ from stagewise.params.declaration import suggest
 if TYPE_CHECKING:
     import polars as pl
 
+    from stagewise.drift.comparing import Drift
     from stagewise.inspection.data import InspectionData
     from stagewise.inspection.dependence import PartialDependence
 
@@ -122,6 +125,30 @@ class InspectableEstimator(FittedEstimator):
         data = self._inspection_data(X, self._count_rounds(n_trees), sample_weight)
         strengths = interaction_strength(data, data.find_columns(features), max_rows)
         return strengths if len(strengths) > 1 else float(strengths[0])
+
+    def drift(self, X: Any) -> "Drift":
+        """Compare the rows of `X` with the training rows, by column and for the prediction.
+
+        The result prints as a table, and has each one's population stability index and shares of
+        missing, unseen and out-of-range values. It needs no targets, and no training rows: the
+        model keeps histograms of those. All of `X` is counted, and it may be a Polars `LazyFrame`
+        or a Dask collection.
+        """
+        from stagewise.drift.comparing import compare
+        from stagewise.drift.counting import Counts, count_source
+
+        self._count_rounds(None)
+        if self._model.training is None:
+            raise ValueError(
+                "This model has no summary of its training rows to compare with, as is so of any "
+                "that stagewise 0.1 saved. Fit it again to measure drift."
+            )
+
+        def count(estimator: Any, rows: Any) -> Counts:
+            return count_source(estimator._model, estimator._open(rows), estimator.n_jobs)
+
+        counts = reduce(Counts.plus, map_partitions(self, count, X))
+        return compare(self._model, counts)
 
     def tree_text(self, index: int = 0, *, max_depth: int | None = None) -> str:
         """Return a tree as indented rules. Trees count from 0, through each round's classes."""

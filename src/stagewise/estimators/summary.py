@@ -118,11 +118,9 @@ def _describe_words(model: FittedModel) -> list[str]:
 def _describe_future(model: FittedModel) -> list[str]:
     if (future := model.future) is None:
         return []
-    column, name = model.schema.column(future.column), model.schema.labels[future.column]
-    start, end = (
-        column.format_threshold(0, at) or f"{at:.15g}" for at in (future.start, future.end)
-    )
-    lines = [f"Time column: {name!r}, from {start} to {end}."]
+    period = model.training_period()
+    assert period is not None
+    lines = [f"Time column: {period.column!r}, from {period.start} to {period.end}."]
     if future.loss is None:
         return lines
     is_squared = model.settings["loss"] in SquaredError.names and model.classes is None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from stagewise.clock import Deadline
 from stagewise.context import FitContext
 from stagewise.dataset import Dataset
+from stagewise.drift.summarising import update_summary
 from stagewise.estimators.arguments import (
     FitArguments,
     find_group_columns,
@@ -57,6 +58,8 @@ class UpdatingEstimator(GradientBoosting):
         context = self._read_update(given)
         with Threads(usable_threads(self.n_jobs)) as threads:
             model, record = update_model(self._model, context, self._recalibrate, threads)
+            if record.is_applied:
+                model = update_summary(model, context.dataset, threads.size)
         with deferring_ctrl_c():
             if record.is_applied:
                 self._adopt(model)

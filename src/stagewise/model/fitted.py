@@ -1,12 +1,14 @@
 """A fitted model as plain data, and what its outputs stand for."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from stagewise.data.calendar import DAY
+from stagewise.data.columns import DateColumn
 from stagewise.data.rows import RowReader
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
@@ -15,6 +17,7 @@ from stagewise.jit import Array
 from stagewise.model.calibration import Calibration, Future
 from stagewise.model.forest import Forest
 from stagewise.model.predict.predictor import Predictor
+from stagewise.model.training_summary import TrainingSummary
 from stagewise.threads import blocks
 
 _PART_CELLS, _LEAST_PART_ROWS = 2**22, 2**13
@@ -33,6 +36,20 @@ class OutOfFold(NamedTuple):
     rows: Array
     scores: Array
     """Of shape `(outputs, len(rows))`."""
+
+
+class TrainingPeriod(NamedTuple):
+    """The first and last time of the training rows, as text."""
+
+    column: Hashable
+    start: str
+    end: str
+    is_exact: bool
+    """Whether the column is the time column. Of any other, only a rounded range is known."""
+
+    def __str__(self) -> str:
+        about = "about " * (not self.is_exact)
+        return f"{self.column!r} from {about}{self.start} to {self.end}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +77,8 @@ class FittedModel:
     calibration: Calibration | None = None
     future: Future | None = None
     """Set if it was fitted with a time column."""
+    training: TrainingSummary | None = None
+    """None if it was read from a file of format 3."""
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -109,6 +128,31 @@ class FittedModel:
             return np.zeros(source.n_rows)
         times = (self.schema.reader(part)(future.column) for _, part in source.iter_partitions())
         return future.horizons(np.concatenate(list(times)))
+
+    def find_time_column(self) -> int | None:
+        """Return the position of the time column, or else of the date column that ends latest."""
+        if self.future is not None:
+            return self.future.column
+        ranges = self._date_ranges()
+        return max(ranges, key=lambda at: ranges[at][1], default=None)
+
+    def training_period(self) -> TrainingPeriod | None:
+        """Return the period of the training rows in the column of `find_time_column`."""
+        if (position := self.find_time_column()) is None:
+            return None
+        future, column = self.future, self.schema.column(position)
+        times = self._date_ranges()[position] if future is None else (future.start, future.end)
+        start, end = (column.format_threshold(0, at) or f"{at:.15g}" for at in times)
+        if future is None and times[1] - times[0] > DAY:
+            start, end = start.split()[0], end.split()[0]
+        return TrainingPeriod(self.schema.labels[position], start, end, future is not None)
+
+    def _date_ranges(self) -> dict[int, Array]:
+        if (summary := self.training) is None:
+            return {}
+        dates = self.schema.columns_of(DateColumn)
+        pairs = zip(summary.positions.tolist(), summary.histograms.limits, strict=True)
+        return {at: ends for at, ends in pairs if at in dates and np.isfinite(ends).all()}
 
     def curves(self) -> dict[str, Array | None]:
         """Return the losses after each round, by name."""

@@ -27,6 +27,7 @@ from stagewise.model.fitted import FittedModel, OutOfFold
 from stagewise.model.forest import NODE_FIELDS, Forest
 from stagewise.model.packing import pack, unpack
 from stagewise.model.stored_nodes import restore_nodes, store_nodes
+from stagewise.model.training_summary import MOST_EDGES, N_COUNTS, Histograms, TrainingSummary
 from stagewise.model.validation import require, validate
 
 _FORMAT_NAMES: dict[Any, str] = {
@@ -64,6 +65,7 @@ def to_document(model: FittedModel) -> dict[str, Any]:
         "forest": _write(model.forest),
         "calibration": _write_calibration(model.calibration),
         "future": model.future and _write_future(model.future),
+        "training": _write(model.training),
     }
 
 
@@ -110,6 +112,7 @@ def from_document(document: dict[str, Any]) -> FittedModel:
         out_of_fold=document["out_of_fold"] and _read_out_of_fold(document["out_of_fold"]),
         calibration=_read_calibration(document["calibration"]),
         future=document["future"] and _read_future(document["future"]),
+        training=_read_summary(document.get("training")),
     )
     validate(model)
     return model
@@ -171,6 +174,8 @@ def _write(part: Any) -> Any:
             entry["kind"] = part.kind
         case Errors():
             entry["spread"] = entry.pop("difficulty")
+        case TrainingSummary():
+            entry["levels"] = list(part.levels.items())
         case DifficultyModel():
             entry["level_effects"] = list(part.level_effects.items())
     return _write(entry)
@@ -208,6 +213,29 @@ def _read_future(entry: dict[str, Any]) -> Future:
     start, end, growth = (float(entry[name]) for name in ("start", "end", "growth"))
     calibration = _read_calibration(entry["calibration"])
     return Future(entry["column"], start, end, loss, growth, calibration)
+
+
+def _read_summary(entry: dict[str, Any] | None) -> TrainingSummary | None:
+    if entry is None:
+        return None
+    held_out = entry["held_out_counts"]
+    return TrainingSummary(
+        n_rows=entry["n_rows"],
+        positions=unpack(entry["positions"], np.int64),
+        levels={at: tuple(read_value(levels)) for at, levels in entry["levels"]},
+        histograms=_read_histograms(entry["histograms"]),
+        n_rounds=entry["n_rounds"],
+        scores=_read_histograms(entry["scores"]),
+        held_out_counts=held_out and unpack(held_out, np.int64).reshape(-1, N_COUNTS),
+    )
+
+
+def _read_histograms(entry: dict[str, Any]) -> Histograms:
+    return Histograms(
+        edges=unpack(entry["edges"], np.float64).reshape(-1, MOST_EDGES),
+        limits=unpack(entry["limits"], np.float64).reshape(-1, 2),
+        counts=unpack(entry["counts"], np.int64).reshape(-1, N_COUNTS),
+    )
 
 
 def _read_calibration(entry: dict[str, Any] | None) -> Calibration | None:

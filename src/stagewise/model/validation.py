@@ -19,6 +19,7 @@ from stagewise.model.calibration import (
 )
 from stagewise.model.fitted import INFLUENCE, FittedModel
 from stagewise.model.forest import NODE_FIELDS, Forest
+from stagewise.model.training_summary import MOST_EDGES, OUTSIDE, TrainingSummary
 from stagewise.params.limits import MAX_CLASSES, MAX_ROWS, MAX_TARGETS
 
 
@@ -59,6 +60,27 @@ def validate(model: FittedModel) -> None:
     if model.future is not None:
         _validate_future(model.future, schema)
         _validate_calibration(model, model.future.calibration)
+    if model.training is not None:
+        _validate_summary(model.training, schema, forest)
+
+
+def _validate_summary(summary: TrainingSummary, schema: Schema, forest: Forest) -> None:
+    failure, positions = "its summary of the training rows is wrong", summary.positions
+    require(type(summary.n_rows) is int and summary.n_rows > 0, failure)
+    require(type(summary.n_rounds) is int and 0 < summary.n_rounds <= forest.n_rounds, failure)
+    require(np.diff(positions, prepend=-1, append=schema.n_columns) > 0, failure)
+    for at, levels in summary.levels.items():
+        require(type(at) is int and at in positions and schema.column(at).is_categorical, failure)
+        require(len(set(levels)) == len(levels) <= MOST_EDGES, failure)
+    for one, length in (summary.histograms, len(positions)), (summary.scores, forest.n_outputs):
+        require(len(one.edges) == len(one.limits) == len(one.counts) == length, failure)
+        require(~(np.diff(one.edges) < 0) & ~np.isinf(one.edges).any(), failure)
+        require(one.limits[:, 0] <= one.limits[:, 1], failure)
+    held_out = summary.scores.counts if summary.held_out_counts is None else summary.held_out_counts
+    require(len(held_out) == forest.n_outputs, failure)
+    for counts in summary.histograms.counts, summary.scores.counts, held_out:
+        is_possible = ((counts >= 0) & (counts <= MAX_ROWS)).all()
+        require(is_possible & counts[:, :OUTSIDE].any(axis=1), failure)
 
 
 def _validate_future(future: Future, schema: Schema) -> None:

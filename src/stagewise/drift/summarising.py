@@ -1,0 +1,154 @@
+"""Summarises a sample of the training rows, which is the same wherever they are held.
+
+No value is kept that fewer than five rows share: edges and limits are otherwise round numbers near
+a quantile, and the limits leave out the four most extreme rows on each side.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from stagewise.data.columns import IgnoredColumn
+from stagewise.data.schema import Schema
+from stagewise.data.source import Source
+from stagewise.data.values import Level
+from stagewise.dataset import Dataset, sample_rows
+from stagewise.drift.counting import count_levels, count_numbers, has_levels, sort_columns
+from stagewise.jit import Array
+from stagewise.model.fitted import FittedModel
+from stagewise.model.training_summary import MOST_EDGES, N_COUNTS, Histograms, TrainingSummary
+
+_MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS, _MOST_COLUMNS = 10_000, 2_000, 2**18, 1_000
+_FEWEST_SHARING, _ENOUGH_TO_REPLACE = 5, 500
+_DECILES, _QUANTILE_MARGIN = np.arange(1, 10) / 10, 0.005
+_POWERS = np.array([float(f"1e{power}") for power in range(-300, 301)])
+"""Read from text, since the last bits of a logarithm or a power depend on the processor."""
+
+
+def add_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> FittedModel:
+    """Return a `model` with a summary of the `dataset` that it was fitted to."""
+    schema, positions = model.schema, _choose_columns(model)
+    size = _MOST_CELLS // (len(positions) + model.forest.n_outputs)
+    size = min(max(size, _FEWEST_ROWS), _MOST_ROWS)
+    sample = dataset.load_sample(None, size)
+    source = (sample.source if sample.rows is None else sample.source.take(sample.rows)).read_once()
+    histograms = _make_histograms(sort_columns(schema, source, positions))
+    categories = (at for at in positions.tolist() if has_levels(schema, at))
+    levels = {at: _find_common_levels(schema, source, at) for at in categories}
+    count_levels(schema, source, positions, levels, histograms.counts)
+    scores = _make_histograms(np.sort(model.score(source, None, model.best_round, n_jobs)))
+    held_out = _count_out_of_fold(model, dataset, scores, size)
+    return model.changed(
+        training=TrainingSummary(
+            len(dataset), positions, levels, histograms, model.best_round, scores, held_out
+        )
+    )
+
+
+def update_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> FittedModel:
+    """Return an updated `model` with the histograms of the new rows, if those are enough.
+
+    Its ranges and its count of rows take in both the old rows and the new.
+    """
+    if (old := model.training) is None:
+        return model
+    new = add_summary(model, dataset, n_jobs).training
+    assert new is not None
+    is_enough = len(dataset) >= min(_ENOUGH_TO_REPLACE, old.n_rows)
+    kept, other = (new, old) if is_enough else (old, new)
+    _, here, there = np.intersect1d(kept.positions, other.positions, return_indices=True)
+    limits = kept.histograms.limits.copy()
+    ends = np.stack([limits[here], other.histograms.limits[there]])
+    ends[np.isinf(ends).all(axis=2)] = np.nan  # Too few values gave no range.
+    joined = np.column_stack([np.fmin(*ends[..., 0]), np.fmax(*ends[..., 1])])
+    limits[here] = np.where(np.isnan(joined), limits[here], joined)
+    histograms = replace(kept.histograms, limits=limits)
+    summary = replace(kept, n_rows=old.n_rows + len(dataset), histograms=histograms)
+    return model.changed(training=summary)
+
+
+def _choose_columns(model: FittedModel) -> Array:
+    """Return the columns that the model reads, or of very many those that gain most."""
+    is_read = np.ones(model.schema.n_columns, bool)
+    is_read[list(model.schema.columns_of(IgnoredColumn))] = False
+    if np.count_nonzero(is_read) <= _MOST_COLUMNS:
+        return np.flatnonzero(is_read)
+    gains = model.column_gains(model.best_round)
+    used = np.flatnonzero(is_read & (gains > 0))
+    return np.sort(used[np.argsort(-gains[used], kind="stable")[:_MOST_COLUMNS]])
+
+
+def _find_common_levels(schema: Schema, source: Source, position: int) -> tuple[Level, ...]:
+    column = schema.column(position)
+    entries = schema.reader(source)(position).astype(np.intp)
+    sizes = np.bincount(entries, minlength=len(column.levels))[: len(column.levels)]
+    shared = np.flatnonzero(sizes >= _FEWEST_SHARING)
+    common = shared[np.argsort(-sizes[shared], kind="stable")[:MOST_EDGES]]
+    return tuple(column.levels[at] for at in np.sort(common))
+
+
+def _count_out_of_fold(
+    model: FittedModel, dataset: Dataset, bands: Histograms, size: int
+) -> Array | None:
+    if (kept := model.out_of_fold) is None or not len(kept.rows):
+        return None
+    drawn = sample_rows(len(kept.rows), size, 0)
+    scores = kept.scores[:, drawn]
+    if dataset.offsets is not None:
+        if dataset.is_distributed:
+            return None
+        scores = scores - dataset.offsets[:, dataset.find(kept.rows[drawn])]
+    return count_numbers(np.sort(scores), bands)
+
+
+def _make_histograms(ordered: Array) -> Histograms:
+    """Choose bands for each row of an `ordered` matrix, and count its values in them."""
+    n_present = np.array([row.searchsorted(np.nan) for row in ordered], np.intp).reshape(-1, 1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        edges, limits = _choose_edges(ordered, n_present), _choose_limits(ordered, n_present)
+    are_few = n_present[:, 0] < 2 * _FEWEST_SHARING
+    edges[are_few], limits[are_few] = np.nan, (-np.inf, np.inf)
+    bands = Histograms(edges, limits, np.empty((0, N_COUNTS), np.int64))
+    return replace(bands, counts=count_numbers(ordered, bands))
+
+
+def _choose_edges(ordered: Array, n_present: Array) -> Array:
+    """Return a round number near each decile, or twice a value that many rows share there."""
+    margin = np.maximum(_FEWEST_SHARING // 2, (_QUANTILE_MARGIN * n_present).astype(np.intp))
+    middles = np.clip((_DECILES * n_present).astype(np.intp), margin, n_present - 1 - margin)
+    lows, highs = _pick(ordered, middles - margin), _pick(ordered, middles + margin)
+    between = _round_down(highs, highs - lows)
+    shared = np.where(lows == highs, lows, np.nan)
+    edges = np.hstack([_distinct(np.where(lows == highs, lows, between)), _distinct(shared)])
+    padding = np.full((len(edges), MOST_EDGES - edges.shape[1]), np.nan)
+    return np.sort(np.hstack([edges, padding])) + 0.0  # Which makes -0 into 0.
+
+
+def _choose_limits(ordered: Array, n_present: Array) -> Array:
+    """Return the fifth lowest and highest values, rounded outwards unless five rows share them."""
+    signs, last, inset = np.array([1, -1]), n_present - 1, _FEWEST_SHARING - 1
+    ends = last * np.array([0, 1])
+    extremes, inner = _pick(ordered, ends), _pick(ordered, ends + signs * inset)
+    # Where most values are alike, their own size gives the precision.
+    reach = np.abs(inner - _pick(ordered, last // 2))
+    rounded = signs * _round_down(signs * inner, np.where(reach > 0, reach, np.abs(inner)) / 3)
+    limits = np.where(extremes == inner, inner, rounded) + 0.0
+    return np.where(np.isfinite(limits), limits, -signs * np.inf)
+
+
+def _pick(ordered: Array, places: Array) -> Array:
+    return np.take_along_axis(ordered, places.clip(0, ordered.shape[1] - 1), axis=1)
+
+
+def _round_down(values: Array, precision: Array) -> Array:
+    """Round to a multiple of the largest power of ten within `precision`."""
+    places = (np.searchsorted(_POWERS, precision, "right") - 1).clip(0)
+    step, inverse = _POWERS[places], _POWERS[::-1][places]
+    # Only whole powers of ten are exact.
+    return np.where(step < 1, np.floor(values * inverse) / inverse, np.floor(values / step) * step)
+
+
+def _distinct(edges: Array) -> Array:
+    """Replace by NaN those of each row's `edges` that are infinite or repeated."""
+    edges = np.sort(np.where(np.isfinite(edges), edges, np.nan))
+    return np.where(np.diff(edges, prepend=np.nan) == 0, np.nan, edges)
