@@ -1,5 +1,7 @@
 """The default model: its gains, its promises, and that its result is an ordinary model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -12,6 +14,7 @@ from tables import assert_same_trees, ctrl_c, estimator, make_mixed, make_table,
 
 import stagewise
 from stagewise import Checkpoint, load
+from stagewise.auto.effort import EFFORTS
 from stagewise.model.forest import add_forests
 from stagewise.model.predict.predictor import Predictor
 
@@ -216,7 +219,7 @@ def test_folds_in_time_order_choose_and_all_rows_are_then_fitted():
 
 
 def test_a_long_table_fits_one_fold_but_never_loses_a_large_group(monkeypatch):
-    monkeypatch.setattr("stagewise.auto.planning._MOST_ROWS_FOR_ALL_FOLDS", 50)
+    monkeypatch.setitem(EFFORTS, "medium", replace(EFFORTS["medium"], most_rows_for_all_folds=50))
     X, y = make_table(300)
     for groups, n_held, n_trained in (None, 30, 270), (np.arange(300) // 100, 100, 300):
         model = automatic(learning_rate=0.5, subsample=1.0).fit(X, y, groups=groups)

@@ -7,6 +7,7 @@ from sklearn.metrics import mean_squared_error
 from tables import make_table
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor, load
+from stagewise.auto.effort import EFFORTS
 
 
 def list_styles(model):
@@ -77,3 +78,9 @@ def test_trees_do_not_learn_each_groups_own_level(monkeypatch):
     with_effects = measure()
     monkeypatch.setattr("stagewise.auto.planning.estimate_group_effects", lambda *fold: None)
     assert with_effects < 0.9 * measure()
+
+
+def test_a_long_noisy_table_still_leads_with_deep_trees():
+    short, long = (EFFORTS["medium"].adapted(n, 0.9, lambda _: True) for n in (10**4, 10**7))
+    assert short.presets[0].symmetric
+    assert long.presets == EFFORTS["medium"].presets

@@ -1,6 +1,7 @@
 """Input past a limit is refused by name, and a vast value that binds nothing costs nothing."""
 
 import itertools
+import json
 import re
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from sklearn.model_selection import LeaveOneOut
 from tables import assert_same_trees, estimator, make_table
 
 import stagewise
+from stagewise.model.packing import count_unpacked_bytes
 from stagewise.params import limits
 
 X, y = make_table()
@@ -166,14 +168,19 @@ def test_a_fit_that_may_end_early_is_refused_only_at_the_limit(monkeypatch):
 def test_a_file_past_the_limit_is_neither_written_nor_read(tmp_path, monkeypatch):
     model, path = estimator().fit(X, y), tmp_path / "model.json"
     model.save(path)
-    size = path.stat().st_size
+    saved = path.read_bytes()
+    size = count_unpacked_bytes(json.loads(saved)["content"])
+    assert size > len(saved)
     monkeypatch.setattr("stagewise.model.file.MAX_FILE_BYTES", size)
     stagewise.load(path).save(path)
     monkeypatch.setattr("stagewise.model.file.MAX_FILE_BYTES", size - 1)
     for action in model.save, stagewise.load:
         with pytest.raises(ValueError, match=f"{size:,} bytes; the limit is {size - 1:,}"):
             action(path)
-    assert path.stat().st_size == size
+    monkeypatch.setattr("stagewise.model.file.MAX_FILE_BYTES", len(saved) - 1)
+    with pytest.raises(ValueError, match=f"has {len(saved):,} bytes"):
+        stagewise.load(path)
+    assert path.read_bytes() == saved
 
 
 def test_the_manual_states_every_limit():

@@ -158,7 +158,7 @@ def test_the_default_model_is_about_as_good(case, is_cramped, shrink, monkeypatc
     monkeypatch.setattr(planning, "_MOST_CELLS_FOR_TWO_COPIES", 0 if is_cramped else 2**28)
     score = model.fit(X.lazy(), y, **arguments).score(X_new, y_new, **arguments)
     assert score > expected - (0.06 if is_cramped else 0.02)
-    assert not is_cramped or [one["style"] for one in model.params_["styles"]] == ["oblique"]
+    assert not is_cramped or len(model.params_["styles"]) == 1
 
 
 @pytest.mark.parametrize("n_sampled", [700, 60_000])

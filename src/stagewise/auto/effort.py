@@ -17,6 +17,9 @@ from stagewise.auto.presets import (
     Preset,
 )
 
+_MOST_ROWS_IN_NOISE = 300_000
+"""More rows support deep trees however noisy they are, and may afford only the first presets."""
+
 
 @dataclass(frozen=True)
 class Effort:
@@ -39,10 +42,11 @@ class Effort:
     in_noise: "Effort | None" = None
     """What takes its place where the inputs explain little. It has the same folds and pilots."""
 
-    def adapted(self, noise: float, suits: Callable[[Preset], bool]) -> "Effort":
+    def adapted(self, n_rows: int, noise: float, suits: Callable[[Preset], bool]) -> "Effort":
         """Return it for a table on which a pilot left this share of the loss."""
-        if self.in_noise and noise >= MUCH_NOISE and suits(self.in_noise.presets[0]):
-            return self.in_noise.adapted(noise, suits)
+        is_noisy = noise >= MUCH_NOISE and n_rows <= _MOST_ROWS_IN_NOISE
+        if self.in_noise and is_noisy and suits(self.in_noise.presets[0]):
+            return self.in_noise.adapted(n_rows, noise, suits)
         return replace(self, presets=tuple(filter(suits, self.presets)) or (PLAIN,))
 
 

@@ -98,7 +98,7 @@ def plan_ensemble(
     )
     features = pilot.choose(fold.sample, folds.sample, result) if derives else FeatureSet()
     deadline = context.deadline.share(_TRAINING_SHARE / (1 + 0.5 * refits))
-    effort = effort.adapted(result.noise, lambda preset: preset.suits(settings, given, shape))
+    effort = effort.adapted(n_rows, result.noise, lambda one: one.suits(settings, given, shape))
     budget = plan_budget(
         shape,
         folds.loss,
