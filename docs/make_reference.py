@@ -38,6 +38,7 @@ _ATTRIBUTES = {
     "schema_": "The columns' [kinds, levels and derived inputs](model-format.md#the-schema).",
     "forest_": "The trees, as [plain arrays](model-format.md#the-forest).",
     "classes_": "A classifier's sorted classes. With several labels, it numbers their columns.",
+    "last_update_": "What the last [`update`](updating.md) did, or None.",
     "times_": "A survival model's default times for `predict_survival`.",
     "scale_": "A survival model's size of the noise under `aft`, or None.",
 }
