@@ -137,6 +137,10 @@ class FitContext:
     def is_timed(self) -> bool:
         return self.deadline != Deadline()
 
+    @property
+    def holds_rows_out(self) -> bool:
+        return self.is_auto or bool(self.folds) or self.validation is not None
+
     def to_model(
         self,
         schema: Schema,

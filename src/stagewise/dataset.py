@@ -37,6 +37,7 @@ from stagewise.jit.hashing import random_fractions
 from stagewise.jit.sums import accumulate, total
 from stagewise.losses import BaseLoss
 from stagewise.losses.labels import Labels, PartitionedLabels
+from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import starting_scores
 from stagewise.model.predict.predictor import Predictor
 from stagewise.partitions import Partitions, in_memory
@@ -208,6 +209,12 @@ class Dataset:
         starts = source.starts if self.rows is None else np.searchsorted(self.rows, source.starts)
         cuts = in_memory(*list_slices(starts)).map(self._cut, list_slices(source.starts))
         return Dataset.from_partitions(source, cuts).partitioned()
+
+    def gather_labels(self) -> "Dataset":
+        """Return it with its targets and weights on this machine, wherever its inputs are."""
+        if self.on_cluster is None:
+            return self
+        return join_datasets(self.on_cluster.datasets.gather(), self.source)
 
     def _cut(self, positions: slice, rows: slice) -> "Dataset":
         some, source = self.take(positions), self.source.without_values(rows.stop - rows.start)
@@ -382,6 +389,18 @@ class HeldOut(NamedTuple):
         """Return the scores after `n_rounds`, of shape `(n_outputs, n_rows)`."""
         blocks, offsets = self.table.iter_partitions(), self.dataset.offsets
         return predictor.score_blocks(blocks, len(self.dataset), offsets, n_rounds, n_jobs)
+
+    def gather_scores(self, model: FittedModel, threads: Threads) -> Array:
+        """Return a `model`'s scores at its best round. Rows on a cluster are scored there."""
+        forest, n_rounds = model.forest, model.best_round
+        if not self.dataset.is_distributed:
+            return self.score(model.predictor, n_rounds, threads.size)
+
+        def score(table: Table, labels: Dataset) -> Array:
+            return Predictor(forest).scores(table, labels.offsets, n_rounds, 1)
+
+        datasets = self.dataset.partitioned().datasets
+        return np.hstack(self.table.partitions().map(score, datasets).gather())
 
 
 def join_datasets(datasets: Sequence[Dataset], source: Source) -> Dataset:

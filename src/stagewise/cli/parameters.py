@@ -91,5 +91,6 @@ _REPEATABLE: dict[str, tuple[str, Callable[[str, tuple[str, ...]], Any]]] = {
     "monotonic_cst": ("COLUMN=1|-1", _read_pairs),
     "interaction_cst": ("COLUMN,COLUMN...|pairwise|no_interactions", _read_groups),
     "class_weight": ("CLASS=WEIGHT|balanced", _read_pairs),
+    "threshold": ("PROBABILITY|SCORER|false_positive=COST|false_negative=COST", _read_pairs),
     "quantile": ("LEVEL,LEVEL...", _read_levels),
 }

@@ -37,6 +37,12 @@ from stagewise.threads import blocks
     metavar="TIME",
     help="Add a survival model's chance of no event up to this time. Repeatable.",
 )
+@click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    metavar="PROBABILITY",
+    help="Predict the second of two classes from this probability on, in place of the model's.",
+)
 def predict(model_file: Path, data: Path, out: Path | None, **flags: Any) -> None:
     """Write MODEL's prediction for each row of DATA, in order, with any class probabilities."""
     require_table_output("Predictions", out, model_file, data)
@@ -45,6 +51,10 @@ def predict(model_file: Path, data: Path, out: Path | None, **flags: Any) -> Non
     task = model._task
     if coverage is not None and task not in ("regression", "classification"):
         raise ValueError(f"--coverage is for regression and classification, not {task}.")
+    if (threshold := flags.pop("threshold")) is not None:
+        if task != "classification":
+            raise ValueError(f"--threshold is for classification, not {task}.")
+        model.set_params(threshold=threshold)
     if times and task != "survival":
         raise ValueError(f"--time is for survival, not {task}.")
     if n_trees is not None and (times or coverage is not None):

@@ -124,6 +124,7 @@ class GradientBoosting(
         with ExitStack() as cleanup:
             given, held = given.collected(), held.collected()
             context = self._read_arguments(given, held, table_format, callbacks, cleanup)
+            context = self._check_context(context)
             with Threads(usable_threads(self.n_jobs)) as threads:
                 model = (fit_default if context.is_auto else fit_single)(context, threads)
                 return self._finish(model, context, threads)
@@ -259,6 +260,10 @@ class GradientBoosting(
         self._require_signal(dataset, "y_val", "groups_val")
         return dataset
 
+    def _check_context(self, context: FitContext) -> FitContext:
+        """Refuse what a fit could not finish, before any training. Add its scorers."""
+        return context
+
     def _choose_method(self) -> str:
         kind = self._losses[self.loss] if isinstance(self.loss, str) else BaseLoss
         return kind.methods[0] if self.method == "auto" else self.method
@@ -320,6 +325,11 @@ class GradientBoosting(
             raise ValueError("groups has no effect without folds. Set cv, or leave groups out.")
         if held.groups is not None and self._task != "ranking":
             raise ValueError("groups_val has no effect except in a ranker. Leave it out.")
+        if self.effort != "medium" and not self._is_automatic():
+            raise ValueError(
+                f"effort={self.effort!r} has no effect except in the default model, which needs "
+                'n_estimators="auto" and method="newton". Leave it out.'
+            )
         if isinstance(self.n_iter_no_change, Integral) and held.X is None and not is_auto:
             warnings.warn(
                 "Without a validation set, n_iter_no_change watches the training loss, which does "

@@ -24,21 +24,25 @@ def weigh_classes(
     class_weight: Any, target: Target, dataset: Dataset, validation: Dataset | None
 ) -> tuple[Dataset, Dataset | None]:
     """Return both sets, with each row's weight multiplied by its class's."""
-    if target.n_targets or target.classes is None:
-        raise ValueError(
-            "class_weight needs one class a row, but y has several labels. Use sample_weight."
-        )
-    if isinstance(class_weight, Mapping):
-        factors = _look_up(class_weight, target.classes.tolist())
-    else:
-        totals = dataset.labels.class_weights(len(target.classes))
-        factors = totals.mean() / np.where(totals > 0, totals, np.inf)  # New rows may lack a class.
+    factors = find_class_weights(class_weight, target, dataset)
 
     def weigh(part: Dataset) -> Dataset:
         given = 1.0 if part.given_weights is None else part.given_weights
         return replace(part, given_weights=factors[part.targets] * given)
 
     return dataset.map_labels(weigh), validation and validation.map_labels(weigh)
+
+
+def find_class_weights(class_weight: Any, target: Target, dataset: Dataset) -> Array:
+    """Return the weight of each class of a training `dataset`."""
+    if target.n_targets or target.classes is None:
+        raise ValueError(
+            "class_weight needs one class a row, but y has several labels. Use sample_weight."
+        )
+    if isinstance(class_weight, Mapping):
+        return _look_up(class_weight, target.classes.tolist())
+    totals = dataset.labels.class_weights(len(target.classes))
+    return totals.mean() / np.where(totals > 0, totals, np.inf)  # New rows may lack a class.
 
 
 def _look_up(weights: Mapping[Any, float], classes: list[Any]) -> Array:

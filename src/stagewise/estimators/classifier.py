@@ -13,24 +13,32 @@ from stagewise.data.source import listed
 from stagewise.data.targets import as_columns, as_labels, encode_labels, require_shared_classes
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments, match_classes
-from stagewise.estimators.calibrating import CalibratedEstimator
 from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
+from stagewise.estimators.deciding import DecidingEstimator
 from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
 from stagewise.evaluation.classification import (
     LABEL_MEASURES,
     ClassifierEvaluation,
     Offsets,
     Predictions,
-    choose_classes,
 )
 from stagewise.evaluation.metrics import OutputsEvaluation
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
+from stagewise.losses.decisions import DEFAULT_THRESHOLD, choose_classes
 from stagewise.losses.stacks import Stack
 from stagewise.model.fitted import FittedModel, name_outputs
-from stagewise.params.declaration import NONE, borrows_parameters, declares_parameters, param, words
+from stagewise.params.declaration import (
+    NONE,
+    borrows_parameters,
+    declares_parameters,
+    number,
+    param,
+    words,
+)
+from stagewise.params.scorers import ERROR_COSTS, SCORER
 from stagewise.uncertainty.conformal import choose_sets
 
 _LOSSES = losses_for("classification")
@@ -50,7 +58,7 @@ def _has_probabilities(model: "GradientBoostingClassifier") -> bool:
 
 @declares_parameters
 @borrows_parameters(*_LOSSES.values())
-class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
+class GradientBoostingClassifier(ClassifierMixin, DecidingEstimator):
     """Gradient-boosted trees that predict a class, or which of several labels apply."""
 
     loss: str | Loss = param(
@@ -68,6 +76,14 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
         words("balanced"),
         NONE,
     )
+    threshold: Any = param(
+        DEFAULT_THRESHOLD,
+        "With two classes, the probability from which predict gives the second. A scorer, such as "
+        '"f1", is maximised on held-out rows. Costs give the threshold of least expected cost.',
+        number(allow_zero=True, most=1),
+        SCORER,
+        ERROR_COSTS,
+    )
 
     _task, _losses = "classification", _LOSSES
 
@@ -75,7 +91,8 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
     def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Predict the class with the highest score, from the first `n_trees` rounds if given.
 
-        With several labels, the result has a column for each.
+        Of two classes, the second is predicted from a probability of `threshold_` on. With several
+        labels, the result has a column for each.
         """
         return self._choose_classes(self._scores(X, n_trees, offset))
 
@@ -151,6 +168,8 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
 
         def measure(loss: BaseLoss, outputs: slice, truth: Any) -> ClassifierEvaluation:
             said = Predictions.of(loss, classes, scores[outputs])
+            chosen = choose_classes(loss, scores[outputs], self._model.threshold)
+            said = said._replace(chosen=chosen)
             known = None if offsets is None else Offsets(offsets[outputs], loss)
             return ClassifierEvaluation(said, truth, sample_weight, positive, known)
 
@@ -211,12 +230,6 @@ class GradientBoostingClassifier(ClassifierMixin, CalibratedEstimator):
 
     def _to_numbers(self, scores: Array) -> Array:
         return self._loss.probabilities(scores) if self._loss.has_probabilities else _by_row(scores)
-
-    def _choose_classes(self, scores: Array) -> Array:
-        classes: Any = self._model.classes
-        if self._model.n_targets:
-            return classes[(scores.T > 0).astype(np.intp)]
-        return classes[choose_classes(scores)]
 
 
 def _by_row(scores: Array) -> Array:

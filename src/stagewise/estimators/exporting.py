@@ -7,6 +7,7 @@ import numpy as np
 from stagewise.estimators.fitted import FittedEstimator
 from stagewise.export.plan import Plan
 from stagewise.files import FilePath, replacing
+from stagewise.losses.decisions import find_cut
 from stagewise.losses.links import SurvivalLink
 
 
@@ -48,4 +49,4 @@ class ExportingEstimator(FittedEstimator):
                 f"{model.settings['loss']}.inverse_link is Python code, which no export can hold."
             )
         shift = float(np.log(at_zero)) if isinstance(link, SurvivalLink) else 0.0
-        return Plan(model, n_rounds, link, shift)
+        return Plan(model, n_rounds, link, shift, find_cut(self._loss, model.threshold))

@@ -35,6 +35,7 @@ from stagewise.model.fitted import FittedModel
 from stagewise.model.serialization import to_document, write_value
 from stagewise.params.boosting import BoostingParams
 from stagewise.params.declaration import check_parameters, parameters_of, require_known
+from stagewise.params.scorers import describe_scorers
 
 
 class FittedEstimator(BoostingParams, BaseEstimator, ABC):
@@ -116,6 +117,8 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
             params["cv"] = describe_folds(self.cv)
         if hasattr(self.monotonic_cst, "items"):  # A series would lose its index.
             params["monotonic_cst"] = dict(self.monotonic_cst.items())
+        for name in params.keys() & {"scoring", "threshold"}:
+            params[name] = describe_scorers(params[name])
         params["loss"], is_custom = name_loss(self.loss), isinstance(self.loss, Loss)
         written = {name: write_value(value) for name, value in params.items()}
         if is_custom:

@@ -60,6 +60,7 @@ class UpdatingEstimator(GradientBoosting):
             model, record = update_model(self._model, context, self._recalibrate, threads)
             if record.is_applied:
                 model = update_summary(model, context.dataset, threads.size)
+                model = self._finish_update(model, context, threads)
         with deferring_ctrl_c():
             if record.is_applied:
                 self._adopt(model)
@@ -76,6 +77,12 @@ class UpdatingEstimator(GradientBoosting):
     ) -> FittedModel:
         """Learn from the held-out rows of an update how wrong its `model` tends to be."""
         return self._calibrate(model, context, threads)
+
+    def _finish_update(
+        self, model: FittedModel, context: FitContext, threads: Threads
+    ) -> FittedModel:
+        """Add what the task needs to a `model` that an update has changed."""
+        return model
 
     def _read_update(self, given: FitArguments) -> FitContext:
         """Check the new rows, and give them a schema of their own."""

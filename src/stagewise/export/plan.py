@@ -13,14 +13,15 @@ class Plan:
     Each raw score is multiplied by the link's `scale`, `shift` is added, and the inverse link is
     applied. Several quantiles are then sorted into the order of their levels.
 
-    A single score or a label's picks the second class if it is above zero. Among several classes
-    the first of the highest scores wins.
+    A single score or a label's picks the second class if it is above `cut`. Among several
+    classes the first of the highest scores wins.
     """
 
     model: FittedModel
     n_rounds: int
     link: Link
     shift: float
+    cut: float
 
     @property
     def outputs(self) -> Outputs:

@@ -26,6 +26,10 @@ INFLUENCE = "influence"
 """The key in `FittedModel.learnt` of each column's permutation importance on held-out rows."""
 UPDATES = "updates"
 """The key in `FittedModel.settings` of what each update that changed the model did."""
+THRESHOLD_RULE = "threshold_rule"
+"""The key in `FittedModel.settings` of any scorer's name, or costs, that gave the threshold."""
+CLASS_WEIGHT = "class_weight"
+"""The key in `FittedModel.settings` of any weights that two classes' probabilities reflect."""
 
 
 class OutOfFold(NamedTuple):
@@ -79,6 +83,8 @@ class FittedModel:
     """Set if it was fitted with a time column."""
     training: TrainingSummary | None = None
     """None if it was read from a file of format 3."""
+    threshold: float = 0.5
+    """The probability from which the second of two classes is predicted."""
 
     @cached_property
     def predictor(self) -> Predictor:

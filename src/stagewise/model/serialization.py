@@ -23,7 +23,7 @@ from stagewise.data.derived import DERIVED_KINDS, Derived, Difference, Lookup, n
 from stagewise.data.schema import Schema
 from stagewise.jit import Array
 from stagewise.model.calibration import Calibration, DifficultyModel, Errors, Future, Scores
-from stagewise.model.fitted import FittedModel, OutOfFold
+from stagewise.model.fitted import CLASS_WEIGHT, FittedModel, OutOfFold
 from stagewise.model.forest import NODE_FIELDS, Forest
 from stagewise.model.packing import pack, unpack
 from stagewise.model.stored_nodes import restore_nodes, store_nodes
@@ -66,6 +66,7 @@ def to_document(model: FittedModel) -> dict[str, Any]:
         "calibration": _write_calibration(model.calibration),
         "future": model.future and _write_future(model.future),
         "training": _write(model.training),
+        "threshold": model.threshold,
     }
 
 
@@ -85,6 +86,8 @@ def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
         ]
         added = {"columns": columns, "derived": derived, "format": _write_format(TableFormat())}
         document = {**document, "schema": table | added, "future": None}
+        if document["params"].get("class_weight") is not None:  # It did not record the weights.
+            document["settings"] = document["settings"] | {CLASS_WEIGHT: None}
     return document
 
 
@@ -113,6 +116,7 @@ def from_document(document: dict[str, Any]) -> FittedModel:
         calibration=_read_calibration(document["calibration"]),
         future=document["future"] and _read_future(document["future"]),
         training=_read_summary(document.get("training")),
+        threshold=float(document.get("threshold", 0.5)),
     )
     validate(model)
     return model

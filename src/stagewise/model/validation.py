@@ -53,6 +53,9 @@ def validate(model: FittedModel) -> None:
     if model.classes is not None:
         fits = model.classes.ndim == 1 and 1 < len(model.classes) <= MAX_CLASSES
         require(fits, f"it must have from 2 to {MAX_CLASSES:,} classes")
+    has_two = model.classes is not None and len(model.classes) == 2 and not n_targets
+    fits = 0 <= model.threshold <= 1 if has_two else model.threshold == 0.5
+    require(fits, "its threshold is wrong")
     if (influence := model.learnt.get(INFLUENCE)) is not None:
         fits = len(influence) == schema.n_columns
         require(fits & np.all(np.isfinite(influence) & (influence >= 0)), "its influence is wrong")

@@ -27,7 +27,7 @@ def add_outputs(graph: Graph, plan: Plan, scores: Tensor) -> None:
     if kind == "class":
         chosen = graph.apply("ArgMax", scores, axis=1)
     else:
-        chosen = graph.cast(graph.apply("Greater", scores, 0.0), np.int64)
+        chosen = graph.cast(graph.apply("Greater", scores, plan.cut), np.int64)
     labels = _convert_labels(model.classes)
     declare("label", graph.apply("Gather", labels, chosen), labels.dtype, model.n_targets)
     if not plan.link.has_probabilities:

@@ -81,8 +81,8 @@ def add_outputs(query: Query, plan: Plan, has_exposure: bool) -> Titled:
 def _choose_between_two(
     dialect: Dialect, plan: Plan, scores: list[str], classes: list[str]
 ) -> Titled:
-    labels = plan.outputs.names
-    chosen = [f"CASE WHEN {one} > 0 THEN {classes[1]} ELSE {classes[0]} END" for one in scores]
+    labels, cut = plan.outputs.names, dialect.number(plan.cut) if plan.cut else "0"
+    chosen = [f"CASE WHEN {one} > {cut} THEN {classes[1]} ELSE {classes[0]} END" for one in scores]
     predictions = _name_each("prediction", labels, chosen)
     if not plan.link.has_probabilities:
         return _name_each("score", labels, scores) + predictions
