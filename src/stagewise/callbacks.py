@@ -4,8 +4,8 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -23,8 +23,11 @@ class Progress:
     """The rounds asked for, if any were. In the last call it equals `round`."""
     train_loss: float
     validation_loss: float | None
+    """That of the validation set, or else of the folds."""
     snapshot: Callable[[], Any]
     """Returns a fitted copy of the estimator. It is good only during the call."""
+    scores: Mapping[str, float] = field(default_factory=dict)
+    """Each of `scoring` by name, in order: on the folds, or else on the validation set."""
 
 
 Callback = Callable[[Progress], bool | None]

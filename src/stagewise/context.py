@@ -20,10 +20,11 @@ from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
 from stagewise.losses.elementary import portable_log
-from stagewise.model.fitted import FittedModel, OutOfFold
+from stagewise.model.fitted import SCORING, FittedModel, OutOfFold
 from stagewise.model.forest import Forest
 from stagewise.params.declaration import Kind
 from stagewise.params.settings import Settings
+from stagewise.scoring.rounds import ScoredRows, Scoring
 from stagewise.threads import Threads
 
 CUSTOM_LOSS = Kind("an instance of a stagewise.Loss", lambda value: isinstance(value, Loss))
@@ -132,6 +133,7 @@ class FitContext:
     verbose: Any
     as_estimator: Callable[[FittedModel, "FitContext", Threads], Any]
     """Makes a fitted copy of the estimator, for a callback."""
+    scoring: Scoring | None = None
 
     @property
     def is_timed(self) -> bool:
@@ -141,16 +143,35 @@ class FitContext:
     def holds_rows_out(self) -> bool:
         return self.is_auto or bool(self.folds) or self.validation is not None
 
+    def score_folds(self, folds: Sequence[Fold]) -> list[ScoredRows]:
+        """Return the held-out rows of some `folds` for any `scoring`."""
+        if self.scoring is None or not folds:
+            return []
+        return self.scoring.bind(self.unweighed[0].take(fold.test) for fold in folds)
+
+    def score_validation(self, most_rows: int | None = None) -> ScoredRows | None:
+        """Return any validation set for any `scoring`, or `most_rows` of one not in memory."""
+        if self.scoring is None or (rows := self.unweighed[1]) is None:
+            return None
+        return self.scoring.bind([rows.loaded(self.target.loss, most_rows) if most_rows else rows])[
+            0
+        ]
+
+    def name_scores(self, scores: Sequence[float]) -> dict[str, float]:
+        """Return the `scores` of any `scoring` by name."""
+        return dict(zip(self.scoring.names, scores, strict=True)) if self.scoring else {}
+
     def to_model(
         self,
         schema: Schema,
         forest: Forest,
         settings: dict[str, Any],
-        curves: "LossCurves",
+        curves: "Curves",
         best_round: int,
         out_of_fold: OutOfFold | None,
     ) -> FittedModel:
         """Return a `forest` as a model of this call's target."""
+        settings = settings | ({SCORING: self.scoring.names[0]} if self.scoring else {})
         return FittedModel(
             schema=schema,
             forest=forest,
@@ -164,19 +185,25 @@ class FitContext:
             train_loss=curves.train,
             cv_loss=curves.cv,
             validation_loss=curves.validation,
+            cv_score=curves.cv_score,
+            validation_score=curves.validation_score,
             out_of_fold=out_of_fold,
         )
 
 
-class LossCurves(NamedTuple):
+class Curves(NamedTuple):
     """The loss after each round, of shape `(n_rounds,)`, on each set of rows that there is."""
 
     train: Array
     cv: Array | None
     validation: Array | None
+    cv_score: Array | None = None
+    validation_score: Array | None = None
+    """The same for the deciding scorer."""
 
-
-def choose_round(cv_loss: Array | None, validation_loss: Array | None) -> int | None:
-    """Return the round with the lowest held-out loss, if there is any. Folds come first."""
-    losses = validation_loss if cv_loss is None else cv_loss
-    return None if losses is None else int(np.nanargmin(losses)) + 1
+    def choose_round(self) -> int | None:
+        """Return any round with the best held-out score, or else loss. Folds come first."""
+        if (scores := self.validation_score if self.cv is None else self.cv_score) is not None:
+            return int(np.where(np.isnan(scores), -np.inf, scores).argmax()) + 1
+        losses = self.validation if self.cv is None else self.cv
+        return None if losses is None else int(np.nanargmin(losses)) + 1

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from stagewise.auto.ensemble import Blend
-from stagewise.auto.fold_data import FoldBuilder
+from stagewise.auto.fold_data import MOST_VALIDATION_ROWS, FoldBuilder
 from stagewise.boosting.curves import loss_curve
-from stagewise.context import FitContext, LossCurves, choose_round
+from stagewise.context import Curves, FitContext
 from stagewise.data.table import Table
 from stagewise.dataset import Dataset, HeldOut
+from stagewise.folds import Fold
 from stagewise.jit import Array
 from stagewise.jit.sums import accumulate, total
 from stagewise.losses import BaseLoss
@@ -20,6 +21,7 @@ from stagewise.model.fitted import INFLUENCE, FittedModel
 from stagewise.model.forest import Forest
 from stagewise.model.predict.predictor import Predictor
 from stagewise.model.rounding import round_forest, round_rows, round_words
+from stagewise.scoring.rounds import average_folds
 from stagewise.threads import Threads
 from stagewise.validation.cross_validation import pool_scores
 from stagewise.validation.influence import held_out_influence
@@ -37,19 +39,18 @@ def assemble_model(
     loss, chosen_by = context.target.loss, folds.loss
     tests = [fold.test for fold in folds.folds]
     blend = _round_blend(blend)
-    curves = _Curves(context, blend, bool(tests), threads)
+    curves = _Curves(context, blend, folds.folds, threads)
     if loss.is_rowwise and len(tests) > 1 and not refits:
         curves.align_folds(folds.sample)
     best = blend.forest.n_rounds
     for _ in range(_MOST_BALANCINGS):
         if is_balanced := context.target.is_numeric and loss.link.is_log_mean:
             curves.balance(best)
-        (cv_loss, validation_loss), last = curves.held_out(chosen_by), best
-        best = (choose_round(cv_loss, validation_loss) or last) if blend.is_chosen else last
+        found, last = Curves(np.empty(0), *curves.held_out(chosen_by), *curves.scores()), best
+        best = (found.choose_round() or last) if blend.is_chosen else last
         if best == last or not is_balanced:
             break
-    if chosen_by is not loss:
-        cv_loss, validation_loss = curves.held_out(loss)
+    cv_loss, validation_loss = found[1:3] if chosen_by is loss else curves.held_out(loss)
     scores = pool_scores(context.dataset, tests, curves.fold_scores(best)) if tests else None
     if scores is not None and scores.scores.size > _MOST_EXACT_VALUES:
         scores = scores._replace(scores=round_rows(scores.scores, _SCORE_STEPS))
@@ -57,7 +58,7 @@ def assemble_model(
         blend.schema,
         curves.forest,
         _describe(blend, len(tests), 1 if refits else folds.n_folds),
-        LossCurves(curves.training(), cv_loss, validation_loss),
+        found._replace(train=curves.training(), cv=cv_loss, validation=validation_loss),
         best,
         scores,
     )
@@ -76,12 +77,13 @@ class _Curves:
     """A blend and its folds, with the rows on which each is scored."""
 
     def __init__(
-        self, context: FitContext, blend: Blend, has_folds: bool, threads: Threads
+        self, context: FitContext, blend: Blend, folds: Sequence[Fold], threads: Threads
     ) -> None:
+        self._context, self._scored_folds = context, context.score_folds(folds)
         self._loss, self._blend, self._threads = context.target.loss, blend, threads
         self.forest: Forest = blend.forest
         self.predictor = Predictor(self.forest)
-        self._folds = [(Predictor(one.forest), one.held_out) for one in blend.by_fold if has_folds]
+        self._folds = [(Predictor(one.forest), one.held_out) for one in blend.by_fold if folds]
         self._training = self._read(context.dataset)
         self._validation = None if context.validation is None else self._read(context.validation)
 
@@ -131,6 +133,19 @@ class _Curves:
             np.average(crossed, 0, weights) if crossed else None,
             None if rows is None else loss_curve(self.predictor, rows, loss, self._threads),
         )
+
+    def scores(self) -> tuple[Array | None, Array | None]:
+        """Return any deciding score after each round: of the folds, and of the validation set."""
+        context, parts, crossed, validated = self._context, self._scored_folds, None, None
+        if parts:
+            traces = self._threads.map(
+                lambda at, _: parts[at].trace(*self._folds[at]), range(len(parts))
+            )
+            crossed = average_folds(traces, parts)
+        if context.validation and (scored := context.score_validation(MOST_VALIDATION_ROWS)):
+            rows = context.validation.loaded(self._loss, MOST_VALIDATION_ROWS)
+            validated = scored.trace(self.predictor, rows.hold_out(self._blend.schema))
+        return crossed, validated
 
     def fold_scores(self, n_rounds: int) -> list[Array]:
         """Return the scores of each fold's held-out rows."""

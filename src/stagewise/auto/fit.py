@@ -10,7 +10,7 @@ import numpy as np
 from stagewise.auto.assembly import assemble_model
 from stagewise.auto.effort import EFFORTS
 from stagewise.auto.ensemble import Blend, Ensemble, build_ensemble
-from stagewise.auto.fold_data import SAMPLE_ROWS, FoldBuilder
+from stagewise.auto.fold_data import MOST_VALIDATION_ROWS, SAMPLE_ROWS, FoldBuilder
 from stagewise.auto.halving import SuccessiveHalving
 from stagewise.auto.outliers import clip_wild_targets
 from stagewise.auto.planning import count_folds, plan_ensemble
@@ -20,10 +20,10 @@ from stagewise.context import FitContext
 from stagewise.folds import make_folds
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
+from stagewise.scoring.rounds import average_folds
 from stagewise.threads import Threads
 
 _MOST_REPEATS, _MOST_UNUSED_SHARE = 3, 0.15
-_MOST_VALIDATION_ROWS = 100_000
 
 
 class Trainer:
@@ -35,6 +35,10 @@ class Trainer:
         self.context, self.folds, self.threads = context, folds, threads
         self.refits = leaves_rows_unused(context, folds)
         self.is_cut_short = False
+        # The boosters are scored on their folds, or else all on the validation set.
+        validation = context.score_validation(MOST_VALIDATION_ROWS)
+        repeated = [validation] * folds.n_folds if validation else []
+        self._scored = context.score_folds(folds.folds) or repeated
 
     def run(self) -> Iterator[tuple[int, SuccessiveHalving]]:
         """Train in steps. Yield the rounds so far, and what is being trained."""
@@ -43,6 +47,14 @@ class Trainer:
         deadline, self.is_cut_short = plan.deadline, plan.is_rushed
         del plan  # It holds a fold's inputs, which the boosters have binned by now.
         yield from self._run_stage(self.ensemble, deadline)
+
+    def leading_scores(self, halving: SuccessiveHalving) -> dict[str, float]:
+        """Return any `scoring` of the best candidate so far, at its best round."""
+        if not (parts := self._scored) or (scores := halving.leader.best_scores) is None:
+            return {}
+        by_fold = np.split(scores, np.cumsum([*map(len, parts)])[:-1], axis=1)
+        found = [part.measure(some.copy()) for part, some in zip(parts, by_fold, strict=True)]
+        return self.context.name_scores(average_folds(found, parts).tolist())
 
     def blend(self, refits: bool) -> Blend:
         """Return the trees as they stand."""
@@ -73,13 +85,14 @@ def fit_auto(trainer: Trainer, finish: Callable[[FittedModel], FittedModel]) -> 
         for n_rounds, halving in trainer.run():
             train_loss, held_out_loss = halving.leading_losses()
             bar.show(min(halving.spent, halving.budget), halving.budget, train_loss, held_out_loss)
-            progress = Progress(n_rounds, None, train_loss, held_out_loss, snapshot)
+            scores = trainer.leading_scores(halving) if context.callbacks else {}
+            progress = Progress(n_rounds, None, train_loss, held_out_loss, snapshot, scores)
             if wants_to_stop(context.callbacks, progress):
                 return finish(trainer.assemble(True))
         model = finish(trainer.assemble(True))
         bar.show(halving.spent, halving.spent, train_loss, held_out_loss)
     n_rounds, last = model.forest.n_rounds, partial(snapshot, model)
-    progress = Progress(n_rounds, n_rounds, model.train_loss[-1], held_out_loss, last)
+    progress = Progress(n_rounds, n_rounds, model.train_loss[-1], held_out_loss, last, scores)
     wants_to_stop(context.callbacks, progress)
     return model
 
@@ -110,7 +123,7 @@ def choose_folds(context: FitContext) -> FoldBuilder:
         n_units = dataset.n_units
         n_made, n_fitted = count_folds(len(dataset), n_units, loss, EFFORTS[context.effort])
         if context.validation is not None:
-            validation = context.validation.loaded(loss, _MOST_VALIDATION_ROWS)
+            validation = context.validation.loaded(loss, MOST_VALIDATION_ROWS)
             n_fitted = min(n_fitted, _MOST_REPEATS)
         elif n_units < 2:
             raise ValueError(

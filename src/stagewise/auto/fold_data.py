@@ -35,6 +35,8 @@ from stagewise.threads import Threads
 
 SAMPLE_ROWS = 60_000
 """The most rows on which the default model chooses anything."""
+MOST_VALIDATION_ROWS = 100_000
+"""Of a validation set that is not in memory, the most that are loaded."""
 _BUCKETS_SEEN, _MOST_WEIGHT_SHARE = 56, 0.05
 
 

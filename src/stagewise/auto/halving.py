@@ -92,9 +92,14 @@ class SuccessiveHalving:
         """Each candidate's held-out scores at its best round, of shape `(n_outputs, n_rows)`."""
         return [one.best_scores for one in self.candidates if one.best_scores is not None]
 
+    @property
+    def leader(self) -> Candidate:
+        """The best candidate so far."""
+        return min(self.candidates, key=lambda one: one.early_stopping.best_loss)
+
     def leading_losses(self) -> tuple[float, float]:
         """Return the training loss of the best candidate so far, and its best held-out loss."""
-        best = min(self.candidates, key=lambda one: one.early_stopping.best_loss)
+        best = self.leader
         return float(np.mean([one.train_losses[-1] for one in best.boosters])), best.reported_loss
 
     def run(self, threads: Threads, in_parallel: bool, deadline: Deadline) -> Iterator[int]:

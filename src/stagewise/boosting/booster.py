@@ -77,7 +77,6 @@ class Booster:
         self._earlier = None if earlier is None else earlier.forest
         self._has_held_out, self._trees = held_out is not None, list[FinishedTree]()
         self.train_losses: list[float] = [] if earlier is None else earlier.train_loss.tolist()
-        self.held_out_losses: list[float] = []
         self.n_rounds = len(self.train_losses)
         self.n_nodes = 0 if earlier is None else len(earlier.forest.left)
         self.initial_loss = self._backend.compute_gradients(self._draw_sketch())
@@ -108,11 +107,8 @@ class Booster:
             )
 
     def evaluate(self) -> float:
-        """Record and return the held-out loss. With no row held out, return the training loss."""
-        if not self._has_held_out:
-            return self.train_losses[-1]
-        self.held_out_losses.append(loss := self._backend.held_out_loss())
-        return loss
+        """Return the held-out loss. With no row held out, return the training loss."""
+        return self._backend.held_out_loss() if self._has_held_out else self.train_losses[-1]
 
     def held_out_scores(self) -> Array:
         """Return the held-out rows' scores, of shape `(n_outputs, n_rows)`."""

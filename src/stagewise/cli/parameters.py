@@ -78,6 +78,13 @@ def _read_columns(name: str, texts: tuple[str, ...]) -> Any:
     return _read_value(texts[0].lower()) if is_word else list(texts)
 
 
+def _read_scorers(name: str, texts: tuple[str, ...]) -> Any:
+    """Read the names of scorers, or else "none"."""
+    if len(names := [one.strip() for one in ",".join(texts).split(",")]) > 1:
+        return names
+    return None if names[0].lower() == "none" else names[0]
+
+
 def _read_groups(name: str, texts: tuple[str, ...]) -> Any:
     """Read lists of columns, or else one word or Python literal."""
     if len(texts) == 1 and (texts[0] in ("pairwise", "no_interactions") or texts[0][:2] == "[["):
@@ -91,6 +98,7 @@ _REPEATABLE: dict[str, tuple[str, Callable[[str, tuple[str, ...]], Any]]] = {
     "monotonic_cst": ("COLUMN=1|-1", _read_pairs),
     "interaction_cst": ("COLUMN,COLUMN...|pairwise|no_interactions", _read_groups),
     "class_weight": ("CLASS=WEIGHT|balanced", _read_pairs),
+    "scoring": ("SCORER", _read_scorers),
     "threshold": ("PROBABILITY|SCORER|false_positive=COST|false_negative=COST", _read_pairs),
     "quantile": ("LEVEL,LEVEL...", _read_levels),
 }

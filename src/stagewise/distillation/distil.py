@@ -202,7 +202,7 @@ def _to_model(
         cv_loss=None,
         validation_loss=None,
         training=shrunk.training and replace(shrunk.training, n_rounds=n_rounds),
-    )
+    ).without_scores()
 
 
 def _cut_to_fit(

@@ -56,6 +56,8 @@ from stagewise.params.declaration import check_parameters, parameters_of
 from stagewise.params.limits import MAX_SCORES, require_within
 from stagewise.params.settings import Settings, is_automatic, resolve
 from stagewise.preprocessing.preparation import find_schema
+from stagewise.scoring.rounds import Scoring
+from stagewise.scoring.scorers import ignoring_undefined
 from stagewise.threads import Threads, usable_threads
 
 _FEWER_SCORES = "Fit a sample of the rows, or fewer classes or targets."
@@ -105,8 +107,8 @@ class GradientBoosting(
             Rows with the same value, such as one patient's visits, stay in one fold. A ranker's
             groups are its queries.
         X_val, y_val, sample_weight_val, offset_val, exposure_val, groups_val : optional
-            A validation set. Its loss chooses the best round, and ends the fit once it has not
-            improved for `n_iter_no_change` rounds.
+            A validation set. Its loss, or `scoring`, chooses the best round, and ends the fit once
+            it has not improved for `n_iter_no_change` rounds.
         callbacks : list of functions, optional
             Each is given a `Progress` after every round, and may return True to stop.
         """
@@ -125,6 +127,8 @@ class GradientBoosting(
             given, held = given.collected(), held.collected()
             context = self._read_arguments(given, held, table_format, callbacks, cleanup)
             context = self._check_context(context)
+            if context.scoring is not None:
+                cleanup.enter_context(ignoring_undefined())
             with Threads(usable_threads(self.n_jobs)) as threads:
                 model = (fit_default if context.is_auto else fit_single)(context, threads)
                 return self._finish(model, context, threads)
@@ -262,7 +266,16 @@ class GradientBoosting(
 
     def _check_context(self, context: FitContext) -> FitContext:
         """Refuse what a fit could not finish, before any training. Add its scorers."""
-        return context
+        if self.scoring is None:
+            return context
+        if not context.holds_rows_out:
+            raise ValueError(
+                "scoring has no effect without held-out rows. Set cv, pass X_val and y_val, or "
+                'use n_estimators="auto".'
+            )
+        scorers = self.scoring if isinstance(self.scoring, list | tuple) else [self.scoring]
+        target = context.target
+        return replace(context, scoring=Scoring(scorers, self._task, target.loss, target.classes))
 
     def _choose_method(self) -> str:
         kind = self._losses[self.loss] if isinstance(self.loss, str) else BaseLoss
@@ -330,10 +343,11 @@ class GradientBoosting(
                 f"effort={self.effort!r} has no effect except in the default model, which needs "
                 'n_estimators="auto" and method="newton". Leave it out.'
             )
-        if isinstance(self.n_iter_no_change, Integral) and held.X is None and not is_auto:
+        has_held_out = is_auto or held.X is not None or self.cv is not None
+        if isinstance(self.n_iter_no_change, Integral) and not has_held_out:
             warnings.warn(
                 "Without a validation set, n_iter_no_change watches the training loss, which does "
-                "not show overfitting. Pass X_val and y_val to fit.",
+                "not show overfitting. Pass X_val and y_val to fit, or set cv.",
                 stacklevel=4,
             )
         owner: type = type(self)

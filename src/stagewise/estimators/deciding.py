@@ -1,6 +1,7 @@
 """A classifier's threshold: given, derived from costs, or tuned on held-out rows."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from stagewise.params.scorers import DESCRIBED, describe_scorers, is_scorer, nam
 from stagewise.scoring.threshold import require_tunable, tune_threshold, weigh_costs
 from stagewise.threads import Threads
 
+_EVEN = 1.0, 1.0
 _FEWEST_TO_RETUNE = 30
 """Of each class. Fewer say less of the threshold than the rows of the fit did."""
 
@@ -73,7 +75,11 @@ class DecidingEstimator(CalibratedEstimator):
             self._require_tunable(
                 context.target, dataset if context.folds else validation or dataset
             )
-        return super()._check_context(context)
+        if (scoring := (context := super()._check_context(context)).scoring) is None:
+            return context
+        if isinstance(threshold := self.threshold, Mapping):
+            threshold = weigh_costs(threshold, self._find_class_weights(context) or _EVEN)
+        return replace(context, scoring=replace(scoring, threshold=threshold))
 
     def _require_tunable(self, target: Target, dataset: Dataset) -> None:
         assert target.classes is not None
@@ -106,11 +112,15 @@ class DecidingEstimator(CalibratedEstimator):
 
     def _note_class_weights(self, model: FittedModel, context: FitContext) -> FittedModel:
         """Record the weights that distort a `model`'s odds, so that costs can allow for them."""
-        is_weighed = context.dataset is not context.unweighed[0] and model is not context.earlier
-        if self.class_weight is None or not is_weighed or _find_obstacle(context.target):
-            return model
-        factors = find_class_weights(self.class_weight, context.target, context.unweighed[0])
-        return model.noted({CLASS_WEIGHT: factors.tolist()})
+        weights = None if model is context.earlier else self._find_class_weights(context)
+        return model.noted({CLASS_WEIGHT: weights}) if weights else model
+
+    def _find_class_weights(self, context: FitContext) -> list[float] | None:
+        """Return the weights with which two classes are trained, if they have any."""
+        dataset, target = context.unweighed[0], context.target
+        if self.class_weight is None or context.dataset is dataset or _find_obstacle(target):
+            return None
+        return find_class_weights(self.class_weight, target, dataset).tolist()
 
     def _tune(self, model: FittedModel, loss: BaseLoss, rows: ScoredTargets) -> FittedModel:
         assert model.classes is not None
@@ -147,13 +157,13 @@ def _with_given(model: FittedModel, threshold: Any) -> FittedModel:
     """Return a `model` with a `threshold` that is a number or costs."""
     settings = {name: one for name, one in model.settings.items() if name != THRESHOLD_RULE}
     if isinstance(threshold, Mapping):
-        if (weights := settings.get(CLASS_WEIGHT, [1.0, 1.0])) is None:
+        if (weights := settings.get(CLASS_WEIGHT, _EVEN)) is None:
             raise ValueError(
                 "Costs need true probabilities, but this model's file does not say how "
                 "class_weight changed them. Call calibrate(X, y, probabilities=True) first."
             )
         settings[THRESHOLD_RULE] = {name: float(cost) for name, cost in threshold.items()}
-        threshold = weigh_costs(threshold, weights[1] / weights[0])
+        threshold = weigh_costs(threshold, weights)
     if threshold == model.threshold and settings == model.settings:
         return model
     return model.changed(threshold=float(threshold), settings=settings)

@@ -169,6 +169,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         self._model, self.schema_, self.forest_ = model, model.schema, model.forest
         self.params_, self.train_loss_ = dict(model.settings), model.train_loss
         self.cv_loss_, self.validation_loss_ = model.cv_loss, model.validation_loss
+        self.cv_score_, self.validation_score_ = model.cv_score, model.validation_score
         self.n_estimators_ = model.forest.n_rounds
         self.n_features_in_, names = model.schema.n_columns, model.schema.names
         self.__dict__.pop("feature_names_in_", None)

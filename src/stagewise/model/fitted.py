@@ -22,10 +22,13 @@ from stagewise.threads import blocks
 
 _PART_CELLS, _LEAST_PART_ROWS = 2**22, 2**13
 _CACHED = "predictor", "row_reader"
+_CURVES = "train_loss", "cv_loss", "validation_loss", "cv_score", "validation_score"
 INFLUENCE = "influence"
 """The key in `FittedModel.learnt` of each column's permutation importance on held-out rows."""
 UPDATES = "updates"
 """The key in `FittedModel.settings` of what each update that changed the model did."""
+SCORING = "scoring"
+"""The key in `FittedModel.settings` of the name of any scorer that chose the best round."""
 THRESHOLD_RULE = "threshold_rule"
 """The key in `FittedModel.settings` of any scorer's name, or costs, that gave the threshold."""
 CLASS_WEIGHT = "class_weight"
@@ -85,6 +88,8 @@ class FittedModel:
     """None if it was read from a file of format 3."""
     threshold: float = 0.5
     """The probability from which the second of two classes is predicted."""
+    cv_score: Array | None = None
+    validation_score: Array | None = None
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -161,8 +166,13 @@ class FittedModel:
         return {at: ends for at, ends in pairs if at in dates and np.isfinite(ends).all()}
 
     def curves(self) -> dict[str, Array | None]:
-        """Return the losses after each round, by name."""
-        return {name: getattr(self, name) for name in ("train_loss", "cv_loss", "validation_loss")}
+        """Return the losses and scores after each round, by name."""
+        return {name: getattr(self, name) for name in _CURVES}
+
+    def without_scores(self) -> Self:
+        """Return it without any record of `scoring`, for when that did not choose its rounds."""
+        settings = {name: one for name, one in self.settings.items() if name != SCORING}
+        return self.changed(settings=settings, cv_score=None, validation_score=None)
 
     def influence_shares(self, n_rounds: int) -> Array:
         """Return each column's share of the influence after `n_rounds`, or zeros if none has any.

@@ -112,6 +112,8 @@ def from_document(document: dict[str, Any]) -> FittedModel:
         train_loss=unpack(document["train_loss"], np.float64),
         cv_loss=_unpack_optional(document["cv_loss"]),
         validation_loss=_unpack_optional(document["validation_loss"]),
+        cv_score=_unpack_optional(document.get("cv_score")),
+        validation_score=_unpack_optional(document.get("validation_score")),
         out_of_fold=document["out_of_fold"] and _read_out_of_fold(document["out_of_fold"]),
         calibration=_read_calibration(document["calibration"]),
         future=document["future"] and _read_future(document["future"]),

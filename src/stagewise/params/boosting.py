@@ -19,6 +19,7 @@ from stagewise.params.declaration import (
     words,
 )
 from stagewise.params.limits import MAX_ROUNDS, MAX_THREADS
+from stagewise.params.scorers import SCORER, SCORERS
 
 Auto = Literal["auto"]
 
@@ -117,11 +118,21 @@ class BoostingParams:
         Kind("(train, test) pairs of row positions", _holds_folds),
         NONE,
     )
+    scoring: Any = param(
+        None,
+        'What chooses the best round on held-out rows, in place of the loss, such as "roc_auc". '
+        'Higher is better. Of a list, the first decides. A ranker also takes "ndcg" or "ndcg@5", '
+        'and a survival model "concordance".',
+        SCORER,
+        SCORERS,
+        NONE,
+    )
     n_iter_no_change: int | Auto | None = param(
         "auto",
-        'Rounds without a lower loss on X_val after which the fit ends. "auto" is 5 divided by '
-        "the learning rate, and at least 10. None never ends it early. The default model "
-        "applies it to its folds. With neither, a number watches the training loss.",
+        'Rounds without a better loss or scoring on X_val after which the fit ends. "auto" is 5 '
+        "divided by the learning rate, and at least 10. None never ends it early. Without X_val, "
+        "a number watches the folds of cv, or else the training loss. The default model applies "
+        "it to its folds.",
         integer(1, MAX_ROUNDS),
         NONE,
         AUTO,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.jit import Array
+from stagewise.losses.elementary import portable_log
 
 
 class Counts(NamedTuple):
@@ -74,3 +75,20 @@ OF_NUMBERS: dict[str, Callable[[Array, Array, Mean], float]] = {
     "r2": _r2,
 }
 """Of one target, its predictions, and the function that takes a weighted mean."""
+
+
+def _neg_log_loss(targets: Array, probabilities: Array, mean: Mean) -> float:
+    given = probabilities[np.arange(len(targets)), targets]
+    return mean(portable_log(np.maximum(given, np.finfo(np.float64).eps)))
+
+
+def _neg_brier_score(targets: Array, probabilities: Array, mean: Mean) -> float:
+    errors = probabilities - (targets[:, np.newaxis] == np.arange(probabilities.shape[1]))
+    return -mean(np.square(errors[:, 1]) if errors.shape[1] == 2 else np.square(errors).sum(axis=1))
+
+
+OF_PROBABILITIES: dict[str, Callable[[Array, Array, Mean], float]] = {
+    "neg_log_loss": _neg_log_loss,
+    "neg_brier_score": _neg_brier_score,
+}
+"""The same of classes, and probabilities of shape (n_rows, n_classes)."""

@@ -1,7 +1,7 @@
 """Calls a scikit-learn scorer on predictions that are known, through a stand-in for the model."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -29,17 +29,20 @@ class ClassEcho(ClassifierMixin, Echo):
 
 
 class ScoredClassifier(ClassEcho):
-    """Stands in for a classifier that gave some raw `scores`, of shape (n_outputs, n_rows)."""
+    """Stands in for a classifier. It is given its raw scores, (n_outputs, n_rows), as `X`."""
 
-    def __init__(self, classes: Array, loss: BaseLoss, scores: Array) -> None:
-        self.classes_, self.loss, self.scores = classes, loss, scores
+    def __init__(self, classes: Array, loss: BaseLoss, choose: Callable[[Array], Array]) -> None:
+        self.classes_, self.loss, self.choose = classes, loss, choose
+
+    def predict(self, X: Array) -> Array:
+        return self.choose(X)
 
     def decision_function(self, X: Array) -> Array:
-        return self.scores[0].copy() if len(self.scores) == 1 else self.scores.T.copy()
+        return X[0].copy() if len(X) == 1 else X.T.copy()
 
     @available_if(lambda self: self.loss.has_probabilities)
     def predict_proba(self, X: Array) -> Array:
-        return self.loss.probabilities(self.scores)
+        return self.loss.probabilities(X)
 
 
 def call_scorer(
@@ -84,6 +87,8 @@ def refusal(parameter: str, scorer: Any, error: Exception) -> ValueError:
     subject = f"{parameter}={name_scorer(scorer)!r}"
     if isinstance(error, TypeError) and "sample_weight" in str(error):
         return ValueError(f"The rows have weights, but {subject} takes no sample_weight.")
+    if isinstance(error, AttributeError) and "predict_proba" in str(error):
+        return ValueError(f"{subject} needs probabilities, which this model does not give.")
     return ValueError(f"{subject} cannot score this model: {error}")
 
 

@@ -1,7 +1,7 @@
 """The probability from which a classifier gives the second of two classes."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,14 @@ from stagewise.scoring.scorers import (
 _FIRST_TRIALS, _LATER_TRIALS, _ROUGH_TRIALS = 200, 24, 16
 
 
-def weigh_costs(costs: Mapping[str, float], odds_factor: float) -> float:
+def weigh_costs(costs: Mapping[str, float], class_weights: Sequence[float]) -> float:
     """Return the threshold of least expected cost (Elkan, 2001).
 
-    The model's odds are `odds_factor` times the true ones, as after class weights.
+    Training with `class_weights` multiplies a model's odds by their ratio.
     """
     false_positive, false_negative = (float(costs[name]) for name in COSTS)
-    return odds_factor * false_positive / (odds_factor * false_positive + false_negative)
+    false_positive *= class_weights[1] / class_weights[0]
+    return false_positive / (false_positive + false_negative)
 
 
 def require_tunable(scorer: Any, classes: Array, is_weighted: bool) -> None:

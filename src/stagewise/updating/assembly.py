@@ -85,7 +85,7 @@ class Assembler:
         rows = rows._replace(dataset=self.context.dataset)
         earlier = loss_curve(old.predictor, rows, loss, self.threads)[: old.best_round]
         assert added.cv_loss is not None
-        return model.changed(
+        return model.without_scores().changed(
             train_loss=np.append(earlier, added.train_loss[: added.best_round]),
             cv_loss=np.append(earlier, added.cv_loss[: added.best_round]),
             validation_loss=None,
