@@ -10,7 +10,7 @@ import click
 import polars as pl
 
 from stagewise import load, write_report
-from stagewise.cli.flags import OUTPUT_FILE, labelled_row_flags, n_trees_flag
+from stagewise.cli.flags import OUTPUT_FILE, column_flag, labelled_row_flags, n_trees_flag
 from stagewise.cli.io.batches import scan
 from stagewise.cli.io.outputs import require_other_file
 from stagewise.cli.io.reading import KnownFormats, TextOptions
@@ -20,23 +20,33 @@ from stagewise.data.cell_formats import TextFormat
 from stagewise.data.scans import Scan
 
 _MOST_ROWS_REPORTED = 200_000
+_positive_flag = click.option(
+    "--positive", metavar="CLASS", help="The class that recall and precision are about."
+)
+_by_flag = column_flag("--by", "Also give the results for its levels, bands or periods.")
 
 
 @click.command()
 @labelled_row_flags
 @n_trees_flag
-@click.option("--positive", metavar="CLASS", help="The class that sensitivity is about.")
+@_positive_flag
+@_by_flag
 def evaluate(
     model_file: Path, data: Path, n_trees: int | None, positive: str | None, **flags: Any
 ) -> None:
     """Print how well MODEL predicts the rows of DATA."""
-    model, options = load(model_file), {"n_trees": n_trees}
-    if positive is not None:
-        if not hasattr(model, "classes_"):
-            raise ValueError("--positive names a class, but this model predicts numbers.")
-        [options["positive"]] = respell_labels([positive], _classes(model))
+    model = load(model_file)
+    options = {"n_trees": n_trees, **_read_positive(model, positive)}
     with read_labelled(model, data, flags) as rows:
         click.echo(model.evaluate(**rows, **options))
+
+
+def _read_positive(model: Any, positive: str | None) -> dict[str, Any]:
+    if positive is None:
+        return {}
+    if not hasattr(model, "classes_"):
+        raise ValueError("--positive names a class, but this model predicts numbers.")
+    return {"positive": respell_labels([positive], _classes(model))[0]}
 
 
 @click.command()
@@ -77,13 +87,16 @@ def read_labelled(
         ):
             raise ValueError(f"--{flag} is for {task}, but this model is for {model._task}.")
     roles, classes = Roles.take(flags), _classes(model)
-    with open_for(model._model, data, roles.names, TextOptions.take(flags)) as file:
-        roles = roles.found_in(file)
-        predictors = Predictors(model.schema_, file, roles.names)
+    by = [] if flags.get("by") is None else [flags["by"]]
+    with open_for(model._model, data, [*roles.names, *by], TextOptions.take(flags)) as file:
+        roles, by = roles.found_in(file), file.find(by)
+        # A model without names reads every column that has no other use.
+        has_spare = len(file.names) - len(roles.names) > model.n_features_in_
+        predictors = Predictors(model.schema_, file, roles.names + by * has_spare)
         if both := [name for name in roles.targets if name in predictors.names]:
             raise ValueError(f"The target {both[0]!r} is one of the model's predictors.")
         known = _with_targets(predictors.known(roles.kinds), model, roles.targets)
-        names = list(dict.fromkeys([*predictors.names, *roles.names]))
+        names = list(dict.fromkeys([*predictors.names, *roles.names, *by]))
         found = file.read_labelled(names, roles.targets, known)
         for sentence in found.left_out.describe():
             click.echo(sentence, err=True)
@@ -92,6 +105,11 @@ def read_labelled(
         if classes:
             labels = [_respell(column, classes) for column in pl.DataFrame(columns["y"])]
             columns["y"] = pl.DataFrame(labels) if labels[1:] else labels[0]
+        for name in by:
+            if name in predictors.names:
+                columns["by"] = model.schema_.labels[predictors.names.index(name)]
+            else:
+                columns["by"] = table.select([name]).collect()[name]
         yield {"X": predictors.select_from(table), **columns}
 
 

@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from numbers import Number
+from numbers import Integral, Number
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -19,7 +19,7 @@ from scipy import sparse
 from stagewise.backends.stepping import require_steppable
 from stagewise.context import Target, count_targets, name_targets
 from stagewise.data.partitioned import open_partitions
-from stagewise.data.source import Source, empty_source, listed, open_source
+from stagewise.data.source import Source, empty_source, find_columns, listed, open_source
 from stagewise.data.targets import encode_labels, find_classes
 from stagewise.data.weights import keep_positive, require_weight
 from stagewise.dataset import Dataset
@@ -42,6 +42,13 @@ class Scored:
     scores: Array
 
 
+@dataclass(frozen=True)
+class _MeasuredRows(FitArguments):
+    """With the values that `evaluate` splits them by, which must stay in step with the rows."""
+
+    by: Any = None
+
+
 @contextlib.contextmanager
 def open_on_cluster(given: FitArguments) -> Iterator[Partitions[FitArguments]]:
     """Open a Dask `X`, and what goes with it, as partitions on the current cluster."""
@@ -49,7 +56,7 @@ def open_on_cluster(given: FitArguments) -> Iterator[Partitions[FitArguments]]:
     from stagewise.backends.dask.session import Session
 
     with Session() as session:
-        yield partition_arguments(session, vars(given), FitArguments)
+        yield partition_arguments(session, vars(given), type(given))
 
 
 def lazy_for_dask(method: Method) -> Method:
@@ -106,6 +113,8 @@ def _gather_scores(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     from stagewise.backends.dask.inputs import join_blocks
 
     by_row = {field.name: arguments.get(field.name) for field in fields(FitArguments)}
+    if (by := _find_by(estimator, arguments["X"], arguments.get("by"))) is not None:
+        by_row["by"] = by
     copied, n_trees = _for_workers(estimator), estimator._count_rounds(arguments.get("n_trees"))
 
     def score(partition: FitArguments) -> FitArguments | None:
@@ -114,7 +123,7 @@ def _gather_scores(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         scores = copied._scores(partition.X, n_trees, partition.offset, partition.exposure)
         return replace(partition, X=scores)
 
-    with open_on_cluster(FitArguments(**by_row)) as partitions:
+    with open_on_cluster(_MeasuredRows(**by_row)) as partitions:
         scored = [one for one in partitions.map(score).gather() if one is not None]
     joined = {
         name: join_blocks(int(name == "X"), *(getattr(partition, name) for partition in scored))
@@ -122,6 +131,18 @@ def _gather_scores(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         if is_distributed(value)
     }
     return joined | {"X": Scored(joined["X"])}
+
+
+def _find_by(estimator: Any, X: Any, by: Any) -> Any:
+    """Return the Dask collection that `by` is, or the column of `X` that it names."""
+    if not isinstance(by, str | Integral):
+        return by if is_distributed(by) else None
+    labels = estimator.schema_.labels
+    if not hasattr(X, "columns"):
+        return X[:, find_columns("by", [by], labels)[0]]
+    known = list(dict.fromkeys([*labels, *X.columns]))
+    name = known[find_columns("by", [by], known)[0]]
+    return X[name if name in X.columns else X.columns[known.index(name)]]
 
 
 def _map_rows(estimator: Any, method: str, arguments: dict[str, Any]) -> Any:

@@ -11,6 +11,7 @@ from stagewise.data.weights import read_weights
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments, read_groups
 from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
+from stagewise.estimators.evaluating import evaluate_rows
 from stagewise.estimators.updating import UpdatingEstimator
 from stagewise.evaluation.ranking import RankerEvaluation
 from stagewise.jit import Array
@@ -65,13 +66,19 @@ class GradientBoostingRanker(UpdatingEstimator):
         groups: Any = None,
         n_trees: int | None = None,
         offset: Any = None,
+        by: Any = None,
     ) -> RankerEvaluation:
         """Measure the model on the queries in `groups`: their mean NDCG at several cut-offs.
 
         The result prints as a table, and holds each number as an attribute.
+        `by` is a column's name or values. It adds `by_group`: the same for each of its levels,
+        bands or periods.
         """
         given = FitArguments(X, y, sample_weight, offset, groups=groups)
-        dataset, scores = self._read_labelled(given, n_trees)
+        return evaluate_rows(self, given, n_trees, by, self._measure)
+
+    def _measure(self, scored: FitArguments) -> RankerEvaluation:
+        dataset, scores = self._read_labelled(scored, None)
         cutoff, gain = self.params_["ndcg_cutoff"], self.params_["ndcg_gain"]
         sample = ScoredTargets(dataset.targets, scores, dataset.given_weights)
         return RankerEvaluation(sample, dataset.offsets, cutoff, gain)

@@ -9,10 +9,11 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from stagewise.context import CUSTOM_LOSS
-from stagewise.data.targets import as_columns, as_numbers
+from stagewise.data.targets import as_columns, as_exposures, as_numbers
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.calibrating import CalibratedEstimator
 from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
+from stagewise.estimators.evaluating import evaluate_rows
 from stagewise.evaluation.regression import evaluate_regression
 from stagewise.jit import Array
 from stagewise.losses import ScoredTargets
@@ -100,16 +101,33 @@ class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
         n_trees: int | None = None,
         offset: Any = None,
         exposure: Any = None,
+        by: Any = None,
     ) -> Any:
-        """Measure the model on some rows: RMSE, MAE, R² and its own loss.
+        """Measure the model on some rows: RMSE, MAE, R², its own loss, and actual against expected.
 
         The result prints as a table, and holds each number as an attribute. With several targets
         or quantiles those are means, and `by_output` has each one's own.
+        `by` is a column's name or values. It adds `by_group`: the same for each of its levels,
+        bands or periods.
         """
         given = FitArguments(X, y, sample_weight, offset, exposure)
-        dataset, scores = self._read_labelled(given, n_trees)
-        sample = ScoredTargets(dataset.targets, scores, dataset.given_weights)
-        return evaluate_regression(self._loss, sample, dataset.offsets, name_outputs(self._model))
+        return evaluate_rows(self, given, n_trees, by, self._measure)
+
+    def _measure(self, scored: FitArguments) -> Any:
+        sample, offsets, exposures = self._read_sample(scored)
+        outputs = name_outputs(self._model)
+        return evaluate_regression(self._loss, sample, offsets, outputs, exposures)
+
+    def _read_sample(
+        self, scored: FitArguments
+    ) -> tuple[ScoredTargets, Array | None, Array | None]:
+        """Return the rows that have weight, with any offsets and exposures."""
+        dataset, scores = self._read_labelled(scored, None)
+        sample, exposures = ScoredTargets(dataset.targets, scores, dataset.given_weights), None
+        if scored.exposure is not None:
+            given = as_exposures(scored.exposure, dataset.source.n_rows)
+            exposures = given[dataset.source_rows].astype(np.float64)
+        return sample, dataset.offsets, exposures
 
     @scored_on_cluster
     def score(

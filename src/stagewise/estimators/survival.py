@@ -11,8 +11,10 @@ from stagewise.data.events import read_outcomes, read_times
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
+from stagewise.estimators.evaluating import evaluate_rows
 from stagewise.estimators.updating import UpdatingEstimator
-from stagewise.evaluation.survival import SurvivalEvaluation, concordance
+from stagewise.evaluation.pairs import concordance
+from stagewise.evaluation.survival import SurvivalEvaluation
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss, ScoredTargets
 from stagewise.losses.choosing import losses_for
@@ -110,13 +112,20 @@ class GradientBoostingSurvival(UpdatingEstimator):
         *,
         n_trees: int | None = None,
         offset: Any = None,
+        by: Any = None,
     ) -> SurvivalEvaluation:
         """Measure the model on some rows: concordance and the loss.
 
         The result prints as a table, and holds each number as an attribute.
+        `by` is a column's name or values. It adds `by_group`: the same for each of its levels,
+        bands or periods.
         """
-        sample, offsets = self._read_sample(FitArguments(X, y, sample_weight, offset), n_trees)
-        is_weighted = sample_weight is not None
+        given = FitArguments(X, y, sample_weight, offset)
+        return evaluate_rows(self, given, n_trees, by, self._measure)
+
+    def _measure(self, scored: FitArguments) -> SurvivalEvaluation:
+        sample, offsets = self._read_sample(scored, None)
+        is_weighted = scored.sample_weight is not None
         return SurvivalEvaluation(self._loss, self._model.learnt, sample, offsets, is_weighted)
 
     def __sklearn_tags__(self) -> Tags:

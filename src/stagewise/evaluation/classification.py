@@ -1,21 +1,42 @@
-"""A classifier's metrics: its confusion report, and how good its scores and probabilities are."""
+"""A classifier's evaluation: its confusion report, and how good its scores and probabilities are."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import scipy  # It loads `special`, which is slow, on first use.
 
 from stagewise.data.source import listed
 from stagewise.data.targets import as_labels
 from stagewise.data.weights import read_weights
+from stagewise.evaluation.bands import Columns, measure_gains, tabulate_gains
+from stagewise.evaluation.class_metrics import (
+    MANY_CLASS_METRICS,
+    TWO_CLASS_METRICS,
+    ClassificationRows,
+)
 from stagewise.evaluation.confusion import ConfusionReport, encode_together
-from stagewise.evaluation.metrics import Evaluation, Metric
-from stagewise.evaluation.printing import Section, count_rows
+from stagewise.evaluation.groups import Cells
+from stagewise.evaluation.metrics import Evaluation
+from stagewise.evaluation.printing import Section, count_rows, percent
+from stagewise.evaluation.sampling import Sample
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.labels import Labels, PartitionedLabels
 from stagewise.losses.logistic import LogLoss
+
+_RARE_SHARE = 1 / 3
+LABEL_MEASURES = {
+    "auc": "AUC",
+    "average_precision": "Avg. prec.",
+    "log_loss": "Log loss",
+    "brier": "Brier score",
+    "sensitivity": "Recall",
+    "positive_predictive_value": "Precision",
+    "f1": "F1",
+    "accuracy": "Accuracy",
+}
+"""The columns of the table for several labels."""
 
 
 class Predictions(NamedTuple):
@@ -28,6 +49,8 @@ class Predictions(NamedTuple):
     """Raw scores, of shape (n_outputs, n_rows)."""
     probabilities: Array | None
     """Of shape (n_rows, n_classes), where the loss gives them."""
+    threshold: float | None = None
+    """Of two classes, the probability from which the second is chosen."""
 
     @classmethod
     def of(cls, loss: BaseLoss, classes: Array, scores: Array) -> Self:
@@ -38,7 +61,8 @@ class Predictions(NamedTuple):
     def take(self, rows: Array | slice) -> Self:
         """Return the predictions of some rows."""
         probabilities = None if self.probabilities is None else self.probabilities[rows]
-        return type(self)(self.classes, self.chosen[rows], self.scores[:, rows], probabilities)
+        chosen, scores = self.chosen[rows], self.scores[:, rows]
+        return self._replace(chosen=chosen, scores=scores, probabilities=probabilities)
 
 
 class Offsets(NamedTuple):
@@ -53,119 +77,40 @@ def choose_classes(scores: Array) -> Array:
     return (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
 
 
-class ClassificationRows(NamedTuple):
-    """What the formulas take."""
+def match_rows(
+    predictions: Predictions, y: Any, sample_weight: Any, positive: Any
+) -> tuple[ClassificationRows, list[Any], Array, Array]:
+    """Pair `predictions` with the labels of the rows that have weight.
 
-    truth: Array
-    """Each row's position in the model's classes, or -1 for a class that it never saw."""
-    weights: Array | None
-    predictions: Predictions
-    shares: Array
-    """Each true class's share of the weight, which is the no-skill forecast without offsets."""
-
-    def mean(self, values: Array) -> float:
-        """Return the weighted mean of `values`, which has one for each row."""
-        return float(np.average(values, weights=self.weights))
-
-
-def _log_loss(rows: ClassificationRows) -> float:
-    """Unlike scikit-learn's, it takes unseen classes and does not clip the probabilities."""
-    if (probabilities := rows.predictions.probabilities) is None:
-        return math.nan
-    given = np.maximum(_of_true_class(probabilities, rows.truth), np.finfo(float).tiny)
-    return rows.mean(np.where(rows.truth < 0, np.inf, -np.log(given)))
-
-
-def _brier(rows: ClassificationRows) -> float:
-    if (probabilities := rows.predictions.probabilities) is None:
-        return math.nan
-    given = _of_true_class(probabilities, rows.truth)
-    squares = np.einsum("ij,ij->i", probabilities, probabilities) - given**2 + (1 - given) ** 2
-    return _brier_scale(rows) * rows.mean(squares)
-
-
-def _brier_scale(rows: ClassificationRows) -> float:
-    # Two classes' errors are equal, and by custom only one is counted.
-    return 0.5 if len(rows.predictions.classes) == 2 else 1.0
-
-
-def _of_true_class(probabilities: Array, truth: Array) -> Array:
-    return np.where(truth < 0, 0.0, probabilities[np.arange(len(truth)), truth])
-
-
-def _mean_auc(rows: ClassificationRows) -> float:
-    """Average the AUC of each class against the rest, over the classes where it is defined."""
-    classes, _, scores, probabilities = rows.predictions
-    # One score ranks two classes, and unlike a probability it never saturates into ties.
-    rankings = scores if probabilities is None or len(classes) == 2 else probabilities.T
-    given, areas = rows.weights, []
-    weights = np.ones(len(rows.truth)) if given is None else given / given.max()
-    for code, ranking in enumerate(rankings, start=1 if len(rankings) == 1 else 0):
-        members = rows.truth == code
-        if members.any() and not members.all():
-            areas.append(_auc(members, ranking, weights))
-    return float(np.mean(areas)) if areas else math.nan
-
-
-def _auc_of_shares(rows: ClassificationRows) -> float:
-    """Return a half, if any class that has a score holds some of the rows, but not all."""
-    is_scored = rows.truth == 1 if len(rows.predictions.scores) == 1 else rows.truth >= 0
-    return 0.5 if is_scored.any() and np.ptp(rows.truth) else math.nan
-
-
-def _auc(members: Array, ranking: Array, weights: Array) -> float:
-    """Return the chance that a member outranks another row, with ties as half.
-
-    Only the members are sorted. `roc_auc_score` sorts every row again for each class, which is too
-    slow for thousands of them.
+    Also return the classes of both, and the positions among them of the model's and each row's.
     """
-    order = np.argsort(ranking[members])
-    ranked, others = ranking[members][order], ranking[~members]
-    if (weights == 1).all():  # Ascending searches stay in the cache.
-        others = np.sort(others)
-    below = np.concatenate([[0.0], np.cumsum(weights[members][order])])
-    first, last = ranked.searchsorted(others, "left"), ranked.searchsorted(others, "right")
-    beaten = below[first] + below[last]
-    return 1 - float(np.average(beaten, weights=weights[~members]) / (2 * below[-1]))
-
-
-def _accuracy(rows: ClassificationRows) -> float:
-    return rows.mean(rows.predictions.chosen == rows.truth)
-
-
-def _entropy(rows: ClassificationRows) -> float:
-    return scipy.special.entr(rows.shares).sum()
-
-
-def _brier_of_shares(rows: ClassificationRows) -> float:
-    return _brier_scale(rows) * float(rows.shares @ (1 - rows.shares))
-
-
-CLASSIFICATION_METRICS: list[Metric[ClassificationRows]] = [
-    Metric("accuracy", "Accuracy", _accuracy, True, for_shares=lambda rows: rows.shares.max()),
-    Metric("log_loss", "Log loss", _log_loss, for_shares=_entropy),
-    Metric("auc", "AUC", _mean_auc, for_shares=_auc_of_shares),
-    Metric("brier", "Brier score", _brier, for_shares=_brier_of_shares),
-]
-LABEL_MEASURES = {metric.name: metric.label for metric in CLASSIFICATION_METRICS} | {
-    "sensitivity": "Recall",
-    "positive_predictive_value": "Precision",
-    "f1": "F1",
-}
-"""The columns of the table for several labels."""
+    weights, rows = read_weights(sample_weight, len(predictions.chosen))
+    labels, said = as_labels(y, len(predictions.chosen))[rows], predictions.take(rows)
+    classes, (known, actual) = encode_together({"the model": said.classes, "y": labels})
+    positions = np.full(len(classes), -1)
+    positions[known] = np.arange(len(known))
+    totals, sought = np.bincount(actual, weights), int(classes[known[0]] != positive)
+    forecast, shares = (said.chosen, said.scores, said.probabilities), totals / totals.sum()
+    matched = ClassificationRows(positions[actual], weights, *forecast, shares, sought)
+    return matched, classes, known, actual
 
 
 class ClassifierEvaluation(ConfusionReport, Evaluation):
     """A confusion report with `log_loss`, `auc` and `brier`.
 
-    `baseline` maps those and `accuracy` to their values for a forecast with no skill: one that
-    gives every row the classes' shares among the rows measured. With offsets it is the best
-    constant plus those, and its accuracy is also the `no_information_rate`.
+    Two classes add `average_precision`, `ks`, `gains` and the `threshold`, and more `mean_recall`.
+    `baseline` maps the metrics to their values for a forecast with no skill: one that gives every
+    row the classes' shares among the rows measured. With offsets it is the best constant plus
+    those, and its accuracy is also the `no_information_rate`.
     """
 
     log_loss: float
     auc: float
     brier: float
+    average_precision: float
+    ks: float
+    mean_recall: float
+    gains: Columns | None = None
 
     def __init__(
         self,
@@ -175,30 +120,57 @@ class ClassifierEvaluation(ConfusionReport, Evaluation):
         positive: Any,
         offsets: Offsets | None = None,
     ) -> None:
-        weights, rows = read_weights(sample_weight, len(predictions.chosen))
-        labels, predictions = as_labels(y, len(predictions.chosen))[rows], predictions.take(rows)
-        classes, (known, actual) = encode_together({"the model": predictions.classes, "y": labels})
-        positions = np.full(len(classes), -1)
-        positions[known] = np.arange(len(known))
-        self.unseen_classes = [classes[at] for at in np.flatnonzero(positions < 0)]
-        truth, totals = positions[actual], np.bincount(actual, weights)
-        measured = ClassificationRows(truth, weights, predictions, totals / totals.sum())
+        rows, classes, known, actual = match_rows(predictions, y, sample_weight, positive)
+        self.unseen_classes = [classes[at] for at in np.setdiff1d(range(len(classes)), known)]
         self._has_offsets, no_skill = offsets is not None, None
         if offsets is not None:
-            with_offsets = Labels(truth, weights, offsets.values[:, rows])
+            kept = read_weights(sample_weight, len(predictions.chosen))[1]
+            with_offsets = Labels(rows.truth, rows.weights, offsets.values[:, kept])
             scores = _no_skill_scores(offsets.loss, len(known), with_offsets)
-            forecast = Predictions.of(offsets.loss, predictions.classes, scores)
-            no_skill = measured._replace(predictions=forecast)
-        self._measure(CLASSIFICATION_METRICS, measured, no_skill)
-        predicted = known[predictions.chosen]
+            _, chosen, _, shares, _ = Predictions.of(offsets.loss, predictions.classes, scores)
+            no_skill = replace(rows, chosen=chosen, scores=scores, probabilities=shares)
+        metrics = TWO_CLASS_METRICS if rows.has_two_classes else MANY_CLASS_METRICS
+        self._measure(metrics, rows, no_skill, Sample(rows.weights, len(actual)))
         rate = None if no_skill is None else self.baseline["accuracy"]
-        super().__init__(classes, actual, predicted, weights, positive, rate)
+        super().__init__(classes, actual, known[rows.chosen], rows.weights, positive, rate)
         self.baseline["accuracy"] = self.no_information_rate  # The table's sum, to the last bit.
+        if self._are_counts and not math.isnan(self.accuracy_interval[0]):
+            self.interval["accuracy"] = self.accuracy_interval
+        self.threshold = predictions.threshold
+        if rows.has_two_classes:
+            self._measure_positive_class(rows, [classes[at] for at in known])
+
+    def _measure_positive_class(self, rows: ClassificationRows, pair: list[Any]) -> None:
+        self._pair, self._sought, outcomes = pair, pair[rows.positive], rows.outcomes(rows.positive)
+        self.gains = measure_gains(outcomes)
+        self.mean_actual, self.mean_expected, self._flagged = (
+            float(np.average(values, weights=rows.weights))
+            for values in (outcomes.actual, outcomes.expected, rows.chosen == rows.positive)
+        )
+
+    def key_figures(self) -> Cells:
+        if self.mean_actual is None or self.mean_expected is None:
+            return self._figures("accuracy", "mean_recall", "auc", "log_loss")
+        cells: Cells = {
+            "Actual": percent(self.mean_actual),
+            "Expected": percent(self.mean_expected),
+            "Flagged": percent(self._flagged),
+        }
+        return cells | self._figures("auc", "recall", "precision")
 
     def sections(self) -> list[Section]:
-        notes = ["The no-skill forecast gives every row the classes' shares among these rows."]
+        title = f"Classification of {count_rows(self.n_rows, self.is_weighted)}"
+        sections = [self._tabulate(title, self._list_notes()), *self.group_sections()]
+        if self.gains is not None and self.mean_actual and len(self.gains["rows"]) > 1:
+            sections.append(tabulate_gains(self.gains, self._sought, not math.isnan(self.brier)))
+        return [*sections, *super().sections()]
+
+    def _list_notes(self) -> list[str]:
+        notes = [] if self.mean_actual is None else self._describe_decisions(self.mean_actual)
+        no_skill = "gives every row the classes' shares among these rows"
         if self._has_offsets:
-            notes = ["The no-skill forecast is the best constant for these rows, plus the offset."]
+            no_skill = "is the best constant for these rows, plus the offset"
+        notes.append(f"The no-skill forecast {no_skill}.")
         if math.isnan(self.log_loss):
             notes.append("Log loss and Brier score need probabilities, which this loss lacks.")
         if self.unseen_classes:
@@ -206,12 +178,23 @@ class ClassifierEvaluation(ConfusionReport, Evaluation):
                 f"The model never saw {listed(self.unseen_classes)}, so those rows count as "
                 "mistakes, with a probability of zero."
             )
-        title = f"Classification of {count_rows(self.n_rows, self.is_weighted)}"
-        return [self._tabulate(title, notes), *super().sections()]
+        return notes
+
+    def _describe_decisions(self, share: float) -> list[str]:
+        first, second = self._pair
+        lines = [
+            f"The positive class is {self._sought!r}: {percent(share)} of the rows have it, and it "
+            f"is predicted for {percent(self._flagged)}."
+        ]
+        if self.threshold is not None:
+            lines.append(f"Threshold: {self.threshold:.4g}, on the probability of {second!r}.")
+        if 0 < 1 - share < _RARE_SHARE and self._sought == second:
+            lines.append(f"To measure the rarer class, name {first!r} as the positive one.")
+        return lines
 
     def to_dict(self) -> dict[str, Any]:
-        names = *self._values, "baseline", "unseen_classes"
-        return super().to_dict() | {name: getattr(self, name) for name in names}
+        others = {name: getattr(self, name) for name in ("unseen_classes", "threshold", "gains")}
+        return Evaluation.to_dict(self) | super().to_dict() | others
 
 
 def _no_skill_scores(loss: BaseLoss, n_classes: int, rows: Labels) -> Array:

@@ -11,7 +11,7 @@ from scipy import sparse
 from stagewise.data.source import listed
 from stagewise.data.targets import as_labels, distinct_labels
 from stagewise.data.weights import read_weights
-from stagewise.evaluation.printing import Report, Section, count_rows, spell
+from stagewise.evaluation.printing import Report, Section, count_rows, spell_interval
 from stagewise.jit import Array
 from stagewise.names import shorten
 
@@ -277,10 +277,10 @@ def _mistakes(report: ConfusionReport) -> Section:
 
 
 def _overall(report: ConfusionReport) -> Section:
-    low, high = report.accuracy_interval
+    low, _ = report.accuracy_interval
     rows: list[tuple[str, str | float]] = [
         ("Accuracy", report.accuracy),
-        ("95% interval", low if np.isnan(low) else f"{spell(low)} to {spell(high)}"),
+        ("95% interval", spell_interval(report.accuracy_interval)),
         ("No-information rate", report.no_information_rate),
         ("P-value, acc. > NIR", report.accuracy_p_value),
         ("Kappa", report.kappa),

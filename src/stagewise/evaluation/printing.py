@@ -81,6 +81,27 @@ def spell(value: str | float) -> str:
     return f"{value:,.4f}" if abs(value) < 1000 else f"{value:,.1f}"
 
 
+def spell_interval(ends: tuple[float, float]) -> str:
+    """Write both `ends`, or that they are undefined."""
+    return "undefined" if math.isnan(ends[0]) else f"{spell(ends[0])} to {spell(ends[1])}"
+
+
+def spell_amount(total: float) -> str:
+    """Write a total: in full if it is whole or large, and otherwise to about three digits."""
+    if not math.isfinite(total) or abs(total) >= 1e15:
+        return spell(total)
+    if total == round(total) or abs(total) >= 1000:
+        return f"{total:,.0f}"
+    return f"{total:.1f}" if abs(total) >= 1 else f"{total:.3g}"
+
+
+def percent(share: float, decimals: int = 1) -> str:
+    """Write a `share` as a percentage, with more `decimals` where it is small."""
+    if math.isnan(share):
+        return "undefined"
+    return f"{100 * share:.2g}%" if 0 < share < 0.01 else f"{share:.{decimals}%}"
+
+
 def count_rows(n_rows: int, is_weighted: bool) -> str:
     """Say how many rows were measured."""
     return f"{n_rows:,} {'weighted ' * is_weighted}row{'s' * (n_rows != 1)}"

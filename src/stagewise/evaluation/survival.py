@@ -1,13 +1,15 @@
 """The metrics of a model of the time to an event: its loss, and Harrell's concordance."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from stagewise.evaluation.groups import Cells
 from stagewise.evaluation.metrics import Evaluation, Metric
+from stagewise.evaluation.pairs import estimate_concordance
 from stagewise.evaluation.printing import Section, count_rows
-from stagewise.jit import Array, inline, kernel
+from stagewise.evaluation.sampling import Estimate, Sample
+from stagewise.jit import Array
 from stagewise.losses import ScoredTargets
 from stagewise.losses.survival import Curve, SurvivalLoss
 
@@ -22,13 +24,13 @@ class SurvivalRows(NamedTuple):
     loss: float
 
 
-def _concordance(rows: SurvivalRows) -> float:
-    return concordance(rows.targets, rows.risks, rows.weights)
+def _concordance(rows: SurvivalRows) -> Estimate:
+    return estimate_concordance(rows.targets, rows.risks, rows.weights)
 
 
 SURVIVAL_METRICS: list[Metric[SurvivalRows]] = [
-    Metric("concordance", "Concordance", _concordance, is_headline=True),
-    Metric("loss", "Loss", lambda rows: rows.loss, is_headline=True),
+    Metric("concordance", "Concordance", _concordance, "logit", is_headline=True),
+    Metric("loss", "Loss", lambda rows: Estimate(rows.loss), "linear", is_headline=True),
 ]
 
 
@@ -57,7 +59,11 @@ class SurvivalEvaluation(Evaluation):
         mean_loss, no_skill_loss = loss.model_and_null_loss(sample, offsets, curve)
         rows = SurvivalRows(targets, weights, loss.risk_sign * scores[0], mean_loss)
         risks = np.zeros(self.n_rows) if offsets is None else loss.risk_sign * offsets[0]
-        self._measure(SURVIVAL_METRICS, rows, rows._replace(risks=risks, loss=no_skill_loss))
+        no_skill = rows._replace(risks=risks, loss=no_skill_loss)
+        self._measure(SURVIVAL_METRICS, rows, no_skill, Sample(weights, self.n_rows))
+
+    def key_figures(self) -> Cells:
+        return {"Events": self.n_events, **super().key_figures()}
 
     def sections(self) -> list[Section]:
         events = f"{self.n_events:,} event{'s' * (self.n_events != 1)}"
@@ -67,55 +73,7 @@ class SurvivalEvaluation(Evaluation):
             "Concordance is the share of comparable pairs that are put in the right order. The "
             f"loss is {self._description}, per row. The no-skill forecast {no_skill}."
         )
-        return [self._tabulate(title, [note])]
+        return [self._tabulate(title, [note]), *self.group_sections()]
 
     def to_dict(self) -> dict[str, Any]:
         return {"n_rows": self.n_rows, "n_events": self.n_events} | super().to_dict()
-
-
-def concordance(targets: Array, risks: Array, weights: Array | None) -> float:
-    """Return the share of comparable pairs in which the earlier event has the higher risk.
-
-    `targets` has a time and an event for each row. An event is comparable with any later row, and
-    with one that was censored at the same time. A pair weighs the product of its rows' weights, and
-    equal risks count as half right. Without any such pair, the result is NaN.
-    """
-    times, events = targets[:, 0], targets[:, 1] > 0
-    order = np.lexsort((events, -times))
-    levels, ranks = np.unique(risks, return_inverse=True)
-    shares = np.ones(len(risks)) if weights is None else weights / weights.max()
-    tree = np.zeros(len(levels) + 1)
-    right, total = _count_pairs(times[order], events[order], ranks[order], shares[order], tree)
-    return min(right / total, 1.0) if total else math.nan
-
-
-@inline
-def _weight_below(tree: Array, rank: int) -> float:
-    total = 0.0
-    while rank:
-        total += tree[rank]
-        rank &= rank - 1
-    return total
-
-
-@kernel
-def _count_pairs(
-    times: Array, events: Array, ranks: Array, weights: Array, tree: Array
-) -> tuple[float, float]:
-    """Walk from the latest row, with a Fenwick tree of those that outlast the present one."""
-    right = total = later = 0.0
-    entered = 0
-    for row in range(len(times)):
-        if not events[row]:
-            continue
-        while times[entered] > times[row] or not events[entered]:
-            place = ranks[entered] + 1
-            while place < len(tree):
-                tree[place] += weights[entered]
-                place += place & -place
-            later += weights[entered]
-            entered += 1
-        lower, no_higher = _weight_below(tree, ranks[row]), _weight_below(tree, ranks[row] + 1)
-        right += weights[row] * 0.5 * (lower + no_higher)
-        total += weights[row] * later
-    return right, total
