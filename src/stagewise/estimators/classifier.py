@@ -16,20 +16,12 @@ from stagewise.estimators.arguments import FitArguments, match_classes
 from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
 from stagewise.estimators.deciding import DecidingEstimator
 from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
-from stagewise.evaluation.classification import (
-    LABEL_MEASURES,
-    ClassifierEvaluation,
-    Offsets,
-    Predictions,
-)
-from stagewise.evaluation.metrics import OutputsEvaluation
+from stagewise.estimators.evaluating import evaluate_classifier
 from stagewise.jit import Array
-from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
-from stagewise.losses.decisions import DEFAULT_THRESHOLD, choose_classes
-from stagewise.losses.stacks import Stack
-from stagewise.model.fitted import FittedModel, name_outputs
+from stagewise.losses.decisions import DEFAULT_THRESHOLD
+from stagewise.model.fitted import FittedModel
 from stagewise.params.declaration import (
     NONE,
     borrows_parameters,
@@ -157,29 +149,17 @@ class GradientBoostingClassifier(ClassifierMixin, DecidingEstimator):
         n_trees: int | None = None,
         offset: Any = None,
         positive: Any = None,
+        by: Any = None,
     ) -> Any:
         """Measure the model on some rows: all of `confusion_report`, log loss, AUC and Brier score.
 
-        The result prints as tables, and holds each number as an attribute. With several labels
-        those are means, and `by_output` has each one's own.
+        Two classes add average precision, KS and gains. The result prints as tables, and holds
+        each number as an attribute. With several labels those are means, and `by_output` has each
+        one's own. `by` is a column's name or values. It adds `by_group`: the same for each of its
+        levels, bands or periods.
         """
-        scores, classes = self._scores(X, n_trees, offset), np.asarray(self._model.classes)
-        offsets = self._target.read_offsets(offset, None, scores.shape[1])
-
-        def measure(loss: BaseLoss, outputs: slice, truth: Any) -> ClassifierEvaluation:
-            said = Predictions.of(loss, classes, scores[outputs])
-            chosen = choose_classes(loss, scores[outputs], self._model.threshold)
-            said = said._replace(chosen=chosen)
-            known = None if offsets is None else Offsets(offsets[outputs], loss)
-            return ClassifierEvaluation(said, truth, sample_weight, positive, known)
-
-        if not (self._model.n_targets and isinstance(self._loss, Stack)):
-            return measure(self._loss, slice(None), y)
-        truths, (kind, names) = as_columns(y, scores.shape[1]), name_outputs(self._model)
-        self._target.require_form(truths, y)
-        parts = enumerate(self._loss.parts)
-        each = {names[at]: measure(part, slice(at, at + 1), truths[:, at]) for at, part in parts}
-        return OutputsEvaluation(kind, each, LABEL_MEASURES)
+        given = FitArguments(X, y, sample_weight, offset)
+        return evaluate_classifier(self, given, n_trees, positive, by)
 
     @scored_on_cluster
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:

@@ -127,12 +127,7 @@ def list_predictions(
             )
             for at, part in enumerate(loss.parts)
         ]
-    probabilities = estimator._to_numbers(scores) if loss.has_probabilities else None
-    said = Predictions(classes, scores.argmax(axis=0), scores, probabilities)
-    if len(classes) == 2:
-        chosen = (estimator._choose_classes(scores) == classes[1]).astype(np.intp)
-        threshold = getattr(estimator, "threshold_", None) if loss.has_probabilities else None
-        said = said._replace(chosen=chosen, threshold=threshold)
+    said = Predictions.of(loss, classes, scores, estimator.threshold_)
     return [(said, scored.y, None if offsets is None else Offsets(offsets, loss))]
 
 

@@ -13,8 +13,7 @@ from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
 from stagewise.estimators.evaluating import evaluate_rows
 from stagewise.estimators.updating import UpdatingEstimator
-from stagewise.evaluation.pairs import concordance
-from stagewise.evaluation.survival import SurvivalEvaluation
+from stagewise.evaluation.survival import SurvivalEvaluation, concordance
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss, ScoredTargets
 from stagewise.losses.choosing import losses_for

@@ -140,7 +140,7 @@ _OF_PROBABILITIES = [
     _Metric("brier", "Brier score", _brier, "log", for_shares=_brier_of_shares),
 ]
 # Accuracy comes last, since never predicting a rare class scores well on it.
-TWO_CLASS_METRICS = [
+TWO_CLASS_METRICS: list[_Metric] = [
     _AUC._replace(formula=lambda rows: rows.curve.auc(), is_headline=True),
     _Metric(
         "average_precision",
@@ -164,7 +164,7 @@ TWO_CLASS_METRICS = [
     ),
     _ACCURACY,
 ]
-MANY_CLASS_METRICS = [
+MANY_CLASS_METRICS: list[_Metric] = [
     _ACCURACY,
     _Metric(
         "mean_recall",

@@ -1,4 +1,4 @@
-"""A classifier's evaluation: its confusion report, and how good its scores and probabilities are."""
+"""A classifier's evaluation: its confusion report, its metrics and its gains."""
 
 import math
 from dataclasses import replace
@@ -22,6 +22,7 @@ from stagewise.evaluation.printing import Section, count_rows, percent
 from stagewise.evaluation.sampling import Sample
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
+from stagewise.losses.decisions import DEFAULT_THRESHOLD, choose_classes
 from stagewise.losses.labels import Labels, PartitionedLabels
 from stagewise.losses.logistic import LogLoss
 
@@ -53,10 +54,13 @@ class Predictions(NamedTuple):
     """Of two classes, the probability from which the second is chosen."""
 
     @classmethod
-    def of(cls, loss: BaseLoss, classes: Array, scores: Array) -> Self:
+    def of(
+        cls, loss: BaseLoss, classes: Array, scores: Array, threshold: float | None = None
+    ) -> Self:
         """Return what `scores`, of shape (n_outputs, n_rows), come to under `loss`."""
         probabilities = loss.probabilities(scores) if loss.has_probabilities else None
-        return cls(classes, choose_classes(scores), scores, probabilities)
+        chosen = choose_classes(loss, scores, DEFAULT_THRESHOLD if threshold is None else threshold)
+        return cls(classes, chosen, scores, probabilities, threshold)
 
     def take(self, rows: Array | slice) -> Self:
         """Return the predictions of some rows."""
@@ -70,11 +74,6 @@ class Offsets(NamedTuple):
 
     values: Array
     loss: BaseLoss
-
-
-def choose_classes(scores: Array) -> Array:
-    """Return the position of each row's predicted class. `scores` has shape (n_outputs, n_rows)."""
-    return (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
 
 
 def match_rows(

@@ -63,9 +63,7 @@ class Curve:
         mean = min(float(self._hits @ precision / self.prevalence), 1.0)
         # A row counts in the precision of each member that it ties with or outranks.
         slopes = self._hits / np.where(self.flagged > 0, self.flagged, 1)
-        lost, gained = (
-            (slopes * part)[::-1].cumsum()[::-1] for part in (precision, 1 - precision)
-        )
+        lost, gained = ((slopes * part)[::-1].cumsum()[::-1] for part in (precision, 1 - precision))
         return self._estimate(mean, -lost / self.prevalence, precision + gained - mean)
 
     def ks(self) -> Estimate:

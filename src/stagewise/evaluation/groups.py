@@ -37,7 +37,7 @@ class GroupedReport(Report):
         if not (shown := self.largest_groups(_MOST_PRINTED)):
             return []
         headings, rows = list(self.key_figures()), []
-        parts = [*(self.by_group[key] for key in shown), self]
+        parts: list[GroupedReport] = [*(self.by_group[key] for key in shown), self]
         for name, part in zip([*shorten(shown, _LONGEST_NAME), "All"], parts, strict=True):
             cells = part.key_figures()
             rows.append([name, part.n_rows, *(cells.get(heading, "") for heading in headings)])

@@ -1,39 +1,11 @@
-"""Harrell's concordance, by counting pairs of rows."""
-
-import math
+"""Counts the pairs of rows that Harrell's concordance compares."""
 
 import numpy as np
 
-from stagewise.evaluation.sampling import Estimate
 from stagewise.jit import Array, inline, kernel
 
 
-def concordance(targets: Array, risks: Array, weights: Array | None) -> float:
-    """Return the share of comparable pairs in which the earlier event has the higher risk.
-
-    `targets` has a time and an event for each row. An event is comparable with any later row, and
-    with one that was censored at the same time. A pair weighs the product of its rows' weights, and
-    equal risks count as half right. Without any such pair, the result is NaN.
-    """
-    pairs = _Pairs(targets, risks, weights)
-    right, total = (pairs.count_as_earlier() * pairs.weights).sum(axis=1).tolist()
-    return min(right / total, 1.0) if total else math.nan
-
-
-def estimate_concordance(targets: Array, risks: Array, weights: Array | None) -> Estimate:
-    """Do as `concordance` does. A row's influence is in the pairs where it is first or second."""
-    pairs = _Pairs(targets, risks, weights)
-    right, total = first = pairs.count_as_earlier()
-    if not (whole := pairs.weights @ total):
-        return Estimate(math.nan)
-    value = min(float(pairs.weights @ right / whole), 1.0)
-    right, total = first + pairs.count_as_later()
-    influence = np.empty(len(right))
-    influence[pairs.order] = (right - value * total) * (pairs.weights.sum() / whole)
-    return Estimate(value, influence)
-
-
-class _Pairs:
+class Pairs:
     """Rows from the latest back, with the censored ones first among equal times."""
 
     def __init__(self, targets: Array, risks: Array, weights: Array | None) -> None:

@@ -63,7 +63,7 @@ class Sample:
         squares = (estimate.influence / size) ** 2
         if self._multipliers is not None:
             squares *= self._multipliers
-        sums, counts = squares.sum(), np.asarray(self._total)
+        sums, counts = np.asarray(squares.sum()), np.asarray(self._total)
         if estimate.strata is not None:
             sums = np.bincount(estimate.strata, squares)
             counts = np.bincount(estimate.strata, self._copies)

@@ -1,12 +1,13 @@
 """The metrics of a model of the time to an event: its loss, and Harrell's concordance."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stagewise.evaluation.groups import Cells
 from stagewise.evaluation.metrics import Evaluation, Metric
-from stagewise.evaluation.pairs import estimate_concordance
+from stagewise.evaluation.pairs import Pairs
 from stagewise.evaluation.printing import Section, count_rows
 from stagewise.evaluation.sampling import Estimate, Sample
 from stagewise.jit import Array
@@ -77,3 +78,28 @@ class SurvivalEvaluation(Evaluation):
 
     def to_dict(self) -> dict[str, Any]:
         return {"n_rows": self.n_rows, "n_events": self.n_events} | super().to_dict()
+
+
+def concordance(targets: Array, risks: Array, weights: Array | None) -> float:
+    """Return the share of comparable pairs in which the earlier event has the higher risk.
+
+    `targets` has a time and an event for each row. An event is comparable with any later row, and
+    with one that was censored at the same time. A pair weighs the product of its rows' weights, and
+    equal risks count as half right. Without any such pair, the result is NaN.
+    """
+    pairs = Pairs(targets, risks, weights)
+    right, total = (pairs.count_as_earlier() * pairs.weights).sum(axis=1).tolist()
+    return min(right / total, 1.0) if total else math.nan
+
+
+def estimate_concordance(targets: Array, risks: Array, weights: Array | None) -> Estimate:
+    """Do as `concordance` does. A row's influence is in the pairs where it is first or second."""
+    pairs = Pairs(targets, risks, weights)
+    right, total = first = pairs.count_as_earlier()
+    if not (whole := pairs.weights @ total):
+        return Estimate(math.nan)
+    value = min(float(pairs.weights @ right / whole), 1.0)
+    right, total = first + pairs.count_as_later()
+    influence = np.empty(len(right))
+    influence[pairs.order] = (right - value * total) * (pairs.weights.sum() / whole)
+    return Estimate(value, influence)
