@@ -40,7 +40,7 @@ def fit_on_schema(schema, X, **params):
     y = np.random.default_rng(0).normal(size=len(X))
     params = {"n_jobs": 1, "n_estimators": 20, "max_depth": 4, "max_features": 0.2, **params}
     model = estimator(categorical_features=list(schema.level_counts), **params).fit(inputs, y)
-    return model._adopt(replace(model._model, schema=schema))
+    return model._adopt(replace(model._model, schema=schema, training=None))
 
 
 @functools.cache

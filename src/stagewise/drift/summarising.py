@@ -1,7 +1,7 @@
 """Summarises a sample of the training rows, which is the same wherever they are held.
 
 No value is kept that fewer than five rows share: edges and limits are otherwise round numbers near
-a quantile, and the limits leave out the four most extreme rows on each side.
+a quantile, and both leave out the four most extreme rows on each side.
 """
 
 from dataclasses import replace
@@ -18,7 +18,9 @@ from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 from stagewise.model.training_summary import MOST_EDGES, N_COUNTS, Histograms, TrainingSummary
 
-_MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS, _MOST_COLUMNS = 10_000, 2_000, 2**18, 1_000
+_MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS, _MOST_COLUMNS = 10_000, 3_000, 2**18, 1_000
+_ROWS_PER_SAMPLED = 10
+"""Between those bounds, the sample grows with the table, so it stays a small part of the fit."""
 _FEWEST_SHARING, _ENOUGH_TO_REPLACE = 5, 500
 _DECILES, _QUANTILE_MARGIN = np.arange(1, 10) / 10, 0.005
 _POWERS = np.array([float(f"1e{power}") for power in range(-300, 301)])
@@ -29,14 +31,15 @@ def add_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> Fit
     """Return a `model` with a summary of the `dataset` that it was fitted to."""
     schema, positions = model.schema, _choose_columns(model)
     size = _MOST_CELLS // (len(positions) + model.forest.n_outputs)
-    size = min(max(size, _FEWEST_ROWS), _MOST_ROWS)
+    size = max(min(size, len(dataset) // _ROWS_PER_SAMPLED, _MOST_ROWS), _FEWEST_ROWS)
     sample = dataset.load_sample(None, size)
     source = (sample.source if sample.rows is None else sample.source.take(sample.rows)).read_once()
-    histograms = _make_histograms(sort_columns(schema, source, positions))
+    raw_scores = np.sort(model.score(source, None, model.best_round, n_jobs))
+    both = _make_histograms(np.vstack([sort_columns(schema, source, positions), raw_scores]))
+    histograms, scores = both.take(slice(len(positions))), both.take(slice(len(positions), None))
     categories = (at for at in positions.tolist() if has_levels(schema, at))
     levels = {at: _find_common_levels(schema, source, at) for at in categories}
     count_levels(schema, source, positions, levels, histograms.counts)
-    scores = _make_histograms(np.sort(model.score(source, None, model.best_round, n_jobs)))
     held_out = _count_out_of_fold(model, dataset, scores, size)
     return model.changed(
         training=TrainingSummary(
@@ -106,7 +109,7 @@ def _make_histograms(ordered: Array) -> Histograms:
     n_present = np.array([row.searchsorted(np.nan) for row in ordered], np.intp).reshape(-1, 1)
     with np.errstate(invalid="ignore", over="ignore"):
         edges, limits = _choose_edges(ordered, n_present), _choose_limits(ordered, n_present)
-    are_few = n_present[:, 0] < 2 * _FEWEST_SHARING
+    are_few = n_present[:, 0] < 3 * _FEWEST_SHARING
     edges[are_few], limits[are_few] = np.nan, (-np.inf, np.inf)
     bands = Histograms(edges, limits, np.empty((0, N_COUNTS), np.int64))
     return replace(bands, counts=count_numbers(ordered, bands))
@@ -115,7 +118,8 @@ def _make_histograms(ordered: Array) -> Histograms:
 def _choose_edges(ordered: Array, n_present: Array) -> Array:
     """Return a round number near each decile, or twice a value that many rows share there."""
     margin = np.maximum(_FEWEST_SHARING // 2, (_QUANTILE_MARGIN * n_present).astype(np.intp))
-    middles = np.clip((_DECILES * n_present).astype(np.intp), margin, n_present - 1 - margin)
+    inset = margin + _FEWEST_SHARING - 1  # An edge next to an outlier would give it away.
+    middles = np.clip((_DECILES * n_present).astype(np.intp), inset, n_present - 1 - inset)
     lows, highs = _pick(ordered, middles - margin), _pick(ordered, middles + margin)
     between = _round_down(highs, highs - lows)
     shared = np.where(lows == highs, lows, np.nan)

@@ -28,7 +28,7 @@ class Histograms:
     counts: Array
     """Of shape (n, N_COUNTS)."""
 
-    def take(self, places: Array) -> "Histograms":
+    def take(self, places: Array | slice) -> "Histograms":
         """Return those of some of the variables."""
         return Histograms(self.edges[places], self.limits[places], self.counts[places])
 

@@ -74,7 +74,7 @@ def _validate_summary(summary: TrainingSummary, schema: Schema, forest: Forest) 
         require(len(set(levels)) == len(levels) <= MOST_EDGES, failure)
     for one, length in (summary.histograms, len(positions)), (summary.scores, forest.n_outputs):
         require(len(one.edges) == len(one.limits) == len(one.counts) == length, failure)
-        require(~(np.diff(one.edges) < 0) & ~np.isinf(one.edges).any(), failure)
+        require(~(one.edges[:, 1:] < one.edges[:, :-1]) & ~np.isinf(one.edges).any(), failure)
         require(one.limits[:, 0] <= one.limits[:, 1], failure)
     held_out = summary.scores.counts if summary.held_out_counts is None else summary.held_out_counts
     require(len(held_out) == forest.n_outputs, failure)

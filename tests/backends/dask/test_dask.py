@@ -70,6 +70,7 @@ def fit_both(model, *ends, callbacks=None, **given):
     remote = clone(model).fit(**scattered, callbacks=callbacks)
     assert_same_model(remote, model.fit(**given))
     np.testing.assert_equal(remote.validation_loss_, model.validation_loss_)
+    assert remote.drift(given["X"][::2]).columns == model.drift(given["X"][::2]).columns
     return remote
 
 
@@ -177,6 +178,7 @@ def test_measures_equal_local_ones(client):
         model.evaluate(X, CLASSES, n_trees=1)
     )
     assert_array_equal(model.predict(rows).compute(), model.predict(X))
+    assert model.drift(cut(X[::3], 7, 7)).to_dict() == model.drift(X[::3]).to_dict()
     model = GradientBoostingRegressor(n_estimators=2).fit(X, Y, offset=X.b)
     remote = model.evaluate(rows, cut(Y), cut(WEIGHTS), offset=rows.b)
     assert str(remote) == str(model.evaluate(X, Y, WEIGHTS, offset=X.b))
