@@ -1,21 +1,26 @@
-"""SHAP values, and the words that matter.
+"""SHAP values, reasons, the words that matter, and the scorecard of an additive model.
 
 `explain` is imported when it is first needed, so that fitting and predicting never wait for it.
 """
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from stagewise.data.source import Source
 from stagewise.data.table import Table
 from stagewise.estimators.arguments import is_distributed
-from stagewise.estimators.distributed import lazy_for_dask
+from stagewise.estimators.distributed import lazy_for_dask, map_partitions
 from stagewise.estimators.fitted import FittedEstimator
 from stagewise.jit import Array
+from stagewise.losses.links import LogLink
 
 if TYPE_CHECKING:
     import polars as pl
 
+    from stagewise.estimators.scorecard import Scorecard
     from stagewise.explain.explainer import Explainer
+    from stagewise.explain.reasons import Question
     from stagewise.inspection.data import InspectionData
 
 
@@ -87,6 +92,59 @@ class ExplainingEstimator(FittedEstimator):
         n_rounds, rows = self._count_rounds(n_trees), self._read_columns(X)
         return _drop_single_output(self._explainer().interactions(*rows, n_rounds, self.n_jobs))
 
+    def reasons(
+        self,
+        X: Any,
+        n: int = 4,
+        *,
+        towards: Any = None,
+        lower: bool = False,
+        background: Any = None,
+        n_trees: int | None = None,
+        offset: Any = None,
+    ) -> "pl.DataFrame":
+        """Return for each row the `n` columns that raise its raw score most, or else `lower` it.
+
+        The Polars frame has a line for each reason: the `row`, counted from 0, the `rank`, from 1,
+        the `column`, its `value` as text, and its `contribution`, which is its `shap_values` with
+        any `background`. A row has fewer lines if fewer columns move its score that way.
+
+        `towards` names the class, label, target or quantile level whose score is meant, as does a
+        further column. By default it is the second of two classes, the predicted one of more, for
+        which any `offset` is needed, and each label, target or quantile in turn.
+        """
+        import polars as pl
+
+        from stagewise.explain.reasons import Question
+        from stagewise.inspection.data import require_count
+
+        n_rounds = self._count_rounds(n_trees)
+        require_count("n", n, 1)
+        question = Question.of(self._model, int(n), towards, lower)
+        if is_distributed(X) and offset is not None and question.follows_prediction:
+            raise TypeError("With a Dask X and an offset, name the class to explain in towards=.")
+
+        def find(estimator: Any, rows: Any) -> "tuple[pl.DataFrame, int]":
+            return estimator._find_reasons(rows, question, background, n_rounds, offset)
+
+        frames, sizes = zip(*map_partitions(self, find, X), strict=True)
+        pairs = zip(frames, np.cumsum([0, *sizes]).tolist(), strict=False)
+        return pl.concat(frame.with_columns(pl.col("row") + start) for frame, start in pairs)
+
+    def scorecard(self, *, n_trees: int | None = None) -> "Scorecard":
+        """Return an additive model as a base, and each column's points by band or level.
+
+        They add up to `predict_raw`. With a log link, there are also relativities, whose product is
+        the prediction. The result prints as tables, and `to_frame()` gives a Polars frame. A model
+        is additive with `max_depth=1` or `interaction_cst="no_interactions"`. If it is not, the
+        `ValueError` names columns that interact.
+        """
+        from stagewise.estimators.scorecard import make_scorecard
+
+        n_rounds = self._count_rounds(n_trees)
+        has_log_link = isinstance(self._loss.link, LogLink)
+        return make_scorecard(self._model, n_rounds, self._to_numbers if has_log_link else None)
+
     def strongest_words(self, n: int = 10, *, n_trees: int | None = None) -> "pl.DataFrame":
         """Return each text column's `n` words that most raise the raw score, and `n` that lower it.
 
@@ -116,6 +174,20 @@ class ExplainingEstimator(FittedEstimator):
         if is_distributed(X):
             raise TypeError("X is a Dask collection. Pass a few rows that are in memory.")
         return tabulate_contributions(self._model, *self._read_columns(X), n_rounds)
+
+    def _find_reasons(
+        self, X: Any, question: "Question", background: Any, n_rounds: int, offset: Any
+    ) -> "tuple[pl.DataFrame, int]":
+        """Return the reasons of rows that are on this machine, and how many rows there are."""
+        from stagewise.explain.reasons import find_reasons
+
+        def explain(rows: Source) -> Array:
+            return self._explain(self.schema_.read(rows), rows, background, n_rounds)
+
+        source, predicted = self._open(X), None
+        if question.follows_prediction:
+            predicted = self._scores(X, n_rounds, offset).argmax(axis=0)
+        return find_reasons(self._model, source, question, explain, predicted), source.n_rows
 
     def _explain_sample(self, data: "InspectionData", background: Any) -> Array:
         """Return SHAP values of shape (n_rows, n_columns, n_outputs) for a sampled `data`."""

@@ -34,7 +34,7 @@ def cache_per_model(make: Callable[[FittedModel], Result]) -> Callable[[FittedMo
 def expected_values(model: FittedModel, n_rounds: int) -> Array:
     """Return the mean raw score after `n_rounds` rounds, of shape (n_outputs,)."""
     forest = model.forest
-    means = _tree_means(model)[: forest.count_trees(n_rounds)]
+    means = tree_means(model)[: forest.count_trees(n_rounds)]
     return forest.intercept + means.reshape(-1, forest.n_outputs).sum(axis=0)
 
 
@@ -50,7 +50,7 @@ def find_branches(forest: Forest, splits: Array, roots: Array) -> tuple[Array, A
 
 
 @cache_per_model
-def _tree_means(model: FittedModel) -> Array:
+def tree_means(model: FittedModel) -> Array:
     """Return each tree's weighted mean leaf value, going down all trees a level at a time."""
     forest, roots = model.forest, model.forest.tree_starts[:-1]
     values = forest.value.reshape(len(forest.left), -1)

@@ -71,7 +71,7 @@ class RuleWriter:
             return text, False
         if isinstance(threshold, int):
             return str(threshold), False
-        return _spell_briefly(threshold) if self._brief else _spell_exactly(threshold)
+        return _spell_briefly(threshold) if self._brief else spell_exactly(threshold)
 
 
 def _level_rule(name: str, column: CategoryColumn, bits: int) -> Rule:
@@ -98,14 +98,14 @@ def _spell_number(number: float) -> str:
     return repr(number).removesuffix(".0")
 
 
-def _spell_exactly(threshold: float) -> tuple[str, bool]:
+def spell_exactly(threshold: float) -> tuple[str, bool]:
     """Say `<= 0.3` for `< 0.30000000000000004`, which is the same rule."""
     exact, below = _spell_number(threshold), _spell_number(math.nextafter(threshold, -math.inf))
     return (below, True) if len(below) + 2 < len(exact) else (exact, False)
 
 
 def _spell_briefly(threshold: float) -> tuple[str, bool]:
-    text, inclusive = _spell_exactly(threshold)
+    text, inclusive = spell_exactly(threshold)
     if len(text) <= _BRIEF_DIGITS + 6:
         return text, inclusive
     # A midpoint of two short decimals is often a step or two from a short decimal itself.

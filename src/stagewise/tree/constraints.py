@@ -2,7 +2,8 @@
 
 Both work as in scikit-learn. Derived inputs add two rules. No input may be derived from a column
 with a monotonic constraint. An input belongs to each interaction group that holds all its columns,
-and the inputs on a path from the root to a leaf must share a group.
+and the inputs on a path from the root to a leaf must share a group. Stumps, which are asked for as
+an additive model, get no input that is derived from several columns.
 """
 
 import itertools
@@ -40,6 +41,8 @@ class Constraints:
     def admits(self, columns: Iterable[int]) -> bool:
         """Say whether an input may be derived from `columns`."""
         positions = list(columns)
+        if self.settings.interaction_cst is None and not self.settings.allows_interactions:
+            return len(positions) == 1 and not self._directions[positions].any()
         is_grouped = not self._group_bits.size or self._shared_groups(positions).any()
         return bool(is_grouped) and not self._directions[positions].any()
 
