@@ -287,6 +287,14 @@ def test_early_stopping_and_calibration_are_the_same(assert_same):
     assert assert_same(model, X, y, **held).n_estimators_ < 50
 
 
+def test_scoring_and_a_tuned_threshold_are_the_same(assert_same):
+    (X, y), (X_val, y_val) = make_table(), make_table(seed=1)
+    options = {"scoring": "roc_auc", "threshold": "f1", "class_weight": "balanced"}
+    model = GradientBoostingClassifier(n_estimators=5, **options)
+    held = {"X_val": X_val, "y_val": y_val > 1, "sample_weight_val": make_weights("fractional")}
+    assert assert_same(model, X, y > 1, **held).threshold_ != 0.5
+
+
 def test_a_warm_start_is_the_same(saved):
     (X, y), (X_val, y_val) = make_table(), make_table(seed=1)
     model = GradientBoostingRegressor(n_estimators=4, subsample=0.5, warm_start=True)

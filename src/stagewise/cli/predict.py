@@ -30,6 +30,11 @@ from stagewise.threads import blocks
     help="Add intervals, or sets of classes, that hold this share of the true values.",
 )
 @click.option(
+    "--per-class",
+    is_flag=True,
+    help="Make the sets of --coverage hold that share of each class, however rare.",
+)
+@click.option(
     "--time",
     "times",
     multiple=True,
@@ -55,13 +60,14 @@ def predict(model_file: Path, data: Path, out: Path | None, **flags: Any) -> Non
         if task != "classification":
             raise ValueError(f"--threshold is for classification, not {task}.")
         model.set_params(threshold=threshold)
+    if (per_class := flags.pop("per_class")) and (coverage is None or task != "classification"):
+        raise ValueError("--per-class is for a classifier's sets, and so needs --coverage.")
     if times and task != "survival":
         raise ValueError(f"--time is for survival, not {task}.")
     if n_trees is not None and (times or coverage is not None):
         raise ValueError("--coverage and --time use the best round, so leave --n-trees out.")
-    write_rows(
-        model._model, partial(_predictions, model, n_trees, coverage, times), data, out, flags
-    )
+    answer = partial(_predictions, model, n_trees, coverage, per_class, times)
+    write_rows(model._model, answer, data, out, flags)
 
 
 def write_rows(
@@ -92,6 +98,7 @@ def _predictions(
     model: Any,
     n_trees: int | None,
     coverage: float | None,
+    per_class: bool,
     times: tuple[float, ...],
     rows: Any,
     offsets: dict[str, Any],
@@ -106,7 +113,8 @@ def _predictions(
         if hasattr(model, "predict_proba"):
             columns += _name_each("probability", names, model._to_numbers(scores))
         if coverage is not None:
-            columns += _name_each("in_set", names, model.predict_set(rows, coverage, **offsets))
+            sets = model.predict_set(rows, coverage, per_class=per_class, **offsets)
+            columns += _name_each("in_set", names, sets)
         return columns
     columns = _name_each("prediction", outputs, model._to_numbers(scores))
     if coverage is not None:

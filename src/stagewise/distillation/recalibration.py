@@ -13,14 +13,14 @@ from stagewise.data.source import Source
 from stagewise.distillation.pruning import find_entries
 from stagewise.jit import Array
 from stagewise.losses import BaseLoss
-from stagewise.model.calibration import Calibration, Errors, Scores, plain_schema
+from stagewise.model.calibration import LEAST_WEIGHT, Calibration, Errors, Scores, plain_schema
 from stagewise.model.fitted import FittedModel
 from stagewise.model.rounding import round_forest
 from stagewise.uncertainty.conformal import effective_size, measure_nonconformity, sort_scores
 from stagewise.uncertainty.difficulty import predict_log_sizes, prediction_features
 from stagewise.uncertainty.intervals import expected_sizes
 
-_FEWEST_SCORES, _DRAWS_PER_SCORE = 100, 16
+_FEWEST_SCORES, _FEWEST_OF_A_CLASS, _DRAWS_PER_SCORE = 100, 20, 16
 
 
 def shrink_calibrations(teacher: FittedModel, schema: Schema, n_scores: int) -> FittedModel:
@@ -28,7 +28,7 @@ def shrink_calibrations(teacher: FittedModel, schema: Schema, n_scores: int) -> 
 
     def shrink(calibration: Calibration | None) -> Calibration | None:
         if not isinstance(calibration, tuple):
-            return calibration and _thin(calibration, n_scores)
+            return calibration and _thin_classes(calibration, max(n_scores, _FEWEST_SCORES))
         n_each = n_scores // sum(len(errors.bands) for errors in calibration)
         return tuple(_shrink_errors(one, teacher.schema, schema, n_each) for one in calibration)
 
@@ -45,14 +45,30 @@ def _shrink_errors(errors: Errors, before: Schema, after: Schema, n_scores: int)
             effects[place] = values[find_entries(*forms)]
         forest = round_forest(difficulty.forest)
         difficulty = replace(difficulty, level_effects=effects, forest=forest)
-    bands = tuple(_thin(band, n_scores) for band in errors.bands)
+    bands = tuple(_thin(band, max(n_scores, _FEWEST_SCORES)) for band in errors.bands)
     return replace(errors, difficulty=difficulty, bands=bands)
 
 
 def _thin(scores: Scores, most: int) -> Scores:
     """Return evenly spaced quantiles, of equal weight, and no more than the rows can tell apart."""
-    size = min(max(most, _FEWEST_SCORES), int(effective_size(scores.weights, len(scores.values))))
+    size = min(most, int(effective_size(scores.weights, len(scores.values))))
     return Scores(_find_quantiles(scores, _space_evenly(max(size, 1))), None)
+
+
+def _thin_classes(scores: Scores, most: int) -> Scores:
+    """Thin each class's scores, with weights that keep its share. A rare one keeps enough."""
+    if scores.classes is None:
+        return _thin(scores, most)
+    totals = np.bincount(scores.classes, scores.weights)
+    present = np.flatnonzero(totals)
+    fewest = np.clip(most // len(present), _FEWEST_OF_A_CLASS, _FEWEST_SCORES)
+    wanted = np.maximum(most * totals / totals.sum(), fewest).astype(int)
+    parts = [_thin(scores.of_class(at), wanted[at]).values for at in present.tolist()]
+    sizes = np.array([*map(len, parts)])
+    weights = totals[present] / sizes
+    weights = np.maximum(weights / weights.max(), LEAST_WEIGHT).repeat(sizes)
+    classes = present.repeat(sizes)
+    return sort_scores(np.concatenate(parts), weights if np.ptp(weights) else None, classes)
 
 
 def _space_evenly(size: int) -> Array:
@@ -116,14 +132,23 @@ class _Comparison:
 
     def _match_coverage(self, calibration: Scores, scores: Array) -> Scores:
         """Raise each threshold until the student's sets hold as much probability as before."""
-        chances = self.loss.probabilities(self.taught).ravel()
-        taught, own = (
-            sort_scores(measure_nonconformity(one, self.widths, self.loss, False).ravel(), chances)
+        chances = self.loss.probabilities(self.taught) + LEAST_WEIGHT
+        both = [
+            measure_nonconformity(one, self.widths, self.loss, False)
             for one in (self.taught, scores)
+        ]
+        values, classes = calibration.values.copy(), calibration.classes
+        everything = [(slice(None), slice(None))]
+        parts = (
+            everything if classes is None else [(classes == at, at) for at in np.unique(classes)]
         )
-        places = np.searchsorted(taught.values, calibration.values, "right")
-        moved = _find_quantiles(own, np.append(0, _accumulate(taught))[places])
-        return Scores(np.maximum(moved, calibration.values), None)
+        for rows, columns in parts:
+            weights = chances[:, columns].ravel()
+            taught, own = (sort_scores(one[:, columns].ravel(), weights) for one in both)
+            places = np.searchsorted(taught.values, values[rows], "right")
+            moved = _find_quantiles(own, np.append(0, _accumulate(taught))[places])
+            values[rows] = np.maximum(moved, values[rows])
+        return sort_scores(values, calibration.weights, classes)
 
     def _widen(self, errors: Errors, features: Array, taught: Array) -> Errors:
         """Add the student's distance from the teacher to the teacher's own errors."""

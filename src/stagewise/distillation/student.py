@@ -121,7 +121,9 @@ class StudentTrainer:
         n_rounds = int(min(self.count_rounds(n_leaves), affordable, most_rounds))
         rate = np.clip(_DISTANCE / n_rounds, _LOWEST_RATE, max(_HIGHEST_RATE, n_rounds**-0.5))
         groups = given.get("interaction_cst")
-        if len(forest.list_levels()) == 1 and not self.teacher.schema.derived:
+        asks_stumps = given.get("max_depth") == 1 or given.get("max_leaf_nodes") == 2
+        joins_columns = any(len(one.columns) > 1 for one in self.teacher.schema.derived)
+        if (asks_stumps or len(forest.list_levels()) == 1) and not joins_columns:
             groups = [[at] for at in sorted(self._used_columns)]  # Stumps make an additive model.
         return Settings(
             method="newton",

@@ -10,6 +10,7 @@ import numpy as np
 from stagewise.clock import Deadline
 from stagewise.context import FitContext
 from stagewise.data.source import Source
+from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments, read_groups
 from stagewise.estimators.updating import UpdatingEstimator
 from stagewise.jit import Array
@@ -41,17 +42,22 @@ class CalibratedEstimator(UpdatingEstimator):
         with the default `n_estimators`, with `cv` or with `X_val` has calibrated itself already.
         The arguments mean what they do in `fit`.
         """
-        given = FitArguments(X, y, sample_weight, offset, exposure)
+        rows = self._read_held_out(FitArguments(X, y, sample_weight, offset, exposure), groups)
+        self._model = self._calibrate_on(self._model, *rows)
+        return self
+
+    def _read_held_out(self, given: FitArguments, groups: Any) -> tuple[Dataset, Array]:
         dataset, scores = self._read_labelled(given, None)
         if groups is not None:
             units = read_groups(groups, dataset.source.n_rows, dataset.source_rows)
             dataset = replace(dataset, units=units)
+        return dataset, scores
+
+    def _calibrate_on(self, model: FittedModel, dataset: Dataset, scores: Array) -> FittedModel:
         rows = HeldOutRows.from_scores(dataset, scores)
         with Threads(usable_threads(self.n_jobs)) as threads:
             calibrator = Calibrator(self._loss, THOROUGH, threads, Deadline())
-            model = calibrator.calibrate(self._model, rows)
-            self._model = calibrator.calibrate_later_rows(model, rows)
-        return self
+            return calibrator.calibrate_later_rows(calibrator.calibrate(model, rows), rows)
 
     def _calibrate(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:
         dataset, validation = context.unweighed

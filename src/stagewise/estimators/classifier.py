@@ -124,19 +124,31 @@ class GradientBoostingClassifier(ClassifierMixin, DecidingEstimator):
         return map(self._loss.probabilities, stages)
 
     @lazy_for_dask
-    def predict_set(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Array:
+    def predict_set(
+        self, X: Any, coverage: float = 0.9, *, offset: Any = None, per_class: bool = False
+    ) -> Array:
         """Return which of `classes_` each row may be, so that a share `coverage` of sets is right.
 
         No set is empty. With several labels, a set is right if it holds all that apply. The share
         is an average over rows that are drawn as the held-out ones were. If those were too few to
         vouch for it, every set is full. See `calibrate`.
+
+        With `per_class=True`, that share of each class's rows is right, however rare the class.
         """
         self._require_calibration(coverage)
         scores, has_labels = self._scores(X, None, offset), self._model.n_targets > 0
+        if per_class and has_labels:
+            raise ValueError("per_class needs one class a row, but y had several labels.")
         sets = np.empty((scores.shape[1], len(self.classes_)), bool)
         for rows, calibration, widths in self._split_by_period(self._open(X)):
-            some = scores[:, rows]
-            sets[rows] = choose_sets(calibration, some, widths, self._loss, has_labels, coverage)
+            if per_class and calibration.classes is None:
+                raise ValueError(
+                    "per_class needs the classes of the held-out rows, which a file from stagewise "
+                    "0.1.0 lacks. Call calibrate(X, y), or fit again."
+                )
+            sets[rows] = choose_sets(
+                calibration, scores[:, rows], widths, self._loss, has_labels, coverage, per_class
+            )
         return sets
 
     @scored_on_cluster

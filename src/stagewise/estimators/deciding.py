@@ -1,4 +1,4 @@
-"""A classifier's threshold: given, derived from costs, or tuned on held-out rows."""
+"""A classifier's threshold, and its calibration on held-out rows."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 
 from stagewise.context import FitContext, Target
 from stagewise.dataset import Dataset
+from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.calibrating import CalibratedEstimator
 from stagewise.estimators.class_weights import find_class_weights
 from stagewise.jit import Array
@@ -18,6 +19,7 @@ from stagewise.params.declaration import parameters_of
 from stagewise.params.scorers import DESCRIBED, describe_scorers, is_scorer, name_scorer
 from stagewise.scoring.threshold import require_tunable, tune_threshold, weigh_costs
 from stagewise.threads import Threads
+from stagewise.uncertainty.probabilities import recalibrate
 
 _EVEN = 1.0, 1.0
 _FEWEST_TO_RETUNE = 30
@@ -61,6 +63,46 @@ class DecidingEstimator(CalibratedEstimator):
         self._model, self.params_ = model, dict(model.settings)
         return self
 
+    def calibrate(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        groups: Any = None,
+        probabilities: bool = False,
+    ) -> Self:
+        """Size `predict_set`, and tune any scorer in `threshold`, on rows that were not fitted.
+
+        This replaces any earlier calibration. A fit with the default `n_estimators`, with `cv` or
+        with `X_val` has done both already.
+
+        With `probabilities=True`, it first makes the probabilities match these rows, as is needed
+        after `class_weight`. That changes the raw scores by a scale and an intercept. The other
+        arguments mean what they do in `fit`.
+        """
+        given = FitArguments(X, y, sample_weight, offset, exposure)
+        (dataset, scores), model, loss = self._read_held_out(given, groups), self._model, self._loss
+        if tunes := is_scorer(self.threshold):
+            self._require_tunable(self._target, dataset)
+        if probabilities:
+            _require_recalibratable(self._target, dataset)
+            model = recalibrate(model, loss, dataset, scores)
+            scores = dataset.hold_out(model.schema).score(
+                model.predictor, model.best_round, self.n_jobs
+            )
+        model = self._calibrate_on(model, dataset, scores)
+        rows = ScoredTargets(dataset.targets, scores, dataset.given_weights)
+        if tunes:
+            model = self._tune(model, loss, rows)
+        elif isinstance(costs := model.settings.get(THRESHOLD_RULE), Mapping):
+            model = _with_given(model, costs)
+        record = self.last_update_
+        self._adopt(model).last_update_ = record
+        return self
+
     def _check_context(self, context: FitContext) -> FitContext:
         _require_two_classes(self.threshold, context.target)
         if is_scorer(self.threshold):
@@ -83,6 +125,7 @@ class DecidingEstimator(CalibratedEstimator):
 
     def _require_tunable(self, target: Target, dataset: Dataset) -> None:
         assert target.classes is not None
+        _require_two_classes(self.threshold, target)
         require_tunable(self.threshold, target.classes, dataset.given_weights is not None)
         if not (totals := dataset.labels.class_weights(2)).all():
             raise ValueError(
@@ -112,8 +155,11 @@ class DecidingEstimator(CalibratedEstimator):
 
     def _note_class_weights(self, model: FittedModel, context: FitContext) -> FittedModel:
         """Record the weights that distort a `model`'s odds, so that costs can allow for them."""
-        weights = None if model is context.earlier else self._find_class_weights(context)
-        return model.noted({CLASS_WEIGHT: weights}) if weights else model
+        if model is context.earlier:  # A warm start added nothing.
+            return model
+        settings = {name: one for name, one in model.settings.items() if name != CLASS_WEIGHT}
+        weights = self._find_class_weights(context)
+        return model.changed(settings=settings | ({CLASS_WEIGHT: weights} if weights else {}))
 
     def _find_class_weights(self, context: FitContext) -> list[float] | None:
         """Return the weights with which two classes are trained, if they have any."""
@@ -151,6 +197,17 @@ def _find_obstacle(target: Target) -> str | None:
 def _require_two_classes(threshold: Any, target: Target) -> None:
     if threshold != DEFAULT_THRESHOLD and (obstacle := _find_obstacle(target)):
         raise ValueError(f"threshold needs the probabilities of two classes, but {obstacle}.")
+
+
+def _require_recalibratable(target: Target, dataset: Dataset) -> None:
+    if not target.loss.has_probabilities:
+        raise ValueError(f"loss={target.loss_name!r} gives no probabilities to recalibrate.")
+    if target.loss.has_custom_inverse:
+        raise ValueError(
+            f"{target.loss_name} has its own inverse_link, which cannot be recalibrated."
+        )
+    if not np.ptp(dataset.targets, axis=0).any():
+        raise ValueError("Probabilities cannot be recalibrated on rows that all have one class.")
 
 
 def _with_given(model: FittedModel, threshold: Any) -> FittedModel:

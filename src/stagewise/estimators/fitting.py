@@ -12,7 +12,7 @@ from stagewise.boosting.train import EarlyStopping, StoppingRule, train
 from stagewise.callbacks import Checkpoint, Progress, ProgressBar, wants_to_stop
 from stagewise.context import Curves, FitContext, Target
 from stagewise.estimators.arguments import FitArguments
-from stagewise.model.fitted import UPDATES, FittedModel
+from stagewise.model.fitted import RECALIBRATED, UPDATES, FittedModel
 from stagewise.params.limits import MAX_ROUNDS, MAX_TREES, require_within
 from stagewise.params.settings import Settings
 from stagewise.preprocessing.preparation import prepare
@@ -169,9 +169,14 @@ def _require_same_start(context: FitContext, booster: Booster) -> None:
 
 
 def require_continuable(earlier: FittedModel | None, is_auto: bool) -> None:
-    """Refuse to continue a blend or a compact or updated model, or to do so with a blend."""
+    """Refuse to continue a blend or a model that was changed after its fit, or to add a blend."""
     if earlier is not None and "distilled_from" in earlier.settings:
         raise ValueError("warm_start cannot add to a compact model. Continue the full one instead.")
+    if earlier is not None and RECALIBRATED in earlier.settings:
+        raise ValueError(
+            "warm_start cannot continue a model whose probabilities were recalibrated. Call "
+            "update, or set warm_start=False to fit a new model."
+        )
     if earlier is not None and UPDATES in earlier.settings:
         raise ValueError(
             "warm_start cannot continue a model that has been updated. Call update again, or set "

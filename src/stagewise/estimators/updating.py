@@ -19,7 +19,7 @@ from stagewise.estimators.arguments import (
 from stagewise.estimators.base import GradientBoosting
 from stagewise.interrupts import deferring_ctrl_c
 from stagewise.jit.hashing import derive_key
-from stagewise.model.fitted import UPDATES, FittedModel
+from stagewise.model.fitted import RECALIBRATED, UPDATES, FittedModel
 from stagewise.params.declaration import check_parameters
 from stagewise.params.settings import Settings, is_automatic, resolve
 from stagewise.preprocessing.preparation import find_schema
@@ -97,8 +97,9 @@ class UpdatingEstimator(GradientBoosting):
         settings, patience = self._resolve_update(len(dataset)), self.n_iter_no_change
         chosen = {name for name in vars(settings) if not is_automatic(getattr(self, name))}
         is_blend = "styles" in model.settings
+        is_plain = RECALIBRATED in model.settings  # Class weights would undo that.
         return FitContext(
-            dataset=self._weigh(dataset, None, target)[0],
+            dataset=dataset if is_plain else self._weigh(dataset, None, target)[0],
             target=target,
             has_offset=model.needs_offset,
             has_exposure=model.needs_exposure,

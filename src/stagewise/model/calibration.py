@@ -26,6 +26,14 @@ class Scores:
     values: Array
     weights: Array | None
     """From `LEAST_WEIGHT` to one, or `None` where all are equal."""
+    classes: Array | None = None
+    """The position of each row's class, if it has just one. Files of format 3 lack them."""
+
+    def of_class(self, position: int) -> "Scores":
+        """Return those of one class, which may be none."""
+        rows = np.flatnonzero(self.classes == position)
+        weights = None if self.weights is None or not len(rows) else self.weights[rows]
+        return Scores(self.values[rows], None if weights is None else weights / weights.max())
 
 
 @dataclass(frozen=True, eq=False)

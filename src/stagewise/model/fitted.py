@@ -31,6 +31,8 @@ SCORING = "scoring"
 """The key in `FittedModel.settings` of the name of any scorer that chose the best round."""
 THRESHOLD_RULE = "threshold_rule"
 """The key in `FittedModel.settings` of any scorer's name, or costs, that gave the threshold."""
+RECALIBRATED = "recalibrated"
+"""The key in `FittedModel.settings` that is there once `calibrate` has changed probabilities."""
 CLASS_WEIGHT = "class_weight"
 """The key in `FittedModel.settings` of any weights that two classes' probabilities reflect."""
 

@@ -253,7 +253,8 @@ def _read_calibration(entry: dict[str, Any] | None) -> Calibration | None:
 
 
 def _read_scores(entry: dict[str, Any]) -> Scores:
-    return Scores(unpack(entry["values"], np.float64), _unpack_optional(entry["weights"]))
+    values, classes = unpack(entry["values"], np.float64), entry.get("classes")
+    return Scores(values, _unpack_optional(entry["weights"]), classes and unpack(classes, np.int32))
 
 
 def _read_errors(entry: dict[str, Any]) -> Errors:

@@ -99,6 +99,10 @@ def _validate_calibration(model: FittedModel, calibration: Calibration | None) -
     if isinstance(calibration, Scores):
         require(model.classes is not None, failure)
         _validate_scores(calibration)
+        if (classes := calibration.classes) is not None:
+            assert model.classes is not None
+            are_known = ((classes >= 0) & (classes < len(model.classes))).all()
+            require(are_known and len(classes) == len(calibration.values), failure)
     elif calibration is not None:
         require(model.classes is None and len(calibration) == (model.n_targets or 1), failure)
         for errors in calibration:

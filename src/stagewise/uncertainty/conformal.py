@@ -73,12 +73,16 @@ def _sample(n_rows: int) -> Array:
     return sample_rows(n_rows, MOST_ROWS, derive_key("calibration"))
 
 
-def sort_scores(values: Array, weights: Array | None) -> Scores:
+def sort_scores(values: Array, weights: Array | None, classes: Array | None = None) -> Scores:
     """Sort nonconformity scores, which also forgets whose they were."""
-    if weights is None:
+    if weights is None and classes is None:
         return Scores(np.sort(values), None)
-    order = np.lexsort((weights, values))
-    return Scores(values[order], weights[order])
+    order = np.lexsort([key for key in (classes, weights, values) if key is not None])
+    return Scores(
+        values[order],
+        None if weights is None else weights[order],
+        None if classes is None else classes[order].astype(np.int32),
+    )
 
 
 def pool(parts: Sequence[Scores]) -> Scores:
@@ -107,7 +111,7 @@ def conformal_quantile(scores: Scores, alpha: float) -> float | None:
     n_rows, weights = len(scores.values), scores.weights
     n_effective = effective_size(weights, n_rows)
     n_spare = alpha * (n_effective + 1) - 1 + _ROUNDING
-    if n_spare < 0:
+    if n_spare < 0 or not n_rows:
         return None
     if weights is None:
         n_above = math.floor(n_spare)
@@ -123,9 +127,9 @@ def calibrate_sets(rows: HeldOutRows, loss: BaseLoss) -> Scores:
     nonconformity = measure_nonconformity(rows.scores, rows.widths, loss, targets.ndim == 2)
     if targets.ndim == 2:
         scores = nonconformity.max(axis=1, where=targets > 0, initial=-np.inf)
-    else:
-        scores = nonconformity[np.arange(len(targets)), targets.astype(np.intp)]
-    return sort_scores(scores, rows.weights)
+        return sort_scores(scores, rows.weights)
+    scores = nonconformity[np.arange(len(targets)), targets.astype(np.intp)]
+    return sort_scores(scores, rows.weights, targets)
 
 
 def choose_sets(
@@ -135,12 +139,17 @@ def choose_sets(
     loss: BaseLoss,
     has_labels: bool,
     coverage: float,
+    per_class: bool,
 ) -> Array:
-    """Return whether each class or label is in each row's set, in the shape (n_rows, n_classes)."""
-    limit = conformal_quantile(calibration, 1 - coverage)
-    return measure_nonconformity(scores, widths, loss, has_labels) <= (
-        np.inf if limit is None else limit
-    )
+    """Return whether each class or label is in each row's set, in the shape (n_rows, n_classes).
+
+    With `per_class`, each class has a limit from its own rows (Vovk, 2012).
+    """
+    nonconformity = measure_nonconformity(scores, widths, loss, has_labels)
+    positions = range(nonconformity.shape[1])
+    parts = map(calibration.of_class, positions) if per_class else [calibration]
+    limits = (conformal_quantile(part, 1 - coverage) for part in parts)
+    return nonconformity <= np.array([np.inf if limit is None else limit for limit in limits])
 
 
 def measure_nonconformity(
