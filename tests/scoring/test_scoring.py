@@ -24,6 +24,7 @@ from stagewise import (
     load,
 )
 from stagewise.scoring.formulas import OF_COUNTS, OF_NUMBERS, OF_PROBABILITIES
+from stagewise.scoring.ranks import RankedClasses
 
 X, y, weights, chances = make_loans(1500)
 FIT, VAL = slice(900), slice(900, None)
@@ -90,6 +91,14 @@ def test_each_round_is_scored_as_scikit_learn_would(model, targets, scorers, giv
     assert [next(iter(one.scores.values())) for one in seen] == model.validation_score_.tolist()
     assert model.best_iteration_ == model.validation_score_.argmax() + 1
     assert model.cv_score_ is None
+
+
+def test_ranks_that_differ_in_their_last_bits_or_tie_at_zero():
+    scores = np.round(X[:, 0]) * (1 + np.round(X[:, 1]) * 2.0**-50)
+    expected = [
+        one(y, scores, sample_weight=weights) for one in (roc_auc_score, average_precision_score)
+    ]
+    assert_allclose(RankedClasses(y > 0, weights).measure(scores), expected)
 
 
 def test_rankers_and_survival_models():

@@ -28,11 +28,26 @@ class RankedClasses:
                 values.sort()
                 arrays += [values, np.empty(0)]
             else:
-                order = values.argsort()
-                arrays += [values.take(order), self._weights[number].take(order)]
+                values, order = _sort_with_order(values)
+                arrays += [values, self._weights[number].take(order)]
         results = np.full(2, math.nan)
         _merge(arrays[0], arrays[1], arrays[2], arrays[3], results)
         return float(results[0]), float(results[1])
+
+
+def _sort_with_order(values: Array) -> tuple[Array, Array]:
+    """Return finite `values` in ascending order, and where each was. It is faster than `argsort`.
+
+    A value carries its position in its last bits. Few differ only in those, so few are misplaced.
+    """
+    mask = (1 << len(values).bit_length()) - 1
+    keys = values.view(np.int64) & ~mask | np.arange(len(values))
+    keys.view(np.float64).sort()
+    values = values.take(order := keys & mask)
+    if (values[1:] >= values[:-1]).all():
+        return values, order
+    mended = values.argsort(kind="stable")  # Timsort, which is quick on what is nearly sorted.
+    return values.take(mended), order.take(mended)
 
 
 @kernel

@@ -89,6 +89,8 @@ def refusal(parameter: str, scorer: Any, error: Exception) -> ValueError:
         return ValueError(f"The rows have weights, but {subject} takes no sample_weight.")
     if isinstance(error, AttributeError) and "predict_proba" in str(error):
         return ValueError(f"{subject} needs probabilities, which this model does not give.")
+    if isinstance(error, ValueError) and "multi_class must" in str(error):
+        return ValueError(f'{subject} needs two classes. For more, use "roc_auc_ovr".')
     return ValueError(f"{subject} cannot score this model: {error}")
 
 

@@ -111,6 +111,15 @@ def test_many_rows_on_one_worker_with_a_class_missing_from_a_part(client, monkey
     assert_same_model(clone(model).fit(held, y), model.fit(rows, y))
 
 
+def test_scoring_and_a_tuned_threshold(client):
+    model = GradientBoostingClassifier(n_estimators=3, scoring="roc_auc", threshold="f1")
+    held = {"X_val": X_VAL, "y_val": Y_VAL > 1, "sample_weight_val": X_VAL.d.abs()}
+    remote = fit_both(model, 999, X=X, y=Y > 1, **held)
+    np.testing.assert_array_equal(remote.validation_score_, model.validation_score_)
+    assert remote.threshold_ == model.threshold_ != 0.5
+    np.testing.assert_array_equal(remote.predict(cut(X, 999)).compute(), model.predict(X))
+
+
 def test_a_warm_start_continues_bit_for_bit(client):
     model = GradientBoostingRegressor(**SAMPLED, warm_start=True).set_params(n_estimators=2)
     model.fit(X, Y).set_params(n_estimators=4).fit(cut(X, 999), cut(Y, 999))
