@@ -56,10 +56,11 @@ def test_fit_says_what_it_inferred_and_can_be_overruled(run):
         "300 rows",
     ):
         assert said in messages
-    assert output.startswith("Held-out rows: 100\nHeld-out accuracy: 0.")
+    assert output.startswith("Held-out rows: 100\nHeld-out AUC: 0.")
     _, output, messages = run(FIT + " --task regression --numeric postcode --max-depth none")
     assert "'member', 'postcode'" in messages
-    assert "Training RMSE" in output
+    assert "RMSE" not in output
+    assert "No rows were held out" in output
     assert load("model.json").params_["max_depth"] is None
 
 

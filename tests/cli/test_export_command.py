@@ -19,7 +19,7 @@ def test_command_writes_onnx_too(run):
         ("", "--to"),
         ("--to sql --out model.json", "overwrite an input"),
         ("--to sql --out absent/old.sql", "no folder"),
-        ("--to sql --out old.sql --n-trees 9", "n_trees must be"),
+        ("--to sql --out old.sql --n-trees 9", "--n-trees must be"),
         ("--to sql --dialect oracle", "'oracle' is not one of"),
         ("--to onnx", "--out"),
         ("--to onnx --out old.sql --table data", "--table is for --to sql"),

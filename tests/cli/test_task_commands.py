@@ -59,7 +59,7 @@ def test_counts_with_exposure(run, table):
     assert_allclose(found[["lower", "upper"]], model.predict_interval(table, 0.8, **known))
     assert "Poisson deviance" in run("evaluate m.json all.csv --exposure years")[1]
     assert run("report m.json all.csv --exposure years --out r.html")[0] == 0
-    assert "Pass exposure" in run("predict m.json all.csv")[2]
+    assert "Pass --exposure" in run("predict m.json all.csv")[2]
 
 
 def test_quantiles_under_constraints(run, table):
@@ -132,7 +132,7 @@ def test_a_custom_loss_is_served_without_its_code(run, table):
         ("--target amount --event died --task regression", "for survival"),
         ("--target amount --monotonic-cst a --monotonic-cst time=1", "COLUMN=1|-1"),
         ("--target amount --monotonic-cst A=1", "Did you mean 'a'"),
-        ("--target amount --quantile 0.9", "unless loss='quantile'"),
+        ("--target amount --quantile 0.9", "unless --loss quantile"),
         ("--target good --class-weight yse=2", "Did you mean 'yes'"),
         ("--target count --task ranking", "groups"),
         ("--target count --loss poison", "Did you mean 'poisson'"),

@@ -8,10 +8,9 @@ import click
 
 from stagewise import load
 from stagewise.cli.flags import OUTPUT_FILE, data_argument, model_argument, text_flags
-from stagewise.cli.io.batches import scan
 from stagewise.cli.io.outputs import require_other_file
 from stagewise.cli.io.reading import TextOptions
-from stagewise.cli.matching import Predictors, open_for
+from stagewise.cli.matching import read_predictors
 
 
 @click.command()
@@ -40,15 +39,10 @@ def compact(model_file: Path, data: Path, out: Path | None, max_bytes: int, **fl
     require_other_file(out, data)
     model, n_before = load(model_file), model_file.stat().st_size
     with (
-        open_for(model._model, data, [], TextOptions.take(flags)) as file,
-        warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught,
+        read_predictors(model._model, data, TextOptions.take(flags)) as X,
+        warnings.catch_warnings(action="always", category=UserWarning),
     ):
-        predictors = Predictors(model.schema_, file, list(model._model.target_names))
-        batches = file.read_labelled(predictors.names, [], predictors.known({})).batches
-        X = predictors.select_from(scan(predictors.names, batches))
         small = model.compact(X, max_bytes=max_bytes)
-    for warning in caught or ():
-        click.echo(f"Warning: {warning.message}", err=True)
     small.save(out)
     sizes = f"{out.stat().st_size:,} bytes, from {n_before:,}"
     click.echo(f"Compact model written to {out}: {sizes}.", err=True)

@@ -14,7 +14,7 @@ from stagewise.cli.flags import OUTPUT_FILE, column_flag, labelled_row_flags, n_
 from stagewise.cli.io.batches import scan
 from stagewise.cli.io.outputs import require_other_file
 from stagewise.cli.io.reading import KnownFormats, TextOptions
-from stagewise.cli.matching import Predictors, open_for, respell_labels
+from stagewise.cli.matching import Predictors, open_for, respell_column, respell_labels
 from stagewise.cli.rows import Arguments, Roles, hold_out
 from stagewise.data.cell_formats import TextFormat
 from stagewise.data.scans import Scan
@@ -103,7 +103,7 @@ def read_labelled(
         table = scan(names, found.batches)
         columns = roles.read_all(table)
         if classes:
-            labels = [_respell(column, classes) for column in pl.DataFrame(columns["y"])]
+            labels = [respell_column(column, classes) for column in pl.DataFrame(columns["y"])]
             columns["y"] = pl.DataFrame(labels) if labels[1:] else labels[0]
         for name in by:
             if name in predictors.names:
@@ -111,12 +111,6 @@ def read_labelled(
             else:
                 columns["by"] = table.select([name]).collect()[name]
         yield {"X": predictors.select_from(table), **columns}
-
-
-def _respell(labels: pl.Series, classes: list[Any]) -> pl.Series:
-    """Return the class that each label means, looking at each distinct one once."""
-    meant = respell_labels(labels.unique().sort().to_list(), classes)
-    return pl.Series(labels.name, meant, strict=False).gather(labels.rank("dense") - 1)
 
 
 def _classes(model: Any) -> list[Any]:

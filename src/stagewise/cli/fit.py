@@ -5,7 +5,6 @@ import importlib
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import click
 import polars as pl
 
 from stagewise import Checkpoint, load
-from stagewise.cli.evaluate import report_on
+from stagewise.cli.fit_results import show_results, without_groups
 from stagewise.cli.flags import (
     OUTPUT_FILE,
     SHARE,
@@ -23,27 +22,18 @@ from stagewise.cli.flags import (
     text_flags,
     weight_flag,
 )
-from stagewise.cli.io.batches import scan
 from stagewise.cli.io.outputs import require_other_file
-from stagewise.cli.io.reading import KnownFormats, TextOptions, open_data
 from stagewise.cli.leaks import find_leaks
-from stagewise.cli.matching import Predictors, open_for, respell_labels
-from stagewise.cli.parameters import parameter_flags, read_parameters
-from stagewise.cli.rows import Arguments, FileRows, LocalRows, Roles
-from stagewise.data.cell_formats import TableFormat
+from stagewise.cli.parameters import parameter_flags
+from stagewise.cli.rows import Arguments
+from stagewise.cli.training_files import TrainingFile, read_training
 from stagewise.data.parsing import ParsedTable
 from stagewise.data.source import listed
 from stagewise.estimators.loading import ESTIMATORS
-from stagewise.evaluation.printing import spell
-from stagewise.model.fitted import FittedModel
 from stagewise.params.declaration import check_parameters, parameters_of
 
-_MOST_NUMBERED_CLASSES = 10
+_MOST_NUMBERED_CLASSES, _STOPPING_FOLDS = 10, 5
 _KIND_LABELS = {"ignored": "ignored, as ids or as empty or constant"}
-_ROW_NOTES = {
-    "Training": "Measured on the training rows, which flatters the model.",
-    "Held-out": "Measured on held-out rows, which the model has not seen.",
-}
 
 
 @click.command()
@@ -64,6 +54,12 @@ _ROW_NOTES = {
     help="Hold out this share of the rows, and report on them. With a time column, the latest.",
 )
 @click.option(
+    "--validation",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="FILE",
+    help="Other rows with DATA's columns, which stop the fit early and choose the best round.",
+)
+@click.option(
     "--task",
     type=click.Choice(list(ESTIMATORS)),
     help=f"By default, text or up to {_MOST_NUMBERED_CLASSES} whole numbers mean classification.",
@@ -82,100 +78,96 @@ _ROW_NOTES = {
 @text_flags
 @parameter_flags()
 def fit(
-    data: Path, out: Path | None, report: Path | None, test_size: float | None, **flags: Any
+    data: Path, validation: Path | None, out: Path | None, report: Path | None, **flags: Any
 ) -> None:
     """Fit a model to DATA, a text, Excel or Parquet file or a Parquet folder, and report on it."""
-    _check_outputs(data, out, report)
-    task, every = flags.pop("task"), flags.pop("checkpoint_every")
+    _check_files(data, validation, out, report)
+    task, every, test_size = (
+        _take_task(flags),
+        flags.pop("checkpoint_every"),
+        flags.pop("test_size"),
+    )
     if out is None and (every or flags["warm_start"]):
         raise ValueError("--checkpoint-every and --warm-start need --out, the model's file.")
-    if (event := flags.pop("event")) is not None:
-        if task not in (None, "survival"):
-            raise ValueError(f"--event is for survival, not {task}.")
-        task, flags["target"] = "survival", [*flags["target"], event]
     with contextlib.ExitStack() as stack:
-        earlier = load(out) if out and flags["warm_start"] else None
-        rows, table_format, params = _read(data, flags, earlier and earlier._model, stack)
-        model = earlier or ESTIMATORS[task or _infer_task(rows.targets, rows.n_rows, params)]()
-        check_parameters(model.set_params(**params))
-        names = listed(rows.targets.columns)
-        click.echo(f"Task: {model._task} of {names} (--task overrules this).", err=True)
-        split = rows.divide(test_size, model)
+        earlier, is_local = (
+            load(out) if out and flags["warm_start"] else None,
+            not flags["scheduler"],
+        )
+        file = read_training(data, flags, earlier and earlier._model, stack)
+        model = _make_model(file, task, earlier)
+        held = file.read_validation(validation, model._task, stack) if validation else None
+        if held is None:
+            _stop_on_folds(model, is_local)
+        split = file.rows.divide(test_size, model)
         if split.by_time is not None:
             click.echo(split.by_time.describe(), err=True)
         _warn_of_leaks(model, split.test)
-        train = split.train | {"X": ParsedTable(split.train["X"], table_format)}
-        start = time.perf_counter()
+        train = split.train | {f"{role}_val": values for role, values in (held or {}).items()}
+        train["X"], start = ParsedTable(train["X"], file.format), time.perf_counter()
+        if not model._uses_groups(bool(held)) and test_size:  # They have kept the split apart.
+            train.pop("groups", None)
         model.fit(**train, callbacks=[Checkpoint(out, every)] if out and every else [])
         _describe(model, split.n_trained, time.perf_counter() - start)
-        test = split.test
-        if model._task != "ranking":
-            test = {role: values for role, values in test.items() if role != "groups"}
-        if out is not None:
-            if test_size and hasattr(model, "calibrate") and model._model.calibration is None:
-                model.calibrate(**test)
-            model.set_params(warm_start=False).save(out)
-        saved = f"Saved to {out}." if out else "Not saved: pass --out to keep the model."
-        click.echo(saved, err=True)
-        label = "Training" if test_size is None else "Held-out"
-        note = _ROW_NOTES[label] + " These are the latest in time." * (split.by_time is not None)
-        _show_results(
-            model, test, label, note + " These are a sample of them." * split.is_sample, report
-        )
+        _save(model, out, split.test if test_size else None)
+        show_results(model, split, bool(test_size), held, report)
 
 
-def _check_outputs(data: Path, out: Path | None, report: Path | None) -> None:
+def _take_task(flags: dict[str, Any]) -> str | None:
+    """Remove the flags that name the task. An event joins the targets."""
+    task, event = flags.pop("task"), flags.pop("event")
+    if event is None:
+        return task
+    if task not in (None, "survival"):
+        raise ValueError(f"--event is for survival, not {task}.")
+    flags["target"] = [*flags["target"], event]
+    return "survival"
+
+
+def _make_model(file: TrainingFile, task: str | None, earlier: Any) -> Any:
+    targets = file.rows.targets
+    model = earlier or ESTIMATORS[task or _infer_task(targets, file.rows.n_rows, file.params)]()
+    check_parameters(model.set_params(**file.params))
+    names = listed(targets.columns)
+    click.echo(f"Task: {model._task} of {names} (--task overrules this).", err=True)
+    return model
+
+
+def _stop_on_folds(model: Any, is_local: bool) -> None:
+    """Give `--n-iter-no-change` held-out rows to watch, if no other flag does."""
+    if not isinstance(model.n_iter_no_change, int) or model.cv is not None or model._is_automatic():
+        return
+    if not is_local or model.warm_start:
+        raise ValueError("--n-iter-no-change needs held-out rows to watch. Pass --validation FILE.")
+    model.set_params(cv=_STOPPING_FOLDS)
+    click.echo(
+        f"--n-iter-no-change watches {_STOPPING_FOLDS} folds (--cv overrules this).",
+        err=True,
+    )
+
+
+def _save(model: Any, out: Path | None, held_out: Arguments | None) -> None:
+    if out is None:
+        click.echo("Not saved: pass --out to keep the model.", err=True)
+        return
+    if held_out and hasattr(model, "calibrate") and model._model.calibration is None:
+        model.calibrate(**without_groups(model, held_out))
+    model.set_params(warm_start=False).save(out)
+    click.echo(f"Saved to {out}.", err=True)
+
+
+def _check_files(
+    data: Path, validation: Path | None, out: Path | None, report: Path | None
+) -> None:
     """Find now what would otherwise go wrong only after a long fit."""
-    require_other_file(out, data)
-    require_other_file(report, data)
+    if validation is not None and validation.samefile(data):
+        raise ValueError("--validation names the training file. Give it other rows, or use --cv.")
+    require_other_file(out, data, validation or data)
+    require_other_file(report, data, validation or data)
     if report is not None:
         if out is not None and out.resolve() == report.resolve():
             raise ValueError(f"--out and --report both name {out}. Give each its own file.")
         importlib.import_module("stagewise.plot")
-
-
-def _read(
-    data: Path, flags: dict[str, Any], earlier: FittedModel | None, stack: contextlib.ExitStack
-) -> tuple[FileRows, TableFormat, dict[str, Any]]:
-    """Return the file's rows, which `stack` keeps open, how they were read, and the parameters."""
-    options = TextOptions.take(flags)
-    roles, dropped, numeric = Roles.take(flags), flags.pop("drop"), flags.pop("numeric")
-    named, address = [*roles.names, *dropped], flags.pop("scheduler")
-    file = stack.enter_context(
-        open_for(earlier, data, named, options) if earlier else open_data(data, named, options)
-    )
-    roles, text = roles.found_in(file), file.find(flags["categorical_features"])
-    kinds: dict[Any, str] = dict.fromkeys(file.find(numeric), "number") | roles.kinds
-    words = read_parameters({"text_features": flags["text_features"]}).get("text_features")
-    words = file.find(words) if isinstance(words, list) else []
-    kinds |= dict.fromkeys([*text, *words], "category")
-    unused = [*file.find(dropped), *roles.names]
-    predictors = [name for name in file.names if name not in unused]
-    known = KnownFormats(kinds)
-    if earlier:
-        known = Predictors(earlier.schema, file, unused).known(kinds)
-    flags["categorical_features"] = tuple(name for name in text if name in predictors)
-    params, names = read_parameters(flags), list(dict.fromkeys([*predictors, *roles.names]))
-    if words:
-        params["text_features"] = [name for name in words if name in predictors]
-    if (time := flags["time_column"]) is not None and time.lower() not in ("auto", "none"):
-        [params["time_column"]] = file.find([time])  # A name, even if it spells a number.
-    rows: FileRows
-    if address is None:
-        found = file.read_labelled(names, roles.targets, known)
-        rows = LocalRows(scan(names, found.batches), predictors, roles)
-    else:
-        from stagewise.cli.scheduler import ClusterRows, connect, map_batches
-
-        client = stack.enter_context(connect(address))
-        found = file.read_labelled(names, roles.targets, known, partial(map_batches, client))
-        rows = ClusterRows(client, found.batches, predictors, roles)
-    for sentence in found.left_out.describe():
-        click.echo(sentence, err=True)
-    if isinstance(weights := params.get("class_weight"), dict):
-        classes = respell_labels(list(weights), rows.targets[:, 0].unique().to_list())
-        params["class_weight"] = dict(zip(classes, weights.values(), strict=True))
-    return rows, found.format, params
 
 
 def _infer_task(targets: pl.DataFrame, n_rows: int, params: Mapping[str, Any]) -> str:
@@ -212,18 +204,6 @@ def _warn_of_leaks(model: Any, rows: Arguments) -> None:
                 "not known before the target is, leave it out with --drop.",
                 err=True,
             )
-
-
-def _show_results(model: Any, rows: Arguments, label: str, note: str, report: Path | None) -> None:
-    if model.future_loss_ is not None:
-        click.echo(f"Expected loss on later rows: {spell(model.future_loss_)}")
-    evaluation = model.evaluate(**rows)
-    click.echo(f"{label} rows: {evaluation.n_rows:,}")
-    for name, value in evaluation.headline.items():
-        click.echo(f"{label} {name}: {spell(value)}")
-    click.echo(f"\n{model.summary()}\n{note}\n\n{evaluation}")
-    if report is not None:
-        report_on(model, rows, report, note)
 
 
 def _describe(model: Any, n_rows: int, seconds: float) -> None:

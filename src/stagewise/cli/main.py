@@ -5,6 +5,7 @@ import gc
 import importlib
 import io
 import sys
+import warnings
 
 import click
 
@@ -15,6 +16,8 @@ _COMMANDS = {
     "predict": ("predict", "Write a model's prediction for each row."),
     "evaluate": ("evaluate", "Print how well a model predicts a table."),
     "explain": ("explain", "Write each column's part in each row's prediction."),
+    "show": ("show", "Print what a model is, and any scorecard."),
+    "drift": ("drift", "Print how far new rows are from the training rows."),
     "report": ("evaluate", "Write one HTML page about a model."),
     "export": ("export", "Write a model as an ONNX file or an SQL query."),
     "update": ("update", "Bring a model up to date with new rows."),
@@ -59,15 +62,20 @@ def commands() -> None:
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake ends it with one line on standard error."""
     _prepare_stdout()
+    given = sys.argv[1:] if arguments is None else arguments
     try:
-        commands.main(arguments, "stagewise", standalone_mode=False)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _warn(_reword(message, given))
+            commands.main(arguments, "stagewise", standalone_mode=False)
         sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message(), err=True)
         sys.exit(error.exit_code)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
-    except (ValueError, TypeError, OSError, ModuleNotFoundError) as error:
+    except (ValueError, TypeError) as error:
+        _fail(_reword(error, given), 1)
+    except (OSError, ModuleNotFoundError) as error:
         _fail(str(error), 1)
     except click.Abort:
         _fail("interrupted.", 130)
@@ -81,6 +89,16 @@ def _prepare_stdout() -> None:
             sys.stdout = open(  # noqa: SIM115
                 stdout.fileno(), "w", 1, stdout.encoding, stdout.errors, closefd=False
             )
+
+
+def _reword(message: object, arguments: list[str]) -> str:
+    from stagewise.cli.messages import name_flags  # It needs the estimators, and --help does not.
+
+    return name_flags(str(message), arguments)
+
+
+def _warn(message: str) -> None:
+    click.echo(f"Warning: {' '.join(message.splitlines())}", err=True)
 
 
 def _fail(message: str, status: int) -> None:

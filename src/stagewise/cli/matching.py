@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from stagewise.cli.io.batches import select
+from stagewise.cli.io.batches import scan, select
 from stagewise.cli.io.cells import unnamed
 from stagewise.cli.io.layout import NO_HEADER_HINT, fold
 from stagewise.cli.io.reading import DataFile, KnownFormats, TextOptions, open_data
@@ -32,6 +32,15 @@ def open_for(
         whole = list(map(str, schema.format.columns))
         namings = [whole, [name for name in whole if name not in targets], names]
     return open_data(path, [*names, *others], options, namings)
+
+
+@contextlib.contextmanager
+def read_predictors(model: FittedModel, path: Path, options: TextOptions) -> Iterator[Any]:
+    """Yield the columns of a file that a `model` reads, as an `X`. Any target is left alone."""
+    with open_for(model, path, [], options) as file:
+        predictors = Predictors(model.schema, file, list(model.target_names))
+        batches = file.read_labelled(predictors.names, [], predictors.known({})).batches
+        yield predictors.select_from(scan(predictors.names, batches))
 
 
 class Predictors:
@@ -119,6 +128,12 @@ def respell_labels(labels: list[Any], classes: list[Any]) -> list[Any]:
     found = zip(distinct, map(alike.__getitem__, _meanings(distinct)), strict=True)
     respelt = {label: matches[0] for label, matches in found if len(matches) == 1}
     return [respelt.get(label, label) for label in labels]
+
+
+def respell_column(labels: pl.Series, classes: list[Any]) -> pl.Series:
+    """Return the class that each label means, looking at each distinct one once."""
+    meant = respell_labels(labels.unique().sort().to_list(), classes)
+    return pl.Series(labels.name, meant, strict=False).gather(labels.rank("dense") - 1)
 
 
 def _meanings(labels: list[Any]) -> list[Any]:
