@@ -55,6 +55,8 @@ def warmup() -> None:
         blend.partial_dependence(rows, 0)
         blend.predict_proba(rows)
     GradientBoostingRegressor(effort="low", learning_rate=1).fit(rows, labels)  # Symmetric trees.
+    scored = GradientBoostingClassifier(n_estimators=2, cv=2, scoring="roc_auc")
+    scored.fit(rows, labels % 2).fit(rows, labels % 2, sample_weight=labels + 1)
     wide = noise.reshape(-1, 30)  # With few columns, a background needs no kernel of its own.
     model = GradientBoostingRegressor(n_estimators=3).fit(wide, wide.sum(axis=1))
     model.shap_values(wide[:1], background=wide[:1])

@@ -136,7 +136,7 @@ class GradientBoosting(
     def summary(self) -> Summary:
         """Describe the model in a few lines: its loss, rounds, best round and predictors."""
         self._count_rounds(None)
-        return summarise(self._model)
+        return summarise(self._model, getattr(self, "threshold_", None))
 
     def _read_arguments(
         self,

@@ -11,7 +11,7 @@ from stagewise.data.schema import Schema
 from stagewise.data.source import listed
 from stagewise.data.text.column import TextColumn
 from stagewise.losses.squared import SquaredError
-from stagewise.model.fitted import UPDATES, FittedModel, name_outputs
+from stagewise.model.fitted import SCORING, THRESHOLD_RULE, UPDATES, FittedModel, name_outputs
 from stagewise.updating.record import list_updates
 
 _MOST_NAMED, _WORDS_AN_OUTPUT = 5, 2
@@ -25,7 +25,7 @@ class Summary(str):
         return str(self)
 
 
-def summarise(model: FittedModel) -> Summary:
+def summarise(model: FittedModel, threshold: float | None = None) -> Summary:
     """Say what was fitted, how the columns were read, which round is best and what mattered."""
     settings, best = model.settings, model.best_round
     lines = _describe_future(model)
@@ -36,6 +36,7 @@ def summarise(model: FittedModel) -> Summary:
     elif names or "quantile" in settings:
         names = names or [settings["quantile"]]
         lines.append(f"{kind.capitalize() or 'Quantile'}s: {listed(names)}.")
+    lines += _describe_decisions(model, threshold)
     for word, direction in ("Rises", 1), ("Falls", -1):
         pairs = zip(model.schema.labels, settings.get("monotonic_cst") or (), strict=False)
         if columns := [name for name, one in pairs if one == direction]:
@@ -48,6 +49,7 @@ def summarise(model: FittedModel) -> Summary:
     if model.cv_loss is not None or model.validation_loss is not None:
         chosen_on = "the validation set" if model.cv_loss is None else "cross-validation"
         lines.append(f"Best round by {chosen_on}: {best:,}, which predictions use.")
+    lines += _describe_score(model)
     curves = {
         "training": model.train_loss,
         "cross-validation": model.cv_loss,
@@ -64,6 +66,33 @@ def summarise(model: FittedModel) -> Summary:
     if model.schema.columns_of(TextColumn):
         lines += _describe_words(model)
     return Summary("\n".join(lines))
+
+
+def _describe_decisions(model: FittedModel, threshold: float | None) -> list[str]:
+    lines = ["Probabilities: recalibrated on held-out rows."] * bool(
+        model.settings.get("recalibrated")
+    )
+    if threshold is None or model.classes is None:
+        return lines
+    rule, origin = model.settings.get(THRESHOLD_RULE), ""
+    if isinstance(rule, dict):
+        origin = (
+            f", from costs of {rule['false_positive']:g} for a false positive and "
+            f"{rule['false_negative']:g} for a false negative"
+        )
+    elif rule is not None:
+        origin = f", tuned for {rule} on held-out rows"
+    positive = model.classes.tolist()[1]
+    return [*lines, f"Threshold: {threshold:.4g} on the probability of {positive!r}{origin}."]
+
+
+def _describe_score(model: FittedModel) -> list[str]:
+    curves = {"cross-validation": model.cv_score, "validation": model.validation_score}
+    best = model.best_round
+    scores = [f"{name} {one[best - 1]:.4g}" for name, one in curves.items() if one is not None]
+    if not scores:
+        return []
+    return [f"Deciding score, {model.settings[SCORING]}, at round {best:,}: {', '.join(scores)}."]
 
 
 def _describe_training(model: FittedModel) -> list[str]:
