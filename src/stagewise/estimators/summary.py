@@ -11,7 +11,14 @@ from stagewise.data.schema import Schema
 from stagewise.data.source import listed
 from stagewise.data.text.column import TextColumn
 from stagewise.losses.squared import SquaredError
-from stagewise.model.fitted import SCORING, THRESHOLD_RULE, UPDATES, FittedModel, name_outputs
+from stagewise.model.fitted import (
+    RECALIBRATED,
+    SCORING,
+    THRESHOLD_RULE,
+    UPDATES,
+    FittedModel,
+    name_outputs,
+)
 from stagewise.updating.record import list_updates
 
 _MOST_NAMED, _WORDS_AN_OUTPUT = 5, 2
@@ -69,9 +76,7 @@ def summarise(model: FittedModel, threshold: float | None = None) -> Summary:
 
 
 def _describe_decisions(model: FittedModel, threshold: float | None) -> list[str]:
-    lines = ["Probabilities: recalibrated on held-out rows."] * bool(
-        model.settings.get("recalibrated")
-    )
+    lines = ["Probabilities: recalibrated on held-out rows."] * (RECALIBRATED in model.settings)
     if threshold is None or model.classes is None:
         return lines
     rule, origin = model.settings.get(THRESHOLD_RULE), ""
