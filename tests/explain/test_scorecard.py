@@ -143,6 +143,14 @@ def test_the_default_model_after_saving_and_updating(tmp_path):
     assert_adds_up(model)
 
 
+def test_a_compact_model_stays_additive():
+    rows = X.drop(columns="start")[:1000]
+    model = GradientBoostingRegressor(n_estimators=400, **STUMPS).fit(rows, SIGNAL[:1000])
+    small = model.compact(rows, max_bytes=15_000)
+    assert len(small.forest_.list_levels()) > 1
+    assert_adds_up(small, NEW[rows.columns])
+
+
 def test_numbers_that_are_looked_up_get_bands_of_their_own():
     other, trained, rows = fit_every_kind()
     lookups = tuple(one for one in other.schema_.derived if len(one.columns) == 1)

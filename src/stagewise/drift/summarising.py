@@ -21,6 +21,7 @@ from stagewise.model.training_summary import MOST_EDGES, N_COUNTS, Histograms, T
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS, _MOST_COLUMNS = 10_000, 3_000, 2**18, 1_000
 _ROWS_PER_SAMPLED = 10
 """Between those bounds, the sample grows with the table, so it stays a small part of the fit."""
+_MOST_ROWS_READ_WHOLE = 15_000
 _FEWEST_SHARING, _ENOUGH_TO_REPLACE = 5, 500
 _DECILES, _QUANTILE_MARGIN = np.arange(1, 10) / 10, 0.005
 _POWERS = np.array([float(f"1e{power}") for power in range(-300, 301)])
@@ -32,8 +33,7 @@ def add_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> Fit
     schema, positions = model.schema, _choose_columns(model)
     size = _MOST_CELLS // (len(positions) + model.forest.n_outputs)
     size = max(min(size, len(dataset) // _ROWS_PER_SAMPLED, _MOST_ROWS), _FEWEST_ROWS)
-    sample = dataset.load_sample(None, size)
-    source = (sample.source if sample.rows is None else sample.source.take(sample.rows)).read_once()
+    source = _load_sample(dataset, size).read_once()
     raw_scores = np.sort(model.score(source, None, model.best_round, n_jobs))
     both = _make_histograms(np.vstack([sort_columns(schema, source, positions), raw_scores]))
     histograms, scores = both.take(slice(len(positions))), both.take(slice(len(positions), None))
@@ -68,6 +68,16 @@ def update_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> 
     histograms = replace(kept.histograms, limits=limits)
     summary = replace(kept, n_rows=old.n_rows + len(dataset), histograms=histograms)
     return model.changed(training=summary)
+
+
+def _load_sample(dataset: Dataset, size: int) -> Source:
+    sample = dataset.load_sample(None, size)
+    source, rows = sample.source, sample.rows
+    if rows is None:
+        return source
+    if not source.is_matrix and source.n_rows <= _MOST_ROWS_READ_WHOLE:
+        source = source.with_reader(source.read)  # A frame's own way to pick rows is slower.
+    return source.take(rows)
 
 
 def _choose_columns(model: FittedModel) -> Array:

@@ -179,6 +179,7 @@ def test_measures_equal_local_ones(client):
     )
     assert_array_equal(model.predict(rows).compute(), model.predict(X))
     assert model.drift(cut(X[::3], 7, 7)).to_dict() == model.drift(X[::3]).to_dict()
+    assert model.reasons(cut(X[:50], 7, 7)).equals(model.reasons(X[:50]))
     model = GradientBoostingRegressor(n_estimators=2).fit(X, Y, offset=X.b)
     remote = model.evaluate(rows, cut(Y), cut(WEIGHTS), offset=rows.b)
     assert str(remote) == str(model.evaluate(X, Y, WEIGHTS, offset=X.b))
