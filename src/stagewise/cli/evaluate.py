@@ -15,11 +15,11 @@ from stagewise.cli.io.batches import scan
 from stagewise.cli.io.outputs import require_other_file
 from stagewise.cli.io.reading import KnownFormats, TextOptions
 from stagewise.cli.matching import Predictors, open_for, respell_column, respell_labels
-from stagewise.cli.rows import Arguments, Roles, hold_out
+from stagewise.cli.rows import Arguments, Roles
 from stagewise.data.cell_formats import TextFormat
 from stagewise.data.scans import Scan
+from stagewise.data.source import find_columns
 
-_MOST_ROWS_REPORTED = 200_000
 _positive_flag = click.option(
     "--positive", metavar="CLASS", help="The class that recall and precision are about."
 )
@@ -52,22 +52,38 @@ def _read_positive(model: Any, positive: str | None) -> dict[str, Any]:
 @click.command()
 @labelled_row_flags
 @click.option("--out", type=OUTPUT_FILE, required=True, help="The HTML file to write.")
-def report(model_file: Path, data: Path, out: Path, **flags: Any) -> None:
+@click.option(
+    "--held-out", is_flag=True, default=None, help="The model was trained on none of these rows."
+)
+@column_flag("--column", "A column whose effect is drawn. Repeatable.", multiple=True)
+@_positive_flag
+@_by_flag
+def report(
+    model_file: Path,
+    data: Path,
+    out: Path,
+    held_out: bool | None,
+    column: tuple[str, ...],
+    positive: str | None,
+    **flags: Any,
+) -> None:
     """Write one HTML page about MODEL: how well it predicts the rows of DATA, with pictures."""
     require_other_file(out, model_file, data)
     model = load(model_file)
+    options = _read_positive(model, positive) | {"held_out": held_out or None}
+    if column:
+        names = [str(label) for label in model.schema_.labels]
+        places = find_columns("--column", column, names)
+        options["columns"] = [model.schema_.labels[at] for at in places]
     with read_labelled(model, data, flags) as rows:
-        report_on(model, rows, out, f"Measured on {data.name}.")
+        report_on(model, rows, out, f"The rows are from {data.name}.", **options)
 
 
-def report_on(model: Any, rows: Arguments, out: Path, note: str) -> None:
-    """Write the page. Of a table that is not in memory, it shows a sample."""
-    if isinstance(X := rows["X"], Scan):
-        if not X.is_small and X.n_rows > _MOST_ROWS_REPORTED:
-            rows = hold_out(rows, _MOST_ROWS_REPORTED / X.n_rows, model)[1]
-            note += f" This page is of a sample of {len(rows['y']):,}."
-        rows = rows | {"X": rows["X"].collect()}
-    write_report(model, path=out, note=note, **rows)
+def report_on(model: Any, rows: Arguments, out: Path, note: str, **options: Any) -> None:
+    """Write the page, with any `options` of `write_report`. A long table stays in its file."""
+    if isinstance(X := rows["X"], Scan) and X.is_small:
+        rows = rows | {"X": X.collect()}
+    write_report(model, path=out, note=note, **rows, **options)
     click.echo(f"Report written to {out}.", err=True)
 
 

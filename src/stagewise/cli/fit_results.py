@@ -54,7 +54,7 @@ def show_results(
         click.echo(f"\n{model.summary()}\n{_NOTES[label]}{remarks}\n\n{evaluation}")
     if report is not None:
         is_held_out = has_test or validation is not None
-        report_on(model, rows, report, _NOTES[label] + remarks if is_held_out else "")
+        report_on(model, rows, report, remarks.strip(), held_out=is_held_out)
 
 
 def without_groups(model: Any, rows: Arguments) -> Arguments:

@@ -110,6 +110,10 @@ class ClassifierEvaluation(ConfusionReport, Evaluation):
     ks: float
     mean_recall: float
     gains: Columns | None = None
+    sought: Any
+    """Of a model's two classes, the positive one, even if the rows bring a third."""
+    flagged: float
+    """The share of the rows that it is predicted for."""
 
     def __init__(
         self,
@@ -140,9 +144,9 @@ class ClassifierEvaluation(ConfusionReport, Evaluation):
             self._measure_positive_class(rows, [classes[at] for at in known])
 
     def _measure_positive_class(self, rows: ClassificationRows, pair: list[Any]) -> None:
-        self._pair, self._sought, outcomes = pair, pair[rows.positive], rows.outcomes(rows.positive)
+        self._pair, self.sought, outcomes = pair, pair[rows.positive], rows.outcomes(rows.positive)
         self.gains = measure_gains(outcomes)
-        self.mean_actual, self.mean_expected, self._flagged = (
+        self.mean_actual, self.mean_expected, self.flagged = (
             float(np.average(values, weights=rows.weights))
             for values in (outcomes.actual, outcomes.expected, rows.chosen == rows.positive)
         )
@@ -153,7 +157,7 @@ class ClassifierEvaluation(ConfusionReport, Evaluation):
         cells: Cells = {
             "Actual": percent(self.mean_actual),
             "Expected": percent(self.mean_expected),
-            "Flagged": percent(self._flagged),
+            "Flagged": percent(self.flagged),
         }
         return cells | self._figures("auc", "recall", "precision")
 
@@ -161,7 +165,7 @@ class ClassifierEvaluation(ConfusionReport, Evaluation):
         title = f"Classification of {count_rows(self.n_rows, self.is_weighted)}"
         sections = [self._tabulate(title, self._list_notes()), *self.group_sections()]
         if self.gains is not None and self.mean_actual and len(self.gains["rows"]) > 1:
-            sections.append(tabulate_gains(self.gains, self._sought, not math.isnan(self.brier)))
+            sections.append(tabulate_gains(self.gains, self.sought, not math.isnan(self.brier)))
         return [*sections, *super().sections()]
 
     def _list_notes(self) -> list[str]:
@@ -182,12 +186,12 @@ class ClassifierEvaluation(ConfusionReport, Evaluation):
     def _describe_decisions(self, share: float) -> list[str]:
         first, second = self._pair
         lines = [
-            f"The positive class is {self._sought!r}: {percent(share)} of the rows have it, and it "
-            f"is predicted for {percent(self._flagged)}."
+            f"The positive class is {self.sought!r}: {percent(share)} of the rows have it, and it "
+            f"is predicted for {percent(self.flagged)}."
         ]
         if self.threshold is not None:
             lines.append(f"Threshold: {self.threshold:.4g}, on the probability of {second!r}.")
-        if 0 < 1 - share < _RARE_SHARE and self._sought == second:
+        if 0 < 1 - share < _RARE_SHARE and self.sought == second:
             lines.append(f"To measure the rarer class, name {first!r} as the positive one.")
         return lines
 

@@ -43,6 +43,8 @@ class Evaluation(GroupedReport):
     _has_offsets: bool
     measures: dict[str, str]
     """The label of each metric that is printed."""
+    estimates: dict[str, float]
+    """The value of each metric."""
     standard_error: dict[str, float]
     interval: dict[str, tuple[float, float]]
     mean_actual: float | None = None
@@ -54,10 +56,10 @@ class Evaluation(GroupedReport):
     ) -> None:
         """Apply each formula to `rows` and `no_skill`. If that is None, use `for_shares`."""
         # The formulas are not kept, so that an evaluation can be pickled.
-        self._values, self.standard_error, self.interval = {}, {}, {}
+        self.estimates, self.standard_error, self.interval = {}, {}, {}
         for one in metrics:
             estimate = one.formula(rows)
-            self._values[one.name] = estimate.value
+            self.estimates[one.name] = estimate.value
             self.standard_error[one.name] = error = sample.standard_error(estimate)
             self.interval[one.name] = find_interval(estimate.value, error, one.scale)
         self.measures = {one.name: one.label for one in metrics}
@@ -69,7 +71,7 @@ class Evaluation(GroupedReport):
         else:
             compared = (one for one in metrics if one.has_baseline)
             self.baseline = {one.name: one.formula(no_skill).value for one in compared}
-        vars(self).update(self._values)
+        vars(self).update(self.estimates)
 
     @property
     def leading(self) -> str:
@@ -79,7 +81,7 @@ class Evaluation(GroupedReport):
     @property
     def headline(self) -> dict[str, float]:
         """The figures to quote first, by their names in a sentence."""
-        return {in_sentence(label): self._values[name] for name, label in self._headline_labels()}
+        return {in_sentence(label): self.estimates[name] for name, label in self._headline_labels()}
 
     def _headline_labels(self) -> list[tuple[str, str]]:
         return [pair for pair in self.measures.items() if pair[0] in self._headlines]
@@ -89,15 +91,15 @@ class Evaluation(GroupedReport):
 
     def _figures(self, first: str, *others: str) -> Cells:
         """Return some metrics by their labels, the `first` with its interval."""
-        cells: Cells = {self.measures[first]: self._values[first]}
+        cells: Cells = {self.measures[first]: self.estimates[first]}
         cells["95% interval"] = spell_interval(self.interval[first])
-        return cells | {self.measures[name]: self._values[name] for name in others}
+        return cells | {self.measures[name]: self.estimates[name] for name in others}
 
     def _tabulate(self, title: str, notes: Sequence[str]) -> Section:
         rows = [
             (
                 label,
-                self._values[name],
+                self.estimates[name],
                 spell_interval(self.interval[name]),
                 self.baseline.get(name, ""),
             )
@@ -110,7 +112,7 @@ class Evaluation(GroupedReport):
     def to_dict(self) -> dict[str, Any]:
         names = "baseline", "standard_error", "interval", "mean_actual", "mean_expected"
         others = {name: getattr(self, name) for name in names}
-        return {"n_rows": self.n_rows, **self._values, **others, **self._groups_to_dict()}
+        return {"n_rows": self.n_rows, **self.estimates, **others, **self._groups_to_dict()}
 
 
 class OutputsEvaluation(Evaluation):
@@ -127,27 +129,27 @@ class OutputsEvaluation(Evaluation):
         each = list(by_output.values())
         self.n_rows, self.is_weighted = each[0].n_rows, each[0].is_weighted
         self._has_offsets = each[0]._has_offsets
-        self._values = {name: _mean(getattr(one, name) for one in each) for name in measures}
+        self.estimates = {name: _mean(getattr(one, name) for one in each) for name in measures}
         compared = [name for name in measures if name in each[0].baseline]
         self.baseline = {name: _mean(one.baseline[name] for one in each) for name in compared}
         self.standard_error, self.interval = {}, {}
-        vars(self).update(self._values)
+        vars(self).update(self.estimates)
 
     @property
     def headline(self) -> dict[str, float]:
         names = [self.leading, *{"accuracy"} & self.measures.keys()]
-        return {f"mean {in_sentence(self.measures[name])}": self._values[name] for name in names}
+        return {f"mean {in_sentence(self.measures[name])}": self.estimates[name] for name in names}
 
     def key_figures(self) -> Cells:
-        return {label: self._values[name] for name, label in self.measures.items()}
+        return {label: self.estimates[name] for name, label in self.measures.items()}
 
     def sections(self) -> list[Section]:
         rows: list[list[Any]] = [
-            [str(output), *(getattr(evaluation, name) for name in self._values)]
+            [str(output), *(getattr(evaluation, name) for name in self.estimates)]
             for output, evaluation in self.by_output.items()
         ]
-        rows.append(["Mean", *self._values.values()])
-        rows.append(["No skill", *(self.baseline.get(name, "") for name in self._values)])
+        rows.append(["Mean", *self.estimates.values()])
+        rows.append(["No skill", *(self.baseline.get(name, "") for name in self.estimates)])
         title = f"Each {self._kind}, on {count_rows(self.n_rows, self.is_weighted)}"
         header = [self._kind.capitalize(), *self.measures.values()]
         note = f"The no-skill forecast is each {self._kind}'s best constant for these rows"

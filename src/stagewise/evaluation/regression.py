@@ -160,7 +160,7 @@ class RegressorEvaluation(Evaluation):
 
     @property
     def headline(self) -> dict[str, float]:
-        return {label: self._values[name] for name, label in self._headline_labels()}
+        return {label: self.estimates[name] for name, label in self._headline_labels()}
 
     def key_figures(self) -> Cells:
         if self._level is not None:

@@ -24,9 +24,12 @@ from stagewise.names import shorten
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, "#e69f00", "#56b4e9", "#000000")
-INK, GREY, FAINT = "#222222", "#767676", "#e4e4e4"
+INK, GREY, PALE, FAINT = "#222222", "#767676", "#b8b8b8", "#e4e4e4"
 SEQUENTIAL, DIVERGING = "Blues", "RdBu_r"
-SIZE = (6.4, 4.0)
+SIZE, SQUARE, SHARES = (6.4, 4.0), (5.0, 4.4), (-0.02, 1.02)
+SLANT: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+GUIDE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1, "zorder": 1}
+"""The style of a line to compare with."""
 
 _PLACEHOLDERS = "Last Resort High-Efficiency"
 """Matplotlib's font with a box for every script. It warns of its use unless it is asked for."""
@@ -59,6 +62,20 @@ def name_lines(ax: Axes, names: list[str]) -> None:
 def note_omission(ax: Axes, note: str) -> None:
     """Say above a picture what it leaves out."""
     ax.set_title(note, loc="right", color=GREY, fontsize="small")
+
+
+def add_legend(ax: Axes, place: Any = "best") -> Axes:
+    """Name what is drawn, with any user's text as it is."""
+    for text in ax.legend(loc=place, fontsize="small", edgecolor="none").get_texts():
+        text.set(**literal(text.get_text()))
+    return ax
+
+
+def show_percent(ax: Axes, axes: str) -> Axes:
+    """Label the shares along "x", "y" or "xy" as percentages."""
+    for name in axes:
+        getattr(ax, f"{name}axis").set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
+    return ax
 
 
 class FittingFigure(Figure):
@@ -115,6 +132,11 @@ def describe_values(model: FittedEstimator, scale: str, classes: list[str]) -> s
     """Say what the values on a scale are, for the outputs with these labels."""
     names, link = model._model.target_names, model._loss.link
     name, kind = names[0] if len(names) == 1 else None, name_outputs(model._model).kind or "class"
+    if scale == "relativity":
+        odds = "odds" if is_classifier(model) else None
+        what = odds or {"cox": "hazard", "aft": "time"}.get(model.params_["loss"], "prediction")
+        subject = f",\n{kind} {classes[0]}" if len(classes) == 1 else ""
+        return f"relativity of the {what}{subject}"
     if not is_classifier(model):
         if not is_regressor(model):
             return "raw score" if scale == "raw" else "prediction"

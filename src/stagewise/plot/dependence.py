@@ -7,13 +7,15 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from stagewise.data.columns import Column, LevelColumn
+from stagewise.data.weights import read_weights
 from stagewise.estimators.inspecting import InspectableEstimator
 from stagewise.inspection.dependence import choose_grids
 from stagewise.inspection.grids import Grid, ValueCounts, count_values
 from stagewise.jit import Array
+from stagewise.losses.links import LogLink
 from stagewise.model.fitted import name_outputs
 from stagewise.names import shorten
-from stagewise.plot.canvas import COLOURS, describe_values, list_outputs
+from stagewise.plot.canvas import COLOURS, GUIDE, describe_values, list_outputs, show_percent
 from stagewise.plot.dependence_marks import draw_curves, draw_dots, draw_map
 from stagewise.plot.grid_axes import GridAxis, has_levels, level_axis, line_axis
 from stagewise.plot.text_grid import WordCounts, choose_words, list_readable
@@ -42,8 +44,11 @@ def partial_dependence(
     Among several classes or other outputs, `target` picks one. Without it one column shows all, and
     two show the one that varies most. The grid has 100 points for one column and 40 each for two,
     or a column's 24 commonest levels, or for free text its 24 strongest words, each alone in the
-    cell. Other arguments are those of `model.partial_dependence`.
+    cell. Under a log link, or of two classes' odds, `scale="relativity"` draws multiples of the
+    typical row's prediction. Other arguments are those of `model.partial_dependence`.
     """
+    if scale == "relativity" and not has_relativities(model):
+        raise ValueError('scale="relativity" needs a log link, or the log-odds of two classes.')
     data = model._inspection_data(X, model._count_rounds(n_trees), sample_weight)
     columns = data.find_columns(features)
     if grid_resolution is None:
@@ -56,14 +61,13 @@ def partial_dependence(
             all_counts[at] = found = choose_words(data, columns[at], counts, _MOST_LEVELS)
             grids[at] = found.grid_of(_choose_levels(model.schema_.column(columns[at]), found))
     shown = [one.shown for one in grids]
-    options = {"scale": scale, "n_trees": n_trees, "sample_weight": sample_weight}
+    options = {"n_trees": n_trees, "sample_weight": sample_weight}
     options |= {"offset": offset, "exposure": exposure}
-    values = model.partial_dependence(
-        X, columns, grid=shown if len(shown) > 1 else shown[0], **options
-    ).values.reshape(*map(len, shown), -1)
+    values = _average(model, X, columns, shown, scale, options)
     values, classes = _choose_classes(model, values, target)
     names = shorten([model.schema_.labels[column] for column in columns], 36)
-    title = f"Mean {describe_values(model, scale, classes)}"
+    title = describe_values(model, scale, classes)
+    title = title[0].upper() + title[1:] if scale == "relativity" else f"Mean {title}"
     if len(columns) == 2:
         across, up = map(_lay_out_axis, names, all_counts, grids)
         return draw_map(ax, across, up, values[..., 0], title)
@@ -76,10 +80,47 @@ def partial_dependence(
         centred, title = values - values.mean(axis=0), f"{title},\nless the {kind}'s average"
         return draw_map(ax, _lay_out_axis(name, counts, points), up, centred, title, signed=True)
     if not has_levels(counts):
-        return draw_curves(ax, line_axis(name, counts, points), values, classes, title)
+        ax = draw_curves(ax, line_axis(name, counts, points), values, classes, title)
+        return _mark_scale(ax, "y", scale)
     is_sorted = len(classes) < 2 and not counts.is_ordinal
     order = np.argsort(-values[:, 0], kind="stable") if is_sorted else np.arange(len(values))
-    return draw_dots(ax, level_axis(name, counts, points, order, 26), values, classes, title)
+    ax = draw_dots(ax, level_axis(name, counts, points, order, 26), values, classes, title)
+    return _mark_scale(ax, "x", scale)
+
+
+def has_relativities(model: InspectableEstimator) -> bool:
+    """Say whether the raw score is the log of a prediction, or of a class's odds."""
+    model._count_rounds(None)
+    link, is_pair = model._loss.link, model.forest_.n_outputs == 1 or model._model.n_targets > 0
+    return isinstance(link, LogLink) or (link.is_multinomial and is_pair)
+
+
+def _average(
+    model: InspectableEstimator,
+    X: Any,
+    columns: list[int],
+    shown: list[Array],
+    scale: str,
+    options: dict[str, Any],
+) -> Array:
+    """Return the partial dependence, with an axis for each column and one for the outputs."""
+    grid, shape = shown if len(shown) > 1 else shown[0], (*map(len, shown), -1)
+    if scale != "relativity":
+        found = model.partial_dependence(X, columns, grid=grid, scale=scale, **options)
+        return found.values.reshape(shape)
+    # The known parts of the scores cancel out of a ratio.
+    offset = None if options["offset"] is None else np.zeros(np.shape(options["offset"]))
+    known = {"offset": offset, "exposure": None if options["exposure"] is None else 1.0}
+    scores = model._scores(X, options["n_trees"], **known)
+    weights, rows = read_weights(options["sample_weight"], scores.shape[1])
+    logs = _average(model, X, columns, shown, "raw", options | known)
+    return np.exp(logs - np.average(scores[:, rows], 1, weights))
+
+
+def _mark_scale(ax: Axes, axis: str, scale: str) -> Axes:
+    if scale == "relativity":
+        (ax.axhline if axis == "y" else ax.axvline)(1, **GUIDE)
+    return show_percent(ax, axis) if scale == "probability" else ax
 
 
 def _choose_levels(column: Column, counts: ValueCounts) -> Array:

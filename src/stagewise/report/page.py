@@ -4,11 +4,9 @@ from html import escape
 from importlib import resources
 from typing import Any
 
-import stagewise
-from stagewise.evaluation.printing import Section
+from stagewise.estimators.arguments import FitArguments
 from stagewise.extras import needs_extra
 from stagewise.files import FilePath, replacing
-from stagewise.model.fitted import FittedModel, name_outputs
 from stagewise.names import one_line
 
 _PAGE = """<!DOCTYPE html>
@@ -23,13 +21,12 @@ _PAGE = """<!DOCTYPE html>
 </head>
 <body>
 <h1>{title}</h1>
-<ul>{summary}</ul>
+<dl id="summary">{summary}</dl>
 {parts}
-<footer>Written by stagewise {version}.</footer>
 </body>
 </html>
 """
-_MOST_COLUMNS, _MOST_NAMED, _MOST_WORDS, _MOST_OUTPUTS = 1000, 3, 10, 40
+_MOST_NAMED = 3
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -45,87 +42,62 @@ def write_report(
     groups: Any = None,
     title: str | None = None,
     note: str | None = None,
+    held_out: bool | None = None,
+    columns: Any = None,
+    by: Any = None,
+    positive: Any = None,
 ) -> None:
-    """Write one HTML page with a model's summary, evaluation, pictures and parameters.
+    """Write one HTML page about a model: what it is, how well it does, and what drives it.
 
     Parameters
     ----------
     model : a fitted estimator
     X, y, sample_weight, offset, exposure, groups
-        As for `evaluate`. Rows that the model was fitted on will flatter it.
+        As for `evaluate`. Given the training table, the page uses any out-of-fold scores.
     path : path
         The file to write. An earlier one is replaced only once the page is complete.
     title : str, optional
         The heading. By default it names the target.
     note : str, optional
         A line for the summary, such as where the rows came from.
+    held_out : bool, optional
+        True if the model was trained on none of the rows. False if they are its training rows, in
+        the order of the fit. By default the page says only what it can tell.
+    columns : list of names or positions, optional
+        The columns whose effects are drawn. By default, the six with most influence.
+    by : name or array of shape (rows,), optional
+        A column to split the results by, as in `evaluate`. Any time column splits them anyway.
+    positive : label, optional
+        The class that recall, precision and the curves are about.
     """
     with needs_extra("plot", "The report"):
-        from stagewise.report import pictures
+        from stagewise.report.contents import Choices, compose
 
-    options = {"sample_weight": sample_weight, "offset": offset}
-    options |= {} if exposure is None else {"exposure": exposure}
+    given = FitArguments(X, y, sample_weight, offset, exposure, groups)
     with replacing(path) as stream:
-        evaluation = model.evaluate(X, y, **options, **{} if groups is None else {"groups": groups})
-        parts = {
-            "Evaluation": [section.to_html() for section in evaluation.sections()],
-            "Predictions": pictures.of_predictions(model, X, y, evaluation, options),
-            "Learning and influence": [*pictures.of_fit(model), _columns(model)],
-            "Strongest words": _words(model._model),
-            "Partial dependence": pictures.of_dependence(model, X, options),
-            "Contributions": pictures.of_contributions(model, X, options),
-            "First tree": pictures.of_tree(model),
-            "Parameters": [_parameters(model).to_html()],
-        }
+        answers, parts = compose(model, given, Choices(note, held_out, columns, by, positive))
         targets = ", ".join(model._model.target_names[:_MOST_NAMED])
         targets += " and others" * (len(model._model.target_names) > _MOST_NAMED)
-        heading = title or (f"Model of {targets}" if targets else "Model report")
-        lines = [*model.summary().split("\n"), *([note] if note else [])]
         page = _PAGE.format(
-            title=escape(one_line(heading)),
+            title=_text(title or (f"Model of {targets}" if targets else "Model report")),
             style=resources.files("stagewise.report").joinpath("page.css").read_text("utf-8"),
-            summary="".join(f"<li>{escape(one_line(line))}</li>" for line in lines),
-            parts="\n".join(_part(name, panels) for name, panels in parts.items() if panels),
+            summary="\n".join(_answer(*pair) for pair in answers.items()),
+            parts="\n".join(_part(*part) for part in parts if part.panels),
             policy=_POLICY,
-            version=stagewise.__version__,
         )
         stream.write(page.encode())
 
 
-def _columns(model: Any) -> str:
-    """List the columns under their whole names, which the pictures may have shortened."""
-    ranked = [(str(name), share) for name, share in model.relative_influence().items()]
-    title = f"Columns: {min(len(ranked), _MOST_COLUMNS):,} of {len(ranked):,}"
-    table = Section(title, ["Name", "Influence (%)"], ranked[:_MOST_COLUMNS])
-    return f"<details><summary>Influence as a table</summary>{table.to_html()}</details>"
+def _text(words: str) -> str:
+    return escape(one_line(words))
 
 
-def _words(model: FittedModel) -> list[str]:
-    """Return a table for each text column: the words that raise and lower each output."""
-    from stagewise.explain.strongest_words import find_strongest
-
-    (kind, names), tables = name_outputs(model), []
-    if not names:
-        kind, names = "", ["Prediction"]
-        if model.classes is not None and not model.n_targets:
-            kind, names = "class", model.classes[-1:].tolist()
-    header = [kind.capitalize(), "Raised by", "Lowered by"]
-    notes = [f"The first {_MOST_OUTPUTS} of {len(names):,}."] * (len(names) > _MOST_OUTPUTS)
-    for position, outputs in find_strongest(model, _MOST_WORDS, model.best_round).items():
-        rows = [
-            [str(name), *map(", ".join, words.notable())]
-            for name, words in zip(names[:_MOST_OUTPUTS], outputs, strict=False)
-        ]
-        table = Section(str(model.schema.labels[position]), header, rows, notes)
-        tables.append(f'<div class="words">{table.to_html()}</div>')
-    return tables
+def _answer(heading: str, lines: list[str]) -> str:
+    return f"<div><dt>{heading}</dt>{''.join(f'<dd>{_text(line)}</dd>' for line in lines)}</div>"
 
 
-def _parameters(model: Any) -> Section:
-    rows = [(name, str(value)) for name, value in model.params_.items()]
-    return Section("As fitted", (), rows, ['Each "auto" is shown as the value that it became.'])
-
-
-def _part(heading: str, panels: list[str]) -> str:
-    opening = f'<div class="panels" id="{heading.lower().replace(" ", "-")}">'
-    return "\n".join([f"<h2>{heading}</h2>", opening, *panels, "</div>"])
+def _part(heading: str, panels: list[str], is_folded: bool) -> str:
+    content = "\n".join(['<div class="panels">', *panels, "</div>"])
+    if is_folded:
+        return f"<details><summary><h2>{_text(heading)}</h2></summary>{content}</details>"
+    return f"<h2>{_text(heading)}</h2>\n{content}"
