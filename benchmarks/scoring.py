@@ -38,7 +38,8 @@ def _compare(case: Case, options: argparse.Namespace) -> None:
         for fit in (_ours, _lightgbm)
         for scoring in _METRICS
     }
-    jobs["_ours roc_auc"]()  # It loads the kernels.
+    for name in "_ours roc_auc", "_lightgbm None":  # They load kernels and libraries.
+        jobs[name]()
     seconds = {name: one.seconds for name, one in time_jobs(jobs, options.repeats).items()}
     rows = {
         scoring or "plain": {

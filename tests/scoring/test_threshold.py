@@ -117,6 +117,7 @@ def test_update_tunes_it_again_and_compact_keeps_it():
         ({"threshold": "roc_auc", "cv": 2}, y, "which no threshold changes"),
         ({"threshold": "balanced_acuracy", "cv": 2}, y, "Did you mean 'balanced_accuracy'"),
         ({"threshold": f1_score, "cv": 2}, y, r"make_scorer\(f\)"),
+        ({"threshold": "f1", "cv": [(X[:, 0] > -2, (X[:, 0] < -2) & (y == 0))]}, y, "class 1"),
         ({"threshold": 1.5}, y, "threshold must be"),
         ({"threshold": {"false_positive": 1}}, y, "false_negative"),
         ({"threshold": 0.2}, np.arange(len(y)) % 3, "y has 3 classes"),

@@ -99,8 +99,7 @@ class DecidingEstimator(CalibratedEstimator):
             model = self._tune(model, loss, rows)
         elif isinstance(costs := model.settings.get(THRESHOLD_RULE), Mapping):
             model = _with_given(model, costs)
-        record = self.last_update_
-        self._adopt(model).last_update_ = record
+        self._model, self.forest_, self.params_ = model, model.forest, dict(model.settings)
         return self
 
     def _check_context(self, context: FitContext) -> FitContext:
@@ -114,9 +113,9 @@ class DecidingEstimator(CalibratedEstimator):
                     "Or fit without it, and then call set_params(threshold=...).calibrate(X, y) "
                     "with other rows."
                 )
-            self._require_tunable(
-                context.target, dataset if context.folds else validation or dataset
-            )
+            if context.folds:
+                validation = dataset.take(np.concatenate([fold.test for fold in context.folds]))
+            self._require_tunable(context.target, validation or dataset)
         if (scoring := (context := super()._check_context(context)).scoring) is None:
             return context
         if isinstance(threshold := self.threshold, Mapping):
