@@ -13,7 +13,7 @@ SHAPES = (1_000, 20, 0), (10_000, 20, 0), (10_000, 20, 5), (10_000, 100, 0), (10
 """Rows, columns of numbers, and categories."""
 
 
-def make_table(n_rows, n_numbers, n_categories):
+def _make_table(n_rows, n_numbers, n_categories):
     random = np.random.default_rng(0)
     X = random.normal(size=(n_rows, n_numbers))
     y = X[:, 0] + X[:, 1] * X[:, 2] + random.normal(size=n_rows)
@@ -21,22 +21,21 @@ def make_table(n_rows, n_numbers, n_categories):
     return pd.DataFrame(X).add_prefix("x").assign(**levels) if levels else X, y
 
 
-def time_fit(X, y):
+def _time_fit(X, y):
     start = time.perf_counter()
     GradientBoostingRegressor(n_estimators=100, n_jobs=1).fit(X, y)
     return 1000 * (time.perf_counter() - start)
 
 
 def main():
-    print(
-        "| Rows | Numbers | Categories | Fit, ms | Of which the summary, ms |\n|---|---|---|---|---|"
-    )
+    """Print the best of several fits with the summary, and how much less one without takes."""
+    print("| Rows | Numbers | Categories | Fit, ms | Of which summary, ms |\n|---|---|---|---|---|")
     for shape in SHAPES:
-        table, whole, bare = make_table(*shape), [], []
+        table, whole, bare = _make_table(*shape), [], []
         for _ in range(15):
-            whole.append(time_fit(*table))
+            whole.append(_time_fit(*table))
             with mock.patch.object(base, "add_summary", lambda model, *_: model):
-                bare.append(time_fit(*table))
+                bare.append(_time_fit(*table))
         print(
             "| {:,} | {} | {} | {:.1f} | {:.1f} |".format(
                 *shape, min(whole), min(whole) - min(bare)

@@ -14,7 +14,7 @@ def find_leaks(X: Scan | pl.DataFrame, y: pl.Series, is_class: bool) -> list[str
     """Return the columns of `X` that give away `y`, going by a sample of the first batch."""
     first = X if isinstance(X, pl.DataFrame) else next(iter(X.read(list(X.names))))
     step = -(-len(first) // _MOST_ROWS) or 1
-    rows, y = first.gather_every(step), y[: len(first)].gather_every(step)
+    rows, y = first.gather_every(step), unnamed(y)[: len(first)].gather_every(step)
     target, classes = _rank(y), y.rank("dense").to_numpy().astype(np.intp)
     leaks = []
     for name, column in zip(rows.columns, map(unnamed, rows), strict=True):

@@ -132,8 +132,9 @@ def respell_labels(labels: list[Any], classes: list[Any]) -> list[Any]:
 
 def respell_column(labels: pl.Series, classes: list[Any]) -> pl.Series:
     """Return the class that each label means, looking at each distinct one once."""
-    meant = respell_labels(labels.unique().sort().to_list(), classes)
-    return pl.Series(labels.name, meant, strict=False).gather(labels.rank("dense") - 1)
+    cells = unnamed(labels)
+    meant = respell_labels(cells.unique().sort().to_list(), classes)
+    return pl.Series(meant, strict=False).gather(cells.rank("dense") - 1).alias(labels.name)
 
 
 def _meanings(labels: list[Any]) -> list[Any]:

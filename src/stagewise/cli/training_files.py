@@ -10,6 +10,7 @@ import click
 import polars as pl
 
 from stagewise.cli.io.batches import Batch, scan, select
+from stagewise.cli.io.cells import unnamed
 from stagewise.cli.io.reading import KnownFormats, Labelled, TextOptions, open_data
 from stagewise.cli.matching import Predictors, open_for, respell_column, respell_labels
 from stagewise.cli.parameters import read_parameters
@@ -50,7 +51,7 @@ class TrainingFile:
         table = scan(names, batches)
         columns = roles.read_all(table)
         if task == "classification":
-            classes = self.rows.targets.unpivot()["value"].unique().to_list()
+            classes = list({one for cells in self.rows.targets for one in unnamed(cells).unique()})
             labels = [respell_column(column, classes) for column in pl.DataFrame(columns["y"])]
             columns["y"] = pl.DataFrame(labels) if labels[1:] else labels[0]
         return {"X": table.select(self.predictors), **columns}
@@ -66,7 +67,7 @@ class TrainingFile:
                 formats[name] = found
             elif kinds[name] == "category":
                 formats[name] = TextFormat(
-                    na_is_missing="NA" not in column.cast(pl.String, strict=False)
+                    na_is_missing="NA" not in unnamed(column).cast(pl.String, strict=False)
                 )
         return KnownFormats(kinds, replace(self.format, columns=formats))
 
