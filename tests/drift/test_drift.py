@@ -93,6 +93,8 @@ def test_later_dates_are_not_called_drift(loans):
     X, _, model = loans
     report = model.drift(X.assign(opened=X["opened"] + pd.Timedelta(days=900)))
     assert report.columns["opened"].out_of_range == 1
+    period = model._model.training_period()
+    assert "2019-12-20" < period.start <= "2020-01-03" < "2021-11-29" <= period.end < "2021-12-13"
     assert report.drifted == []
 
 

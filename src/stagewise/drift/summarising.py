@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stagewise.data.columns import IgnoredColumn
+from stagewise.data.columns import DateColumn, IgnoredColumn
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
 from stagewise.data.values import Level
@@ -23,6 +23,8 @@ _ROWS_PER_SAMPLED = 10
 """Between those bounds, the sample grows with the table, so it stays a small part of the fit."""
 _MOST_ROWS_READ_WHOLE = 15_000
 _FEWEST_SHARING, _ENOUGH_TO_REPLACE = 5, 500
+_LIMIT_STEPS, _DATE_STEPS = 3, 30
+"""The fewest rounding steps from the median to a limit. A date's limits are shown as a period."""
 _DECILES, _QUANTILE_MARGIN = np.arange(1, 10) / 10, 0.005
 _POWERS = np.array([float(f"1e{power}") for power in range(-300, 301)])
 """Read from text, since the last bits of a logarithm or a power depend on the processor."""
@@ -35,7 +37,10 @@ def add_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> Fit
     size = max(min(size, len(dataset) // _ROWS_PER_SAMPLED, _MOST_ROWS), _FEWEST_ROWS)
     source = _load_sample(dataset, size).read_once()
     raw_scores = np.sort(model.score(source, None, model.best_round, n_jobs))
-    both = _make_histograms(np.vstack([sort_columns(schema, source, positions), raw_scores]))
+    ordered = np.vstack([sort_columns(schema, source, positions), raw_scores])
+    steps = np.full((len(ordered), 1), _LIMIT_STEPS)
+    steps[np.flatnonzero(np.isin(positions, list(schema.columns_of(DateColumn))))] = _DATE_STEPS
+    both = _make_histograms(ordered, steps)
     histograms, scores = both.take(slice(len(positions))), both.take(slice(len(positions), None))
     categories = (at for at in positions.tolist() if has_levels(schema, at))
     levels = {at: _find_common_levels(schema, source, at) for at in categories}
@@ -114,11 +119,12 @@ def _count_out_of_fold(
     return count_numbers(np.sort(scores), bands)
 
 
-def _make_histograms(ordered: Array) -> Histograms:
+def _make_histograms(ordered: Array, steps: Array) -> Histograms:
     """Choose bands for each row of an `ordered` matrix, and count its values in them."""
     n_present = np.array([row.searchsorted(np.nan) for row in ordered], np.intp).reshape(-1, 1)
     with np.errstate(invalid="ignore", over="ignore"):
-        edges, limits = _choose_edges(ordered, n_present), _choose_limits(ordered, n_present)
+        edges = _choose_edges(ordered, n_present)
+        limits = _choose_limits(ordered, n_present, steps)
     are_few = n_present[:, 0] < 3 * _FEWEST_SHARING
     edges[are_few], limits[are_few] = np.nan, (-np.inf, np.inf)
     bands = Histograms(edges, limits, np.empty((0, N_COUNTS), np.int64))
@@ -138,14 +144,14 @@ def _choose_edges(ordered: Array, n_present: Array) -> Array:
     return np.sort(np.hstack([edges, padding])) + 0.0  # Which makes -0 into 0.
 
 
-def _choose_limits(ordered: Array, n_present: Array) -> Array:
+def _choose_limits(ordered: Array, n_present: Array, steps: Array) -> Array:
     """Return the fifth lowest and highest values, rounded outwards unless five rows share them."""
     signs, last, inset = np.array([1, -1]), n_present - 1, _FEWEST_SHARING - 1
     ends = last * np.array([0, 1])
     extremes, inner = _pick(ordered, ends), _pick(ordered, ends + signs * inset)
     # Where most values are alike, their own size gives the precision.
     reach = np.abs(inner - _pick(ordered, last // 2))
-    rounded = signs * _round_down(signs * inner, np.where(reach > 0, reach, np.abs(inner)) / 3)
+    rounded = signs * _round_down(signs * inner, np.where(reach > 0, reach, np.abs(inner)) / steps)
     limits = np.where(extremes == inner, inner, rounded) + 0.0
     return np.where(np.isfinite(limits), limits, -signs * np.inf)
 
