@@ -94,8 +94,9 @@ def test_a_missing_extra_is_named_before_fitting(run, monkeypatch):
     assert (status, messages.count("\n")) == (1, 1)
     assert 'plot extra. Run: pip install "matplotlib>=' in messages
     assert run(FIT)[0] == run("evaluate model.json data.csv")[0] == 0
-    monkeypatch.delitem(sys.modules, "stagewise.report.pictures", raising=False)
-    monkeypatch.delattr("stagewise.report.pictures", raising=False)
+    for name in "stagewise.report.contents", "stagewise.report.pictures":
+        monkeypatch.delitem(sys.modules, name, raising=False)
+        monkeypatch.delattr(name, raising=False)
     assert 'pip install "matplotlib>=' in run("report model.json data.csv --out report.html")[2]
 
 
