@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.evaluation.printing import Section, percent, spell_amount
+from stagewise.evaluation.sampling import UNDEFINED, Sample, estimate_ratio, find_interval
 from stagewise.jit import Array
 
 N_BANDS = 10
@@ -36,6 +37,27 @@ class Outcomes(NamedTuple):
         if self.weights is None or self.exposures is None:
             return self.exposures if self.weights is None else self.weights
         return self.weights * self.exposures
+
+    def take(self, rows: Array) -> "Outcomes":
+        """Return those of some `rows`."""
+        return Outcomes._make(None if values is None else values[rows] for values in self)
+
+    def actual_interval(self, is_centred: bool = False) -> tuple[float, float]:
+        """Return a 95% interval for the mean outcome, for each unit of any exposure.
+
+        It is for comparing with the mean prediction, so only the noise about the predictions
+        counts, unless those are unknown or the outcome `is_centred` on them already.
+        """
+        actual, weights = self.actual, self.weights
+        if (actual == actual[0]).all():
+            return UNDEFINED
+        exposures = np.ones(len(actual)) if self.exposures is None else self.exposures
+        noise = actual if is_centred or np.isnan(self.expected[0]) else actual - self.expected
+        error = Sample(weights, len(actual)).standard_error(
+            estimate_ratio(noise, exposures, weights)
+        )
+        scale = "logit" if actual.dtype == bool else "log" if actual.min() >= 0 else "linear"
+        return find_interval(estimate_ratio(actual, exposures, weights).value, error, scale)
 
     def total_by_band(self, n_bands: int = N_BANDS) -> dict[str, Array]:
         """Return each band's ends and weighted totals, from the lowest predictions up."""

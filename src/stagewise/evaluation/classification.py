@@ -145,7 +145,7 @@ class ClassifierEvaluation(ConfusionReport, Evaluation):
 
     def _measure_positive_class(self, rows: ClassificationRows, pair: list[Any]) -> None:
         self._pair, self.sought, outcomes = pair, pair[rows.positive], rows.outcomes(rows.positive)
-        self.gains = measure_gains(outcomes)
+        self.gains, self.actual_interval = measure_gains(outcomes), outcomes.actual_interval()
         self.mean_actual, self.mean_expected, self.flagged = (
             float(np.average(values, weights=rows.weights))
             for values in (outcomes.actual, outcomes.expected, rows.chosen == rows.positive)

@@ -50,6 +50,8 @@ class Evaluation(GroupedReport):
     mean_actual: float | None = None
     mean_expected: float | None = None
     """The mean outcome and prediction, for each unit of any exposure, where those are numbers."""
+    actual_interval: tuple[float, float]
+    """For the `mean_actual`."""
 
     def _measure(
         self, metrics: Sequence[Metric[Rows]], rows: Rows, no_skill: Rows | None, sample: Sample

@@ -83,7 +83,10 @@ def spell(value: str | float) -> str:
 
 def spell_interval(ends: tuple[float, float]) -> str:
     """Write both `ends`, or that they are undefined."""
-    return "undefined" if math.isnan(ends[0]) else f"{spell(ends[0])} to {spell(ends[1])}"
+    if math.isnan(ends[0]):
+        return "undefined"
+    is_plain = 1e-3 <= max(map(abs, ends)) < 1  # Then an end near zero needs no exponent.
+    return " to ".join(f"{end:.4f}" if is_plain else spell(end) for end in ends)
 
 
 def spell_amount(total: float) -> str:

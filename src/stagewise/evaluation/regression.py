@@ -154,6 +154,7 @@ class RegressorEvaluation(Evaluation):
         shown += [_RATIO] * (self._level is None and not math.isnan(self.actual_to_expected))
         self.measures = {metric.name: metric.label for metric in shown}
         self.bands, self.has_exposure = measure_bands(outcomes), outcomes.exposures is not None
+        self.actual_interval = outcomes.actual_interval()
         self.mean_actual, self.mean_expected = (
             sum(self.bands[name]) / sum(self.bands["weight"]) for name in ("actual", "expected")
         )

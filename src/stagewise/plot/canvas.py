@@ -64,9 +64,11 @@ def note_omission(ax: Axes, note: str) -> None:
     ax.set_title(note, loc="right", color=GREY, fontsize="small")
 
 
-def add_legend(ax: Axes, place: Any = "best") -> Axes:
+def add_legend(ax: Axes, place: Any = "best", n_columns: int = 1) -> Axes:
     """Name what is drawn, with any user's text as it is."""
-    for text in ax.legend(loc=place, fontsize="small", edgecolor="none").get_texts():
+    for text in ax.legend(
+        loc=place, ncols=n_columns, fontsize="small", edgecolor="none"
+    ).get_texts():
         text.set(**literal(text.get_text()))
     return ax
 
@@ -136,7 +138,7 @@ def describe_values(model: FittedEstimator, scale: str, classes: list[str]) -> s
         odds = "odds" if is_classifier(model) else None
         what = odds or {"cox": "hazard", "aft": "time"}.get(model.params_["loss"], "prediction")
         subject = f",\n{kind} {classes[0]}" if len(classes) == 1 else ""
-        return f"relativity of the {what}{subject}"
+        return f"relativity ({what} over a typical row's){subject}"
     if not is_classifier(model):
         if not is_regressor(model):
             return "raw score" if scale == "raw" else "prediction"

@@ -15,12 +15,12 @@ from stagewise.jit import Array
 from stagewise.losses.links import LogLink
 from stagewise.model.fitted import name_outputs
 from stagewise.names import shorten
-from stagewise.plot.canvas import COLOURS, GUIDE, describe_values, list_outputs, show_percent
+from stagewise.plot.canvas import COLOURS, describe_values, list_outputs
 from stagewise.plot.dependence_marks import draw_curves, draw_dots, draw_map
 from stagewise.plot.grid_axes import GridAxis, has_levels, level_axis, line_axis
 from stagewise.plot.text_grid import WordCounts, choose_words, list_readable
 
-_MOST_LEVELS, _MOST_CLASSES = 24, 40
+_MOST_LEVELS, _MOST_CLASSES, _FARTHEST = 24, 40, 4
 
 
 def partial_dependence(
@@ -60,6 +60,8 @@ def partial_dependence(
         if given[at] is None and has_levels(counts):
             all_counts[at] = found = choose_words(data, columns[at], counts, _MOST_LEVELS)
             grids[at] = found.grid_of(_choose_levels(model.schema_.column(columns[at]), found))
+        elif given[at] is None and counts.kind == "number":
+            grids[at] = _drop_far_values(grids[at], counts, percentiles)
     shown = [one.shown for one in grids]
     options = {"n_trees": n_trees, "sample_weight": sample_weight}
     options |= {"offset": offset, "exposure": exposure}
@@ -80,12 +82,21 @@ def partial_dependence(
         centred, title = values - values.mean(axis=0), f"{title},\nless the {kind}'s average"
         return draw_map(ax, _lay_out_axis(name, counts, points), up, centred, title, signed=True)
     if not has_levels(counts):
-        ax = draw_curves(ax, line_axis(name, counts, points), values, classes, title)
-        return _mark_scale(ax, "y", scale)
+        return draw_curves(ax, line_axis(name, counts, points), values, classes, title, scale)
     is_sorted = len(classes) < 2 and not counts.is_ordinal
     order = np.argsort(-values[:, 0], kind="stable") if is_sorted else np.arange(len(values))
-    ax = draw_dots(ax, level_axis(name, counts, points, order, 26), values, classes, title)
-    return _mark_scale(ax, "x", scale)
+    return draw_dots(ax, level_axis(name, counts, points, order, 26), values, classes, title, scale)
+
+
+def _drop_far_values(grid: Grid, counts: ValueCounts, percentiles: tuple[float, float]) -> Grid:
+    """Leave out rare values, such as a code of 98 among small counts, that would crush the rest."""
+    if len(counts.distinct) < 3 or len(counts.distinct) > len(grid.shown):
+        return grid
+    low, high = counts.quantiles(np.array(percentiles)).tolist()
+    reach = _FARTHEST * (high - low)
+    if not 0 < reach < np.inf:
+        return grid
+    return counts.grid_of(counts.distinct[np.abs(counts.distinct - (low + high) / 2) <= reach])
 
 
 def has_relativities(model: InspectableEstimator) -> bool:
@@ -115,12 +126,6 @@ def _average(
     weights, rows = read_weights(options["sample_weight"], scores.shape[1])
     logs = _average(model, X, columns, shown, "raw", options | known)
     return np.exp(logs - np.average(scores[:, rows], 1, weights))
-
-
-def _mark_scale(ax: Axes, axis: str, scale: str) -> Axes:
-    if scale == "relativity":
-        (ax.axhline if axis == "y" else ax.axvline)(1, **GUIDE)
-    return show_percent(ax, axis) if scale == "probability" else ax
 
 
 def _choose_levels(column: Column, counts: ValueCounts) -> Array:

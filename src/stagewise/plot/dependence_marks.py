@@ -7,16 +7,21 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, Normalize
 
 from stagewise.jit import Array
-from stagewise.plot.canvas import COLOURS, DIVERGING, SIZE, literal, open_axes
+from stagewise.plot.canvas import COLOURS, DIVERGING, GUIDE, SIZE, literal, open_axes, show_percent
 from stagewise.plot.grid_axes import GridAxis, cell_edges
 
 _HISTOGRAM_COLOUR, _HISTOGRAM_SHARE = "#c4c4c4", 0.11
-_MOST_MARKERS = 16
+_MOST_MARKERS, _LEAST_REACH = 16, 0.1
 _MARKERS = "osD^vPX"
 
 
 def draw_curves(
-    ax: Axes | None, grid_axis: GridAxis, values: Array, classes: list[str], title: str
+    ax: Axes | None,
+    grid_axis: GridAxis,
+    values: Array,
+    classes: list[str],
+    title: str,
+    scale: str,
 ) -> Axes:
     """Draw steps for each output, over a histogram of the rows."""
     ax = open_axes(ax, (SIZE[0] + _legend_inches(classes), SIZE[1]), "y")
@@ -31,6 +36,7 @@ def draw_curves(
             style["marker"] = ""
         handles += ax.plot(places[:joined], means[:joined], drawstyle="steps-mid", **style)
     _label(ax, "x", grid_axis)
+    _mark_scale(ax, "y", scale)
     _draw_histogram(ax, "x", grid_axis)
     ax.set_ylabel(title, **literal(title))
     _name_classes(ax, handles, classes)
@@ -38,7 +44,12 @@ def draw_curves(
 
 
 def draw_dots(
-    ax: Axes | None, grid_axis: GridAxis, values: Array, classes: list[str], title: str
+    ax: Axes | None,
+    grid_axis: GridAxis,
+    values: Array,
+    classes: list[str],
+    title: str,
+    scale: str,
 ) -> Axes:
     """Draw a line for each level, with a dot for each output."""
     height = min(max(1.1 + 0.24 * len(grid_axis.points), 1.3 + 0.24 * len(classes), 2.2), 30)
@@ -49,9 +60,20 @@ def draw_dots(
     _label(ax, "y", grid_axis)
     ax.set_ylim(len(grid_axis.places) - 0.4, -0.6)
     ax.locator_params(axis="x", nbins=5)
+    _mark_scale(ax, "x", scale)
     ax.set_xlabel(title, **literal(title))
     _name_classes(ax, handles, classes)
     return ax
+
+
+def _mark_scale(ax: Axes, axis: str, scale: str) -> None:
+    if scale == "probability":
+        show_percent(ax, axis)
+    elif scale == "relativity":
+        (ax.axhline if axis == "y" else ax.axvline)(1, **GUIDE)
+        # An effect of a thousandth should not fill the picture.
+        low, high = getattr(ax, f"get_{axis}lim")()
+        ax.set(**{f"{axis}lim": (min(low, 1 - _LEAST_REACH), max(high, 1 + _LEAST_REACH))})
 
 
 def draw_map(

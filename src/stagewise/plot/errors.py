@@ -12,7 +12,6 @@ from sklearn.base import is_classifier, is_regressor
 from stagewise.estimators.arguments import FitArguments
 from stagewise.evaluation.bands import N_BANDS, Outcomes, assign_bands
 from stagewise.evaluation.class_metrics import ClassificationRows
-from stagewise.evaluation.sampling import Sample, estimate_ratio, find_interval
 from stagewise.inspection.data import require_count
 from stagewise.jit import Array
 from stagewise.model.fitted import name_outputs
@@ -74,7 +73,9 @@ def calibration(
         rate = " rate" * (outcomes.exposures is not None)
         ax.set(xlabel=f"Predicted{rate}", ylabel=f"Observed{rate}")
     for (label, outcomes), colour in zip(curves.items(), COLOURS, strict=False):
-        _draw_bins(ax, outcomes, bins, colour, label, has_bars=len(curves) == 1)
+        _draw_bins(ax, outcomes, bins, colour, label)
+    if len(curves) == 1:
+        _add_intervals(ax, outcomes, bins)
     middles = np.asarray(ax.lines[-1].get_xdata())
     if is_classifier(model):
         _scale_to_shares(ax, middles)
@@ -112,28 +113,20 @@ def _of_predicted_class(rows: ClassificationRows) -> Outcomes:
     return Outcomes(rows.chosen == rows.truth, values, values, rows.weights)
 
 
-def _draw_bins(
-    ax: Axes, outcomes: Outcomes, bins: int, colour: str, label: str, has_bars: bool
-) -> None:
+def _draw_bins(ax: Axes, outcomes: Outcomes, bins: int, colour: str, label: str) -> None:
     totals = outcomes.total_by_band(bins)
     predicted, observed = (totals[name] / totals["weight"] for name in ("expected", "actual"))
     ax.plot(predicted, observed, "o-", color=colour, markersize=5, label=label)
-    if has_bars:
-        ends = _find_band_intervals(outcomes, outcomes.actual, bins)
-        ax.vlines(predicted, *ends, color=colour, linewidth=1, label="95% interval")
 
 
-def _find_band_intervals(outcomes: Outcomes, values: Array, bins: int) -> Array:
-    """Return both ends for the mean of some `values`, for each unit of exposure, in each band."""
-    bands, ends = assign_bands(outcomes.ranking, outcomes.sizes, bins), []
-    scale = "logit" if values.dtype == bool else "log" if values.min() >= 0 else "linear"
-    for rows in (bands == band for band in range(bands.max() + 1)):
-        weights = None if outcomes.weights is None else outcomes.weights[rows]
-        sizes = np.ones(rows.sum()) if outcomes.exposures is None else outcomes.exposures[rows]
-        mean = estimate_ratio(values[rows], sizes, weights)
-        error = Sample(weights, len(sizes)).standard_error(mean)
-        ends.append(find_interval(mean.value, error, scale))
-    return np.transpose(ends)
+def _add_intervals(ax: Axes, outcomes: Outcomes, bins: int, is_centred: bool = False) -> None:
+    """Give a bar to each point that `_draw_bins` has just drawn."""
+    bands, line = assign_bands(outcomes.ranking, outcomes.sizes, bins), ax.lines[-1]
+    places = np.asarray(line.get_xdata())
+    ends = [outcomes.take(bands == band).actual_interval(is_centred) for band in range(len(places))]
+    ax.vlines(
+        places, *np.transpose(ends), color=line.get_color(), linewidth=1, label="95% interval"
+    )
 
 
 def _scale_to_shares(ax: Axes, middles: Array) -> None:
@@ -166,7 +159,7 @@ def _add_ideal(ax: Axes, anchor: float) -> Axes:
 def _scatter(ax: Axes, x: Array, y: Array) -> None:
     some = np.random.default_rng(0).permutation(len(x))[:_MOST_POINTS]
     label = "Rows" if len(some) == len(x) else f"{len(some):,} of {len(x):,} rows"
-    ax.scatter(x[some], y[some], 9, BLUE, alpha=0.2, linewidths=0, label=label)
+    ax.scatter(x[some], y[some], 9, BLUE, alpha=0.3, linewidths=0, label=label)
 
 
 def residuals(
@@ -193,7 +186,8 @@ def residuals(
     ax = _open_titled(ax, name, SQUARE)
     _scatter(ax, found.expected, errors)
     outcomes = Outcomes(errors, found.expected, found.expected, found.weights)
-    _draw_bins(ax, outcomes, N_BANDS, ORANGE, "Mean of each bin", has_bars=True)
+    _draw_bins(ax, outcomes, N_BANDS, ORANGE, "Mean of each bin")
+    _add_intervals(ax, outcomes, N_BANDS, is_centred=True)
     ax.axhline(0, **GUIDE)
     ax.set(xlabel="Predicted", ylabel=label)
     return add_legend(ax)

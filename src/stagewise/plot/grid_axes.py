@@ -76,6 +76,7 @@ def line_axis(name: str, counts: ValueCounts, grid: Grid) -> GridAxis:
     finite, gaps = np.flatnonzero(np.isfinite(values) & ~masked), np.isnan(values) | masked
     points = finite[np.argsort(values[finite], kind="stable")]
     places, ticks, bars = np.empty(0), Ticks(), (np.empty(0), np.zeros(1))
+    skips_dates = False
     if len(points):
         note, convert = _choose_unit(counts.kind, values[points])
         places = convert(values[points])
@@ -83,7 +84,7 @@ def line_axis(name: str, counts: ValueCounts, grid: Grid) -> GridAxis:
         name += f" ({note or period})" if note or period else ""
         inside = (values[points[0]] <= counts.distinct) & (counts.distinct <= values[points[-1]])
         bars = _histogram(convert(counts.distinct[inside]), counts.weights[inside], places)
-    skips_dates = counts.kind == "date" and len(points) < len(counts.distinct)
+        skips_dates = counts.kind == "date" and len(points) < int(inside.sum())
     if has_missing := bool(gaps.any()):
         place = places[-1] + 0.19 * (np.ptp(places) or 1.0) if len(places) else 0.0
         share = counts.missing / (counts.weights.sum() + counts.missing)

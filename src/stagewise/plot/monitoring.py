@@ -58,10 +58,12 @@ def by_group(result: Any, measure: str | None = None, *, ax: Axes | None = None)
     style = SLANT if len(names) * (max(map(display_width, names)) + 1) > 60 else {}
     ax.set_xticks(range(0, len(keys), step), names, fontsize="small", **style, **literal(*names))
     ax.set_xlabel(title, **literal(title))
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.15 * (high - low))  # Room for the legend.
     ax.set_xlim(-0.6, len(keys) - 0.4)
     if len(keys) < len(result.by_group):
         note_omission(ax, f"The {len(keys)} largest of {len(result.by_group):,} groups")
-    return add_legend(ax)
+    return add_legend(ax, "upper right", 2)
 
 
 def _read_measure(result: Any, name: str | None) -> tuple[str, float, tuple[float, float]]:
@@ -82,6 +84,8 @@ def _draw_means(ax: Axes | None, result: Any, parts: list[Any], keys: list[Hasha
         raise ValueError('measure="mean" needs a model of two classes, or of one number.')
     ax, is_share = open_axes(ax, grid="y"), isinstance(result, ClassifierEvaluation)
     _draw_points(ax, result, keys, [one.mean_actual for one in parts], color=BLUE, label="Actual")
+    ends = np.transpose([one.actual_interval for one in parts])
+    ax.vlines(range(len(keys)), *ends, color=BLUE, linewidth=1, alpha=0.6)
     expected = [one.mean_expected for one in parts]
     _draw_points(ax, result, keys, expected, color=ORANGE, marker="s", label="Expected")
     if is_share:
@@ -158,5 +162,5 @@ def _draw_bands(ax: Axes | None, name: str, shift: Shift) -> Axes:
     ax.barh(places + 0.19, shift.shares, height=0.38, color=BLUE, label="These rows")
     name_lines(ax, shorten(shift.bands))
     ax.set_title(f"{title}: PSI {shift.psi:.3f}", loc="left", fontsize="medium", **literal(title))
-    ax.set(xlabel="Share of the rows", xlim=(0, 1.3 * ax.get_xlim()[1]))
+    ax.set(xlabel="Share of the rows", xlim=(0, min(1.3 * ax.get_xlim()[1], 1.02)))
     return add_legend(show_percent(ax, "x"))

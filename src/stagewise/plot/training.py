@@ -8,13 +8,16 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
 from stagewise.inspection.data import require_count
+from stagewise.model.fitted import SCORING
 from stagewise.names import shorten
 from stagewise.plot.canvas import (
     BLUE,
+    GREEN,
     GREY,
     INK,
     ORANGE,
     SIZE,
+    literal,
     name_lines,
     note_omission,
     open_axes,
@@ -22,7 +25,10 @@ from stagewise.plot.canvas import (
 
 
 def learning_curve(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the training loss, with any held-out loss and its best round, as `gbm.perf` does."""
+    """Draw the training loss, with any held-out loss and its best round, as `gbm.perf` does.
+
+    If `scoring` chose that round, its held-out value is drawn against a second axis.
+    """
     check_is_fitted(model)
     ax = open_axes(ax, grid="y")
     for label, losses, colour in (
@@ -40,6 +46,12 @@ def learning_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5], min_n_ticks=1))
     ax.set(xlabel="Round", ylabel=f"Mean loss ({model.params_['loss']})")
     ax.legend(loc="best", edgecolor="none")
+    scores = model.validation_score_ if model.cv_score_ is None else model.cv_score_
+    if scores is not None:
+        right, [name] = ax.twinx(), shorten([model.params_[SCORING]])
+        right.plot(np.arange(1, len(scores) + 1), scores, color=GREEN)
+        right.set_ylabel(f"Held-out {name}", color=GREEN, **literal(name))
+        right.spines[["top", "left", "bottom"]].set_visible(False)
     return ax
 
 

@@ -12,6 +12,7 @@ from stagewise.estimators.evaluating import SplitQueriesError, name_arguments
 from stagewise.estimators.grouping import is_column_name, read_by
 from stagewise.evaluation.confusion import ConfusionReport
 from stagewise.evaluation.printing import Section
+from stagewise.explain.additive import NotAdditiveError
 from stagewise.explain.strongest_words import find_strongest
 from stagewise.model.fitted import FittedModel, name_outputs
 from stagewise.names import one_line
@@ -20,6 +21,10 @@ from stagewise.report.opening import HEADINGS, answer_questions, describe_kind, 
 from stagewise.report.rows import ReportedRows, read_rows
 
 _MOST_SHOWN, _MOST_COLUMNS, _MOST_WORDS, _MOST_OUTPUTS = 30, 1000, 10, 40
+_EFFECTS = (
+    "Each picture shows the mean prediction when one column is set to each value and the others "
+    "are left as they are."
+)
 
 
 class Choices(NamedTuple):
@@ -57,6 +62,7 @@ def compose(
     drift = None if rows.are_trained_on or model._model.training is None else model.drift(given.X)
     (leading, others), (sample, note) = _divide_sections(result), pictures.draw_sample(rows)
     predictions = pictures.of_predictions(model, rows.scored, result, positive)
+    effects = pictures.of_effects(model, sample, names, positive)
     parts = [
         Part(
             "Columns", [_tabulate_columns(model, slice(_MOST_SHOWN)), *pictures.of_influence(model)]
@@ -64,9 +70,10 @@ def compose(
         Part(HEADINGS[rows.origin], [*leading, *predictions]),
         *(Part(f"Results by {one.by}", _show_groups(one)) for one in splits),
         Part("Drift", [] if drift is None else _show_drift(drift)),
-        Part("Effects", pictures.of_effects(model, sample, note, names, positive)),
+        Part("Effects", [f'<p class="lead">{_EFFECTS}{note}</p>', *effects] if effects else []),
         Part("Strongest words", _list_words(model._model)),
         Part("Contributions", pictures.of_contributions(model, sample, rows)),
+        Part("Scorecard", _tabulate_points(model), is_folded=True),
         Part("Other columns", _list_other_columns(model), is_folded=True),
         Part("Confusion statistics", others, is_folded=True),
         Part("How it was fitted", _describe_fit(model), is_folded=True),
@@ -97,10 +104,12 @@ def _split(model: Any, rows: ReportedRows, arguments: dict[str, Any], by: Any) -
 
 def _divide_sections(result: Any) -> tuple[list[str], list[str]]:
     """Return the tables to show, and those to fold."""
-    sections = result.sections()
-    folded = ConfusionReport.sections(result) if isinstance(result, ConfusionReport) else []
-    tables = [section.to_html() for section in sections]
-    return tables[: len(tables) - len(folded)], tables[len(tables) - len(folded) :]
+    sections, folded = result.sections(), []
+    if isinstance(result, ConfusionReport):
+        table, overall, classes = ConfusionReport.sections(result)
+        sections, folded = sections[:-3], [table, overall]
+        (sections if result.positive is None else folded).append(classes)
+    return [one.to_html() for one in sections], [one.to_html() for one in folded]
 
 
 def _show_groups(result: Any) -> list[str]:
@@ -115,12 +124,12 @@ def _tabulate_columns(model: Any, ranks: slice) -> str:
     """List some columns, by their `ranks` in influence, under their whole names."""
     ranked, directions = list(model.relative_influence().items()), list_directions(model._model)
     positions = {name: at for at, name in enumerate(model.schema_.labels)}
-    header = ["Column", "Read as", *["Score"] * bool(directions), "Influence"]
+    header = ["Column", "Read as", *["Constraint"] * bool(directions), "Influence"]
     rows = [
         [
             str(name),
             describe_kind(model._model, positions[name]),
-            *[f"only {directions[name]}" if name in directions else ""] * bool(directions),
+            *[f"score only {directions[name]}" if name in directions else ""] * bool(directions),
             f"{share:.1f}%",
         ]
         for name, share in ranked[ranks]
@@ -128,6 +137,13 @@ def _tabulate_columns(model: Any, ranks: slice) -> str:
     title = "How each column is read"
     title += f": {len(rows):,} of {len(ranked):,}" * (len(rows) < len(ranked))
     return f'<div class="columns">{Section(title, header, rows).to_html()}</div>'
+
+
+def _tabulate_points(model: Any) -> list[str]:
+    try:
+        return [section.to_html() for section in model.scorecard().sections()]
+    except NotAdditiveError:
+        return []
 
 
 def _list_other_columns(model: Any) -> list[str]:

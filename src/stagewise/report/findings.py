@@ -22,8 +22,8 @@ def state_findings(result: Any) -> list[str]:
         at = result.cutoff
         return [
             f"Its order of each query's first {at} rows earns {percent(result.ndcg[at])} of what "
-            f"the best order would (NDCG@{at}{_interval(result, at)}). With no skill that is "
-            f"{percent(result.baseline[at])}."
+            f"the best order would (NDCG@{at} {result.ndcg[at]:.3f}{_interval(result, at)}). "
+            f"With no skill that is {percent(result.baseline[at])}."
         ]
     if isinstance(result, OutputsEvaluation):
         name = result.leading
@@ -33,7 +33,7 @@ def state_findings(result: Any) -> list[str]:
         ]
     return [
         f"Of two rows, it names the one whose event comes first {percent(result.concordance)} of "
-        f"the time (concordance{_interval(result, 'concordance')}). With no skill that is "
+        f"the time ({_cite(result, 'concordance')}). With no skill that is "
         f"{percent(result.baseline['concordance'])}."
     ]
 
@@ -59,8 +59,8 @@ def _of_two_classes(result: ClassifierEvaluation) -> list[str]:
         )
     return [
         f"{share}.",
-        f"It scores a row of {label} above another row {percent(result.auc)} of the time (AUC"
-        f"{_interval(result, 'auc')}). With no skill that is {percent(result.baseline['auc'])}.",
+        f"It scores a row of {label} above another row {percent(result.auc)} of the time "
+        f"({_cite(result, 'auc')}). With no skill that is {percent(result.baseline['auc'])}.",
         f"The {percent(gains['flagged'][0], 0)} of rows that score highest hold "
         f"{percent(gains['captured'][0])} of the class.",
         flags,
@@ -71,8 +71,8 @@ def _of_many_classes(result: ClassifierEvaluation) -> list[str]:
     recalls = result.by_class["recall"]
     worst = int(np.nanargmin(recalls))
     return [
-        f"It is right for {percent(result.accuracy)} of the rows (accuracy"
-        f"{_interval(result, 'accuracy')}). With no skill that is "
+        f"It is right for {percent(result.accuracy)} of the rows "
+        f"({_cite(result, 'accuracy')}). With no skill that is "
         f"{percent(result.baseline['accuracy'])}.",
         f"On average it finds {percent(result.mean_recall)} of a class's rows. It does worst on "
         f"{result.classes[worst]!r}, of which it finds {percent(recalls[worst])}.",
@@ -89,7 +89,7 @@ def _of_numbers(result: RegressorEvaluation) -> list[str]:
     if result.r2 > 0:
         lines.append(
             f"It removes {percent(result.r2)} of the no-skill squared error "
-            f"(R²{_interval(result, 'r2')})."
+            f"({_cite(result, 'r2')})."
         )
     elif not math.isnan(result.r2):
         lines.append("Its squared error is no less than with no skill.")
@@ -99,9 +99,9 @@ def _of_numbers(result: RegressorEvaluation) -> list[str]:
     if "actual_to_expected" in result.measures:
         lines.append(
             f"The actual total is {percent(result.actual_to_expected)} of what it expected "
-            f"(ratio{_interval(result, 'actual_to_expected')})."
+            f"({_cite(result, 'actual_to_expected')})."
         )
-    return lines
+    return [*lines, "No skill means the best constant for these rows, with any exposure or offset."]
 
 
 def _compare_bands(result: RegressorEvaluation) -> list[str]:
@@ -110,8 +110,8 @@ def _compare_bands(result: RegressorEvaluation) -> list[str]:
     means, shares = result.bands["actual"] / sizes, sizes / sizes.sum()
     size, mean = ("exposure", "rate") if result.has_exposure else ("rows", "mean")
     return [
-        f"In the {percent(shares[-1], 0)} of the {size} that it predicts highest, the actual {mean} "
-        f"is {spell_briefly(means[-1])}. In the lowest {percent(shares[0], 0)} it is "
+        f"In the {percent(shares[-1], 0)} of the {size} that it predicts highest, the actual "
+        f"{mean} is {spell_briefly(means[-1])}. In the lowest {percent(shares[0], 0)} it is "
         f"{spell_briefly(means[0])}."
     ]
 
@@ -121,9 +121,14 @@ def _against_no_skill(result: Any, name: str) -> str:
     return f"{value}, against {baseline} with no skill"
 
 
+def _cite(result: Any, name: str) -> str:
+    label = in_sentence(result.measures[name])
+    return f"{label} {result.estimates[name]:.3f}{_interval(result, name)}"
+
+
 def _interval(result: Any, name: Any) -> str:
     low, high = result.interval[name]
-    return "" if math.isnan(low) else f"; 95% interval {percent(low)} to {percent(high)}"
+    return "" if math.isnan(low) else f", 95% interval {low:.3f} to {high:.3f}"
 
 
 def spell_briefly(value: float) -> str:

@@ -10,7 +10,14 @@ from stagewise.drift.comparing import Drift
 from stagewise.evaluation.printing import count_rows
 from stagewise.inspection.bands import spell_bound
 from stagewise.losses.squared import SquaredError
-from stagewise.model.fitted import SCORING, THRESHOLD_RULE, UPDATES, FittedModel, name_outputs
+from stagewise.model.fitted import (
+    RECALIBRATED,
+    SCORING,
+    THRESHOLD_RULE,
+    UPDATES,
+    FittedModel,
+    name_outputs,
+)
 from stagewise.report.findings import spell_briefly, state_findings
 from stagewise.report.rows import Origin, ReportedRows, find_range
 
@@ -58,13 +65,13 @@ def answer_questions(
     model = estimator._model
     period = _describe_period(model, rows, rows.kept if rows.positions is None else rows.positions)
     measured = f"{count_rows(result.n_rows, result.is_weighted)}{period}. {_ORIGINS[rows.origin]}"
-    answers = {
+    answers: dict[str, list[str]] = {
         "Predicts": _describe_target(estimator),
         "Trained on": _describe_training(model, rows),
         "Columns": _describe_columns(estimator),
         "Constraints": _describe_constraints(model),
         "Threshold": _describe_threshold(estimator),
-        "Measured on": [measured, *[note] * bool(note)],
+        "Measured on": [measured, note] if note else [measured],
         HEADINGS[rows.origin]: state_findings(result),
         "The fit's own test": _describe_estimate(model),
         "Drift": [] if drift is None else _describe_drift(drift),
@@ -96,6 +103,10 @@ def _describe_target(estimator: Any) -> list[str]:
         line = f"The value of {target}, fitted with the loss {model.settings['loss']!r}."
     known = ["It is in proportion to each row's exposure."] * model.needs_exposure
     known += ["Each row's offset is added to its score."] * model.needs_offset
+    if RECALIBRATED in model.settings:
+        known.append("The probabilities were recalibrated after the fit.")
+    elif getattr(estimator, "class_weight", None) is not None and loss.has_probabilities:
+        known.append("Class weights have moved the probabilities away from the true shares.")
     return [" ".join([line, *known])]
 
 
@@ -158,9 +169,9 @@ def list_directions(model: FittedModel) -> dict[Hashable, str]:
 
 def _describe_constraints(model: FittedModel) -> list[str]:
     lines, directions, labels = [], list_directions(model), model.schema.labels
-    for word, opposite in ("rises", "falls"), ("falls", "rises"):
+    for word, opposite in ("rises", "lower"), ("falls", "raise"):
         if names := [name for name, direction in directions.items() if direction == word]:
-            lines.append(f"The score never {opposite} when any of these rises: {listed(names)}.")
+            lines.append(f"Raising {listed(names)} can never {opposite} the score.")
     if isinstance(sets := model.settings.get("interaction_cst"), str):
         lines.append("Columns interact only in pairs." if sets == "pairwise" else _ADDITIVE)
     elif sets is not None:
@@ -197,8 +208,14 @@ def _describe_estimate(model: FittedModel) -> list[str]:
     curve = model.validation_loss if model.cv_loss is None else model.cv_loss
     if curve is not None and not model.settings.get("distilled_from"):
         place = "on the validation set" if model.cv_loss is None else "in cross-validation"
+        if model.cv_loss is not None and "forecast" in model.settings:
+            place += " within the training period"
         held, trained = (spell_briefly(one[at] ** power) for one in (curve, model.train_loss))
         lines.append(f"The {name} was {held} {place}, and {trained} on the training rows.")
+    scores = model.validation_score if model.cv_score is None else model.cv_score
+    if scores is not None:
+        scoring, best = model.settings[SCORING], spell_briefly(scores[at])
+        lines.append(f"The number of rounds was chosen by {scoring}, which was {best} there.")
     return lines
 
 
@@ -215,5 +232,4 @@ def _describe_size(model: FittedModel) -> str:
     line = f"The model is the sum of {n_trees:,} tree{'s' * (n_trees != 1)}"
     if n_taught := model.settings.get("distilled_from"):
         return f"{line}, a compact copy of {n_taught:,}."
-    scoring = model.settings.get(SCORING)
-    return f"{line}, a number chosen by {scoring}." if scoring else f"{line}."
+    return f"{line}."

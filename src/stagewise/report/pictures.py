@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -13,9 +14,12 @@ from matplotlib.axes import Axes
 from sklearn.base import is_classifier, is_regressor
 
 from stagewise import plot
+from stagewise.data.calendar import DAY, restore_times
+from stagewise.data.values import Times
 from stagewise.drift.comparing import Drift
 from stagewise.estimators.arguments import FitArguments
 from stagewise.evaluation.confusion import ConfusionReport
+from stagewise.jit import Array
 from stagewise.model.fitted import INFLUENCE, name_outputs
 from stagewise.names import one_line
 from stagewise.plot.canvas import FittingFigure
@@ -40,16 +44,14 @@ def of_predictions(model: Any, rows: FitArguments, result: Any, positive: Any) -
         caption = "Calibration: the share of the rows at or below each predicted quantile."
         return [_draw(caption, plot.calibration, model, rows.X, rows.y, **_name_options(rows))]
     names = name_outputs(model._model).names[:_MOST_COLUMNS]
-    captions = {
+    captions: dict[Any, str] = {
         plot.calibration: _CALIBRATION,
         plot.residuals: "Residuals. Their mean should be near zero for every prediction.",
     }
     if not names:
         captions[plot.score_distribution] = "The distribution of the predictions."
         if model._loss.link.is_log_mean and result.mean_actual:
-            captions[plot.gains] = (
-                "Gains: how much of the actual total the highest predictions hold."
-            )
+            captions[plot.gains] = "Gains: how much of the total the highest predictions hold."
     return [
         _draw(caption, picture, model, rows.X, rows.y, target=target, **_name_options(rows))
         for target in names or [None]
@@ -58,13 +60,13 @@ def of_predictions(model: Any, rows: FitArguments, result: Any, positive: Any) -
 
 
 def _of_classes(model: Any, rows: FitArguments, result: Any, positive: Any) -> list[str]:
-    captions: dict[Callable[..., Axes], str] = {}
+    captions: dict[Any, str] = {}
     each = result.by_output.values() if model._model.n_targets else [result]
     target = None if model._model.n_targets or positive not in model.classes_.tolist() else positive
     is_found = target is None or 0 < result.by_class["prevalence"][result.classes.index(target)] < 1
     if is_found and not all(np.isnan(one.auc) for one in each):
         captions = {
-            plot.roc: "ROC curve: how much of a class is found, for the other rows that are flagged.",
+            plot.roc: "ROC curve: the share of a class found, against false alarms.",
             plot.precision_recall: "Precision against recall, as the threshold falls.",
         }
         if model.forest_.n_outputs == 1:
@@ -88,7 +90,7 @@ def of_groups(result: Any) -> list[str]:
     caption = f"Results by {result.by}, with 95% intervals where they are defined."
     pictures = [_draw(caption, plot.by_group, result)]
     if getattr(result, "mean_actual", None) is not None and "share_below" not in result.measures:
-        caption = f"Actual and expected by {result.by}."
+        caption = f"Actual, with 95% intervals, and expected by {result.by}."
         pictures.append(_draw(caption, plot.by_group, result, "mean"))
     return pictures
 
@@ -96,7 +98,7 @@ def of_groups(result: Any) -> list[str]:
 def of_drift(drift: Drift) -> list[str]:
     """Return every index, and the bands of the prediction and of the columns that drifted most."""
     pictures = [_draw("Drift. An orange bar is a moderate or large shift.", plot.drift, drift)]
-    for name in ["prediction", *drift.drifted[:_MOST_DRIFTED]]:
+    for name in ["prediction"] * drift.prediction.has_drifted + drift.drifted[:_MOST_DRIFTED]:
         caption = f"The share of the rows in each band of {name}, in training and here."
         pictures.append(_draw(caption, plot.drift, drift, column=name))
     return pictures
@@ -115,11 +117,11 @@ def draw_sample(rows: ReportedRows) -> tuple[FitArguments, str]:
     if (n_rows := len(rows.kept)) <= _MOST_ROWS:
         return rows.load(rows.kept), ""
     drawn = np.sort(np.random.default_rng(0).choice(rows.kept, _MOST_ROWS, replace=False))
-    return rows.load(drawn), f" Averaged over a random {_MOST_ROWS:,} of the {n_rows:,} rows."
+    return rows.load(drawn), f" The mean is over a random {_MOST_ROWS:,} of the {n_rows:,} rows."
 
 
 def of_effects(
-    model: Any, rows: FitArguments, note: str, names: list[Hashable] | None, positive: Any
+    model: Any, rows: FitArguments, names: list[Hashable] | None, positive: Any
 ) -> list[str]:
     """Return the partial dependence on each column in `names`, or on the most influential."""
     shares, options = model.relative_influence(), _name_options(rows)
@@ -132,12 +134,28 @@ def of_effects(
         options["scale"] = "response"
     if name_outputs(model._model).kind == "class" and positive in model.classes_.tolist():
         options["target"] = positive
-    captions = {name: f"{name}: {shares[name]:.1f}% of the influence.{note}" for name in names}
-    return [
-        _draw(caption, plot.partial_dependence, model, rows.X, [name], **options)
-        for name, caption in captions.items()
-        if not has_only_cells(model._model, model.schema_.labels.index(name))
-    ]
+    pictures = []
+    for name in names:
+        if not has_only_cells(model._model, position := model.schema_.labels.index(name)):
+            grid = _find_last_week(model, rows.X, position)
+            caption = f"{name}: {shares[name]:.1f}% of the influence."
+            caption += "" if grid is None else " Each hour of the last week."
+            draw = partial(plot.partial_dependence, grid=grid, **options)
+            pictures.append(_draw(caption, draw, model, rows.X, [name]))
+    return pictures
+
+
+def _find_last_week(model: Any, X: Any, position: int) -> Array | None:
+    """Return a grid for a time column with times of day, which a longer grid would scramble."""
+    if (future := model._model.future) is None or future.column != position:
+        return None
+    if not isinstance(times := model._open(X).read(position, False), Times):
+        return None
+    known = times.microseconds[~np.isnan(times.microseconds)]
+    # Midnight has two times in UTC, where the clocks change.
+    if times.kind != "date" or len(np.unique(known % DAY)) <= 2 or np.ptp(known) < 7 * DAY:
+        return None
+    return restore_times("date", known.max() - np.arange(7 * 24)[::-1] * (DAY / 24), times.zone)
 
 
 def of_contributions(model: Any, sample: FitArguments, rows: ReportedRows) -> list[str]:
@@ -178,5 +196,5 @@ def _draw(caption: str, picture: Callable[..., Axes], *arguments: Any, **options
     source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"
     text, width = escape(one_line(caption)), round(_PIXELS_AN_INCH * figure.get_figwidth())
     image = f'<img alt="{text}" width="{width}" src="{source}">'
-    kind = "third" if figure.get_figwidth() <= 5.5 else "half" if width <= 700 else "whole"
+    kind = "third" if figure.get_figwidth() <= 5.5 else "half" if width <= 620 else "whole"
     return f'<figure class="{kind}">{image}<figcaption>{text}</figcaption></figure>'

@@ -150,9 +150,9 @@ class _Losses:
         """Return that of the out-of-fold scores, were these the training rows in their order."""
         other, (_, rows, scores) = copy.copy(self), self._model.out_of_fold
         other._rows, other._scores = None, scores
-        if (all_rows := self._rows) is not None:
-            if all_rows.rows is None or np.isin(rows, all_rows.rows).all():
-                other._rows = all_rows.take(all_rows.find(rows))
+        whole = self._rows
+        if whole is not None and (whole.rows is None or np.isin(rows, whole.rows).all()):
+            other._rows = whole.take(whole.find(rows))
         return other
 
     def equals(self, curve: Array | None) -> bool:
