@@ -325,9 +325,10 @@ def test_commands_and_report_give_no_credit_for_the_exposure(run):
     table = pd.DataFrame({"x": X[:, 0], "years": np.exp(logs)})
     table.assign(claims=random.poisson(3 * table["years"])).to_csv("rows.csv", index=False)
     flags = "--target claims --exposure years --loss poisson --n-estimators 2 --max-depth 1"
+    flags += " --cv 2"
     status, fitted, _ = run(f"fit rows.csv {flags} --out model.json --report page.html")
     assert status == 0
-    assert float(re.search(r"Training R²: (\S+)", fitted)[1]) == pytest.approx(0, abs=0.02)
+    assert float(re.search(r"Out-of-fold R²: (\S+)", fitted)[1]) == pytest.approx(0, abs=0.02)
     evaluated = run("evaluate model.json rows.csv --exposure years")[1]
     for text in fitted, evaluated, Path("page.html").read_text("utf-8"):
         assert "best constant with the offset or exposure" in text

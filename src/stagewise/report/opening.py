@@ -19,7 +19,7 @@ from stagewise.model.fitted import (
     name_outputs,
 )
 from stagewise.report.findings import spell_briefly, state_findings
-from stagewise.report.rows import Origin, ReportedRows, find_range
+from stagewise.report.rows import Origin, ReportedRows, count_later, find_range
 
 _MOST_NAMED, _ADDITIVE = 5, "No columns interact."
 HEADINGS = {
@@ -65,6 +65,8 @@ def answer_questions(
     model = estimator._model
     period = _describe_period(model, rows, rows.kept if rows.positions is None else rows.positions)
     measured = f"{count_rows(result.n_rows, result.is_weighted)}{period}. {_ORIGINS[rows.origin]}"
+    if rows.origin is Origin.UNKNOWN and (n_later := count_later(model, rows)):
+        measured += f" It cannot have seen the {n_later:,} that are later than its training period."
     answers: dict[str, list[str]] = {
         "Predicts": _describe_target(estimator),
         "Trained on": _describe_training(model, rows),

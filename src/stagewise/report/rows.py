@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from sklearn.base import is_classifier
 
 from stagewise.data.joining import take_values
 from stagewise.data.scans import Scan
@@ -22,9 +23,10 @@ from stagewise.estimators.grouping import NamedValues, read_by
 from stagewise.evaluation.sampling import Sample, estimate_mean
 from stagewise.jit import Array
 from stagewise.losses.base import RowLoss
+from stagewise.model.fitted import FittedModel
 from stagewise.model.training_summary import OUTSIDE
 
-_SAME_LOSS, _SURPRISING_ERRORS = 1e-6, 3
+_SAME_LOSS, _SURPRISING_ERRORS, _MOST_SAMPLED_BEYOND = 1e-6, 3, 20
 
 
 class Origin(Enum):
@@ -68,17 +70,19 @@ class ReportedRows:
         return column._replace(values=take_values(column.values, self.positions))
 
     def load(self, rows: Array) -> FitArguments:
-        """Return some ascending `rows` in memory."""
-        X = self.given.X
-        if isinstance(X, Scan):
-            X = X[rows].collect()
-        elif nw.dependencies.is_polars_lazyframe(X):
-            import polars as pl
+        """Return some ascending `rows` in memory, without their targets."""
+        labels = replace(self.given, X=None, y=None, groups=None)
+        return replace(take_rows(labels, rows), X=_load_table(self.given.X, rows))
 
-            X = X.filter(pl.int_range(pl.len()).is_in(rows.tolist())).collect()
-        else:
-            X = take(X, rows)
-        return replace(take_rows(replace(self.given, X=None), rows), X=X)
+
+def _load_table(X: Any, rows: Array) -> Any:
+    if isinstance(X, Scan):
+        return X[rows].collect()
+    if not nw.dependencies.is_polars_lazyframe(X):
+        return take(X, rows)
+    import polars as pl
+
+    return X.filter(pl.int_range(pl.len()).is_in(rows.tolist())).collect()
 
 
 def read_rows(estimator: Any, given: FitArguments, held_out: bool | None) -> ReportedRows:
@@ -95,7 +99,7 @@ def read_rows(estimator: Any, given: FitArguments, held_out: bool | None) -> Rep
         return _use_folds(estimator, rows, losses, is_in_order or held_out is False)
     if losses.equals(model.validation_loss):
         return replace(rows, origin=Origin.VALIDATION)
-    if _are_later(estimator, rows):
+    if count_later(model, rows) == len(kept):
         return replace(rows, origin=Origin.LATER)
     if held_out:
         return replace(rows, origin=Origin.HELD_OUT)
@@ -142,7 +146,8 @@ class _Losses:
         self._model, self._loss = estimator._model, estimator._loss
         self._rows: Dataset | None = None
         if self._loss.has_code:
-            with contextlib.suppress(ValueError):  # A class that is new shows that the rows are.
+            # A fit refuses a class that is new, which `evaluate` takes.
+            with contextlib.suppress(*[ValueError] * is_classifier(estimator)):
                 rows, self._scores = estimator._read_labelled(scored, None)
                 self._rows = estimator._weigh(rows, None, estimator._target)[0]
 
@@ -177,19 +182,28 @@ class _Losses:
         return bool(model.train_loss[at] < curve[at] and loss.value < curve[at] - margin)
 
 
+def _read_times(column: NamedValues, rows: Array) -> Array:
+    if isinstance(values := column.values, Levels):  # It is missing in every row.
+        return np.full(len(rows), np.nan)
+    times = values.values if isinstance(values, Numbers) else values.microseconds
+    return np.ma.filled(times[rows].astype(np.float64), np.nan)
+
+
 def find_range(column: NamedValues, rows: Array) -> tuple[float, float] | None:
     """Return the first and last time of some `rows`, or None if they have none."""
-    if isinstance(values := column.values, Levels):
-        return None
-    times = values.values if isinstance(values, Numbers) else values.microseconds
-    known = np.ma.masked_invalid(times[rows].astype(np.float64)).compressed()
+    known = np.ma.masked_invalid(_read_times(column, rows)).compressed()
     return (float(known.min()), float(known.max())) if len(known) else None
 
 
-def _are_later(estimator: Any, rows: ReportedRows) -> bool:
-    model = estimator._model
-    if rows.times is None or (ends := find_range(rows.times, rows.kept)) is None:
-        return False
+def count_later(model: FittedModel, rows: ReportedRows) -> int:
+    """Count the rows that are later than the training period."""
+    if rows.times is None or (position := model.find_time_column()) is None:
+        return 0
+    times = _read_times(rows.times, rows.kept)
     if model.future is not None:
-        return bool(ends[0] > model.future.end)
-    return bool(ends[0] > model._date_ranges()[model.find_time_column()][1])
+        return int(np.count_nonzero(times > model.future.end))
+    count, summary = int(np.count_nonzero(times > model._date_ranges()[position][1])), model.training
+    assert summary is not None
+    # The range is of a sample, less its last few rows, so some training rows lie beyond it too.
+    n_sampled = summary.histograms.counts[0, :OUTSIDE].sum()
+    return count if count * n_sampled > _MOST_SAMPLED_BEYOND * summary.n_rows else 0

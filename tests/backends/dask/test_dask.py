@@ -192,6 +192,9 @@ def test_measures_equal_local_ones(client):
     model = GradientBoostingRegressor(n_estimators=2).fit(X, Y, offset=X.b)
     remote = model.evaluate(rows, cut(Y), cut(WEIGHTS), offset=rows.b)
     assert str(remote) == str(model.evaluate(X, Y, WEIGHTS, offset=X.b))
+    local = str(model.evaluate(X, Y, offset=X.b, by="b"))
+    for by in "b", rows.b, X.b:
+        assert str(model.evaluate(rows, Y, offset=rows.b, by=by)) == local
 
 
 def test_rows_that_may_not_belong_together_are_refused(client):
