@@ -84,3 +84,20 @@ def test_a_long_noisy_table_still_leads_with_deep_trees():
     short, long = (EFFORTS["medium"].adapted(n, 0.9, lambda _: True) for n in (10**4, 10**7))
     assert short.presets[0].symmetric
     assert long.presets == EFFORTS["medium"].presets
+
+
+def test_classes_of_few_groups_are_learnt_from_all_of_them(monkeypatch):
+    random = np.random.default_rng(0)
+    groups = np.arange(1200) % 12
+    y = groups % 6
+    X = 2 * random.normal(size=(6, 5))[y] + random.normal(size=(12, 5))[groups]
+    X += 0.5 * random.normal(size=X.shape)
+
+    def measure():
+        model = GradientBoostingClassifier(effort="low")
+        model.fit(X[:600], y[:600], groups=groups[:600])
+        return model.evaluate(X[600:], y[600:]).log_loss
+
+    refitted = measure()
+    monkeypatch.setattr("stagewise.auto.fit._FEWEST_GROUPS_A_CLASS", 0)
+    assert refitted < 0.9 * measure()

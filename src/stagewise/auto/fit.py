@@ -23,7 +23,7 @@ from stagewise.model.fitted import FittedModel
 from stagewise.scoring.rounds import average_folds
 from stagewise.threads import Threads
 
-_MOST_REPEATS, _MOST_UNUSED_SHARE = 3, 0.15
+_MOST_REPEATS, _MOST_UNUSED_SHARE, _FEWEST_GROUPS_A_CLASS = 3, 0.15, 10
 
 
 class Trainer:
@@ -33,7 +33,7 @@ class Trainer:
 
     def __init__(self, context: FitContext, folds: FoldBuilder, threads: Threads) -> None:
         self.context, self.folds, self.threads = context, folds, threads
-        self.refits = leaves_rows_unused(context, folds)
+        self.refits = needs_refit(context, folds)
         self.is_cut_short = False
         # The boosters are scored on their folds, or else all on the validation set.
         validation = context.score_validation(MOST_VALIDATION_ROWS)
@@ -143,7 +143,12 @@ def choose_folds(context: FitContext) -> FoldBuilder:
     )
 
 
-def leaves_rows_unused(context: FitContext, folds: FoldBuilder) -> bool:
+def needs_refit(context: FitContext, folds: FoldBuilder) -> bool:
+    """Say whether the folds only choose rounds and weights, for a last fit to all the rows."""
+    return _leaves_rows_unused(context, folds) or _has_classes_of_few_groups(context, folds)
+
+
+def _leaves_rows_unused(context: FitContext, folds: FoldBuilder) -> bool:
     """Say whether no fold trains on rows that matter: the latest in time, or a large group."""
     if not folds.folds or folds.folds[0].train is None:
         return False
@@ -151,3 +156,16 @@ def leaves_rows_unused(context: FitContext, folds: FoldBuilder) -> bool:
     for fold in folds.folds:
         unused[fold.train] = False
     return bool(unused.mean() > (0 if context.folds else _MOST_UNUSED_SHARE))
+
+
+def _has_classes_of_few_groups(context: FitContext, folds: FoldBuilder) -> bool:
+    """Say whether many rows are of classes with few groups.
+
+    Each fold lacks much or all of such a class, and would veto it in the mean of their scores.
+    """
+    dataset, target = context.dataset, context.target
+    if not (folds.folds and context.has_groups) or target.classes is None or target.n_targets > 1:
+        return False
+    classes = dataset.targets.astype(np.intp)
+    n_groups = np.bincount(np.unique([classes, dataset.units], axis=1)[0])
+    return bool(np.mean(n_groups[classes] < _FEWEST_GROUPS_A_CLASS) > _MOST_UNUSED_SHARE)

@@ -11,7 +11,7 @@ from stagewise.auto.fit import (
     choosing_loss,
     clip_targets,
     fit_auto,
-    leaves_rows_unused,
+    needs_refit,
 )
 from stagewise.auto.fold_data import SAMPLE_ROWS, FoldBuilder
 from stagewise.context import FitContext
@@ -103,7 +103,7 @@ def _find_freedom(context: FitContext, folds: FoldBuilder, column: int) -> Freed
     has_stumps = settings.max_depth == 1 or settings.max_leaf_nodes == 2
     interacts = not (has_stumps or settings.interaction_cst is not None or directions[column])
     # A trend that was fitted to all the rows would flatter folds in time order.
-    is_random = not (context.has_custom_folds or leaves_rows_unused(context, folds))
+    is_random = not (context.has_custom_folds or needs_refit(context, folds))
     return Freedom(not directions[column], interacts, interacts and is_random)
 
 
