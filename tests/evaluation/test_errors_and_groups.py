@@ -58,7 +58,9 @@ def test_two_classes_agree_with_scikit_learn(rare, weights, positive):
     assert list(result.headline)[:2] == ["AUC", "average precision"]
     assert "Threshold: 0.22" in str(result)
     gains, weights = result.gains, np.ones(N) if weights is None else weights
-    for lowest, share, captured in zip(*map(gains.get, ["lowest", "flagged", "captured"]), strict=True):
+    for lowest, share, captured in zip(
+        *map(gains.get, ["lowest", "flagged", "captured"]), strict=True
+    ):
         above = chances >= lowest
         assert share == pytest.approx(np.average(above, weights=weights))
         assert captured == pytest.approx(np.average(above[hits], weights=weights[hits]))
@@ -151,7 +153,9 @@ def test_bands_are_of_the_rate_and_add_up(claims):
         totals = [WEIGHTS[rows] @ one[rows] for one in (exposure, y, rates * exposure)]
         assert [band.weight, band.actual, band.expected] == pytest.approx(totals)
     assert (bands["rows"].sum(), len(bands) > 2) == (N, True)
-    assert result.actual_to_expected == pytest.approx(bands["actual"].sum() / bands["expected"].sum())
+    assert result.actual_to_expected == pytest.approx(
+        bands["actual"].sum() / bands["expected"].sum()
+    )
     assert "Actual against expected" in str(result)
     assert "expected" not in str(estimator().fit(X, y - 1).evaluate(X, y - 1))
 
@@ -206,7 +210,7 @@ def test_by_names_any_column_of_the_table(convert):
     wider = convert(table | {"shop": ["a", "b", "b"] * 100})
     assert model.evaluate(wider, y, by="shop").by_group["b"].n_rows == 200
     assert list(model.evaluate(wider, y, by="zip").by_group) == list(range(40))
-    with pytest.raises(ValueError, match="by names 'shops'.*shop"):
+    with pytest.raises(ValueError, match=r"by names 'shops'.*shop"):
         model.evaluate(wider, y, by="shops")
     with pytest.raises(ValueError, match="one value for each of the 300 rows"):
         model.evaluate(wider, y, by=["zip", "shop"])

@@ -70,7 +70,9 @@ def test_a_rare_class_fills_its_pictures(rare, ax):
     model, X, y = rare
     assert plot.calibration(model, X, y, ax=ax).get_xlim()[1] < 0.8
     ax.clear()
-    others, members = (one.get_data() for one in plot.score_distribution(model, X, y, ax=ax).patches)
+    others, members = (
+        one.get_data() for one in plot.score_distribution(model, X, y, ax=ax).patches
+    )
     scores = model.decision_function(X).clip(others.edges[0], others.edges[-1])
     for label, bars in enumerate([others, members]):
         middles, width = bars.edges[:-1] + np.diff(bars.edges) / 2, np.diff(bars.edges)[0]
@@ -79,7 +81,10 @@ def test_a_rare_class_fills_its_pictures(rare, ax):
 
 def test_pictures_of_counts_allow_for_the_exposure(claims):
     model, X, y, exposure = claims
-    means, bands = model.predict(X, exposure=exposure), model.evaluate(X, y, exposure=exposure).bands
+    means, bands = (
+        model.predict(X, exposure=exposure),
+        model.evaluate(X, y, exposure=exposure).bands,
+    )
     calibration, gains, residuals = (
         picture(model, X, y, exposure=exposure, ax=Figure().add_subplot())
         for picture in (plot.calibration, plot.gains, plot.residuals)
@@ -117,7 +122,9 @@ def test_groups_are_drawn_with_their_intervals(rare, ax):
     bars = np.array(ax.collections[0].get_segments())[..., 1]
     assert_allclose(bars, [one.interval["average_precision"] for one in parts])
     ax.clear()
-    assert_allclose(plot.by_group(result, "mean", ax=ax).lines[0].get_ydata(), y.reshape(-1, 2).mean(0))
+    assert_allclose(
+        plot.by_group(result, "mean", ax=ax).lines[0].get_ydata(), y.reshape(-1, 2).mean(0)
+    )
 
 
 def test_drift_shows_the_column_that_moved(rare, ax):

@@ -12,9 +12,10 @@ import pyarrow as pa
 import pytest
 from matplotlib import pyplot
 from scipy import sparse
+from sklearn.metrics import roc_auc_score
 from tables import estimator, make_table
 
-from stagewise import __version__, write_report
+from stagewise import __version__, load, write_report
 from stagewise.estimators.arguments import FitArguments
 from stagewise.report.rows import Origin, read_rows
 
@@ -158,3 +159,15 @@ def test_the_last_training_rows_are_not_later_ones():
     X = X.with_columns(pl.col("issued") + pl.duration(days=100 * (pl.int_range(400) > 396)))
     rows = read_rows(estimator(2).fit(X, y), FitArguments(X[-3:], y[-3:]), None)
     assert rows.origin is Origin.UNKNOWN
+
+
+def test_a_long_file_is_measured_whole_and_out_of_fold(run, monkeypatch):
+    X, y = make_loans(2400)
+    X.with_columns(y).write_parquet("loans.parquet")
+    monkeypatch.setattr("stagewise.data.scans._MOST_CELLS_HELD", 100)
+    monkeypatch.setattr("stagewise.data.scans._BATCH_CELLS", 100)
+    flags = "--target bad --n-estimators 3 --max-depth 1 --cv 2 --out model.json"
+    assert run(f"fit loans.parquet {flags} --report page.html")[0] == 0
+    area = roc_auc_score(y, load("model.json").oof_prediction_[:, 1])
+    text = Page(Path("page.html")).text
+    assert all(one in text for one in ("Out-of-fold results", f"AUC {area:.3f}", "2021 Q1"))

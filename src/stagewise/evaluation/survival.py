@@ -88,18 +88,23 @@ def concordance(targets: Array, risks: Array, weights: Array | None) -> float:
     equal risks count as half right. Without any such pair, the result is NaN.
     """
     pairs = Pairs(targets, risks, weights)
-    right, total = (pairs.count_as_earlier() * pairs.weights).sum(axis=1).tolist()
+    return _share_right(pairs.count_as_earlier(), pairs.weights)
+
+
+def _share_right(counts: Array, weights: Array) -> float:
+    right, total = (counts * weights).sum(axis=1).tolist()
     return min(right / total, 1.0) if total else math.nan
 
 
 def estimate_concordance(targets: Array, risks: Array, weights: Array | None) -> Estimate:
     """Do as `concordance` does. A row's influence is in the pairs where it is first or second."""
     pairs = Pairs(targets, risks, weights)
-    right, total = first = pairs.count_as_earlier()
-    if not (whole := pairs.weights @ total):
-        return Estimate(math.nan)
-    value = min(float(pairs.weights @ right / whole), 1.0)
+    first = pairs.count_as_earlier()
+    if math.isnan(value := _share_right(first, pairs.weights)):
+        return Estimate(value)
     right, total = first + pairs.count_as_later()
     influence = np.empty(len(right))
-    influence[pairs.order] = (right - value * total) * (pairs.weights.sum() / whole)
+    influence[pairs.order] = (right - value * total) * (
+        pairs.weights.sum() / (pairs.weights @ first[1])
+    )
     return Estimate(value, influence)

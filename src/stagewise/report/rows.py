@@ -202,7 +202,10 @@ def count_later(model: FittedModel, rows: ReportedRows) -> int:
     times = _read_times(rows.times, rows.kept)
     if model.future is not None:
         return int(np.count_nonzero(times > model.future.end))
-    count, summary = int(np.count_nonzero(times > model._date_ranges()[position][1])), model.training
+    count, summary = (
+        int(np.count_nonzero(times > model._date_ranges()[position][1])),
+        model.training,
+    )
     assert summary is not None
     # The range is of a sample, less its last few rows, so some training rows lie beyond it too.
     n_sampled = summary.histograms.counts[0, :OUTSIDE].sum()
