@@ -203,7 +203,9 @@ def test_columns_are_split_by_level_band_or_period(rare, values, title, first, s
 
 
 @pytest.mark.parametrize("convert", [dict, pd.DataFrame, pl.DataFrame, pl.LazyFrame])
-def test_by_names_any_column_of_the_table(convert):
+def test_by_names_any_column_of_the_table(convert, monkeypatch):
+    for name in "_MOST_CELLS_HELD", "_BATCH_CELLS", "_LEAST_BATCH_ROWS":  # Read in batches.
+        monkeypatch.setattr(f"stagewise.data.scans.{name}", 70)
     X, y = make_table(n_columns=1)
     table = {"x": X[:, 0], "zip": np.arange(N) % 40}
     model = estimator(categorical_features=["zip"]).fit(table, y)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.data.calendar import DAY, find_offsets, find_zone, restore_times
-from stagewise.data.joining import take_values
+from stagewise.data.joining import join_values, take_values
 from stagewise.data.parsing import infer_types
-from stagewise.data.source import find_columns, is_frame, open_source
+from stagewise.data.source import Source, find_columns, is_frame, open_source
 from stagewise.data.targets import collect
 from stagewise.data.values import Levels, Times, Values, as_levels, numbers_as_levels
 from stagewise.estimators.arguments import open_table
@@ -70,16 +70,21 @@ def read_by(estimator: Any, X: Any, by: Any, n_rows: int) -> NamedValues:
         whole = open_table(X).labels
         if by not in whole:
             find_columns("by", [by], whole)
-        return _parse(by, open_table(X, [by]).read(0, False))
+        return _parse(by, _read_whole(open_table(X, [by]), 0, False))
     [position] = find_columns("by", [by], schema.labels)
     column, name = schema.column(position), str(schema.labels[position])
     source = estimator._open(X)
     if source.is_matrix and not isinstance(source.matrix, np.ndarray):
         source, position = open_source(source.matrix[:, [position]].toarray()), 0
-    values = source.read(position, column.is_categorical)
+    values = _read_whole(source, position, column.is_categorical)
     if column.is_categorical and not isinstance(values, Levels | Times):
         values = numbers_as_levels(values.values)
     return NamedValues(name, values)
+
+
+def _read_whole(source: Source, position: int, is_categorical: bool) -> Values:
+    parts = [part.read(position, is_categorical) for _, part in source.iter_partitions()]
+    return join_values(source.name(position), parts, is_categorical) if parts[1:] else parts[0]
 
 
 def _read_values(by: Any, n_rows: int) -> NamedValues:
