@@ -13,7 +13,9 @@ import click
 import stagewise
 from stagewise import plot
 from stagewise.cli.main import commands, load_command
+from stagewise.drift.comparing import Drift
 from stagewise.estimators.loading import ESTIMATORS
+from stagewise.estimators.scorecard import Scorecard
 from stagewise.evaluation.classification import ClassifierEvaluation
 from stagewise.evaluation.confusion import ConfusionReport
 from stagewise.evaluation.metrics import OutputsEvaluation
@@ -33,6 +35,8 @@ _ATTRIBUTES = {
     "train_loss_": "The mean loss on all training rows after each round.",
     "cv_loss_": "The same on the rows that [folds](validation.md) held out, or None.",
     "validation_loss_": "The same on `X_val`, or None.",
+    "cv_score_": "The deciding [`scoring`](validation.md#scoring) on the folds, or None.",
+    "validation_score_": "The same on `X_val`, or None.",
     "n_features_in_": "The number of columns.",
     "feature_names_in_": "Their names. It is absent unless they are all text.",
     "schema_": "The columns' [kinds, levels and derived inputs](model-format.md#the-schema).",
@@ -45,16 +49,22 @@ _ATTRIBUTES = {
 """What `fit` sets. Unlike properties, these have no docstrings."""
 
 _MEASURED = "`n_rows`, `is_weighted`, `headline`"
+_DETAILS = (
+    "[`standard_error`, `interval`](evaluation.md#sampling-error), "
+    "[`by_group`](evaluation.md#by-group-or-period)"
+)
 _REPORTS: dict[type, tuple[str, str]] = {
     RegressorEvaluation: (
         "A regressor's `evaluate`",
-        f"{_MEASURED}, [`rmse`, `mae`, `r2`, `loss`, `share_below`, `baseline`]"
-        "(evaluation.md#evaluate), `measures`",
+        f"{_MEASURED}, [`rmse`, `mae`, `r2`, `loss`, `share_below`, `actual_to_expected`, "
+        f"`bands`, `mean_actual`, `mean_expected`, `baseline`](evaluation.md#evaluate), {_DETAILS}, "
+        "`measures`",
     ),
     ClassifierEvaluation: (
         "A classifier's `evaluate`",
         "all that a `ConfusionReport` has, `headline`, `measures`, "
-        "[`log_loss`, `auc`, `brier`, `baseline`, `unseen_classes`](evaluation.md#evaluate)",
+        "[`log_loss`, `auc`, `average_precision`, `ks`, `mean_recall`, `brier`, `gains`, "
+        f"`threshold`, `baseline`, `unseen_classes`](evaluation.md#evaluate), {_DETAILS}",
     ),
     ConfusionReport: (
         "`confusion_report`",
@@ -67,17 +77,22 @@ _REPORTS: dict[type, tuple[str, str]] = {
     RankerEvaluation: (
         "A ranker's `evaluate`",
         f"{_MEASURED}, [`ndcg`, `baseline`, `cutoff`, `gain`, `n_queries`, `n_skipped`]"
-        "(ranking.md#what-is-measured)",
+        f"(ranking.md#what-is-measured), {_DETAILS}",
     ),
     SurvivalEvaluation: (
         "A survival model's `evaluate`",
         f"{_MEASURED}, `measures`, `n_events`, "
-        "[`concordance`, `loss`, `baseline`](survival.md#measures)",
+        f"[`concordance`, `loss`, `baseline`](survival.md#measures), {_DETAILS}",
     ),
     OutputsEvaluation: (
         "With several targets, labels or quantiles, `evaluate`",
         f"{_MEASURED}, `measures`, `by_output`, `baseline`, and each measure in its table",
     ),
+    Drift: (
+        "`drift`",
+        "`n_rows`, [`drifted`, `psi`, `columns`, `prediction`, `by_output`](drift.md#the-report)",
+    ),
+    Scorecard: ("`scorecard`", "its lines in [`to_frame()`](explaining.md#scorecards)"),
 }
 """What returns each report, and its attributes."""
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 # These register hooks, which must be in place before an estimator is first imported.
 from stagewise import forks, threads  # noqa: F401
+from stagewise.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from stagewise import plot as plot
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from stagewise.losses.custom import Loss
     from stagewise.report.page import write_report
 
-__version__ = "0.2.0"
 __all__ = [
     "Checkpoint",
     "GradientBoostingClassifier",

@@ -17,6 +17,7 @@ from stagewise.drift.counting import count_levels, count_numbers, has_levels, so
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 from stagewise.model.training_summary import MOST_EDGES, N_COUNTS, Histograms, TrainingSummary
+from stagewise.version import __version__
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS, _MOST_COLUMNS = 10_000, 3_000, 2**18, 1_000
 _ROWS_PER_SAMPLED = 10
@@ -46,11 +47,10 @@ def add_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> Fit
     levels = {at: _find_common_levels(schema, source, at) for at in categories}
     count_levels(schema, source, positions, levels, histograms.counts)
     held_out = _count_out_of_fold(model, dataset, scores, size)
-    return model.changed(
-        training=TrainingSummary(
-            len(dataset), positions, levels, histograms, model.best_round, scores, held_out
-        )
+    summary = TrainingSummary(
+        len(dataset), positions, levels, histograms, model.best_round, scores, held_out, __version__
     )
+    return model.changed(training=summary)
 
 
 def update_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> FittedModel:
@@ -71,7 +71,9 @@ def update_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> 
     joined = np.column_stack([np.fmin(*ends[..., 0]), np.fmax(*ends[..., 1])])
     limits[here] = np.where(np.isnan(joined), limits[here], joined)
     histograms = replace(kept.histograms, limits=limits)
-    summary = replace(kept, n_rows=old.n_rows + len(dataset), histograms=histograms)
+    summary = replace(
+        kept, n_rows=old.n_rows + len(dataset), histograms=histograms, version=new.version
+    )
     return model.changed(training=summary)
 
 

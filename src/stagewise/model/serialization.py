@@ -226,6 +226,7 @@ def _read_summary(entry: dict[str, Any] | None) -> TrainingSummary | None:
         return None
     held_out = entry["held_out_counts"]
     return TrainingSummary(
+        version=entry["version"],
         n_rows=entry["n_rows"],
         positions=unpack(entry["positions"], np.int64),
         levels={at: tuple(read_value(levels)) for at, levels in entry["levels"]},

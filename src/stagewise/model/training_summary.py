@@ -50,6 +50,8 @@ class TrainingSummary:
     """Of each output's raw score, less any offset."""
     held_out_counts: Array | None
     """`scores.counts` for out-of-fold scores, which are less extreme, as new rows' are."""
+    version: str
+    """The release of stagewise that fitted the model, or last updated it."""
 
     def keeping(self, positions: Array) -> Self:
         """Return it without any columns but those at some `positions`."""

@@ -69,6 +69,7 @@ def validate(model: FittedModel) -> None:
 
 def _validate_summary(summary: TrainingSummary, schema: Schema, forest: Forest) -> None:
     failure, positions = "its summary of the training rows is wrong", summary.positions
+    require(type(summary.version) is str, failure)
     require(type(summary.n_rows) is int and summary.n_rows > 0, failure)
     require(type(summary.n_rounds) is int and 0 < summary.n_rounds <= forest.n_rounds, failure)
     require(np.diff(positions, prepend=-1, append=schema.n_columns) > 0, failure)

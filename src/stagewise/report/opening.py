@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
-import stagewise
 from stagewise.data.source import listed
 from stagewise.drift.comparing import Drift
 from stagewise.evaluation.printing import count_rows
@@ -20,6 +19,7 @@ from stagewise.model.fitted import (
 )
 from stagewise.report.findings import spell_briefly, state_findings
 from stagewise.report.rows import Origin, ReportedRows, count_later, find_range
+from stagewise.version import __version__
 
 _MOST_NAMED, _ADDITIVE = 5, "No columns interact."
 HEADINGS = {
@@ -77,7 +77,7 @@ def answer_questions(
         HEADINGS[rows.origin]: state_findings(result),
         "The fit's own test": _describe_estimate(model),
         "Drift": [] if drift is None else _describe_drift(drift),
-        "Version": [f"stagewise {stagewise.__version__} wrote this page. {_describe_size(model)}"],
+        "Version": [_describe_version(model), _describe_size(model)],
     }
     return {heading: lines for heading, lines in answers.items() if lines}
 
@@ -227,6 +227,14 @@ def _describe_drift(drift: Drift) -> list[str]:
         columns = f"These columns have drifted from the training rows: {listed(drift.drifted)}."
     shift = drift.prediction
     return [f"{columns} The shift in the prediction is {shift.size} (PSI {shift.psi:.3f})."]
+
+
+def _describe_version(model: FittedModel) -> str:
+    # Only files of the first release lack a summary.
+    fitted_by = "0.1.0" if model.training is None else model.training.version
+    if fitted_by == __version__:
+        return f"Fitted with stagewise {fitted_by}."
+    return f"Fitted with stagewise {fitted_by}, and reported by stagewise {__version__}."
 
 
 def _describe_size(model: FittedModel) -> str:
