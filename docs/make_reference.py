@@ -57,8 +57,8 @@ _REPORTS: dict[type, tuple[str, str]] = {
     RegressorEvaluation: (
         "A regressor's `evaluate`",
         f"{_MEASURED}, [`rmse`, `mae`, `r2`, `loss`, `share_below`, `actual_to_expected`, "
-        f"`bands`, `mean_actual`, `mean_expected`, `baseline`](evaluation.md#evaluate), {_DETAILS}, "
-        "`measures`",
+        f"`bands`, `mean_actual`, `mean_expected`, `baseline`](evaluation.md#evaluate), "
+        f"{_DETAILS}, `measures`",
     ),
     ClassifierEvaluation: (
         "A classifier's `evaluate`",
