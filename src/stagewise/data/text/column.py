@@ -37,7 +37,7 @@ class TextColumn(TargetEncodedColumn):
 
     @property
     def parts(self) -> tuple[str, ...]:
-        pairs = zip(super().parts, self.weights.any(axis=0), strict=True)
+        pairs = zip(super().parts, np.count_nonzero(self.weights, axis=0), strict=True)
         names = (
             name.replace("target mean", "word score") if is_read else name
             for name, is_read in pairs
