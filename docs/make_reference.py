@@ -51,20 +51,26 @@ _ATTRIBUTES = {
 _MEASURED = "`n_rows`, `is_weighted`, `headline`"
 _DETAILS = (
     "[`standard_error`, `interval`](evaluation.md#sampling-error), "
-    "[`by_group`](evaluation.md#by-group-or-period)"
+    "[`by`, `by_group`, `has_ordered_groups`](evaluation.md#by-group-or-period)"
+)
+_METRICS = (
+    "`measures` and `estimates` (each metric's label and value), `leading` (the first one's name), "
+    "`mean_actual`, `mean_expected`"
 )
 _REPORTS: dict[type, tuple[str, str]] = {
     RegressorEvaluation: (
         "A regressor's `evaluate`",
         f"{_MEASURED}, [`rmse`, `mae`, `r2`, `loss`, `share_below`, `actual_to_expected`, "
-        f"`bands`, `mean_actual`, `mean_expected`, `baseline`](evaluation.md#evaluate), "
-        f"{_DETAILS}, `measures`",
+        f"`bands`, `baseline`](evaluation.md#evaluate), {_DETAILS}, {_METRICS}, "
+        "`actual_interval` (for `mean_actual`), `has_exposure`",
     ),
     ClassifierEvaluation: (
         "A classifier's `evaluate`",
-        "all that a `ConfusionReport` has, `headline`, `measures`, "
+        "all that a `ConfusionReport` has, `headline`, "
         "[`log_loss`, `auc`, `average_precision`, `ks`, `mean_recall`, `brier`, `gains`, "
-        f"`threshold`, `baseline`, `unseen_classes`](evaluation.md#evaluate), {_DETAILS}",
+        f"`threshold`, `baseline`, `unseen_classes`](evaluation.md#evaluate), {_DETAILS}, "
+        f"{_METRICS}, `actual_interval` (for `mean_actual`), `sought` (the class that `gains` "
+        "counts), `flagged` (its share of the predictions)",
     ),
     ConfusionReport: (
         "`confusion_report`",
@@ -81,12 +87,13 @@ _REPORTS: dict[type, tuple[str, str]] = {
     ),
     SurvivalEvaluation: (
         "A survival model's `evaluate`",
-        f"{_MEASURED}, `measures`, `n_events`, "
-        f"[`concordance`, `loss`, `baseline`](survival.md#measures), {_DETAILS}",
+        f"{_MEASURED}, `n_events`, "
+        f"[`concordance`, `loss`, `baseline`](survival.md#measures), {_DETAILS}, {_METRICS}",
     ),
     OutputsEvaluation: (
         "With several targets, labels or quantiles, `evaluate`",
-        f"{_MEASURED}, `measures`, `by_output`, `baseline`, and each measure in its table",
+        f"{_MEASURED}, `by_output`, `baseline`, {_DETAILS}, {_METRICS}, `actual_to_expected`, "
+        "and each measure in its table",
     ),
     Drift: (
         "`drift`",

@@ -125,6 +125,8 @@ class FitContext:
     validation: Dataset | None
     unweighed: tuple[Dataset, Dataset | None]
     """The training and validation sets, with the user's weights but no class weights."""
+    summary_rows: Dataset
+    """A sample of the training rows, from which the summary for `drift` is made."""
     patience: int | str | None
     deadline: Deadline
     earlier: FittedModel | None

@@ -78,7 +78,7 @@ def sort_columns(schema: Schema, source: Source, positions: Array) -> Array:
 def count_numbers(ordered: Array, bands: Histograms) -> Array:
     """Count each row of an `ordered` matrix, from `sort_columns`, in its `bands`."""
     edges, limits = bands.edges, bands.limits
-    closes_band = np.diff(edges, prepend=np.nan) == 0
+    closes_band = np.pad(edges[:, 1:] == edges[:, :-1], ((0, 0), (1, 0)))
     bounds = np.hstack([edges, limits])
     signs = np.hstack([np.where(closes_band, 1, -1), np.tile([-1, 1], (len(edges), 1))])
     with np.errstate(invalid="ignore", over="ignore"):

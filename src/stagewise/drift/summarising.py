@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from stagewise.context import FitContext
 from stagewise.data.columns import DateColumn, IgnoredColumn
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
@@ -31,12 +32,20 @@ _POWERS = np.array([float(f"1e{power}") for power in range(-300, 301)])
 """Read from text, since the last bits of a logarithm or a power depend on the processor."""
 
 
-def add_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> FittedModel:
-    """Return a `model` with a summary of the `dataset` that it was fitted to."""
-    schema, positions = model.schema, _choose_columns(model)
-    size = _MOST_CELLS // (len(positions) + model.forest.n_outputs)
+def draw_sample(dataset: Dataset, schema: Schema, n_outputs: int) -> Dataset:
+    """Return the rows to summarise, in memory.
+
+    They are drawn before training, so that a cluster that fails afterwards cannot cost the model.
+    """
+    size = _MOST_CELLS // (schema.n_columns - len(schema.columns_of(IgnoredColumn)) + n_outputs)
     size = max(min(size, len(dataset) // _ROWS_PER_SAMPLED, _MOST_ROWS), _FEWEST_ROWS)
-    source = _load_sample(dataset, size).read_once()
+    return dataset.load_sample(None, size)
+
+
+def add_summary(model: FittedModel, context: FitContext, n_jobs: int | None) -> FittedModel:
+    """Return a `model` with a summary of the rows that it was fitted to."""
+    dataset, schema, positions = context.dataset, model.schema, _choose_columns(model)
+    source = _read_sample(context.summary_rows).read_once()
     raw_scores = np.sort(model.score(source, None, model.best_round, n_jobs))
     ordered = np.vstack([sort_columns(schema, source, positions), raw_scores])
     steps = np.full((len(ordered), 1), _LIMIT_STEPS)
@@ -46,21 +55,21 @@ def add_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> Fit
     categories = (at for at in positions.tolist() if has_levels(schema, at))
     levels = {at: _find_common_levels(schema, source, at) for at in categories}
     count_levels(schema, source, positions, levels, histograms.counts)
-    held_out = _count_out_of_fold(model, dataset, scores, size)
+    held_out = _count_out_of_fold(model, dataset, scores, source.n_rows)
     summary = TrainingSummary(
         len(dataset), positions, levels, histograms, model.best_round, scores, held_out, __version__
     )
     return model.changed(training=summary)
 
 
-def update_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> FittedModel:
+def update_summary(model: FittedModel, context: FitContext, n_jobs: int | None) -> FittedModel:
     """Return an updated `model` with the histograms of the new rows, if those are enough.
 
     Its ranges and its count of rows take in both the old rows and the new.
     """
     if (old := model.training) is None:
         return model
-    new = add_summary(model, dataset, n_jobs).training
+    dataset, new = context.dataset, add_summary(model, context, n_jobs).training
     assert new is not None
     is_enough = len(dataset) >= min(_ENOUGH_TO_REPLACE, old.n_rows)
     kept, other = (new, old) if is_enough else (old, new)
@@ -77,8 +86,7 @@ def update_summary(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> 
     return model.changed(training=summary)
 
 
-def _load_sample(dataset: Dataset, size: int) -> Source:
-    sample = dataset.load_sample(None, size)
+def _read_sample(sample: Dataset) -> Source:
     source, rows = sample.source, sample.rows
     if rows is None:
         return source

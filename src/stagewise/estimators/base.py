@@ -22,7 +22,7 @@ from stagewise.data.schema_inference import ColumnRoles
 from stagewise.data.source import Source
 from stagewise.data.weights import read_weights
 from stagewise.dataset import Dataset
-from stagewise.drift.summarising import add_summary
+from stagewise.drift.summarising import add_summary, draw_sample
 from stagewise.estimators.arguments import (
     FitArguments,
     find_group_columns,
@@ -206,6 +206,7 @@ class GradientBoosting(
             has_custom_folds=not isinstance(self.cv, Integral | None),
             validation=weighed_validation,
             unweighed=(dataset, validation),
+            summary_rows=draw_sample(weighed, schema, target.loss.n_outputs),
             patience=int(patience) if isinstance(patience, Integral) else patience,
             deadline=deadline,
             earlier=earlier,
@@ -312,7 +313,7 @@ class GradientBoosting(
         """Become the `model` of a fit, with all that is kept beside its trees."""
         model = self._complete(model, context, threads)
         if model is not context.earlier:
-            model = add_summary(model, context.dataset, threads.size)
+            model = add_summary(model, context, threads.size)
         return self._adopt(model)
 
     def _complete(self, model: FittedModel, context: FitContext, threads: Threads) -> FittedModel:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from stagewise.clock import Deadline
 from stagewise.context import FitContext
 from stagewise.dataset import Dataset
-from stagewise.drift.summarising import update_summary
+from stagewise.drift.summarising import draw_sample, update_summary
 from stagewise.estimators.arguments import (
     FitArguments,
     find_group_columns,
@@ -59,7 +59,7 @@ class UpdatingEstimator(GradientBoosting):
         with Threads(usable_threads(self.n_jobs)) as threads:
             model, record = update_model(self._model, context, self._recalibrate, threads)
             if record.is_applied:
-                model = update_summary(model, context.dataset, threads.size)
+                model = update_summary(model, context, threads.size)
                 model = self._finish_update(model, context, threads)
         with deferring_ctrl_c():
             if record.is_applied:
@@ -119,6 +119,7 @@ class UpdatingEstimator(GradientBoosting):
             has_custom_folds=False,
             validation=None,
             unweighed=(dataset, None),
+            summary_rows=draw_sample(dataset, schema, target.loss.n_outputs),
             patience=int(patience) if isinstance(patience, Integral) else "auto",
             deadline=deadline,
             earlier=None,
