@@ -3,12 +3,13 @@
 Run it when the format gets a new version, and never for a version that is released.
 """
 
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from stagewise import GradientBoostingClassifier
+from stagewise import GradientBoostingClassifier, load
 from stagewise.model.file import VERSION
 
 N_ROWS = 4000
@@ -49,6 +50,7 @@ def main():
     rows[model.classes_.tolist()] = model.decision_function(rows)
     path = Path(__file__).parent / f"version{VERSION}_default.json"
     model.save(path)
+    path.with_suffix(".pickle").write_bytes(pickle.dumps(load(path)))
     rows.to_csv(path.with_suffix(".csv"), index=False)
     print(*model.schema_.input_names(), sep="\n")
 

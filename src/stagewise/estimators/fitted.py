@@ -30,9 +30,15 @@ from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import name_loss, stack_losses
 from stagewise.losses.custom import AbsentLoss, Loss
-from stagewise.model.file import write_file
+from stagewise.model.file import VERSION, require_readable, write_file
 from stagewise.model.fitted import FittedModel
-from stagewise.model.serialization import to_document, write_value
+from stagewise.model.serialization import (
+    from_document,
+    to_document,
+    to_pickled_document,
+    upgrade,
+    write_value,
+)
 from stagewise.params.boosting import BoostingParams
 from stagewise.params.declaration import check_parameters, parameters_of, require_known
 from stagewise.params.scorers import describe_scorers
@@ -132,9 +138,27 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        is_spent = isinstance(self.cv, Iterator) and self.__sklearn_is_fitted__()
-        return {**state, "cv": UnsavedFolds(describe_folds(self.cv))} if is_spent else state
+        """Hold the model as its document, which names no class and which later releases read."""
+        if not self.__sklearn_is_fitted__():
+            return dict(vars(self))
+        blank = object.__new__(type(self))
+        derived = vars(blank._adopt(self._model))
+        state = {name: value for name, value in vars(self).items() if name not in derived}
+        if isinstance(self.cv, Iterator):
+            state["cv"] = UnsavedFolds(describe_folds(self.cv))
+        return state | {"_format": VERSION, "_document": to_pickled_document(self._model)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if (document := self.__dict__.pop("_document", None)) is not None:
+            require_readable(version := self.__dict__.pop("_format"), "This pickle")
+            self._adopt(from_document(upgrade(document, version)))
+
+    def __copy__(self) -> Self:
+        """Share the model, which never changes, where pickling would rebuild it."""
+        other = object.__new__(type(self))
+        other.__dict__.update(vars(self))
+        return other
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")

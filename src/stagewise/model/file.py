@@ -44,20 +44,25 @@ def read_file(path: FilePath) -> tuple[Any, int]:
         raise ValueError(f"{path} is cut short or damaged: {error}.") from error
     if envelope.get("format") != FORMAT:
         raise ValueError(f"{path} is JSON, but not a stagewise model.")
-    if envelope.get("version") in range(1, _OLDEST_VERSION):
-        raise ValueError(
-            f"{path} has format version {envelope['version']}, from before the first release. "
-            f"This stagewise reads versions {_OLDEST_VERSION} to {VERSION}. Fit the model again."
-        )
-    if envelope.get("version") not in range(_OLDEST_VERSION, VERSION + 1):
-        raise ValueError(
-            f"{path} has format version {envelope.get('version')!r}, but this stagewise reads "
-            f"versions up to {VERSION}. Upgrade stagewise."
-        )
+    require_readable(envelope.get("version"), str(path))
     if envelope.get("checksum") != _checksum(text):
         raise ValueError(f"{path} was edited or damaged: its checksum does not match.")
     require_within(n_unpacked, MAX_FILE_BYTES, f"The arrays in {path} would take {{}} bytes")
     return envelope["content"], envelope["version"]
+
+
+def require_readable(version: Any, subject: str) -> None:
+    """Raise a ValueError about some `subject` unless this release reads its format `version`."""
+    if version in range(1, _OLDEST_VERSION):
+        raise ValueError(
+            f"{subject} has format version {version}, from before the first release. "
+            f"This stagewise reads versions {_OLDEST_VERSION} to {VERSION}. Fit the model again."
+        )
+    if version not in range(_OLDEST_VERSION, VERSION + 1):
+        raise ValueError(
+            f"{subject} has format version {version!r}, but this stagewise reads "
+            f"versions up to {VERSION}. Upgrade stagewise."
+        )
 
 
 def _wrap(content: dict[str, Any]) -> tuple[bytes, ...]:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,13 @@ def to_document(model: FittedModel) -> dict[str, Any]:
         "training": _write(model.training),
         "threshold": model.threshold,
     }
+
+
+def to_pickled_document(model: FittedModel) -> dict[str, Any]:
+    """Return `to_document` with the names and classes as they are, since pickle holds any."""
+    document = to_document(replace(model, classes=None, schema=replace(model.schema, names=None)))
+    document["classes"], document["schema"]["names"] = model.classes, model.schema.names
+    return document
 
 
 def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
@@ -323,7 +330,9 @@ def _write_classes(classes: Array) -> dict[str, Any]:
     return {"type": "str" if kind in "UT" else classes.dtype.name, "labels": write_value(labels)}
 
 
-def _read_classes(entry: dict[str, Any]) -> Array:
+def _read_classes(entry: dict[str, Any] | Array) -> Array:
+    if isinstance(entry, np.ndarray):
+        return entry
     kind = np.dtype(entry["type"])
     require(kind.kind in "biufMmO" or entry["type"] == "str", "its classes have an unknown type")
     return np.array(read_value(entry["labels"]), entry["type"])
