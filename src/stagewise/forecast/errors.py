@@ -62,7 +62,7 @@ def add_future(
     # Rows of one period share their errors. What makes a row hard must hold in other periods too.
     periods = np.searchsorted(np.quantile(errors.times, _PERIOD_EDGES), errors.times)
     scores = mirror_shared_errors(loss, dataset, errors.scores, errors.horizons, errors.folds)
-    rows = HeldOutRows(replace(dataset, units=periods), scores)
+    rows = HeldOutRows(replace(dataset, units=periods), scores, are_out_of_fold=True)
     parts = enumerate(model.schema.column(timeline.column).parts)
     dated = frozenset((timeline.column, at) for at, part in parts if part in _DATED_PARTS)
     future, undated = Future(*timeline, future_loss), Recipe(dated).restrict(model.schema)

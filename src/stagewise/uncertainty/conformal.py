@@ -19,6 +19,7 @@ from stagewise.jit.hashing import derive_key
 from stagewise.losses import BaseLoss
 from stagewise.model.calibration import LEAST_WEIGHT, Scores
 from stagewise.model.fitted import FittedModel
+from stagewise.uncertainty.coarsening import coarsen_classes
 
 MOST_ROWS = 2**15
 """Enough to put a 90% coverage within a fifth of a point."""
@@ -37,6 +38,8 @@ class HeldOutRows:
     """Of shape (n_outputs, n_rows)."""
     widths: Array | float = 1.0
     """How large each row's error is expected to be, from its horizon alone."""
+    are_out_of_fold: bool = False
+    """Whether the model may keep these `scores`, by row number."""
 
     @classmethod
     def from_scores(cls, dataset: Dataset, scores: Array) -> Self:
@@ -52,7 +55,7 @@ class HeldOutRows:
         if model.out_of_fold is not None:
             _, rows, scores = model.out_of_fold
             places = dataset.find(rows[kept := _sample(len(rows))])
-            return cls(dataset.take(places), scores[:, kept])
+            return cls(dataset.take(places), scores[:, kept], are_out_of_fold=True)
         assert validation is not None
         sampled = validation.take(_sample(len(validation)))
         table = sampled.read(model.schema)
@@ -125,6 +128,8 @@ def calibrate_sets(rows: HeldOutRows, loss: BaseLoss) -> Scores:
     """Sort the nonconformity of each row's class, or in the least plausible of its labels."""
     targets = rows.dataset.targets
     nonconformity = measure_nonconformity(rows.scores, rows.widths, loss, targets.ndim == 2)
+    if rows.are_out_of_fold:
+        nonconformity = coarsen_classes(nonconformity)
     if targets.ndim == 2:
         scores = nonconformity.max(axis=1, where=targets > 0, initial=-np.inf)
         return sort_scores(scores, rows.weights)

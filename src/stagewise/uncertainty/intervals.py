@@ -7,6 +7,7 @@ does. Ours is the handling of a point mass: many targets that equal the lowest o
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -17,6 +18,7 @@ from stagewise.jit import Array
 from stagewise.losses import BaseLoss
 from stagewise.model.calibration import Errors, Scores, plain_schema
 from stagewise.model.fitted import FittedModel
+from stagewise.uncertainty.coarsening import coarsen_errors
 from stagewise.uncertainty.conformal import (
     HeldOutRows,
     conformal_quantile,
@@ -79,6 +81,8 @@ def _calibrate_target(
     bands = tuple(
         sort_scores(scores[at], None if weights is None else weights[at]) for at in members
     )
+    if rows.are_out_of_fold:
+        bands = tuple(replace(band, values=coarsen_errors(band.values)) for band in bands)
     return Errors(power, difficulty, floor, ceiling, is_nonnegative, edges, bands)
 
 
