@@ -61,7 +61,7 @@ class SteppedBackend(Backend):
         self.grower = new_grower(config, pool, n_spans)
         self.quantizer = config.new_quantizer(np.zeros((1, n_gradients, 2)))
         self.leaf_buffers = config.new_leaf_buffers()
-        self._refit = config.leaf_refit(lambda output, steps, l2_factors: loss.leaf_values(steps))
+        self._refit = config.leaf_refit(lambda output, steps, shares: loss.leaf_values(steps))
         state = self.grower, self.quantizer, config.split_rules, features, self.leaf_buffers
         self._step = partial(specialise(_step, *state, TreeSpec(0, 0, 0, 0), True), *state)
 

@@ -51,6 +51,7 @@ _OF_TEACHER_ALONE = (
 _OF_STUDENT = (
     *("learning_rate", "max_depth", "max_leaf_nodes", "min_samples_leaf", "l2_regularization"),
     *("subsample", "max_features", "max_bins"),
+    *("l1_regularization", "min_hessian_leaf", "max_features_per_tree"),
 )
 _PARTS = {
     "its columns": ["schema"],

@@ -361,14 +361,18 @@ class GradientBoosting(
 
     def _resolve(self, dataset: Dataset, target: Target, earlier: FittedModel | None) -> Settings:
         n_columns, methods = dataset.source.n_columns, target.loss.methods
-        if isinstance(self.max_features, Integral) and int(self.max_features) > n_columns:
-            raise ValueError(
-                f"max_features is {self.max_features}, but X has only {n_columns} columns."
-            )
+        for name in "max_features", "max_features_per_tree":
+            if isinstance(count := getattr(self, name), Integral) and int(count) > n_columns:
+                raise ValueError(f"{name} is {count}, but X has only {n_columns} columns.")
         if (method := self._choose_method()) not in methods:
             usable = " or ".join(map(repr, methods))
             raise ValueError(
                 f"loss={target.loss_name!r} needs method={usable}, not {self.method!r}."
+            )
+        if self.min_hessian_leaf and method != "newton" and not target.loss.has_constant_hessian:
+            raise ValueError(
+                f"min_hessian_leaf needs method='newton', since the splits of {method!r} do not "
+                "use the hessians. Use min_samples_leaf instead."
             )
         settings = resolve(self, method, len(dataset), target.loss.default_params()).replace(
             monotonic_cst=read_monotonic(self.monotonic_cst, dataset.source, target),

@@ -159,8 +159,12 @@ def _require_same_start(context: FitContext, booster: Booster) -> None:
     """Folds start from nothing, so they speak for a continued model only if nothing changed."""
     if (earlier := context.earlier) is None:
         return
-    settings = dataclasses.asdict(context.settings)
-    changed = {name for name, value in settings.items() if earlier.settings.get(name) != value}
+    changed = {
+        field.name
+        for field in dataclasses.fields(Settings)
+        # A file from before a parameter existed was fitted with its default.
+        if earlier.settings.get(field.name, field.default) != getattr(context.settings, field.name)
+    }
     if changed - {"n_estimators"} or not math.isclose(booster.initial_loss, earlier.train_loss[-1]):
         raise ValueError(
             "warm_start with cv needs the same rows and parameters as before, apart from "

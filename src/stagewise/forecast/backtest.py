@@ -222,6 +222,7 @@ class Backtest:
         settings = PILOT.resolve(self.context.settings, given, n_rows, _RATE).replace(
             **{name: quick[name] for name in quick.keys() - given},
             learning_rate=_RATE, subsample=1.0, max_features=None, max_bins=_BINS,
+            max_features_per_tree=None,
         )  # fmt: skip
         vector_leaves = loss.supports_vector_leaves
         booster = Booster(

@@ -78,10 +78,22 @@ class BoostingParams:
         2, "Fewest rows in a node that is split: a count, or a share of all rows.",
         integer(2), FRACTION,
     )  # fmt: skip
+    min_hessian_leaf: float = param(
+        0.0,
+        "Least sum of hessians in a leaf, as XGBoost's min_child_weight. Under squared error that "
+        "is the weight of its rows.",
+        number(allow_zero=True),
+    )
     min_impurity_decrease: float = param(
         0.0,
         "Least gain of a split, divided by the total weight of the rows. For a least-squares tree "
         "that is scikit-learn's weighted impurity decrease.",
+        number(allow_zero=True),
+    )
+    l1_regularization: float = param(
+        0.0,
+        "L1 penalty on leaf values, as XGBoost's reg_alpha. It moves each sum of gradients this "
+        "far towards zero.",
         number(allow_zero=True),
     )
     l2_regularization: float | Auto = param(
@@ -100,6 +112,15 @@ class BoostingParams:
         words("sqrt", "log2"),
         NONE,
         AUTO,
+    )
+    max_features_per_tree: int | float | str | None = param(
+        None,
+        "Columns that each tree may split on, as XGBoost's colsample_bytree: a count, a share or a "
+        "rule. max_features draws from among them. None is all of them.",
+        integer(1),
+        FRACTION,
+        words("sqrt", "log2"),
+        NONE,
     )
     max_bins: int | Auto | None = param(
         "auto",

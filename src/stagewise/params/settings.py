@@ -49,6 +49,9 @@ class Settings:
     """Each column's direction."""
     interaction_cst: list[list[int]] | str | None = None
     """Groups of column positions, or a word that stands for some."""
+    l1_regularization: float = 0.0
+    min_hessian_leaf: float = 0.0
+    max_features_per_tree: int | float | str | None = None
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some values changed."""
@@ -59,14 +62,21 @@ class Settings:
         """Whether any columns may act together. Stumps are asked for so that none do."""
         return self.interaction_cst is None and self.max_depth != 1 and self.max_leaf_nodes != 2
 
+    def features_per_tree(self, n_features: int) -> int:
+        """Return how many of the columns that vary each tree may use."""
+        return _count_features(self.max_features_per_tree, n_features)
+
     def features_per_node(self, n_features: int) -> int:
-        """Return how many of the columns that vary each node may use."""
-        wanted = self.max_features
-        if isinstance(wanted, str):
-            return max(1, int({"sqrt": math.sqrt, "log2": math.log2}[wanted](n_features or 1)))
-        if isinstance(wanted, float):
-            return max(1, int(wanted * n_features))
-        return min(wanted or n_features, n_features)
+        """Return how many of the columns that vary each node may use, from among its tree's."""
+        return _count_features(self.max_features, self.features_per_tree(n_features))
+
+
+def _count_features(wanted: float | str | None, n_features: int) -> int:
+    if isinstance(wanted, str):
+        return max(1, int({"sqrt": math.sqrt, "log2": math.log2}[wanted](n_features or 1)))
+    if isinstance(wanted, float):
+        return max(1, int(wanted * n_features))
+    return min(wanted or n_features, n_features)
 
 
 def is_automatic(value: Any) -> bool:
@@ -92,8 +102,9 @@ def resolve(
     for name, least in ("min_samples_leaf", 1), ("min_samples_split", 2):
         if isinstance(values[name], float):
             values[name] = max(least, math.ceil(values[name] * n_rows))
-    for name in "learning_rate", "min_impurity_decrease", "l2_regularization", "subsample":
-        values[name] = float(values[name])
+    for field in dataclasses.fields(Settings):
+        if field.type is float:
+            values[field.name] = float(values[field.name])
     if not isinstance(params.random_state, Integral):
         values["random_state"] = int(check_random_state(params.random_state).randint(2**31 - 1))
     return Settings(**values)

@@ -66,11 +66,13 @@ class TreeConfig:
     @cached_property
     def split_rules(self) -> SplitRules:
         settings, weights = self.settings, self.weights
+        least_hessian = 0.0 if self._least_squares_splits else MIN_HESSIAN
         return SplitRules(
+            l1=settings.l1_regularization / weights.unit,
             l2=settings.l2_regularization / weights.unit,
             min_samples_split=max(settings.min_samples_split, 2 * settings.min_samples_leaf),
             min_samples_leaf=float(settings.min_samples_leaf),
-            min_hessian=0.0 if self._least_squares_splits else MIN_HESSIAN,
+            min_hessian=max(least_hessian, settings.min_hessian_leaf / weights.unit),
             min_gain=settings.min_impurity_decrease * weights.total * settings.subsample,
             splits_without_gain=self._line_search,
             random_cuts=self.random_cuts,
@@ -86,6 +88,7 @@ class TreeConfig:
             max_leaves=max_leaves,
             # A limit on leaves that cannot bind gives the same tree as batches, which are faster.
             leaf_wise=max_leaves < _max_leaves(settings.replace(max_leaf_nodes=None), self.n_rows),
+            features_per_tree=settings.features_per_tree(len(self.features.columns)),
             features_per_node=0 if self.symmetric else n_sampled,
             random_cuts=self.random_cuts,
             features_per_level=n_sampled if self.symmetric else 0,
@@ -114,6 +117,7 @@ class TreeConfig:
                 weights=np.zeros(0 if self.weights.values is None else max_nodes, np.int64),
                 lock=np.zeros(1, np.int64),
             ),
+            l1=self.split_rules.l1,
             l2=self.split_rules.l2,
             # Splits see only the sketch's hessians, so one output's sum may be next to zero.
             min_hessian=MIN_HESSIAN if n_outputs > 1 else 0.0,
@@ -132,6 +136,7 @@ class TreeConfig:
             return None
         return LeafRefit(
             learning_rate=self.settings.learning_rate,
+            l1=self.split_rules.l1,
             l2=self.split_rules.l2,
             directions=self.features.directions,
             fit_leaves=fit_leaves if self.loss.refits_leaves and not self._line_search else None,
@@ -171,6 +176,7 @@ def new_grower(config: TreeConfig, pool: HistogramPool, max_spans: int) -> Growe
         free_slots=np.zeros(_count_slots(rules, pool, config.n_rows), np.int64),
         batch=np.zeros(grower.BATCH_NODES, np.int64),
         requests=np.zeros(grower.MAX_SEARCHES, np.int64),
+        in_tree=np.ones(len(features.columns), np.int8),
         usable=usable,
         interactions=features.interactions,
         open_interactions=np.empty((max_nodes, len(features.interactions)), np.int64),

@@ -28,18 +28,22 @@ from stagewise.tree.splitting import N_RANDOM_CUTS, SplitRules, finalize_split, 
 BATCH_NODES = 64
 MAX_SEARCHES = 4 * BATCH_NODES
 """Each node of a batch makes up to two requests, and each request names up to two nodes."""
+_TREE_DRAW = -3
+"""A node's key seeds its own features from index 0 up, and its children at -1 and -2."""
 
 COUNTERS = np.dtype([(name, "i8") for name in ("nodes", "queued", "free", "batch", "requests")])
 """The used lengths of a grower's `tree.nodes`, `heap`, `free_slots`, `batch` and `requests`."""
 
 
 class GrowthRules(NamedTuple):
-    """The limits on a tree's shape, and how its nodes sample features."""
+    """The limits on a tree's shape, and how it and its nodes sample features."""
 
     max_depth: int
     max_leaves: int
     leaf_wise: bool
+    features_per_tree: int
     features_per_node: int
+    """Of the tree's features."""
     random_cuts: bool
     features_per_level: int
     """In a symmetric tree, whose nodes have no features of their own. In any other it is 0."""
@@ -72,6 +76,8 @@ class GrowerState(NamedTuple):
     """(BATCH_NODES,): the nodes whose rows are to be partitioned."""
     requests: Array
     """(MAX_SEARCHES,): pairs of a node to build from rows, and its sibling to subtract or -1."""
+    in_tree: Array
+    """(n_features,): 1 for the features that were sampled for this tree, and 0 for the rest."""
     usable: Array
     """(MAX_SEARCHES, n_groups * LANES): 0 if that node may not use a feature, else a random cut."""
     interactions: Array
@@ -97,6 +103,10 @@ def start_tree(
     root.lower_bound, root.upper_bound = -np.inf, np.inf
     for word in range(len(grower.interactions)):
         grower.open_interactions[0, word] = -1
+    n_wanted, tree_key = grower.rules.features_per_tree, random_bits(key, _TREE_DRAW)
+    for feature in range(n_features if n_wanted < n_features else 0):
+        taken = random_fraction(tree_key, feature) * (n_features - feature) < n_wanted
+        grower.in_tree[feature], n_wanted = taken, n_wanted - taken
     if n_rows >= rules.min_samples_split and n_features:
         _request_histogram(grower, 0, -1, n_features)
 
@@ -186,30 +196,33 @@ def _request_histogram(grower: GrowerState, built: int, sibling: int, n_features
     first = 2 * counters.requests
     grower.requests[first], grower.requests[first + 1] = built, sibling
     counters.requests += 1
+    allows_all = rules.features_per_tree == n_features and not len(grower.interactions)
     for search in range(first, first + 1 + (sibling >= 0)):
         usable, index = grower.usable[search, :n_features], grower.requests[search]
         n_wanted, n_allowed, key = rules.features_per_node, n_features, nodes[index].key
-        if len(grower.interactions):
-            n_allowed = _mark_allowed(grower.interactions, grower.open_interactions[index], usable)
-            n_wanted = -(-n_wanted * n_allowed // n_features)
+        if not allows_all:
+            n_allowed = _mark_allowed(grower, grower.open_interactions[index], usable)
+            n_wanted = -(-n_wanted * n_allowed // rules.features_per_tree)
         # Selection sampling (Knuth's Algorithm S) takes exactly `n_wanted` features in one pass.
         for feature in range(n_features if n_wanted < n_allowed or rules.random_cuts else 0):
-            is_allowed = usable[feature] > 0 or not len(grower.interactions)
+            is_allowed = usable[feature] > 0 or allows_all
             taken = is_allowed & (random_fraction(key, feature) * n_allowed < n_wanted)
             usable[feature] = taken * (1 + random_bits(key, feature) % N_RANDOM_CUTS)
             n_wanted, n_allowed = n_wanted - taken, n_allowed - is_allowed
 
 
 @inline
-def _mark_allowed(interactions: Array, still_open: Array, usable: Array) -> int:
-    """Set `usable` to 1 for the features in a constraint that is `still_open`, and count them."""
-    count = 0
+def _mark_allowed(grower: GrowerState, still_open: Array, usable: Array) -> int:
+    """Set `usable` to 1 for the tree's features in any `still_open` constraint, and count them."""
+    interactions, count = grower.interactions, 0
     for feature in range(len(usable)):
-        usable[feature] = 0
+        usable[feature] = len(interactions) == 0
     for word in range(len(interactions)):
         for feature in range(len(usable) if still_open[word] else 0):
-            is_new = (interactions[word, feature] & still_open[word] != 0) & (usable[feature] == 0)
-            usable[feature], count = usable[feature] + is_new, count + is_new
+            usable[feature] |= interactions[word, feature] & still_open[word] != 0
+    for feature in range(len(usable)):
+        usable[feature] &= grower.in_tree[feature]
+        count += usable[feature]
     return count
 
 

@@ -1,7 +1,8 @@
 """Gives a grown tree its leaf values, and turns trees in terms of bins into the model's forest.
 
-A leaf's value is the Newton step `-G / (H + l2)`, times the learning rate. `LeafRefit` replaces
-those steps where the loss, the method or a monotonic constraint asks for more.
+A leaf's value is the Newton step `-G / (H + l2)`, times the learning rate, where an L1 penalty first
+moves `G` towards zero. `LeafRefit` replaces those steps where the loss, the method or a monotonic
+constraint asks for more.
 """
 
 from collections.abc import Callable
@@ -13,9 +14,11 @@ import numpy as np
 from stagewise.data.binned import Features
 from stagewise.data.binning import ColumnBins
 from stagewise.jit import Array, Record, inline, kernel, routine
+from stagewise.jit.vectors import lane, repeat
 from stagewise.model.forest import Forest
 from stagewise.tree.nodes import GrowingTree, LeafSums, Scales
 from stagewise.tree.quantization import WEIGHT_SCALE
+from stagewise.tree.splitting import soft_threshold
 
 _INTEGERS = [
     (name, "i4") for name in ("grown", "left", "feature", "below", "above", "last_left", "rows")
@@ -35,6 +38,7 @@ class LeafBuffers(NamedTuple):
     values: Array
     """(n_tree_outputs, max_nodes), in the order of growth."""
     sums: LeafSums
+    l1: float
     l2: float
     min_hessian: float
     shrinkage: float
@@ -91,7 +95,8 @@ def finish_tree(
             for field in range(2 if left else 0):
                 sums[grown, field] = sums[left, field] + sums[left + 1, field]
             hessian = max(sums[grown, 1] / leaf_scales.hessian + buffers.l2, buffers.min_hessian)
-            step = -sums[grown, 0] / leaf_scales.gradient / hessian if hessian else 0.0
+            descent = repeat(-sums[grown, 0] / leaf_scales.gradient)
+            step = lane(soft_threshold(descent, buffers.l1), 0) / hessian if hessian else 0.0
             buffers.values[output, grown] = step * buffers.shrinkage
         for grown in range(n_nodes):
             sums[grown, 0] = sums[grown, 1] = 0
@@ -112,6 +117,7 @@ class LeafRefit:
     """Replaces Newton steps by the loss's best leaf values or a line search, as Friedman did."""
 
     learning_rate: float
+    l1: float
     l2: float
     directions: Array
     """`Features.directions`."""
@@ -124,16 +130,24 @@ class LeafRefit:
         """Replace the values of the tree in `buffers`, which adds to `output`, and shrink them."""
         nodes, values = buffers.nodes[:n_nodes], buffers.values[0, :n_nodes]
         if self.fit_leaves is not None:
-            l2_factors = np.ones(n_nodes)
-            if self.l2:
-                l2_factors[nodes["grown"]] = nodes["weight"] / (nodes["weight"] + self.l2)
-            values[:] = self.fit_leaves(output, values, l2_factors)
+            values[:] = self.fit_leaves(output, values, self._shares_left(nodes, values))
             _average_children(nodes, values)
         # Only scaling comes after this, so the order holds whatever the loss and the method.
         if len(self.directions):
             _enforce_monotonic(nodes, self.directions, values, np.empty((n_nodes, 2)))
         step = 1.0 if self.search_step is None else self.search_step(output, values)
         values *= step * self.learning_rate
+
+    def _shares_left(self, nodes: Array, steps: Array) -> Array:
+        """Return the share of each node's step that the penalties leave, if hessians are one."""
+        shares, weights = np.ones(len(nodes)), np.empty(len(nodes))
+        weights[nodes["grown"]] = nodes["weight"]
+        if self.l2:
+            shares *= weights / (weights + self.l2)
+        if self.l1:
+            beyond = np.abs(steps) * (weights + self.l2)
+            shares *= beyond / (beyond + self.l1)
+        return shares
 
 
 @kernel

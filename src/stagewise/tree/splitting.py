@@ -9,8 +9,8 @@ the usual form it cancels nothing large, and it is exactly zero where both sides
 - **Missing values** are tried on each side, as in XGBoost.
 - **Categorical features.** The best division of levels into two sets is a cut in their order by
   mean gradient (Fisher, 1958). So levels are sorted in place, scanned like any bins, and put back.
-- **Monotonic constraints.** A step that its node's bounds hold at a distance `d` from
-  `-G / (H + l2)` gains `(H + l2) * d**2` less.
+- **The L1 penalty and monotonic constraints** both hold a step `w` at some distance `d` from
+  `-G / (H + l2)`. It then gains `(H + l2) * d**2 + 2 * l1 * abs(w)` less.
 """
 
 from typing import NamedTuple
@@ -34,6 +34,7 @@ _ROUNDING_NOISE = 1e-20
 class SplitRules(NamedTuple):
     """What a split must satisfy, in the user's units or in those of one tree's histograms."""
 
+    l1: float
     l2: float
     min_samples_split: int
     min_samples_leaf: float
@@ -49,6 +50,7 @@ class SplitRules(NamedTuple):
 def scale_rules(rules: SplitRules, scales: Scales) -> SplitRules:
     """Restate `rules` in the units of histograms that were quantized with `scales`."""
     return SplitRules(
+        min(rules.l1 * scales.gradient, 1e100),
         min(rules.l2 * scales.hessian, 1e100),
         rules.min_samples_split,
         rules.min_samples_leaf,
@@ -124,8 +126,8 @@ def finalize_split(split: Record, node: Record, rules: SplitRules, features: Fea
     split.direction = features.directions[split.feature] if len(features.directions) and low else 0
     if split.direction:
         gradient, hessian = node.gradient - split.left_gradient, node.hessian - split.left_hessian
-        split.middle = _bounded_step(split.left_gradient, split.left_hessian + rules.l2, node) / 2
-        split.middle += _bounded_step(gradient, hessian + rules.l2, node) / 2
+        split.middle = _held_step(split.left_gradient, split.left_hessian, node, rules) / 2
+        split.middle += _held_step(gradient, hessian, node, rules) / 2
     helps = node.varies if rules.splits_without_gain else split.gain > unsplit * _ROUNDING_NOISE
     return helps and split.gain >= rules.min_gain
 
@@ -190,9 +192,11 @@ def _scan(
         max_rows = where(max_rows > all_but_one, all_but_one, max_rows)
         min_rows = max_rows = _nearest_counts(histogram, first, targets, min_rows, max_rows)
     max_hessian, unsplit_cost = total_hessian - rules.min_hessian, repeat(0.0)
-    if len(directions):
+    is_held = len(directions) > 0 or rules.l1 > 0.0
+    wanted = load(directions, 0) if len(directions) else repeat(0.0)
+    if is_held:
         totals = repeat(total_gradient), repeat(total_hessian + rules.l2)
-        unsplit_cost = _bounded_steps(totals[0], totals[1], node)[1]
+        unsplit_cost = _held_steps(totals[0], totals[1], node, rules.l1)[1]
     for index in range(first, len(histogram) // BIN_SIZE - 1):
         gradient = gradient + load(histogram, index * BIN_SIZE)
         hessian = hessian + load(histogram, index * BIN_SIZE + HESSIANS)
@@ -202,13 +206,13 @@ def _scan(
         separation = difference * difference / (left * right)
         allowed = (count >= min_rows) & (count <= max_rows)
         allowed = allowed & (hessian >= rules.min_hessian) & (hessian <= max_hessian)
-        if len(directions):
-            left_step, left_cost = _bounded_steps(gradient, left, node)
-            right_step, right_cost = _bounded_steps(total_gradient - gradient, right, node)
+        if is_held:
+            left_step, left_cost = _held_steps(gradient, left, node, rules.l1)
+            right_step, right_cost = _held_steps(total_gradient - gradient, right, node, rules.l1)
             separation = separation - (left_cost + right_cost - unsplit_cost) * (left + right)
+            rise = right_step - left_step
             # Missing values by themselves have no place in the order.
-            rise, wanted = right_step - left_step, load(directions, 0) * min(index, 1)
-            allowed = allowed & (rise * wanted >= 0.0) & (rise * rise > 0.0)
+            allowed = allowed & (rise * wanted * min(index, 1) >= 0.0) & (rise * rise > 0.0)
         better = allowed & (separation > best)
         best, best_bin = where(better, separation, best), where(better, index, best_bin)
     return best, best_bin
@@ -229,16 +233,31 @@ def _nearest_counts(
 
 
 @inline
-def _bounded_step(gradient: float, hessian: float, node: Record) -> float:
-    return min(max(-gradient / hessian, node.lower_bound), node.upper_bound)
+def soft_threshold(gradient: Vector, l1: float) -> Vector:
+    """Move sums of gradients towards zero by `l1`, which is all that the L1 penalty does."""
+    return gradient - _clip(gradient, -l1, l1)
 
 
 @inline
-def _bounded_steps(gradient: Vector, hessian: Vector, node: Record) -> tuple[Vector, Vector]:
-    """Return the Newton steps clipped to the bounds of `node`, and the gain that clipping costs."""
-    free, low, high = (0.0 - gradient) / hessian, node.lower_bound, node.upper_bound
-    steps = where(free >= high, high, where(free <= low, low, free))
-    return steps, hessian * (steps - free) * (steps - free)
+def _clip(values: Vector, low: float, high: float) -> Vector:
+    return where(values >= high, high, where(values <= low, low, values))
+
+
+@inline
+def _held_step(gradient: float, hessian: float, node: Record, rules: SplitRules) -> float:
+    return lane(_held_steps(repeat(gradient), repeat(hessian + rules.l2), node, rules.l1)[0], 0)
+
+
+@inline
+def _held_steps(
+    gradient: Vector, hessian: Vector, node: Record, l1: float
+) -> tuple[Vector, Vector]:
+    """Return the best steps under `l1` and the bounds of `node`, and the gain that those cost."""
+    free = (0.0 - gradient) / hessian
+    shrunk = (0.0 - soft_threshold(gradient, l1)) / hessian if l1 else free
+    steps = _clip(shrunk, node.lower_bound, node.upper_bound)
+    cost = hessian * (steps - free) * (steps - free)
+    return steps, cost + 2 * l1 * where(steps > 0.0, steps, 0.0 - steps) if l1 else cost
 
 
 @routine

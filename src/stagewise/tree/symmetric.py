@@ -11,7 +11,7 @@ from stagewise.jit.hashing import random_fraction
 from stagewise.jit.vectors import LANES, Vector, count_true, lane, load, repeat, store, where
 from stagewise.tree.grower import GrowerState, push_node, release_slot
 from stagewise.tree.nodes import BIN_SIZE, COUNTS, HESSIANS
-from stagewise.tree.splitting import SplitRules, finalize_split
+from stagewise.tree.splitting import SplitRules, finalize_split, soft_threshold
 
 MAX_DEPTH = 7
 """All the nodes of the last level that has histograms must fit in one of the grower's batches."""
@@ -28,11 +28,14 @@ def queue_level(
     counters, n_features = grower.counters[0], len(features.columns)
     nodes = grower.tree.nodes[: counters.nodes]
     best_gain, best_feature, best_place = 0.0, -1, 0
-    n_wanted = grower.rules.features_per_level
+    n_wanted, n_left = grower.rules.features_per_level, grower.rules.features_per_tree
     for group in range(len(features.group_starts) - 1):
         _sum_gains(nodes, histograms, group, rules, features, buffer)
         for feature in range(group * LANES, min((group + 1) * LANES, n_features)):
-            if random_fraction(nodes[-1].key, feature) * (n_features - feature) >= n_wanted:
+            if not grower.in_tree[feature]:
+                continue
+            n_left -= 1
+            if random_fraction(nodes[-1].key, feature) * (n_left + 1) >= n_wanted:
                 continue
             n_wanted -= 1
             gains = buffer[LANES + feature % LANES :]
@@ -113,14 +116,17 @@ def _gain(
     gradient: Vector, hessian: Vector, count: Vector, node: Record, rules: SplitRules
 ) -> Vector:
     """Return the gain of each of some left sides, or 0 where it is not allowed."""
-    other = node.gradient - gradient
+    other, whole = node.gradient - gradient, repeat(node.gradient)
+    if rules.l1:
+        gradient, other = soft_threshold(gradient, rules.l1), soft_threshold(other, rules.l1)
+        whole = soft_threshold(whole, rules.l1)
     left, right = hessian + rules.l2, node.hessian - hessian + rules.l2
     gain = (gradient * gradient * right + other * other * left) / (left * right)
     allowed = (count >= rules.min_samples_leaf) & (count <= node.count - rules.min_samples_leaf)
     allowed = (
         allowed & (hessian >= rules.min_hessian) & (hessian <= node.hessian - rules.min_hessian)
     )
-    unsplit = node.gradient * node.gradient / (node.hessian + rules.l2)
+    unsplit = lane(whole, 0) * lane(whole, 0) / (node.hessian + rules.l2)
     return where(allowed, gain - unsplit, repeat(0.0))
 
 

@@ -46,6 +46,7 @@ def test_columns(n_columns, n_rows):
     X = np.random.default_rng(0).normal(size=(n_rows, n_columns))
     check_fit(X, np.arange(n_rows) % 3, 3, max_features=0.7)
     check_fit(np.asfortranarray(X), X[:, -1])
+    check_fit(X, X[:, -1], max_features_per_tree=0.5, l1_regularization=0.1)
 
 
 @pytest.mark.parametrize("n_rows", [9, 513, 8193])

@@ -92,6 +92,7 @@ def test_sampled_classes_with_weights_and_early_stopping(client):
         {"max_leaf_nodes": 12, "monotonic_cst": {"a": 1}, "interaction_cst": [["b", "c"]]},
         {"loss": "poisson", "max_bins": 1000, "max_depth": 9, "min_samples_leaf": 1},
         {"min_samples_leaf": 2000},
+        {"l1_regularization": 5, "min_hessian_leaf": 40, "max_features_per_tree": 0.6},
     ],
 )
 def test_ways_to_grow(client, params):

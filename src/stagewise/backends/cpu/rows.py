@@ -78,13 +78,13 @@ class ScoredRows:
         sample = ScoredTargets(targets[rows], scores[:, rows], weights)
         return self.objective.loss.best_step(sample, output, values[leaf_ids[rows] >> 1])
 
-    def fit_leaves(self, output: int, steps: Array, l2_factors: Array) -> Array:
+    def fit_leaves(self, output: int, steps: Array, shares: Array) -> Array:
         """Return the loss's best value for each leaf of the last tree, in place of Newton `steps`.
 
-        `l2_factors` is the factor by which the L2 penalty shrinks each. All have shape (n_nodes,).
+        `shares` is the part of each that the penalties leave. All have shape (n_nodes,).
         """
         leaf_ids = self.blocks.partition.order
-        leaves = LeafAssignment(leaf_ids, steps, l2_factors, self._refit_buffer, self.threads)
+        leaves = LeafAssignment(leaf_ids, steps, shares, self._refit_buffer, self.threads)
         return self.objective.loss.fit_leaves(self.sample, output, leaves)
 
     @cached_property
