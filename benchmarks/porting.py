@@ -1,5 +1,6 @@
 """Carries XGBoost's tuned settings over, and compares the held-out loss with XGBoost's own.
 
+Units are converted as docs/other-libraries.md says, for several classes, Poisson and Tweedie.
 Both libraries get the same matrix of numbers, with categories as their codes. Each figure is how
 far our loss is above XGBoost's, over several splits. The last column is the same for XGBoost
 against itself with other seeds, which is as close as two fits that sample can be expected to come.
@@ -36,21 +37,33 @@ _SETTINGS = {
     "no sampling": (200, 0.1, 6, 5, 2, 2, 1.0, 1.0, 1.0),
 }
 """In the order of `_OURS`."""
-_OTHER_LOSSES = {"car_claims": ["poisson"], "abalone": ["poisson"], "diamonds": ["gamma"]}
+_OTHER_LOSSES = {
+    "car_claims": ["poisson", "tweedie"],
+    "abalone": ["poisson"],
+    "diamonds": ["gamma"],
+}
 _OBJECTIVES = {
     "squared_error": "reg:squarederror",
     "poisson": "count:poisson",
     "gamma": "reg:gamma",
+    "tweedie": "reg:tweedie",
 }
-_DEVIANCE_POWERS = {"squared_error": 0, "poisson": 1, "gamma": 2}
+_DEVIANCE_POWERS = {"squared_error": 0, "poisson": 1, "tweedie": 1.5, "gamma": 2}
 
 
-def carry_over(settings: dict[str, Any], loss: str, y: np.ndarray) -> Any:
-    """Return our estimator for XGBoost's `settings`, as docs/other-libraries.md says to make it."""
+def carry_over(settings: dict[str, Any], loss: str, y: np.ndarray, converts: bool) -> Any:
+    """Return our estimator for XGBoost's `settings`, in our units if it `converts` them."""
     params = {_OURS[name]: value for name, value in settings.items()}
+    curvature, unit = 0.5 if loss == "poisson" else 1.0, 1.0
     if loss == "log_loss" and (n_classes := len(np.unique(y))) > 2:
-        for name in "learning_rate", "l2_regularization", "min_hessian_leaf":
-            params[name] *= n_classes / (2 * n_classes - 2)
+        curvature = n_classes / (2 * n_classes - 2)
+    if loss in ("poisson", "tweedie"):
+        unit = y[y > 0].mean() ** (_DEVIANCE_POWERS[loss] - 2) / (1 + 9 * np.mean(y == 0))
+    if converts:
+        params["learning_rate"] *= curvature
+        params["l1_regularization"] *= unit
+        params["l2_regularization"] *= curvature * unit
+        params["min_hessian_leaf"] *= curvature * unit
     kind = GradientBoostingClassifier if loss == "log_loss" else GradientBoostingRegressor
     return kind(loss=loss, **params)
 
@@ -90,7 +103,10 @@ def _compare(X: np.ndarray, y: np.ndarray, loss: str, options: Any) -> list[floa
     excesses, own_gaps = [], []
     for values in _SETTINGS.values():
         settings, totals = dict(zip(_OURS, values, strict=True)), np.zeros(3)
-        ours, theirs = carry_over(settings, loss, y), _make_xgboost(settings, loss)
+        ours, theirs = (
+            carry_over(settings, loss, y, not options.as_given),
+            _make_xgboost(settings, loss),
+        )
         for seed in range(options.seed, options.seed + options.splits):
             for at, (model, draw) in enumerate([(ours, seed), (theirs, seed), (theirs, seed + 99)]):
                 model.set_params(random_state=draw, n_jobs=options.threads)
@@ -106,6 +122,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="The one that holds index.json.")
     parser.add_argument("--tables", nargs="+")
     parser.add_argument("--rows", type=int, default=20_000, help="The most to take of a table.")
+    parser.add_argument("--as-given", action="store_true", help="Convert no units.")
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)

@@ -1,4 +1,4 @@
-"""Writes `parameters.md`, `reference.md` and `flags.md` from the source."""
+"""Writes `parameters.md`, `reference.md`, `flags.md` and the end of `other-libraries.md`."""
 
 import inspect
 import re
@@ -23,10 +23,13 @@ from stagewise.evaluation.ranking import RankerEvaluation
 from stagewise.evaluation.regression import RegressorEvaluation
 from stagewise.evaluation.survival import SurvivalEvaluation
 from stagewise.params.declaration import parameters_of
+from stagewise.params.other_libraries import Library, Row, read_libraries
 from stagewise.params.settings import AUTOMATIC
 
 _MOST_REPEATS = 4
 """A flag that more commands have is described once."""
+
+_GENERATED_BELOW = "<!-- make_reference.py writes the rest from params/other_libraries.toml. -->\n"
 
 _ATTRIBUTES = {
     "params_": 'The loss, and what every `"auto"` became.',
@@ -108,7 +111,37 @@ def render() -> dict[Path, str]:
     """Return each page's text."""
     pages = {"parameters": _parameters_page, "reference": _reference_page, "flags": _flags_page}
     notice = "<!-- Written by make_reference.py from the source. -->\n"
-    return {Path(__file__).with_name(f"{name}.md"): notice + page() for name, page in pages.items()}
+    texts = {
+        Path(__file__).with_name(f"{name}.md"): notice + page() for name, page in pages.items()
+    }
+    path = Path(__file__).with_name("other-libraries.md")
+    by_hand = path.read_text(encoding="utf-8").partition(_GENERATED_BELOW)[0]
+    sections = (_library_section(*one) for one in read_libraries().items())
+    return texts | {path: "\n".join([by_hand + _GENERATED_BELOW, *sections])}
+
+
+def _library_section(name: str, library: Library) -> str:
+    rows = [
+        [_spell_theirs(row), row.default, _spell_ours(row.ours), row.note] for row in library.rows
+    ]
+    return (
+        f"## {name}\n\n"
+        + _table([name, "Its default", "stagewise", "Difference"], *rows)
+        + f"\nThese have no counterpart either: {', '.join(f'`{one}`' for one in library.none)}.\n"
+    )
+
+
+def _spell_theirs(row: Row) -> str:
+    first, *others = row.names
+    if row.values:
+        values = [one if one.lstrip("-").isdigit() else f'"{one}"' for one in row.values]
+        return ", ".join(f"`{one}`" for one in [f"{first}={values[0]}", *values[1:]])
+    spelling = f"`{row.call}({first}=)`" if row.call else f"`{first}`"
+    return spelling + "".join(f" (`{one}`)" for one in others)
+
+
+def _spell_ours(code: str) -> str:
+    return " or ".join(f"`{one}`" for one in code.split(" or ")) if code else "No counterpart"
 
 
 def _parameters_page() -> str:

@@ -1,7 +1,7 @@
 """One call of `fit` once its arguments are checked: what it predicts, from what, and how."""
 
-from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,8 @@ from stagewise.params.settings import Settings
 from stagewise.scoring.rounds import ScoredRows, Scoring
 from stagewise.threads import Threads
 
+NAMED_COLUMNS = "named_columns"
+"""The key in `FittedModel.settings` of any columns that hold weights, offsets and the like."""
 CUSTOM_LOSS = Kind("an instance of a stagewise.Loss", lambda value: isinstance(value, Loss))
 
 
@@ -136,6 +138,8 @@ class FitContext:
     as_estimator: Callable[[FittedModel, "FitContext", Threads], Any]
     """Makes a fitted copy of the estimator, for a callback."""
     scoring: Scoring | None = None
+    named_columns: Mapping[str, str | list[str]] = field(default_factory=dict)
+    """Those that hold weights, offsets, exposures or groups, by the argument's name."""
 
     @property
     def is_timed(self) -> bool:
@@ -174,6 +178,7 @@ class FitContext:
     ) -> FittedModel:
         """Return a `forest` as a model of this call's target."""
         settings = settings | ({SCORING: self.scoring.names[0]} if self.scoring else {})
+        settings |= {NAMED_COLUMNS: dict(self.named_columns)} if self.named_columns else {}
         return FittedModel(
             schema=schema,
             forest=forest,

@@ -16,6 +16,7 @@ from stagewise.cli.fit_results import show_results, without_groups
 from stagewise.cli.flags import (
     OUTPUT_FILE,
     SHARE,
+    Command,
     column_flag,
     data_argument,
     known_part_flags,
@@ -36,7 +37,7 @@ _MOST_NUMBERED_CLASSES, _STOPPING_FOLDS = 10, 5
 _KIND_LABELS = {"ignored": "ignored, as ids or as empty or constant"}
 
 
-@click.command()
+@click.command(cls=Command)
 @data_argument
 @column_flag("--target", "The column to predict. Repeatable.", required=True, multiple=True)
 @column_flag("--event", "Whether each row's event happened, at the time in --target.")

@@ -1,12 +1,16 @@
 """Flags that commands share."""
 
 import codecs
+import itertools
+import re
 from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import click
+
+from stagewise.params.other_libraries import Row, answer_name
 
 Decorator = Callable[[Any], Any]
 
@@ -20,6 +24,32 @@ data_argument = click.argument("data", type=click.Path(exists=True, path_type=Pa
 n_trees_flag = click.option(
     "--n-trees", type=int, metavar="ROUNDS", help="Use only the first rounds."
 )
+
+
+class Command(click.Command):
+    """A command that answers a flag of another library's with ours."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = [word for argument in args for word in argument.split("=", 1)]
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            flag, call = error.option_name, "" if self.name == "fit" else "predict"
+            value = dict(itertools.pairwise(words)).get(flag)
+            name = flag.removeprefix("--").replace("-", "_")
+            if answer := answer_name(name, value, call, _spell_as_flag):
+                raise click.UsageError(f"No such option {flag!r}.{answer}") from error
+            raise
+
+
+def _spell_as_flag(row: Row) -> str:
+    code = re.sub(r"GradientBoosting\w+\((.*)\)", r"\1", row.ours)
+    if row.flag or "(" in code:
+        return row.flag or f"{code} in Python"
+    flags = (f"--{one}".partition("=") for one in code.split(" or "))
+    return " or ".join(
+        f"{flag.replace('_', '-')} {value}".strip().replace('"', "") for flag, _, value in flags
+    )
 
 
 def together(*decorators: Decorator) -> Decorator:

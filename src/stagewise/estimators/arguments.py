@@ -59,7 +59,7 @@ def open_table(X: Any, names: Sequence[Hashable] | None = None) -> Source:
     return open_scan(X, names) if is_lazy(X) else open_source(X, names)
 
 
-def warn_of_reordered_index(given: FitArguments) -> None:
+def warn_of_reordered_index(given: FitArguments, stacklevel: int = 3) -> None:
     """Warn where pandas would pair the rows otherwise than by their positions."""
     if not nw.dependencies.is_pandas_dataframe(given.X):
         return
@@ -72,7 +72,7 @@ def warn_of_reordered_index(given: FitArguments) -> None:
             warnings.warn(
                 f"The index of {name} has the labels of X's in another order, but rows are paired "
                 f"by position. If that is a slip, pass {name}.loc[X.index].",
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
 
 

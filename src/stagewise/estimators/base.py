@@ -2,14 +2,16 @@
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import clone
 
 from stagewise.callbacks import Callback
@@ -44,6 +46,8 @@ from stagewise.estimators.explaining import ExplainingEstimator
 from stagewise.estimators.exporting import ExportingEstimator
 from stagewise.estimators.fitting import fit_single, require_continuable, require_same_task
 from stagewise.estimators.inspecting import InspectableEstimator
+from stagewise.estimators.keywords import checks_keywords, require_own_callbacks
+from stagewise.estimators.named_columns import Names, find_names, list_predictors
 from stagewise.estimators.summary import Summary, summarise
 from stagewise.forecast.errors import add_named_time
 from stagewise.forecast.fit import fit_default
@@ -70,7 +74,9 @@ class GradientBoosting(
 
     _forecasts: ClassVar[bool] = False
     """Whether its default model looks for a time column, and forecasts by one."""
+    __metadata_request__fit = MappingProxyType({"groups": True})
 
+    @checks_keywords
     def fit(
         self,
         X: Any,
@@ -90,6 +96,9 @@ class GradientBoosting(
     ) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
 
+        `sample_weight`, `offset`, `exposure` and `groups` may each be the name of a column of `X`,
+        which is then no predictor. Later calls, and `X_val`, read the column of that name.
+
         Parameters
         ----------
         X : array, sparse matrix, data frame or dict of columns
@@ -97,13 +106,14 @@ class GradientBoosting(
             Polars `LazyFrame` is read in batches, and a Dask collection stays on its cluster.
         y : array of shape (rows,), or (rows, targets)
             The targets: numbers, classes, columns of either, relevances, or times and events.
-        sample_weight : array of shape (rows,), optional
+        sample_weight : array of shape (rows,) or name, optional
             Non-negative weights. Rows of weight zero are left out.
-        offset : array of shape (rows,), or (rows, outputs) where there are several, optional
-            A known part of each row's raw score. Prediction then needs one too.
-        exposure : array of shape (rows,), optional
+        offset : array of shape (rows,) or name, optional
+            A known part of each row's raw score. Prediction then needs one too. Several outputs
+            take the shape (rows, outputs), or a list of names.
+        exposure : array of shape (rows,) or name, optional
             With a log link, a positive multiplier of each row's mean. Prediction needs one too.
-        groups : array of shape (rows,), optional
+        groups : array of shape (rows,) or name, optional
             Rows with the same value, such as one patient's visits, stay in one fold. A ranker's
             groups are its queries.
         X_val, y_val, sample_weight_val, offset_val, exposure_val, groups_val : optional
@@ -121,8 +131,9 @@ class GradientBoosting(
         elif is_distributed(X_val):
             raise ValueError("X_val is on a cluster, but X is not. Call X_val.compute() first.")
         for arguments in given, held:
-            warn_of_reordered_index(arguments)
+            warn_of_reordered_index(arguments, stacklevel=4)
         callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
+        require_own_callbacks(callbacks)
         with ExitStack() as cleanup:
             given, held = given.collected(), held.collected()
             context = self._read_arguments(given, held, table_format, callbacks, cleanup)
@@ -149,14 +160,19 @@ class GradientBoosting(
         """Check the training and validation sets. `cleanup` frees what they hold on a cluster."""
         deadline = Deadline.after(self.time_limit)
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
-        dataset, target = self._read_training(given, earlier, cleanup)
+        named = {**({} if earlier is None else self._named_columns), **find_names(given)}
+        given = self._read_named(given, self._uses_groups(held.X is not None), named)
+        predictors = earlier.schema.names if earlier else list_predictors(given.X, named, self)
+        dataset, target = self._read_training(given, predictors, earlier, cleanup)
         time_column = find_named_column(self.time_column, dataset.source)
         categorical = find_listed("categorical_features", self.categorical_features, dataset.source)
         text = find_listed("text_features", self.text_features, dataset.source)
         dataset, table_format = _parse_text(dataset, categorical | text, table_format, earlier)
         is_auto = self._is_automatic() and _can_hold_out(dataset, target, held.X is not None)
-        validation = self._read_validation(held, given, dataset.source, target, earlier, cleanup)
-        self._require_effect(is_auto, given, held)
+        validation = self._read_validation(
+            held, given, named, dataset.source, target, earlier, cleanup
+        )
+        self._require_effect(is_auto, given, held, named)
         require_continuable(earlier, is_auto)
         settings = self._resolve(dataset, target, earlier)
         if earlier is not None:
@@ -213,13 +229,17 @@ class GradientBoosting(
             callbacks=callbacks,
             verbose=self.verbose,
             as_estimator=lambda *fit: copy.copy(self)._finish(*fit),
+            named_columns=named,
         )
 
     def _read_training(
-        self, given: FitArguments, earlier: FittedModel | None, cleanup: ExitStack
+        self,
+        given: FitArguments,
+        names: Sequence[Hashable] | None,
+        earlier: FittedModel | None,
+        cleanup: ExitStack,
     ) -> tuple[Dataset, Target]:
         if is_distributed(given.X):
-            names = None if earlier is None else earlier.schema.names
             partitions = cleanup.enter_context(open_on_cluster(given))
             rows = DistributedRows(partitions, names, clone(self))
             if earlier is not None:
@@ -228,7 +248,7 @@ class GradientBoosting(
             target = self._choose_target(classes, rows.n_targets, rows.target_names, earlier)
             dataset = rows.read(target)
         else:
-            source = open_table(given.X) if earlier is None else self._open_unparsed(given.X)
+            source = open_table(given.X, names) if earlier is None else self._open_unparsed(given.X)
             source = source.read_once() if self.cv is not None or self._is_automatic() else source
             kept = read_weights(given.sample_weight, source.n_rows)
             values, classes = self._read_target(given, source.n_rows, kept[1], None)
@@ -244,6 +264,7 @@ class GradientBoosting(
         self,
         held: FitArguments,
         given: FitArguments,
+        named: Names,
         training: Source,
         target: Target,
         earlier: FittedModel | None,
@@ -251,6 +272,7 @@ class GradientBoosting(
     ) -> Dataset | None:
         names = training.names if earlier is None else earlier.schema.names
         try:
+            held = self._read_named(held, remembered=named)
             if not has_validation(held, given):
                 return None
             if is_distributed(held.X):
@@ -334,8 +356,12 @@ class GradientBoosting(
     def _uses_groups(self, has_validation: bool = False) -> bool:
         return self.cv is not None or (self._is_automatic() and not has_validation)
 
-    def _require_effect(self, is_auto: bool, given: FitArguments, held: FitArguments) -> None:
-        if given.groups is not None and not self._uses_groups(held.X is not None):
+    def _require_effect(
+        self, is_auto: bool, given: FitArguments, held: FitArguments, named: Names
+    ) -> None:
+        # Groups that are named or routed may be meant for a splitter outside this fit.
+        may_idle = "groups" in named or get_config()["enable_metadata_routing"]
+        if given.groups is not None and not (may_idle or self._uses_groups(held.X is not None)):
             raise ValueError("groups has no effect without folds. Set cv, or leave groups out.")
         if held.groups is not None and self._task != "ranking":
             raise ValueError("groups_val has no effect except in a ranker. Leave it out.")
@@ -349,7 +375,7 @@ class GradientBoosting(
             warnings.warn(
                 "Without a validation set, n_iter_no_change watches the training loss, which does "
                 "not show overfitting. Pass X_val and y_val to fit, or set cv.",
-                stacklevel=4,
+                stacklevel=5,
             )
         owner: type = type(self)
         used = self._losses[self.loss].parameters() if isinstance(self.loss, str) else []

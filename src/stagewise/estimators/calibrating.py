@@ -42,14 +42,15 @@ class CalibratedEstimator(UpdatingEstimator):
         with the default `n_estimators`, with `cv` or with `X_val` has calibrated itself already.
         The arguments mean what they do in `fit`.
         """
-        rows = self._read_held_out(FitArguments(X, y, sample_weight, offset, exposure), groups)
+        rows = self._read_held_out(FitArguments(X, y, sample_weight, offset, exposure, groups))
         self._model = self._calibrate_on(self._model, *rows)
         return self
 
-    def _read_held_out(self, given: FitArguments, groups: Any) -> tuple[Dataset, Array]:
-        dataset, scores = self._read_labelled(given, None)
-        if groups is not None:
-            units = read_groups(groups, dataset.source.n_rows, dataset.source_rows)
+    def _read_held_out(self, given: FitArguments) -> tuple[Dataset, Array]:
+        given = self._read_named(given, makes_folds=True)
+        dataset, scores = self._read_labelled(replace(given, groups=None), None)
+        if given.groups is not None:
+            units = read_groups(given.groups, dataset.source.n_rows, dataset.source_rows)
             dataset = replace(dataset, units=units)
         return dataset, scores
 

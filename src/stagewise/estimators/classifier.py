@@ -15,8 +15,9 @@ from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments, match_classes
 from stagewise.estimators.class_weights import CLASS_WEIGHTS, weigh_classes
 from stagewise.estimators.deciding import DecidingEstimator
-from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
+from stagewise.estimators.distributed import scored_on_cluster
 from stagewise.estimators.evaluating import evaluate_classifier
+from stagewise.estimators.keywords import predicts_rows
 from stagewise.jit import Array
 from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
@@ -63,7 +64,8 @@ class GradientBoostingClassifier(ClassifierMixin, DecidingEstimator):
     )
     class_weight: Any = param(
         None,
-        'Multiplies the weight of each class\'s rows. "balanced" gives every class the same total.',
+        "Multiplies the weight of each class's rows, in a validation set too, unlike XGBoost's "
+        'scale_pos_weight. "balanced" gives every class the same total.',
         CLASS_WEIGHTS,
         words("balanced"),
         NONE,
@@ -79,7 +81,7 @@ class GradientBoostingClassifier(ClassifierMixin, DecidingEstimator):
 
     _task, _losses = "classification", _LOSSES
 
-    @lazy_for_dask
+    @predicts_rows
     def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Predict the class with the highest score, from the first `n_trees` rounds if given.
 
@@ -88,13 +90,13 @@ class GradientBoostingClassifier(ClassifierMixin, DecidingEstimator):
         """
         return self._choose_classes(self._scores(X, n_trees, offset))
 
-    @lazy_for_dask
+    @predicts_rows
     def decision_function(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Return raw scores: one a row for two classes, favouring the second, or one a class."""
         return _by_row(self._scores(X, n_trees, offset))
 
     @available_if(_has_probabilities)
-    @lazy_for_dask
+    @predicts_rows
     def predict_proba(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Return each row's probability of each class, in the order of `classes_`.
 
@@ -123,7 +125,7 @@ class GradientBoostingClassifier(ClassifierMixin, DecidingEstimator):
         stages = self._staged_scores(X, n_trees, offset)
         return map(self._loss.probabilities, stages)
 
-    @lazy_for_dask
+    @predicts_rows
     def predict_set(
         self, X: Any, coverage: float = 0.9, *, offset: Any = None, per_class: bool = False
     ) -> Array:
@@ -178,7 +180,8 @@ class GradientBoostingClassifier(ClassifierMixin, DecidingEstimator):
         """Return the share of rows whose class is predicted, or whose labels all are."""
         from sklearn.metrics import accuracy_score  # It is slow to load, and fitting has no need.
 
-        return float(accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+        weights = self._read_named(FitArguments(X, y, sample_weight)).sample_weight
+        return float(accuracy_score(y, self.predict(X, offset=offset), sample_weight=weights))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -83,8 +83,8 @@ class DecidingEstimator(CalibratedEstimator):
         after `class_weight`. That changes the raw scores by a scale and an intercept. The other
         arguments mean what they do in `fit`.
         """
-        given = FitArguments(X, y, sample_weight, offset, exposure)
-        (dataset, scores), model, loss = self._read_held_out(given, groups), self._model, self._loss
+        given = FitArguments(X, y, sample_weight, offset, exposure, groups)
+        (dataset, scores), model, loss = self._read_held_out(given), self._model, self._loss
         if tunes := is_scorer(self.threshold):
             self._require_tunable(self._target, dataset)
         if probabilities:

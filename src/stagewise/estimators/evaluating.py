@@ -69,7 +69,7 @@ def score_rows(estimator: Any, given: FitArguments, n_trees: int | None = None) 
     """Return the rows with raw scores in place of `X`, and everything else in memory."""
     estimator._count_rounds(n_trees)
     warn_of_reordered_index(given)
-    given = given.collected()
+    given = estimator._read_named(given).collected()
     scores = estimator._scores(given.X, n_trees, given.offset, given.exposure)
     return replace(given, X=Scored(scores))
 

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from stagewise.context import Target
+from stagewise.context import NAMED_COLUMNS, Target
 from stagewise.data.parsing import parse_as_fitted
 from stagewise.data.source import Source, open_source
 from stagewise.data.table import Table
@@ -24,6 +24,7 @@ from stagewise.estimators.arguments import (
     warn_of_reordered_index,
 )
 from stagewise.estimators.distributed import Scored
+from stagewise.estimators.named_columns import ROLES, Names, read_named, require_sound_names
 from stagewise.files import FilePath
 from stagewise.folds import UnsavedFolds, describe_folds
 from stagewise.jit import Array
@@ -133,7 +134,9 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters by name."""
-        require_known(type(self), params.keys() - self.get_params().keys(), ValueError)
+        known = self.get_params()
+        unknown = {name: value for name, value in params.items() if name not in known}
+        require_known(type(self), unknown, ValueError)
         super().set_params(**params)
         return self
 
@@ -190,6 +193,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
 
     def _adopt(self, model: FittedModel) -> Self:
         """Become a fitted model."""
+        require_sound_names(model.settings.get(NAMED_COLUMNS, {}))
         self._model, self.schema_, self.forest_ = model, model.schema, model.forest
         self.params_, self.train_loss_ = dict(model.settings), model.train_loss
         self.cv_loss_, self.validation_loss_ = model.cv_loss, model.validation_loss
@@ -233,14 +237,40 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
             )
         return source
 
+    @property
+    def _named_columns(self) -> Names:
+        """The columns of `X` that `fit` was given for weights, offsets, exposures or groups."""
+        self._count_rounds(None)
+        return self._model.settings.get(NAMED_COLUMNS, {})
+
+    def _read_named(
+        self, given: FitArguments, makes_folds: bool = False, remembered: Names | None = None
+    ) -> FitArguments:
+        """Put the columns of `X` in place of names, and of what `fit` had by name.
+
+        Groups are looked for only in a ranker, or for a call that `makes_folds`.
+        """
+        names = dict(self._named_columns if remembered is None else remembered)
+        if not makes_folds and self._task != "ranking":
+            names.pop("groups", None)
+        values = {role: getattr(given, role) for role in ROLES}
+        return replace(given, **read_named(given.X, values, names))
+
+    def _read_offsets(self, X: Any, offset: Any, exposure: Any, n_rows: int) -> Array | None:
+        known = read_named(X, {"offset": offset, "exposure": exposure}, self._named_columns)
+        self._require_known_parts(**known)
+        return self._target.read_offsets(known["offset"], known["exposure"], n_rows)
+
     def _require_known_parts(self, offset: Any, exposure: Any) -> None:
         for name, value, is_needed in (
             ("offset", offset, self._model.needs_offset),
             ("exposure", exposure, self._model.needs_exposure),
         ):
             if value is None and is_needed:
+                column = self._named_columns.get(name)
+                place = "" if column is None else f" from {column!r}, which X lacks"
                 raise ValueError(
-                    f"The model was fitted with an {name}. Pass {name}= for these rows too."
+                    f"The model was fitted with an {name}{place}. Pass {name}= for these rows too."
                 )
 
     def _match_dataset(self, source: Source, given: FitArguments, target: Target) -> Dataset:
@@ -251,7 +281,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
 
     def _read_labelled(self, given: FitArguments, n_trees: Any) -> tuple[Dataset, Array]:
         """Return the labelled rows that have weight, and their raw scores."""
-        n_rounds = self._count_rounds(n_trees)
+        n_rounds, given = self._count_rounds(n_trees), self._read_named(given)
         self._require_known_parts(given.offset, given.exposure)
         if isinstance(given.X, Scored):
             stand_in = open_source(np.broadcast_to(0.0, (given.X.scores.shape[1], 1)))
@@ -267,8 +297,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
     ) -> tuple[Table, Array | None, int]:
         n_rounds = self._count_rounds(n_trees)
         table = self.schema_.read(self._open(X))
-        self._require_known_parts(offset, exposure)
-        return table, self._target.read_offsets(offset, exposure, table.n_rows), n_rounds
+        return table, self._read_offsets(X, offset, exposure, table.n_rows), n_rounds
 
     def _scores(self, X: Any, n_trees: Any, offset: Any, exposure: Any = None) -> Array:
         if isinstance(X, Scored):
@@ -278,8 +307,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
         if reader is not None and (inputs := reader.read(X)) is not None:
             return model.predictor.score_rows(inputs, n_rounds)
         source = self._open(X)
-        self._require_known_parts(offset, exposure)
-        offsets = self._target.read_offsets(offset, exposure, source.n_rows)
+        offsets = self._read_offsets(X, offset, exposure, source.n_rows)
         return model.score(source, offsets, n_rounds, self.n_jobs)
 
     def _staged_scores(

@@ -1,6 +1,7 @@
 """Gradient boosting for ranking."""
 
 from collections.abc import Iterator
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from stagewise.data.targets import as_numbers
 from stagewise.data.weights import read_weights
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments, read_groups
-from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
+from stagewise.estimators.distributed import scored_on_cluster
 from stagewise.estimators.evaluating import evaluate_rows
+from stagewise.estimators.keywords import predicts_rows
 from stagewise.estimators.updating import UpdatingEstimator
 from stagewise.evaluation.ranking import RankerEvaluation
 from stagewise.jit import Array
@@ -41,8 +43,9 @@ class GradientBoostingRanker(UpdatingEstimator):
         ndcg_gain: Any = ...
 
     _task, _losses = "ranking", _LOSSES
+    __metadata_request__score = MappingProxyType({"groups": True})
 
-    @lazy_for_dask
+    @predicts_rows
     def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Score each row, from the first `n_trees` rounds if that is given.
 

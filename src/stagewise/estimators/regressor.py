@@ -12,8 +12,9 @@ from stagewise.context import CUSTOM_LOSS
 from stagewise.data.targets import as_columns, as_exposures, as_numbers
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.calibrating import CalibratedEstimator
-from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
+from stagewise.estimators.distributed import scored_on_cluster
 from stagewise.estimators.evaluating import evaluate_rows
+from stagewise.estimators.keywords import predicts_rows
 from stagewise.evaluation.regression import evaluate_regression
 from stagewise.jit import Array
 from stagewise.losses import ScoredTargets
@@ -52,7 +53,7 @@ class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
 
     _task, _losses = "regression", _LOSSES
 
-    @lazy_for_dask
+    @predicts_rows
     def predict(
         self, X: Any, *, n_trees: int | None = None, offset: Any = None, exposure: Any = None
     ) -> Array:
@@ -68,7 +69,7 @@ class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
         """Yield what `predict` gives after each round."""
         return map(self._to_numbers, self._staged_scores(X, n_trees, offset, exposure))
 
-    @lazy_for_dask
+    @predicts_rows
     def predict_interval(
         self, X: Any, coverage: float = 0.9, *, offset: Any = None, exposure: Any = None
     ) -> Array:
@@ -137,7 +138,9 @@ class GradientBoostingRegressor(RegressorMixin, CalibratedEstimator):
 
         With an `offset` or `exposure`, both compare the model with the best constant that has it.
         """
-        if isinstance(getattr(self, "_loss", None), Quantiles):
+        given = self._read_named(FitArguments(X, y, sample_weight, offset, exposure))
+        sample_weight, offset, exposure = given.sample_weight, given.offset, given.exposure
+        if isinstance(self._loss, Quantiles):
             report = self.evaluate(X, y, sample_weight, offset=offset, exposure=exposure)
             return 1 - report.loss / (report.baseline["loss"] or math.nan)
         if offset is not None or exposure is not None:

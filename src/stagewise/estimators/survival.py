@@ -10,8 +10,9 @@ from stagewise.context import FitContext
 from stagewise.data.events import read_outcomes, read_times
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments
-from stagewise.estimators.distributed import lazy_for_dask, scored_on_cluster
+from stagewise.estimators.distributed import scored_on_cluster
 from stagewise.estimators.evaluating import evaluate_rows
+from stagewise.estimators.keywords import predicts_rows
 from stagewise.estimators.updating import UpdatingEstimator
 from stagewise.evaluation.survival import SurvivalEvaluation, concordance
 from stagewise.jit import Array
@@ -54,7 +55,7 @@ class GradientBoostingSurvival(UpdatingEstimator):
     if TYPE_CHECKING:  # At run time, an annotation would declare a parameter.
         _loss: SurvivalLoss
 
-    @lazy_for_dask
+    @predicts_rows
     def predict(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Predict each row, from the first `n_trees` rounds if that is given.
 
@@ -69,7 +70,7 @@ class GradientBoostingSurvival(UpdatingEstimator):
         """Yield what `predict` gives after each round."""
         return map(self._to_numbers, self._staged_scores(X, n_trees, offset))
 
-    @lazy_for_dask
+    @predicts_rows
     def decision_function(self, X: Any, *, n_trees: int | None = None, offset: Any = None) -> Array:
         """Return raw scores: the log of the relative hazard, or the location of the log time."""
         return self._scores(X, n_trees, offset)[0]
@@ -80,7 +81,7 @@ class GradientBoostingSurvival(UpdatingEstimator):
         """Yield what `decision_function` gives after each round."""
         return (scores[0].copy() for scores in self._staged_scores(X, n_trees, offset))
 
-    @lazy_for_dask
+    @predicts_rows
     def predict_survival(self, X: Any, times: Any = None, *, offset: Any = None) -> Array:
         """Return each row's chance of having no event up to each time, in the shape (rows, times).
 

@@ -55,7 +55,7 @@ class UpdatingEstimator(GradientBoosting):
         check_parameters(self)
         given = FitArguments(X, y, sample_weight, offset, exposure, groups)
         warn_of_reordered_index(given)
-        context = self._read_update(given)
+        context = self._read_update(self._read_named(given, makes_folds=True))
         with Threads(usable_threads(self.n_jobs)) as threads:
             model, record = update_model(self._model, context, self._recalibrate, threads)
             if record.is_applied:

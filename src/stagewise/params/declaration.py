@@ -6,13 +6,14 @@ import functools
 import math
 import sys
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
 from stagewise.params.limits import MAX_ROWS, require_within
+from stagewise.params.other_libraries import answer_name, answer_value
 
 Class = TypeVar("Class", bound=type)
 
@@ -95,7 +96,8 @@ class Parameter:
                 if is_limited and kind.limit is not None:
                     require_within(value, kind.limit, self.name + " is {}")
                 return
-        hint = suggest(value, [word for kind in self.kinds for word in kind.words])
+        options = [word for kind in self.kinds for word in kind.words]
+        hint = answer_value(self.name, value) or suggest(value, options)
         raise ValueError(f"{self.name} must be {self.accepted}, not {value!r}.{hint}")
 
 
@@ -130,12 +132,17 @@ def suggest(given: Any, options: Iterable[str]) -> str:
     return f" Did you mean {spelt[nearest[0]]!r}?" if nearest and isinstance(given, str) else ""
 
 
-def require_known(owner: type, names: Iterable[str], error: type[Exception]) -> None:
-    """Raise `error` for the first name that is not one of a class's parameters."""
+def require_known(owner: type, values: Mapping[str, Any], error: type[Exception]) -> None:
+    """Raise `error`, with a line for each of the `values` that is not a class's parameter."""
     known = parameters_of(owner)
-    for name in names:
-        if name not in known:
-            raise error(f"{owner.__name__} has no parameter {name!r}.{suggest(name, known)}")
+    problems = [
+        f"{owner.__name__} has no parameter {name!r}."
+        + (answer_name(name, value) or suggest(name, known))
+        for name, value in values.items()
+        if name not in known
+    ]
+    if problems:
+        raise error("\n".join(problems))
 
 
 def borrows_parameters(*lenders: type) -> Callable[[Class], Class]:

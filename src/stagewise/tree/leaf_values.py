@@ -1,8 +1,8 @@
 """Gives a grown tree its leaf values, and turns trees in terms of bins into the model's forest.
 
-A leaf's value is the Newton step `-G / (H + l2)`, times the learning rate, where an L1 penalty first
-moves `G` towards zero. `LeafRefit` replaces those steps where the loss, the method or a monotonic
-constraint asks for more.
+A leaf's value is the Newton step `-G / (H + l2)`, times the learning rate, where an L1 penalty
+first moves `G` towards zero. `LeafRefit` replaces those steps where the loss, the method or a
+monotonic constraint asks for more.
 """
 
 from collections.abc import Callable
