@@ -1,6 +1,6 @@
 """Carries XGBoost's tuned settings over, and compares the held-out loss with XGBoost's own.
 
-Units are converted as docs/other-libraries.md says, for several classes, Poisson and Tweedie.
+Units are converted as docs/other-libraries.md says, for several classes and for Poisson.
 Both libraries get the same matrix of numbers, with categories as their codes. Each figure is how
 far our loss is above XGBoost's, over several splits. The last column is the same for XGBoost
 against itself with other seeds, which is as close as two fits that sample can be expected to come.
@@ -54,16 +54,11 @@ _DEVIANCE_POWERS = {"squared_error": 0, "poisson": 1, "tweedie": 1.5, "gamma": 2
 def carry_over(settings: dict[str, Any], loss: str, y: np.ndarray, converts: bool) -> Any:
     """Return our estimator for XGBoost's `settings`, in our units if it `converts` them."""
     params = {_OURS[name]: value for name, value in settings.items()}
-    curvature, unit = 0.5 if loss == "poisson" else 1.0, 1.0
+    curvature = 0.5 if loss == "poisson" else 1.0
     if loss == "log_loss" and (n_classes := len(np.unique(y))) > 2:
         curvature = n_classes / (2 * n_classes - 2)
-    if loss in ("poisson", "tweedie"):
-        unit = y[y > 0].mean() ** (_DEVIANCE_POWERS[loss] - 2) / (1 + 9 * np.mean(y == 0))
-    if converts:
-        params["learning_rate"] *= curvature
-        params["l1_regularization"] *= unit
-        params["l2_regularization"] *= curvature * unit
-        params["min_hessian_leaf"] *= curvature * unit
+    for name in ("learning_rate", "l2_regularization", "min_hessian_leaf") if converts else ():
+        params[name] *= curvature
     kind = GradientBoostingClassifier if loss == "log_loss" else GradientBoostingRegressor
     return kind(loss=loss, **params)
 

@@ -73,6 +73,19 @@ def test_the_l1_penalty_shrinks_the_leaves_of_any_loss_to_nothing(loss):
     assert spreads[1] > spreads[2] > spreads[3] == spreads[4] == 0
 
 
+def test_counts_are_penalised_in_their_own_units():
+    X, random = np.repeat([[0.0], [1.0]], 200, 0), np.random.default_rng(0)
+    y = random.poisson((1 + X) * [0.2, 30]).astype(float)
+    params = {"loss": "poisson", "n_estimators": 1, "learning_rate": 1, "l2_regularization": 0}
+    # Each leaf expects its own count, less the penalty.
+    expected = (y.reshape(2, 200, 2).sum(axis=1) + np.array([[5], [-5]])) / 200
+    assert_allclose(estimator(l1_regularization=5, **params).fit(X, y).predict(X[::200]), expected)
+    half = y[:, 0].sum() / 2
+    for least, splits in (0.99 * half, [True, True]), (1.01 * half, [False, True]):
+        found = estimator(min_hessian_leaf=least, **params).fit(X, y).predict(X)
+        assert_array_equal(np.ptp(found, axis=0) > 0, splits)
+
+
 def test_whole_weights_equal_repeated_rows():
     (X, y), counts = make_table(200, 6, 2), 1 + np.arange(200) % 3
     weighted = estimator(2, **ALL_THREE).fit(X, y, counts)

@@ -115,10 +115,11 @@ def _step(
         n_rows = choose_scales(quantizer, spec.gradient_index, spec.output)
         start_tree(grower, n_rows, spec.column_key, n_features, rules)
     elif counters.requests:
-        scaled_rules = scale_rules(rules, read_scales(quantizer, False)[0])
+        unit = leaf_buffers.units[spec.output]
+        scaled_rules = scale_rules(rules, read_scales(quantizer, False)[0], unit)
         queue_splits(grower, grower.candidates.shape[1], scaled_rules, features)
         next_batch(grower, n_features, rules.min_samples_split)
     else:
         scales, leaf_scales = read_scales(quantizer, False)[0], read_scales(quantizer, True)[0]
-        finish_tree(grower.tree, counters.nodes, leaf_buffers, scales, leaf_scales)
+        finish_tree(grower.tree, counters.nodes, spec.output, leaf_buffers, scales, leaf_scales)
     return counters.requests > 0

@@ -12,6 +12,7 @@ from stagewise.dataset import HeldOut, TrainingData
 from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.losses import BaseLoss
+from stagewise.losses.stacks import Stack
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import Forest, chain_forests
 from stagewise.params.settings import Settings
@@ -69,6 +70,7 @@ class Booster:
             random_cuts=random_cuts,
             vector_leaves=vector_leaves,
             symmetric=symmetric,
+            derivative_units=_find_units(loss, data, settings),
         )
         job = TrainingJob(config, data, held_out, self._bins, earlier)
         self._backend = _start_backend(job, threads)
@@ -136,6 +138,14 @@ class Booster:
         # Half of the outputs against the rest, so that in time trees tell any two apart.
         draws = random_fractions(key, len(self.intercept))
         return np.where(draws.argsort() < len(draws) // 2, 1.0, -1.0)
+
+
+def _find_units(loss: BaseLoss, data: TrainingData, settings: Settings) -> Array | float:
+    if not (settings.l1_regularization or settings.min_hessian_leaf):
+        return 1.0  # Nothing would read them, and finding them takes a pass over the targets.
+    rescaled = loss.rescaled(data.dataset.labels)
+    parts = rescaled.parts if isinstance(rescaled, Stack) else [rescaled]
+    return np.array([getattr(part, "_scale", 1.0) for part in parts])
 
 
 def _start_backend(job: TrainingJob, threads: Threads) -> Backend:

@@ -32,6 +32,7 @@ _PHRASES = {
     r"Set cv=None": "Leave out --cv",
     r"Call update\b": "Run stagewise update",
     r"Call calibrate\(X, y\) with rows [^,]*, or fit it with": "Fit it with --test-size, with",
+    r"\bGradientBoosting\w+\((loss=\S+)\)": r"\1",
     # A sentence that advises calling a function.
     r" (Or|Call|Pass|Use) (?:(?!\. ).)*\w\((?:(?!\. ).)*\.(?= [A-Z]|$)": "",
     r"(GradientBoosting\w+) has no parameter '(\w+)'\..*": r"\2= is not for \1.",

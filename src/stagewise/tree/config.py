@@ -58,6 +58,9 @@ class TreeConfig:
     """Whether one tree serves all outputs. It is split by a gradient sketch, as in SketchBoost."""
     symmetric: bool = False
     """Whether a level's nodes share one split. It takes no constraint or limit on leaves."""
+    derivative_units: Array | float = 1.0
+    """What `BaseLoss.rescaled` multiplies each output's derivatives by. Unlike the L2 penalty, the
+    L1 penalty and `min_hessian_leaf` are given in the units from before that, as in XGBoost."""
 
     @property
     def max_nodes(self) -> int:
@@ -66,13 +69,13 @@ class TreeConfig:
     @cached_property
     def split_rules(self) -> SplitRules:
         settings, weights = self.settings, self.weights
-        least_hessian = 0.0 if self._least_squares_splits else MIN_HESSIAN
         return SplitRules(
             l1=settings.l1_regularization / weights.unit,
             l2=settings.l2_regularization / weights.unit,
             min_samples_split=max(settings.min_samples_split, 2 * settings.min_samples_leaf),
             min_samples_leaf=float(settings.min_samples_leaf),
-            min_hessian=max(least_hessian, settings.min_hessian_leaf / weights.unit),
+            min_hessian=0.0 if self._least_squares_splits else MIN_HESSIAN,
+            min_hessian_leaf=settings.min_hessian_leaf / weights.unit,
             min_gain=settings.min_impurity_decrease * weights.total * settings.subsample,
             splits_without_gain=self._line_search,
             random_cuts=self.random_cuts,
@@ -117,6 +120,7 @@ class TreeConfig:
                 weights=np.zeros(0 if self.weights.values is None else max_nodes, np.int64),
                 lock=np.zeros(1, np.int64),
             ),
+            units=np.full(self.loss.n_outputs, self.derivative_units),
             l1=self.split_rules.l1,
             l2=self.split_rules.l2,
             # Splits see only the sketch's hessians, so one output's sum may be next to zero.

@@ -38,6 +38,8 @@ class LeafBuffers(NamedTuple):
     values: Array
     """(n_tree_outputs, max_nodes), in the order of growth."""
     sums: LeafSums
+    units: Array
+    """(n_outputs,): `TreeConfig.derivative_units`."""
     l1: float
     l2: float
     min_hessian: float
@@ -61,7 +63,12 @@ def copy_tree(buffers: LeafBuffers, n_nodes: int) -> FinishedTree:
 
 @routine
 def finish_tree(
-    tree: GrowingTree, n_nodes: int, buffers: LeafBuffers, split_scales: Scales, leaf_scales: Scales
+    tree: GrowingTree,
+    n_nodes: int,
+    first_output: int,
+    buffers: LeafBuffers,
+    split_scales: Scales,
+    leaf_scales: Scales,
 ) -> None:
     """Fill `buffers.nodes` and `buffers.values` from `tree` and `buffers.sums`. Zero the sums."""
     nodes, weights, n_listed = buffers.nodes, buffers.sums.weights, 1
@@ -89,14 +96,17 @@ def finish_tree(
             node.below, node.above, node.last_left = split.below, split.above, split.last_left
             node.missing_left, node.left_levels = split.missing_left, split.left_levels
     for output in range(len(buffers.values)):
-        sums = buffers.sums.derivatives[output]
+        sums, l1 = (
+            buffers.sums.derivatives[output],
+            buffers.l1 * buffers.units[first_output + output],
+        )
         for grown in range(n_nodes - 1, -1, -1):
             left = tree.nodes[grown].left
             for field in range(2 if left else 0):
                 sums[grown, field] = sums[left, field] + sums[left + 1, field]
             hessian = max(sums[grown, 1] / leaf_scales.hessian + buffers.l2, buffers.min_hessian)
             descent = repeat(-sums[grown, 0] / leaf_scales.gradient)
-            step = lane(soft_threshold(descent, buffers.l1), 0) / hessian if hessian else 0.0
+            step = lane(soft_threshold(descent, l1), 0) / hessian if hessian else 0.0
             buffers.values[output, grown] = step * buffers.shrinkage
         for grown in range(n_nodes):
             sums[grown, 0] = sums[grown, 1] = 0

@@ -39,6 +39,8 @@ class SplitRules(NamedTuple):
     min_samples_split: int
     min_samples_leaf: float
     min_hessian: float
+    min_hessian_leaf: float
+    """The user's limit, which `scale_rules` folds into `min_hessian`."""
     min_gain: float
     splits_without_gain: bool
     """Whether a node whose gradients vary is split even for no gain, as in scikit-learn."""
@@ -47,14 +49,18 @@ class SplitRules(NamedTuple):
 
 
 @inline
-def scale_rules(rules: SplitRules, scales: Scales) -> SplitRules:
-    """Restate `rules` in the units of histograms that were quantized with `scales`."""
+def scale_rules(rules: SplitRules, scales: Scales, unit: float) -> SplitRules:
+    """Restate `rules` in the units of histograms that were quantized with `scales`.
+
+    `unit` is the tree's entry in `TreeConfig.derivative_units`.
+    """
     return SplitRules(
-        min(rules.l1 * scales.gradient, 1e100),
+        min(rules.l1 * unit * scales.gradient, 1e100),
         min(rules.l2 * scales.hessian, 1e100),
         rules.min_samples_split,
         rules.min_samples_leaf,
-        max(1.0, rules.min_hessian * scales.hessian),
+        max(1.0, max(rules.min_hessian, rules.min_hessian_leaf * unit) * scales.hessian),
+        0.0,
         rules.min_gain * scales.gradient / scales.hessian * scales.gradient,
         rules.splits_without_gain,
         rules.random_cuts,

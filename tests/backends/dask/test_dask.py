@@ -92,12 +92,20 @@ def test_sampled_classes_with_weights_and_early_stopping(client):
         {"max_leaf_nodes": 12, "monotonic_cst": {"a": 1}, "interaction_cst": [["b", "c"]]},
         {"loss": "poisson", "max_bins": 1000, "max_depth": 9, "min_samples_leaf": 1},
         {"min_samples_leaf": 2000},
-        {"l1_regularization": 5, "min_hessian_leaf": 40, "max_features_per_tree": 0.6},
+        {"loss": "tweedie", "l1_regularization": 5, "min_hessian_leaf": 40},
+        {"max_features_per_tree": 0.6, "max_features": 0.7},
     ],
 )
 def test_ways_to_grow(client, params):
     model = GradientBoostingRegressor(n_estimators=2, **params)
     fit_both(model, 5, X=X, y=Y.abs(), offset=X.e / 9)
+
+
+def test_named_columns_are_no_predictors(client):
+    rows, model = X.assign(weight=WEIGHTS, known=X.e / 9), GradientBoostingRegressor(n_estimators=2)
+    remote = clone(model).fit(cut(rows, 700), cut(Y, 700), "weight", offset="known")
+    model.fit(X, Y, WEIGHTS, offset=rows.known)
+    np.testing.assert_equal(remote.predict(rows), model.predict(X, offset=rows.known))
 
 
 def test_many_rows_on_one_worker_with_a_class_missing_from_a_part(client, monkeypatch):

@@ -74,7 +74,7 @@ def run_tasks(
         by_row = gradients.derivatives[spec.gradient_index]
         derivatives = Derivatives(by_row, gradients.paired, gradients.weights, split_scales, shift)
         rows = QuantizedRows(training.binned, training.partition, derivatives)
-        scaled_rules = scale_rules(rules, split_scales)
+        scaled_rules = scale_rules(rules, split_scales, leaf_buffers.units[spec.output])
         if phase == INIT_ROOT:
             partition.init_root(training, quantizer, spec, task, local.row_buffer)
         elif phase == PARTITION:
@@ -121,7 +121,7 @@ def run_tasks(
         elif phase in (LEAVES, REFITTED, ADD):
             if phase == LEAVES:
                 scales = read_scales(quantizer, True)[0]
-                finish_tree(grower.tree, n_nodes, leaf_buffers, split_scales, scales)
+                finish_tree(grower.tree, n_nodes, spec.output, leaf_buffers, split_scales, scales)
             closes = phase == ADD or (phase == LEAVES and leaf_buffers.needs_refit)
             open_phase(shared.task_queue, ADD, 0 if closes else n_blocks + n_held_out)
         else:
