@@ -61,7 +61,7 @@ class SteppedBackend(Backend):
         self.grower = new_grower(config, pool, n_spans)
         self.quantizer = config.new_quantizer(np.zeros((1, n_gradients, 2)))
         self.leaf_buffers = config.new_leaf_buffers()
-        self._refit = config.leaf_refit(lambda output, steps, l2_factors: loss.leaf_values(steps))
+        self._refit = config.leaf_refit(lambda output, steps, shares: loss.leaf_values(steps))
         state = self.grower, self.quantizer, config.split_rules, features, self.leaf_buffers
         self._step = partial(specialise(_step, *state, TreeSpec(0, 0, 0, 0), True), *state)
 
@@ -115,10 +115,11 @@ def _step(
         n_rows = choose_scales(quantizer, spec.gradient_index, spec.output)
         start_tree(grower, n_rows, spec.column_key, n_features, rules)
     elif counters.requests:
-        scaled_rules = scale_rules(rules, read_scales(quantizer, False)[0])
+        unit = leaf_buffers.units[spec.output]
+        scaled_rules = scale_rules(rules, read_scales(quantizer, False)[0], unit)
         queue_splits(grower, grower.candidates.shape[1], scaled_rules, features)
         next_batch(grower, n_features, rules.min_samples_split)
     else:
         scales, leaf_scales = read_scales(quantizer, False)[0], read_scales(quantizer, True)[0]
-        finish_tree(grower.tree, counters.nodes, leaf_buffers, scales, leaf_scales)
+        finish_tree(grower.tree, counters.nodes, spec.output, leaf_buffers, scales, leaf_scales)
     return counters.requests > 0

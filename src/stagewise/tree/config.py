@@ -58,6 +58,9 @@ class TreeConfig:
     """Whether one tree serves all outputs. It is split by a gradient sketch, as in SketchBoost."""
     symmetric: bool = False
     """Whether a level's nodes share one split. It takes no constraint or limit on leaves."""
+    derivative_units: Array | float = 1.0
+    """What `BaseLoss.rescaled` multiplies each output's derivatives by. Unlike the L2 penalty, the
+    L1 penalty and `min_hessian_leaf` are given in the units from before that, as in XGBoost."""
 
     @property
     def max_nodes(self) -> int:
@@ -67,10 +70,12 @@ class TreeConfig:
     def split_rules(self) -> SplitRules:
         settings, weights = self.settings, self.weights
         return SplitRules(
+            l1=settings.l1_regularization / weights.unit,
             l2=settings.l2_regularization / weights.unit,
             min_samples_split=max(settings.min_samples_split, 2 * settings.min_samples_leaf),
             min_samples_leaf=float(settings.min_samples_leaf),
             min_hessian=0.0 if self._least_squares_splits else MIN_HESSIAN,
+            min_hessian_leaf=settings.min_hessian_leaf / weights.unit,
             min_gain=settings.min_impurity_decrease * weights.total * settings.subsample,
             splits_without_gain=self._line_search,
             random_cuts=self.random_cuts,
@@ -86,6 +91,7 @@ class TreeConfig:
             max_leaves=max_leaves,
             # A limit on leaves that cannot bind gives the same tree as batches, which are faster.
             leaf_wise=max_leaves < _max_leaves(settings.replace(max_leaf_nodes=None), self.n_rows),
+            features_per_tree=settings.features_per_tree(len(self.features.columns)),
             features_per_node=0 if self.symmetric else n_sampled,
             random_cuts=self.random_cuts,
             features_per_level=n_sampled if self.symmetric else 0,
@@ -114,6 +120,8 @@ class TreeConfig:
                 weights=np.zeros(0 if self.weights.values is None else max_nodes, np.int64),
                 lock=np.zeros(1, np.int64),
             ),
+            units=np.full(self.loss.n_outputs, self.derivative_units),
+            l1=self.split_rules.l1,
             l2=self.split_rules.l2,
             # Splits see only the sketch's hessians, so one output's sum may be next to zero.
             min_hessian=MIN_HESSIAN if n_outputs > 1 else 0.0,
@@ -132,6 +140,7 @@ class TreeConfig:
             return None
         return LeafRefit(
             learning_rate=self.settings.learning_rate,
+            l1=self.split_rules.l1,
             l2=self.split_rules.l2,
             directions=self.features.directions,
             fit_leaves=fit_leaves if self.loss.refits_leaves and not self._line_search else None,
@@ -171,6 +180,7 @@ def new_grower(config: TreeConfig, pool: HistogramPool, max_spans: int) -> Growe
         free_slots=np.zeros(_count_slots(rules, pool, config.n_rows), np.int64),
         batch=np.zeros(grower.BATCH_NODES, np.int64),
         requests=np.zeros(grower.MAX_SEARCHES, np.int64),
+        in_tree=np.ones(len(features.columns), np.int8),
         usable=usable,
         interactions=features.interactions,
         open_interactions=np.empty((max_nodes, len(features.interactions)), np.int64),
