@@ -13,6 +13,13 @@ def test_command_writes_onnx_too(run):
     assert Path("model.onnx").read_bytes() == Path("expected.onnx").read_bytes()
 
 
+def test_command_writes_a_lightgbm_model(run):
+    (model := estimator().fit(*make_table(60, 2))).save("model.json")
+    model.to_lightgbm("expected.txt", n_trees=3)
+    assert run("export model.json --to lightgbm --out model.txt --n-trees 3")[:2] == (0, "")
+    assert Path("model.txt").read_bytes() == Path("expected.txt").read_bytes()
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -22,6 +29,9 @@ def test_command_writes_onnx_too(run):
         ("--to sql --out old.sql --n-trees 9", "--n-trees must be"),
         ("--to sql --dialect oracle", "'oracle' is not one of"),
         ("--to onnx", "--out"),
+        ("--to lightgbm", "--out"),
+        ("--to lightgbm --out model.json", "overwrite an input"),
+        ("--to lightgbm --out old.sql --id x", "--id is for --to sql, not lightgbm"),
         ("--to onnx --out old.sql --table data", "--table is for --to sql"),
     ],
 )

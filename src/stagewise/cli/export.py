@@ -18,7 +18,7 @@ from stagewise.export.sql import DIALECTS
     "--to",
     "form",
     required=True,
-    type=click.Choice(["onnx", "sql"], case_sensitive=False),
+    type=click.Choice(["lightgbm", "onnx", "sql"], case_sensitive=False),
     help="The format.",
 )
 @click.option("--out", type=OUTPUT_FILE, help="Write to this file. Without it, SQL is printed.")
@@ -45,16 +45,17 @@ from stagewise.export.sql import DIALECTS
 )
 @column_flag("--exposure", "SQL: with a log link, a multiplier of the mean.")
 def export(model_file: Path, form: str, out: Path | None, n_trees: int | None, **sql: Any) -> None:
-    """Write MODEL as an ONNX file or an SQL query."""
+    """Write MODEL as a LightGBM text model, an ONNX file or an SQL query."""
     require_other_file(out, model_file)
-    if form == "onnx":
+    if form != "sql":
         context = click.get_current_context()
         for flag in (flag for flag in context.command.params if flag.name in sql):
             if context.get_parameter_source(str(flag.name)) != ParameterSource.DEFAULT:
-                raise click.UsageError(f"{flag.opts[0]} is for --to sql, not onnx.")
+                raise click.UsageError(f"{flag.opts[0]} is for --to sql, not {form}.")
         if out is None:
-            raise click.UsageError("An ONNX file is not text. Name one with --out.")
-        load(model_file).to_onnx(out, n_trees=n_trees)
+            raise click.UsageError(f"--to {form} writes a file. Name one with --out.")
+        model = load(model_file)
+        (model.to_onnx if form == "onnx" else model.to_lightgbm)(out, n_trees=n_trees)
         return
     content = f"{load(model_file).to_sql(n_trees=n_trees, **sql)};\n".encode()
     with open_output(out) as stream:

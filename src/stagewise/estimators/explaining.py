@@ -80,6 +80,20 @@ class ExplainingEstimator(FittedEstimator):
         n_rounds, rows = self._count_rounds(n_trees), self._read_columns(X)
         return _drop_single_output(self._explain(*rows, background, n_rounds))
 
+    def explanation(self, X: Any, background: Any = None, *, n_trees: int | None = None) -> Any:
+        """Return `shap_values` as a `shap.Explanation`, for that package's plots.
+
+        It has the baseline, the names of the columns and outputs, and the cells of `X`. It needs
+        the `shap` extra.
+        """
+        from stagewise.explain.shap_explanation import make_explanation
+
+        n_rounds = self._count_rounds(n_trees)
+        table, source = self._read_columns(X)
+        values = _drop_single_output(self._explain(table, source, background, n_rounds))
+        baseline = self.expected_value(n_rounds, background=background)
+        return make_explanation(self._model, source, values, baseline)
+
     @lazy_for_dask
     def shap_interaction_values(self, X: Any, *, n_trees: int | None = None) -> Array:
         """Divide each SHAP value into a main effect and its interactions with the other columns.

@@ -13,7 +13,7 @@ import numpy as np
 from stagewise.data.source import listed
 from stagewise.data.table import Table
 from stagewise.data.weights import read_weights
-from stagewise.estimators.distributed import map_partitions
+from stagewise.estimators.distributed import lazy_for_dask, map_partitions
 from stagewise.estimators.fitted import FittedEstimator
 from stagewise.jit import Array
 from stagewise.params.declaration import suggest
@@ -163,6 +163,17 @@ class InspectableEstimator(FittedEstimator):
 
         self._count_rounds(None)
         return tree_table(read_tree(self._model, index))
+
+    @lazy_for_dask
+    def apply(self, X: Any, *, n_trees: int | None = None) -> Array:
+        """Return each row's leaf in each tree of the first `n_trees` rounds.
+
+        The shape is `(rows, trees)`. Column `t` holds values of `node` in `tree_table(t)`.
+        """
+        from stagewise.explain.leaves import find_leaves
+
+        n_rounds = self._count_rounds(n_trees)
+        return find_leaves(self._model, self._open(X), n_rounds, self.n_jobs)
 
     def _inspection_data(
         self, X: Any, n_rounds: int, sample_weight: Any, table: Table | None = None
