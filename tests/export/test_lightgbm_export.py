@@ -200,6 +200,23 @@ def test_a_frame_of_categories_is_taken_as_it_is(export):
     np.testing.assert_array_equal(model.tree_inputs(pl.from_pandas(X)), model.tree_inputs(X))
 
 
+@pytest.mark.parametrize("n_levels", [4, 60])
+@pytest.mark.parametrize(("n_rare", "n_missing"), [(150, 20), (20, 150), (0, 0)])
+def test_a_frame_is_exact_for_the_commoner_of_unseen_and_missing(
+    n_levels, n_rare, n_missing, export
+):
+    cells = [f"level {at % n_levels}" for at in range(900)]
+    cells += [f"rare {at}" for at in range(n_rare)] + [None] * n_missing
+    y = np.concatenate([np.sin(np.arange(900) % n_levels), [3] * n_rare, [-3] * n_missing])
+    model = estimator(text_features=None).fit(pd.DataFrame({"x": cells}, dtype="category"), y)
+    rows = pd.DataFrame({"x": ["level 1", "new", None]}, dtype="category")
+    booster, (known, unseen, missing) = export(model), model.predict(rows)
+    assert (unseen == missing) == (n_rare == n_missing)
+    assert_same_scores(booster, model, rows)
+    commoner = unseen if n_rare > n_missing else missing
+    assert raw_scores(booster, rows).tolist() == [known, commoner, commoner]
+
+
 def test_an_array_of_whole_categories_is_taken_as_it_is(export):
     random = np.random.default_rng(0)
     X = np.column_stack([random.choice([1, 5, 40, np.nan], 900), random.integers(90, size=900) * 3])

@@ -63,7 +63,7 @@ class ExportingEstimator(FittedEstimator):
 
         It begins with a column for each of those of the fit: a number as it is, a category as its
         level's number, and a time in microseconds. Any calendar parts, target encodings, measures
-        of text and derived inputs follow. A missing value is NaN.
+        of text and derived inputs follow.
         """
         from stagewise.export.lightgbm.features import read_features
 

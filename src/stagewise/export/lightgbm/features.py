@@ -21,6 +21,7 @@ from stagewise.export.lightgbm.thresholds import as_lightgbm_values
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 from stagewise.model.forest import Forest
+from stagewise.model.training_summary import MISSING, OUTSIDE, TrainingSummary
 
 _MOST_CATEGORIES = 10_000
 """Each split of a category has a bit for every number up to its highest."""
@@ -30,11 +31,11 @@ class Categories(NamedTuple):
     """The whole numbers, from 0, that stand for a feature's levels."""
 
     levels: list[Level]
-    """What each number stands for. The last is a made-up level, for all that are unseen."""
+    """What each number stands for. Those for unseen and missing values are made up."""
     numbers: Array
-    """The number of each of the column's entries, which is NaN for a missing value."""
+    """The number of each of the column's entries. That of a missing value may be NaN."""
     values: Array
-    """The value of each input where it is missing and then at each number."""
+    """The value of each input at NaN, and then at each number."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Feature:
     inputs: list[int]
     """The inputs that it stands for. Only a category may have several."""
     categories: Categories | None = None
-    position: int | None = None
-    """The position of its column, if it is a whole category."""
+    is_whole: bool = False
+    """Whether it is a whole category, whose position is then the first of `inputs`."""
 
 
 def list_features(model: FittedModel) -> list[Feature]:
@@ -58,27 +59,31 @@ def list_features(model: FittedModel) -> list[Feature]:
     for number, name in enumerate(schema.input_names()):
         if number in whole:
             inputs = np.flatnonzero(owners == number).tolist()
-            categories = _number_levels(whole[number])
-            features.append(Feature(str(schema.labels[number]), inputs, categories, number))
+            categories = _number_levels(whole[number], _is_unseen_commoner(model.training, number))
+            features.append(Feature(str(schema.labels[number]), inputs, categories, True))
         elif number >= len(owners) or owners[number] not in whole:
             features.append(Feature(name, [number], _POSITIONS if number in has_sets else None))
     return features
 
 
 def read_features(model: FittedModel, source: Source) -> Any:
-    """Return a float64 matrix of shape (n_rows, n_features), which is CSR if the `source` is."""
+    """Return a float64 matrix of shape (n_rows, n_features), which is CSR for a sparse `source`."""
     schema, forest, features = model.schema, model.forest, list_features(model)
     source = source.loaded().read_once()
-    table, read = schema.read(source), schema.reader(source)
-    if isinstance(table, SparseTable):
+    table = schema.read(source)
+    # An imported model may take an absent entry for missing, which LightGBM would not.
+    if isinstance(table, SparseTable) and getattr(table, "absent_is_missing", None) is None:
         return _read_sparse(table, forest)
     matrix = np.empty((table.n_rows, len(features)))
     for at, feature in enumerate(features):
-        if feature.categories is not None and feature.position is not None:
-            matrix[:, at] = feature.categories.numbers[read(feature.position).astype(np.intp)]
+        number = feature.inputs[0]
+        if feature.categories is not None and feature.is_whole:
+            cells = schema.name(number), source.read(number, True)
+            entries = schema.column(number).as_floats(*cells).astype(np.intp)
+            matrix[:, at] = feature.categories.numbers[entries]
         else:
-            [number] = feature.inputs
-            matrix[:, at] = as_lightgbm_values(table.column(number), forest.thresholds[number])
+            values = table.column(number, slice(None))
+            matrix[:, at] = as_lightgbm_values(values, forest.thresholds[number])
     return matrix
 
 
@@ -110,20 +115,35 @@ def _choose_whole_categories(schema: Schema) -> dict[int, LevelColumn]:
     return columns
 
 
-def _number_levels(column: LevelColumn) -> Categories:
-    """Let small whole numbers stand for themselves, as in LightGBM, and number other levels."""
+def _is_unseen_commoner(summary: TrainingSummary | None, position: int) -> bool:
+    """Say whether more training rows had a level that was too rare to keep than had none."""
+    if summary is None or position not in summary.positions:
+        return False
+    counts = summary.histograms.counts[np.searchsorted(summary.positions, position)]
+    return bool(counts[OUTSIDE] > counts[MISSING])
+
+
+def _number_levels(column: LevelColumn, nan_is_unseen: bool) -> Categories:
+    """Let small whole numbers stand for themselves, as in LightGBM, and number other levels.
+
+    The next number is for unseen levels. In a user's frame LightGBM turns those into NaN, as it
+    does missing values. So if `nan_is_unseen`, missing values need a number too.
+    """
     known, unseen = column.levels, len(column.levels)
     own = [one for one in known if isinstance(one, int) and 0 <= one < _MOST_CATEGORIES]
     numbers = list(map(int, own)) if len(own) == unseen else list(range(unseen))
-    last = max(numbers, default=-1) + 1
-    entries = np.full(last + 1, unseen)
+    end = max(numbers, default=-1) + 1
+    entries = np.append(np.full(end + 1, unseen), np.full(int(nan_is_unseen), unseen + 1))
     entries[numbers] = np.arange(unseen)
-    levels = [known[entry] if entry < unseen else at for at, entry in enumerate(entries.tolist())]
-    spares = itertools.count(last)
-    made_up = (f"unseen {one}" if "text" in column.families else one for one in spares)
-    levels[last] = next(one for one in made_up if one not in column.entries)
-    values = column.entry_inputs[:, np.append(unseen + 1, entries)]
-    return Categories(levels, np.array([*numbers, last, np.nan]), values)
+    levels = [known[one] if one < unseen else at for at, one in enumerate(entries[:end].tolist())]
+    spares = itertools.count(end)
+    for word in ("unseen", "missing")[: 1 + nan_is_unseen]:
+        made_up = (f"{word} {one}" if "text" in column.families else one for one in spares)
+        levels.append(next(one for one in made_up if one not in column.entries))
+    values = column.entry_inputs[:, np.append(unseen if nan_is_unseen else unseen + 1, entries)]
+    return Categories(
+        levels, np.array([*numbers, end, end + 1 if nan_is_unseen else np.nan]), values
+    )
 
 
 _POSITIONS = Categories(

@@ -24,7 +24,7 @@ class Decision(NamedTuple):
     """Whether LightGBM's left child is our right one."""
     threshold: float = 0.0
     sides: tuple[int, int] | None = None
-    """For a category, the sets that go left and right. Bit 0 is missing, and `k + 1` number `k`."""
+    """For a category, the sets that go left and right. Bit 0 is NaN, and `k + 1` number `k`."""
 
 
 class Decisions:
@@ -53,7 +53,7 @@ class Decisions:
             codes = self._codes(number)
             by_value = np.where(codes, codes <= cut, missing_left)
             goes_left = (levels >> codes & 1) > 0 if levels else by_value
-            is_swapped = bool(goes_left[0])  # LightGBM's sets send every missing value right.
+            is_swapped = bool(goes_left[0])  # LightGBM's sets always send NaN right.
             sides = _as_set(goes_left != is_swapped), _as_set(goes_left == is_swapped)
             return Decision(feature, _CATEGORICAL | _NAN_IS_MISSING, is_swapped, sides=sides)
         bound = self._bounds(number)[cut - 1] if cut else np.nan
@@ -64,7 +64,7 @@ class Decisions:
         return Decision(feature, _NAN_IS_MISSING | _DEFAULT_LEFT * missing_left, False, bound)
 
     def _find_codes(self, number: int) -> Array:
-        """Return the code that an input has where its category is missing, and at each number."""
+        """Return the code that an input has where its category is NaN, and at each number."""
         feature, part = self._places[number]
         categories = self._features[feature].categories
         assert categories is not None
