@@ -1,9 +1,13 @@
 """The manual's examples run, its links resolve, and its reference is current and complete."""
 
+import os
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +21,8 @@ from stagewise.cli.main import commands, load_command, main
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+TOOLS = ROOT / "docs" / "tools.md"
+OPTIONAL = {"lightgbm", "mlflow", "optuna", "pyspark", "shap", "tl2cgen", "treelite", "xgboost"}
 
 
 @pytest.fixture
@@ -95,16 +101,43 @@ def test_the_reference_has_every_flag():
         assert flags - set(re.findall(r"--[\w-]+", sections[name])) == set()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def skip_without_packages(code):
+    for name in OPTIONAL.intersection(re.findall(r"^(?:import|from) (\w+)", code, re.MULTILINE)):
+        if find_spec(name) is None:
+            pytest.skip(f"{name} is not installed.")
+        if name == "pyspark" and not (shutil.which("java") or os.environ.get("JAVA_HOME")):
+            pytest.skip("Spark needs Java.")
+
+
+@pytest.mark.parametrize("page", [one for one in PAGES if one != TOOLS], ids=lambda page: page.name)
 def test_examples_run(page, workplace):
     names = {}
     for language, code in blocks(read(page)):
         assert language in ("python", "sh", "text", "dockerfile"), "This block would not be run."
         if language == "python":
+            skip_without_packages(code)
             exec(code, names)
         elif language == "sh":
             for command in re.findall(r"(?:^|&& )stagewise (.*)", code, re.MULTILINE):
                 main(shlex.split(command))
+
+
+@pytest.mark.parametrize(
+    "section", read(TOOLS).split("\n## ")[1:], ids=lambda text: text.splitlines()[0].split()[-1]
+)
+def test_each_tools_example_runs(section, workplace):
+    """Each has a process of its own, since these tools leave threads, sockets and settings."""
+    opening = read(TOOLS).split("\n## ")[0]
+    script = "\n".join(code for _, code in blocks(opening + section))
+    skip_without_packages(script)
+    local = {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MPLBACKEND": "agg",
+        "PYSPARK_PYTHON": sys.executable,
+        "PYSPARK_SUBMIT_ARGS": "--master local[1] --conf spark.ui.enabled=false pyspark-shell",
+        "SPARK_LOCAL_IP": "127.0.0.1",
+    }
+    subprocess.run([sys.executable, "-c", script], env=os.environ | local, check=True, timeout=600)
 
 
 def anchors(page):
