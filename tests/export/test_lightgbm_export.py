@@ -297,8 +297,9 @@ def test_treelite_reads_the_file(n_classes, dates, export):
 
 def test_compiled_c_gives_the_same_scores(export, tmp_path):
     tl2cgen, treelite = pytest.importorskip("tl2cgen"), pytest.importorskip("treelite")
-    model, X = fit_mixed(0, False)
-    rows = edge_rows(model, X, repeats=4, most=20)
+    rows, y = make_mixed(600)
+    rows["size"] = np.where(y < -1, -np.inf, rows["size"].mask(y > 2))
+    model = estimator().fit(rows, y)
     export(model, n_trees=4)
     loaded = treelite.frontend.load_lightgbm_model(export.path)
     tl2cgen.export_lib(loaded, "gcc", tmp_path / "model.so", options=["-O0"])

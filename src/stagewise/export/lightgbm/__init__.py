@@ -65,7 +65,8 @@ def _objective(plan: Plan) -> str | None:
 def _name_features(features: list[Feature]) -> list[str]:
     names: dict[str, None] = {}
     for at, feature in enumerate(features):
-        name = _UNSAFE_IN_NAME.sub("_", one_line(feature.name)) or "_"
+        # The name of a sum has a times sign, which JPMML would garble.
+        name = _UNSAFE_IN_NAME.sub("_", one_line(feature.name)).replace("_×_", "_*_") or "_"
         while name in names:
             name += f"_{at}"
         names[name] = None
