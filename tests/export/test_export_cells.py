@@ -16,6 +16,7 @@ from stagewise import GradientBoostingRegressor
 from stagewise.data.cell_formats import DateFormat, NumberFormat, TableFormat, TextFormat
 from stagewise.data.columns import Column
 from stagewise.data.parsing import ParsedTable
+from stagewise.export.sql import DIALECTS
 
 
 @pytest.fixture
@@ -25,10 +26,10 @@ def engine(request):
     engine.connection.close()
 
 
-both_engines = pytest.mark.parametrize("engine", ["duckdb", "sqlite"], indirect=True)
+every_engine = pytest.mark.parametrize("engine", DIALECTS, indirect=True)
 
 
-@pytest.fixture(params=["duckdb", "sqlite", "onnx"])
+@pytest.fixture(params=[*DIALECTS, "onnx"])
 def check(request, tmp_path):
     """Compare one runtime with `predict`."""
 
@@ -80,8 +81,8 @@ def test_case_and_padding(check, more):
     check(model, rows)
 
 
-@pytest.mark.parametrize("engine", ["duckdb"], indirect=True)
-def test_duckdb_takes_any_mix_of_cases(engine):
+@pytest.mark.parametrize("engine", ["duckdb", "postgresql"], indirect=True)
+def test_any_mix_of_cases(engine):
     levels = ["σας", "οσσ", "ας'σ", "ªς.", "ς", "ας ος", "éàü", "ǆa"]
     letters = ([(one, one.upper(), one.title()) for one in level] for level in levels)
     texts = {"".join(text) for choices in letters for text in itertools.product(*choices)}
@@ -136,13 +137,13 @@ def test_missing_codes_in_an_array(check, dtype):
     check(model, np.array([[-2000], [-999], [-99.9 * is_held], [-99], [3]]).astype(dtype))
 
 
-@both_engines
+@every_engine
 def test_missing_codes_among_numbers_held_as_text(engine):
     model = fit_values([-2000.0, -500.0, 3.0, None], CODES)
     engine.check(model, column(["3", " ? ", "-999", "-999.0", "-500", None]))
 
 
-@both_engines
+@every_engine
 @pytest.mark.parametrize(
     ("cell_format", "values", "texts"),
     [
@@ -165,7 +166,7 @@ def test_raw_text_is_never_misread(engine, cell_format, values, texts):
             engine.predict(model)
 
 
-@both_engines
+@every_engine
 def test_an_offset_held_as_text_is_never_misread(engine):
     model = fit_values([1.0, 2.0], TableFormat({"base": NumberFormat(",")}))
     engine.store(column([1.0]).assign(base="8.000"))

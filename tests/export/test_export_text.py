@@ -1,4 +1,4 @@
-"""DuckDB reads text as `predict` does. SQLite and ONNX refuse what they cannot read."""
+"""DuckDB and PostgreSQL read text as `predict` does. SQLite and ONNX refuse what they cannot."""
 
 import unicodedata
 from dataclasses import replace
@@ -21,12 +21,10 @@ from stagewise.data.values import from_array
 from stagewise.data.weights import on_grid
 from stagewise.export.fields import Field
 from stagewise.export.onnx import write_onnx
-from stagewise.export.sql import DIALECTS, write_sql
+from stagewise.export.sql import DIALECTS, start_query, write_sql
 from stagewise.export.sql.cells import measure_cell, read_cells
-from stagewise.export.sql.query import Query
 from stagewise.export.sql.words import add_word_scores
 
-DUCKDB = DIALECTS["duckdb"]
 SAMPLE = (
     "senior engineer nurse Clerk café Straße ΟΔΟΣ İzmir Москва हिन्दी 高级工程师 护士 วิศวกร 간호사 "
     "エンジニア 👍 ❤️ $ 100% it's \"quoted\" ');-- a|b back\\slash 190Nm@ -3 1,200.5 12,7"
@@ -59,9 +57,9 @@ ODD_CELLS = [
 ]
 
 
-@pytest.fixture
-def duck():
-    engine = Engine("duckdb")
+@pytest.fixture(params=["duckdb", "postgresql"])
+def engine(request):
+    engine = Engine(request.param)
     yield engine
     engine.connection.close()
 
@@ -104,27 +102,27 @@ def model():
     return GradientBoostingRegressor(n_estimators=30, n_jobs=1).fit(*make_titles())
 
 
-def test_fixed_rounds(duck, model):
+def test_fixed_rounds(engine, model):
     column = text_column(model)
     assert column.has_hashed_levels
     assert column.vocabulary.has_ngrams
     assert column.measures
-    rows = new_rows(make_titles()[0])
-    duck.check(model, rows)
-    duck.check(model, rows, n_trees=2)
+    rows = engine.storable(new_rows(make_titles()[0]))
+    engine.check(model, rows)
+    engine.check(model, rows, n_trees=2)
 
 
 @pytest.mark.parametrize("n_estimators", [10, "auto"])
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_classes(duck, n_classes, n_estimators):
+def test_classes(engine, n_classes, n_estimators):
     X, y = make_titles()
     model = GradientBoostingClassifier(n_estimators=n_estimators, n_jobs=1)
     model.fit(X, pd.qcut(y, n_classes, labels=False))
     assert text_column(model).weights.any()
-    duck.check(model, new_rows(X))
+    engine.check(model, engine.storable(new_rows(X)))
 
 
-def test_two_columns_of_which_one_has_no_levels(duck):
+def test_two_columns_of_which_one_has_no_levels(engine):
     X, y = make_titles()
     random = np.random.default_rng(3)
     X["review"] = [" ".join(random.choice(WORDS, 20)) for _ in y]
@@ -134,33 +132,35 @@ def test_two_columns_of_which_one_has_no_levels(duck):
     assert review.weights.any()
     assert not review.levels
     assert not review.vocabulary.has_ngrams
-    duck.check(model, (rows := new_rows(X)).assign(review=rows["title"].to_numpy()[::-1]))
+    rows = engine.storable(new_rows(X))
+    engine.check(model, rows.assign(review=rows["title"].to_numpy()[::-1]))
 
 
-def test_missing_codes(duck):
+def test_missing_codes(engine):
     X, y = make_titles()
     table_format = TableFormat({"title": TextFormat(na_is_missing=True)}, ("-999", "no nurse"))
     model = GradientBoostingRegressor(n_estimators=20, n_jobs=1)
     model.fit(ParsedTable(X, table_format), y)
     cells = ["-999", " -999\t", "no nurse", "No nurse", "NA", "", " ", None, "nurse"]
-    duck.check(model, frame(cells).assign(age=0.0))
+    engine.check(model, frame(cells).assign(age=0.0))
 
 
+@pytest.mark.parametrize("engine", ["duckdb"], indirect=True)
 @pytest.mark.parametrize("kind", ["VARCHAR COLLATE NOCASE", "VARCHAR COLLATE NOACCENT", "titles"])
-def test_collations_and_enums(duck, model, kind):
-    duck.store(rows := new_rows(make_titles()[0]))
-    duck.run("CREATE TYPE titles AS ENUM (SELECT DISTINCT title FROM rows WHERE title NOT NULL)")
-    duck.run(f"ALTER TABLE rows ALTER title TYPE {kind}")
-    assert_agrees(duck.predict(model), model, rows)
+def test_collations_and_enums(engine, model, kind):
+    engine.store(rows := new_rows(make_titles()[0]))
+    engine.run("CREATE TYPE titles AS ENUM (SELECT DISTINCT title FROM rows WHERE title NOT NULL)")
+    engine.run(f"ALTER TABLE rows ALTER title TYPE {kind}")
+    assert_agrees(engine.predict(model), model, rows)
 
 
-def test_empty_tables_and_wrong_types(duck, model):
-    duck.check(model, frame([None, None]).assign(age=0.0))
-    duck.run("DELETE FROM rows")
-    assert duck.predict(model).empty
-    duck.store(pd.DataFrame({"title": [1], "age": [0.0]}))
+def test_empty_tables_and_wrong_types(engine, model):
+    engine.check(model, frame([None, None]).assign(age=0.0))
+    engine.connection.execute("DELETE FROM rows")
+    assert engine.predict(model).empty
+    engine.store(pd.DataFrame({"title": [1], "age": [0.0]}))
     with pytest.raises(ERRORS, match="'title' must hold text"):
-        duck.predict(model)
+        engine.predict(model)
 
 
 def random_cells():
@@ -168,7 +168,7 @@ def random_cells():
     random = np.random.default_rng(0)
     edges = [code + step for pair in UNSPACED_SCRIPTS for code in pair for step in (-1, 0, 1)]
     codes = [*range(0x500), *random.integers(0x20000, size=3000).tolist(), *edges]
-    # Newer characters depend on the versions of Python and DuckDB.
+    # Newer characters depend on the versions of Python and the engine.
     old = [
         one for one in map(chr, codes) if unicodedata.ucd_3_2_0.category(one) not in ("Cn", "Cs")
     ]
@@ -178,9 +178,10 @@ def random_cells():
 
 
 @pytest.mark.parametrize("has_ngrams", [False, True])
-def test_inputs_have_the_same_bits(duck, has_ngrams):
+def test_inputs_have_the_same_bits(engine, has_ngrams):
     """Trees would hide a small error, so this compares their inputs."""
-    cells, random = random_cells(), np.random.default_rng(1)
+    cells = engine.storable(frame(random_cells()))["title"].tolist()
+    dialect, random = DIALECTS[engine.dialect], np.random.default_rng(1)
     values = from_array("title", np.array(cells, object))
     found = tokenize(TextCells.of(values).texts, has_ngrams)
     tokens = tuple(dict.fromkeys(found.spell(np.arange(len(found.hashes)))))
@@ -192,12 +193,12 @@ def test_inputs_have_the_same_bits(duck, has_ngrams):
         weights=on_grid(weights, np.abs(weights).sum()),
         measures=MEASURES,
     )
-    query, field = Query(DUCKDB, "rows"), Field("title", column, "title", TableFormat())
-    query.add({"cell": read_cells(DUCKDB, field)})
+    query, field = start_query(dialect, "rows"), Field("title", column, "title", TableFormat())
+    query.add({"cell": read_cells(dialect, field)})
     add_word_scores(query, column, "cell", "0", {"score": 0})
-    measures = [(name, measure_cell(DUCKDB, "cell", name)) for name in MEASURES]
-    duck.store(frame(cells))
-    result = duck.run(query.finish([("score", "score"), *measures]))
+    measures = [(name, measure_cell(dialect, "cell", name)) for name in MEASURES]
+    engine.store(frame(cells))
+    result = engine.run(query.finish([("score", "score"), *measures]))
     np.testing.assert_array_equal(result.to_numpy(float).T, column.inputs("title", values))
 
 
@@ -259,7 +260,7 @@ def test_text_that_the_exported_trees_do_not_read(runtime):
         export(model._plan_export(None), runtime)
 
 
-@pytest.mark.parametrize("runtime", ["DuckDB", "SQLite", "ONNX"])
+@pytest.mark.parametrize("runtime", ["DuckDB", "SQLite", "PostgreSQL", "ONNX"])
 @pytest.mark.parametrize("n_titles", [40, 400], ids=["plain levels", "no levels"])
 def test_text_whose_words_do_not_matter_is_a_category(runtime, n_titles):
     random, rows = np.random.default_rng(0), np.arange(400) % n_titles

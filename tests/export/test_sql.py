@@ -30,24 +30,39 @@ from stagewise.data.calendar import ALL_PARTS
 from stagewise.data.columns import DateColumn
 from stagewise.data.derived import Lookup, Ratio, Sum
 from stagewise.data.schema import Schema
-from stagewise.export.sql import DIALECTS
+from stagewise.export.sql import DIALECTS, start_query
 from stagewise.export.sql.duckdb import spell_list
+from stagewise.export.sql.postgresql.syntax import spell_array
 
 HOSTILE = ['a"b', "it's", "x; DROP TABLE rows; --", "/* c", "line\r\nend", "名前", "a\\", "$1 ? %s"]
+typed_dialects = pytest.mark.parametrize("dialect", ["duckdb", "postgresql"])
 
 
 @pytest.fixture(scope="module")
 def engines():
+    """Give each dialect's engine, which starts when it is first asked for."""
     with contextlib.ExitStack() as stack:
-        found = {dialect: Engine(dialect) for dialect in DIALECTS}
-        for one in found.values():
-            stack.callback(one.connection.close)
-        yield found
+
+        class Engines(dict):
+            def __missing__(self, dialect):
+                self[dialect] = Engine(dialect)
+                stack.callback(self[dialect].connection.close)
+                return self[dialect]
+
+        yield Engines()
 
 
 @pytest.fixture(params=DIALECTS)
 def engine(request, engines):
     return engines[request.param]
+
+
+@pytest.fixture(params=[*DIALECTS, "arrays"])
+def tree_engine(request, engines, monkeypatch):
+    """Also give PostgreSQL with small forests in the form of large ones."""
+    if request.param == "arrays":
+        monkeypatch.setattr("stagewise.export.sql.postgresql.trees.MOST_NODES_AS_CASES", 0)
+    return engines[request.param.replace("arrays", "postgresql")]
 
 
 def fit(X, y, n_classes=0, **params):
@@ -74,8 +89,8 @@ def fit_task(task):
 
 
 @every_task
-def test_every_loss_and_form_of_target(task, engine):
-    engine.check(*fit_task(task))
+def test_every_loss_and_form_of_target(task, tree_engine):
+    tree_engine.check(*fit_task(task))
 
 
 @pytest.mark.parametrize("n_trees", [0, 2])
@@ -118,14 +133,14 @@ def fit_default(n_classes):
 
 
 @pytest.mark.parametrize("n_classes", [0, 3])
-def test_default_model_with_every_kind_of_derived_input(n_classes, engine):
+def test_default_model_with_every_kind_of_derived_input(n_classes, tree_engine):
     model, rows = fit_default(n_classes)
     schema, gains = model.schema_, model.forest_.gains(model.best_iteration_)
     owners = [one for one in schema.derived for _ in range(one.n_inputs)]
     used = [one for one, gain in zip(owners, gains[-len(owners) :], strict=True) if gain]
     kinds = {(type(one), len(one.columns)) for one in used}
     assert kinds >= {(Sum, 2), (Ratio, 2), (Lookup, 1), (Lookup, 2)}
-    engine.check(model, rows)
+    tree_engine.check(model, rows)
 
 
 def test_limits_and_rounded_keys(engine):
@@ -138,15 +153,16 @@ def test_a_default_model_of_format_3(engine):
     engine.check(stagewise.load(saved), pd.read_csv(saved.with_suffix(".csv")))
 
 
-def test_single_levels_and_ignored_numbers(engine):
-    engine.check(*fit_few_levels())
-    engine.check(fit_ignoring_a_number(X := make_table()[0]), X)
+def test_single_levels_and_ignored_numbers(tree_engine):
+    tree_engine.check(*fit_few_levels())
+    tree_engine.check(fit_ignoring_a_number(X := make_table()[0]), X)
 
 
-def test_more_statistics_than_sqlite_has_columns(engines):
+@pytest.mark.parametrize("dialect", ["sqlite", "postgresql"])
+def test_more_statistics_than_the_engine_has_columns(dialect, engines):
     model, X = fit_many_inputs()
     assert np.count_nonzero(model.forest_.gains(model.n_estimators_)) > 2000
-    engines["sqlite"].check(model, X)
+    engines[dialect].check(model, X)
 
 
 def test_ratios_and_sums_of_zeros_and_infinities(engine):
@@ -168,14 +184,17 @@ def test_literals_are_read_back_exactly(engine):
     if engine.dialect == "sqlite":
         spelt += [(dialect.leaf(value), value) for value in values]
     else:
-        spelt.append((spell_list(np.array(values)), values))
+        spell = spell_list if engine.dialect == "duckdb" else spell_array
+        spelt.append((spell(np.array(values)), values))
     for text, value in spelt:
         assert engine.connection.execute(f"SELECT {text}").fetchone() == (value,)
 
 
 def test_exponential_spans_all_doubles(engine):
     engine.store(x := np.r_[np.linspace(-760, 720, 2001), 0, 1e-20, 1e300, -1e300][:, np.newaxis])
-    found = engine.run(f"SELECT {DIALECTS[engine.dialect].exp('x0')} FROM rows")
+    query = start_query(dialect := DIALECTS[engine.dialect], "rows")
+    query.add({"x": dialect.read_number("x0")})
+    found = engine.run(query.finish([("exp", dialect.exp("x"))]))
     with np.errstate(over="ignore"):
         np.testing.assert_allclose(found, np.exp(x), rtol=5e-16, atol=1e-323)
 
@@ -202,13 +221,14 @@ def test_large_integer_thresholds_meet_floats(engine):
     engine.check(model, pd.DataFrame({"x": values}))
 
 
-def test_unsigned_integers_and_decimals(engines):
+@typed_dialects
+def test_unsigned_integers_and_decimals(dialect, engines):
     model, X = memorise({"x": np.arange(2**64 - 9, 2**64 - 1, dtype=np.uint64)})
-    engines["duckdb"].check(model, X)
+    engines[dialect].check(model, X)
     with pytest.raises(ValueError, match=r"SQLite's end at 2\*\*63"):
         model.to_sql("rows", "sqlite")
     steps = [decimal.Decimal(f"0.7{step * 37:019d}") for step in range(300)]
-    engines["duckdb"].check(*memorise({"x": steps}))
+    engines[dialect].check(*memorise({"x": steps}))
 
 
 LEVELS = {
@@ -242,11 +262,19 @@ def test_levels_match_by_value(kind, is_many, engine):
     y = np.repeat(np.random.default_rng(0).normal(size=len(levels)), 12)
     model = fit(X, y, categorical_features=["x"], n_estimators=2, max_depth=8, min_samples_leaf=1)
     assert (0 in model.schema_.target_encoded) == (len(levels) > 30)
-    rows = pd.concat([X[::12], edge_rows(model, X)])
+    rows = engine.storable(pd.concat([X[::12], edge_rows(model, X)])).copy()
     engine.check(model, rows)
     if kind == "hostile":
         rows["x"] = rows["x"].map(lambda one: unicodedata.normalize("NFD", one), "ignore")
     engine.check(model, rows.astype(float) + 0.5 if kind == "large" else rows)
+
+
+POSTGRESQL_TYPES = """
+CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+CREATE TYPE letters AS ENUM ('b ', 'b', 'a', 'A');
+CREATE DOMAIN label AS text COLLATE "tr-x-icu";
+CREATE DOMAIN amount AS smallint
+"""
 
 
 def test_declared_types_and_collations_change_nothing(engine):
@@ -259,12 +287,20 @@ def test_declared_types_and_collations_change_nothing(engine):
     declared = ["few TEXT COLLATE NOCASE, many TEXT COLLATE NOCASE, number TEXT"]
     if engine.dialect == "duckdb":
         declared.append("few ENUM('b ', 'b', 'a', 'A'), many TEXT, number DECIMAL(4, 1)")
+    elif engine.dialect == "postgresql":
+        engine.connection.execute(POSTGRESQL_TYPES)
+        declared = [
+            "few text COLLATE nocase, many varchar(99) COLLATE nocase, number text COLLATE nocase",
+            "few letters, many char(30), number numeric(4, 1)",
+            "few label, many name, number amount",
+        ]
     else:
         declared.append("few COLLATE RTRIM, many NUMERIC, number REAL")
     for columns in declared:
         engine.connection.execute("DROP TABLE IF EXISTS rows")
         engine.connection.execute(f"CREATE TABLE rows ({columns})")
-        engine.connection.execute("INSERT INTO rows SELECT * FROM plain")
+        few = "CAST(few AS letters)" if "letters" in columns else "few"
+        engine.connection.execute(f"INSERT INTO rows SELECT {few}, many, number FROM plain")
         assert_agrees(engine.predict(model), model, X)
 
 
@@ -329,9 +365,10 @@ def test_other_kinds_of_time(values, engine):
     engine.check(*memorise({"x": values}))
 
 
-def test_durations(engines):
+@typed_dialects
+def test_durations(dialect, engines):
     model, X = memorise({"x": pd.to_timedelta([-1, 0, 1, 2, 10**11, 10**13, None], "us")})
-    engines["duckdb"].check(model, edge_rows(model, X))
+    engines[dialect].check(model, edge_rows(model, X))
     with pytest.raises(ValueError, match="'x' holds durations"):
         model.to_sql("rows", "sqlite")
 
@@ -374,11 +411,17 @@ def test_absent_column_stops_the_query(engine):
 def test_hostile_names_stay_names(table, spelt, engine):
     names = [*HOSTILE, "c0", "score0", "place", "prediction", "source", "select", "part", 7]
     X = pd.DataFrame(np.random.default_rng(0).integers(2, size=(300, len(names))), columns=names)
-    labels = np.array(["it's", "a\0b", '"; --\n'], object)[np.digitize(X.sum(axis=1), [7, 9])]
+    odd = "a\1b" if engine.dialect == "postgresql" else "a\0b"
+    labels = np.array(["it's", odd, '"; --\n'], object)[np.digitize(X.sum(axis=1), [7, 9])]
     model = fit(X, labels, 3, max_depth=2)
     engine.store(X, spelt)
-    result = engine.predict(model, table, keep=[*HOSTILE, "place"])
-    titles = ['probability_"; --\n', "probability_a\\x00b", "probability_it's", "prediction"]
+    result = engine.predict(model, table.replace("main", engine.schema), keep=[*HOSTILE, "place"])
+    titles = [
+        'probability_"; --\n',
+        f"probability_{odd}".replace("\0", "\\x00"),
+        "probability_it's",
+        "prediction",
+    ]
     assert list(result) == [*HOSTILE, "place", *titles]
     np.testing.assert_array_equal(result[[*HOSTILE, "place"]], X[[*HOSTILE, "place"]])
     assert_agrees(result[titles], model, X)
@@ -396,12 +439,12 @@ def test_ties_go_to_the_first_class(engine):
         engine.check(fit(X, np.arange(6) % n_classes, n_classes), X, n_trees=0)
 
 
-def test_trees_without_splits_and_tables_without_rows(engine):
+def test_trees_without_splits_and_tables_without_rows(tree_engine):
     X = np.zeros((6, 1))
     for model in fit(X, np.arange(6)), fit(X, np.arange(6) % 3, 3):
-        engine.check(model, X)
-        engine.store(X[:0])
-        assert engine.predict(model).empty
+        tree_engine.check(model, X)
+        tree_engine.store(X[:0])
+        assert tree_engine.predict(model).empty
 
 
 def test_more_classes_than_a_function_has_arguments(engine):
@@ -425,14 +468,16 @@ def test_offsets_and_exposures(engine):
             engine.predict(model, offset="offset", exposure="exposure")
 
 
-def test_an_offset_for_each_class_may_be_huge(engine):
+def test_an_offset_for_each_class_may_be_huge(tree_engine):
     X, y = make_table(100, 3, 3)
     for loss in "log_loss", "exponential":
         model = estimator(3, n_estimators=2, max_depth=2, loss=loss).fit(X, y, offset=X / 9)
-        engine.store(rows := X * 10.0 ** (np.arange(100) % 5)[:, np.newaxis])
-        assert_agrees(engine.predict(model, offset=["x0", "x1", "x2"]), model, rows, offset=rows)
+        tree_engine.store(rows := X * 10.0 ** (np.arange(100) % 5)[:, np.newaxis])
+        assert_agrees(
+            tree_engine.predict(model, offset=["x0", "x1", "x2"]), model, rows, offset=rows
+        )
     with pytest.raises(ValueError, match="each of the model's 3 raw scores"):
-        engine.predict(model, offset="x0")
+        tree_engine.predict(model, offset="x0")
 
 
 def make_tree(n_leaves, split):
@@ -467,8 +512,8 @@ def make_tree(n_leaves, split):
     ],
     ids=["full", "zigzag"],
 )
-def test_deep_trees(split, engine):
-    engine.check(make_tree(1100, split), pd.DataFrame({"x": [*range(1100), np.nan]}))
+def test_deep_trees(split, tree_engine):
+    tree_engine.check(make_tree(1100, split), pd.DataFrame({"x": [*range(1100), np.nan]}))
 
 
 def test_thousands_of_trees(engine):

@@ -1,16 +1,54 @@
-"""Runs exported queries in DuckDB and SQLite, and compares them with `predict`."""
+"""Runs exported queries in DuckDB, SQLite and PostgreSQL, and compares them with `predict`."""
 
+import atexit
+import contextlib
 import datetime
+import functools
+import importlib.util
+import os
+import re
 import sqlite3
 
 import duckdb
 import numpy as np
 import pandas as pd
+import postgresql_server
 import pyarrow as pa
+import pytest
 
 from stagewise.losses.links import LogLink
 
 ERRORS = duckdb.Error, sqlite3.Error
+with contextlib.suppress(ImportError):
+    import psycopg
+
+    ERRORS += (psycopg.Error,)
+
+_POSTGRESQL_TYPES = {
+    "bool": "boolean",
+    "float": "real",
+    "double": "float8",
+    "u?int(8|16)|int32": "integer",
+    "uint32|int64": "bigint",
+    "uint64|decimal.*": "numeric",
+    "(large_)?string|null": "text",
+    "date.*": "date",
+    "timestamp.*tz=.*": "timestamptz",
+    "timestamp.*": "timestamp",
+    "time.*": "time",
+    "duration.*": "interval",
+}
+
+
+@functools.cache
+def postgresql_address():
+    """Start this process's server, or skip the test. Under `.ci/run` it fails instead."""
+    programs = postgresql_server.find_programs()
+    if not (programs and importlib.util.find_spec("psycopg")):
+        stop = pytest.fail if os.environ.get("REQUIRE_POSTGRESQL") else pytest.skip
+        stop("PostgreSQL's server or psycopg is not installed.")
+    atexit.register((stack := contextlib.ExitStack()).close)
+    return stack.enter_context(postgresql_server.start_server(programs))
 
 
 def quote(name):
@@ -18,12 +56,17 @@ def quote(name):
 
 
 class Engine:
-    """A database in memory."""
+    """An empty database."""
 
     def __init__(self, dialect):
-        self.dialect = dialect
+        self.dialect, self.schema = dialect, "main"
         if dialect == "duckdb":
             self.connection = duckdb.connect(config={"threads": 1})
+        elif dialect == "postgresql":
+            self.connection = postgresql_server.connect(postgresql_address())
+            schema = f"session{self.connection.info.backend_pid}"
+            self.connection.execute(f"CREATE SCHEMA {schema}; SET search_path = {schema}")
+            self.schema = schema
         else:
             self.connection = sqlite3.connect(":memory:")
             for name in "exp", "ln", "log", "pow", "power", "floor":  # As in a build without them.
@@ -33,9 +76,11 @@ class Engine:
         frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows).add_prefix("x")
         names = [quote(str(name)) for name in frame.columns]
         self.connection.execute(f"DROP TABLE IF EXISTS {table}")
+        if self.dialect == "postgresql":
+            self._copy(table, names, _to_arrow(frame))
+            return
         if self.dialect == "duckdb":
-            # Through Arrow, NaN stays apart from NULL.
-            columns = [pa.array(one, from_pandas=one.dtype.kind != "f") for _, one in frame.items()]
+            columns = _to_arrow(frame)
             self.connection.register("given", pa.table(columns, [*map(str, range(len(names)))]))
             select = f"SELECT * FROM given AS given({', '.join(names)})"
             self.connection.execute(f"CREATE TABLE {table} AS {select}")
@@ -44,6 +89,22 @@ class Engine:
         self.connection.execute(f"CREATE TABLE {table} ({', '.join(names)})")
         insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(names))})"
         self.connection.executemany(insert, zip(*cells, strict=True))
+
+    def _copy(self, table, names, columns):
+        types, cells = zip(*map(_to_postgresql, columns), strict=True)
+        declared = ", ".join(f"{name} {kind}" for name, kind in zip(names, types, strict=True))
+        # Within one transaction, no row fills a gap in an earlier page, so they stay in order.
+        command, cursor = f"COPY {table} FROM STDIN", self.connection.cursor()
+        with self.connection.transaction():
+            cursor.execute(f"CREATE TABLE {table} ({declared})")
+            with cursor.copy(command) as copy:
+                for row in zip(*cells, strict=True):
+                    copy.write_row(row)
+
+    def storable(self, rows):
+        """Return those of some `rows` that the engine can hold. PostgreSQL's text has no NUL."""
+        has_nul = rows.map(lambda cell: "\0" in str(cell)).any(axis=1).to_numpy()
+        return rows[~has_nul] if self.dialect == "postgresql" else rows
 
     def run(self, query):
         cursor = self.connection.execute(query)
@@ -55,6 +116,23 @@ class Engine:
     def check(self, model, rows, **options):
         self.store(rows)
         assert_agrees(self.predict(model, **options), model, rows, **options)
+
+
+def _to_arrow(frame):
+    """Through Arrow, NaN stays apart from NULL."""
+    return [pa.array(one, from_pandas=one.dtype.kind != "f") for _, one in frame.items()]
+
+
+def _to_postgresql(column):
+    """Return the type and the cells for a column of Arrow."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_timestamp(column.type):  # It holds microseconds, to which NumPy rounds down.
+        times = column.to_numpy(zero_copy_only=False).astype("M8[us]")
+        column = pa.array(times, pa.timestamp("us", column.type.tz and "UTC"))
+    types = _POSTGRESQL_TYPES.items()
+    kind = next(kind for pattern, kind in types if re.fullmatch(pattern, str(column.type)))
+    return kind, column.to_pylist()
 
 
 def _to_cell(value):

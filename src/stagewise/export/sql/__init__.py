@@ -11,13 +11,16 @@ from stagewise.export.sql.dialect import Dialect
 from stagewise.export.sql.duckdb import DuckDB
 from stagewise.export.sql.inputs import CodeWriter
 from stagewise.export.sql.outputs import add_outputs, start_scores
+from stagewise.export.sql.postgresql.dialect import PostgreSQL
+from stagewise.export.sql.postgresql.query import LateralQuery
+from stagewise.export.sql.postgresql.trees import add_trees
 from stagewise.export.sql.query import Query
 from stagewise.export.sql.sqlite import SQLite
-from stagewise.export.sql.syntax import as_names, quote_table, require_distinct, source_column
+from stagewise.export.sql.syntax import as_names, split_table
 from stagewise.export.sql.trees import FlatForest, add_trees_as_cases, add_trees_as_lists
 from stagewise.params.declaration import suggest
 
-DIALECTS: dict[str, Dialect] = {"duckdb": DuckDB(), "sqlite": SQLite()}
+DIALECTS: dict[str, Dialect] = {"duckdb": DuckDB(), "sqlite": SQLite(), "postgresql": PostgreSQL()}
 
 
 def write_sql(
@@ -31,19 +34,27 @@ def write_sql(
     """Return the query. `keep`, `offset` and `exposure` name columns of the table."""
     if not isinstance(dialect, str) or dialect not in DIALECTS:
         raise ValueError(
-            f"dialect must be {' or '.join(map(repr, DIALECTS))}, not {dialect!r}."
+            f"dialect must be one of {', '.join(map(repr, DIALECTS))}, not {dialect!r}."
             + suggest(dialect, DIALECTS)
         )
     engine, trees = DIALECTS[dialect], FlatForest(plan.model.forest, plan.n_rounds)
-    query, inputs = Query(engine, quote_table(table)), CodeWriter(engine, plan.model.schema, trees)
-    kept = {f"kept{at}": name for at, name in enumerate(as_names("keep", keep))}
-    carried = {alias: source_column(name) for alias, name in kept.items()}
-    inputs.add_codes(query, carried | start_scores(engine, plan, offset, exposure))
+    query = start_query(engine, table)
+    kept = [(name, query.keep(name)) for name in as_names("keep", keep)]
+    inputs = CodeWriter(engine, plan.model.schema, trees)
+    inputs.add_codes(query, start_scores(engine, plan, offset, exposure))
     if isinstance(engine, SQLite):
-        add_trees_as_cases(query, engine, trees, inputs.packed)
+        add_trees_as_cases(query, trees, inputs.packed)
+    elif isinstance(engine, PostgreSQL):
+        add_trees(query, trees)
     else:
         add_trees_as_lists(query, trees)
     outputs = add_outputs(query, plan, exposure is not None)
-    for name in kept.values():
-        require_distinct(name, [title for title, _ in outputs], "a column of the result")
-    return query.finish([*((name, alias) for alias, name in kept.items()), *outputs])
+    for name, _ in kept:
+        engine.require_distinct(name, [title for title, _ in outputs], "a column of the result")
+    return query.finish([*kept, *outputs])
+
+
+def start_query(dialect: Dialect, table: str) -> Query:
+    """Return a query of no steps on the user's `table`."""
+    quoted = ".".join(map(dialect.quote, split_table(table)))
+    return (LateralQuery if isinstance(dialect, PostgreSQL) else Query)(dialect, quoted)

@@ -3,13 +3,13 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from typing import ClassVar
 
 from stagewise.data.columns import LevelColumn, TemporalColumn
 from stagewise.data.values import Level
 from stagewise.export.fields import Field
-from stagewise.export.sql.syntax import in_groups, source_column
+from stagewise.export.sql.syntax import SOURCE, fold, in_groups, quote
 from stagewise.jit import Array
 
 WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
@@ -28,6 +28,33 @@ class Dialect(ABC):
     """The operator that divides integers."""
     character: ClassVar[str]
     """The function from a code point to text."""
+    double: ClassVar[str] = "DOUBLE"
+    """The type of 64-bit floats."""
+
+    def quote(self, name: str) -> str:
+        """Return a name as an identifier."""
+        return quote(name)
+
+    def column(self, name: str) -> str:
+        """Refer to a column of the user's table."""
+        # Without the table's alias, SQLite would take the name of an absent column for a string.
+        return f"{SOURCE}.{self.quote(name)}"
+
+    def fold(self, name: str) -> bytes:
+        """Return a name as the engine compares it."""
+        return fold(name)
+
+    def require_distinct(self, name: str, others: Iterable[str], role: str) -> None:
+        """Refuse a column that the engine would take for one of the others."""
+        for other in others:
+            if self.fold(other) == self.fold(name):
+                raise ValueError(
+                    f"SQL cannot tell column {name!r} from {other!r}, {role}. Rename it."
+                )
+
+    def require_titles(self, titles: Sequence[str]) -> None:
+        """Refuse a result whose columns the engine cannot give."""
+        self.require_width(len(titles))
 
     def text(self, value: str) -> str:
         """Spell some text. Control characters go by number, so line ends survive any editor."""
@@ -47,7 +74,7 @@ class Dialect(ABC):
 
     def refuse(self, name: str, wanted: str) -> str:
         """Stop the query, because a row's value in some column is not what it should be."""
-        return self.fail(f"Column {name!r} must hold {wanted}, not ", source_column(name))
+        return self.fail(f"Column {name!r} must hold {wanted}, not ", self.column(name))
 
     def read_single(self, name: str) -> str | None:
         """Read a column as doubles if it holds float32, and else as NULL. None if none can."""
@@ -80,6 +107,41 @@ class Dialect(ABC):
     def is_among(self, value: str, constants: Sequence[str]) -> str:
         """Test for a few `constants`. In a `CASE`, `value` is read only for rows that get there."""
         return f"{value} IN ({', '.join(constants)})"
+
+    def contains(self, text: str, part: str) -> str:
+        """Test whether `text` holds `part`."""
+        return f"instr({text}, {part}) > 0"
+
+    def leaf(self, value: float) -> str:
+        """Spell a leaf's value, of which a query has very many."""
+        return self.number(value)
+
+    def unshared(self, constant: object) -> str:
+        """Spell a constant that a query is unlikely to hold twice."""
+        return str(constant)
+
+    def remainder(self, number: str, divisor: int) -> str:
+        """Return the remainder of an integer, which has the sign of `number`."""
+        return f"{number} % {divisor}"
+
+    def subtract(self, first: str, second: str) -> str:
+        """Subtract doubles. Here and below, a result out of range is zero or infinite."""
+        return f"{first} - {second}"
+
+    def multiply(self, first: str, second: str) -> str:
+        """Multiply doubles."""
+        return f"{first} * {second}"
+
+    def divide(self, above: str, below: str) -> str:
+        """Divide by a double that is not zero."""
+        return f"{above} / {below}"
+
+    def weighted_sum(
+        self, weights: Sequence[float], terms: Sequence[str], bounds: Sequence[float]
+    ) -> str:
+        """Add up `weights * terms` in order, where no term's magnitude is above its bound."""
+        pairs = zip(weights, terms, strict=True)
+        return " + ".join(f"{self.number(weight)} * {term}" for weight, term in pairs)
 
     @abstractmethod
     def level_key(self, value: str, key: str) -> str:

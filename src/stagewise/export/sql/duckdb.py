@@ -5,27 +5,25 @@ while it plans.
 """
 
 import math
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Sequence, Set
 
-from stagewise.data.columns import LevelColumn, TemporalColumn
-from stagewise.data.values import Level
+from stagewise.data.columns import TemporalColumn
 from stagewise.export.fields import Field
-from stagewise.export.sql.dialect import WHITESPACE, Dialect
-from stagewise.export.sql.syntax import source_column
+from stagewise.export.sql.dialect import WHITESPACE
+from stagewise.export.sql.typed import TypedDialect
 from stagewise.jit import Array
 
-_BEYOND_64_BITS = "1e30"
 _NUMBER_TYPES = "U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|BOOLEAN|FLOAT|DOUBLE|DECIMAL.*"
 _TIME_TYPES = {"date": "DATE|TIMESTAMP.*", "duration": "INTERVAL", "time": "TIME|TIME_NS"}
 _DATE_FUNCTIONS = {"month": "month", "day of month": "day", "day of year": "dayofyear"}
 _ZONED = "TIMESTAMP WITH TIME ZONE"
-_CAPITAL_SIGMA, _SIGMA, _FINAL_SIGMA = "\u03a3\u03c3\u03c2"
 
 
-class DuckDB(Dialect):
+class DuckDB(TypedDialect):
     """DuckDB, which needs no extension."""
 
     joins_reorder, quotient, character = True, "//", "chr"
+    name, whole = "DuckDB", "HUGEINT"
 
     def require_width(self, n_columns: int) -> None:
         """DuckDB has no limit."""
@@ -41,7 +39,7 @@ class DuckDB(Dialect):
         return f"error({self.text(message)} || {shown} || ', of type ' || typeof({value}))"
 
     def read_number(self, name: str) -> str:
-        value = source_column(name)
+        value = self.column(name)
         wrong = self.refuse(name, "numbers or NULL")
         # The direct cast of a long decimal rounds twice.
         number = (
@@ -51,49 +49,39 @@ class DuckDB(Dialect):
         )
         return self.without_nan(number)
 
-    def read_whole(self, name: str) -> str:
-        value, number = source_column(name), self.read_number(name)
-        # Rounding down keeps a number's side of every integer.
-        within = f"greatest(least(floor({number}), {_BEYOND_64_BITS}), -{_BEYOND_64_BITS})"
-        return (
-            f"CASE WHEN {_has_type(value, 'U?BIGINT')} OR regexp_full_match("
-            f"{self.read_text(name)}, ' *[-+]?[0-9]{{1,30}} *') THEN CAST({value} AS HUGEINT) "
-            f"WHEN {number} IS NOT NULL THEN CAST({within} AS HUGEINT) END"
-        )
+    def is_number(self, value: str) -> str:
+        return _has_type(value, _NUMBER_TYPES)
 
-    def read_level(self, field: Field[LevelColumn]) -> str:
-        value, number = source_column(field.name), self.read_number(field.name)
-        levels, is_number = field.column.levels, _has_type(value, _NUMBER_TYPES)
-        if field.column.families == {"text"}:
-            wrong = self.refuse(field.name, "text")
-            return (
-                f"CASE WHEN NOT {is_number} THEN {_as_bytes(f'CAST({value} AS VARCHAR)')} "
-                f"WHEN {number} IS NOT NULL THEN {wrong} END"
-            )
-        if "text" in field.column.families:
-            raise ValueError(
-                f"The levels of column {field.name!r} mix numbers and text, as no column of DuckDB "
-                "can. Make them all text, and fit again."
-            )
-        # Doubles would confuse such a level with its neighbours.
-        if any(isinstance(level, int) and 2**53 <= abs(level) < 2**64 for level in levels):
-            if not all(isinstance(level, int) and abs(level) < 2**64 for level in levels):
-                raise ValueError(
-                    f"The levels of column {field.name!r} mix integers beyond 2**53 with numbers "
-                    "that no integer column holds. Make them all text, and fit again."
-                )
-            number = (
-                f"CASE WHEN {number} > floor({number}) THEN CAST({_BEYOND_64_BITS} AS HUGEINT) "
-                f"ELSE {self.read_whole(field.name)} END"
-            )
-        wrong = self.refuse(field.name, "numbers")
-        return f"CASE WHEN {is_number} THEN {number} WHEN {value} IS NOT NULL THEN {wrong} END"
+    def read_integer(self, name: str) -> tuple[str, str]:
+        value = self.column(name)
+        return _has_type(value, "U?BIGINT"), f"CAST({value} AS {self.whole})"
 
-    def level(self, level: Level) -> str:
-        if isinstance(level, str):
-            return f"encode({self.text(level)})"
-        is_whole = isinstance(level, int) and abs(level) < 2**64
-        return str(int(level)) if is_whole else self.number(float(level))
+    def to_whole(self, number: str) -> str:
+        return f"CAST({number} AS {self.whole})"
+
+    def read_composed(self, name: str) -> tuple[str, str]:
+        value = self.column(name)
+        return f"NOT {self.is_number(value)}", _as_bytes(f"CAST({value} AS VARCHAR)")
+
+    def full_match(self, text: str, pattern: str) -> str:
+        return f"regexp_full_match({text}, {self.text(pattern)})"
+
+    def parse_match(self, text: str, pattern: str) -> str:
+        found = f"regexp_extract({text}, {self.text(pattern)})"
+        return f"coalesce(TRY_CAST({found} AS DOUBLE), {self.number(math.inf)})"
+
+    def with_match(self, text: str, pattern: str, place: int, result: str) -> str:
+        matches = f"regexp_extract_all({text}, {self.text(pattern)})[{place + 1}:{place + 1}]"
+        return f"list_transform({matches}, lambda found: {result})[1]"
+
+    def sha256(self, level: str) -> str:
+        return f"sha256({level})"
+
+    def code_point(self, letter: str) -> str:
+        return f"\\x{{{ord(letter):x}}}"
+
+    def replace_matches(self, text: str, pattern: str, replacement: str) -> str:
+        return f"regexp_replace({text}, {self.text(pattern)}, {self.text(replacement)}, 'g')"
 
     def level_text(self, value: str) -> str:
         return f"decode({value})"
@@ -104,27 +92,23 @@ class DuckDB(Dialect):
     def strip(self, text: str) -> str:
         return f"trim({text}, decode(from_hex('{WHITESPACE.encode().hex()}')))"
 
-    def lower(self, text: str, letters: Set[str]) -> str:
-        """Python differs for two capitals: a dotted I keeps its dot, and a last sigma is final."""
-        text = f"replace({text}, chr(304), 'i' || chr(775))"
-        if not letters.isdisjoint(_SIGMA + _FINAL_SIGMA):
-            text = f"regexp_replace({text}, '{_final_sigma(letters)}', '\\1{_FINAL_SIGMA}\\2', 'g')"
+    def lower_each(self, text: str, letters: Set[str]) -> str:
         return f"lower({text})"
 
     def is_among(self, value: str, constants: Sequence[str]) -> str:
         return f"list_contains([{', '.join(constants)}], {value})"  # IN may become a join.
 
     def read_text(self, name: str) -> str:
-        value = source_column(name)
+        value = self.column(name)
         text = f"decode(encode(CAST({value} AS VARCHAR)))"
         return f"CASE WHEN {_has_type(value, '(?s)VARCHAR.*|ENUM.*')} THEN {text} END"
 
     def read_single(self, name: str) -> str:
-        value = source_column(name)
+        value = self.column(name)
         return f"CASE typeof({value}) WHEN 'FLOAT' THEN TRY_CAST({value} AS DOUBLE) END"
 
     def read_time(self, field: Field[TemporalColumn]) -> str:
-        value, kind, zone = source_column(field.name), field.column.kind, field.column.zone
+        value, kind, zone = self.column(field.name), field.column.kind, field.column.zone
         types, wanted = _TIME_TYPES[kind], f"{kind}s"
         if zone not in (None, "UTC"):
             types, wanted = _ZONED, "timestamps with a time zone"
@@ -154,9 +138,6 @@ class DuckDB(Dialect):
 
     def exp(self, number: str) -> str:
         return f"exp({number})"
-
-    def greatest(self, numbers: Sequence[str]) -> str:
-        return f"greatest({', '.join(numbers)})"
 
     def ranked(self, numbers: Sequence[str], rank: int) -> str:
         return f"list_sort([{', '.join(numbers)}], 'ASC')[{rank + 1}]"
@@ -189,19 +170,3 @@ def _as_bytes(text: str) -> str:
         f"encode(CASE WHEN contains({plain}, chr(0)) THEN array_to_string({parts}, chr(0)) "
         f"ELSE nfc_normalize({plain}) END)"
     )
-
-
-def _final_sigma(letters: Set[str]) -> str:
-    """Return a pattern for a capital sigma that ends a word of these `letters`, in any case."""
-
-    def spell(chosen: Iterable[str]) -> str:
-        return "".join(f"\\x{{{ord(letter):x}}}" for letter in sorted(chosen))
-
-    def goes_on(rest: str) -> bool:
-        return f"A{_CAPITAL_SIGMA}{rest}".lower()[1] == _SIGMA
-
-    # Unicode's rule looks past accents and some marks, to the nearest letter that has a case.
-    alphabet = {"a", "'", *letters, *"".join(letters).upper()}
-    cased = "\\p{Lu}\\p{Lt}" + spell(filter(goes_on, alphabet))
-    skipped = spell(one for one in alphabet if goes_on(f"{one}a") and not goes_on(one))
-    return f"([{cased}][{skipped}]*){_CAPITAL_SIGMA}([{skipped}]*(?:[^{cased}{skipped}]|$))"

@@ -37,7 +37,6 @@ from stagewise.export.sql.reading import (
     read_times,
 )
 from stagewise.export.sql.sqlite import SQLite
-from stagewise.export.sql.syntax import fold, require_distinct
 from stagewise.export.sql.trees import FlatForest, code_name
 from stagewise.export.sql.words import add_word_scores
 from stagewise.export.text import find_measure, reads_words, require_encoding, require_plain_levels
@@ -66,7 +65,7 @@ class CodeWriter:
         """The expression for each input's code that shares a column with others."""
         self._alike = defaultdict(list)
         for label in map(str, schema.labels):
-            self._alike[fold(label)].append(label)
+            self._alike[self._dialect.fold(label)].append(label)
 
     def add_codes(self, query: Query, carried: Mapping[str, str]) -> None:
         """Begin a query. Its first step also makes the `carried` columns."""
@@ -106,7 +105,10 @@ class CodeWriter:
     @_add_code.register
     def _(self, column: CategoryColumn, place: InputPlace) -> None:
         entry, n_entries = self._entry(place.position), len(column.levels) + 2
-        code, unseen = f"({entry} + 1) % {n_entries}", column.n_direct_levels + 1
+        code, unseen = (
+            self._dialect.remainder(f"({entry} + 1)", n_entries),
+            column.n_direct_levels + 1,
+        )
         if column.n_direct_levels < len(column.levels):
             code = f"CASE WHEN {code} > {unseen} THEN {unseen} ELSE {code} END"
         self._codes[code_name(place.number)] = code
@@ -143,16 +145,19 @@ class CodeWriter:
 
     @_add_code.register
     def _(self, derived: Sum, place: InputPlace) -> None:
-        weights = enumerate(map(self._dialect.number, derived.weights.tolist()))
-        terms = (f"{weight} * {self._term(derived, at)}" for at, weight in weights)
-        self._code_derived(place.number, " + ".join(terms))
+        terms = [self._term(derived, at) for at in range(len(derived.columns))]
+        bounds = np.abs(np.column_stack([derived.limits, derived.fills])).max(axis=1)
+        total = self._dialect.weighted_sum(derived.weights.tolist(), terms, bounds.tolist())
+        self._code_derived(place.number, total)
 
     @_add_code.register
     def _(self, derived: Ratio, place: InputPlace) -> None:
-        # An engine may make NULL of a division by zero.
+        # An engine may stop at a division by zero, or make NULL of it.
         above, below = self._term(derived, 0), self._term(derived, 1)
         extreme = f"{above} * {self._dialect.number(math.inf)}"
-        ratio = f"CASE WHEN {below} = 0 THEN {extreme} ELSE {above} / {below} END"
+        ratio = (
+            f"CASE WHEN {below} = 0 THEN {extreme} ELSE {self._dialect.divide(above, below)} END"
+        )
         self._code_derived(place.number, ratio)
 
     @_add_code.register
@@ -185,9 +190,9 @@ class CodeWriter:
 
     def _field(self, position: int) -> Field[Any]:
         field = Field.of(self._schema, position)
-        others = list(self._alike[fold(field.name)])
+        others = list(self._alike[self._dialect.fold(field.name)])
         others.remove(field.name)
-        require_distinct(field.name, others, "which the model was also fitted on")
+        self._dialect.require_distinct(field.name, others, "which the model was also fitted on")
         return field
 
     def _number(self, position: int) -> str:
@@ -233,7 +238,8 @@ class CodeWriter:
 
     def _level_table(self, position: int) -> KeyedTable:
         if position not in self._level_tables:
-            self._level_tables[position] = KeyedTable(*self._levels(position))
+            is_text = "text" in self._field(position).column.families
+            self._level_tables[position] = KeyedTable(*self._levels(position), is_text=is_text)
         return self._level_tables[position]
 
     def _entry(self, position: int) -> str:

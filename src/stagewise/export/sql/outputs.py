@@ -74,7 +74,7 @@ def add_outputs(query: Query, plan: Plan, has_exposure: bool) -> Titled:
     if kind == "quantile":
         numbers = [dialect.ranked(numbers, rank) for rank in np.argsort(np.argsort(names)).tolist()]
     elif has_exposure:
-        numbers = [f"{number} * {EXPOSURE}" for number in numbers]
+        numbers = [dialect.multiply(number, EXPOSURE) for number in numbers]
     return _name_each("prediction", names, numbers)
 
 
@@ -102,21 +102,24 @@ def _choose_among_many(query: Query, plan: Plan, scores: list[str], classes: lis
     if not plan.link.has_probabilities:
         return [*_name_each("score", names, scores), ("prediction", "chosen")]
     if plan.link.is_multinomial:
-        shares = [dialect.exp(f"{score} - best") for score in scores]
+        shares = [dialect.exp(dialect.subtract(score, "best")) for score in scores]
     else:  # The least double keeps the sum above zero, as in `predict_proba`.
         least = dialect.number(float(np.finfo(np.float64).tiny))
         odds = [_rescale(dialect, plan, score) for score in scores]
         shares = [f"{_invert(dialect, plan, one)} + {least}" for one in odds]
     query.add(dict(zip(scores, shares, strict=True)))
     query.add({"total": in_groups(lambda some: f"({' + '.join(some)})", scores)})
-    probabilities = _name_each("probability", names, [f"{score} / total" for score in scores])
+    probabilities = _name_each(
+        "probability", names, [dialect.divide(one, "total") for one in scores]
+    )
     return [*probabilities, ("prediction", "chosen")]
 
 
 def _rescale(dialect: Dialect, plan: Plan, score: str) -> str:
     if (plan.link.scale, plan.shift) == (1, 0):
         return score
-    return f"({score} * {dialect.number(plan.link.scale)} + {dialect.number(plan.shift)})"
+    scaled = dialect.weighted_sum([plan.link.scale], [score], [math.inf])
+    return f"({scaled} + {dialect.number(plan.shift)})"
 
 
 def _invert(dialect: Dialect, plan: Plan, score: str) -> str:

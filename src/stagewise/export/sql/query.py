@@ -8,8 +8,10 @@ import numpy as np
 
 from stagewise.export.sql.dialect import Dialect
 from stagewise.export.sql.duckdb import spell_list
+from stagewise.export.sql.postgresql.dialect import PostgreSQL
+from stagewise.export.sql.postgresql.syntax import spell_array
 from stagewise.export.sql.sqlite import SQLite
-from stagewise.export.sql.syntax import SOURCE, fold, quote
+from stagewise.export.sql.syntax import SOURCE, fold
 from stagewise.jit import Array
 
 _JOINS_A_STEP = 16
@@ -28,6 +30,7 @@ class Query:
 
     def __init__(self, dialect: Dialect, table: str) -> None:
         self.dialect, self._table = dialect, table
+        self._kept: dict[str, str] = {}
         self._steps: list[_Step] = []
         self._constants: list[str] = []
         self._columns: dict[str, None] = {}
@@ -40,8 +43,14 @@ class Query:
         """Its name. A join may read it, since DuckDB stores it if there is one."""
         return f"{self._prefix}0"
 
+    def keep(self, name: str) -> str:
+        """Before the first step, return the expression for a user's column in the result."""
+        self._kept[alias := f"kept{len(self._kept)}"] = self.dialect.column(name)
+        return alias
+
     def add(self, made: Mapping[str, str], drop: Iterable[str] = (), join: str = "") -> None:
         """Add a step that makes some columns, given as an expression for each name."""
+        made = made if self._steps else {**self._kept, **made}
         gone = {*drop, *made}
         carried = [name for name in self._columns if name not in gone]
         self._columns = dict.fromkeys([*carried, *made])
@@ -57,7 +66,6 @@ class Query:
 
     def finish(self, results: Sequence[tuple[str, str]]) -> str:
         """Return the text, given the title and expression of each column of the result."""
-        self.dialect.require_width(len(results))
         is_sorted = self.dialect.joins_reorder and any(step.join for step in self._steps)
         parts, before = list(self._constants), f"{self._table} AS {SOURCE}"
         for number, (carried, made, join) in enumerate(self._steps):
@@ -70,10 +78,13 @@ class Query:
             stored = "MATERIALIZED " if is_sorted and not number else ""
             before = f"{self._prefix}{number}"
             parts.append(f"{before} AS {stored}(\nSELECT {listed}\nFROM {source}\n)")
-        titled = ",\n  ".join(f"{expression} AS {quote(title)}" for title, expression in results)
-        steps = ",\n".join(parts)
+        titled, steps = self._list_titled(results), ",\n".join(parts)
         order = "\nORDER BY scored.place" if is_sorted else ""
         return f"SELECT {titled}\nFROM (WITH {steps}\nSELECT * FROM {before}) AS scored{order}"
+
+    def _list_titled(self, results: Sequence[tuple[str, str]]) -> str:
+        self.dialect.require_titles([title for title, _ in results])
+        return ",\n  ".join(f"{value} AS {self.dialect.quote(title)}" for title, value in results)
 
 
 @dataclass
@@ -82,14 +93,20 @@ class KeyedTable:
 
     key: str
     spellings: Sequence[Sequence[str]]
-    """Those of each known key. In DuckDB each has one."""
+    """Those of each known key. In DuckDB each has one, as has a number in PostgreSQL."""
     order: Sequence[int] = ()
     """The known keys' positions in ascending order, unless they ascend as they are."""
     columns: dict[str, Array] = field(default_factory=dict)
     """Each has an entry for every known key, one for other keys, and perhaps one for NULL."""
+    is_text: bool = False
     _word: str = ""
     _n_bits: int = _WORD_BITS
     """The column that `pack` is filling, and how much of it is taken."""
+
+    @property
+    def ascending(self) -> list[int]:
+        """The known keys' positions in ascending order."""
+        return [*(self.order or range(len(self.spellings)))]
 
     def pack(self, name: str, codes: Array) -> str:
         """Put `codes` into a column's spare bits, or else a new one called `name`.
@@ -117,6 +134,8 @@ def add_lookups(query: Query, tables: Sequence[KeyedTable]) -> None:
             joined = [_join(query, table) for table in tables[first : first + _JOINS_A_STEP]]
             made = {name: entry for _, columns in joined for name, entry in columns.items()}
             query.add(made, join="\n".join(join for join, _ in joined))
+    elif isinstance(query.dialect, PostgreSQL):
+        _subscript(query, query.dialect, tables)
     else:
         _bisect(query, tables)
 
@@ -140,13 +159,35 @@ def _join(query: Query, table: KeyedTable) -> tuple[str, dict[str, str]]:
     return f"LEFT JOIN {name} ON {name}.known = {table.key}", made
 
 
+def _subscript(query: Query, dialect: PostgreSQL, tables: Sequence[KeyedTable]) -> None:
+    """PostgreSQL bisects a JSON object's keys, and an array of numbers, with one call."""
+    places, made = {}, {}
+    for table in tables:
+        place, n_known = f"place_{next(iter(table.columns))}", len(table.spellings)
+        if table.is_text:
+            order = list(range(n_known))
+            found = dialect.find_text(table.key, table.spellings)
+        else:
+            order = table.ascending
+            found = dialect.find_number(table.key, [table.spellings[at][0] for at in order])
+        for name, entries in table.columns.items():
+            listed = np.concatenate([entries[order], entries[[n_known, -1]]])
+            made[name] = f"({spell_array(listed)})[{place}]"
+        places[place] = (
+            f"CASE WHEN {table.key} IS NULL THEN {n_known + 2} "
+            f"ELSE coalesce({found}, {n_known + 1}) END"
+        )
+    query.add(places)
+    query.add(made, drop=places)
+
+
 def _bisect(query: Query, tables: Sequence[KeyedTable]) -> None:
     """DuckDB would take minutes to plan hundreds of joins. Beyond a list's ends it finds NULL."""
     lists, lasts, places = {}, {}, {}
     made: dict[str, str] = {}
     for number, table in enumerate(tables):
         keys, last, n_known = f"keys{number}", f"last{number}", len(table.spellings)
-        order = [*(table.order or range(n_known))]
+        order = table.ascending
         lists[keys] = f"[{','.join(table.spellings[at][0] for at in order)}]"
         strides = [2**power for power in reversed(range(n_known.bit_length()))]
         step = f"CASE WHEN {keys}[low + stride] <= {table.key} THEN low + stride ELSE low END"

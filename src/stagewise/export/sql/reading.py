@@ -25,7 +25,8 @@ def read_numbers(dialect: Dialect, field: Field[Column], as_whole: bool = False)
     cases = _text_cases(dialect, field)
     if isinstance(field.cell_format, NumberFormat) and field.cell_format.decimal == ",":
         wrong = dialect.refuse(field.name, "numbers, since a point in its text parted thousands")
-        cases.append(f"WHEN instr({dialect.read_text(field.name)}, '.') > 0 THEN {wrong}")
+        has_point = dialect.contains(dialect.read_text(field.name), "'.'")
+        cases.append(f"WHEN {has_point} THEN {wrong}")
     large = [code for code in codes if as_whole and _is_large(code)]
     cases += _code_cases(dialect, read, list(map(dialect.level, large)))
     small = [code for code in codes if code not in large]
@@ -47,7 +48,7 @@ def read_levels(dialect: Dialect, field: Field[LevelColumn]) -> str:
 def read_times(dialect: Dialect, field: Field[TemporalColumn]) -> str:
     """Read dates, durations or times of day as microseconds."""
     # The model holds times as doubles, which skip microseconds in far centuries.
-    read = f"CAST({dialect.read_time(field)} AS DOUBLE)"
+    read = f"CAST({dialect.read_time(field)} AS {dialect.double})"
     codes = list(map(dialect.number, field.missing(field.column.kind)))
     return _choose(_text_cases(dialect, field) + _code_cases(dialect, read, codes), read)
 
@@ -146,12 +147,13 @@ def local_time(dialect: Dialect, field: Field[TemporalColumn], instant: str) -> 
 def calendar_part(dialect: Dialect, part: str, local: str) -> str:
     """Return one of the parts that `calendar_parts` does, of a `local` time."""
     if part in _CLOCK_UNITS:
-        return f"{_remainder(local, DAY)} {dialect.quotient} {_CLOCK_UNITS[part]}"
+        return f"{_remainder(dialect, local, DAY)} {dialect.quotient} {_CLOCK_UNITS[part]}"
     if part == "weekday":  # 1970 began on a Thursday.
-        return f"{_remainder(f'({local} + {3 * DAY})', 7 * DAY)} {dialect.quotient} {DAY}"
-    return dialect.date_part(part, f"({local} - {_remainder(local, DAY)})")
+        since_monday = _remainder(dialect, f"({local} + {3 * DAY})", 7 * DAY)
+        return f"{since_monday} {dialect.quotient} {DAY}"
+    return dialect.date_part(part, f"({local} - {_remainder(dialect, local, DAY)})")
 
 
-def _remainder(number: str, divisor: int) -> str:
+def _remainder(dialect: Dialect, number: str, divisor: int) -> str:
     """Avoid SQL's remainder, which is negative before 1970."""
-    return f"({number} % {divisor} + {divisor}) % {divisor}"
+    return dialect.remainder(f"({dialect.remainder(number, divisor)} + {divisor})", divisor)

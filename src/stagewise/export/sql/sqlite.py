@@ -12,7 +12,7 @@ from stagewise.data.columns import LevelColumn, TemporalColumn
 from stagewise.data.values import Level
 from stagewise.export.fields import Field, ascii_lower_forms, unicode_forms
 from stagewise.export.sql.dialect import WHITESPACE, Dialect
-from stagewise.export.sql.syntax import search, source_column
+from stagewise.export.sql.syntax import search
 from stagewise.jit import Array
 
 _MOST_COLUMNS, _LONGEST_SHIFT = 2000, 62
@@ -58,6 +58,13 @@ class SQLite(Dialect):
         """
         return f"{value:.17e}" if abs(value) > _LEAST_PARSED else self.number(value)
 
+    def unshared(self, constant: object) -> str:
+        """Keep a constant out of the list that SQLite searches, from its start, for every operand.
+
+        Planning would otherwise take the square of their number. It lists no call of a function.
+        """
+        return f"ifnull({constant},0)"
+
     def literal(self, value: Level) -> str:
         if isinstance(value, int) and not -(2**63) <= value < 2**63:
             if float(value) != value:
@@ -80,7 +87,7 @@ class SQLite(Dialect):
         return f"trim({text}, char({','.join(str(ord(space)) for space in WHITESPACE)}))"
 
     def read_text(self, name: str) -> str:
-        return f"CASE typeof({source_column(name)}) WHEN 'text' THEN {source_column(name)} END"
+        return f"CASE typeof({self.column(name)}) WHEN 'text' THEN {self.column(name)} END"
 
     def fail(self, message: str, value: str) -> str:
         # Only a trigger can raise an error, but the complaint about a bad path quotes it.
@@ -91,12 +98,12 @@ class SQLite(Dialect):
 
     def read_whole(self, name: str) -> str:
         # A cast makes zero of a word. The comparison converts only text that is wholly a number.
-        value = source_column(name)
+        value = self.column(name)
         number, wrong = f"CAST({value} AS NUMERIC)", self.refuse(name, "numbers or NULL")
         return f"CASE WHEN {number} IS {value} THEN {number} ELSE {wrong} END"
 
     def read_level(self, field: Field[LevelColumn]) -> str:
-        value, families = source_column(field.name), sorted(field.column.families)
+        value, families = self.column(field.name), sorted(field.column.families)
         types = {"text": "'text'", "numbers": "'integer', 'real'"}
         allowed = ", ".join(types[family] for family in families)
         return (
@@ -105,7 +112,7 @@ class SQLite(Dialect):
         )
 
     def read_time(self, field: Field[TemporalColumn]) -> str:
-        value, kind, zone = source_column(field.name), field.column.kind, field.column.zone
+        value, kind, zone = self.column(field.name), field.column.kind, field.column.zone
         if kind == "duration":
             raise ValueError(
                 f"Column {field.name!r} holds durations, for which SQLite has neither a type nor "
@@ -137,7 +144,7 @@ class SQLite(Dialect):
         )
 
     def code(self, value: str, thresholds: Array) -> str:
-        edges = [unshared(self.literal(one)) for one in thresholds.tolist()]
+        edges = [self.unshared(self.literal(one)) for one in thresholds.tolist()]
         return search(value, edges, range(1, len(edges) + 2))
 
     def date_part(self, part: str, midnight: str) -> str:
@@ -168,14 +175,6 @@ class SQLite(Dialect):
     def ranked(self, numbers: Sequence[str], rank: int) -> str:
         rows = ", ".join(f"({number})" for number in numbers)
         return f"(SELECT * FROM (VALUES {rows}) ORDER BY 1 LIMIT 1 OFFSET {rank})"
-
-
-def unshared(constant: object) -> str:
-    """Keep a constant out of the list that SQLite searches, from its start, for every operand.
-
-    Planning would otherwise take the square of their number. It lists none that calls a function.
-    """
-    return f"ifnull({constant},0)"
 
 
 def _swaps_day_and_month(fitted: DateFormat) -> bool:

@@ -19,14 +19,8 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def source_column(name: str) -> str:
-    """Refer to a column of the user's table."""
-    # Without the table's alias, SQLite would take the name of an absent column for a string.
-    return f"{SOURCE}.{quote(name)}"
-
-
-def quote_table(table: Any) -> str:
-    """Quote a table's name. Dots part it from its schema, unless they are in double quotes."""
+def split_table(table: Any) -> list[str]:
+    """Part a table's name from its schema at each dot that is not in double quotes."""
     if not isinstance(table, str):
         raise TypeError(f"table must be the name of a table or view, not {type(table).__name__}.")
     parts = [inner.replace('""', '"') or bare for inner, bare in _TABLE_PART.findall(table + ".")]
@@ -35,7 +29,7 @@ def quote_table(table: Any) -> str:
             f"table must be a name such as 'rows' or 'sales.rows', not {table!r}. Put a name that "
             "holds a dot in double quotes."
         )
-    return ".".join(map(quote, parts))
+    return parts
 
 
 def as_names(argument: str, given: Any) -> list[str]:
@@ -49,15 +43,8 @@ def as_names(argument: str, given: Any) -> list[str]:
 
 
 def fold(name: str) -> bytes:
-    """Return a name as both engines compare it: without the case of ASCII letters."""
+    """Return a name as DuckDB and SQLite compare it: without the case of ASCII letters."""
     return name.encode(errors="surrogatepass").lower()
-
-
-def require_distinct(name: str, others: Iterable[str], role: str) -> None:
-    """Refuse a column that an engine would take for one of the others."""
-    for other in others:
-        if fold(other) == fold(name):
-            raise ValueError(f"SQL cannot tell column {name!r} from {other!r}, {role}. Rename it.")
 
 
 def search(value: str, edges: Sequence[str], results: Sequence[object]) -> str:

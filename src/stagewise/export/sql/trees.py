@@ -1,16 +1,17 @@
-"""Adds up the trees: as `CASE` expressions in SQLite, and as lists in DuckDB.
+"""Adds up the trees: as `CASE` expressions in SQLite and PostgreSQL, and as lists in DuckDB.
 
 DuckDB takes as long to plan one `CASE` as to run thousands, so there a few expressions walk down
 trees that are held as data. Its lists count from 1.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from stagewise.export.sql.dialect import Dialect
 from stagewise.export.sql.duckdb import list_text, list_type, spell_list
 from stagewise.export.sql.query import Query
-from stagewise.export.sql.sqlite import SQLite, unshared
 from stagewise.jit import Array
 from stagewise.model.forest import Forest
 
@@ -19,9 +20,10 @@ _TREES_A_STEP = 100
 _DEEPEST_CASE = 8
 """SQLite's parser allows about twice as many."""
 _VALUE_WIDTH, _LARGEST_SHARED = 25, 255
-_TEST_BITS = 32
+TEST_BITS = 32
+MISSING_RIGHT, MISSING_LEFT, LEVEL_SET = range(3)
 _GOES_RIGHT = "{0} = 0 OR {0} > cut", "{0} > cut", "(cut >> {0}) & 1 = 0"
-"""Where missing values go right, where they go left, and where `cut` is a set of levels."""
+"""For each of those forms of test."""
 
 
 def code_name(input_number: int) -> str:
@@ -61,9 +63,7 @@ class FlatForest:
         self.score_names = list(map(score_name, range(forest.n_outputs)))
 
 
-def add_trees_as_cases(
-    query: Query, dialect: SQLite, trees: FlatForest, packed: Mapping[int, str]
-) -> None:
+def add_trees_as_cases(query: Query, trees: FlatForest, packed: Mapping[int, str]) -> None:
     """Add the trees to the raw scores, in the order that prediction does.
 
     `packed` has an expression for each input whose code has no column to itself.
@@ -71,8 +71,8 @@ def add_trees_as_cases(
     if trees.forest.shares_trees:
         _add_shared(query, trees, packed)
     else:
-        values, scores = trees.value.tolist(), trees.score_names
-        writer = _CaseWriter(trees, packed, lambda node: dialect.leaf(values[node]))
+        dialect, values, scores = query.dialect, trees.value.tolist(), trees.score_names
+        writer = _CaseWriter(dialect, trees, packed, lambda node: dialect.leaf(values[node]))
         for first in range(0, len(trees.roots), size := _TREES_A_STEP * len(scores)):
             cases = list(map(writer.tree, trees.roots[first : first + size].tolist()))
             terms = {score: [score, *cases[at :: len(scores)]] for at, score in enumerate(scores)}
@@ -83,7 +83,9 @@ def add_trees_as_cases(
 def _add_shared(query: Query, trees: FlatForest, packed: Mapping[int, str]) -> None:
     """Descend each tree once for all classes. A leaf is text, which SQLite adds as a number."""
     layout = "'" + f"%{_VALUE_WIDTH}.17e" * trees.forest.n_outputs + "'"
-    writer = _CaseWriter(trees, packed, lambda node: layout % tuple(trees.value[node].tolist()))
+    writer = _CaseWriter(
+        query.dialect, trees, packed, lambda node: layout % tuple(trees.value[node].tolist())
+    )
     for first in range(0, len(trees.roots), _TREES_A_STEP):
         roots = trees.roots[first : first + _TREES_A_STEP].tolist()
         query.add(leaves := {f"leaf{at}": writer.tree(root) for at, root in enumerate(roots)})
@@ -101,8 +103,13 @@ class _CaseWriter:
     """
 
     def __init__(
-        self, trees: FlatForest, packed: Mapping[int, str], leaf: Callable[[int], str]
+        self,
+        dialect: Dialect,
+        trees: FlatForest,
+        packed: Mapping[int, str],
+        leaf: Callable[[int], str],
     ) -> None:
+        self._unshared = dialect.unshared
         self._codes = {at: packed.get(at, code_name(at)) for at in trees.thresholds}
         self._leaf, self._left = leaf, trees.left.tolist()
         self._column, self._cut = trees.column.tolist(), trees.cut.tolist()
@@ -133,7 +140,7 @@ class _CaseWriter:
 
     def _test(self, node: int, is_left: bool) -> str:
         code, number = self._codes[self._column[node]], self._levels[node] or self._cut[node]
-        cut = number if number <= _LARGEST_SHARED else unshared(number)
+        cut = number if number <= _LARGEST_SHARED else self._unshared(number)
         if self._levels[node]:
             return f"({cut}>>{code})&1={int(is_left)}"
         if self._missing_left[node]:
@@ -145,12 +152,12 @@ def add_trees_as_lists(query: Query, trees: FlatForest) -> None:
     """Add the trees to the raw scores, in the order that prediction does."""
     if not len(trees.roots):
         return
-    tests, test_of = _list_tests(trees)
-    query.add({"goes_right": tests}, drop=trees.code_names)
-    nodes = _pack_nodes(trees, test_of)
+    groups, test_of = group_tests(trees)
+    query.add({"goes_right": _list_tests(groups)}, drop=trees.code_names)
+    nodes = pack_nodes(trees, test_of)
     amounts = trees.value[~trees.is_split].ravel()
     forest = _add_lists(query, {"nodes": nodes, "amounts": amounts})
-    leaves = _walk(nodes[trees.roots], _find_depths(trees))
+    leaves = _walk(nodes[trees.roots], find_depths(trees))
     query.add({"leaves": leaves, "amounts": "amounts"}, ["goes_right"], f"CROSS JOIN {forest}")
 
     scores = trees.score_names
@@ -167,33 +174,48 @@ def add_trees_as_lists(query: Query, trees: FlatForest) -> None:
     query.add({score: f"sums[{at + 1}]" for at, score in enumerate(scores)}, drop=["sums"])
 
 
-def _list_tests(trees: FlatForest) -> tuple[str, Array]:
-    """Return a list of whether a row goes right at each distinct test, and each node's place."""
+class Tests(NamedTuple):
+    """The distinct tests of one form on one input."""
+
+    code: str
+    form: int
+    cuts: Array
+    """Ascending. Each is the last code that goes left, or the bits of the levels that do."""
+
+
+def group_tests(trees: FlatForest) -> tuple[list[Tests], Array]:
+    """Return the distinct tests, and the place of each node's among them all."""
     nodes = np.flatnonzero(trees.is_split)
     levels = trees.left_levels[nodes]
-    forms = np.where(levels > 0, 2, trees.missing_left[nodes])
+    forms = np.where(levels > 0, LEVEL_SET, trees.missing_left[nodes])
     described = np.column_stack([trees.column[nodes], forms, levels + trees.cut[nodes]])
     distinct, places = np.unique(described, axis=0, return_inverse=True)
     groups, firsts = np.unique(distinct[:, :2], axis=0, return_index=True)
-    parts, group_cuts = [], np.split(distinct[:, 2], firsts)[1:]
-    for (input_number, form), cuts in zip(groups, group_cuts, strict=True):
-        test = _GOES_RIGHT[form].format(code_name(input_number))
-        parts.append(f"list_transform({spell_list(cuts)}, lambda cut: {test})")
+    pairs = zip(groups.tolist(), np.split(distinct[:, 2], firsts)[1:], strict=True)
     test_of = np.zeros(len(trees.left), np.int64)
     test_of[nodes] = places.ravel() + 1
-    return "list_concat(" + ",\n    ".join(parts or ["[false]"]) + ")", test_of
+    return [Tests(code_name(number), form, cuts) for (number, form), cuts in pairs], test_of
 
 
-def _pack_nodes(trees: FlatForest, test_of: Array) -> Array:
+def _list_tests(groups: list[Tests]) -> str:
+    """Return a list of whether a row goes right at each test."""
+    parts = [
+        f"list_transform({spell_list(cuts)}, lambda cut: {_GOES_RIGHT[form].format(code)})"
+        for code, form, cuts in groups
+    ]
+    return "list_concat(" + ",\n    ".join(parts or ["[false]"]) + ")"
+
+
+def pack_nodes(trees: FlatForest, test_of: Array) -> Array:
     """Give a split the places of its left child and its test, and a leaf minus its values'."""
     leaves = (np.cumsum(~trees.is_split) - 1) * trees.value[0].size + 1
-    return np.where(trees.is_split, ((trees.left + 1) << _TEST_BITS) + test_of, -leaves)
+    return np.where(trees.is_split, ((trees.left + 1) << TEST_BITS) + test_of, -leaves)
 
 
 def _walk(roots: Array, depths: Array) -> str:
     """Return a list of the place of each tree's values for a row."""
-    turn = f"CAST(goes_right[node & {2**_TEST_BITS - 1}] AS BIGINT)"
-    step = f"CASE WHEN node < 0 THEN node ELSE nodes[(node >> {_TEST_BITS}) + {turn}] END"
+    turn = f"CAST(goes_right[node & {2**TEST_BITS - 1}] AS BIGINT)"
+    step = f"CASE WHEN node < 0 THEN node ELSE nodes[(node >> {TEST_BITS}) + {turn}] END"
     # Trees go by depth, because DuckDB 1.4 confuses rows when it reduces lists of unequal length.
     groups = ",\n    ".join(
         f"list_transform({spell_list(roots[depths == depth])}, "
@@ -213,7 +235,8 @@ def _add_lists(query: Query, lists: dict[str, Array]) -> str:
     return query.add_constants(list(lists), select)
 
 
-def _find_depths(trees: FlatForest) -> Array:
+def find_depths(trees: FlatForest) -> Array:
+    """Return the number of splits on each tree's longest path."""
     depths, nodes = np.zeros(len(trees.roots), np.int64), trees.roots
     while len(nodes := nodes[trees.is_split[nodes]]):
         depths[np.searchsorted(trees.roots, nodes, side="right") - 1] += 1

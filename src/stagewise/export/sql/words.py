@@ -1,4 +1,4 @@
-"""DuckDB's steps from cells of text to their word scores. They restate `data/text/tokenizer.py`."""
+"""The steps from cells of text to their word scores. They restate `data/text/tokenizer.py`."""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -13,6 +13,8 @@ from stagewise.data.text.tokenizer import (
 )
 from stagewise.data.text.vocabulary import Vocabulary
 from stagewise.export.sql.duckdb import list_text, spell_list
+from stagewise.export.sql.postgresql.dialect import PostgreSQL
+from stagewise.export.sql.postgresql.words import add_scores
 from stagewise.export.sql.query import Query
 
 
@@ -34,6 +36,16 @@ def add_word_scores(
 
     `cell` names a column of the query's first step, and `entry` that of its level's entry.
     """
+    if isinstance(query.dialect, PostgreSQL):
+        add_scores(query, query.dialect, column, cell, entry, parts)
+    else:
+        _join_scores(query, column, cell, entry, parts)
+
+
+def _join_scores(
+    query: Query, column: TextColumn, cell: str, entry: str, parts: Mapping[str, int]
+) -> None:
+    """In DuckDB, join each cell's tokens to the vocabulary."""
     known = _add_vocabulary(query, column, parts)
     # Each distinct cell is read once. Bytes have no collation, which would merge tokens.
     cells = f"SELECT DISTINCT {cell} AS known FROM {query.first_step}"

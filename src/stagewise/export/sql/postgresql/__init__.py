@@ -1,0 +1,1 @@
+"""What only PostgreSQL needs: its dialect, and its own forms of steps, trees and words."""
