@@ -21,7 +21,7 @@ from derived_models import (
     fit_on_schema,
 )
 from edges import edge_rows
-from sql_engines import ERRORS, Engine, assert_agrees, quote
+from sql_engines import ERRORS, Engine, assert_agrees, memorise, quote
 from tables import estimator, make_mixed, make_table
 from tasks import TASKS, Counts, every_task
 
@@ -67,14 +67,6 @@ def tree_engine(request, engines, monkeypatch):
 
 def fit(X, y, n_classes=0, **params):
     return estimator(n_classes, **{"n_jobs": 1, "max_depth": 3, **params}).fit(X, y)
-
-
-def memorise(X, **params):
-    """Fit one tree that gives each distinct row a leaf of its own."""
-    X = pd.DataFrame(X)
-    y = np.random.default_rng(0).normal(size=len(X))
-    twice = pd.concat([X, X]), np.append(y, y + 1e-3)  # A level of one row would not be kept.
-    return fit(*twice, method="friedman", n_estimators=1, max_depth=None, **params), X
 
 
 def with_forest(model, **changes):

@@ -19,7 +19,7 @@ _SETTINGS = {"listen_addresses": "", "fsync": "off", "autovacuum": "off", "port"
 
 def find_programs():
     """Return the folder of the server's programs, or None if none is installed."""
-    versions = sorted(_DEBIAN.glob("*/bin"), reverse=True)
+    versions = sorted(_DEBIAN.glob("??/bin"), reverse=True)
     initdb = shutil.which(
         "initdb", path=os.pathsep.join([*os.get_exec_path(), *map(str, versions)])
     )

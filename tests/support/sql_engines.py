@@ -15,6 +15,7 @@ import pandas as pd
 import postgresql_server
 import pyarrow as pa
 import pytest
+from tables import estimator
 
 from stagewise.losses.links import LogLink
 
@@ -139,6 +140,15 @@ def _to_cell(value):
     if pd.isna(value):
         return None
     return value.isoformat() if isinstance(value, datetime.date | datetime.time) else value
+
+
+def memorise(X, **params):
+    """Fit one tree that gives each distinct row a leaf of its own."""
+    X = pd.DataFrame(X)
+    y = np.random.default_rng(0).normal(size=len(X))
+    twice = pd.concat([X, X]), np.append(y, y + 1e-3)  # A level of one row would not be kept.
+    model = estimator(n_jobs=1, method="friedman", n_estimators=1, max_depth=None, **params)
+    return model.fit(*twice), X
 
 
 def assert_agrees(result, model, rows, **options):

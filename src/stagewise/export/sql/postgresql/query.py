@@ -17,6 +17,8 @@ from stagewise.export.sql.postgresql.dialect import MOST_COLUMNS, PRINTS_EXACTLY
 from stagewise.export.sql.query import Query
 from stagewise.export.sql.syntax import SOURCE
 
+_MOST_JOINED = 32_767
+
 
 class LateralQuery(Query):
     """The steps so far, for PostgreSQL. They join no tables, and need not drop columns."""
@@ -27,6 +29,7 @@ class LateralQuery(Query):
         self._makers: dict[str, str] = {}
         """The last step to make each column."""
         self._replaced: set[str] = set()
+        self._n_columns = 0
         self._add_step(PRINTS_EXACTLY)
 
     def keep(self, name: str) -> str:
@@ -54,6 +57,7 @@ class LateralQuery(Query):
         rows = f"VALUES ((SELECT link),\n  {listed}),\n  (NULL{',NULL' * len(made)})"
         step = f"SELECT made.* FROM {', '.join(inner)}, LATERAL ({rows}) AS made LIMIT 1"
         self._joined.append(f"({step}) AS step{number}(link, {', '.join(made)})")
+        self._n_columns += 1 + len(made)
         self._replaced.update(name for name in made if name in self._makers)
         self._makers |= dict.fromkeys(made, f"step{number}")
 
@@ -66,6 +70,11 @@ class LateralQuery(Query):
             titled.append((title, value if value in self._kept else f"scored.{name}"))
         listed = self._list_titled(titled)
         self.add(made)
+        if self._n_columns > _MOST_JOINED:
+            raise ValueError(
+                f"The model's inputs and outputs need {self._n_columns:,} columns in all, but "
+                f"PostgreSQL allows {_MOST_JOINED:,}. Use DuckDB."
+            )
         steps = "\nCROSS JOIN LATERAL ".join(self._joined)
         return (
             f"SELECT {listed}\nFROM {self._table} AS {SOURCE}\n"

@@ -41,26 +41,34 @@ def add_trees(query: Query, trees: FlatForest) -> None:
 
 
 def _add_as_arrays(query: Query, trees: FlatForest) -> None:
+    """Walk each output's trees in turn, or all trees once if their leaves hold every output."""
     groups, test_of = group_tests(trees)
     nodes, scores = pack_nodes(trees, test_of), trees.score_names
     digits = ",\n    ".join(["'0'", *map(_spell_turns, groups)])
+    amounts = trees.value[~trees.is_split].ravel()
+    # A sum begins with a leaf beyond the end of `amounts`, which stands for the score so far.
+    n_walks = 1 if trees.forest.shares_trees else len(scores)
+    roots = np.append(np.full(n_walks, -len(amounts) - 1), nodes[trees.roots])
+    taken = f"generate_series(walk, {len(roots)}, {n_walks})"
+    firsts = "unnest(roots)" if n_walks == 1 else f"roots[{taken}]"
     made = {
         "goes_right": f"convert_to(array_to_string(ARRAY[{digits}], ''), 'UTF8')",
+        "roots": spell_array(roots, "int8"),
         "nodes": spell_array(nodes, "int8"),
-        "amounts": spell_array(trees.value[~trees.is_split].ravel()),
+        "amounts": spell_array(amounts),
         "starts": f"ARRAY[{', '.join(scores)}]",
     }
     query.add(made)
-    query.add({"leaves": _walk(nodes[trees.roots], find_depths(trees))})
-    if trees.forest.shares_trees:
-        added = "amounts[unnest(leaves) + output - 1]"
-    else:
-        added = f"amounts[leaves[generate_series(output, {len(trees.roots)}, {len(scores)})]]"
-    terms = f"SELECT starts[output] AS term UNION ALL SELECT {added}"
-    total = f"(SELECT sum(term) FROM ({terms}) AS terms)"
-    outputs = f"generate_series(1, {len(scores)}) AS output"
-    query.add({"sums": f"ARRAY(SELECT {total} FROM {outputs} {IN_STEP})"})
-    query.add({score: f"sums[{at + 1}]" for at, score in enumerate(scores)})
+    totals = ", ".join(
+        f"sum(coalesce(amounts[leaf + {at}], starts[walk + {at}]))"
+        for at in range(len(scores) // n_walks)
+    )
+    sums = f"SELECT ARRAY[{totals}] FROM ({_walk(firsts, find_depths(trees))} OFFSET 0) AS leaves"
+    query.add(
+        {"sums": f"ARRAY(SELECT ({sums}) FROM generate_series(1, {n_walks}) AS walk {IN_STEP})"}
+    )
+    places = (f"[1][{at}]" if n_walks == 1 else f"[{at}][1]" for at in range(1, len(scores) + 1))
+    query.add({score: f"sums{place}" for score, place in zip(scores, places, strict=True)})
 
 
 def _spell_turns(tests: Tests) -> str:
@@ -76,9 +84,9 @@ def _spell_turns(tests: Tests) -> str:
     return f"rpad(repeat('1', {n_right}), {len(cuts)}, '0')"
 
 
-def _walk(roots: Array, depths: Array) -> str:
-    """Return an array of the place of each tree's values for a row."""
-    rows = f"SELECT unnest({spell_array(roots, 'int8')}) AS node"
+def _walk(roots: str, depths: Array) -> str:
+    """Select the place of each tree's values for a row, given the set of their `roots`."""
+    rows = f"SELECT {roots} AS node"
     # A subquery takes every tree down one level. The few deeper ones go on by recursion, slowly.
     for _ in range(min(int(np.quantile(depths, 0.9, method="higher")), _MOST_LEVELS)):
         step = f"CASE WHEN node < 0 THEN node ELSE {_NEXT_NODE} END AS node"
@@ -88,4 +96,4 @@ def _walk(roots: Array, depths: Array) -> str:
         "FROM path WHERE node >= 0) SELECT node FROM path WHERE node < 0)"
     )
     leaf = f"CAST(-CASE WHEN node < 0 THEN node ELSE {rest} END AS int4)"
-    return f"ARRAY(SELECT {leaf}\nFROM ({rows} OFFSET 0) AS above {IN_STEP})"
+    return f"SELECT {leaf} AS leaf\nFROM ({rows} OFFSET 0) AS above"
