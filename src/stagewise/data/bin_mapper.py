@@ -97,7 +97,10 @@ class BinMapper:
             features = plan[0][1][entries.col]
             used = np.flatnonzero(features >= 0)
             found = self.encode_entries(features[used], entries.data[used])
-            codes[:, start : start + entries.shape[0]] = self.zero_codes[:, np.newaxis]
+            absent = self.zero_codes
+            if table.absent_is_missing is not None:
+                absent = absent * ~table.absent_is_missing[self.columns]
+            codes[:, start : start + entries.shape[0]] = absent[:, np.newaxis]
             codes[features[used], start + entries.row[used]] = found
             return
         first, stop, _ = rows.indices(table.n_rows)

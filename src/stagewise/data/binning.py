@@ -139,6 +139,11 @@ def _find_rows(running_sums: Partitions[Array], places: Array) -> Array:
 def _list_fixed_bins(table: AnyTable) -> dict[int, ColumnBins]:
     """Return the bins of the columns whose values need not be read."""
     if isinstance(table, SparseTable):
+        if table.absent_is_missing is not None:
+            raise ValueError(
+                "This imported model reads a sparse X by rules that training does not have. Pass "
+                "an array or a frame, with NaN for what is missing."
+            )
         empty = np.flatnonzero(np.diff(table.by_column.indptr) == 0)
         return dict.fromkeys(empty.tolist(), _CONSTANT)
     return {column: bin_levels(count) for column, count in table.level_counts.items()}

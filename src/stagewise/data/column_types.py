@@ -17,10 +17,13 @@ from stagewise.data.columns import (
     TargetEncodedColumn,
     TimeColumn,
 )
+from stagewise.data.imported_columns import GroupedColumn, ZeroMissingColumn
 from stagewise.data.text.column import TextColumn
 
 COLUMN_TYPES: tuple[type[Column], ...] = (
+    ZeroMissingColumn,
     NumberColumn,
+    GroupedColumn,
     OrderedColumn,
     TargetEncodedColumn,
     CategoryColumn,

@@ -16,6 +16,8 @@ from stagewise.data.cell_formats import (
     TextFormat,
     ValueFormat,
 )
+from stagewise.data.imported_columns import GroupedColumn
+from stagewise.data.imported_rows import require_codes
 from stagewise.data.joining import take_values
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source, open_source
@@ -56,7 +58,13 @@ def parse_as_fitted(schema: Schema, source: Source) -> Source:
 
 def _parse_new_rows(schema: Schema, source: Source) -> Source:
     if source.is_matrix:
-        return open_source(_mask_matrix(schema, source.matrix)) if schema.format.missing else source
+        if schema.format.missing:
+            source = open_source(_mask_matrix(schema, source.matrix))
+        return schema.reopen(source)
+
+    for position, column in schema.columns_of(GroupedColumn).items():
+        if not column.has_names:
+            require_codes(schema.name(position), source.read(position, False))
 
     parsed: dict[int, Values] = {}  # A cached function could not travel to a Dask worker.
 

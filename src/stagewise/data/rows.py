@@ -13,6 +13,7 @@ import numpy as np
 
 from stagewise.data.cell_formats import DateFormat, NumberFormat
 from stagewise.data.columns import Column, DateColumn, IgnoredColumn, LevelColumn, TemporalColumn
+from stagewise.data.imported_columns import GroupedColumn
 from stagewise.data.schema import Schema
 from stagewise.data.text.column import TextColumn
 from stagewise.data.values import Levels, Values, as_levels, from_array
@@ -40,17 +41,23 @@ class RowReader:
             for at, column in schema.special.items()
             if not isinstance(column, IgnoredColumn)
         ]
+        # LightGBM rounds an array of integers to float32.
+        self._array_kinds = "fiub" if schema.library is None else "f"
+        self._is_container_read = bool(schema.columns_of(GroupedColumn))
+        """Whether a number may be a level or a code, by the type of what holds it."""
 
     def read(self, X: Any) -> Array | None:
         """Return the inputs, in the shape `(rows, inputs)`."""
         if not self._numbers and not self._others:  # No value would show that it is only one row.
             return None
+        if self._is_container_read and type(X) is not dict:
+            return None
         if type(X) is not np.ndarray:
             return None if (values := self._find_values(X)) is None else self._convert(values)
         shape, kind = X.shape, X.dtype.kind
-        if shape in self._direct_shapes and kind in "fiub":
+        if shape in self._direct_shapes and kind in self._array_kinds:
             return X.astype(np.float64, "C")
-        is_row = shape == (1, self._schema.n_columns) and kind in "fiubO"
+        is_row = shape == (1, self._schema.n_columns) and kind in self._array_kinds + "O"
         return self._convert(X[0].tolist()) if is_row else None
 
     def _find_values(self, X: Any) -> Sequence[Any] | None:

@@ -23,6 +23,8 @@ from stagewise.data.columns import (
     TargetEncodedColumn,
 )
 from stagewise.data.derived import Derived, DerivedBatch, Read
+from stagewise.data.imported_columns import GroupedColumn
+from stagewise.data.imported_rows import read_sparse, reopen_matrix
 from stagewise.data.source import Source, label_columns
 from stagewise.data.table import DenseTable, SparseTable, Table
 from stagewise.jit import Array
@@ -45,6 +47,8 @@ class Schema:
     format: TableFormat = field(default_factory=TableFormat)
     visible: Mapping[int, Set[int]] = field(default_factory=dict)
     """For some columns, the only ones of their inputs that training may split. It is not saved."""
+    library: str | None = None
+    """The library that an imported model came from, whose rules for matrices then hold."""
 
     @functools.cached_property
     def labels(self) -> tuple[Hashable, ...]:
@@ -53,8 +57,13 @@ class Schema:
 
     @functools.cached_property
     def level_counts(self) -> dict[int, int]:
-        """The columns whose levels trees split into sets, and how many levels each has."""
-        return {at: one.n_direct_levels for at, one in self.columns_of(CategoryColumn).items()}
+        """The inputs whose values trees split into sets, and how many levels each has."""
+        counts = {at: one.n_direct_levels for at, one in self.columns_of(CategoryColumn).items()}
+        if grouped := self.columns_of(GroupedColumn):
+            for at, (origin, part) in enumerate(self.input_origins()):
+                if isinstance(origin, int) and origin in grouped:
+                    counts[at] = grouped[origin].group_counts[part]
+        return counts
 
     @property
     def target_encoded(self) -> dict[int, TargetEncodedColumn]:
@@ -132,20 +141,28 @@ class Schema:
 
     def reader(self, source: Source) -> Read:
         """Return a function that reads a table's columns as derived inputs see them."""
+        source = self.reopen(source)
 
         @functools.lru_cache(_COLUMNS_KEPT)
         def read(position: int) -> Array:
             column = self.column(position)
-            if sparse.issparse(source.matrix):
+            if sparse.issparse(source.matrix) and self.library is None:
                 return source.matrix[:, [position]].toarray().ravel().astype(np.float64)
             values = source.read(position, column.is_categorical)
             return column.as_floats(self.name(position), values)
 
         return lambda position: read(int(position))
 
+    def reopen(self, source: Source) -> Source:
+        """Return a `source` in memory as the library of an imported model would read it."""
+        if self.library is None or source.matrix is None:
+            return source
+        return reopen_matrix(source, self.library, self.special)
+
     def read(self, source: Source) -> Table:
         """Return the inputs of `source`."""
-        source = source.loaded().read_once() if self.derived else source.loaded()
+        source = self.reopen(source.loaded())
+        source = source.read_once() if self.derived else source
         floats = self._read_for_derived(source)
 
         def inputs(position: int) -> list[Array]:
@@ -160,12 +177,18 @@ class Schema:
 
         derived = [self.derived_batch.inputs(floats.__getitem__).T] if self.derived else []
         if sparse.issparse(source.matrix):
-            for position in self.special:
-                inputs(position)  # Refuses any column that is not ignored.
-            table = SparseTable(_without_entries(source.matrix, list(self.special)))
+            table = self._read_sparse(source.matrix, inputs)
             more = (values for matrix in derived for values in matrix.T)
             return table.with_columns(dict(enumerate(more, self.n_columns)))
         return self._assemble(source, inputs, derived)
+
+    def _read_sparse(self, matrix: Any, inputs: Callable[[int], list[Array]]) -> SparseTable:
+        matrix = _without_entries(matrix, list(self.columns_of(IgnoredColumn)))
+        if self.library is not None:
+            return read_sparse(matrix, self.library, self.special, inputs)
+        for position in self.special:
+            inputs(position)  # Refuses any column that is not ignored.
+        return SparseTable(matrix)
 
     def _read_for_derived(self, source: Source) -> dict[int, Array]:
         """Return the columns that derived inputs need, by position."""

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, NoReturn
@@ -285,13 +285,28 @@ def _require_unique(names: Iterable[Hashable]) -> None:
 
 
 def choose_names(present: Iterable[Any], wanted: Sequence[Hashable] | None) -> tuple[Any, ...]:
-    """Return the wanted columns, which must be present, or else all."""
+    """Return the wanted columns, which must be present, as `X` spells them, or else all."""
     if wanted is None:
         return tuple(present)
     available = set(present)
-    if absent := [name for name in wanted if name not in available]:
+    if available.issuperset(wanted):
+        return tuple(wanted)
+    found = match_rewritten(available, wanted)
+    if absent := [name for name in wanted if name not in available and name not in found]:
         raise ValueError(f"X lacks columns that the model was fitted on: {listed(absent)}.")
-    return tuple(wanted)
+    return tuple(found.get(name, name) for name in wanted)
+
+
+def match_rewritten(present: Set[Any], wanted: Iterable[Hashable]) -> dict[Hashable, Any]:
+    """Return the columns that another library's file would call by `wanted` names that are absent.
+
+    Both LightGBM and XGBoost make every name text, and LightGBM turns spaces into underscores.
+    """
+    spellings, names = defaultdict(list), set(wanted)
+    absent = names - present
+    for name in present - names:
+        spellings[str(name).replace(" ", "_")].append(name)
+    return {name: one[0] for name, one in spellings.items() if name in absent and not one[1:]}
 
 
 def listed(names: Sequence[Hashable], most: int = 10) -> str:

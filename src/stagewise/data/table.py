@@ -152,6 +152,8 @@ class SparseTable(_TableInMemory):
     """A SciPy matrix in canonical CSR form. An absent entry is zero."""
 
     by_row: Any
+    absent_is_missing: Array | None = None
+    """Under an imported model's rules: for each column, whether an absent entry is NaN instead."""
 
     @property
     def n_rows(self) -> int:
@@ -178,7 +180,10 @@ class SparseTable(_TableInMemory):
         places = dict(enumerate(range(self.n_columns)))
         places |= {column: at for at, column in enumerate(columns, self.n_columns)}
         chosen = joined[:, [places[at] for at in range(len(places))]]
-        return replace(self, by_row=chosen.sorted_indices())
+        if (marks := self.absent_is_missing) is not None:
+            marks = np.pad(marks, (0, len(places) - len(marks)))
+            marks[list(columns)] = False
+        return replace(self, by_row=chosen.sorted_indices(), absent_is_missing=marks)
 
     def appended(self, columns: Sequence[Array]) -> Self:
         """Append columns."""
@@ -219,8 +224,12 @@ class SparseTable(_TableInMemory):
         return list(map(apply, columns))
 
     def column(self, column: int, rows: slice) -> Array:
-        """Return part of one column, with its zeros."""
-        return np.ravel(self.by_row[rows][:, [column]].toarray())
+        """Return part of one column, with its absent entries."""
+        stored = self.by_row[rows][:, [column]]
+        values = np.ravel(stored.toarray())
+        if self.absent_is_missing is None or not self.absent_is_missing[column]:
+            return values
+        return np.where(np.diff(stored.indptr) > 0, values, np.nan)
 
 
 Table = DenseTable | SparseTable

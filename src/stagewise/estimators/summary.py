@@ -12,6 +12,7 @@ from stagewise.data.source import listed
 from stagewise.data.text.column import TextColumn
 from stagewise.losses.squared import SquaredError
 from stagewise.model.fitted import (
+    IMPORTED,
     RECALIBRATED,
     SCORING,
     THRESHOLD_RULE,
@@ -36,7 +37,11 @@ def summarise(model: FittedModel, threshold: float | None = None) -> Summary:
     """Say what was fitted, how the columns were read, which round is best and what mattered."""
     settings, best = model.settings, model.best_round
     lines = _describe_future(model)
-    lines.append(f"Gradient boosting with loss {settings['loss']} and method {settings['method']}.")
+    if IMPORTED in settings:
+        lines.append(f"Imported from {settings[IMPORTED]}, with objective {settings['objective']}.")
+    else:
+        method = settings["method"]
+        lines.append(f"Gradient boosting with loss {settings['loss']} and method {method}.")
     kind, names = name_outputs(model)
     if model.classes is not None and not model.n_targets:
         lines.append(f"Classes: {listed(model.classes.tolist())}.")
@@ -56,7 +61,21 @@ def summarise(model: FittedModel, threshold: float | None = None) -> Summary:
     if model.cv_loss is not None or model.validation_loss is not None:
         chosen_on = "the validation set" if model.cv_loss is None else "cross-validation"
         lines.append(f"Best round by {chosen_on}: {best:,}, which predictions use.")
+    elif IMPORTED in settings and best < model.forest.n_rounds:
+        lines.append(f"Best round: {best:,}, which predictions use.")
     lines += _describe_score(model)
+    lines += _describe_losses(model)
+    n_used = np.count_nonzero(model.influence_shares(best))
+    lines.append(f"Predictors with influence: {n_used:,} of {model.schema.n_columns:,}.")
+    if model.schema.columns_of(TextColumn):
+        lines += _describe_words(model)
+    return Summary("\n".join(lines))
+
+
+def _describe_losses(model: FittedModel) -> list[str]:
+    settings, best = model.settings, model.best_round
+    if np.isnan(model.train_loss[best - 1]):
+        return []
     curves = {
         "training": model.train_loss,
         "cross-validation": model.cv_loss,
@@ -65,14 +84,8 @@ def summarise(model: FittedModel, threshold: float | None = None) -> Summary:
     losses = [f"{name} {one[best - 1]:.4g}" for name, one in curves.items() if one is not None]
     scope = ", within the training period" if "forecast" in settings else ""
     scope = ", on the rows of the last update" if UPDATES in settings else scope
-    lines.append(
-        f"Loss at round {best:,}{scope * (model.validation_loss is None)}: {', '.join(losses)}."
-    )
-    n_used = np.count_nonzero(model.influence_shares(best))
-    lines.append(f"Predictors with influence: {n_used:,} of {model.schema.n_columns:,}.")
-    if model.schema.columns_of(TextColumn):
-        lines += _describe_words(model)
-    return Summary("\n".join(lines))
+    scope *= model.validation_loss is None
+    return [f"Loss at round {best:,}{scope}: {', '.join(losses)}."]
 
 
 def _describe_decisions(model: FittedModel, threshold: float | None) -> list[str]:

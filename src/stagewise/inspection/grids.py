@@ -103,11 +103,14 @@ def count_values(data: InspectionData, position: int) -> ValueCounts:
     column = data.model.schema.column(position)
     if isinstance(column, NumberColumn):
         return _count("number", data.table.column(position, slice(None)), data.weights)
-    if isinstance(data.table, SparseTable):  # The table lacks an ignored column's entries.
+    if isinstance(data.table, SparseTable) and isinstance(column, IgnoredColumn):
+        # The table lacks its entries.
         whole = SparseTable(data.open_source().matrix)
         return _count("number", whole.column(position, slice(None)), data.weights)
     if isinstance(column, TemporalColumn):
-        return _count(column.kind, data.table.column(position), data.weights, column.zone)
+        return _count(
+            column.kind, data.table.column(position, slice(None)), data.weights, column.zone
+        )
     values = data.open_source().read(position, True)
     if isinstance(values, Times):
         return _count(values.kind, values.microseconds, data.weights, values.zone)

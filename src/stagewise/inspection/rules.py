@@ -1,12 +1,15 @@
 """A split as two rules, in the user's names, levels and dates."""
 
 import decimal
+import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.data.columns import CategoryColumn, Column, OrderedColumn
+from stagewise.data.imported_columns import GroupedColumn
+from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 
 _BRIEF_DIGITS = 6
@@ -34,6 +37,9 @@ class RuleWriter:
     def __init__(self, model: FittedModel, brief: bool = False) -> None:
         schema, self._forest, self._brief = model.schema, model.forest, brief
         self._names = schema.input_names()
+        for number, position in enumerate(schema.input_columns().tolist()):
+            if isinstance(schema.column(position), GroupedColumn):  # Its rules list its levels.
+                self._names[number] = self._names[position]
         self._inputs = [
             (schema.column(origin) if isinstance(origin, int) else origin.shown_as, part)
             for origin, part in schema.input_origins()
@@ -50,9 +56,11 @@ class RuleWriter:
         """Return the rules of a split's left and right children."""
         number, missing_left = self._forest.column[node], self._forest.missing_left[node]
         name, (column, part) = self._names[number], self._inputs[number]
-        if isinstance(column, CategoryColumn):
+        if isinstance(column, CategoryColumn | GroupedColumn):
             bits = int(self._forest.left_levels[node]) or 1
-            return _level_rule(name, column, bits), _level_rule(name, column, ~bits)
+            places = np.nan_to_num(column.entry_inputs[part] + 1).astype(np.int64)
+            goes_left = (bits >> places & 1).astype(bool)
+            return _level_rule(name, column, goes_left), _level_rule(name, column, ~goes_left)
         if isinstance(column, OrderedColumn):
             cut = self._forest.cut[node]
             bound = self._forest.thresholds[number][cut - 1] if cut else -math.inf
@@ -74,11 +82,9 @@ class RuleWriter:
         return _spell_briefly(threshold) if self._brief else spell_exactly(threshold)
 
 
-def _level_rule(name: str, column: CategoryColumn, bits: int) -> Rule:
-    pairs = zip(column.levels, column.entry_bits.tolist(), strict=False)
-    levels = tuple(repr(level) for level, at in pairs if bits >> at & 1)
-    others = ("missing", 0), ("unseen", column.n_direct_levels + 1)
-    also = tuple(word for word, at in others if bits >> at & 1)
+def _level_rule(name: str, column: Column, has_entry: Array) -> Rule:
+    levels = tuple(map(repr, itertools.compress(column.levels, has_entry)))
+    also = tuple(itertools.compress(("missing", "unseen"), has_entry[::-1]))
     return Rule(name, "in", levels, also) if levels else Rule(name, "is", also[:1], also[1:])
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stagewise.inspection.data import require_count
 from stagewise.inspection.rules import Rule, RuleWriter
-from stagewise.model.fitted import FittedModel, name_outputs
+from stagewise.model.fitted import IMPORTED, FittedModel, name_outputs
 from stagewise.names import one_line
 
 if TYPE_CHECKING:
@@ -21,7 +21,8 @@ class Node(NamedTuple):
     parent: int | None
     depth: int
     rule: Rule | None
-    rows: int
+    rows: int | None
+    """None if the model came from a file that does not count them."""
     weight: float
     value: float
     left: int | None = None
@@ -89,12 +90,13 @@ def read_tree(model: FittedModel, index: Any, brief: bool = False) -> Tree:
 
 
 def _read_nodes(model: FittedModel, index: int, place: int, writer: RuleWriter) -> list[Node]:
-    forest, nodes = model.forest, []
+    forest, nodes, is_imported = model.forest, [], IMPORTED in model.settings
     values = forest.value.reshape(len(forest.left), -1)[:, place]
     root, end = forest.tree_starts[index : index + 2].tolist()
     origins: dict[int, tuple[int | None, int, Rule | None]] = {0: (None, 0, None)}
     for number, at in enumerate(range(root, end)):
-        sizes = int(forest.rows[at]), float(forest.weight[at]), float(values[at])
+        n_rows = int(forest.rows[at]) if forest.rows[root] or not is_imported else None
+        sizes = n_rows, float(forest.weight[at]), float(values[at])
         node = Node(number, *origins.pop(number), *sizes)
         if left := int(forest.left[at]):
             rules = writer.rules(at)
@@ -116,7 +118,8 @@ def tree_text(tree: Tree, max_depth: int | None) -> str:
     lines, indents = [tree.title], {0: ""}
     leaves, is_weighted = tree.count_leaves(), any(node.weight != node.rows for node in tree.nodes)
     for node in tree.depth_first(max_depth):
-        facts = [f"rows {node.rows:,}", *([f"weight {node.weight:.6g}"] if is_weighted else [])]
+        facts = [] if node.rows is None else [f"rows {node.rows:,}"]
+        facts += [f"weight {node.weight:.6g}"] * is_weighted
         ending = "leaf" if node.gain is None else f"gain {node.gain:.6g}"
         facts += [f"value {node.value:.6g}", ending]
         if node.left and node.depth == max_depth:

@@ -101,7 +101,9 @@ class Custom(RowLoss):
     def __init__(self, loss: Loss, n_classes: int = 0) -> None:
         self.user_loss, self.n_classes = loss, n_classes
         self.n_outputs = n_classes if n_classes > 2 else 1
-        links = _LINKS[n_classes > 0]
+        links: tuple[Link, ...] = _LINKS[n_classes > 0]
+        if isinstance(loss, AbsentLoss):  # An imported regressor may predict a share.
+            links += (LogitLink(),)
         names = [link.name for link in links]
         if (link_name := loss.link or names[0]) not in names:
             raise ValueError(

@@ -33,6 +33,8 @@ THRESHOLD_RULE = "threshold_rule"
 """The key in `FittedModel.settings` of any scorer's name, or costs, that gave the threshold."""
 RECALIBRATED = "recalibrated"
 """The key in `FittedModel.settings` that is there once `calibrate` has changed probabilities."""
+IMPORTED = "imported_from"
+"""The key in `FittedModel.settings` of the library that trained it, if that was another."""
 CLASS_WEIGHT = "class_weight"
 """The key in `FittedModel.settings` of any weights that two classes' probabilities reflect."""
 
@@ -78,6 +80,7 @@ class FittedModel:
     best_round: int
     """The rounds that prediction uses unless it is told otherwise."""
     train_loss: Array
+    """NaN for the rounds that were imported."""
     cv_loss: Array | None
     validation_loss: Array | None
     out_of_fold: OutOfFold | None
@@ -87,7 +90,7 @@ class FittedModel:
     future: Future | None = None
     """Set if it was fitted with a time column."""
     training: TrainingSummary | None = None
-    """None if it was read from a file of format 3."""
+    """None if it was read from a file of format 3, or imported."""
     threshold: float = 0.5
     """The probability from which the second of two classes is predicted."""
     cv_score: Array | None = None

@@ -61,6 +61,7 @@ def to_document(model: FittedModel) -> dict[str, Any]:
             "columns": _write(columns),
             "derived": _write(schema.derived),
             "format": _write_format(schema.format),
+            "library": schema.library,
         },
         "forest": _write(model.forest),
         "calibration": _write_calibration(model.calibration),
@@ -104,9 +105,11 @@ def from_document(document: dict[str, Any]) -> FittedModel:
     special = {entry["position"]: _read_column(entry) for entry in table["columns"]}
     derived = tuple(map(_read_derived, table["derived"]))
     names, array_type = read_value(table["names"]), table.get("array_type")
-    table_format = _read_format(table["format"])
+    table_format, library = _read_format(table["format"]), table.get("library")
     model = FittedModel(
-        schema=Schema(table["n_columns"], names, special, derived, array_type, table_format),
+        schema=Schema(
+            table["n_columns"], names, special, derived, array_type, table_format, library=library
+        ),
         forest=_read_forest(document["forest"]),
         settings=dict(document["settings"]),
         classes=None if classes is None else _read_classes(classes),

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.data.imported_columns import LIGHTGBM, XGBOOST
 from stagewise.data.schema import Schema
 from stagewise.data.source import ARRAY_TYPES
 from stagewise.model.calibration import (
@@ -21,6 +22,14 @@ from stagewise.model.fitted import INFLUENCE, FittedModel
 from stagewise.model.forest import NODE_FIELDS, Forest
 from stagewise.model.training_summary import MOST_EDGES, OUTSIDE, TrainingSummary
 from stagewise.params.limits import MAX_CLASSES, MAX_ROWS, MAX_TARGETS
+
+DAMAGE = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError
+"""What reading the content of a damaged file may raise."""
+
+
+def describe_damage(error: Exception) -> str:
+    """Return the reason for one of the errors in `DAMAGE`, without a full stop."""
+    return str(error).rstrip(".") if isinstance(error, ValueError) else repr(error)
 
 
 def require(condition: Any, failure: str) -> None:
@@ -151,6 +160,7 @@ def _validate_schema(schema: Schema) -> None:
         require(distinct, "its names do not match its columns")
     if schema.array_type is not None:
         require(schema.array_type in ARRAY_TYPES and not schema.names, "its array type is wrong")
+    require(schema.library in (None, LIGHTGBM, XGBOOST), "it comes from an unknown library")
     positions = list(schema.special)
     inside = all(type(at) is int and 0 <= at < schema.n_columns for at in positions)
     require(inside and positions == sorted(positions), "a column is out of place")

@@ -30,6 +30,8 @@ def learning_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     If `scoring` chose that round, its held-out value is drawn against a second axis.
     """
     check_is_fitted(model)
+    if np.isnan(model.train_loss_).all():
+        raise ValueError("An imported model has no learning curve: its file records no losses.")
     ax = open_axes(ax, grid="y")
     for label, losses, colour in (
         ("Training", model.train_loss_, GREY),

@@ -103,7 +103,7 @@ def _lay_out(tree: Tree, max_depth: int) -> _TreeLayout:
     for node in nodes:
         is_end = not node.left or node.number in hidden
         lines = [names[node.rule.name], _condition(node.rule)] if node.rule else ["All"]
-        lines = [" ".join(lines)] if is_end else [*lines, f"{node.rows:,} rows"]
+        lines = [" ".join(lines)] if is_end else [*lines, _describe_size(node)]
         if node.number in hidden:
             lines[0] += f"  ({hidden[node.number]:,} leaves)"
         parent = None if node.parent is None else boxes[node.parent]
@@ -111,8 +111,20 @@ def _lay_out(tree: Tree, max_depth: int) -> _TreeLayout:
         boxes[node.number] = _NodeBox(node, lines, is_end, x, middles[node.number], _width(*lines))
     start = max(box.x + box.width for box in boxes.values()) + _BRANCH
     value_width = _width("Value", *(_spell_value(node.value) for node in ends))
-    width = start + value_width + _width("Rows", f"{tree.nodes[0].rows:,}") + _PADDING
+    width = start + value_width + _width(*_spell_size(tree.nodes[0])) + _PADDING
     return _TreeLayout(boxes, hidden, start, value_width, width, _LINE * (len(ends) + 2))
+
+
+def _spell_size(node: Node) -> tuple[str, str]:
+    """Return a heading and the node's rows, or its weight if those are unknown."""
+    if node.rows is None:
+        return "Weight", f"{node.weight:,.0f}" if node.weight >= 100 else f"{node.weight:.3g}"
+    return "Rows", f"{node.rows:,}"
+
+
+def _describe_size(node: Node) -> str:
+    size = _spell_size(node)[1]
+    return f"weight {size}" if node.rows is None else f"{size} rows"
 
 
 def _spell_value(value: float) -> str:
@@ -222,7 +234,7 @@ def _draw_table(artist: _TreeArtist, layout: _TreeLayout) -> None:
     start, width = layout.table_start, layout.value_width
     value_end, rows_end = start + width - _PADDING, layout.width - _PADDING
     artist.write(value_end, _LINE / 2, "Value", "right", GREY)
-    artist.write(rows_end, _LINE / 2, "Rows", "right", GREY)
+    artist.write(rows_end, _LINE / 2, _spell_size(ends[0].node)[0], "right", GREY)
     for box in ends:
         leader = [box.x + box.width, start], [box.y, box.y]
         artist.ax.plot(*leader, color="#b0b0b0", linewidth=0.7, linestyle=":", zorder=0.5)
@@ -230,4 +242,4 @@ def _draw_table(artist: _TreeArtist, layout: _TreeLayout) -> None:
         tint = mpl.colormaps[DIVERGING](0.5 + 0.25 * box.node.value / largest)
         artist.frame(start, box.y, width, box.height, facecolor=tint, edgecolor="none")
         artist.write(value_end, box.y, _spell_value(box.node.value), "right")
-        artist.write(rows_end, box.y, f"{box.node.rows:,}", "right")
+        artist.write(rows_end, box.y, _spell_size(box.node)[1], "right")

@@ -10,6 +10,7 @@ from stagewise.evaluation.printing import count_rows
 from stagewise.inspection.bands import spell_bound
 from stagewise.losses.squared import SquaredError
 from stagewise.model.fitted import (
+    IMPORTED,
     RECALIBRATED,
     SCORING,
     THRESHOLD_RULE,
@@ -102,7 +103,8 @@ def _describe_target(estimator: Any) -> list[str]:
         levels = names or [model.settings["quantile"]]
         line = f"The quantile{'s' * bool(levels[1:])} {listed(levels)} of {target}."
     else:
-        line = f"The value of {target}, fitted with the loss {model.settings['loss']!r}."
+        fitted_with = model.settings.get("objective", model.settings["loss"])
+        line = f"The value of {target}, fitted with the loss {fitted_with!r}."
     known = ["It is in proportion to each row's exposure."] * model.needs_exposure
     known += ["Each row's offset is added to its score."] * model.needs_offset
     if RECALIBRATED in model.settings:
@@ -230,7 +232,9 @@ def _describe_drift(drift: Drift) -> list[str]:
 
 
 def _describe_version(model: FittedModel) -> str:
-    # Only files of the first release lack a summary.
+    if library := model.settings.get(IMPORTED):
+        return f"Fitted with {library}, and reported by stagewise {__version__}."
+    # Otherwise only files of the first release lack a summary.
     fitted_by = "0.1.0" if model.training is None else model.training.version
     if fitted_by == __version__:
         return f"Fitted with stagewise {fitted_by}."

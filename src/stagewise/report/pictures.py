@@ -175,11 +175,13 @@ def of_contributions(model: Any, sample: FitArguments, rows: ReportedRows) -> li
 
 
 def of_training(model: Any) -> list[str]:
-    """Return the learning curve and the first tree."""
-    return [
-        _draw("Learning curve: the loss after each round.", plot.learning_curve, model),
-        _draw("The first of the trees whose values add up to the score.", plot.tree, model),
-    ]
+    """Return any learning curve, and the first tree."""
+    pictures = []
+    if not np.isnan(model.train_loss_).all():
+        caption = "Learning curve: the loss after each round."
+        pictures.append(_draw(caption, plot.learning_curve, model))
+    caption = "The first of the trees whose values add up to the score."
+    return [*pictures, _draw(caption, plot.tree, model)]
 
 
 def _name_options(rows: FitArguments) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from stagewise.cli.io.layout import NO_HEADER_HINT, find_layout, fold
 from stagewise.cli.io.text import TextTable
 from stagewise.cli.io.unpacking import WORKBOOKS, as_plain_text
 from stagewise.data.cell_formats import CellFormat, DateFormat, TableFormat, TextFormat
-from stagewise.data.source import listed
+from stagewise.data.source import listed, match_rewritten
 from stagewise.data.type_inference import AmbiguousCellError, StrayCellError, TypeInference
 from stagewise.params.declaration import suggest
 from stagewise.threads import blocks
@@ -72,8 +72,9 @@ class DataFile(ABC):
         spellings, found = defaultdict(list), []
         for name in self.names:
             spellings[fold(name)].append(name)
+        rewritten = match_rewritten(set(self.names), names)
         for name in names:
-            alike = spellings[fold(name)]
+            alike = spellings[fold(name)] or ([rewritten[name]] if name in rewritten else [])
             found.append(name if name in alike else alike[0] if len(alike) == 1 else None)
         if absent := [name for name, match in zip(names, found, strict=True) if match is None]:
             hint = suggest(absent[0], self.names) or f" Its columns are {listed(self.names)}."

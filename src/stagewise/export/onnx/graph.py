@@ -195,7 +195,7 @@ def look_up(graph: Graph, values: Tensor, keys: Array, entries: Array, default: 
 
 
 def count_reached(graph: Graph, values: Tensor, ascending: Array) -> Tensor:
-    """Return how many of some integers each value reaches, by bisection."""
+    """Return how many of some numbers each value reaches, by bisection."""
     if ascending.dtype == np.uint64:  # Not every runtime compares these.
         sign = np.int64(-(2**63))  # Flipping this bit keeps their order.
         values = graph.apply("BitwiseXor", graph.cast(values, np.int64), int(sign))

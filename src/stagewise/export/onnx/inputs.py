@@ -18,6 +18,7 @@ from stagewise.data.columns import (
 )
 from stagewise.data.derived import Derived, Difference, Lookup, Ratio, Sum
 from stagewise.data.derived_kernel import PAIR_STRIDE, VELTKAMP_FACTOR
+from stagewise.data.imported_columns import LARGEST_ZERO, GroupedColumn, ZeroMissingColumn
 from stagewise.data.text.column import TextColumn
 from stagewise.export.fields import Field, InputPlace, cannot_export, list_inputs
 from stagewise.export.onnx.calendar import count_minutes, find_part
@@ -33,7 +34,7 @@ from stagewise.export.onnx.graph import (
     replace_codes,
     unused_name,
 )
-from stagewise.export.onnx.levels import match_levels
+from stagewise.export.onnx.levels import match_codes, match_levels
 from stagewise.export.text import require_encoding, require_plain_levels
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
@@ -142,8 +143,8 @@ def _(column: LevelColumn, name: Hashable, thresholds: Array) -> np.dtype:
 class FeatureWriter:
     """Adds to a graph just the operators that the wanted features need, each once.
 
-    A category of few levels becomes what `match_levels` returns. Integers that doubles cannot tell
-    apart become the count of thresholds that they reach.
+    A category of few levels becomes what `match_levels` returns, and a group of levels its bit in a
+    set. Integers that doubles cannot tell apart become the count of thresholds that they reach.
     """
 
     def __init__(self, graph: Graph, model: FittedModel) -> None:
@@ -162,6 +163,13 @@ class FeatureWriter:
         """Return the values at which a feature's column is split."""
         cuts = self._thresholds[feature]
         return np.arange(len(cuts)) + 0.5 if self._is_counted(feature) else cuts
+
+    def bits(self, feature: int) -> Array:
+        """Return the bit in a split's set of each value of a feature that is split into sets."""
+        column = self._origins[feature][0]
+        if isinstance(column, CategoryColumn):
+            return column.entry_bits
+        return np.arange(self.schema.level_counts[feature] + 2)
 
     def stack(self, features: list[int]) -> tuple[Tensor, list[int]]:
         """Return a matrix of some features, and their order in it."""
@@ -197,6 +205,17 @@ class FeatureWriter:
         values = self.inputs.column(place.position).values
         counts = count_reached(self._graph, values, self._thresholds[place.number])
         return self._as_doubles(place.position, counts)
+
+    @_compute.register
+    def _(self, column: ZeroMissingColumn, place: InputPlace) -> Tensor:
+        graph, values = self._graph, self._numbers(place.position)
+        is_zero = graph.apply("LessOrEqual", graph.apply("Abs", values), LARGEST_ZERO)
+        return graph.apply("Where", is_zero, np.nan, values)
+
+    @_compute.register
+    def _(self, column: GroupedColumn, place: InputPlace) -> Tensor:
+        bits = np.nan_to_num(column.groups[place.part] + 1)
+        return self._graph.apply("Gather", bits, self._entries(place.position))
 
     @_compute.register
     def _(self, column: CategoryColumn, place: InputPlace) -> Tensor:
@@ -287,6 +306,8 @@ class FeatureWriter:
 
     def _match_levels(self, position: int) -> Tensor:
         field, given = Field.of(self.schema, position), self.inputs.column(position)
+        if isinstance(field.column, GroupedColumn) and not field.column.has_names:
+            return match_codes(self._graph, field.column, self._numbers(position))
         require_plain_levels("ONNX", field)
         return match_levels(self._graph, field, given, self.inputs.missing_text)
 

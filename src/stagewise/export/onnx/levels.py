@@ -5,8 +5,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from stagewise.data.columns import LevelColumn
+from stagewise.data.imported_columns import GroupedColumn
 from stagewise.export.fields import Field, ascii_lower_forms, list_keys, unicode_forms
-from stagewise.export.onnx.graph import TEXT, Graph, InputTensor, Tensor, look_up, replace_codes
+from stagewise.export.onnx.graph import (
+    TEXT,
+    Graph,
+    InputTensor,
+    Tensor,
+    count_reached,
+    look_up,
+    replace_codes,
+)
 
 # ONNX Runtime's Python interface calls `str` on the None, NaN or pd.NA in an array of objects.
 _SPELLINGS_OF_MISSING = "", "None", "nan", "<NA>"
@@ -33,6 +42,13 @@ def match_levels(
         values = graph.cast(given.values, np.int64)
         found = look_up(graph, values, keys.astype(np.int64), entries, unseen)
     return replace_codes(graph, given, field.missing("number"), missing, found)
+
+
+def match_codes(graph: Graph, column: GroupedColumn, numbers: Tensor) -> Tensor:
+    """Return the entry of each of some doubles, as `GroupedColumn.match_codes` does."""
+    counts = count_reached(graph, numbers, column.code_edges)
+    found = graph.apply("Gather", column.code_entries.astype(np.int64), counts)
+    return graph.apply("Where", graph.apply("IsNaN", numbers), len(column.levels) + 1, found)
 
 
 def _match_text(graph: Graph, field: Field[LevelColumn], text: Tensor, missing_text: str) -> Tensor:

@@ -10,7 +10,6 @@ import itertools
 
 import numpy as np
 
-from stagewise.data.columns import CategoryColumn
 from stagewise.export.onnx.graph import Graph, Tensor
 from stagewise.export.onnx.inputs import FeatureWriter
 from stagewise.jit import Array
@@ -67,7 +66,7 @@ class _TreeWriter:
     """Writes groups of trees that read a matrix of features in a given order."""
 
     def __init__(self, forest: Forest, features: FeatureWriter, order: list[int]) -> None:
-        self._forest, self._schema, self._order = forest, features.schema, order
+        self._forest, self._features, self._order = forest, features, order
         self._places = np.zeros(len(forest.thresholds) + 1, np.int64)  # The last is for leaves.
         self._places[order] = np.arange(len(order))
         # Nothing is below minus infinity, so a cut of 0 sends only missing values left.
@@ -124,7 +123,7 @@ class _TreeWriter:
         for place in np.unique(places[sets != 0]).tolist():
             chosen = (places == place) & (sets != 0)
             distinct, numbers = np.unique(sets[chosen], return_inverse=True)
-            bits = self._schema.columns_of(CategoryColumn)[self._order[place]].entry_bits
+            bits = self._features.bits(self._order[place])
             goes_right = graph.cast((distinct >> bits[:, np.newaxis]) & 1 == 0, np.float64)
             positions = graph.cast(graph.apply("Gather", matrix, place, axis=1), np.int64)
             parts.append(graph.apply("Gather", goes_right, positions))
