@@ -269,3 +269,32 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path, library):
     text = json.dumps(json.loads(text), indent=2) if library == "xgboost" else text
     original.path.write_text(text, "utf-8-sig", newline="\r\n")
     assert_close(original.load().predict(frame), original.predict(frame))
+
+
+def test_earlier_releases_of_xgboost_keep_their_own_rules(tmp_path):
+    def load_as_of(version, original):
+        content = json.loads(original.path.read_text()) | {"version": version}
+        original.path.write_text(json.dumps(content))
+        return original.load()
+
+    params = {"objective": "reg:quantileerror", "quantile_alpha": [0.49, 0.5]}
+    original = Original("xgboost", tmp_path, X, SIGNAL, **params)
+    assert_close(
+        load_as_of([3, 3, 0], original).predict(X), original.predict(X, output_margin=True)
+    )
+    # Those releases cut the names of levels short unless they are ASCII.
+    frame, y = make_frame()
+    model = load_as_of([3, 3, 0], original := Original("xgboost", tmp_path, frame, y))
+    assert_close(model.predict(as_codes(frame)), original.predict(frame))
+    with pytest.raises(ValueError, match=r"'shop name' .* no names for its levels"):
+        model.predict(frame)
+
+
+def test_only_the_rounding_of_xgboosts_sums_differs(tmp_path):
+    original = Original("xgboost", tmp_path, X, 1e4 * SIGNAL, rounds=50, base_score=0)
+    trees = json.loads(original.path.read_text())["learner"]["gradient_booster"]["model"]["trees"]
+    leaves = original.predict(X, pred_leaf=True).astype(int).T
+    values = [
+        np.float32(one["split_conditions"])[at] for one, at in zip(trees, leaves, strict=True)
+    ]
+    assert np.array_equal(original.load().predict(X), sum(np.float64(values)))

@@ -114,3 +114,14 @@ sys.modules.update(lightgbm=None, xgboost=None)
 import stagewise
 print([stagewise.load(path).n_estimators_ for path in {paths!r}])"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[1, 1]"
+
+
+def test_an_update_starts_from_the_imported_trees_and_keeps_their_file(original, run):
+    rows = FRAME[FRAME["shop name"] != " a"]
+    rows.assign(y=Y[rows.index] + rows["unit price"] ** 2).to_csv("rows.csv", index=False)
+    command = "update", str(original.path), "rows.csv", "--target", "y"
+    assert "--out" in run(*command)[2]
+    assert run(*command, "--out", "new.json")[0] == 0
+    updated, codes = stagewise.load("new.json"), original.on_thresholds(as_codes(FRAME))
+    assert updated.last_update_.is_applied
+    assert_close(updated.predict(codes, n_trees=8), original.predict(codes))

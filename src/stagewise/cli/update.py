@@ -10,6 +10,7 @@ from stagewise.cli.evaluate import read_labelled
 from stagewise.cli.flags import OUTPUT_FILE, labelled_row_flags
 from stagewise.cli.io.outputs import require_other_file
 from stagewise.evaluation.printing import spell
+from stagewise.importing.detection import find_library
 
 
 @click.command()
@@ -17,6 +18,8 @@ from stagewise.evaluation.printing import spell
 @click.option("--out", type=OUTPUT_FILE, help="Save the model to this file, and not over MODEL.")
 def update(model_file: Path, data: Path, out: Path | None, **flags: Any) -> None:
     """Bring MODEL up to date with the new rows in DATA, if held-out rows show that they help."""
+    if out is None and (library := find_library(model_file)):
+        raise ValueError(f"{library} could not read the updated model. Name a new file with --out.")
     out = out or model_file
     require_other_file(out, data)
     model = load(model_file)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.table import SparseTable, Table
+from stagewise.data.table import LookupMatrix, SparseTable, Table
 from stagewise.jit import Array, inline, kernel, routine
 from stagewise.jit.intrinsics import prefetch_at, read_like
 from stagewise.jit.vectors import (
@@ -27,7 +27,7 @@ _TILE_ROWS, _MAX_LINEAR_SEARCH = 128, 48
 ReadPlan = list[tuple[int | np.dtype, Array]]
 """Where a table holds the features. An entry is one of:
 
-- a matrix that must be copied to be read: its number, and rows of (feature, column in the matrix);
+- a matrix that must be copied or looked up: its number, and rows of (feature, column in it);
 - a dtype that is read in place, and rows of (feature, address, stride);
 - for a sparse table: 0, and each column's feature or -1.
 """
@@ -60,6 +60,8 @@ class BinMapper:
         self.columns, self._thresholds = columns, thresholds
         self.dtype = np.dtype(np.uint8 if max(map(len, thresholds), default=0) < 255 else np.uint32)
         self._large_integers = [at for at, cuts in enumerate(thresholds) if cuts.dtype.kind != "f"]
+        self._lookups: dict[int, tuple[Array, Array]] = {}
+        """By its first feature, the values of a `LookupMatrix` and their codes."""
         search = _build_search(
             [cuts if cuts.dtype.kind == "f" else cuts[:0] for cuts in thresholds]
         )
@@ -80,43 +82,64 @@ class BinMapper:
             by_matrix[matrix].append((feature, position))
         for matrix, listed in by_matrix.items():
             values, pairs = table.matrices[matrix], np.array(listed, np.int64)
-            if table.selection is None and self._is_ready(values):
+            if (
+                table.selection is None
+                and isinstance(values, np.ndarray)
+                and self._is_ready(values)
+            ):
                 in_place[values.dtype].append(_locate(values, pairs))
             else:
                 plan.append((matrix, pairs))
         return [*plan, *((dtype, np.concatenate(found)) for dtype, found in in_place.items())]
 
     def _is_ready(self, values: Array) -> bool:
-        is_plain = isinstance(values, np.ndarray) and not np.ma.isMaskedArray(values)
-        return is_plain and values.dtype in self.searches
+        return not np.ma.isMaskedArray(values) and values.dtype in self.searches
 
     def encode(self, table: Table, plan: ReadPlan, rows: slice, codes: Array, start: int) -> None:
         """Write the codes of `rows` to `codes[:, start:]`, which has a row for each feature."""
         if isinstance(table, SparseTable):
-            entries = table.by_row[rows].tocoo()
-            features = plan[0][1][entries.col]
-            used = np.flatnonzero(features >= 0)
-            found = self.encode_entries(features[used], entries.data[used])
-            absent = self.zero_codes
-            if table.absent_is_missing is not None:
-                absent = absent * ~table.absent_is_missing[self.columns]
-            codes[:, start : start + entries.shape[0]] = absent[:, np.newaxis]
-            codes[features[used], start + entries.row[used]] = found
+            self._encode_sparse(table, plan[0][1], rows, codes[:, start:])
             return
         first, stop, _ = rows.indices(table.n_rows)
         for source, columns in plan:
             if isinstance(source, np.dtype):
                 _encode(columns, first, stop, self.searches[source], codes, start)
                 continue
-            values = table.read(source, rows)
-            if not self._is_ready(values):
-                values = np.ma.filled(values.astype(np.float64), np.nan)
-            search = self.searches[values.dtype]
-            _encode(_locate(values, columns), 0, len(values), search, codes, start)
+            if isinstance(matrix := table.matrices[source], LookupMatrix):
+                entries = matrix.entries[rows if table.selection is None else table.selection[rows]]
+                _look_up(self._code_entries(matrix, columns), columns, entries, codes, start)
+            else:
+                self._encode_matrix(table.read(source, rows), columns, codes, start)
         for feature in self._large_integers:  # No float can hold their thresholds.
             values = table.column(self.columns[feature], rows)
             found = _encode_large_integers(values, self._thresholds[feature])
             codes[feature, start : start + len(found)] = found
+
+    def _encode_sparse(self, table: SparseTable, places: Array, rows: slice, codes: Array) -> None:
+        entries = table.by_row[rows].tocoo()
+        features = places[entries.col]
+        used = np.flatnonzero(features >= 0)
+        found, absent = self.encode_entries(features[used], entries.data[used]), self.zero_codes
+        if table.absent_is_missing is not None:
+            absent = absent * ~table.absent_is_missing[self.columns]
+        codes[:, : entries.shape[0]] = absent[:, np.newaxis]
+        codes[features[used], entries.row[used]] = found
+
+    def _encode_matrix(self, values: Array, pairs: Array, codes: Array, start: int) -> None:
+        if not (isinstance(values, np.ndarray) and self._is_ready(values)):
+            values = np.ma.filled(values.astype(np.float64), np.nan)
+        _encode(_locate(values, pairs), 0, len(values), self.searches[values.dtype], codes, start)
+
+    def _code_entries(self, matrix: LookupMatrix, pairs: Array) -> Array:
+        """Return every entry's code for each of some `pairs` of (feature, column in `matrix`)."""
+        known = self._lookups.get(first := int(pairs[0, 0]))
+        if known is None or known[0] is not matrix.values:
+            codes = np.empty((len(pairs), matrix.values.shape[1]), self.dtype)
+            for at, (feature, column) in enumerate(pairs.tolist()):
+                values = matrix.values[column]
+                codes[at] = self.encode_entries(np.full(len(values), feature), values)
+            self._lookups[first] = known = matrix.values, codes
+        return known[1]
 
     def encode_entries(self, features: Array, values: Array) -> Array:
         """Return the code of each `values[i]` in feature `features[i]`."""
@@ -215,6 +238,14 @@ def _encode_vectors(
     for row in range(0 if is_short else len(codes)):
         value, code = read_like(thresholds, address + row * stride), codes[row]
         codes[row] = code + count_true(load_sixteen(thresholds, leaves + (code & 240)) <= value)
+
+
+@kernel
+def _look_up(by_entry: Array, pairs: Array, entries: Array, codes: Array, place: int) -> None:
+    for index in range(len(pairs)):
+        known, out = by_entry[index], codes[pairs[index, 0], place:]
+        for row in range(len(entries)):
+            out[row] = known[np.uint64(entries[row])]
 
 
 @kernel

@@ -21,6 +21,10 @@ LARGEST_ZERO = float(np.float32(1e-35))
 class ZeroMissingColumn(NumberColumn):
     """Numbers among which zero means missing, as under LightGBM's `zero_as_missing`."""
 
+    @property
+    def summary_heading(self) -> str:
+        return "Zero is missing"
+
     def inputs(self, name: Hashable, values: Values) -> list[Array]:
         return [mask_zeros(super().inputs(name, values)[0])]
 

@@ -58,7 +58,7 @@ def read_sparse(
             is_missing[position] = masks_zeros[position] = True
         elif not isinstance(column, IgnoredColumn):
             is_missing[position] = False
-            added[position], *others = inputs(position)[0].T
+            added[position], *others = inputs(position)[0][:, :].T
             further += others
     if masks_zeros.any():
         data = np.where(masks_zeros[matrix.indices], mask_zeros(matrix.data), matrix.data)

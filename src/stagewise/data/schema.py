@@ -26,7 +26,7 @@ from stagewise.data.derived import Derived, DerivedBatch, Read
 from stagewise.data.imported_columns import GroupedColumn
 from stagewise.data.imported_rows import read_sparse, reopen_matrix
 from stagewise.data.source import Source, label_columns
-from stagewise.data.table import DenseTable, SparseTable, Table
+from stagewise.data.table import DenseTable, LookupMatrix, SparseTable, Table
 from stagewise.jit import Array
 
 _COLUMNS_KEPT = 12
@@ -165,7 +165,7 @@ class Schema:
         source = source.read_once() if self.derived else source
         floats = self._read_for_derived(source)
 
-        def inputs(position: int) -> list[Array]:
+        def inputs(position: int) -> list[Any]:
             column = self.column(position)
             if isinstance(column, IgnoredColumn):
                 return [np.broadcast_to(np.float32(np.nan), (source.n_rows, 1))]
@@ -173,6 +173,8 @@ class Schema:
             if not isinstance(column, LevelColumn):
                 return [part[:, np.newaxis] for part in column.inputs(name, values)]
             entries = floats[position] if position in floats else column.match_levels(name, values)
+            if isinstance(column, GroupedColumn):
+                return [LookupMatrix(column.entry_inputs, entries)]
             return [column.inputs_at(entries.astype(np.intp, copy=False), values).T]
 
         derived = [self.derived_batch.inputs(floats.__getitem__).T] if self.derived else []

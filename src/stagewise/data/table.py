@@ -47,11 +47,33 @@ class _TableInMemory(ABC):
         return self
 
 
+@dataclass(frozen=True, eq=False)
+class LookupMatrix:
+    """Stands for the matrix `values[:, entries].T`, which may be too wide to be worth making."""
+
+    values: Array
+    """Of shape (n_columns, n_entries)."""
+    entries: Array
+    strides = 0, 1
+    """As for a matrix that is stored column by column."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.entries), len(self.values)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, index: tuple[slice | Array, slice | int]) -> Array:
+        rows, columns = index
+        return self.values[columns].take(self.entries[rows], axis=-1).T
+
+
 @dataclass(frozen=True)
 class DenseTable(_TableInMemory):
     """Columns that are spread over matrices: one for an array, and one a column for a frame."""
 
-    matrices: Sequence[Array]
+    matrices: Sequence[Array | LookupMatrix]
     places: Sequence[tuple[int, int]]
     """Each column's matrix, and its position there."""
     level_counts: Mapping[int, int] = field(default_factory=dict)

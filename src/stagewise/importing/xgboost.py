@@ -22,6 +22,8 @@ from stagewise.model.validation import require
 _Json = dict[str, Any]
 _INVALID_CODE = 2**24
 """From here on, float32 cannot tell codes apart, and XGBoost takes none to be in a set."""
+_SORTS_QUANTILES = _COUNTS_BYTES = 3, 4
+"""The first release to sort a row's quantiles, and to store whole any name that is not ASCII."""
 _OBJECTIVES = {
     "reg:squarederror": Objective("regression", "squared_error"),
     "reg:linear": Objective("regression", "squared_error"),
@@ -52,7 +54,8 @@ _TO_MARGIN: dict[str, Callable[[Array], Array]] = {
 
 def read_xgboost(text: str) -> ForeignModel:
     """Restate a file."""
-    learner = json.loads(text)["learner"]
+    document = json.loads(text)
+    learner, version = document["learner"], tuple(document["version"])
     booster, sizes = learner["gradient_booster"], learner["learner_model_param"]
     if booster["name"] not in ("gbtree", "dart"):
         raise UnsupportedError(f"the booster {booster['name']!r}")
@@ -60,6 +63,8 @@ def read_xgboost(text: str) -> ForeignModel:
     n_outputs = max(int(sizes["num_class"]), int(sizes.get("num_target", 1)))
     name, n_trees = learner["objective"]["name"], int(forest["gbtree_model_param"]["num_trees"])
     objective = _find_objective(learner["objective"], n_outputs, attributes)
+    if isinstance(objective.options.get("quantile"), list) and version < _SORTS_QUANTILES:
+        objective = Objective("regression", "unsorted_quantiles", link="identity")
     require(len(forest["trees"]) == n_trees > 0, "trees are missing")
     scales = _as_floats(booster.get("weight_drop") or forest.get("weight_drop") or [1] * n_trees)
     require(len(scales) == n_trees, "its trees' weights do not match its trees")
@@ -81,7 +86,7 @@ def read_xgboost(text: str) -> ForeignModel:
         trees_per_round=per_round,
         code_ranges=lambda codes: (_find_bounds(codes), _find_bounds(codes + 1)),
         codes={at: np.empty(0, np.int64) for at, kind in enumerate(kinds) if kind == "c"},
-        levels=_read_levels(forest.get("cats", {}).get("enc", [])),
+        levels=_read_levels(forest.get("cats", {}).get("enc", []), version),
         best_round=None if best is None else int(best) + 1,
     )
 
@@ -133,7 +138,7 @@ def _read_tree(tree: _Json, scale: float) -> ForeignTree:
     require(len(left) == int(tree["tree_param"]["num_nodes"]), "nodes are missing")
     if (width := int(tree["tree_param"].get("size_leaf_vector", 1))) > 1:
         if "leaf_weights" not in tree or "sum_hessian" not in tree:
-            raise UnsupportedError("vector leaves in an early form, without the nodes' weights")
+            raise UnsupportedError("vector leaves from before XGBoost 3.2, which lack weights")
         by_leaf = _as_floats(tree["leaf_weights"]).reshape(-1, width)
         require(right[is_leaf] >= 0, "a leaf has no values")
         values = by_leaf[right * is_leaf]  # A leaf's right child is the place of its values.
@@ -178,13 +183,15 @@ def _find_bounds(numbers: Array) -> Array:
     return np.where(single == -np.inf, -np.inf, bounds)
 
 
-def _read_levels(encodings: list[_Json]) -> dict[int, list[Any]]:
+def _read_levels(encodings: list[_Json], version: tuple[int, ...]) -> dict[int, list[Any]]:
     """Return the names that XGBoost stores from 3.1 on: numbers, or text as Arrow lays it out."""
     levels = {}
     for position, entry in enumerate(encodings):
         values, offsets = entry["values"], entry.get("offsets")
         if offsets:
             text = as_integers(values).astype(np.uint8).tobytes()
+            if version < _COUNTS_BYTES and not text.isascii():
+                continue  # Only the codes can be trusted.
             is_whole = offsets[0] == 0 and offsets[-1] == len(text) and offsets == sorted(offsets)
             require(is_whole, "the names of a category's levels are damaged")
             values = [text[start:stop].decode() for start, stop in pairwise(offsets)]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.data.columns import CategoryColumn, Column, OrderedColumn
-from stagewise.data.imported_columns import GroupedColumn
+from stagewise.data.imported_columns import GroupedColumn, ZeroMissingColumn
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel
 
@@ -65,12 +65,14 @@ class RuleWriter:
             cut = self._forest.cut[node]
             bound = self._forest.thresholds[number][cut - 1] if cut else -math.inf
             return _rank_rules(name, column, bound, bool(missing_left))
+        missing = ("missing", "zero") if isinstance(column, ZeroMissingColumn) else ("missing",)
         if (threshold := self.threshold(node)) is None:
-            return Rule(name, "is", ("missing",)), Rule(name, "is not", ("missing",))
+            words = (" or ".join(missing),)
+            return Rule(name, "is", words), Rule(name, "is not", words)
         text, inclusive = self._spell(threshold, column, part)
         return (
-            Rule(name, "<=" if inclusive else "<", (text,), ("missing",) if missing_left else ()),
-            Rule(name, ">" if inclusive else ">=", (text,), () if missing_left else ("missing",)),
+            Rule(name, "<=" if inclusive else "<", (text,), missing if missing_left else ()),
+            Rule(name, ">" if inclusive else ">=", (text,), () if missing_left else missing),
         )
 
     def _spell(self, threshold: float, column: Column, part: int) -> tuple[str, bool]:

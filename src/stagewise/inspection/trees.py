@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stagewise.inspection.data import require_count
 from stagewise.inspection.rules import Rule, RuleWriter
-from stagewise.model.fitted import IMPORTED, FittedModel, name_outputs
+from stagewise.model.fitted import FittedModel, name_outputs
 from stagewise.names import one_line
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def read_tree(model: FittedModel, index: Any, brief: bool = False) -> Tree:
 
 
 def _read_nodes(model: FittedModel, index: int, place: int, writer: RuleWriter) -> list[Node]:
-    forest, nodes, is_imported = model.forest, [], IMPORTED in model.settings
+    forest, nodes, is_imported = model.forest, [], model.schema.library is not None
     values = forest.value.reshape(len(forest.left), -1)[:, place]
     root, end = forest.tree_starts[index : index + 2].tolist()
     origins: dict[int, tuple[int | None, int, Rule | None]] = {0: (None, 0, None)}

@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from stagewise.data.calendar import DAY
 from stagewise.data.columns import DateColumn
+from stagewise.data.imported_columns import GroupedColumn
 from stagewise.data.rows import RowReader
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
@@ -110,7 +112,12 @@ class FittedModel:
         self, source: Source, offsets: Array | None, n_rounds: int, n_jobs: int | None
     ) -> Array:
         """Return a table's raw scores, reading no more than a block of its rows at a time."""
-        size = max(_LEAST_PART_ROWS, _PART_CELLS // len(self.forest.thresholds))
+        n_held = len(self.forest.thresholds)
+        if not sparse.issparse(source.matrix):  # The inputs of such a column are only looked up.
+            n_held -= sum(
+                one.n_inputs - 1 for one in self.schema.columns_of(GroupedColumn).values()
+            )
+        size = max(_LEAST_PART_ROWS, _PART_CELLS // n_held)
         is_plain = not (self.schema.special or self.schema.derived)
 
         def read() -> Iterator[tuple[slice, Table]]:
