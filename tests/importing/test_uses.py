@@ -4,6 +4,7 @@ import io
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -65,8 +66,8 @@ def test_files_and_pickles_keep_the_rules(original, tmp_path):
 
 
 def test_commands_take_the_file(original, run):
-    model, rows = str(original.path), FRAME[FRAME["shop name"] != " a"][:200]
-    rows.assign(y=Y[rows.index]).to_csv("rows.csv", index=False)
+    model, rows = str(original.path), FRAME[:200]
+    rows.assign(y=Y[:200]).to_csv("rows.csv", index=False)
     status, printed, _ = run("predict", model, "rows.csv")
     assert status == 0
     assert_close(pd.read_csv(io.StringIO(printed)).prediction.to_numpy(), original.predict(rows))
@@ -77,6 +78,21 @@ def test_commands_take_the_file(original, run):
     status, _, message = run("drift", model, "rows.csv")
     assert status
     assert "no summary of its training rows" in message
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_file_is_read_as_pandas_read_it_for_training(library, run, tmp_path):
+    random = np.random.default_rng(0)
+    jobs, flags = random.choice(["clerk", "cook", "007"], 300), random.random(300) < 0.5
+    lines = [f"{flag}, {job}, {at}" for at, (job, flag) in enumerate(zip(jobs, flags, strict=True))]
+    Path("rows.csv").write_text("\n".join(["flag, job title, number", *lines]))
+    frame = pd.read_csv("rows.csv").astype({" job title": "category"})
+    original = Original(
+        library, tmp_path, frame, (jobs == "cook") + flags / 2 + frame[" number"] / 99
+    )
+    status, printed, message = run("predict", str(original.path), "rows.csv")
+    assert (status, message) == (0, "")
+    assert_close(pd.read_csv(io.StringIO(printed)).prediction.to_numpy(), original.predict(frame))
 
 
 def test_the_report_says_where_the_model_is_from(original, tmp_path):
@@ -117,8 +133,7 @@ print([stagewise.load(path).n_estimators_ for path in {paths!r}])"""
 
 
 def test_an_update_starts_from_the_imported_trees_and_keeps_their_file(original, run):
-    rows = FRAME[FRAME["shop name"] != " a"]
-    rows.assign(y=Y[rows.index] + rows["unit price"] ** 2).to_csv("rows.csv", index=False)
+    FRAME.assign(y=Y + FRAME["unit price"] ** 2).to_csv("rows.csv", index=False)
     command = "update", str(original.path), "rows.csv", "--target", "y"
     assert "--out" in run(*command)[2]
     assert run(*command, "--out", "new.json")[0] == 0

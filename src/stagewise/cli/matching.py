@@ -10,11 +10,12 @@ from typing import Any
 import polars as pl
 
 from stagewise.cli.io.batches import scan, select
-from stagewise.cli.io.cells import unnamed
+from stagewise.cli.io.cells import PaddedLevels, unnamed
 from stagewise.cli.io.layout import NO_HEADER_HINT, fold
 from stagewise.cli.io.reading import DataFile, KnownFormats, TextOptions, open_data
 from stagewise.data.cell_formats import CellFormat, NumberFormat, TextFormat
 from stagewise.data.columns import Column
+from stagewise.data.imported_columns import GroupedColumn
 from stagewise.data.scans import Scan
 from stagewise.data.schema import Schema
 from stagewise.model.fitted import FittedModel
@@ -71,7 +72,7 @@ class Predictors:
             if found := schema.format.columns.get(schema.name(position)):
                 formats[name] = found
             elif not column.parsed_kind:
-                formats[name] = TextFormat(na_is_missing="NA" not in column.levels)
+                formats[name] = _choose_text_format(column)
         predictors = {name: one.parsed_kind or "category" for name, one in self._columns.items()}
         return KnownFormats({**kinds, **predictors}, replace(schema.format, columns=formats))  # type: ignore[dict-item]
 
@@ -98,6 +99,16 @@ class Predictors:
         if values.dtype == pl.String and (column := self._columns[values.name]).levels:
             _require_leading_zeros(column, values)
         return values
+
+
+def _choose_text_format(column: Column) -> TextFormat:
+    """Files are read without their padding, which to another library is part of a level."""
+    na_is_missing = "NA" not in column.levels
+    if isinstance(column, GroupedColumn):
+        texts = tuple(level for level in column.levels if isinstance(level, str))
+        if any(text != text.strip() for text in texts):
+            return PaddedLevels(na_is_missing, texts)
+    return TextFormat(na_is_missing)
 
 
 def _require_leading_zeros(column: Column, texts: pl.Series) -> None:

@@ -5,9 +5,10 @@ reads quickly, that is shown a sample, and Polars then applies the formats that 
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +21,7 @@ from stagewise.data.cell_formats import (
     DateFormat,
     NumberFormat,
     TableFormat,
+    TextFormat,
     ValueFormat,
 )
 from stagewise.data.parsing import mask_missing
@@ -31,6 +33,21 @@ from stagewise.jit import Array
 Result = TypeVar("Result")
 
 _SAMPLE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class PaddedLevels(TextFormat):
+    """A category of an imported model, some of whose `levels` begin or end with white space."""
+
+    levels: tuple[str, ...] = ()
+
+    def restore(self, cells: pl.Series, stripped: pl.Series) -> pl.Series:
+        """Return each cell that is a level, or else the only level that is the same if stripped."""
+        counts = Counter(level.strip() for level in self.levels)
+        padded = {one.strip(): one for one in self.levels if counts[one.strip()] == 1}
+        padded.pop("", None)
+        is_level = cells.is_in(self.levels).fill_null(False)
+        return cells.zip_with(is_level, stripped.replace(padded))
 
 
 class Draft(NamedTuple):
@@ -114,6 +131,8 @@ def clean(table_format: TableFormat, column: pl.Series) -> pl.Series:
         if not (codes := table_format.missing_texts(name)):
             return column
         stripped = cells.cast(pl.String).str.strip_chars()
+        if isinstance(known := table_format.columns.get(name), PaddedLevels):
+            stripped = known.restore(cells.cast(pl.String), stripped)
         cells = stripped if name in table_format.columns and cells.dtype == pl.String else cells
         return _keep(cells, ~stripped.is_in(codes)).alias(name)
     if not table_format.missing or not (cells.dtype.is_numeric() or cells.dtype.is_temporal()):
