@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from stagewise.data.calendar import DAY
 from stagewise.data.columns import DateColumn
+from stagewise.data.imported_columns import GroupedColumn
 from stagewise.data.rows import RowReader
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
@@ -33,6 +35,8 @@ THRESHOLD_RULE = "threshold_rule"
 """The key in `FittedModel.settings` of any scorer's name, or costs, that gave the threshold."""
 RECALIBRATED = "recalibrated"
 """The key in `FittedModel.settings` that is there once `calibrate` has changed probabilities."""
+IMPORTED = "imported_from"
+"""The key in `FittedModel.settings` of the library that trained it, if that was another."""
 CLASS_WEIGHT = "class_weight"
 """The key in `FittedModel.settings` of any weights that two classes' probabilities reflect."""
 
@@ -78,6 +82,7 @@ class FittedModel:
     best_round: int
     """The rounds that prediction uses unless it is told otherwise."""
     train_loss: Array
+    """NaN for the rounds that were imported."""
     cv_loss: Array | None
     validation_loss: Array | None
     out_of_fold: OutOfFold | None
@@ -87,7 +92,7 @@ class FittedModel:
     future: Future | None = None
     """Set if it was fitted with a time column."""
     training: TrainingSummary | None = None
-    """None if it was read from a file of format 3."""
+    """None if it was read from a file of format 3, or imported."""
     threshold: float = 0.5
     """The probability from which the second of two classes is predicted."""
     cv_score: Array | None = None
@@ -107,7 +112,12 @@ class FittedModel:
         self, source: Source, offsets: Array | None, n_rounds: int, n_jobs: int | None
     ) -> Array:
         """Return a table's raw scores, reading no more than a block of its rows at a time."""
-        size = max(_LEAST_PART_ROWS, _PART_CELLS // len(self.forest.thresholds))
+        n_held = len(self.forest.thresholds)
+        if not sparse.issparse(source.matrix):  # The inputs of such a column are only looked up.
+            n_held -= sum(
+                one.n_inputs - 1 for one in self.schema.columns_of(GroupedColumn).values()
+            )
+        size = max(_LEAST_PART_ROWS, _PART_CELLS // n_held)
         is_plain = not (self.schema.special or self.schema.derived)
 
         def read() -> Iterator[tuple[slice, Table]]:
