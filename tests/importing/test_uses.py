@@ -27,7 +27,7 @@ def original(request, tmp_path_factory):
 def check_exports(model, rows, folder):
     model.to_onnx(folder / "model.onnx")
     assert_agrees(open_session((folder / "model.onnx").read_bytes()), model, rows)
-    for dialect in "duckdb", "sqlite":
+    for dialect in "duckdb", "sqlite", "postgresql":
         Engine(dialect).check(model, rows)
 
 
@@ -51,7 +51,7 @@ def test_exports_read_codes_and_zeros(tmp_path, library, params):
     model, rows = original.load(), original.on_thresholds(codes)[:1000]
     model.to_onnx(tmp_path / "model.onnx")
     assert_agrees(open_session((tmp_path / "model.onnx").read_bytes()), model, rows)
-    for engine in map(Engine, ["duckdb", "sqlite"]):
+    for engine in map(Engine, ["duckdb", "sqlite", "postgresql"]):
         engine.store(rows)
         assert_close(engine.predict(model).to_numpy()[:, -1], original.predict(rows))
 

@@ -145,7 +145,7 @@ def _find_units(loss: BaseLoss, data: TrainingData, settings: Settings) -> Array
         return 1.0  # Nothing would read them, and finding them takes a pass over the targets.
     rescaled = loss.rescaled(data.dataset.labels)
     parts = rescaled.parts if isinstance(rescaled, Stack) else [rescaled]
-    return np.array([getattr(part, "_scale", 1.0) for part in parts])
+    return np.array([part.derivative_unit for part in parts])
 
 
 def _start_backend(job: TrainingJob, threads: Threads) -> Backend:

@@ -119,11 +119,12 @@ def _read_cells(schema: Schema, source: Source, rows: Array, columns: Array) -> 
     for position, places in zip(positions.tolist(), np.split(order, starts[1:]), strict=True):
         column = schema.column(position)
         values = take_values(source.read(position, column.is_categorical), rows[places])
-        cells[places] = _spell(values, lambda time, one=column: one.format_threshold(0, time))
+        cells[places] = spell_values(values, lambda time, one=column: one.format_threshold(0, time))
     return cells.tolist()
 
 
-def _spell(values: Values, spell_time: Callable[..., str | None]) -> list[str | None]:
+def spell_values(values: Values, spell_time: Callable[..., str | None]) -> list[str | None]:
+    """Return each cell as text, or None if it is missing."""
     match values:
         case Numbers():
             return _spell_numbers(values.values)

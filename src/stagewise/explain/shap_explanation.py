@@ -6,7 +6,7 @@ import numpy as np
 
 from stagewise.data.columns import Column, NumberColumn
 from stagewise.data.source import Source
-from stagewise.explain.reasons import _spell
+from stagewise.explain.reasons import spell_values
 from stagewise.extras import needs_extra
 from stagewise.jit import Array
 from stagewise.model.fitted import FittedModel, name_outputs
@@ -60,5 +60,5 @@ def _read_cells(model: FittedModel, source: Source) -> tuple[Array, Array | None
 
 def _spell_cells(source: Source, position: int, column: Column) -> list[str]:
     values = source.read(position, column.is_categorical)
-    cells = _spell(values, lambda time: column.format_threshold(0, time))
+    cells = spell_values(values, lambda time: column.format_threshold(0, time))
     return ["missing" if cell is None else cell for cell in cells]

@@ -122,6 +122,8 @@ class BaseLoss(ABC):
     """Whether the default model may grow one tree a round for all the outputs."""
     gradient_scale = 1.0
     """What turns the gradients into the true derivatives of the loss, or 0 if nothing does."""
+    derivative_unit = 1.0
+    """What `rescaled` has multiplied the derivatives by."""
     output_weights: Array | float = 1.0
     """For each output, a further multiplier of its loss and gradients, from `balanced`."""
 

@@ -33,7 +33,6 @@ class _Deviance(ScalarLoss):
     link = LogLink()
     refits_leaves = True
     gradient_scale = 2.0
-    _scale = 1.0
 
     def check(self, targets: Array) -> None:
         name, takes_zero = self.names[0], self.variance_power < 2
@@ -57,7 +56,7 @@ class _Deviance(ScalarLoss):
         typical = mean / (positive or 1)
         scaled = copy.copy(self)
         caution = 1 + _CAUTION_OF_ZEROS * (1 - positive)
-        scaled._scale = float(typical or 1) ** (self.variance_power - 2) / caution
+        scaled.derivative_unit = float(typical or 1) ** (self.variance_power - 2) / caution
         return scaled
 
     def intercept(self, rows: PartitionedLabels) -> Array:
@@ -88,7 +87,7 @@ class Poisson(_Deviance):
     variance_power = 1.0
 
     def formula(self) -> Formula:
-        return Formula(_poisson, self._scale)
+        return Formula(_poisson, self.derivative_unit)
 
 
 class Gamma(_Deviance):
@@ -119,7 +118,7 @@ class Tweedie(_Deviance):
         self.variance_power = float(self.tweedie_power)
 
     def formula(self) -> Formula:
-        return Formula(_tweedie, self.variance_power, self._scale)
+        return Formula(_tweedie, self.variance_power, self.derivative_unit)
 
 
 @kernel

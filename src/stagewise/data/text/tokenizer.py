@@ -31,7 +31,7 @@ MARKS = "!?%+"
 VARIATION_SELECTORS = 0xFE00, 0xFE0F
 SHORTEST_NGRAM, LONGEST_NGRAM = 3, 4
 
-_SEPARATOR, _LETTER, _DIGIT, _SYMBOL, _UNSPACED = range(1, 6)
+SEPARATOR, LETTER, DIGIT, SYMBOL, UNSPACED = range(1, 6)
 _CLASS_BITS, _SPACE, _N_ASCII = 3, ord(" "), 128
 _TABLE = np.zeros(0x110000, np.uint32)
 """For each code point that has been met: its lower case, and in the lowest bits its class."""
@@ -81,17 +81,18 @@ def _encode(cells: Sequence[str]) -> tuple[Array, Array]:
 def _learn_characters(codes: Iterable[int]) -> None:
     for code in codes:
         lower = chr(code).lower()[0].replace("ς", "σ")
-        _TABLE[code] = ord(lower) << _CLASS_BITS | _classify(code)
+        _TABLE[code] = ord(lower) << _CLASS_BITS | classify_character(code)
 
 
-def _classify(code: int) -> int:
+def classify_character(code: int) -> int:
+    """Return the class of a code point: `LETTER`, `DIGIT` and so on."""
     category = unicodedata.category(chr(code))
     if category[0] in "LM" and not VARIATION_SELECTORS[0] <= code <= VARIATION_SELECTORS[1]:
         is_unspaced = any(first <= code <= last for first, last in UNSPACED_SCRIPTS)
-        return _UNSPACED if is_unspaced else _LETTER
+        return UNSPACED if is_unspaced else LETTER
     if category == "Nd":
-        return _DIGIT
-    return _SYMBOL if category in ("Sc", "So") or chr(code) in MARKS else _SEPARATOR
+        return DIGIT
+    return SYMBOL if category in ("Sc", "So") or chr(code) in MARKS else SEPARATOR
 
 
 _learn_characters(range(_N_ASCII))
@@ -122,22 +123,22 @@ def _tokenize(
         previous, earlier, n_unspaced = -1, -1, 0
         while at < ends[cell]:
             kind = _class_of(table[characters[at]])
-            if kind == _SEPARATOR:
+            if kind == SEPARATOR:
                 at += 1
                 continue
-            start, stop = size - 1, ends[cell] if kind in (_LETTER, _DIGIT) else at + 1
+            start, stop = size - 1, ends[cell] if kind in (LETTER, DIGIT) else at + 1
             while at < stop and _class_of(table[characters[at]]) == kind:
                 text[size] = table[characters[at]] >> _CLASS_BITS
                 size, at = size + 1, at + 1
             text[size] = _SPACE
             size += 1
-            n_unspaced = n_unspaced + 1 if kind == _UNSPACED else 0
+            n_unspaced = n_unspaced + 1 if kind == UNSPACED else 0
             count = _add_span(spans, count, start, size)
             if previous >= 0:
                 count = _add_span(spans, count, previous, size)
             if n_unspaced > 2:
                 count = _add_span(spans, count, earlier, size)
-            if has_ngrams and kind == _LETTER:  # Those of a serial number would tell the order.
+            if has_ngrams and kind == LETTER:  # Those of a serial number would tell the order.
                 count = _add_ngrams(spans, count, start, size)
             previous, earlier = start, previous
         starts[cell + 1] = count

@@ -72,7 +72,7 @@ def read_features(model: FittedModel, source: Source) -> Any:
     source = source.loaded().read_once()
     table = schema.read(source)
     # An imported model may take an absent entry for missing, which LightGBM would not.
-    if isinstance(table, SparseTable) and getattr(table, "absent_is_missing", None) is None:
+    if isinstance(table, SparseTable) and table.absent_is_missing is None:
         return _read_sparse(table, forest)
     matrix = np.empty((table.n_rows, len(features)))
     for at, feature in enumerate(features):

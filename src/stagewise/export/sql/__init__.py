@@ -7,7 +7,6 @@ trees and applies the link. Only the first and last steps hold the user's names.
 from collections.abc import Sequence
 
 from stagewise.export.plan import Plan
-from stagewise.export.sql import imported  # noqa: F401 - it registers kinds of column
 from stagewise.export.sql.dialect import Dialect
 from stagewise.export.sql.duckdb import DuckDB
 from stagewise.export.sql.inputs import CodeWriter

@@ -21,6 +21,7 @@ from stagewise.data.columns import (
 )
 from stagewise.data.derived import Derived, Difference, Lookup, Ratio, Sum
 from stagewise.data.derived_kernel import PAIR_STRIDE, VELTKAMP_FACTOR
+from stagewise.data.imported_columns import LARGEST_ZERO, GroupedColumn, ZeroMissingColumn
 from stagewise.data.schema import Schema
 from stagewise.data.text.column import TextColumn
 from stagewise.export.fields import Field, InputPlace, cannot_export, list_inputs
@@ -99,6 +100,13 @@ class CodeWriter:
             self._code_value(place.number, name)
 
     @_add_code.register
+    def _(self, column: ZeroMissingColumn, place: InputPlace) -> None:
+        value, zero = self._number(place.position), self._dialect.number(LARGEST_ZERO)
+        name = f"nonzero{place.position}"
+        self._computed[name] = f"CASE WHEN abs({value}) > {zero} THEN {value} END"
+        self._code_value(place.number, name)
+
+    @_add_code.register
     def _(self, column: IgnoredColumn, place: InputPlace) -> None:
         self._codes[code_name(place.number)] = "0"
 
@@ -117,6 +125,15 @@ class CodeWriter:
     def _(self, column: LevelColumn, place: InputPlace) -> None:
         table = self._level_table(place.position)
         self._code_table(place.number, table, column.entry_inputs[place.part])
+
+    @_add_code.register
+    def _(self, column: GroupedColumn, place: InputPlace) -> None:
+        codes = np.nan_to_num(column.groups[place.part] + 1).astype(np.int64)
+        if column.has_names:
+            self._add_to_table(place.number, self._level_table(place.position), codes)
+        else:
+            by_range = np.append(codes[column.code_entries.astype(np.intp)], 0)
+            self._add_to_table(place.number, self._range_table(column, place.position), by_range)
 
     @_add_code.register
     def _(self, column: TextColumn, place: InputPlace) -> None:
@@ -182,7 +199,9 @@ class CodeWriter:
     def _code_table(self, input_number: int, table: KeyedTable, entries: Array) -> None:
         """Trees only compare a statistic with thresholds, so its code can stand in the query."""
         codes = np.searchsorted(self._trees.thresholds[input_number], entries, side="right") + 1
-        codes = np.where(np.isnan(entries), 0, codes)
+        self._add_to_table(input_number, table, np.where(np.isnan(entries), 0, codes))
+
+    def _add_to_table(self, input_number: int, table: KeyedTable, codes: Array) -> None:
         if len(self._trees.thresholds) > self._dialect.packs_above:
             self.packed[input_number] = table.pack(code_name(input_number), codes)
         else:
@@ -240,6 +259,16 @@ class CodeWriter:
         if position not in self._level_tables:
             is_text = "text" in self._field(position).column.families
             self._level_tables[position] = KeyedTable(*self._levels(position), is_text=is_text)
+        return self._level_tables[position]
+
+    def _range_table(self, column: GroupedColumn, position: int) -> KeyedTable:
+        """Return a table with a row for each range of numbers. Any other key is the last range."""
+        if position not in self._level_tables:
+            value, name = self._number(position), f"range{position}"
+            found = self._dialect.code(value, column.code_edges)
+            self._computed[name] = f"CASE WHEN {value} IS NOT NULL THEN {found} END"
+            keys = [[str(number + 1)] for number in range(len(column.code_edges))]
+            self._level_tables[position] = KeyedTable(name, keys)
         return self._level_tables[position]
 
     def _entry(self, position: int) -> str:

@@ -11,13 +11,13 @@ from collections.abc import Mapping
 
 from stagewise.data.text.column import TextColumn
 from stagewise.data.text.tokenizer import (
-    _DIGIT,
-    _LETTER,
-    _SYMBOL,
-    _UNSPACED,
+    DIGIT,
+    LETTER,
     LONGEST_NGRAM,
     SHORTEST_NGRAM,
-    _classify,
+    SYMBOL,
+    UNSPACED,
+    classify_character,
 )
 from stagewise.data.text.vocabulary import Vocabulary
 from stagewise.export.sql.postgresql.dialect import PostgreSQL
@@ -59,10 +59,10 @@ def _join_words(dialect: PostgreSQL, vocabulary: Vocabulary, cell: str) -> str:
 @functools.cache
 def _word_pattern(dialect: PostgreSQL) -> str:
     ranges: dict[int, str] = defaultdict(str)
-    for kind, run in itertools.groupby(range(1, sys.maxunicode + 1), _classify):
+    for kind, run in itertools.groupby(range(1, sys.maxunicode + 1), classify_character):
         codes = list(run)
         ranges[kind] += f"{dialect.code_point(chr(codes[0]))}-{dialect.code_point(chr(codes[-1]))}"
-    return f"[{ranges[_LETTER]}]+|[{ranges[_DIGIT]}]+|[{ranges[_SYMBOL]}{ranges[_UNSPACED]}]"
+    return f"[{ranges[LETTER]}]+|[{ranges[DIGIT]}]+|[{ranges[SYMBOL]}{ranges[UNSPACED]}]"
 
 
 def _list_tokens(vocabulary: Vocabulary, words: str) -> str:
