@@ -18,7 +18,7 @@ from timing import time_jobs
 import stagewise
 from stagewise.export.sql import DIALECTS
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from sql_engines import Engine
 
 _TABLE = Case(10_000, 28, form="float64")

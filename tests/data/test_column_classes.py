@@ -14,6 +14,7 @@ from stagewise.data.columns import (
     TargetEncodedColumn,
     TimeColumn,
 )
+from stagewise.data.imported_columns import GroupedColumn, ZeroMissingColumn
 from stagewise.data.text.column import TextColumn
 from stagewise.data.text.vocabulary import Vocabulary
 from stagewise.data.values import Levels, Numbers, Times
@@ -29,8 +30,17 @@ TEXT = TextColumn(
     measures=("length",),
 )
 MICROSECONDS = np.array([0, 2 * HOUR, NAN])
+GROUPED = GroupedColumn(
+    ("a", "b"),
+    groups=np.array([[0, 1, 0, NAN], [1, 0, 2, NAN]]),
+    code_edges=np.array([0.0, 1, 2]),
+    code_entries=np.array([2.0, 0, 1, 2]),
+    has_names=True,
+)
 CASES = [
+    (ZeroMissingColumn(), Numbers(np.array([1.5, 0, NAN])), [[1.5, NAN, NAN]]),
     (NumberColumn(), Numbers(np.array([1.5, 0, NAN])), [[1.5, 0, NAN]]),
+    (GROUPED, LEVELS, [[1, 0, NAN], [0, 2, NAN]]),
     (OrderedColumn(("b", "a")), LEVELS, [[0, NAN, NAN]]),
     (ENCODED, LEVELS, [[1, 2, 3], [5, 6, 7]]),
     (CategoryColumn(("a", "b")), LEVELS, [[1, 2, NAN]]),

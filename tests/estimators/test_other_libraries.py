@@ -67,7 +67,7 @@ def test_lightgbms_names_and_values():
 
 
 def test_xgboosts_names_and_values():
-    xgboost = pytest.importorskip("xgboost")
+    xgboost = pytest.importorskip("xgboost", "3.4")  # The table lists that release's names.
     kinds = xgboost.XGBClassifier, xgboost.XGBRanker
     wrapped = arguments_of(xgboost.XGBModel, *(one for k in kinds for one in (k.fit, k.predict)))
     others = arguments_of(xgboost.train, xgboost.cv, xgboost.Booster.predict)

@@ -276,6 +276,7 @@ def test_tree_explainer_reads_the_file(export):
     model = estimator(2).fit(X, y)
     booster, inputs = export(model), model.tree_inputs(X)
     np.testing.assert_allclose(shap.TreeExplainer(booster)(inputs).values, model.shap_values(X))
+    pytest.importorskip("shap", "0.55")  # With a background, 0.51 misreads any set of levels.
     found = shap.TreeExplainer(booster, inputs[:20]).shap_values(inputs[:50])
     np.testing.assert_allclose(found, model.shap_values(X[:50], X[:20]), atol=1e-6)
     explainer = shap.TreeExplainer(booster, inputs[:20], model_output="probability")

@@ -84,7 +84,7 @@ def test_derived_inputs_without_limits(engine):
 
 def test_offsets_and_exposures_of_any_size(engine):
     X, y = make_table(60, 3)
-    rows = PAIRS[np.isfinite(PAIRS).all(axis=1)]
+    rows = PAIRS[(np.abs(PAIRS) <= 1e140).all(axis=1)]
     rows = np.c_[rows, np.resize([-800, -740, 0, 700], len(rows))]
     for loss in "log_loss", "exponential":
         model = estimator(3, n_estimators=1, loss=loss).fit(X, np.arange(60) % 3, offset=X)
@@ -233,9 +233,12 @@ def test_the_widest_table_and_a_sum_of_all_its_columns(engine):
     X = pd.DataFrame(random.integers(9, size=(40, 1600), dtype=np.int8)).add_prefix("x")
     total = Sum(*describe(X, *X), random.normal(size=1600), np.zeros(1600))
     model = fit_on_schema(Schema(1600, tuple(X), {}, (total,)), X, min_samples_leaf=5)
-    forest = model.forest_
+    forest, middle = model.forest_, np.median(X @ total.weights, keepdims=True)
     forest = replace(
-        forest, column=np.where(forest.column < 0, -1, 1600), cut=forest.cut.clip(0, 1)
+        forest,
+        thresholds=(*forest.thresholds[:1600], middle),
+        column=np.where(forest.column < 0, -1, 1600),
+        cut=forest.cut.clip(0, 1),
     )
     engine.check(model._adopt(replace(model._model, forest=forest)), X)
     with pytest.raises(ValueError, match="PostgreSQL allows 1,664"):

@@ -7,7 +7,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from originals import (
+    ACCENTED,
     LIBRARIES,
+    XGBOOST_RELEASE,
     Original,
     as_codes,
     assert_close,
@@ -46,6 +48,7 @@ LIGHTGBM = [
     ("l2", "number", {"use_missing": False}),
     ("l2", "number", {"min_gain_to_split": 1e9}),
 ]
+DART = {"rate_drop": 0.5} | ({"booster": "dart"} if XGBOOST_RELEASE < (3, 3) else {})
 XGBOOST = [
     *((f"reg:{name}error", "number", {}) for name in ("squared", "absolute", "pseudohuber")),
     *((name, "positive", {}) for name in ("count:poisson", "reg:gamma", "reg:tweedie")),
@@ -61,7 +64,7 @@ XGBOOST = [
     ("multi:softprob", "class", {"num_class": 3, **VECTORS}),
     ("reg:squarederror", "targets", {}),
     ("reg:squarederror", "targets", VECTORS),
-    ("reg:squarederror", "number", {"rate_drop": 0.5}),
+    ("reg:squarederror", "number", DART),
     ("reg:squarederror", "number", {"tree_method": "exact", "gamma": 2}),
     ("reg:squarederror", "number", {"gamma": 1e9}),
 ]
@@ -284,6 +287,7 @@ def test_earlier_releases_of_xgboost_keep_their_own_rules(tmp_path):
     )
     # Those releases cut the names of levels short unless they are ASCII.
     frame, y = make_frame()
+    frame["shop name"] = frame["shop name"].cat.rename_categories({ACCENTED: "é"})
     model = load_as_of([3, 3, 0], original := Original("xgboost", tmp_path, frame, y))
     assert_close(model.predict(as_codes(frame)), original.predict(frame))
     with pytest.raises(ValueError, match=r"'shop name' .* no names for its levels"):

@@ -1,5 +1,6 @@
 """What users do with an imported model: commands, exports, reports and pickles."""
 
+import contextlib
 import io
 import pickle
 import subprocess
@@ -24,11 +25,17 @@ def original(request, tmp_path_factory):
     return Original(request.param, tmp_path_factory.mktemp("original"), FRAME, Y)
 
 
+def open_engines():
+    for engine in map(Engine, ["duckdb", "sqlite", "postgresql"]):
+        with contextlib.closing(engine.connection):
+            yield engine
+
+
 def check_exports(model, rows, folder):
     model.to_onnx(folder / "model.onnx")
     assert_agrees(open_session((folder / "model.onnx").read_bytes()), model, rows)
-    for dialect in "duckdb", "sqlite", "postgresql":
-        Engine(dialect).check(model, rows)
+    for engine in open_engines():
+        engine.check(model, rows)
 
 
 def test_exports_read_named_levels(original, tmp_path):
@@ -51,7 +58,7 @@ def test_exports_read_codes_and_zeros(tmp_path, library, params):
     model, rows = original.load(), original.on_thresholds(codes)[:1000]
     model.to_onnx(tmp_path / "model.onnx")
     assert_agrees(open_session((tmp_path / "model.onnx").read_bytes()), model, rows)
-    for engine in map(Engine, ["duckdb", "sqlite", "postgresql"]):
+    for engine in open_engines():
         engine.store(rows)
         assert_close(engine.predict(model).to_numpy()[:, -1], original.predict(rows))
 

@@ -15,7 +15,7 @@ from stagewise.cli.io.layout import NO_HEADER_HINT, fold
 from stagewise.cli.io.reading import DataFile, KnownFormats, TextOptions, open_data
 from stagewise.data.cell_formats import CellFormat, NumberFormat, TextFormat
 from stagewise.data.columns import Column
-from stagewise.data.imported_columns import GroupedColumn
+from stagewise.data.imported_columns import LIGHTGBM, GroupedColumn
 from stagewise.data.scans import Scan
 from stagewise.data.schema import Schema
 from stagewise.model.fitted import FittedModel
@@ -49,6 +49,9 @@ class Predictors:
 
     def __init__(self, schema: Schema, file: DataFile, others: list[str]) -> None:
         expected = [str(name) for name in schema.names or ()]
+        if schema.library == LIGHTGBM:  # It spells a name's padding as underscores.
+            present = set(file.names)
+            expected = [name if name in present else name.strip("_") for name in expected]
         names = file.find(expected) if expected else _by_position(file, others)
         if len(set(names)) < len(names):
             raise ValueError("The file lacks a column whose name differs from another's by case.")
