@@ -195,3 +195,18 @@ def test_refusals(params, rows, name, message):
 def test_a_missing_column_is_named(pair):
     with pytest.raises(ValueError, match="an exposure from 'years', which X lacks"):
         pair[0].predict(TABLE.drop(columns="years"))
+
+
+def test_commands_and_sql_read_the_named_columns(run):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.uniform(1, 2, (200, 3)), columns=["age", "years", "weight"])
+    claims = pd.Series(random.poisson(rows["age"] * rows["years"]), name="claims")
+    model = estimator(loss="poisson", n_estimators=5)
+    model.fit(rows, claims, exposure="years", sample_weight="weight").save("model.json")
+    rows.assign(claims=claims).to_csv("rows.csv", index=False)
+    assert run("predict model.json rows.csv --out found.csv")[0] == 0
+    assert_allclose(pd.read_csv("found.csv")["prediction"], model.predict(rows))
+    named = run("evaluate model.json rows.csv")
+    assert named[0] == 0
+    assert named == run("evaluate model.json rows.csv --exposure years --weight weight")
+    assert model.to_sql("rows") == model.to_sql("rows", exposure="years")

@@ -143,6 +143,8 @@ def test_an_update_starts_from_the_imported_trees_and_keeps_their_file(original,
     FRAME.assign(y=Y + FRAME["unit price"] ** 2).to_csv("rows.csv", index=False)
     command = "update", str(original.path), "rows.csv", "--target", "y"
     assert "--out" in run(*command)[2]
+    resumed = "--n-estimators", "20", "--warm-start", "--out", str(original.path)
+    assert "cannot read" in run("fit", "rows.csv", "--target", "y", *resumed)[2]
     assert run(*command, "--out", "new.json")[0] == 0
     updated, codes = stagewise.load("new.json"), original.on_thresholds(as_codes(FRAME))
     assert updated.last_update_.is_applied

@@ -105,6 +105,10 @@ def read_labelled(
     roles, classes = Roles.take(flags), _classes(model)
     by = [] if flags.get("by") is None else [flags["by"]]
     with open_for(model._model, data, [*roles.names, *by], TextOptions.take(flags)) as file:
+        grouped = ["groups"] * (makes_folds or model._task == "ranking")
+        roles = roles.with_named(
+            model._model, file, ["sample_weight", "offset", "exposure", *grouped]
+        )
         roles, by = roles.found_in(file), file.find(by)
         # A model without names reads every column that has no other use.
         has_spare = len(file.names) - len(roles.names) > model.n_features_in_

@@ -31,6 +31,7 @@ from stagewise.cli.training_files import TrainingFile, read_training
 from stagewise.data.parsing import ParsedTable
 from stagewise.data.source import listed
 from stagewise.estimators.loading import ESTIMATORS
+from stagewise.importing.detection import find_library
 from stagewise.params.declaration import check_parameters, parameters_of
 
 _MOST_NUMBERED_CLASSES, _STOPPING_FOLDS = 10, 5
@@ -90,6 +91,11 @@ def fit(
     )
     if out is None and (every or flags["warm_start"]):
         raise ValueError("--checkpoint-every and --warm-start need --out, the model's file.")
+    if out and flags["warm_start"] and out.is_file() and (library := find_library(out)):
+        raise ValueError(
+            f"--warm-start would replace {out} with a file that {library} cannot read. Run "
+            "stagewise update with --out instead."
+        )
     with contextlib.ExitStack() as stack:
         earlier, is_local = (
             load(out) if out and flags["warm_start"] else None,

@@ -85,6 +85,7 @@ def write_rows(
         open_for(model, data, [*ids, *roles.names], options) as file,
         open_table_output(out) as write,
     ):
+        roles = roles.with_named(model, file, ["offset", "exposure"])
         carried, roles = file.find(ids), roles.found_in(file)
         predictors = Predictors(model.schema, file, [*carried, *roles.names])
         names = list(dict.fromkeys([*predictors.names, *roles.names]))

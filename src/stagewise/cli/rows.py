@@ -1,5 +1,6 @@
 """A file's rows as the arguments of `fit`, and the split that `--test-size` makes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -9,9 +10,11 @@ import polars as pl
 from stagewise.cli.io.cells import nan_to_null
 from stagewise.cli.io.reading import DataFile
 from stagewise.cli.latest import TimeSplit, find_time_split, list_time_columns
+from stagewise.context import NAMED_COLUMNS
 from stagewise.data.scans import Scan
 from stagewise.folds import draw_test_rows, separate_units
 from stagewise.jit import Array
+from stagewise.model.fitted import FittedModel
 
 Arguments = dict[str, Any]
 _ARGUMENTS = {
@@ -47,6 +50,12 @@ class Roles:
         return {
             name: "category" if role == "groups" else "number" for role, name in self.others.items()
         }
+
+    def with_named(self, model: FittedModel, file: DataFile, roles: Iterable[str]) -> Self:
+        """Add any of some `roles` whose columns the `model` knows by name, if the file has them."""
+        named = model.settings.get(NAMED_COLUMNS, {})
+        known = {role: named[role] for role in roles if named.get(role) in file.names}
+        return type(self)(self.targets, known | self.others)
 
     def found_in(self, file: DataFile) -> Self:
         """Return the roles with the file's spelling of each name."""

@@ -1,7 +1,7 @@
 """The methods that restate a model for other engines."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -37,10 +37,13 @@ class ExportingEstimator(FittedEstimator):
         """Return a `SELECT` over a table or view, whose last column is the prediction.
 
         `dialect` is "duckdb", "postgresql" or "sqlite". `keep` names columns to put first in the
-        result, such as a key. `offset` and `exposure` name the columns that hold those.
+        result, such as a key. `offset` and `exposure` name the columns that hold those, and
+        default to any that `fit` was given by name.
         """
         from stagewise.export.sql import write_sql
 
+        offset = offset or self._named_columns.get("offset")
+        exposure = cast("str | None", exposure or self._named_columns.get("exposure"))
         return write_sql(self._plan_export(n_trees), table, dialect, keep, offset, exposure)
 
     def to_lightgbm(self, path: FilePath, *, n_trees: int | None = None) -> None:
