@@ -1,7 +1,7 @@
 """The methods that restate a model for other engines."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -41,9 +41,11 @@ class ExportingEstimator(FittedEstimator):
         default to any that `fit` was given by name.
         """
         from stagewise.export.sql import write_sql
+        from stagewise.export.sql.syntax import as_names
 
-        offset = offset or self._named_columns.get("offset")
-        exposure = cast("str | None", exposure or self._named_columns.get("exposure"))
+        named: Any = self._named_columns
+        offset = as_names("offset", offset) or named.get("offset")
+        exposure = named.get("exposure") if exposure is None else exposure
         return write_sql(self._plan_export(n_trees), table, dialect, keep, offset, exposure)
 
     def to_lightgbm(self, path: FilePath, *, n_trees: int | None = None) -> None:
