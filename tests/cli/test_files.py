@@ -273,7 +273,7 @@ def test_parquet_from_pandas_is_read_as_pandas_reads_it(run):
 
 
 def test_parquet_from_duckdb(run):
-    query = "select uuid() key, [x, 1] pair, interval 3 day wait, * from frame"
+    query = "select uuid() as key, [x, 1] pair, interval 3 day wait, * from frame"
     with duckdb.connect() as connection:
         connection.register("frame", pl.from_pandas(TABLE).to_arrow())
         connection.sql(f"copy ({query}) to 'data.parquet'")

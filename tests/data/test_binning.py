@@ -55,7 +55,7 @@ def test_weights_cut_as_repeated_rows_do():
 
 
 def test_a_sparse_matrix_is_cut_as_its_dense_copy_is():
-    X = sparse.random_array((400, 3), density=0.2, rng=0)
+    X = sparse.random_array((400, 3), density=0.2, random_state=0)
     for found, expected in zip(bins_of(X, 16), bins_of(X.toarray(), 16), strict=True):
         assert_array_equal(found.thresholds, expected.thresholds)
 

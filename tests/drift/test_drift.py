@@ -148,7 +148,7 @@ def test_every_library_and_a_file_in_batches_give_the_same_report(tmp_path, monk
 
 
 def test_sparse_dense_and_float32_rows_agree():
-    X = sparse.random_array((600, 8), density=0.3, format="csr", rng=0)
+    X = sparse.random_array((600, 8), density=0.3, format="csr", random_state=0)
     y, new = X.sum(axis=1), X * 2
     expected = fit(X.toarray(), y).drift(new.toarray())
     assert fit(X, y).drift(new).psi == expected.psi

@@ -191,7 +191,7 @@ def test_their_callbacks_are_refused_before_training():
         ("--loss reg:gamma", "use --loss gamma."),
         ("--eval_set more.csv", "use --validation."),
         ("--booster dart", "no counterpart."),
-        ("--max-dept 3", "Did you mean"),
+        ("--tweedie-powr 1.5", "Did you mean"),
     ],
 )
 def test_flags(flags, answer, tmp_path, capsys):

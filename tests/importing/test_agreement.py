@@ -131,7 +131,7 @@ def test_named_categories_agree_from_any_table(tmp_path, library):
     reordered = frame.assign(
         town=frame.town.cat.reorder_categories(frame.town.cat.categories[::-1])
     )
-    plain = frame.astype({"shop name": object, "town": str, "size": float, "grade": str})
+    plain = frame.astype({"shop name": object, "town": object, "size": float, "grade": object})
     polars = pl.from_pandas(plain)
     for given in frame, reordered[frame.columns[::-1]], plain, polars, polars.lazy():
         assert_close(model.predict(given), expected)

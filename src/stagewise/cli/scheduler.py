@@ -21,7 +21,7 @@ with needs_extra("dask", "--scheduler"):
     import pandas as pd
     import pyarrow as pa
     from dask import delayed
-    from distributed import Client
+    from distributed import Client, Future
 
 _MOST_ROWS_MEASURED = 100_000
 _WITH_GAPS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
@@ -111,7 +111,11 @@ class ClusterRows:
         if not len(test):
             raise ValueError(f"--test-size {share} holds out none of the {self.n_rows:,} rows.")
         read = delayed(job.read_training)
-        parts = [read(delayed(batch, traverse=False), at) for at, batch in enumerate(batches)]
+        # Dask 2025.4 does not fetch a future that is wrapped.
+        given = (
+            one if isinstance(one, Future) else delayed(one, traverse=False) for one in batches
+        )
+        parts = [read(batch, at) for at, batch in enumerate(given)]
         frame = dd.from_delayed(parts, _to_pandas(test.clear()), verify_meta=False)
         targets = job.roles.targets
         train: Arguments = {role: frame[name] for role, name in job.roles.others.items()}

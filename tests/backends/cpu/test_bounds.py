@@ -59,7 +59,7 @@ def test_bins(n_rows, max_bins):
 
 @pytest.mark.parametrize("shape", [(9, 1), (100, 17), (513, 300), (8193, 65)])
 def test_sparse_rows(shape):
-    X = sparse.random_array(shape, density=0.05, rng=0).tocsr()
+    X = sparse.random_array(shape, density=0.05, random_state=0).tocsr()
     check_fit(X, X.sum(axis=1) + np.arange(shape[0]) % 2, weights=1.5 + np.arange(shape[0]) % 3)
 
 
