@@ -20,15 +20,13 @@ from stagewise.losses import BaseLoss
 from stagewise.losses.choosing import losses_for
 from stagewise.losses.custom import Loss
 from stagewise.losses.elementary import portable_log
-from stagewise.model.fitted import SCORING, FittedModel, OutOfFold
+from stagewise.model.fitted import NAMED_COLUMNS, SCORING, FittedModel, OutOfFold
 from stagewise.model.forest import Forest
 from stagewise.params.declaration import Kind
 from stagewise.params.settings import Settings
 from stagewise.scoring.rounds import ScoredRows, Scoring
 from stagewise.threads import Threads
 
-NAMED_COLUMNS = "named_columns"
-"""The key in `FittedModel.settings` of any columns that hold weights, offsets and the like."""
 CUSTOM_LOSS = Kind("an instance of a stagewise.Loss", lambda value: isinstance(value, Loss))
 
 

@@ -10,7 +10,6 @@ import polars as pl
 from stagewise.cli.io.cells import nan_to_null
 from stagewise.cli.io.reading import DataFile
 from stagewise.cli.latest import TimeSplit, find_time_split, list_time_columns
-from stagewise.context import NAMED_COLUMNS
 from stagewise.data.scans import Scan
 from stagewise.folds import draw_test_rows, separate_units
 from stagewise.jit import Array
@@ -53,7 +52,7 @@ class Roles:
 
     def with_named(self, model: FittedModel, file: DataFile, roles: Iterable[str]) -> Self:
         """Add any of some `roles` whose columns the `model` knows by name, if the file has them."""
-        named = model.settings.get(NAMED_COLUMNS, {})
+        named = model.named_columns
         known = {role: named[role] for role in roles if named.get(role) in file.names}
         return type(self)(self.targets, known | self.others)
 

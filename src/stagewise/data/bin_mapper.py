@@ -6,7 +6,7 @@ Values are compared in their own dtype and read where they lie, without a copy o
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -82,18 +82,16 @@ class BinMapper:
             by_matrix[matrix].append((feature, position))
         for matrix, listed in by_matrix.items():
             values, pairs = table.matrices[matrix], np.array(listed, np.int64)
-            if (
-                table.selection is None
-                and isinstance(values, np.ndarray)
-                and self._is_ready(values)
-            ):
+            if table.selection is None and self._is_ready(values):
                 in_place[values.dtype].append(_locate(values, pairs))
             else:
                 plan.append((matrix, pairs))
         return [*plan, *((dtype, np.concatenate(found)) for dtype, found in in_place.items())]
 
-    def _is_ready(self, values: Array) -> bool:
-        return not np.ma.isMaskedArray(values) and values.dtype in self.searches
+    def _is_ready(self, values: Array | LookupMatrix) -> TypeGuard[Array]:
+        if not isinstance(values, np.ndarray) or np.ma.isMaskedArray(values):
+            return False
+        return values.dtype in self.searches
 
     def encode(self, table: Table, plan: ReadPlan, rows: slice, codes: Array, start: int) -> None:
         """Write the codes of `rows` to `codes[:, start:]`, which has a row for each feature."""
@@ -126,7 +124,7 @@ class BinMapper:
         codes[features[used], entries.row[used]] = found
 
     def _encode_matrix(self, values: Array, pairs: Array, codes: Array, start: int) -> None:
-        if not (isinstance(values, np.ndarray) and self._is_ready(values)):
+        if not self._is_ready(values):
             values = np.ma.filled(values.astype(np.float64), np.nan)
         _encode(_locate(values, pairs), 0, len(values), self.searches[values.dtype], codes, start)
 

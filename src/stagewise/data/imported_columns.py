@@ -75,6 +75,10 @@ class GroupedColumn(LevelColumn):
         """How many groups each input has."""
         return (self.groups[:, :-1].max(axis=1) + 1).astype(int).tolist()
 
+    def group_bits(self, part: int) -> Array:
+        """Return each entry's bit in the sets that split one input. Bit 0 is for missing values."""
+        return np.nan_to_num(self.groups[part] + 1)
+
     @cached_property
     def loose_entries(self) -> tuple[dict[str, int], dict[str, int]]:
         """Neither library ignores padding or case, so only the spellings of numbers match."""

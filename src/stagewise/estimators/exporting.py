@@ -41,11 +41,7 @@ class ExportingEstimator(FittedEstimator):
         default to any that `fit` was given by name.
         """
         from stagewise.export.sql import write_sql
-        from stagewise.export.sql.syntax import as_names
 
-        named: Any = self._named_columns
-        offset = as_names("offset", offset) or named.get("offset")
-        exposure = named.get("exposure") if exposure is None else exposure
         return write_sql(self._plan_export(n_trees), table, dialect, keep, offset, exposure)
 
     def to_lightgbm(self, path: FilePath, *, n_trees: int | None = None) -> None:

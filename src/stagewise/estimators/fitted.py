@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from stagewise.context import NAMED_COLUMNS, Target
+from stagewise.context import Target
 from stagewise.data.parsing import parse_as_fitted
 from stagewise.data.source import Source, open_source
 from stagewise.data.table import Table
@@ -193,7 +193,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
 
     def _adopt(self, model: FittedModel) -> Self:
         """Become a fitted model."""
-        require_sound_names(model.settings.get(NAMED_COLUMNS, {}))
+        require_sound_names(model.named_columns)
         self._model, self.schema_, self.forest_ = model, model.schema, model.forest
         self.params_, self.train_loss_ = dict(model.settings), model.train_loss
         self.cv_loss_, self.validation_loss_ = model.cv_loss, model.validation_loss
@@ -241,7 +241,7 @@ class FittedEstimator(BoostingParams, BaseEstimator, ABC):
     def _named_columns(self) -> Names:
         """The columns of `X` that `fit` was given for weights, offsets, exposures or groups."""
         self._count_rounds(None)
-        return self._model.settings.get(NAMED_COLUMNS, {})
+        return self._model.named_columns
 
     def _read_named(
         self, given: FitArguments, makes_folds: bool = False, remembered: Names | None = None

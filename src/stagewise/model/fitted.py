@@ -35,6 +35,8 @@ THRESHOLD_RULE = "threshold_rule"
 """The key in `FittedModel.settings` of any scorer's name, or costs, that gave the threshold."""
 RECALIBRATED = "recalibrated"
 """The key in `FittedModel.settings` that is there once `calibrate` has changed probabilities."""
+NAMED_COLUMNS = "named_columns"
+"""The key in `FittedModel.settings` of any columns that hold weights, offsets and the like."""
 IMPORTED = "imported_from"
 """The key in `FittedModel.settings` of the library that trained it, if that was another."""
 CLASS_WEIGHT = "class_weight"
@@ -107,6 +109,11 @@ class FittedModel:
         """The quick way to read a row, if the row alone decides its score."""
         is_plain = not (self.needs_offset or self.needs_exposure)
         return RowReader(self.schema) if is_plain and self.predictor.coder.float_search else None
+
+    @property
+    def named_columns(self) -> dict[str, Any]:
+        """The columns that `fit` was given for weights, offsets, exposures or groups."""
+        return self.settings.get(NAMED_COLUMNS, {})
 
     def score(
         self, source: Source, offsets: Array | None, n_rounds: int, n_jobs: int | None

@@ -214,7 +214,7 @@ class FeatureWriter:
 
     @_compute.register
     def _(self, column: GroupedColumn, place: InputPlace) -> Tensor:
-        bits = np.nan_to_num(column.groups[place.part] + 1)
+        bits = column.group_bits(place.part)
         return self._graph.apply("Gather", bits, self._entries(place.position))
 
     @_compute.register

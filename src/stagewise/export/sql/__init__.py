@@ -40,6 +40,8 @@ def write_sql(
     engine, trees = DIALECTS[dialect], FlatForest(plan.model.forest, plan.n_rounds)
     query = start_query(engine, table)
     kept = [(name, query.keep(name)) for name in as_names("keep", keep)]
+    offset = as_names("offset", offset) or plan.model.named_columns.get("offset")
+    exposure = plan.model.named_columns.get("exposure") if exposure is None else exposure
     inputs = CodeWriter(engine, plan.model.schema, trees)
     inputs.add_codes(query, start_scores(engine, plan, offset, exposure))
     if isinstance(engine, SQLite):

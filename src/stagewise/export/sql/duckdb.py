@@ -80,9 +80,6 @@ class DuckDB(TypedDialect):
     def code_point(self, letter: str) -> str:
         return f"\\x{{{ord(letter):x}}}"
 
-    def replace_matches(self, text: str, pattern: str, replacement: str) -> str:
-        return f"regexp_replace({text}, {self.text(pattern)}, {self.text(replacement)}, 'g')"
-
     def level_text(self, value: str) -> str:
         return f"decode({value})"
 

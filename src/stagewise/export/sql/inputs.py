@@ -128,7 +128,7 @@ class CodeWriter:
 
     @_add_code.register
     def _(self, column: GroupedColumn, place: InputPlace) -> None:
-        codes = np.nan_to_num(column.groups[place.part] + 1).astype(np.int64)
+        codes = column.group_bits(place.part).astype(np.int64)
         if column.has_names:
             self._add_to_table(place.number, self._level_table(place.position), codes)
         else:

@@ -94,6 +94,10 @@ class TypedDialect(Dialect):
     def greatest(self, numbers: Sequence[str]) -> str:
         return f"greatest({', '.join(numbers)})"
 
+    def replace_matches(self, text: str, pattern: str, replacement: str) -> str:
+        """Replace every match."""
+        return f"regexp_replace({text}, {self.text(pattern)}, {self.text(replacement)}, 'g')"
+
     def as_text(self, failure: str) -> str:
         """Let a result of `fail` stand in a `CASE` that gives text."""
         return failure
@@ -128,10 +132,6 @@ class TypedDialect(Dialect):
     @abstractmethod
     def full_match(self, text: str, pattern: str) -> str:
         """Test whether all of `text` matches."""
-
-    @abstractmethod
-    def replace_matches(self, text: str, pattern: str, replacement: str) -> str:
-        """Replace every match."""
 
     @abstractmethod
     def parse_match(self, text: str, pattern: str) -> str:

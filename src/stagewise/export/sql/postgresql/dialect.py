@@ -228,9 +228,6 @@ class PostgreSQL(TypedDialect):
     def full_match(self, text: str, pattern: str) -> str:
         return f"{text} ~ {self.text(f'^(?:{pattern})$')}"
 
-    def replace_matches(self, text: str, pattern: str, replacement: str) -> str:
-        return f"regexp_replace({text}, {self.text(pattern)}, {self.text(replacement)}, 'g')"
-
     def parse_match(self, text: str, pattern: str) -> str:
         # A `numeric` holds only so many digits, and the later ones cannot matter to a double.
         found = f"ltrim((regexp_match({text}, {self.text(pattern)}))[1], '0')"
