@@ -43,8 +43,7 @@ def folder(tmp_path, monkeypatch):
     """An empty cache for this process, which has not yet tidied it or marked it used."""
     folder = tmp_path / "stagewise" / ("0" * 16)
     monkeypatch.setattr(cache, "cache_folder", lambda: folder)
-    cache._mark_used.cache_clear()
-    cache._remove_unused_folders.cache_clear()
+    cache._remove_unused.cache_clear()
     return folder
 
 
@@ -116,6 +115,16 @@ def test_only_folders_unused_for_a_month_are_removed(folder):
     assert folder.stat().st_mtime > 0
 
 
+def test_only_entries_unused_for_a_month_are_removed(folder):
+    for key in "read", "forgotten":
+        cache.write_entry(key, b"code")
+        os.utime(cache._path(key), (0, 0))
+    cache.read_entry("read")
+    cache._remove_unused.cache_clear()
+    cache.write_entry("new", b"code")
+    assert set(folder.iterdir()) == {cache._path("read"), cache._path("new")}
+
+
 def test_nothing_is_stored_once_the_source_has_changed(folder, monkeypatch):
     monkeypatch.setattr(cache, "_source_digest", lambda: "upgraded")
     cache.write_entry("key", b"code")
@@ -150,6 +159,43 @@ def test_the_key_follows_the_code_in_a_zip(tmp_path):
         code = "from stagewise.answer import answer; print(answer())"
         result = run("-c", code, PYTHONPATH=archive, NUMBA_CACHE_DIR=str(tmp_path))
         assert (int(result.stdout), bool(result.stderr)) == (answer, compiles)
+
+
+_CALLEE = """
+from typing import NamedTuple
+import numpy as np
+from stagewise.jit import inline
+class Pair(NamedTuple):
+    low: int
+    high: float
+TABLE, STEP, UNUSED = np.array([10, 20]), 100, 0
+@inline
+def gap(pair):
+    return pair.high - pair.low + TABLE[1]
+"""
+_CALLER = """
+from stagewise import callee
+from stagewise.jit import kernel
+answer = kernel(lambda pair: callee.gap(pair) + callee.STEP)
+print(answer(callee.Pair(1, 3.0)))
+"""
+
+
+def test_only_a_change_that_a_kernel_can_see_compiles_it_again(tmp_path):
+    package = tmp_path / "stagewise"
+    shutil.copytree(Path(stagewise.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
+    places = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    for old, new, answer, compiles in [
+        ("", "", 122, True),
+        ("100, 0", "100, 1  # A comment.\n", 122, False),
+        ("100, 0", "200, 0", 222, True),
+        ("20]", "30]", 132, True),
+        ("- pair.low", "+ pair.low", 124, True),
+        ("low: int\n    high: float", "high: int\n    low: float", 118, True),
+    ]:
+        (package / "callee.py").write_text(_CALLEE.replace(old, new))
+        result = run("-Bc", _CALLER, **places)
+        assert (float(result.stdout), bool(result.stderr)) == (answer, compiles)
 
 
 def test_kernels_are_compiled_even_where_the_jit_is_disabled(tmp_path):

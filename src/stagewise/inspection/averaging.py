@@ -16,10 +16,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from stagewise.data.derived import DerivedBatch, Read
-from stagewise.inspection.bitsets import WORD_ROWS
 from stagewise.inspection.data import CodedData
 from stagewise.inspection.routing import add_leaf_effects, new_buffers, weigh_leaves
 from stagewise.jit import Array
+from stagewise.jit.bitsets import WORD_ROWS
 from stagewise.model.forest import starting_scores
 from stagewise.threads import Threads, blocks, usable_threads
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.inspection.bitsets import (
+from stagewise.jit import Array, inline, kernel, routine
+from stagewise.jit.bitsets import (
     WORD_ROWS,
     add_to_rows,
     count_rows,
@@ -16,7 +17,6 @@ from stagewise.inspection.bitsets import (
     rows_among,
     sum_rows,
 )
-from stagewise.jit import Array, inline, kernel, routine
 from stagewise.model.predict.coded_forest import CodedForest
 
 _MOST_WORDS, _MOST_WORDS_IN_ALL = 256, 2**20

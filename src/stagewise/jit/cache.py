@@ -1,9 +1,9 @@
 """Where compiled kernels are kept between processes.
 
-A folder serves one source of the package and one set of versions. Each entry is one file, named by
-a hash of its key and written atomically, so there is no index for processes to race on. It starts
-with a checksum of its key and content, so a damaged or misplaced file is a miss. A folder that
-cannot be used costs a compilation, nothing more.
+A folder serves one source of this `jit` package and one set of versions. Each entry is one file,
+named by a hash of its key and written atomically, so there is no index for processes to race on. It
+starts with a checksum of its key and content, so a damaged or misplaced file is a miss. A folder
+that cannot be used costs a compilation, nothing more.
 """
 
 import contextlib
@@ -11,7 +11,6 @@ import functools
 import hashlib
 import importlib.resources
 import os
-import re
 import shutil
 import sys
 import time
@@ -39,8 +38,8 @@ def _modules(entry: Traversable) -> Iterator[Traversable]:
 
 
 def _source_digest() -> str:
-    """Hash the package's code, in a folder or a zip. A frozen program may have none to read."""
-    modules = _modules(importlib.resources.files("stagewise"))
+    """Hash this package's code, in a folder or a zip. A frozen program may have none to read."""
+    modules = _modules(importlib.resources.files("stagewise.jit"))
     return "".join(hashlib.sha256(module.read_bytes()).hexdigest() for module in modules)
 
 
@@ -67,7 +66,9 @@ def read_entry(key: str) -> bytes | None:
         stored = _path(key).read_bytes()
     except OSError:
         return None
-    _mark_used()
+    with contextlib.suppress(OSError):
+        os.utime(_path(key))
+        os.utime(cache_folder())
     checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
     return content if checksum == _checksum(key, content) else None
 
@@ -79,7 +80,7 @@ def write_entry(key: str, content: bytes) -> None:
         if not _imported_source() or _source_digest() != _imported_source():
             return
         cache_folder().mkdir(parents=True, exist_ok=True)
-        _remove_unused_folders()
+        _remove_unused()
         with replacing(_path(key)) as stream:
             stream.writelines([_checksum(key, content), content])
 
@@ -95,15 +96,10 @@ def _checksum(key: str, content: bytes) -> bytes:
 
 
 @functools.cache
-def _mark_used() -> None:
-    with contextlib.suppress(OSError):
-        os.utime(cache_folder())
-
-
-@functools.cache
-def _remove_unused_folders() -> None:
-    for folder in cache_folder().parent.iterdir():
+def _remove_unused() -> None:
+    """Remove the other folders, and this one's entries, that nothing has read for a month."""
+    here = cache_folder()
+    for path in *here.parent.glob("[0-9a-f]" * 16), *here.glob("*.kernel"):
         with contextlib.suppress(OSError):
-            is_other = folder != cache_folder() and re.fullmatch("[0-9a-f]{16}", folder.name)
-            if is_other and time.time() - folder.stat().st_mtime > _UNUSED_SECONDS:
-                shutil.rmtree(folder)
+            if path != here and time.time() - path.stat().st_mtime > _UNUSED_SECONDS:
+                (shutil.rmtree if path.is_dir() else os.remove)(path)

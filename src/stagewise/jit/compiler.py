@@ -16,16 +16,18 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, TypeVar, cast
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from llvmlite.binding import ffi
 from numba.core import caching, cgutils, codegen, compiler, config, registry, serialize, types
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.datamodel import default_manager, models
 from numba.core.typing import templates
 from numba.extending import intrinsic
 
 from stagewise import forks
 from stagewise.interrupts import cancellation_point, deferring_ctrl_c, run_cancellable
 from stagewise.jit.cache import cache_folder, read_entry, write_entry
+from stagewise.jit.fingerprint import describe_type, fingerprint
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -53,13 +55,19 @@ class _Library(codegen.JITCodeLibrary):
     """A kernel's code."""
 
     def _optimize_functions(self, module: Any) -> None:
-        """Unlike Numba's, set up no passes for the many functions that are only declared."""
+        """Only shrink each function. It is optimised in full once, as part of a kernel."""
         cancellation_point()
         module.data_layout = self._codegen._data_layout
-        for function in module.functions:
-            if not function.is_declaration:
-                manager, builder = self._codegen._function_pass_manager()
-                manager.run(function, builder)
+        manager = binding.create_new_module_pass_manager()
+        manager.add_sroa_pass()
+        manager.add_instruction_combine_pass()
+        manager.add_simplify_cfg_pass()
+        manager.run(module, self._codegen._pass_builder())
+
+    def _optimize_final_module(self) -> None:
+        """Skip Numba's first run of the passes, which prunes reference counts."""
+        manager, builder = self._codegen._module_pass_manager()
+        manager.run(self._final_module, builder)
 
 
 class _LinkOnlyLibrary(_Library):
@@ -74,6 +82,27 @@ class _LinkOnlyLibrary(_Library):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _WholeTupleModel(models.TupleModel):
+    """Passes a named tuple as one value. Numba would write out each field at every call."""
+
+    def get_argument_type(self) -> Any:
+        return self.get_value_type()
+
+    def as_argument(self, builder: Any, value: Any) -> Any:
+        return value
+
+    def from_argument(self, builder: Any, value: Any) -> Any:
+        return value
+
+
+def _choose_tuple_model(manager: Any, kind: Any) -> Any:
+    is_ours = kind.instance_class.__module__.startswith("stagewise.")
+    return (_WholeTupleModel if is_ours else models.TupleModel)(manager, kind)
+
+
+default_manager._handlers[types.NamedTuple] = _choose_tuple_model
 
 
 class _Flags(compiler.Flags):
@@ -140,8 +169,8 @@ class _DiskCache(caching.NullCache):
     _settings_seen: ClassVar[set[str]] = set()
 
     def __init__(self, function: Any) -> None:
-        self._name = function.__module__, function.__qualname__
-        cache_folder()  # This reads the package's source as soon as it is imported.
+        self._function = function
+        cache_folder()  # This reads the compiler's source as soon as it is imported.
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         if (content := read_entry(self._key(signature, context))) is not None:
@@ -160,9 +189,9 @@ class _DiskCache(caching.NullCache):
     def _key(self, signature: Any, context: Any) -> str:
         settings = repr([getattr(config, name) for name in _CODE_SETTINGS])
         self._settings_seen.add(settings)
-        return repr(
-            (self._name, list(map(str, signature)), context.codegen().magic_tuple(), settings)
-        )
+        function, machine = self._function, context.codegen().magic_tuple()
+        code = function.__module__, function.__qualname__, fingerprint(function)
+        return repr((code, list(map(describe_type, signature)), machine, settings))
 
 
 @functools.cache
