@@ -15,7 +15,7 @@ from stagewise.data.bin_mapper import BinMapper, ReadPlan
 from stagewise.data.binning import ColumnBins
 from stagewise.data.partitioned import AnyTable
 from stagewise.data.table import SparseTable, Table
-from stagewise.jit import Array, kernel
+from stagewise.jit import Array, by_reference, kernel
 from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.threads import Threads, blocks
 
@@ -27,6 +27,7 @@ _DENSE_FROM = 0.15
 _ENTRIES_PER_ROW, _STRIPE_BINS = 2, 2**11
 
 
+@by_reference
 class Features(NamedTuple):
     """The columns that vary, ordered so that the features of a group have similar bin counts."""
 
@@ -46,6 +47,7 @@ class Features(NamedTuple):
     """(n_words, n_features): a bit for each interaction constraint that includes the feature."""
 
 
+@by_reference
 class SparseBins(NamedTuple):
     """The stored entries, twice: by feature (CSC) for partitioning and by row (CSR) for histograms.
 
@@ -71,6 +73,7 @@ _OFFSETS, _NUMBERS = np.zeros(0, np.int64), np.zeros(0, np.uint32)
 NO_SPARSE_BINS = SparseBins(_NUMBERS, _OFFSETS, _NUMBERS, _NUMBERS, 0, _OFFSETS, _NUMBERS)
 
 
+@by_reference
 class BinnedRows(NamedTuple):
     """Every row's codes, twice: column-major for partitioning, and row-major for histograms.
 

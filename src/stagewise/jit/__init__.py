@@ -5,8 +5,18 @@ from typing import Any, cast
 from numpy.typing import NDArray
 
 from stagewise.jit.compiler import Function, Kernel, Routine, address_of, specialise
+from stagewise.jit.references import by_reference
 
-__all__ = ["Array", "Record", "address_of", "inline", "kernel", "routine", "specialise"]
+__all__ = [
+    "Array",
+    "Record",
+    "address_of",
+    "by_reference",
+    "inline",
+    "kernel",
+    "routine",
+    "specialise",
+]
 
 Array = NDArray[Any]
 Record = Any

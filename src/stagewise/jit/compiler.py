@@ -66,19 +66,27 @@ class _Library(codegen.JITCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         """Skip Numba's first run of the passes, which prunes reference counts."""
+        self._forbid_inlining()
         manager, builder = self._codegen._module_pass_manager()
         manager.run(self._final_module, builder)
+
+    def _forbid_inlining(self) -> None:
+        """Keep each function apart from its callers, unless it is marked `inline`.
+
+        Hot loops then get all the registers. And a kernel must not merge with its wrapper, which
+        writes the tuples that `references.py` declares constant.
+        """
+        for function in self._final_module.functions:
+            is_defined_here = not function.is_declaration and function.linkage.name == "external"
+            if is_defined_here and b"alwaysinline" not in b" ".join(function.attributes):
+                function.add_function_attribute("noinline")
 
 
 class _LinkOnlyLibrary(_Library):
     """Code that is optimised and emitted only as part of the kernels that link it."""
 
     def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
-            is_defined_here = not function.is_declaration and function.linkage.name == "external"
-            # Hot loops get all the registers when they are not inlined into one huge function.
-            if is_defined_here and b"alwaysinline" not in b" ".join(function.attributes):
-                function.add_function_attribute("noinline")
+        self._forbid_inlining()
 
     def _finalize_final_module(self) -> None:
         self._finalized = True

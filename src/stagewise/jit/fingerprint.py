@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.jit.references import ReferenceType
+
 
 @functools.cache
 def fingerprint(function: FunctionType) -> str:
@@ -24,6 +26,8 @@ def fingerprint(function: FunctionType) -> str:
 
 def describe_type(kind: Any) -> str:
     """Describe one of Numba's types. Its own name omits the fields of a named tuple."""
+    if isinstance(kind, ReferenceType):
+        return f"Reference({describe_type(kind.target)})"
     if (fields := getattr(kind, "fields", None)) and hasattr(kind, "instance_class"):
         return f"{kind.instance_class.__name__}{fields}({', '.join(map(describe_type, kind))})"
     return str(kind)

@@ -106,6 +106,13 @@ def _load(call: Call) -> Any:
 load = operation(lambda array, index: _VectorType(array.dtype, LANES))(_load)
 load_pair = operation(lambda array, index: _VectorType(array.dtype, 2))(_load)
 load_sixteen = operation(lambda array, index: _VectorType(array.dtype, 16))(_load)
+load_sixty_four = operation(lambda array, index: _VectorType(array.dtype, 64))(_load)
+
+
+@operation(lambda vector: _VectorType(vector.element, 4 * vector.width))
+def four_times(call: Call) -> Any:
+    """Return four copies of a vector, end to end."""
+    return _shuffle(call.builder, call.values[0], [*range(call.types[0].width)] * 4)
 
 
 @operation(lambda array, index: types.UniTuple(_VectorType(array.dtype, LANES), 2))

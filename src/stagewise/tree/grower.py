@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.data.binned import Features
-from stagewise.jit import Array, Record, inline, routine
+from stagewise.jit import Array, Record, by_reference, inline, routine
 from stagewise.jit.hashing import random_bits, random_fraction
 from stagewise.tree.nodes import GrowingTree
 from stagewise.tree.splitting import N_RANDOM_CUTS, SplitRules, finalize_split, is_better
@@ -35,6 +35,7 @@ COUNTERS = np.dtype([(name, "i8") for name in ("nodes", "queued", "free", "batch
 """The used lengths of a grower's `tree.nodes`, `heap`, `free_slots`, `batch` and `requests`."""
 
 
+@by_reference
 class GrowthRules(NamedTuple):
     """The limits on a tree's shape, and how it and its nodes sample features."""
 
@@ -49,6 +50,7 @@ class GrowthRules(NamedTuple):
     """In a symmetric tree, whose nodes have no features of their own. In any other it is 0."""
 
 
+@by_reference
 class HistogramPool(NamedTuple):
     """Which nodes' histograms a back end stores, each in a *slot*. No tree depends on this."""
 
@@ -60,6 +62,7 @@ class HistogramPool(NamedTuple):
     max_slots: int
 
 
+@by_reference
 class GrowerState(NamedTuple):
     """The state of the tree being grown."""
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from stagewise.data.binned import Features
 from stagewise.data.binning import ColumnBins
-from stagewise.jit import Array, Record, inline, kernel, routine
+from stagewise.jit import Array, Record, by_reference, inline, kernel, routine
 from stagewise.jit.vectors import lane, repeat
 from stagewise.model.forest import Forest
 from stagewise.tree.nodes import GrowingTree, LeafSums, Scales
@@ -30,6 +30,7 @@ FINISHED_NODE = np.dtype(
 """Fields are as in `NODE` and `SPLIT`. `grown` is the node's index in the `GrowingTree`."""
 
 
+@by_reference
 class LeafBuffers(NamedTuple):
     """The arrays in which a grown tree gets its values, and the parameters of its Newton steps."""
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.jit import Array, inline
+from stagewise.jit import Array, by_reference, inline
 from stagewise.jit.vectors import LANES
 
 HESSIANS, COUNTS, BIN_SIZE = LANES, 2 * LANES, 3 * LANES
@@ -68,6 +68,7 @@ class TreeSpec(NamedTuple):
     """Seeds feature subsampling and random cuts."""
 
 
+@by_reference
 class GrowingTree(NamedTuple):
     """A tree in terms of bins and quantized sums, with its nodes in the order of growth."""
 
@@ -77,6 +78,7 @@ class GrowingTree(NamedTuple):
     """(max_nodes,) of `SPLIT`: each node's best split, whether or not it has been made."""
 
 
+@by_reference
 class LeafSums(NamedTuple):
     """The int64 sums over each leaf's sampled rows. They are all zeros between trees."""
 

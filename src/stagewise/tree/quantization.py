@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.jit import Array, inline, routine
+from stagewise.jit import Array, by_reference, inline, routine
 from stagewise.jit.intrinsics import atomic_add, bits_of, nearest, prefetch
 from stagewise.tree.nodes import Scales
 
@@ -48,6 +48,7 @@ class Derivatives(NamedTuple):
     """The gradient's lowest bit in a one-word histogram cell, or 0 for cells of two words."""
 
 
+@by_reference
 class Quantizer(NamedTuple):
     """The statistics from which each tree's scales are chosen, and the present tree's scales."""
 

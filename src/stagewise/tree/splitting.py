@@ -15,19 +15,32 @@ the usual form it cancels nothing large, and it is exactly zero where both sides
 
 from typing import NamedTuple
 
+import numpy as np
+
 from stagewise.data.binned import Features
 from stagewise.data.columns import MOST_DIRECT_LEVELS
 from stagewise.jit import Array, Record, inline, routine
-from stagewise.jit.vectors import LANES, Vector, count_true, lane, load, repeat, to_floats, where
+from stagewise.jit.intrinsics import lowest_bit
+from stagewise.jit.vectors import (
+    LANES,
+    Vector,
+    count_true,
+    lane,
+    load,
+    repeat,
+    store,
+    to_floats,
+    where,
+)
 from stagewise.tree.nodes import BIN_SIZE, COUNTS, HESSIANS, Scales
 
 MIN_HESSIAN = 1e-3
 """A Newton step over a smaller hessian sum is not to be trusted, so no leaf is made for one."""
 N_RANDOM_CUTS = 127
 """A random cut aims at one of this many evenly spaced quantiles of a node's rows."""
-SORTED_SHAPE = LANES, MOST_DIRECT_LEVELS + 2, 5
-"""For each feature of a group and each sorted bin: three sums, the sort key and the bin's code."""
-_COUNT, _KEY, _CODE = 2, 3, 4
+_MOST_BINS = MOST_DIRECT_LEVELS + 2
+_RANKS, SORT_BUFFER_SIZE = _MOST_BINS * BIN_SIZE, _MOST_BINS * (BIN_SIZE + 2 * LANES)
+"""A group's categorical bins as they were, then the rank of each, and then its sort key."""
 _ROUNDING_NOISE = 1e-20
 
 
@@ -76,37 +89,35 @@ def find_split(
     rules: SplitRules,
     features: Features,
     best: Record,
-    ranked_codes: Array,
-    sorted_bins: Array,
-) -> None:
+    buffer: Array,
+) -> bool:
     """Replace the split `best` if one of the `usable` features of `group` has a better one.
 
-    `histogram` is the group's, for `node`. If it has only some of the bins, `ranked_codes` of shape
-    (LANES, max_bins) gives their codes, and is otherwise empty. `sorted_bins` is a buffer of
-    `SORTED_SHAPE`. Until `finalize_split` is called, `best.gain` holds the separation, or -1.
+    `histogram` is the group's, for `node`, and `buffer` holds `SORT_BUFFER_SIZE` floats. The result
+    says whether `best` was replaced.
     """
     if node.count < rules.min_samples_split:
-        return
-    is_categorical = features.is_categorical[group * LANES : (group + 1) * LANES]
-    n_bins = min(len(histogram) // BIN_SIZE, SORTED_SHAPE[1])
-    for index in range(len(is_categorical)):
-        if is_categorical[index]:
-            _sort_levels(histogram[index:], n_bins, rules.l2, sorted_bins[index])
-            _write_levels(histogram[index:], n_bins, sorted_bins[index], False)
-    if _find_ordered_split(histogram, group, usable, node, rules, features, best):
+        return False
+    n_levels = sorted_lanes = 0
+    for feature in range(group * LANES, min((group + 1) * LANES, len(features.columns))):
+        if features.is_categorical[feature] and usable[feature]:
+            n_bins = features.position_starts[feature + 1] - features.position_starts[feature]
+            n_levels, sorted_lanes = max(n_levels, n_bins), sorted_lanes | 1 << feature % LANES
+    n_levels = min(n_levels, len(histogram) // BIN_SIZE)
+    unsorted, ranks = buffer[: n_levels * BIN_SIZE], buffer[_RANKS:]
+    if sorted_lanes:
+        _sort_levels(histogram, unsorted, ranks, sorted_lanes, rules.l2)
+    improved = _find_ordered_split(histogram, group, usable, node, rules, features, best)
+    if improved:
         index, best.left_levels, best.seen_levels = best.feature % LANES, 0, 0
-        for rank in range(n_bins if is_categorical[index] else 0):
-            if sorted_bins[index, rank, _COUNT]:
-                code = int(sorted_bins[index, rank, _CODE])
-                bit = 1 << (ranked_codes[index, code] if len(ranked_codes) else code)
-                best.seen_levels |= bit
-                best.left_levels |= bit * (rank <= best.below if rank else best.missing_left)
-        if len(ranked_codes) and not is_categorical[index]:
-            best.below = ranked_codes[index, best.below]
-            best.above = ranked_codes[index, best.above]
-    for index in range(len(is_categorical)):
-        if is_categorical[index]:
-            _write_levels(histogram[index:], n_bins, sorted_bins[index], True)
+        for code in range(n_levels if features.is_categorical[best.feature] else 0):
+            bit = (unsorted[code * BIN_SIZE + COUNTS + index] > 0.0) << code
+            is_left = ranks[code * LANES + index] <= best.below if code else best.missing_left
+            best.seen_levels |= bit
+            best.left_levels |= bit * is_left
+    for at in range(0, len(unsorted), LANES):
+        store(histogram, at, load(unsorted, at))
+    return improved
 
 
 @routine
@@ -267,27 +278,30 @@ def _held_steps(
 
 
 @routine
-def _sort_levels(histogram: Array, n_bins: int, l2: float, sorted_bins: Array) -> None:
-    """Sort one feature's bins into `sorted_bins`. Missing stays first, and empty bins go last."""
-    for code in range(n_bins):
-        at, rank = code * BIN_SIZE, code
-        key = histogram[at] / (histogram[at + HESSIANS] + l2 + 1.0)
-        key = key if histogram[at + COUNTS] else 1e300
-        while rank > 1 and sorted_bins[rank - 1, _KEY] > key:
-            sorted_bins[rank, _KEY] = sorted_bins[rank - 1, _KEY]
-            sorted_bins[rank, _CODE] = sorted_bins[rank - 1, _CODE]
-            rank -= 1
-        sorted_bins[rank, _KEY], sorted_bins[rank, _CODE] = key, code
-    for rank in range(n_bins):
-        for field in range(3):
-            at = int(sorted_bins[rank, _CODE]) * BIN_SIZE + field * LANES
-            sorted_bins[rank, field] = histogram[at]
+def _sort_levels(histogram: Array, unsorted: Array, ranks: Array, lanes: int, l2: float) -> None:
+    """Copy the first bins to `unsorted`, and then sort those of the features with a bit in `lanes`.
 
-
-@routine
-def _write_levels(histogram: Array, n_bins: int, sorted_bins: Array, restore: bool) -> None:
-    """Write `sorted_bins` to `histogram`: in sorted order, or to `restore` the original one."""
-    for rank in range(n_bins):
-        at = (int(sorted_bins[rank, _CODE]) if restore else rank) * BIN_SIZE
-        for field in range(3):
-            histogram[at + field * LANES] = sorted_bins[rank, field]
+    Missing stays first, and empty bins go last. Each bin's rank is a count of the keys below its
+    own, which takes all the features at once and no branch.
+    """
+    n_levels, keys = len(unsorted) // BIN_SIZE, ranks[_MOST_BINS * LANES :]
+    for at in range(0, len(unsorted), LANES):
+        store(unsorted, at, load(histogram, at))
+    for code in range(1, n_levels):
+        at = code * BIN_SIZE
+        key = load(unsorted, at) / (load(unsorted, at + HESSIANS) + l2 + 1.0)
+        store(keys, code * LANES, where(load(unsorted, at + COUNTS) == 0.0, 1e300, key))
+    for code in range(1, n_levels):
+        key, rank = load(keys, code * LANES), repeat(1)
+        for other in range(1, code):
+            rank = where(key >= load(keys, other * LANES), rank + 1, rank)
+        for other in range(code + 1, n_levels):
+            rank = where(key > load(keys, other * LANES), rank + 1, rank)
+        store(ranks, code * LANES, to_floats(rank))
+    while lanes:
+        index, lanes = lowest_bit(lanes), lanes & lanes - 1
+        for code in range(1, n_levels):
+            source = np.uint64(code * BIN_SIZE + index)
+            target = np.uint64(int(ranks[np.uint64(code * LANES + index)]) * BIN_SIZE + index)
+            for field in range(np.uint64(0), np.uint64(BIN_SIZE), np.uint64(LANES)):
+                histogram[target + field] = unsorted[source + field]

@@ -6,7 +6,7 @@ the outputs' derivatives, so that its histograms cost no more than those of one 
 
 from typing import NamedTuple
 
-from stagewise.jit import Array, inline, kernel, routine
+from stagewise.jit import Array, by_reference, inline, kernel, routine
 from stagewise.jit.intrinsics import call_at
 from stagewise.jit.sums import add_values
 from stagewise.tree.quantization import update_max_abs
@@ -15,6 +15,7 @@ _STEP_ROWS = 512
 LOSS_BUFFER_SIZE = 4 * _STEP_ROWS
 
 
+@by_reference
 class GradientBuffers(NamedTuple):
     """A loss's kernel, with its inputs and outputs for some rows."""
 

@@ -7,16 +7,21 @@ updates all three in a bin's *cell*. LightGBM's quantized training packs the fir
   histogram. So no cell reaches twice that many, at which its fields would overflow.
 - A *step* is `STEP_ROWS` rows of a chunk, whose codes and derivatives are copied to be adjacent.
 - A *pass* adds a step to the cells of 16 features, which fit in the L1 cache.
+
+A node with far fewer rows than bins is summed by *rank*: each code is replaced by a count of the
+node's lower codes. That keeps their order, and leaves no more bins to flush and search than rows.
 """
 
 from typing import NamedTuple
 
-from stagewise.backends.cpu.partition import RowPartition, gather_rows
+import numpy as np
+
+from stagewise.backends.cpu.partition import RowBlocks, RowPartition, gather_rows
 from stagewise.data.binned import SLAB_FEATURES, BinnedRows
-from stagewise.jit import Array, inline, routine, vectors
+from stagewise.jit import Array, by_reference, inline, routine, vectors
 from stagewise.jit.intrinsics import prefetch, read_long, to_integer
 from stagewise.jit.vectors import LANES, Vector, add_at, load, load_pair, load_sixteen, store
-from stagewise.tree.nodes import BIN_SIZE, COUNTS, HESSIANS, RowRange
+from stagewise.tree.nodes import BIN_SIZE, COUNTS, HESSIANS, RowRange, Scales
 from stagewise.tree.quantization import COUNT_BITS, Derivatives, prefetch_row, quantize
 
 CHUNK_ROWS = 1 << (COUNT_BITS - 1)
@@ -37,6 +42,12 @@ class QuantizedRows(NamedTuple):
     derivatives: Derivatives
 
 
+def example_rows(blocks: RowBlocks) -> QuantizedRows:
+    """Return a value of the type that the tree loop makes, to compile a kernel for."""
+    derivatives = Derivatives(np.empty(0), False, np.empty(0), Scales(1.0, 1.0, False), 0)
+    return QuantizedRows(blocks.binned, blocks.partition, derivatives)
+
+
 class Slab(NamedTuple):
     """Adjacent features of `BinnedRows.by_row`: row `i` has its codes from `i * stride` on."""
 
@@ -45,13 +56,16 @@ class Slab(NamedTuple):
     n_features: int
 
 
+@by_reference
 class ChunkBuffers(NamedTuple):
     """One thread's buffers for building histograms."""
 
     rows: Array
     """The row numbers of a chunk and of the step after it, which is prefetched."""
     codes: Array
-    """A step's codes, pass by pass."""
+    """A step's codes or ranks, pass by pass."""
+    unranked: Array
+    """The codes that those ranks replaced."""
     values: Array
     """A step's `Derivatives.values`."""
     weights: Array
@@ -77,7 +91,7 @@ def build_dense(
     """
     shift, n_groups = rows.derivatives.gradient_shift, len(starts) - 1
     for first in range(part[0], part[1], CHUNK_ROWS):
-        add_chunk(rows, chunk, node, (first, part[1]), group, n_groups)
+        add_chunk(rows, chunk, node, (first, part[1]), group, n_groups, 0)
         min_rows = CHUNK_ROWS if first + CHUNK_ROWS < part[1] else 1
         for index in range(n_groups):
             target = out[(starts[index] - starts[0]) * BIN_SIZE :]
@@ -87,9 +101,18 @@ def build_dense(
 
 @routine
 def add_chunk(
-    rows: QuantizedRows, chunk: ChunkBuffers, node: int, part: RowRange, group: int, n_groups: int
+    rows: QuantizedRows,
+    chunk: ChunkBuffers,
+    node: int,
+    part: RowRange,
+    group: int,
+    n_groups: int,
+    first_rank: int,
 ) -> None:
-    """Add the first chunk of `part` to `chunk.cells`, for `n_groups` groups from `group` on."""
+    """Add the first chunk of `part` to `chunk.cells`, for `n_groups` groups from `group` on.
+
+    Unless `first_rank` is 0, rows are added by their ranks from there up. Lower codes stay.
+    """
     binned, size = rows.binned, min(part[1] - part[0], CHUNK_ROWS)
     n_gathered = min(part[1] - part[0], size + STEP_ROWS)
     gather_rows(rows.partition, node, part[0], part[0] + n_gathered, chunk.rows)
@@ -105,7 +128,32 @@ def add_chunk(
         _pack(rows.derivatives, chunk, n_rows)
         later = chunk.rows[first + STEP_ROWS : n_prefetched]
         for index in range(-(-n_features // _PASS_FEATURES)):
+            if first_rank:
+                _rank_codes(chunk, index * _PASS_BYTES, n_rows, first_rank)
             _add_pass(rows.derivatives, slab, chunk, later, n_rows, index)
+
+
+@routine
+def _rank_codes(chunk: ChunkBuffers, start: int, size: int, first_rank: int) -> None:
+    """Rank the codes of one pass, which begin at `start`, for four of its `size` rows at a time."""
+    stop = start + size * _PASS_FEATURES
+    for at in range(start, stop, 4 * _PASS_FEATURES):
+        store(chunk.unranked, at, vectors.load_sixty_four(chunk.codes, at))
+    for at in range(start, stop, 4 * _PASS_FEATURES):
+        codes = vectors.load_sixty_four(chunk.unranked, at)
+        ranks = (codes & 0) + first_rank
+        for other in range(start, stop, _PASS_FEATURES):
+            is_lower = codes > vectors.four_times(load_sixteen(chunk.unranked, other))
+            ranks = vectors.where(is_lower, ranks + 1, ranks)
+        store(chunk.codes, at, vectors.where(codes > ranks, ranks, codes))
+
+
+@inline
+def list_ranked_codes(chunk: ChunkBuffers, size: int, feature: int, codes: Array) -> None:
+    """Write to `codes` the code of each rank that `size` rows have in one `feature` of a slab."""
+    start = feature // _PASS_FEATURES * _PASS_BYTES + feature % _PASS_FEATURES
+    for at in range(start, start + size * _PASS_FEATURES, _PASS_FEATURES):
+        codes[chunk.codes[np.uint64(at)]] = chunk.unranked[np.uint64(at)]
 
 
 @routine

@@ -13,9 +13,9 @@ from stagewise.backends.cpu import histogram as dense
 from stagewise.backends.cpu.histogram import CHUNK_ROWS, ChunkBuffers, QuantizedRows
 from stagewise.backends.cpu.leaves import ThreadLeafSums
 from stagewise.backends.cpu.partition import gradients_vary
-from stagewise.backends.cpu.wide_histogram import BinRanks, build_wide, rank_bins
+from stagewise.backends.cpu.wide_histogram import BinRanks
 from stagewise.data.binned import Features
-from stagewise.jit import Array, Record, inline, routine
+from stagewise.jit import Array, Record, by_reference, inline, routine
 from stagewise.jit.intrinsics import call_at
 from stagewise.jit.task_queue import acquire_lock, release_lock
 from stagewise.jit.vectors import LANES
@@ -31,9 +31,11 @@ SCHEDULE = np.dtype(
         ("only_phase", "i8"),  # The one phase to run, or 0 to fit a whole tree.
     ]
 )
-_BINS_PER_ROW_TO_RANK = 5
+_BINS_PER_ROW_TO_RANK = 2, 5
+"""For codes of one byte, and of four."""
 
 
+@by_reference
 class HistogramLayout(NamedTuple):
     """The sizes of histograms and of their tasks, which follow from how the rows are binned."""
 
@@ -48,6 +50,7 @@ class HistogramLayout(NamedTuple):
     """Fewer rows than this do not repay merging their histogram into another thread's."""
 
 
+@by_reference
 class SharedBuffers(NamedTuple):
     """What the threads share, beside the grower and the rows."""
 
@@ -58,8 +61,8 @@ class SharedBuffers(NamedTuple):
     """The fields of the present tree's `TreeSpec`."""
     accumulator: Array
     """The summed losses of the rows whose gradients were last computed."""
-    sparse_kernel: int
-    """The address of `build_sparse`, which is compiled only for sparse rows."""
+    build_kernel: int
+    """The address of `build_sparse` or `build_wide`, which are compiled only for such rows."""
     level_kernel: int
     """That of `queue_level`, or 0 unless the trees are symmetric."""
     histograms: Array
@@ -70,6 +73,7 @@ class SharedBuffers(NamedTuple):
     """(max_requests, max_spans, n_sections, 8): locks for `_merge`, one per cache line."""
 
 
+@by_reference
 class ThreadBuffers(NamedTuple):
     """One thread's working memory."""
 
@@ -78,7 +82,7 @@ class ThreadBuffers(NamedTuple):
     ranks: BinRanks
     histogram: Array
     """One span of a histogram."""
-    sorted_bins: Array
+    sort_buffer: Array
     """For `find_split`."""
     row_buffer: Array
     """For the kernels of `partition.py` and `leaves.py`."""
@@ -115,9 +119,10 @@ def build_part(
     if rows.binned.code_bytes == 1:
         dense.build_dense(rows, local.chunk, index, part, group, starts, out)
     elif rows.binned.code_bytes:
-        build_wide(rows, local.chunk.rows, local.ranks, index, part, group, False, out)
+        wide = shared.build_kernel
+        call_at(wide, rows, local.chunk.rows, local.ranks, index, part, group, False, out)
     else:
-        call_at(shared.sparse_kernel, rows, local.chunk.rows, index, part, span, starts, out)
+        call_at(shared.build_kernel, rows, local.chunk.rows, index, part, span, starts, out)
     if n_parts > 1:
         _merge(target, out, shared.merge_locks[request, span], number)
     return part[1] - part[0]
@@ -161,31 +166,32 @@ def search_span(
             index = grower.requests[search]
             nodes[index].varies = gradients_vary(rows.partition, rows.derivatives, index)
     # Ranks differ from node to node, so a histogram by rank cannot be kept or subtracted.
-    has_few_rows = node.count * _BINS_PER_ROW_TO_RANK < starts[first + 1] - starts[first]
+    ranks, n_codes = local.ranks, starts[first + 1] - starts[first]
+    has_few_rows = node.count * _BINS_PER_ROW_TO_RANK[code_bytes // 4] + ranks.first_rank < n_codes
     by_rank = has_few_rows and node.slot < 0 and sibling < 0 and code_bytes > 0
     builds_here = node.count < grower.pool.min_rows_to_share
-    is_packed = builds_here and code_bytes == 1 and not by_rank
-    if is_packed:
-        dense.add_chunk(rows, chunk, built, all_rows, first, stop - first)
+    if builds_here and code_bytes == 1:
+        first_rank = ranks.first_rank * by_rank
+        dense.add_chunk(rows, chunk, built, all_rows, first, stop - first, first_rank)
     offset = starts[first] * BIN_SIZE
     target = shared.histograms[node.slot, offset:] if node.slot >= 0 else local.histogram
     if builds_here and not code_bytes:
         _clear(target[: (starts[stop] - starts[first]) * BIN_SIZE])
         span_starts = starts[first : stop + 1]
-        call_at(shared.sparse_kernel, rows, chunk.rows, built, all_rows, span, span_starts, target)
+        call_at(shared.build_kernel, rows, chunk.rows, built, all_rows, span, span_starts, target)
     for group in range(first, stop):
         n_bins, at = starts[group + 1] - starts[group], starts[group] * BIN_SIZE
         is_reused = node.slot < 0 and code_bytes > 0  # Then it stays in the nearest cache.
-        histogram = target if is_reused else target[at - offset :]
-        if by_rank:
-            n_bins = rank_bins(rows, chunk.rows, local.ranks, built, node.count, group)
-        histogram = histogram[: n_bins * BIN_SIZE]
-        if is_packed:
+        histogram = (target if is_reused else target[at - offset :])[: n_bins * BIN_SIZE]
+        if builds_here and code_bytes == 1:
+            n_bins = min(n_bins, ranks.first_rank + node.count) if by_rank else n_bins
             shift = rows.derivatives.gradient_shift
             dense.flush_cells(chunk.cells, group - first, shift, histogram, n_bins, 0)
         elif builds_here and code_bytes:
-            _clear(histogram)
-            build_wide(rows, chunk.rows, local.ranks, built, all_rows, group, by_rank, histogram)
+            wide = shared.build_kernel
+            call_at(wide, rows, chunk.rows, ranks, built, all_rows, group, by_rank, histogram)
+            n_bins = ranks.n_ranks[0] if by_rank else n_bins
+        histogram = histogram[: n_bins * BIN_SIZE]
         if built == 0:
             _sum_root(histogram, node)
         for search in range(pair, pair + 1 + (sibling >= 0)):
@@ -194,10 +200,13 @@ def search_span(
                 parent = shared.histograms[searched.slot, at : at + len(histogram)]
                 _combine(parent, histogram, -1.0)
                 histogram = parent
-            usable, codes = grower.usable[search], local.ranks.codes[: LANES * by_rank]
-            find_split(
-                histogram, group, usable, searched, rules, features, best, codes, local.sorted_bins
-            )
+            usable, buffer = grower.usable[search], local.sort_buffer
+            improved = find_split(histogram, group, usable, searched, rules, features, best, buffer)
+            if improved and by_rank and not features.is_categorical[best.feature]:
+                codes = ranks.codes[best.feature % LANES]
+                if code_bytes == 1:
+                    dense.list_ranked_codes(chunk, node.count, best.feature - first * LANES, codes)
+                best.below, best.above = codes[best.below], codes[best.above]
     return node.count + CHUNK_ROWS
 
 

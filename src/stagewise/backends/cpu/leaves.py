@@ -10,7 +10,7 @@ import numpy as np
 
 from stagewise.backends.cpu import partition
 from stagewise.backends.cpu.partition import SIDES_ROWS, RowBlocks
-from stagewise.jit import Array, inline, routine
+from stagewise.jit import Array, by_reference, inline, routine
 from stagewise.jit.intrinsics import read_long
 from stagewise.jit.task_queue import acquire_lock, release_lock
 from stagewise.jit.vectors import add_at, load_pair
@@ -23,6 +23,7 @@ COPIED_NODES = _N_COPIES * _SMALL_TREE_NODES
 """Additions to one leaf wait for each other, so a small tree's sums are spread over copies."""
 
 
+@by_reference
 class ThreadLeafSums(NamedTuple):
     """One thread's int64 sums by leaf id. Those of sampled rows are zeros between tasks."""
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from stagewise.backends.cpu.gradients import GradientBuffers
 from stagewise.data.binned import BinnedRows, SparseBins
-from stagewise.jit import Array, Record, inline, routine, vectors
+from stagewise.jit import Array, Record, by_reference, inline, routine, vectors
 from stagewise.jit.hashing import random_fraction
 from stagewise.jit.intrinsics import atomic_add, prefetch, read_word
 from stagewise.jit.vectors import LANES
@@ -28,6 +28,7 @@ SIDES_ROWS = 1024
 """How many rows `find_sides` is given at a time."""
 
 
+@by_reference
 class RowPartition(NamedTuple):
     """Which rows are in which node."""
 
@@ -37,6 +38,7 @@ class RowPartition(NamedTuple):
     """(n_blocks, max_nodes, n_segments, 2): a start and a stop in `order`."""
 
 
+@by_reference
 class RowBlocks(NamedTuple):
     """The arrays of some training or held-out rows, as the kernels see them."""
 

@@ -5,13 +5,13 @@ As in LightGBM, the bin of zero is not summed. It gets the node's totals less th
 
 import numpy as np
 
-from stagewise.backends.cpu.histogram import CHUNK_ROWS, QuantizedRows
+from stagewise.backends.cpu.histogram import CHUNK_ROWS, QuantizedRows, example_rows
 from stagewise.backends.cpu.partition import RowBlocks, gather_rows
 from stagewise.jit import Array, address_of, kernel, routine
 from stagewise.jit.intrinsics import prefetch
 from stagewise.jit.vectors import LANES, lane, load, repeat
-from stagewise.tree.nodes import BIN_SIZE, COUNTS, HESSIANS, RowRange, Scales, add_to_bin
-from stagewise.tree.quantization import Derivatives, prefetch_row, quantize
+from stagewise.tree.nodes import BIN_SIZE, COUNTS, HESSIANS, RowRange, add_to_bin
+from stagewise.tree.quantization import prefetch_row, quantize
 
 _PREFETCH_ROWS = 16
 
@@ -19,8 +19,7 @@ _PREFETCH_ROWS = 16
 def sparse_kernel_address(blocks: RowBlocks) -> int:
     """Compile `build_sparse` for `blocks`, and return its address."""
     floats, integers = np.empty(0), np.empty(0, np.int64)
-    derivatives = Derivatives(floats, False, floats, Scales(1.0, 1.0, False), 0)
-    rows = QuantizedRows(blocks.binned, blocks.partition, derivatives)
+    rows = example_rows(blocks)
     return address_of(build_sparse, rows, blocks.partition.order, 0, (0, 0), 0, integers, floats)
 
 

@@ -1,4 +1,4 @@
-"""Builds histograms of 4-byte codes, and compact ones for nodes with few rows.
+"""Builds histograms of 4-byte codes, which exact splits and more than 255 bins need.
 
 Where a node has far fewer rows than bins, the bins it touches are ranked, and its histogram has
 one bin per rank. The cost then follows the rows, which makes deep, exact trees affordable.
@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.backends.cpu.histogram import CHUNK_ROWS, QuantizedRows
-from stagewise.backends.cpu.partition import gather_rows
-from stagewise.jit import Array, inline, routine
+from stagewise.backends.cpu.histogram import CHUNK_ROWS, QuantizedRows, example_rows
+from stagewise.backends.cpu.partition import RowBlocks, gather_rows
+from stagewise.jit import Array, address_of, by_reference, inline, kernel, routine
 from stagewise.jit.intrinsics import lowest_bit, prefetch, read_word
 from stagewise.jit.vectors import LANES
 from stagewise.tree.nodes import BIN_SIZE, RowRange, add_to_bin
@@ -19,9 +19,14 @@ from stagewise.tree.quantization import prefetch_row, quantize
 _PREFETCH_ROWS = 32
 
 
+@by_reference
 class BinRanks(NamedTuple):
     """One thread's tables for ranking the bins of a group's features."""
 
+    first_rank: int
+    """Lower codes are their own ranks, so that categorical features keep theirs."""
+    n_ranks: Array
+    """(1,): the bins of the last histogram by rank."""
     touched: Array
     """(LANES, n_words): a bit for each bin. All zeros between tasks."""
     touched_words: Array
@@ -48,13 +53,14 @@ def _number_touched(bin_ranks: BinRanks, lane: int) -> int:
             while bits:
                 code = word * 64 + lowest_bit(bits)
                 bits &= bits - 1
+                rank = min(code, max(rank, bin_ranks.first_rank))
                 bin_ranks.ranks[lane, np.uint64(code)], bin_ranks.codes[lane, rank] = rank, code
                 rank += 1
     return rank
 
 
 @routine
-def rank_bins(
+def _rank_bins(
     rows: QuantizedRows, buffer: Array, bin_ranks: BinRanks, node: int, size: int, group: int
 ) -> int:
     """Rank the bins of `group` that the `size` rows of `node` touch. Return the most ranks."""
@@ -77,7 +83,13 @@ def rank_bins(
     return max_ranks
 
 
-@routine
+def wide_kernel_address(blocks: RowBlocks, bin_ranks: BinRanks) -> int:
+    """Compile `build_wide` for `blocks`, and return its address."""
+    rows, buffer = example_rows(blocks), blocks.partition.order
+    return address_of(build_wide, rows, buffer, bin_ranks, 0, (0, 0), 0, False, np.empty(0))
+
+
+@kernel
 def build_wide(
     rows: QuantizedRows,
     buffer: Array,
@@ -88,7 +100,13 @@ def build_wide(
     by_rank: bool,
     out: Array,
 ) -> None:
-    """Add `part` of the rows of `node` to `out`, the histogram of `group`, by rank or by code."""
+    """Sum `part` of the rows of `node` into `out`, the histogram of `group`, by rank or by code."""
+    size = len(out)
+    if by_rank:
+        bin_ranks.n_ranks[0] = _rank_bins(rows, buffer, bin_ranks, node, part[1], group)
+        size = bin_ranks.n_ranks[0] * BIN_SIZE
+    for index in range(size):
+        out[index] = 0.0
     binned, mask, row_bins = rows.binned, (1 << 8 * rows.binned.code_bytes) - 1, bin_ranks.row_bins
     n_lanes = min(LANES, len(binned.starts) - group * LANES)
     codes, stride = binned.by_row[binned.starts[group * LANES] :], binned.strides[group * LANES]

@@ -12,7 +12,7 @@ from stagewise.backends.cpu.leaves import COPIED_NODES, LEAF_STEP_ROWS, ThreadLe
 from stagewise.backends.cpu.partition import SIDES_ROWS, RowBlocks
 from stagewise.backends.cpu.rows import ScoredRows
 from stagewise.backends.cpu.sparse_histogram import sparse_kernel_address
-from stagewise.backends.cpu.wide_histogram import BinRanks
+from stagewise.backends.cpu.wide_histogram import BinRanks, wide_kernel_address
 from stagewise.data.binned import BinnedRows, Features
 from stagewise.jit import Array, address_of, task_queue
 from stagewise.jit.compiler import bypass_dispatch
@@ -24,7 +24,7 @@ from stagewise.tree.grower import MAX_SEARCHES, GrowerState
 from stagewise.tree.leaf_values import FinishedTree, LeafRefit, copy_tree
 from stagewise.tree.nodes import BIN_SIZE, TreeSpec
 from stagewise.tree.quantization import Quantizer
-from stagewise.tree.splitting import SORTED_SHAPE
+from stagewise.tree.splitting import SORT_BUFFER_SIZE
 from stagewise.tree.symmetric import queue_level
 
 POOL_BYTES = 2**28
@@ -69,7 +69,7 @@ class Workspace:
         threads: Threads,
     ) -> None:
         n_threads = count_threads(training.binned, threads)
-        shared = _new_shared(n_threads, training, layout, len(grower.free_slots))
+        shared = _new_shared(n_threads, training, config.features, layout, len(grower.free_slots))
         if config.symmetric:
             examples = grower, shared.histograms, config.split_rules, config.features, np.empty(0)
             shared = shared._replace(level_kernel=address_of(queue_level, *examples))
@@ -131,8 +131,26 @@ class Workspace:
             raise self._errors[0]
 
 
+def _compile_builder(training: RowBlocks, features: Features) -> int:
+    if training.binned.code_bytes == 4:
+        return wide_kernel_address(training, _new_ranks(features, 0))
+    return 0 if training.binned.code_bytes else sparse_kernel_address(training)
+
+
+def _new_ranks(features: Features, max_bins: int) -> BinRanks:
+    return BinRanks(
+        first_rank=int(np.diff(features.position_starts)[features.is_categorical].max(initial=1)),
+        n_ranks=np.zeros(1, np.int64),
+        touched=np.zeros((LANES, (max_bins >> 6) + 1), np.int64),
+        touched_words=np.zeros((LANES, (max_bins >> 12) + 1), np.int64),
+        ranks=np.zeros((LANES, max_bins), np.uint32),
+        codes=np.zeros((LANES, max_bins), np.uint32),
+        row_bins=np.empty((histogram.CHUNK_ROWS, LANES), np.uint32),
+    )
+
+
 def _new_shared(
-    n_threads: int, training: RowBlocks, layout: HistogramLayout, n_slots: int
+    n_threads: int, training: RowBlocks, features: Features, layout: HistogramLayout, n_slots: int
 ) -> SharedBuffers:
     histograms = aligned_zeros(n_slots * layout.histogram_size, np.float64)
     n_sections = min(_MAX_SECTIONS, math.ceil(n_threads / max(1, layout.max_spans)))
@@ -142,7 +160,7 @@ def _new_shared(
         task_queue=task_queue.new_task_queue(n_threads),
         spec=np.zeros(len(TreeSpec._fields), np.int64),
         accumulator=new_accumulator(),
-        sparse_kernel=0 if training.binned.code_bytes else sparse_kernel_address(training),
+        build_kernel=_compile_builder(training, features),
         level_kernel=0,
         histograms=histograms.reshape(n_slots, layout.histogram_size),
         schedule=np.zeros(1, histogram_tasks.SCHEDULE),
@@ -159,20 +177,15 @@ def _new_local(
         chunk=histogram.ChunkBuffers(
             rows=np.zeros(histogram.CHUNK_ROWS + step_rows, np.uint32),
             codes=aligned_zeros(histogram.STEP_BYTES, np.uint8),
+            unranked=aligned_zeros(histogram.STEP_BYTES, np.uint8),
             values=aligned_zeros(2 * step_rows, np.float64),
             weights=aligned_zeros(step_rows, np.float64),
             packed=aligned_zeros(2 * step_rows, np.int64),
             cells=aligned_zeros(2 * histogram.SLAB_GROUPS * histogram.GROUP_CELLS, np.int64),
         ),
-        ranks=BinRanks(
-            touched=np.zeros((LANES, (layout.max_bins >> 6) + 1), np.int64),
-            touched_words=np.zeros((LANES, (layout.max_bins >> 12) + 1), np.int64),
-            ranks=np.zeros((LANES, layout.max_bins), np.uint32),
-            codes=np.zeros((LANES, layout.max_bins), np.uint32),
-            row_bins=np.zeros((histogram.CHUNK_ROWS, LANES), np.uint32),
-        ),
+        ranks=_new_ranks(config.features, layout.max_bins),
         histogram=aligned_zeros(layout.span_size, np.float64),
-        sorted_bins=np.zeros(SORTED_SHAPE),
+        sort_buffer=aligned_zeros(SORT_BUFFER_SIZE, np.float64),
         row_buffer=np.empty(SIDES_ROWS + (block_rows | 15) + 1, np.uint32),
         leaf_sums=ThreadLeafSums(
             derivatives=aligned_zeros(2 * n_leaf_ids, np.int64),

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.jit import Array, inline, kernel, routine
+from stagewise.jit import Array, by_reference, inline, kernel, routine
 from stagewise.jit.vectors import LANES, aligned_zeros, lane, load, load_sixteen, store
 from stagewise.model.predict.bitmap_index import (
     ALL_ROWS,
@@ -37,6 +37,7 @@ _CACHE_STRIDE = 4 * _SUBTREES_PER_BYTE + 64
 """Padded, so that the trees' values do not fall into the same cache sets."""
 
 
+@by_reference
 class BitVectorPlan(NamedTuple):
     """A forest's splits, as word offsets into `BitVectorBuffers.node_rows` and `goes_right`."""
 
@@ -51,6 +52,7 @@ class BitVectorPlan(NamedTuple):
     """Shape (n_subtrees, 4): the conditions of the root and its two children, and then the rows."""
 
 
+@by_reference
 class BitVectorBuffers(NamedTuple):
     """One thread's working memory for a chunk."""
 

@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.jit import Array, kernel
+from stagewise.jit import Array, by_reference, kernel
 from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.model.forest import Forest
 
 _PADDING = 16
 
 
+@by_reference
 class CodedForest(NamedTuple):
     """A forest in terms of features and codes. From `left` to `right_step`, shape (n_nodes,)."""
 
