@@ -4,7 +4,7 @@ Values are compared in their own dtype and read where they lie, without a copy o
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeGuard
 
@@ -81,12 +81,12 @@ class BinMapper:
             matrix, position = table.places[column]
             by_matrix[matrix].append((feature, position))
         for matrix, listed in by_matrix.items():
-            values, pairs = table.matrices[matrix], np.array(listed, np.int64)
+            values = table.matrices[matrix]
             if table.selection is None and self._is_ready(values):
-                in_place[values.dtype].append(_locate(values, pairs))
+                in_place[values.dtype] += _locate(values, listed)
             else:
-                plan.append((matrix, pairs))
-        return [*plan, *((dtype, np.concatenate(found)) for dtype, found in in_place.items())]
+                plan.append((matrix, np.array(listed, np.int64)))
+        return [*plan, *((dtype, np.array(found, np.int64)) for dtype, found in in_place.items())]
 
     def _is_ready(self, values: Array | LookupMatrix) -> TypeGuard[Array]:
         if not isinstance(values, np.ndarray) or np.ma.isMaskedArray(values):
@@ -126,7 +126,8 @@ class BinMapper:
     def _encode_matrix(self, values: Array, pairs: Array, codes: Array, start: int) -> None:
         if not self._is_ready(values):
             values = np.ma.filled(values.astype(np.float64), np.nan)
-        _encode(_locate(values, pairs), 0, len(values), self.searches[values.dtype], codes, start)
+        columns = np.array(_locate(values, pairs.tolist()), np.int64)
+        _encode(columns, 0, len(values), self.searches[values.dtype], codes, start)
 
     def _code_entries(self, matrix: LookupMatrix, pairs: Array) -> Array:
         """Return every entry's code for each of some `pairs` of (feature, column in `matrix`)."""
@@ -187,12 +188,10 @@ def _encode_large_integers(column: Array, thresholds: Array) -> Array:
     return np.where(missing, 0, np.searchsorted(thresholds, values, side="right") + 1)
 
 
-def _locate(matrix: Array, pairs: Array) -> Array:
+def _locate(matrix: Array, pairs: Iterable[Sequence[int]]) -> list[tuple[int, int, int]]:
     """Turn `pairs` of (feature, column) in `matrix` into the triples of a `ReadPlan`."""
-    columns = np.empty((len(pairs), 3), np.int64)
-    columns[:, :2], columns[:, 2] = pairs * (1, matrix.strides[1]), matrix.strides[0]
-    columns[:, 1] += matrix.ctypes.data
-    return columns
+    start, (stride, step) = matrix.ctypes.data, matrix.strides
+    return [(feature, start + column * step, stride) for feature, column in pairs]
 
 
 @kernel

@@ -231,7 +231,7 @@ class LevelColumn(Column):
         key = type(self), id(self.levels), self.is_mixed  # Every fold has the same levels.
         if key not in found.memo:
             found.memo[key] = self._match_distinct(name, found), self.levels
-        return found.memo[key][0][found.codes]
+        return found.memo[key][0].take(found.codes)
 
     def _match_distinct(self, name: Hashable, found: Levels) -> Array:
         """Return the entry of each of some levels, and then that of a missing value."""

@@ -15,7 +15,7 @@ from stagewise.data.columns import IgnoredColumn
 from stagewise.data.schema import Schema
 from stagewise.data.source import SourceRows
 from stagewise.data.table import SparseTable
-from stagewise.jit import Array
+from stagewise.jit import Array, kernel
 from stagewise.jit.hashing import derive_key, hash_integers
 
 _PLAUSIBLE = 0.1
@@ -127,8 +127,22 @@ def _count_repeats(hashes: Array) -> int:
 
 
 def _count_equal(hashes: Array) -> Array:
-    _, places, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    return counts[places]
+    counts = np.empty(len(hashes), np.int64)
+    _count_in_table(hashes, np.zeros((2 << len(hashes).bit_length(), 2), np.int64), counts)
+    return counts
+
+
+@kernel
+def _count_in_table(hashes: Array, table: Array, counts: Array) -> None:
+    """Count by linear probing in an empty `table` of (hash, count), a power of 2 in length."""
+    for row in range(len(hashes)):
+        slot = hashes[row] & len(table) - 1
+        while table[slot, 1] and table[slot, 0] != hashes[row]:
+            slot = slot + 1 & len(table) - 1
+        table[slot, 0], counts[row] = hashes[row], slot
+        table[slot, 1] += 1
+    for row in range(len(hashes)):
+        counts[row] = table[counts[row], 1]
 
 
 def _log_likelihoods(schema: Schema, sample: LabelledRows, n_equal: Array) -> Array:

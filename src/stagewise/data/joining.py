@@ -1,12 +1,19 @@
 """Joins the partitions of a column, whose types may differ, as they would be in one table."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stagewise.data.values import Levels, Numbers, Times, Values, is_all_missing, numbers_as_levels
+from stagewise.data.values import (
+    Level,
+    Levels,
+    Numbers,
+    Times,
+    Values,
+    is_all_missing,
+    numbers_as_levels,
+)
 from stagewise.jit import Array
 
 
@@ -71,7 +78,20 @@ def take_values(values: Values, rows: slice | Array | None) -> Values:
     taken = _per_row(values)[rows]
     if isinstance(values, Times):
         return Times(values.kind, taken, values.zone)
-    return replace(values, codes=taken) if isinstance(values, Levels) else Numbers(taken)
+    if not isinstance(values, Levels):
+        return Numbers(taken)
+    levels = values.levels
+    if len(levels) > len(taken):  # Each reader would go through them all.
+        taken, levels = drop_unused_levels(taken, levels)
+    return Levels(taken, levels, values.is_declared, values.list_orders)
+
+
+def drop_unused_levels(
+    codes: Array, levels: Sequence[Level | None]
+) -> tuple[Array, list[Level | None]]:
+    """Return the same cells, as codes into only the `levels` that occur."""
+    used, codes = np.unique(codes, return_inverse=True)
+    return codes, [None if at < 0 else levels[at] for at in used.tolist()]
 
 
 def to_levels(values: Values) -> Levels:

@@ -127,7 +127,7 @@ def _cut(stream: Iterable[Any], sizes: list[int]) -> Iterator[Any]:
             waiting.append(frame)
         joined = pl.concat(waiting)
         waiting = [joined[size:]] if len(joined) > size else []
-        yield joined[:size].rechunk()
+        yield joined[:size]
     if waiting or any(map(len, frames)):
         raise _changed()
 

@@ -23,7 +23,6 @@ from stagewise.version import __version__
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS, _MOST_COLUMNS = 10_000, 3_000, 2**18, 1_000
 _ROWS_PER_SAMPLED = 10
 """Between those bounds, the sample grows with the table, so it stays a small part of the fit."""
-_MOST_ROWS_READ_WHOLE = 15_000
 _FEWEST_SHARING, _ENOUGH_TO_REPLACE = 5, 500
 _LIMIT_STEPS, _DATE_STEPS = 3, 30
 """The fewest rounding steps from the median to a limit. A date's limits are shown as a period."""
@@ -90,8 +89,8 @@ def _read_sample(sample: Dataset) -> Source:
     source, rows = sample.source, sample.rows
     if rows is None:
         return source
-    if not source.is_matrix and source.n_rows <= _MOST_ROWS_READ_WHOLE:
-        source = source.with_reader(source.read)  # A frame's own way to pick rows is slower.
+    if not source.is_matrix:
+        source = source.with_reader(source.read)  # The fit has read these columns already.
     return source.take(rows)
 
 

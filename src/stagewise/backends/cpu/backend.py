@@ -43,6 +43,9 @@ class CpuBackend(Backend):
         training = self._training.blocks
         held_out = None if self._held_out is None else self._held_out.blocks
         self._workspace = _new_workspace(config, training, quantizer, held_out, threads)
+        is_fused = config.loss.n_outputs == 1 and self._training.has_loss_kernel
+        self._fused_losses = self._workspace.fuse_gradients() if is_fused else None
+        self._next_loss: float | None = None
         self._thread_workspaces = []
         if self._refit is None and _suits_tree_parallelism(config, threads.size):
             self._thread_workspaces = [
@@ -51,12 +54,17 @@ class CpuBackend(Backend):
             ]
 
     def compute_gradients(self, sketch: Array | None) -> float:
+        if self._next_loss is not None:
+            return self._next_loss
         rows = self._training
         rows.reset(sketch)
         return self._compiled_loss(rows) if rows.has_loss_kernel else rows.compute_gradients()
 
     def fit_tree(self, spec: TreeSpec) -> FinishedTree:
-        return self._workspace.fit_tree(spec, self._refit)
+        tree = self._workspace.fit_tree(spec, self._refit)
+        if self._fused_losses is not None:
+            self._next_loss = total(self._fused_losses) / self._training.objective.total_weight
+        return tree
 
     def fit_trees(self, specs: list[TreeSpec]) -> list[FinishedTree]:
         """Give each thread whole trees, as far as they divide evenly, and share the rest."""

@@ -68,6 +68,13 @@ def compute_gradients(
         add_values(accumulator, losses)
 
 
+@inline
+def clear_max_abs(gradients: GradientBuffers) -> None:
+    """Forget the largest derivatives of a loss with one output."""
+    for worker in range(len(gradients.max_abs)):
+        gradients.max_abs[worker, 0, 0] = gradients.max_abs[worker, 0, 1] = 0
+
+
 @kernel
 def summarise_gradients(gradients: GradientBuffers, start: int, stop: int, worker: int) -> None:
     """Update the sketch and `max_abs` for rows `start` to `stop`, which Python has computed."""

@@ -29,6 +29,7 @@ SCHEDULE = np.dtype(
         ("n_spans", "i8"),  # its spans per request,
         ("n_parts", "i8"),  # and its parts per span.
         ("only_phase", "i8"),  # The one phase to run, or 0 to fit a whole tree.
+        ("with_gradients", "i8"),  # Whether adding the tree also computes the next gradients.
     ]
 )
 _BINS_PER_ROW_TO_RANK = 2, 5

@@ -16,6 +16,8 @@ from stagewise.losses.base import RowLoss, RowObjective
 from stagewise.threads import Threads, blocks
 
 _BLOCK_ROWS, _MIN_BLOCK_ROWS = 2**16, 2048
+_BLOCKS_PER_THREAD, _MIN_STOLEN_ROWS = 4, 2**13
+"""With several blocks each, a thread that is ahead can take over some of another's."""
 _MAX_BOUNDS = 2**22
 
 
@@ -99,7 +101,8 @@ def _choose_block_size(n_rows: int, n_threads: int, max_nodes: int) -> int:
     """Blocks fit the cache and divide evenly among threads, unless a huge tree allows only few."""
     max_blocks = max(1, _MAX_BOUNDS // max_nodes)  # Each block stores bounds for every node.
     n_threads = max(1, min(n_threads, n_rows // _MIN_BLOCK_ROWS, max_blocks))
-    n_blocks = min(math.ceil(n_rows / _BLOCK_ROWS), max_blocks)
+    n_balanced = min(_BLOCKS_PER_THREAD * n_threads, n_rows // _MIN_STOLEN_ROWS) * (n_threads > 1)
+    n_blocks = min(max(math.ceil(n_rows / _BLOCK_ROWS), n_balanced), max_blocks)
     n_blocks = max(1, math.ceil(n_blocks / n_threads)) * n_threads
     return max(1, math.ceil(n_rows / n_blocks))
 

@@ -13,13 +13,14 @@ finishes a phase's last task calls the grower and opens the next phase:
 | `ADD` | Adds the leaf values to a block's scores. |
 
 `START` and `REFITTED` only lead to `INIT_ROOT` and to `ADD`. Between trees, `TRAINING_LOSS` and
-`HELD_OUT_LOSS` compute a block's losses and gradients. A Dask worker holds only some of the rows,
-so it runs one phase at a time, and uses `REPLAY` to add a tree that it did not partition.
+`HELD_OUT_LOSS` compute a block's losses and gradients. Where a round has one tree, `ADD` does the
+work of the first while the block is in the cache. A Dask worker holds only some of the rows, so it
+runs one phase at a time, and uses `REPLAY` to add a tree that it did not partition.
 """
 
 from stagewise.backends.cpu import histogram_tasks as tasks
 from stagewise.backends.cpu import partition
-from stagewise.backends.cpu.gradients import compute_gradients
+from stagewise.backends.cpu.gradients import clear_max_abs, compute_gradients
 from stagewise.backends.cpu.histogram import QuantizedRows
 from stagewise.backends.cpu.histogram_tasks import SharedBuffers, ThreadBuffers
 from stagewise.backends.cpu.leaves import add_to_scores, apply_tree, assign_leaves, sum_leaves
@@ -98,14 +99,11 @@ def run_tasks(
                 apply_tree(blocks, grower.tree, n_nodes, block, local.row_buffer)
             leaf_ids, values = blocks.partition.order, leaf_buffers.values
             add_to_scores(blocks.starts, leaf_ids, blocks.scores, spec.output, values, block)
+            if task < n_blocks and shared.schedule[0].with_gradients:
+                n_handled += _sum_losses(training, task, shared, local)
         elif phase in (TRAINING_LOSS, HELD_OUT_LOSS):
             blocks = training if phase == TRAINING_LOSS else held_out
-            bounds, losses = (blocks.starts[task], blocks.starts[task + 1]), local.accumulator
-            compute_gradients(
-                blocks.gradients, blocks.scores, bounds, local.worker, losses, local.loss_buffer
-            )
-            move_accumulator(losses, shared.accumulator)
-            n_handled += blocks.starts[1] * len(blocks.scores)
+            n_handled += _sum_losses(blocks, task, shared, local)
         if not finish_task(shared.task_queue):
             continue
         if phase == SEARCH and shared.level_kernel:
@@ -122,6 +120,8 @@ def run_tasks(
             if phase == LEAVES:
                 scales = read_scales(quantizer, True)[0]
                 finish_tree(grower.tree, n_nodes, spec.output, leaf_buffers, split_scales, scales)
+            if phase != ADD and shared.schedule[0].with_gradients:
+                clear_max_abs(training.gradients)
             closes = phase == ADD or (phase == LEAVES and leaf_buffers.needs_refit)
             open_phase(shared.task_queue, ADD, 0 if closes else n_blocks + n_held_out)
         else:
@@ -130,6 +130,17 @@ def run_tasks(
                 start_tree(grower, n_rows, spec.column_key, len(features.columns), rules)
             _advance_growth(grower, scaled_rules, features, shared, n_blocks)
     return True
+
+
+@routine
+def _sum_losses(blocks: RowBlocks, block: int, shared: SharedBuffers, local: ThreadBuffers) -> int:
+    """Compute the gradients of one `block`, and add up its losses. Return the cost, in rows."""
+    rows, losses = (blocks.starts[block], blocks.starts[block + 1]), local.accumulator
+    compute_gradients(
+        blocks.gradients, blocks.scores, rows, local.worker, losses, local.loss_buffer
+    )
+    move_accumulator(losses, shared.accumulator)
+    return (rows[1] - rows[0]) * len(blocks.scores)
 
 
 @routine

@@ -28,7 +28,7 @@ from stagewise.tree.splitting import SORT_BUFFER_SIZE
 from stagewise.tree.symmetric import queue_level
 
 POOL_BYTES = 2**28
-_MIN_PART_ROWS, _CELLS_PER_THREAD, _MAX_SECTIONS = 2**12, 25_000, 16
+_MIN_PART_ROWS, _CELLS_PER_THREAD, _MAX_SECTIONS = 2**11, 20_000, 16
 
 
 def histogram_layout(features: Features, binned: BinnedRows) -> HistogramLayout:
@@ -101,11 +101,17 @@ class Workspace:
     def fit_tree(self, spec: TreeSpec, refit: LeafRefit | None) -> FinishedTree:
         """Grow a tree, give it its values, and add it to the scores."""
         self._shared.spec[:] = spec
+        self._shared.accumulator.fill(0)
         self._run(tree_loop.START)
         if refit is not None:
             refit.apply(self.leaf_buffers, self._n_nodes[0], spec.output)
             self._run(tree_loop.REFITTED)
         return copy_tree(self.leaf_buffers, self._n_nodes[0])
+
+    def fuse_gradients(self) -> Array:
+        """Have `fit_tree` compute the next gradients. Return the accumulator of their losses."""
+        self._shared.schedule["with_gradients"] = True
+        return self._shared.accumulator
 
     def run_phase(self, spec: TreeSpec, phase: int) -> None:
         """Run only `phase` of the tree loop. After this, the workspace cannot `fit_tree`."""

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stagewise.data.joining import to_levels
+from stagewise.data.joining import drop_unused_levels, to_levels
 from stagewise.data.text.vocabulary import TokenMatrix, Vocabulary
 from stagewise.data.values import Level, Values
 from stagewise.jit import Array
@@ -28,8 +28,7 @@ class TextCells:
 
     def __init__(self, levels: Sequence[Level | None], codes: Array) -> None:
         if len(levels) > len(codes):  # These are a few rows of a longer table.
-            used, codes = np.unique(codes, return_inverse=True)
-            levels = [None if at < 0 else levels[at] for at in used.tolist()]
+            codes, levels = drop_unused_levels(codes, levels)
         self._levels = [*levels, None]
         self.texts = ["" if level is None else str(level) for level in self._levels]
         self.codes = codes % len(self.texts)
