@@ -5,6 +5,7 @@
 | In memory | One partition | Here |
 | A long file or `LazyFrame` | Read again, a partition at a time | Here |
 | A Dask cluster | On the workers | On the workers |
+| A Dask cluster, with groups or folds | On the workers | Here, with copies on the workers |
 
 Only `Dataset` tells these apart. Whatever is learnt from all the rows is learnt through
 `partitioned()`, and anything else from a sample in memory.
@@ -38,7 +39,7 @@ from stagewise.jit.sums import accumulate, total
 from stagewise.losses import BaseLoss
 from stagewise.losses.labels import Labels, PartitionedLabels
 from stagewise.model.fitted import FittedModel
-from stagewise.model.forest import starting_scores
+from stagewise.model.forest import Forest, starting_scores
 from stagewise.model.predict.predictor import Predictor
 from stagewise.partitions import Partitions, in_memory
 from stagewise.threads import Threads, blocks
@@ -134,7 +135,11 @@ class Dataset:
 
     @property
     def is_distributed(self) -> bool:
-        return self.on_cluster is not None
+        return self.source.is_distributed
+
+    @property
+    def has_labels_here(self) -> bool:
+        return self.on_cluster is None
 
     @property
     def has_offsets(self) -> bool:
@@ -146,7 +151,7 @@ class Dataset:
 
     @property
     def n_units(self) -> int:
-        """How many rows, groups or sets of copies there are. On a cluster, all rows count."""
+        """How many rows, groups or sets of copies there are. If unknown here, the rows."""
         return len(self) if self.units is None or self.on_cluster else len(np.unique(self.units))
 
     @property
@@ -206,9 +211,16 @@ class Dataset:
         if not isinstance(source, PartitionedSource):
             starts = np.array([0, len(self)])
             return Partitioning(in_memory(source), in_memory(self), starts[:1], starts)
+        return self._partitioning
+
+    @cached_property
+    def _partitioning(self) -> Partitioning:
+        source = self.source
+        assert isinstance(source, PartitionedSource)
         starts = source.starts if self.rows is None else np.searchsorted(self.rows, source.starts)
         cuts = in_memory(*list_slices(starts)).map(self._cut, list_slices(source.starts))
-        return Dataset.from_partitions(source, cuts).partitioned()
+        found = Dataset.from_partitions(source, cuts).partitioned()
+        return found._replace(datasets=found.sources.beside(found.datasets))
 
     def gather_labels(self) -> "Dataset":
         """Return it with its targets and weights on this machine, wherever its inputs are."""
@@ -359,7 +371,7 @@ class Dataset:
 
     def threads_for_partitions(self, threads: Threads) -> Threads | None:
         """Return the `threads` that a step on a partition may use. On a worker there are none."""
-        return threads if self.on_cluster is None else None
+        return None if self.is_distributed else threads
 
 
 @dataclass(frozen=True)
@@ -392,9 +404,14 @@ class HeldOut(NamedTuple):
 
     def gather_scores(self, model: FittedModel, threads: Threads) -> Array:
         """Return a `model`'s scores at its best round. Rows on a cluster are scored there."""
-        forest, n_rounds = model.forest, model.best_round
         if not self.dataset.is_distributed:
-            return self.score(model.predictor, n_rounds, threads.size)
+            return self.score(model.predictor, model.best_round, threads.size)
+        return self.score_forest(model.forest, model.best_round, threads.size)
+
+    def score_forest(self, forest: Forest, n_rounds: int, n_jobs: int | None) -> Array:
+        """Do as `score` does with a `forest`, wherever the rows are."""
+        if not self.dataset.is_distributed:
+            return self.score(Predictor(forest), n_rounds, n_jobs)
 
         def score(table: Table, labels: Dataset) -> Array:
             return Predictor(forest).scores(table, labels.offsets, n_rounds, 1)

@@ -78,7 +78,7 @@ def make_folds(
     The `loss` says what the classes are. Only the first `n_wanted` are returned, if that is given.
     """
     key = derive_key(seed, "folds")
-    if dataset.is_distributed:
+    if not dataset.has_labels_here:
         return _hash_into_folds(dataset, n_folds, key, n_wanted or n_folds)
     units = np.arange(len(dataset)) if dataset.units is None else number_units(dataset.units)
     classes = None if loss is None else loss.strata(dataset.targets)

@@ -7,7 +7,7 @@ memory is one partition.
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 Partition = TypeVar("Partition", covariant=True)
 Result = TypeVar("Result")
@@ -18,6 +18,9 @@ class Partitions(ABC, Generic[Partition]):
 
     Steps must not change what they are given. They may run more than once, and in any process.
     """
+
+    is_remote: ClassVar[bool] = False
+    """Whether they lie on other machines."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -47,6 +50,10 @@ class Partitions(ABC, Generic[Partition]):
     @abstractmethod
     def gather(self) -> list[Partition]:
         """Bring all the partitions here."""
+
+    def beside(self, values: "Partitions[Result]") -> "Partitions[Result]":
+        """Return `values` from this machine, one for each partition, where the partitions lie."""
+        return values
 
     def reduce(self, merge: Callable[[Any, Any], Any]) -> Partition:
         """Merge the partitions where they lie, and bring the result here."""

@@ -304,4 +304,13 @@ def test_a_scheduler_gives_the_same_model(run, shrink):
         _, report, messages = run(f"fit dated.parquet --target y {flags_dated}")
         assert "from day = 2021-03-22" in messages
         assert "Held-out rows: 120" in report
-        assert "--groups cannot be used on a cluster" in run(f"fit folder {flags} --groups shop")[2]
+        grouped = "--groups shop --cv 2"
+        _, expected, _ = run(f"fit folder {FLAGS} {grouped}")
+        assert run(f"fit folder {flags} {grouped}")[1] == expected
+        assert "Out-of-fold" in expected
+        grouped += " --test-size 0.3"
+        assert (
+            "either whole groups or"
+            in run(f"fit dated.parquet --target y {flags_dated} --groups shop")[2]
+        )
+        assert "Held-out rows" in run(f"fit folder {flags} {grouped} --time-column none")[1]

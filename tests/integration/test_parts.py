@@ -19,7 +19,6 @@ from texts import make_jobs, make_messages
 
 from stagewise import (
     GradientBoostingClassifier,
-    GradientBoostingRanker,
     GradientBoostingRegressor,
     GradientBoostingSurvival,
     Loss,
@@ -28,7 +27,7 @@ from stagewise.auto import fit as automatic
 from stagewise.auto import fold_data
 from stagewise.backends.cpu.backend import CpuBackend
 from stagewise.boosting import booster as boosting
-from stagewise.data import binning
+from stagewise.data import binning, scans
 from stagewise.data import schema_inference as survey
 from stagewise.dataset import Dataset, HeldOut
 from stagewise.estimators import base
@@ -45,6 +44,8 @@ def carried(value):
 
 
 class FarParts(Partitions):
+    is_remote = True
+
     def __init__(self, parts):
         self.parts = parts
 
@@ -115,7 +116,7 @@ def cluster(monkeypatch):
         return HeldOut(dataset, dataclasses.replace(rows.table, tables=tables))
 
     def start_backend(job, threads):
-        if not job.data.dataset.is_distributed:
+        if not job.data.table.partitions().is_remote:
             return CpuBackend(job, threads)
 
         class Gathered(type(job)):
@@ -320,6 +321,7 @@ def test_the_default_model_of_a_long_table_is_about_as_good(monkeypatch, has_val
         X = X.drop(columns=["id", "nearly_id"])
         return X, y + 2 * (X["count"] * 7 % 3) * (X["kind"] == "a") > 1
 
+    monkeypatch.setattr(scans, "_MOST_CELLS_HELD", 0)
     monkeypatch.setattr(automatic, "SAMPLE_ROWS", 2000)
     monkeypatch.setattr(fold_data, "SAMPLE_ROWS", 2000)
     (X, y), (X_val, y_val), (X_new, y_new) = map(make, range(3))
@@ -338,23 +340,18 @@ def test_the_default_model_of_a_long_table_is_about_as_good(monkeypatch, has_val
 
 
 @pytest.mark.parametrize(
-    ("model", "arguments", "message"),
+    ("model", "message"),
     [
-        (GradientBoostingRegressor(loss="huber"), {}, "loss='huber'"),
-        (GradientBoostingRegressor(loss="quantile", quantile=[0.1, 0.9]), {}, "loss='quantile'"),
-        (GradientBoostingClassifier(loss="hinge"), {}, "loss='hinge'"),
-        (GradientBoostingRanker(), {}, "loss='ndcg'"),
-        (GradientBoostingSurvival(), {}, "loss='cox'"),
-        (GradientBoostingSurvival(loss="aft"), {}, "loss='aft'"),
-        (GradientBoostingRegressor(method="line_search"), {}, "method='line_search'"),
-        (GradientBoostingRegressor(method="friedman"), {}, "Exact splits"),
-        (GradientBoostingRegressor(cv=3), {}, "cv"),
-        (GradientBoostingRegressor(), {"groups": [1]}, "groups"),
+        (GradientBoostingClassifier(loss="hinge"), "loss='hinge'"),
+        (GradientBoostingSurvival(), "loss='cox'"),
+        (GradientBoostingSurvival(loss="aft"), "loss='aft'"),
+        (GradientBoostingRegressor(method="line_search"), "method='line_search'"),
+        (GradientBoostingRegressor(method="friedman"), "Exact splits"),
     ],
 )
-def test_what_needs_all_the_rows_is_refused_before_any_is_read(model, arguments, message):
+def test_what_needs_all_the_rows_is_refused_before_any_is_read(model, message):
     with pytest.raises(ValueError, match=f"{message}.* on a cluster"):
-        model.fit(Cut(None), None, **arguments)
+        model.fit(Cut(None), None)
 
 
 def test_bad_rows_are_refused():

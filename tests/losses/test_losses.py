@@ -11,10 +11,12 @@ from tasks import TASKS_OF_EVERY_LOSS, every_loss, every_task
 
 from stagewise.losses import BaseLoss, LeafAssignment, ScoredTargets
 from stagewise.losses.choosing import losses_for, make_loss
+from stagewise.losses.groups import one_group
 from stagewise.losses.hinge import Hinge
+from stagewise.losses.huber_centres import huber_centres
 from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.logistic import LogLoss
-from stagewise.losses.selection import huber_centres, one_group, quantiles
+from stagewise.losses.selection import quantiles
 from stagewise.losses.stacks import OneVsRest
 from stagewise.threads import Threads
 

@@ -81,7 +81,11 @@ class Ensemble:
 
     def run(self, deadline: Deadline) -> Iterator[int]:
         """Train in steps, and yield the round that each reaches. At the end, free the rows."""
-        yield from self.halving.run(self.threads, self.in_parallel, deadline)
+        if self.folds.dataset.is_distributed:  # A thread for each booster keeps all workers busy.
+            with self.threads.child(len(self.by_fold) * len(self.halving.candidates)) as waiting:
+                yield from self.halving.run(waiting, True, deadline)
+        else:
+            yield from self.halving.run(self.threads, self.in_parallel, deadline)
         for candidate in self.halving.candidates:
             candidate.stop()
 

@@ -17,6 +17,7 @@ from stagewise.auto.planning import count_folds, plan_ensemble
 from stagewise.callbacks import Progress, ProgressBar, wants_to_stop
 from stagewise.clock import Deadline
 from stagewise.context import FitContext
+from stagewise.data.scans import is_small
 from stagewise.folds import make_folds
 from stagewise.losses import BaseLoss
 from stagewise.model.fitted import FittedModel
@@ -116,8 +117,9 @@ def choosing_loss(context: FitContext) -> BaseLoss:
 def choose_folds(context: FitContext) -> FoldBuilder:
     """Take the user's folds, or else the validation set, or else make folds."""
     dataset, loss, folds, validation = context.dataset, context.target.loss, context.folds, None
-    if len(dataset) <= SAMPLE_ROWS:  # The sample that guides the fit would be all of it.
-        dataset = dataset.loaded(loss, SAMPLE_ROWS)
+    # On a small table, a cluster's messages would take longer than the trees.
+    if len(dataset) <= SAMPLE_ROWS or is_small(len(dataset), dataset.source.n_columns):
+        dataset = dataset.loaded(loss, len(dataset))
     n_fitted = len(folds)
     if not folds:
         n_units = dataset.n_units

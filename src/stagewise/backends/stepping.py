@@ -11,8 +11,10 @@ import numpy as np
 
 from stagewise.backends.base import Backend
 from stagewise.data.binned import Features
-from stagewise.jit import kernel, specialise
+from stagewise.jit import Array, kernel, specialise
 from stagewise.losses import BaseLoss
+from stagewise.losses.groups import SpreadGroups
+from stagewise.losses.robust import RobustLoss
 from stagewise.params.settings import Settings
 from stagewise.tree.config import METHODS, TreeConfig, histogram_size, new_grower
 from stagewise.tree.grower import (
@@ -31,7 +33,7 @@ from stagewise.tree.splitting import SplitRules, scale_rules
 
 def require_steppable(loss: BaseLoss, loss_name: str, settings: Settings, place: str) -> None:
     """Refuse a fit that needs more than sums of rows. `place` says where, for the message."""
-    if not loss.is_rowwise or loss.refit_needs_rows or "newton" not in loss.methods:
+    if not loss.is_distributable:
         raise ValueError(
             f"loss={loss_name!r} cannot be trained {place}, since it needs more than sums of rows."
         )
@@ -61,7 +63,7 @@ class SteppedBackend(Backend):
         self.grower = new_grower(config, pool, n_spans)
         self.quantizer = config.new_quantizer(np.zeros((1, n_gradients, 2)))
         self.leaf_buffers = config.new_leaf_buffers()
-        self._refit = config.leaf_refit(lambda output, steps, shares: loss.leaf_values(steps))
+        self._config = config
         state = self.grower, self.quantizer, config.split_rules, features, self.leaf_buffers
         self._step = partial(specialise(_step, *state, TreeSpec(0, 0, 0, 0), True), *state)
 
@@ -84,6 +86,10 @@ class SteppedBackend(Backend):
     def add_tree(self, spec: TreeSpec, n_nodes: int) -> None:
         """Add `leaf_buffers.values` to the scores. The held-out rows follow the splits only now."""
 
+    @abstractmethod
+    def group_residuals(self, output: int, n_nodes: int) -> SpreadGroups:
+        """Return the sampled rows' residuals by node, after `sum_leaves`, for a robust loss."""
+
     def fit_tree(self, spec: TreeSpec) -> FinishedTree:
         self.init_root(spec)
         has_requests = self._step(spec, True)
@@ -93,10 +99,16 @@ class SteppedBackend(Backend):
         n_nodes = int(self.grower.counters["nodes"][0])
         self.sum_leaves(spec, n_nodes)
         self._step(spec, False)
-        if self._refit is not None:
-            self._refit.apply(self.leaf_buffers, n_nodes, spec.output)
+        # Kept, it would make a cycle that holds the rows until garbage is collected.
+        if (refit := self._config.leaf_refit(self._fit_leaves)) is not None:
+            refit.apply(self.leaf_buffers, n_nodes, spec.output)
         self.add_tree(spec, n_nodes)
         return copy_tree(self.leaf_buffers, n_nodes)
+
+    def _fit_leaves(self, output: int, steps: Array, shares: Array) -> Array:
+        if isinstance(loss := self._config.loss.part(output), RobustLoss):
+            return loss.centres(self.group_residuals(output, len(steps))) * shares
+        return loss.leaf_values(steps)
 
 
 @kernel

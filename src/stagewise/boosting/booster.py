@@ -149,8 +149,8 @@ def _find_units(loss: BaseLoss, data: TrainingData, settings: Settings) -> Array
 
 
 def _start_backend(job: TrainingJob, threads: Threads) -> Backend:
-    if job.data.dataset.is_distributed:
+    if job.data.table.partitions().is_remote:
         from stagewise.backends.dask.backend import DaskBackend  # It needs Dask.
 
-        return DaskBackend(job)
+        return DaskBackend(job, threads)
     return CpuBackend(job, threads)

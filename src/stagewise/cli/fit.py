@@ -97,15 +97,12 @@ def fit(
             "stagewise update with --out instead."
         )
     with contextlib.ExitStack() as stack:
-        earlier, is_local = (
-            load(out) if out and flags["warm_start"] else None,
-            not flags["scheduler"],
-        )
+        earlier = load(out) if out and flags["warm_start"] else None
         file = read_training(data, flags, earlier and earlier._model, stack)
         model = _make_model(file, task, earlier)
         held = file.read_validation(validation, model._task, stack) if validation else None
         if held is None:
-            _stop_on_folds(model, is_local)
+            _stop_on_folds(model)
         split = file.rows.divide(test_size, model)
         if split.by_time is not None:
             click.echo(split.by_time.describe(), err=True)
@@ -140,11 +137,11 @@ def _make_model(file: TrainingFile, task: str | None, earlier: Any) -> Any:
     return model
 
 
-def _stop_on_folds(model: Any, is_local: bool) -> None:
+def _stop_on_folds(model: Any) -> None:
     """Give `--n-iter-no-change` held-out rows to watch, if no other flag does."""
     if not isinstance(model.n_iter_no_change, int) or model.cv is not None or model._is_automatic():
         return
-    if not is_local or model.warm_start:
+    if model.warm_start:
         raise ValueError("--n-iter-no-change needs held-out rows to watch. Pass --validation FILE.")
     model.set_params(cv=_STOPPING_FOLDS)
     click.echo(

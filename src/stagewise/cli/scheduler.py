@@ -9,10 +9,12 @@ from typing import Any
 import polars as pl
 
 from stagewise.cli.io.batches import Batch
+from stagewise.cli.io.cells import unnamed
 from stagewise.cli.latest import TimeSplit, find_time_split, list_time_columns
 from stagewise.cli.rows import Arguments, Roles, TrainTestSplit, choose_held, is_by_class
 from stagewise.estimators.distributed import require_distributable
 from stagewise.extras import needs_extra
+from stagewise.jit import Array
 from stagewise.jit.hashing import derive_key, random_fractions
 from stagewise.params.limits import MAX_CLASSES
 
@@ -71,16 +73,27 @@ class _Job:
         """Return a sample of the rows to report on, and the number of those held out."""
         table = batch.read(self.names)
         table = table if self.share is None else table.filter(self._held(table, number))
-        drawn = random_fractions(derive_key("measured", number), len(table)) < chance
-        return table.filter(drawn), 0 if self.share is None else len(table)
+        drawn = self._draw_groups(table, "measured")
+        if drawn is None:
+            drawn = random_fractions(derive_key("measured", number), len(table))
+        return table.filter(drawn < chance), 0 if self.share is None else len(table)
 
     def _held(self, table: pl.DataFrame, number: int) -> pl.Series:
         assert self.share is not None
         if self.by_time is not None:
             return pl.Series(self.by_time.is_late(table))
+        if (drawn := self._draw_groups(table, "held")) is not None:
+            return pl.Series(drawn < self.share)
         seed = derive_key(self.seed or 0, number) if number else self.seed
         last = table[self.roles.targets[-1]]
         return pl.Series(choose_held(last, None, self.share, self.by_class, seed))
+
+    def _draw_groups(self, table: pl.DataFrame, purpose: str) -> Array | None:
+        """Return a fraction for each row that its whole group shares, in whichever batches."""
+        if (name := self.roles.others.get("groups")) not in table.columns:
+            return None
+        names = unnamed(table.get_column(name)).cast(pl.String)
+        return names.hash(derive_key(purpose, self.seed or 0)).to_numpy() / 2.0**64
 
 
 class ClusterRows:
@@ -89,8 +102,6 @@ class ClusterRows:
     def __init__(
         self, client: Any, batches: list[Batch], predictors: list[str], roles: Roles
     ) -> None:
-        if "groups" in roles.others:
-            raise ValueError("--groups cannot be used on a cluster. Leave it or --scheduler out.")
         names = list(dict.fromkeys([*predictors, *roles.names]))
         self._client, self._predictors, self._job = client, predictors, _Job(names, roles)
         self._batches = [
@@ -102,9 +113,14 @@ class ClusterRows:
 
     def divide(self, share: float | None, model: Any) -> TrainTestSplit:
         """Hold out any share of the rows: the latest, or else some of each batch's."""
-        require_distributable(model, has_groups=False)
+        require_distributable(model)
         job = replace(self._job, share=share, by_class=is_by_class(model), seed=model.random_state)
         job = replace(job, by_time=None if share is None else self._find_time_split(share, model))
+        if job.by_time is not None and "groups" in job.roles.others:
+            raise ValueError(
+                "On a cluster, --test-size can hold out either whole groups or the latest rows. "
+                "Pass --time-column none, or hold rows out with --validation FILE."
+            )
         batches, chance = self._batches, _MOST_ROWS_MEASURED / (self.n_rows * (share or 1))
         found = self._map(partial(job.read_sample, chance))
         test, n_held = pl.concat(rows for rows, _ in found), sum(count for _, count in found)

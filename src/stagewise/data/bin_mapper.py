@@ -6,7 +6,7 @@ Values are compared in their own dtype and read where they lie, without a copy o
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class BinMapper:
             features = np.full(table.n_columns, -1, np.int64)
             features[self.columns] = np.arange(len(self.columns))
             return [(0, features)]
-        by_matrix, in_place, plan = defaultdict(list), defaultdict(list), []
+        by_matrix, in_place, plan = defaultdict(list), defaultdict[Any, list[Any]](list), []
         for feature, column in enumerate(self.columns):
             matrix, position = table.places[column]
             by_matrix[matrix].append((feature, position))

@@ -14,7 +14,6 @@ from stagewise.partitions import LocalPartitions
 from stagewise.threads import blocks
 
 _MOST_CELLS_HELD = 2**24
-"""A table up to this size is simply read into memory."""
 _BATCH_CELLS, _LEAST_BATCH_ROWS = 2**23, 1000
 _ROWS_MARKED = 64
 _TRIAL_LENGTH = 987_654_321
@@ -32,7 +31,7 @@ class Scan:
 
     @property
     def is_small(self) -> bool:
-        return self.n_rows * len(self.names) <= _MOST_CELLS_HELD
+        return is_small(self.n_rows, len(self.names))
 
     def select(self, names: Sequence[Hashable]) -> Self:
         """Return some of its columns."""
@@ -56,6 +55,11 @@ class Scan:
         import polars as pl
 
         return pl.concat(self.read(list(self.names)), rechunk=True)
+
+
+def is_small(n_rows: int, n_columns: int) -> bool:
+    """Say whether a table is small enough to be simply read into memory."""
+    return n_rows * n_columns <= _MOST_CELLS_HELD
 
 
 def _count_batch_rows(n_columns: int) -> int:

@@ -92,6 +92,10 @@ class Source:
         return replace(self, read=read, take=take)
 
     @property
+    def is_distributed(self) -> bool:
+        return self.partitions().is_remote
+
+    @property
     def is_matrix(self) -> bool:
         return self.matrix is not None
 

@@ -122,7 +122,7 @@ def _count_out_of_fold(
     drawn = sample_rows(len(kept.rows), size, 0)
     scores = kept.scores[:, drawn]
     if dataset.offsets is not None:
-        if dataset.is_distributed:
+        if not dataset.has_labels_here:
             return None
         scores = scores - dataset.offsets[:, dataset.find(kept.rows[drawn])]
     return count_numbers(np.sort(scores), bands)

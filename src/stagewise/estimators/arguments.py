@@ -55,7 +55,9 @@ def is_lazy(X: Any) -> bool:
 
 
 def open_table(X: Any, names: Sequence[Hashable] | None = None) -> Source:
-    """Open an `X` that is on this machine. Any `names` pick and order its columns."""
+    """Open an `X` that is on this machine, unless it is open. Any `names` pick its columns."""
+    if isinstance(X, Source):
+        return X
     return open_scan(X, names) if is_lazy(X) else open_source(X, names)
 
 
@@ -212,7 +214,7 @@ def read_folds(
             return _make_forward_folds(dataset, read_times(), int(cv))
         return make_folds(dataset, int(cv), loss, seed)
     # A splitter only counts the rows of X, which a dict of columns or a scan would misstate.
-    is_uncounted = isinstance(X, dict) or is_lazy(X)
+    is_uncounted = isinstance(X, dict | Source) or is_lazy(X)
     rows = np.empty((dataset.source.n_rows, 0)) if is_uncounted else X
     if hasattr(cv, "get_n_splits"):
         require_few_folds(cv.get_n_splits(rows, y, groups), dataset.source.n_rows)

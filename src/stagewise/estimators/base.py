@@ -41,7 +41,12 @@ from stagewise.estimators.arguments import (
     warn_of_reordered_index,
 )
 from stagewise.estimators.compacting import CompactingEstimator
-from stagewise.estimators.distributed import DistributedRows, open_on_cluster, require_distributable
+from stagewise.estimators.distributed import (
+    DistributedRows,
+    gather_labels,
+    open_on_cluster,
+    require_distributable,
+)
 from stagewise.estimators.explaining import ExplainingEstimator
 from stagewise.estimators.exporting import ExportingEstimator
 from stagewise.estimators.fitting import fit_single, require_continuable, require_same_task
@@ -127,7 +132,7 @@ class GradientBoosting(
         given = FitArguments(X, y, sample_weight, offset, exposure, groups)
         held = FitArguments(X_val, y_val, sample_weight_val, offset_val, exposure_val, groups_val)
         if is_distributed(X):
-            require_distributable(self, has_groups=groups is not None)
+            require_distributable(self)
         elif is_distributed(X_val):
             raise ValueError("X_val is on a cluster, but X is not. Call X_val.compute() first.")
         for arguments in given, held:
@@ -163,6 +168,8 @@ class GradientBoosting(
         named = {**({} if earlier is None else self._named_columns), **find_names(given)}
         given = self._read_named(given, self._uses_groups(held.X is not None), named)
         predictors = earlier.schema.names if earlier else list_predictors(given.X, named, self)
+        if self.cv is not None or given.groups is not None:  # They need all the labels together.
+            given = gather_labels(given, predictors, cleanup)
         dataset, target = self._read_training(given, predictors, earlier, cleanup)
         time_column = find_named_column(self.time_column, dataset.source)
         categorical = find_listed("categorical_features", self.categorical_features, dataset.source)
@@ -275,6 +282,7 @@ class GradientBoosting(
             held = self._read_named(held, remembered=named)
             if not has_validation(held, given):
                 return None
+            held = held if held.groups is None else gather_labels(held, names, cleanup)
             if is_distributed(held.X):
                 partitions = cleanup.enter_context(open_on_cluster(held))
                 rows = DistributedRows(partitions, names, clone(self))

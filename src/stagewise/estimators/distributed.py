@@ -18,7 +18,7 @@ from scipy import sparse
 
 from stagewise.backends.stepping import require_steppable
 from stagewise.context import Target, count_targets, name_targets
-from stagewise.data.partitioned import open_partitions
+from stagewise.data.partitioned import PartitionedSource, open_partitions
 from stagewise.data.source import Source, empty_source, find_columns, listed, open_source
 from stagewise.data.targets import encode_labels, find_classes
 from stagewise.data.weights import keep_positive, require_weight
@@ -110,8 +110,6 @@ def _for_workers(estimator: Any) -> Any:
 
 
 def _gather_scores(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    from stagewise.backends.dask.inputs import join_blocks
-
     by_row = {field.name: arguments.get(field.name) for field in fields(FitArguments)}
     if (by := _find_by(estimator, arguments["X"], arguments.get("by"))) is not None:
         by_row["by"] = by
@@ -125,12 +123,19 @@ def _gather_scores(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
 
     with open_on_cluster(_MeasuredRows(**by_row)) as partitions:
         scored = [one for one in partitions.map(score).gather() if one is not None]
-    joined = {
-        name: join_blocks(int(name == "X"), *(getattr(partition, name) for partition in scored))
-        for name, value in by_row.items()
-        if is_distributed(value)
+    scores = np.hstack([partition.X for partition in scored])
+    return _join_vectors(by_row, scored) | {"X": Scored(scores)}
+
+
+def _join_vectors(given: dict[str, Any], partitions: Sequence[FitArguments]) -> dict[str, Any]:
+    """Return those of the `given` arguments, but X, that are lazy, from their `partitions`."""
+    from stagewise.backends.dask.inputs import join_blocks
+
+    return {
+        name: join_blocks(0, *(getattr(partition, name) for partition in partitions))
+        for name, value in given.items()
+        if name != "X" and is_distributed(value)
     }
-    return joined | {"X": Scored(joined["X"])}
 
 
 def _find_by(estimator: Any, X: Any, by: Any) -> Any:
@@ -174,6 +179,10 @@ class _Labelled(NamedTuple):
     """Their `X` has a shape but no values."""
     array_types: list[str | None]
 
+    @property
+    def shape(self) -> Source:
+        return self.arguments.X
+
 
 class _Summary(NamedTuple):
     shape: Source
@@ -194,14 +203,8 @@ class DistributedRows:
         found = labelled.map(_skipping_empty(partial(_summarise, estimator))).gather()
         numbers = [number for number, summary in enumerate(found) if summary is not None]
         self._summaries = summaries = [summary for summary in found if summary is not None]
-        first = summaries[0].shape if summaries else empty_source(0, 1, None)  # That is an error.
-        sizes = [summary.shape.n_rows for summary in summaries]
-        for summary in summaries:
-            _require_same_columns(first, summary.shape)
-        require_weight(sum(summary.n_positive for summary in summaries), sum(sizes))
-        sources = partitions.only(numbers).map(lambda given: open_source(given.X, first.names))
-        types = [kind for summary in summaries for kind in summary.array_types]
-        self.source = open_partitions(sources, sizes, first, types)
+        self.source = _open_inputs(partitions, found)
+        require_weight(sum(summary.n_positive for summary in summaries), self.source.n_rows)
         self.n_targets, self.target_names = summaries[0].n_targets, summaries[0].target_names
         self._labelled, self._estimator = labelled.only(numbers), estimator
 
@@ -222,6 +225,33 @@ class DistributedRows:
 
         datasets = self._labelled.map(_skipping_empty(read)).persist()
         return Dataset.from_partitions(self.source, datasets)
+
+
+def gather_labels(
+    given: FitArguments, names: Sequence[Hashable] | None, cleanup: contextlib.ExitStack
+) -> FitArguments:
+    """Bring all but a Dask `X` to this machine, and open that as a source, until `cleanup`."""
+    if not is_distributed(given.X):
+        return given
+    partitions = cleanup.enter_context(open_on_cluster(given))
+    found = partitions.map(partial(_drop_inputs, names)).gather()
+    source = _open_inputs(partitions, found)
+    vectors = _join_vectors(vars(given), [one.arguments for one in found if one is not None])
+    return replace(given, X=source, **vectors)
+
+
+def _open_inputs(
+    partitions: Partitions[FitArguments], found: Sequence[_Labelled | _Summary | None]
+) -> PartitionedSource:
+    """Return the `X` of the `partitions` as one source, given what was `found` in each."""
+    filled = {number: one for number, one in enumerate(found) if one is not None}
+    shapes = [one.shape for one in filled.values()]
+    first = shapes[0] if shapes else empty_source(0, 1, None)  # That is an error.
+    for shape in shapes:
+        _require_same_columns(first, shape)
+    sources = partitions.only([*filled]).map(lambda given: open_source(given.X, first.names))
+    types = [kind for one in filled.values() for kind in one.array_types]
+    return open_partitions(sources, [shape.n_rows for shape in shapes], first, types)
 
 
 def _drop_inputs(names: Sequence[Hashable] | None, given: FitArguments) -> _Labelled | None:
@@ -270,18 +300,14 @@ def _require_same_columns(first: Source, other: Source) -> None:
         )
 
 
-def require_distributable(estimator: Any, has_groups: bool) -> None:
+def require_distributable(estimator: Any) -> None:
     """Refuse, before any row is read, what an `estimator` cannot do on a cluster."""
     n_classes = 2 if estimator._task == "classification" else 0
     loss = estimator._make_loss(estimator.loss, vars(estimator), n_classes, 0)
-    place = "on a cluster"
     seeded = copy.copy(estimator).set_params(random_state=0)
     settings = resolve(seeded, estimator._choose_method(), 1, {})
-    require_steppable(loss, name_loss(estimator.loss), settings, place)
-    for is_asked, option, advice in (
-        (estimator.cv is not None, "cv", "Pass X_val and y_val to choose the rounds."),
-        (has_groups, "groups", "Hold out whole groups as X_val and y_val."),
-        (settings.max_bins is None, "Exact splits (max_bins=None)", "Set max_bins=255."),
-    ):
-        if is_asked:
-            raise ValueError(f"{option} cannot be used {place}. {advice}")
+    require_steppable(loss, name_loss(estimator.loss), settings, "on a cluster")
+    if settings.max_bins is None:
+        raise ValueError(
+            "Exact splits (max_bins=None) cannot be used on a cluster. Set max_bins=255."
+        )

@@ -76,6 +76,10 @@ class Objective(ABC):
         is then passed to `visit` once.
         """
 
+    def accumulate_weights(self) -> Array:
+        """Return an accumulator of what the summed losses are divided by."""
+        return accumulate(np.array([len(self.targets)]) if self.weights is None else self.weights)
+
     def mean_loss(self, scores: Array, threads: Threads) -> float:
         """Return the mean loss alone."""
         return self.differentiate(scores, self.loss.new_derivatives(len(self.targets)), threads)
@@ -131,6 +135,11 @@ class BaseLoss(ABC):
     def has_probabilities(self) -> bool:
         return self.link.has_probabilities
 
+    @property
+    def is_distributable(self) -> bool:
+        """Whether workers that each hold some of the rows can train it."""
+        return self.is_rowwise and not self.refit_needs_rows and "newton" in self.methods
+
     @classmethod
     def parameters(cls) -> list[str]:
         """Return the names of the estimator's parameters that belong to it."""
@@ -174,6 +183,14 @@ class BaseLoss(ABC):
     def groups(self, targets: Array) -> Array | None:
         """Return each row's group, an integer, if a fold must keep each group whole."""
         return None
+
+    def part(self, output: int) -> "BaseLoss":
+        """Return the loss that one `output` is fitted by."""
+        return self
+
+    def for_output(self, sample: ScoredTargets, output: int) -> ScoredTargets:
+        """Return the rows as the `part` of one `output` sees them."""
+        return sample
 
     def fit_leaves(self, sample: ScoredTargets, output: int, leaves: LeafAssignment) -> Array:
         """Return for each node that is a leaf the value that minimises its sampled rows' loss."""

@@ -49,7 +49,7 @@ class PartitionedLabels:
 
     @property
     def whole(self) -> Labels:
-        """The rows themselves, for a loss that is never fitted on a cluster."""
+        """The rows themselves, for a loss that is not distributable."""
         [labels] = self.parts.gather()
         return labels
 

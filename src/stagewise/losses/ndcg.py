@@ -1,12 +1,12 @@
 """The ranking loss: one minus NDCG, lowered by LambdaMART."""
 
 import itertools
-import math
 from functools import cached_property
 
 import numpy as np
 
 from stagewise.jit import Array
+from stagewise.jit.sums import accumulate, total
 from stagewise.losses.base import BaseLoss, Objective, Visit
 from stagewise.losses.labels import PartitionedLabels
 from stagewise.losses.lambdas import fill_lambdas, new_pair_buffers
@@ -36,9 +36,10 @@ class NDCG(BaseLoss):
     names, tasks = ("ndcg",), ("ranking",)
     methods = ("newton",)
     gradient_scale = 0.0
+    is_distributable = True
 
     def bind(self, targets: Array, weights: Array | None) -> Objective:
-        return _QueryObjective(self, targets, weights)
+        return QueryObjective(self, targets, weights)
 
     def intercept(self, rows: PartitionedLabels) -> Array:
         return np.zeros(1)  # No constant changes an order.
@@ -54,14 +55,36 @@ class NDCG(BaseLoss):
         return targets[:, 1].astype(np.intp)
 
 
-class _QueryObjective(Objective):
-    def __init__(self, loss: NDCG, targets: Array, weights: Array | None) -> None:
+class QueryObjective(Objective):
+    """A mean over queries, whose exact sum does not depend on how they are divided.
+
+    On a cluster, a query counts for the one worker for which its first row `is_own`.
+    """
+
+    def __init__(
+        self, loss: NDCG, targets: Array, weights: Array | None, is_own: Array | None = None
+    ) -> None:
         super().__init__(loss, targets, weights)
-        self._queries = gather_queries(targets, weights, loss.ndcg_cutoff, loss.ndcg_gain)
+        self._queries = queries = gather_queries(targets, None, loss.ndcg_cutoff, loss.ndcg_gain)
+        firsts, self._query_weights = queries.rows[queries.starts[:-1]], queries.weights
+        for factors in weights, is_own:
+            self._query_weights = self._query_weights * (
+                1.0 if factors is None else factors[firsts]
+            )
+        self._counted_weight = total(self.accumulate_weights()) or 1.0  # None may be relevant.
+
+    def accumulate_weights(self) -> Array:
+        return accumulate(self._query_weights)
 
     def differentiate(
         self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
     ) -> float:
+        return total(self.accumulate(scores, derivatives, threads, visit)) / self._counted_weight
+
+    def accumulate(
+        self, scores: Array, derivatives: Array, threads: Threads, visit: Visit | None = None
+    ) -> Array:
+        """Do as `differentiate` does, but return an accumulator of the weighted losses."""
         queries, ndcgs = self._queries, np.empty(len(self._queries.weights))
 
         def fill(block: tuple[int, int], worker: int) -> None:
@@ -71,17 +94,14 @@ class _QueryObjective(Objective):
         threads.map(fill, self._query_blocks)
         if visit is not None:  # Only now, since a query's rows may lie anywhere.
             visit(slice(0, len(self.targets)), 0)
-        return self._one_minus_mean(ndcgs)
+        return accumulate(1.0 - ndcgs, self._query_weights)
 
     def mean_loss(self, scores: Array, threads: Threads) -> float:
-        return self._one_minus_mean(measure_ndcg(self._queries, scores[0]))
+        losses = 1.0 - measure_ndcg(self._queries, scores[0])
+        return total(accumulate(losses, self._query_weights)) / self._counted_weight
 
     @cached_property
     def _query_blocks(self) -> list[tuple[int, int]]:
         starts = self._queries.starts
         cuts = np.unique(np.searchsorted(starts, [*range(0, starts[-1], _BLOCK_ROWS), starts[-1]]))
         return list(itertools.pairwise(cuts.tolist()))
-
-    def _one_minus_mean(self, ndcgs: Array) -> float:
-        mean = self._queries.average(ndcgs)
-        return 0.0 if math.isnan(mean) else 1.0 - mean  # A fold may have no relevant row.

@@ -11,6 +11,7 @@ import numpy as np
 
 from stagewise.jit import Array, inline, kernel, routine
 from stagewise.jit.vectors import LANES, count_true, load, store
+from stagewise.losses.elementary import LN2, portable_exp, portable_expm1, portable_log
 
 GAINS = "exponential", "linear"
 _MOST_ROWS_TO_COUNT = 64
@@ -59,8 +60,8 @@ def gather_queries(targets: Array, weights: Array | None, cutoff: int, gain: str
     if gain == "linear":
         gains = relevances / np.where(highest > 0, highest, 1.0)
     else:  # 2**relevance - 1 over 2**highest, which neither overflows nor cancels.
-        gains = np.exp2(relevances - highest) * -np.expm1(-math.log(2) * relevances)
-    discounts = 1 / np.log2(2 + np.arange(min(cutoff, sizes.max())))
+        gains = portable_exp(LN2 * (relevances - highest)) * -portable_expm1(-LN2 * relevances)
+    discounts = LN2 / portable_log(2 + np.arange(min(cutoff, sizes.max())))
     places = np.arange(len(rows)) - np.repeat(firsts, sizes)
     best = np.add.reduceat(gains * np.append(discounts, 0.0).take(places, mode="clip"), firsts)
     gains /= np.repeat(np.where(best > 0, best, 1.0), sizes)

@@ -7,14 +7,17 @@ each leaf then takes the value that minimises its rows' loss.
 import math
 from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from stagewise.jit import Array, kernel
 from stagewise.losses.base import Formula, LeafAssignment, ScalarLoss, ScoredTargets
-from stagewise.losses.labels import PartitionedLabels
-from stagewise.losses.selection import Groups, fit_each_leaf, huber_centres, one_group, quantiles
+from stagewise.losses.groups import AnyGroups, Groups, fit_each_leaf, join_parts, one_group
+from stagewise.losses.huber_centres import huber_centres
+from stagewise.losses.labels import Labels, PartitionedLabels
+from stagewise.losses.selection import quantiles
 from stagewise.params.declaration import AUTO, Kind, between, declares_parameters, number, param
 from stagewise.params.limits import MAX_TARGETS
 
@@ -28,11 +31,14 @@ def _are_levels(value: Any) -> bool:
     return are_levels and 0 < len(set(value)) == len(value) <= MAX_TARGETS
 
 
-class _RobustLoss(ScalarLoss):
+class RobustLoss(ScalarLoss):
+    """A loss whose leaves take a centre of their residuals."""
+
     has_constant_hessian = refits_leaves = refit_needs_rows = True
+    is_distributable = True
 
     @abstractmethod
-    def centres(self, groups: Groups) -> Array:
+    def centres(self, groups: AnyGroups) -> Array:
         """Return the value that minimises each group's loss."""
 
     def default_params(self) -> dict[str, Any]:
@@ -40,8 +46,7 @@ class _RobustLoss(ScalarLoss):
         return {"l2_regularization": 0.0, "min_samples_leaf": _MIN_SAMPLES_LEAF}
 
     def intercept(self, rows: PartitionedLabels) -> Array:
-        targets, weights, offsets = rows.whole
-        return self.centres(one_group(_subtract_offsets(targets, offsets), weights))
+        return self.centres(join_parts(rows.parts.map(_group_residuals)))
 
     def fit_leaves(self, sample: ScoredTargets, output: int, leaves: LeafAssignment) -> Array:
         return fit_each_leaf(sample, leaves, self.centres) * leaves.shrinkage
@@ -50,7 +55,7 @@ class _RobustLoss(ScalarLoss):
         return 1e3 * float(np.abs(sample.targets - sample.scores[0]).max())
 
 
-class _Pinball(_RobustLoss):
+class _Pinball(RobustLoss):
     @property
     @abstractmethod
     def level(self) -> float:
@@ -64,7 +69,7 @@ class _Pinball(_RobustLoss):
     def formula(self) -> Formula:
         return Formula(_pinball, self.level, self.gradient_scale)
 
-    def centres(self, groups: Groups) -> Array:
+    def centres(self, groups: AnyGroups) -> Array:
         return quantiles(groups, self.level)
 
     def best_step(self, sample: ScoredTargets, output: int, direction: Array) -> float:
@@ -106,7 +111,7 @@ class Quantile(_Pinball):
 
 
 @declares_parameters
-class Huber(_RobustLoss):
+class Huber(RobustLoss):
     """Half of the squared error up to `huber_delta`, and a straight line from there."""
 
     huber_delta: Any = param(
@@ -122,23 +127,27 @@ class Huber(_RobustLoss):
     def resolve_auto(self, rows: PartitionedLabels) -> Self:
         if self.huber_delta != "auto":
             return replace(self, huber_delta=float(self.huber_delta))
-        targets, weights, offsets = rows.whole
-        values = _subtract_offsets(targets, offsets)
-        deviations = np.abs(values - quantiles(one_group(values, weights), 0.5))
-        # Rows at the median say nothing of the scale, and may be most of them.
-        apart = np.flatnonzero(deviations)
-        group = one_group(deviations[apart], None if weights is None else weights[apart])
+        median = quantiles(join_parts(rows.parts.map(_group_residuals)), 0.5)
+        group = join_parts(rows.parts.map(partial(_group_deviations, median)))
         return replace(self, huber_delta=float(quantiles(group, 0.5)[0]) or 1.0)
 
     def formula(self) -> Formula:
         return Formula(_huber, float(self.huber_delta))
 
-    def centres(self, groups: Groups) -> Array:
+    def centres(self, groups: AnyGroups) -> Array:
         return huber_centres(groups, self.huber_delta)
 
 
-def _subtract_offsets(targets: Array, offsets: Array | None) -> Array:
-    return targets if offsets is None else targets - offsets[0]
+def _group_residuals(labels: Labels) -> Groups:
+    targets, weights, offsets = labels
+    return one_group(targets if offsets is None else targets - offsets[0], weights)
+
+
+def _group_deviations(median: Array, labels: Labels) -> Groups:
+    deviations, weights = np.abs(_group_residuals(labels).values - median), labels.weights
+    # Rows at the median say nothing of the scale, and may be most of them.
+    apart = np.flatnonzero(deviations)
+    return one_group(deviations[apart], None if weights is None else weights[apart])
 
 
 @kernel

@@ -33,6 +33,13 @@ class Stack(RowLoss):
     def has_probabilities(self) -> bool:
         return self.parts[0].has_probabilities
 
+    @property
+    def is_distributable(self) -> bool:
+        return self.parts[0].is_distributable
+
+    def part(self, output: int) -> RowLoss:
+        return self.parts[output]
+
     def output_targets(self, targets: Array, output: int) -> Array:
         """Return the `targets` that one `output` is fitted to."""
         return targets[:, output]
@@ -97,7 +104,6 @@ class Stack(RowLoss):
         return other
 
     def for_output(self, sample: ScoredTargets, output: int) -> ScoredTargets:
-        """Return the rows as one output's loss sees them."""
         scores = sample.scores[output : output + 1]
         return ScoredTargets(self.output_targets(sample.targets, output), scores, sample.weights)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from stagewise.data.columns import Column, IgnoredColumn, TargetEncodedColumn
 from stagewise.data.derived import Read
 from stagewise.data.joining import join_numbers
-from stagewise.data.partitioned import gather_rows, join_sources
+from stagewise.data.partitioned import gather_rows, join_sources, list_slices
 from stagewise.data.schema import Schema
 from stagewise.data.source import Source
 from stagewise.data.table import DenseTable, Table
@@ -205,17 +205,16 @@ def _fit(
     """Return, as one partition, the statistics of all the rows for some `categories`."""
     pilot, total_weight = plan.pilot, data.dataset.scaled_total
     is_separable = loss.is_rowwise or len(data.partitions) == 1
-    joint = None if is_separable else _read_jointly(data, plan, loss)
+    joint = [None] if is_separable else _read_jointly(data, plan, loss)
 
-    def add_up(part: EncodedPartition) -> list[Cells]:
+    def add_up(part: EncodedPartition, known: dict[int, Residuals] | None) -> list[Cells]:
         dataset, inputs = (part.dataset, append_effects(part.table, pilot.effects, part.codes))
         buckets, cells = assign_buckets(key, dataset.unit_keys), []
 
         @lru_cache(2)
         def read(baseline: int) -> Residuals:
-            if joint is not None:
-                rows = slice(dataset.first, dataset.first + len(dataset))
-                return Residuals(*(array[:, rows] for array in joint(baseline)))
+            if known is not None:
+                return known[baseline]
             scores = score_baseline(pilot, baseline, inputs, dataset.offsets)
             return Residuals.of(loss, dataset, scores)
 
@@ -233,23 +232,27 @@ def _fit(
         return cells
 
     priors = [[statistic.prior for statistic in statistics] for statistics in plan.statistics]
-    merged = data.partitions.map(add_up).combine(lambda *both: list(map(merge_cells, *both)))
+    merged = data.partitions.map(add_up, joint).combine(lambda *both: [*map(merge_cells, *both)])
     return merged.map(lambda cells: list(map(fit_encodings, cells, priors))).persist()
 
 
 def _read_jointly(
     data: EncodedRows, plan: EncodingPlan, loss: BaseLoss
-) -> Callable[[int], Residuals]:
-    """Return the residuals of all the partitions, for a loss that compares rows with each other."""
+) -> list[dict[int, Residuals]]:
+    """Return each partition's residuals by baseline, for a loss that compares rows."""
     pilot, dataset = plan.pilot, data.dataset
 
     def score(baseline: int, part: EncodedPartition) -> Array:
         inputs = append_effects(part.table, pilot.effects, part.codes)
         return score_baseline(pilot, baseline, inputs, part.dataset.offsets)
 
-    @cache
     def read(baseline: int) -> Residuals:
         scores = np.hstack(data.partitions.map(partial(score, baseline)).gather())
         return Residuals.of(loss, dataset, scores)
 
-    return read
+    wanted = {one.baseline for statistics in plan.statistics for one in statistics}
+    whole = {baseline: read(baseline) for baseline in wanted}
+    return [
+        {at: Residuals(*(array[:, rows] for array in one)) for at, one in whole.items()}
+        for rows in list_slices(dataset.partitioned().starts)
+    ]

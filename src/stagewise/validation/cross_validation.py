@@ -14,7 +14,6 @@ from stagewise.folds import Fold
 from stagewise.jit import Array
 from stagewise.model.fitted import OutOfFold
 from stagewise.model.forest import Forest
-from stagewise.model.predict.predictor import Predictor
 from stagewise.preprocessing.preparation import find_schema, prepare
 from stagewise.scoring.rounds import ScoredRows, average_folds
 from stagewise.threads import Threads
@@ -123,7 +122,7 @@ class CrossValidation:
         scores = []
         for fold, test in zip(self._folds, tests, strict=True):
             held_out = dataset.take(test).hold_out(fold.schema)
-            scores.append(held_out.score(Predictor(fold.forest()), n_rounds, n_threads))
+            scores.append(held_out.score_forest(fold.forest(), n_rounds, n_threads))
         return pool_scores(dataset, tests, scores)
 
     def _prepare(self, number: int, threads: Threads) -> _FoldModel:

@@ -10,6 +10,7 @@ import dask.array as da
 import dask.dataframe as dd
 import dated
 import numpy as np
+import pandas as pd
 import pytest
 import tables
 import texts
@@ -27,13 +28,15 @@ from clusters import (
 )
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
+from sklearn.model_selection import GroupKFold
 
-from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
+from stagewise import GradientBoostingClassifier, GradientBoostingRanker, GradientBoostingRegressor
 from stagewise.auto import fit as automatic
 from stagewise.auto import fold_data
 from stagewise.backends.dask import actors, backend
 from stagewise.backends.dask.messages import add_packed, pack
 from stagewise.backends.dask.shards import ShardLocation, assign_rows
+from stagewise.data import scans
 from stagewise.forecast import fit as forecasting
 
 X, Y = make_table(3000)
@@ -167,9 +170,84 @@ def test_text(client):
     assert_array_equal(model.predict(cut(X)).compute(), model.predict(X))
 
 
-def test_the_default_model_forecasts(client, monkeypatch):
+@pytest.fixture
+def all_large(monkeypatch):
+    """The default model leaves even these few rows on the cluster."""
+    monkeypatch.setattr(scans, "_MOST_CELLS_HELD", 0)
     for module in automatic, fold_data, forecasting:
         monkeypatch.setattr(module, "SAMPLE_ROWS", 700)
+
+
+@pytest.mark.parametrize(
+    ("params", "weights"),
+    [
+        ({"loss": "absolute_error", "monotonic_cst": {"a": 1}}, None),
+        ({"loss": "quantile", "quantile": [0.1, 0.75], "l2_regularization": 3}, WEIGHTS),
+        ({"loss": "huber"}, WEIGHTS),
+    ],
+)
+def test_robust_losses(client, params, weights):
+    model = GradientBoostingRegressor(**SAMPLED, **params).set_params(n_estimators=2, max_depth=3)
+    given = {"X": X, "y": Y.round(1), "offset": X.e.round()}
+    fit_both(model, *ENDS, **given, **({} if weights is None else {"sample_weight": weights}))
+
+
+QUERIES = np.arange(len(X)) // 23
+GRADES = Y.round().clip(0, 3)
+SHOPS = X.assign(shop=(X.b * 30).round().astype(str) + "th")
+
+
+@pytest.mark.parametrize("queries", [QUERIES, np.arange(len(X)) % 97], ids=["sorted", "scattered"])
+def test_queries_may_span_workers(client, queries):
+    held = {"X_val": SHOPS[:500], "y_val": GRADES[:500], "groups_val": queries[:500]}
+    given = {"X": SHOPS, "y": GRADES, "groups": queries, "sample_weight": queries % 4 / 3}
+    fit_both(GradientBoostingRanker(**SAMPLED, max_depth=3), *ENDS, **given, **held)
+    assert_freed(client)
+
+
+def test_a_ranker_outlasts_its_actors(client):
+    def strike(progress):
+        if progress.round == 2:
+            kill(client, find_actor_workers(client)[-1])
+
+    model = GradientBoostingRanker(n_estimators=3, max_depth=2)
+    fit_both(model, 999, X=X, y=GRADES, groups=QUERIES, callbacks=strike)
+
+
+@pytest.mark.parametrize("cv", [2, GroupKFold(2)])
+def test_folds_keep_groups_whole(client, cv):
+    model = GradientBoostingClassifier(n_estimators=3, max_depth=2, cv=cv, threshold="f1")
+    rows = SHOPS.assign(patient=pd.Series(QUERIES).map("no. {}".format))
+    remote = clone(model).fit(cut(rows, *ENDS), cut(Y > 0, 9), groups="patient")
+    assert_same_model(remote, model.fit(rows, Y > 0, groups="patient"))
+    assert_array_equal(remote.cv_loss_, model.cv_loss_)
+    assert_array_equal(remote.oof_prediction_, model.oof_prediction_)
+    assert_array_equal(remote.predict_set(rows), model.predict_set(rows))
+    assert remote.threshold_ == model.threshold_
+    assert_freed(client)
+
+
+def test_folds_in_time_order_give_the_same_intervals(client):
+    rows, y, late, _ = dated.split(*dated.make_panel(dated.growing, 300))
+    model = GradientBoostingRegressor(n_estimators=3, max_depth=2, cv=2, time_column="day")
+    remote = fit_both(model.set_params(n_iter_no_change=1), 500, X=rows, y=y)
+    assert_array_equal(remote.predict_interval(late), model.predict_interval(late))
+
+
+@pytest.mark.parametrize(
+    "model", [GradientBoostingRanker(), GradientBoostingRegressor(loss="absolute_error")]
+)
+def test_the_default_model_takes_groups(client, all_large, model):
+    model = clone(model).set_params(effort="low", learning_rate=0.5)
+    watch = {"groups": QUERIES, "callbacks": lambda progress: progress.round > 2}
+    remote = clone(model).fit(cut(SHOPS, 999), cut(GRADES, 999), **watch)
+    assert remote.cv_loss_[-1] == pytest.approx(
+        model.fit(SHOPS, GRADES, **watch).cv_loss_[-1], rel=0.1
+    )
+    assert_freed(client)
+
+
+def test_the_default_model_forecasts(client, all_large):
     X, y, X_late, y_late = dated.split(*dated.make_panel(dated.growing, 300))
     model = GradientBoostingRegressor(learning_rate=0.8, n_iter_no_change=1, max_depth=4)
     model.fit(cut(X, 500), cut(y, 500))

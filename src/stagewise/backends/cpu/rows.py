@@ -12,7 +12,8 @@ from stagewise.backends.cpu.partition import RowBlocks, RowPartition
 from stagewise.data.binned import BinnedRows
 from stagewise.jit import Array, address_of
 from stagewise.losses import BaseLoss, LeafAssignment, ScoredTargets
-from stagewise.losses.base import RowLoss, RowObjective
+from stagewise.losses.base import Objective, RowLoss, RowObjective
+from stagewise.losses.groups import Groups, group_by_leaf
 from stagewise.threads import Threads, blocks
 
 _BLOCK_ROWS, _MIN_BLOCK_ROWS = 2**16, 2048
@@ -34,10 +35,11 @@ class ScoredRows:
         subsample: float = 1.0,
         sketched: bool = False,
         runs: Sequence[range] = (),
+        objective: Objective | None = None,
     ) -> None:
         """If the rows are only some of the dataset's, `runs` gives their positions in it."""
         self.sample, self.threads, n_rows = sample, threads, binned.n_rows
-        self.objective = loss.bind(sample.targets, sample.weights)
+        self.objective = objective or loss.bind(sample.targets, sample.weights)
         size = _choose_block_size(n_rows, threads.size, max_nodes)
         ranges = [run[rows] for run in runs or [range(n_rows)] for rows in blocks(len(run), size)]
         bounds = np.empty((len(ranges), max_nodes, 1 + (subsample < 1), 2), np.int32)
@@ -85,9 +87,16 @@ class ScoredRows:
 
         `shares` is the part of each that the penalties leave. All have shape (n_nodes,).
         """
+        return self.objective.loss.fit_leaves(self.sample, output, self._assign(steps, shares))
+
+    def group_residuals(self, output: int, n_nodes: int) -> Groups:
+        """Return the sampled rows' residuals in each node of the last tree."""
+        sample, unused = self.objective.loss.for_output(self.sample, output), np.empty(n_nodes)
+        return group_by_leaf(sample, self._assign(unused, unused))
+
+    def _assign(self, steps: Array, shares: Array) -> LeafAssignment:
         leaf_ids = self.blocks.partition.order
-        leaves = LeafAssignment(leaf_ids, steps, shares, self._refit_buffer, self.threads)
-        return self.objective.loss.fit_leaves(self.sample, output, leaves)
+        return LeafAssignment(leaf_ids, steps, shares, self._refit_buffer, self.threads)
 
     @cached_property
     def _refit_buffer(self) -> Array:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import functools
 import pickle
 import threading
 import traceback
@@ -121,18 +122,18 @@ class ActorGroup:
     def __init__(
         self,
         session: Session,
-        worker_config: WorkerConfig,
+        configs: Mapping[str, WorkerConfig],
         training: Mapping[str, Any],
         held_out: Mapping[str, Any],
     ) -> None:
         """Start an actor on each worker of `training`, with its shards. The first is the root."""
         self._session, self._workers = session, list(training)
-        sent_config = session.send(worker_config)
+        send = functools.cache(session.send)  # Most workers share one.
         addresses = [(worker, new_key("actor")) for worker in training]
         self._futures = [
             session.client.submit(
                 TrainingActor,
-                sent_config,
+                send(configs[worker]),
                 addresses[FAN_IN * at + 1 : FAN_IN * (at + 1) + 1],
                 at == 0,
                 training[worker],

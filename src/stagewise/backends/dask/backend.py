@@ -1,6 +1,7 @@
 """The client's side of a fit: it requests each tree, and recovers from lost workers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -9,6 +10,7 @@ import numpy as np
 from stagewise.backends.base import Backend
 from stagewise.backends.dask.actors import ActorGroup
 from stagewise.backends.dask.coordinator import Coordinator, MeanLosses
+from stagewise.backends.dask.halo import plan_halos
 from stagewise.backends.dask.messages import TreeUpdate
 from stagewise.backends.dask.partitions import DaskPartitions
 from stagewise.backends.dask.shards import ShardStore, choose_workers, make_shard
@@ -16,6 +18,7 @@ from stagewise.backends.dask.worker_state import WorkerConfig
 from stagewise.backends.job import TrainingJob
 from stagewise.data.binned import new_bin_mapper
 from stagewise.jit import Array
+from stagewise.threads import Threads
 from stagewise.tree.config import TreeConfig
 from stagewise.tree.leaf_values import FinishedTree
 from stagewise.tree.nodes import TreeSpec
@@ -37,7 +40,7 @@ class _GradientStep(NamedTuple):
 class DaskBackend(Backend):
     """Remembers every tree, so that new actors can reach the same scores, bit for bit."""
 
-    def __init__(self, job: TrainingJob) -> None:
+    def __init__(self, job: TrainingJob, threads: Threads) -> None:
         pieces, held_out = job.pieces(), job.held_out_pieces()
         self._session = session = cast("DaskPartitions[Any]", pieces).session
         coder = new_bin_mapper(job.bins, job.config.features)
@@ -46,16 +49,18 @@ class DaskBackend(Backend):
             for partitions in (pieces, held_out)
             if partitions is not None
         ]
-        held_out_weight = job.held_out.dataset.scaled_total if job.held_out else 1.0
-        totals = job.data.dataset.scaled_total, held_out_weight
-        config = job.config
-        self._worker_config = WorkerConfig(config, job.training_loss, totals)
+        self._datasets = [one.dataset for one in (job.data, job.held_out) if one is not None]
+        weights, self._threads = job.config.weights, threads
+        weights = weights if weights.values is None else replace(weights, values=np.empty(0))
+        config = replace(job.config, weights=weights)  # The shards have each row's.
+        self._worker_config = WorkerConfig(config, job.training_loss)
         self._idle_rows = _count_idle_rows(config)
         # A worker with far fewer rows than that would cost more time than it saves.
         self._max_workers = max(1, 4 * config.n_rows // self._idle_rows)
         self._updates: list[TreeUpdate] = []
         self._last_step: _GradientStep | None = None
         self._group: ActorGroup | None = None
+        self._workers: list[str] = []
         session.on_close(self.close)
 
     def compute_gradients(self, sketch: Array | None) -> float:
@@ -90,6 +95,7 @@ class DaskBackend(Backend):
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         """Call the coordinator. A call that fails changes nothing here, so it can be repeated."""
         for _ in range(_MAX_FAILURES):
+            self._threads.raise_if_stopped()
             try:
                 return (self._group or self._start_actors()).call(method, *arguments)
             except ConnectionError as error:
@@ -104,17 +110,37 @@ class DaskBackend(Backend):
         """Balance the rows over the current workers, start actors, and replay the trees so far."""
         locations = [store.locate_rows() for store in self._stores]
         running, n_rows = self._session.await_workers(), self._worker_config.config.n_rows
-        threads = choose_workers(locations[0], running, self._max_workers)
+        with self._session.lock:  # Folds may start side by side.
+            threads = choose_workers(locations[0], running, self._max_workers, self._session.busy)
+            self._set_workers([*threads])
         # The root takes more rows, since it works on while messages travel.
         extra = min(self._idle_rows * max(threads.values()), n_rows // 4)
         training = self._stores[0].rebalance(threads, running, extra)
         threads = {worker: threads[worker] for worker in training}
         held_out = self._stores[1].rebalance(threads, running) if len(self._stores) > 1 else {}
-        self._group = group = ActorGroup(self._session, self._worker_config, training, held_out)
+        self._group = group = ActorGroup(self._session, self._configure(), training, held_out)
         group.start({shard.worker for store in locations for shard in store if shard.worker})
         if self._last_step is not None:
             self._replay(group, self._last_step)
         return group
+
+    def _configure(self) -> dict[str, WorkerConfig]:
+        """Return what each worker is told, which differs only by any halos."""
+        common, pairs = self._worker_config, zip(self._datasets, self._stores, strict=True)
+        halos = [plan_halos(rows, common.config.loss, store.ranges()) for rows, store in pairs]
+        training, held_out, *_ = *halos, {}
+        return {
+            worker: replace(common, halos=(training[worker], held_out.get(worker)))
+            if training
+            else common
+            for worker in self._stores[0].ranges()
+        }
+
+    def _set_workers(self, workers: list[str]) -> None:
+        with self._session.lock:
+            self._session.busy.subtract(self._workers)
+            self._session.busy.update(workers)
+            self._workers = workers
 
     def _replay(self, group: ActorGroup, step: _GradientStep) -> None:
         # All of a round's trees are fitted to the gradients from before the first of them.
@@ -129,6 +155,7 @@ class DaskBackend(Backend):
 
     def _stop_actors(self) -> None:
         group, self._group = self._group, None
+        self._set_workers([])
         if group is not None:
             group.close()
 

@@ -15,6 +15,7 @@ from stagewise.backends.dask.worker_state import WorkerConfig, WorkerState
 from stagewise.backends.stepping import SteppedBackend
 from stagewise.jit import Array
 from stagewise.jit.sums import total
+from stagewise.losses.groups import SpreadGroups
 from stagewise.tree.leaf_values import FinishedTree
 from stagewise.tree.nodes import TreeSpec
 
@@ -33,7 +34,7 @@ class Coordinator(SteppedBackend):
         self._workspace = Workspace(
             config, state.rows.blocks, state.quantizer, None, self.grower, layout, state.threads
         )
-        self._reducer, self._total_weights = reducer, worker_config.total_weights
+        self._reducer, self._total_weights = reducer, list[float]()
         self._held_out_loss = math.nan
         self._unsent: list[TreeUpdate] = []
 
@@ -54,7 +55,12 @@ class Coordinator(SteppedBackend):
         self._call(RemoteCall(step, _merge_nothing))
 
     def compute_gradients(self, sketch: Array | None) -> float:
-        step = partial(WorkerState.compute_gradients, sketch=sketch)
+        if not self._total_weights:
+            weights = self._call(RemoteCall(WorkerState.sum_weights))
+            self._total_weights = [total(one) or 1.0 for one in weights]
+        exchange = RemoteCall(WorkerState.export_scores, _add_by_key)
+        shared = {} if self._config.loss.is_rowwise else self._call(exchange)
+        step = partial(WorkerState.compute_gradients, sketch=sketch, shared=shared)
         accumulators, self.quantizer.max_abs[0] = self._call(RemoteCall(step, _merge_losses))
         self._held_out_loss = total(accumulators[1]) / self._total_weights[1]
         return total(accumulators[0]) / self._total_weights[0]
@@ -89,6 +95,12 @@ class Coordinator(SteppedBackend):
         sums, weights = self._call(RemoteCall(step, _add_pairs))
         buffers.derivatives[:, :size], buffers.weights[:size] = sums, weights
 
+    def group_residuals(self, output: int, n_nodes: int) -> SpreadGroups:
+        read = partial(WorkerState.read_residuals, output=output, n_nodes=n_nodes)
+        return SpreadGroups(
+            n_nodes, lambda step, merge: self._call(RemoteCall(partial(read, step=step), merge))
+        )
+
     def add_tree(self, spec: TreeSpec, size: int) -> None:
         # It needs no reply, so it travels with the next call.
         values = self.leaf_buffers.values[:, :size].copy()
@@ -105,6 +117,10 @@ def _merge_losses(result: tuple[Array, Array], reply: tuple[Array, Array]) -> tu
 
 def _add_pairs(result: tuple[Array, Array], reply: tuple[Array, Array]) -> tuple[Array, Array]:
     return result[0] + reply[0], result[1] + reply[1]
+
+
+def _add_by_key(result: dict[int, Array], reply: dict[int, Array]) -> dict[int, Array]:
+    return result | reply | {key: result[key] + reply[key] for key in result.keys() & reply.keys()}
 
 
 def _merge_nothing(result: None, reply: None) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from dask.task_spec import Task, TaskRef
 
@@ -38,6 +38,8 @@ class DaskPartitions(Partitions[Part]):
     futures: Sequence[Any] = ()
     """These keep the scheduler from forgetting tasks. After `persist`, one for each partition."""
 
+    is_remote: ClassVar[bool] = True
+
     @staticmethod
     def send(
         session: Session, values: Partitions[Result] | Sequence[Result]
@@ -62,6 +64,9 @@ class DaskPartitions(Partitions[Part]):
             {key: task for other in inputs for key, task in other.shared.items()},
             list({future.key: future for other in inputs for future in other.futures}.values()),
         )
+
+    def beside(self, values: Partitions[Result]) -> "DaskPartitions[Result]":
+        return self.send(self.session, values).persist()
 
     def only(self, numbers: Sequence[int]) -> "DaskPartitions[Part]":
         return replace(self, nodes=[self.nodes[number] for number in numbers])

@@ -7,6 +7,7 @@ import itertools
 import threading
 import time
 import weakref
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
@@ -57,6 +58,10 @@ class Session:
             raise ValueError("fit cannot use an asynchronous Dask client. Start a blocking one.")
         self._futures: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._closing = contextlib.ExitStack()
+        self.busy = Counter[str]()
+        """How many of the fit's models each worker is training."""
+        self.lock = threading.RLock()
+        """Guards that count and the keep-alive tasks, since folds may train side by side."""
         self._monitor, self._keepalive = _Monitor(self.client), _KeepAlive(self.client)
         self.on_close(self._keepalive.close)
 
@@ -160,7 +165,9 @@ class Session:
         while True:
             if present := self.count_threads():
                 self._require_same_version(present)
-            self._keepalive.cover(running := self._monitor.count_running_threads())
+            running = self._monitor.count_running_threads()
+            with self.lock:
+                self._keepalive.cover(running)
             if running:
                 return running
             since = since if present else now()
@@ -170,7 +177,8 @@ class Session:
     def count_threads(self) -> dict[str, int]:
         """Return each worker's count of threads, unless waiting for one is in vain."""
         threads = self._monitor.count_threads()
-        self._keepalive.release_except(threads)
+        with self.lock:
+            self._keepalive.release_except(threads)
         return threads
 
     def _require_same_version(self, workers: Collection[str]) -> None:

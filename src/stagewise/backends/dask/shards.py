@@ -88,13 +88,16 @@ class ShardLocation(NamedTuple):
 
 
 def choose_workers(
-    locations: Iterable[ShardLocation], threads: Mapping[str, int], most: int
+    locations: Iterable[ShardLocation], threads: Mapping[str, int], most: int, busy: Counter[str]
 ) -> dict[str, int]:
-    """Keep up to `most` entries of `threads`: first by their threads, then by rows held."""
+    """Keep up to `most` entries of `threads`: first by their spare threads, then by rows held.
+
+    `busy` counts the other models that each worker is training.
+    """
     held = Counter[str | None]()
     for location in locations:
         held[location.worker] += sum(map(len, location.ranges))
-    ranked = sorted(threads, key=lambda worker: (-threads[worker], -held[worker], worker))
+    ranked = sorted(threads, key=lambda one: (-threads[one] / (1 + busy[one]), -held[one], one))
     return {worker: threads[worker] for worker in ranked[:most]}
 
 
@@ -185,6 +188,10 @@ class ShardStore:
         shards = {worker: self._gather(worker, assigned[worker], running) for worker in assigned}
         self._stored = list(shards.values())
         return {worker: shard.future for worker, shard in shards.items()}
+
+    def ranges(self) -> dict[str, list[range]]:
+        """Return the rows that `rebalance` gave each worker."""
+        return {worker: ranges for (ranges, worker), _ in self._stored if worker}
 
     def close(self) -> None:
         """Free the shards."""
