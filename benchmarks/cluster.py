@@ -23,6 +23,7 @@ from markdown_table import print_table
 from sklearn.metrics import log_loss
 from timing import print_timings, time_jobs
 
+from stagewise import GradientBoostingClassifier
 from stagewise.backends.dask.actors import FAN_IN, TrainingActor
 
 _IN_MEMORY = "stagewise in memory"
@@ -82,6 +83,23 @@ def _time_libraries(title: str, data: Any, options: argparse.Namespace) -> float
         }
     print_timings(title, timings, losses)
     return timings["stagewise"].seconds
+
+
+def _time_default(data: Any) -> None:
+    """Print the default model's seconds and held-out loss, on the cluster and in memory."""
+    rows, targets, _, test_rows, test_targets = data
+    with _start(_WORKERS) as cluster, Client(cluster) as client:
+        spread = [_spread(client, values) for values in data[:2]]
+        tables = {"stagewise in memory": (rows, targets), "stagewise": spread}
+        model = partial(GradientBoostingClassifier, n_jobs=_WORKERS, verbose=False)
+        for table in tables.values():
+            model().fit(*table, callbacks=lambda progress: True)
+        timings = time_jobs({at: partial(model().fit, *tables[at]) for at in tables}, 1)
+    losses = {
+        name: log_loss(test_targets, fitted.predict_proba(test_rows))
+        for name, (_, fitted) in timings.items()
+    }
+    print_timings(f"The default model, {len(rows):,} × {rows.shape[1]}", timings, losses)
 
 
 def _count_calls(dask_worker: Any) -> None:

@@ -183,7 +183,8 @@ def plan_budget(
     # A tree costs something for each bin and each row, however few there are of the other.
     cells = (shape[0] + 3000) * (shape[1] + 10)
     trees = _MOST_TREES * min(1.0, _CELLS_FOR_MOST_TREES / cells) ** 0.3
-    trees = max(trees, _FEWEST_TREES) * effort.trees
+    n_refits = loss.n_outputs if loss.supports_vector_leaves and loss.refit_needs_rows else 1
+    trees = max(trees, _FEWEST_TREES / math.sqrt(n_refits)) * effort.trees
     trees = min(trees, max(_MOST_TREES_TIMES_OUTPUTS / loss.n_outputs, 100))
     if not loss.supports_vector_leaves:
         trees = min(trees, max(trees * _MOST_TREES_A_ROUND / loss.n_outputs, _FEWEST_ROUNDS))

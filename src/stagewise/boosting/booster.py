@@ -131,13 +131,11 @@ class Booster:
         del self._backend
 
     def _draw_sketch(self) -> Array | None:
-        """Return each output's sign in the gradient sketch, by which vector leaves are split."""
+        """Return each output's weight in the gradient sketch, by which vector leaves are split."""
         if not self._config.vector_leaves:
             return None
         key = derive_key(self._config.settings.random_state, "mixture", self.n_rounds)
-        # Half of the outputs against the rest, so that in time trees tell any two apart.
-        draws = random_fractions(key, len(self.intercept))
-        return np.where(draws.argsort() < len(draws) // 2, 1.0, -1.0)
+        return self._config.loss.draw_sketch(random_fractions(key, len(self.intercept)))
 
 
 def _find_units(loss: BaseLoss, data: TrainingData, settings: Settings) -> Array | float:

@@ -184,6 +184,11 @@ class BaseLoss(ABC):
         """Return each row's group, an integer, if a fold must keep each group whole."""
         return None
 
+    def draw_sketch(self, draws: Array) -> Array:
+        """Return each output's weight in a round's gradient sketch, from random fractions."""
+        # Half of the outputs against the rest, so that in time trees tell any two apart.
+        return np.where(draws.argsort() < len(draws) // 2, 1.0, -1.0)
+
     def part(self, output: int) -> "BaseLoss":
         """Return the loss that one `output` is fitted by."""
         return self

@@ -127,8 +127,14 @@ class Quantiles(Stack):
     higher, and they rise with any column that all the scores rise with.
     """
 
+    supports_vector_leaves = True
+
     def output_targets(self, targets: Array, output: int) -> Array:
         return targets
+
+    def draw_sketch(self, draws: Array) -> Array:
+        # Quantiles mostly move together. Weights of one sign also keep a monotonic direction.
+        return draws * draws
 
     def options(self) -> dict[str, Any]:
         return {"quantile": [part.options()["quantile"] for part in self.parts]}

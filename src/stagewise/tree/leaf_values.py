@@ -138,14 +138,17 @@ class LeafRefit:
     """Like `ScoredRows.search_step`, if the method has a line search."""
 
     def apply(self, buffers: LeafBuffers, n_nodes: int, output: int) -> None:
-        """Replace the values of the tree in `buffers`, which adds to `output`, and shrink them."""
-        nodes, values = buffers.nodes[:n_nodes], buffers.values[0, :n_nodes]
+        """Replace the values of the tree in `buffers`, whose first `output` is given."""
+        for number, values in enumerate(buffers.values, output):
+            self._replace(buffers.nodes[:n_nodes], values[:n_nodes], number)
+
+    def _replace(self, nodes: Array, values: Array, output: int) -> None:
         if self.fit_leaves is not None:
             values[:] = self.fit_leaves(output, values, self._shares_left(nodes, values))
             _average_children(nodes, values)
         # Only scaling comes after this, so the order holds whatever the loss and the method.
         if len(self.directions):
-            _enforce_monotonic(nodes, self.directions, values, np.empty((n_nodes, 2)))
+            _enforce_monotonic(nodes, self.directions, values, np.empty((len(nodes), 2)))
         step = 1.0 if self.search_step is None else self.search_step(output, values)
         values *= step * self.learning_rate
 

@@ -67,7 +67,7 @@ class WorkerState:
             return scored
 
         self.rows = rows = load(training, True)
-        self._residuals: Groups | None = None
+        self._residuals: dict[int, Groups] = {}
         self.quantizer = config.new_quantizer(rows.max_abs)
         self._held_out = None if held_out is None else load(held_out, False)
         self._held_out_ranges = [] if held_out is None else held_out.ranges
@@ -130,13 +130,14 @@ class WorkerState:
         sums, weights = buffers.derivatives[:, :size], buffers.weights[:size]
         totals = sums.copy(), weights.copy()
         sums[:] = weights[:] = 0
-        self._residuals = None
+        self._residuals = {}
         return totals
 
     def read_residuals(self, output: int, n_nodes: int, step: Callable[[Groups], Any]) -> Any:
         """Return what a `step` makes of the residuals in the leaves that `sum_leaves` found."""
-        self._residuals = self._residuals or self.rows.group_residuals(output, n_nodes)
-        return step(self._residuals)
+        if output not in self._residuals:  # All the outputs use one buffer in turn.
+            self._residuals = {output: self.rows.group_residuals(output, n_nodes)}
+        return step(self._residuals[output])
 
     def add_trees(self, updates: Iterable[TreeUpdate], phase: int) -> None:
         """Add trees to the scores. `phase` is `ADD` right after `sum_leaves`, else `REPLAY`."""
