@@ -1,7 +1,6 @@
 """Watching a fit: callbacks, which may stop or save it, and the progress bar."""
 
 import math
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from stagewise.files import FilePath
+from stagewise.terminal import is_watched
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ class ProgressBar:
 
     def __init__(self, n_rounds: int | None, verbose: Any) -> None:
         automatic = isinstance(verbose, str)
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        self._bar = _open_bar(n_rounds, automatic) if (watched if automatic else verbose) else None
+        is_wanted = is_watched() if automatic else verbose
+        self._bar = _open_bar(n_rounds, automatic) if is_wanted else None
         self._counting = threading.Lock()  # Folds count their rounds from several threads.
 
     def __enter__(self) -> Self:

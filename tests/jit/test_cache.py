@@ -198,6 +198,43 @@ def test_only_a_change_that_a_kernel_can_see_compiles_it_again(tmp_path):
         assert (float(result.stdout), bool(result.stderr)) == (answer, compiles)
 
 
+_ASIDE = """
+import sys
+import numpy as np
+from stagewise.jit.parallel import compiling_aside
+from stagewise.jit.sums import add_values, new_accumulator
+{}
+arguments = new_accumulator(), np.array([1.0, 2.0])
+with compiling_aside(add_values, *arguments):
+    pass
+add_values(*arguments)
+print(arguments[0].any())
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "compiles_here"),
+    [
+        ("", False),
+        ("sys.frozen = True", True),
+        ("sys.executable = '/no/such/python'", True),
+        ("import os; os.environ['PYTHONHOME'] = '/none'", True),
+    ],
+    ids=["usual", "frozen", "no interpreter", "broken interpreter"],
+)
+def test_a_second_process_compiles_if_it_can(change, compiles_here, tmp_path):
+    result = run("-c", _ASIDE.format(change), NUMBA_CACHE_DIR=str(tmp_path))
+    assert (result.stdout, "compiling" in result.stderr) == ("True\n", compiles_here)
+
+
+def test_a_terminal_shows_progress_and_is_left_clean(tmp_path):
+    watched = "import sys; sys.stderr.isatty = lambda: True"
+    shown = run("-c", watched + _SMALL_KERNEL, NUMBA_CACHE_DIR=str(tmp_path)).stderr
+    *_, count, blank = shown.rstrip("\n").split("\n")  # Reading turns each return into a line.
+    assert count.startswith("Compiled ")
+    assert blank == " " * len(count)
+
+
 def test_kernels_are_compiled_even_where_the_jit_is_disabled(tmp_path):
     code = """
 import numba

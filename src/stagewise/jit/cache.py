@@ -60,6 +60,13 @@ def cache_folder() -> Path:
     return Path(root, "stagewise", name)
 
 
+def can_store() -> bool:
+    """Say whether entries are likely to be kept."""
+    with contextlib.suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+    return bool(_imported_source()) and os.access(cache_folder(), os.W_OK)
+
+
 def read_entry(key: str) -> bytes | None:
     """Return what was stored under `key`, or None if it is missing or damaged."""
     try:

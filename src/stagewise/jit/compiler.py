@@ -11,13 +11,13 @@ import contextlib
 import functools
 import gc
 import pickle
-import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, TypeVar, cast
 
 from llvmlite import binding, ir
 from llvmlite.binding import ffi
+from numba._dispatcher import compute_fingerprint
 from numba.core import caching, cgutils, codegen, compiler, config, registry, serialize, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.datamodel import default_manager, models
@@ -26,6 +26,7 @@ from numba.extending import intrinsic
 
 from stagewise import forks
 from stagewise.interrupts import cancellation_point, deferring_ctrl_c, run_cancellable
+from stagewise.jit import progress
 from stagewise.jit.cache import cache_folder, read_entry, write_entry
 from stagewise.jit.fingerprint import describe_type, fingerprint
 
@@ -123,6 +124,7 @@ class _Flags(compiler.Flags):
 class _Compiler(compiler.Compiler):
     def __init__(self, *arguments: Any) -> None:
         cancellation_point()
+        progress.count_function()
         super().__init__(*arguments)
         self.state.flags = _Flags(self.state.flags)
 
@@ -185,8 +187,11 @@ class _DiskCache(caching.NullCache):
             stored_signature, reduced = pickle.loads(content)
             if stored_signature == signature:  # Named tuples of two modules can print alike.
                 return compiler.CompileResult._rebuild(context, *reduced)
-        _announce_compilation()
+        progress.announce()
         return None
+
+    def has(self, signature: Any, context: Any) -> bool:
+        return read_entry(self._key(signature, context)) is not None
 
     def save_overload(self, signature: Any, result: Any) -> None:
         key = self._key(signature, result.target_context)
@@ -202,14 +207,8 @@ class _DiskCache(caching.NullCache):
         return repr((code, list(map(describe_type, signature)), machine, settings))
 
 
-@functools.cache
-def _announce_compilation() -> None:
-    with contextlib.suppress(OSError):  # Standard error may be a file on a full disk.
-        print("stagewise: compiling kernels for this machine, on first use only.", file=sys.stderr)
-
-
 @contextlib.contextmanager
-def _compiling() -> Iterator[None]:
+def compiling() -> Iterator[None]:
     """Set the process up for compiling, and add the time taken to `Kernel.seconds_compiling`."""
     config.reload_config()
     collecting, start, jit_disabled = gc.isenabled(), time.monotonic(), config.DISABLE_JIT
@@ -234,18 +233,23 @@ class Kernel(registry.CPUDispatcher):
     def __init__(self, function: Any, locals: Any = None, targetoptions: Any = None) -> None:  # noqa: A002
         with _COMPILER_LOCK, deferring_ctrl_c():
             super().__init__(function, locals, targetoptions, _KernelCompiler)
-        self._cache = _DiskCache(function)
+        self._cache, self._by_fingerprint = _DiskCache(function), dict[bytes, Any]()
 
     def compile(self, signature: Any) -> Any:
-        with _COMPILER_LOCK:
-            return run_cancellable(functools.partial(_compiling()(super().compile), signature))
+        with _COMPILER_LOCK, progress.showing():
+            return run_cancellable(functools.partial(compiling()(super().compile), signature))
+
+    def is_cached(self, signature: tuple[Any, ...]) -> bool:
+        """Say whether it needs no compiling for these types."""
+        return signature in self.overloads or self._cache.has(signature, self.targetctx)
 
     def compile_for(self, arguments: tuple[Any, ...]) -> Any:
         """Return Numba's result of compiling for the types of `arguments`."""
-        signature = tuple(map(self.typeof_pyval, arguments))
-        if signature not in self.overloads:
-            self.compile(signature)
-        return self.overloads[signature]
+        # Finding the types of large tuples takes a millisecond, and Numba's fingerprint far less.
+        if (key := compute_fingerprint(arguments)) not in self._by_fingerprint:
+            self.compile(signature := tuple(map(self.typeof_pyval, arguments)))
+            self._by_fingerprint[key] = self.overloads[signature]
+        return self._by_fingerprint[key]
 
     def _compilation_chain_init_hook(self) -> None:
         with deferring_ctrl_c():  # It imports other packages' extensions, and only tries once.
@@ -257,19 +261,14 @@ def specialise(function: Function, *arguments: Any) -> Function:
     return cast("Function", cast("Kernel", function).compile_for(arguments).entry_point)
 
 
-def bypass_dispatch(function: Function) -> Function:
-    """Return a kernel's only compiled form, for arguments like those of the call just made.
-
-    Checking the types of large tuples can take longer than the call itself, and `specialise`
-    would spend a tenth of a small fit on finding them.
-    """
-    results = list(cast("Kernel", function).overloads.values())
-    return cast("Function", results[0].entry_point) if len(results) == 1 else function
-
-
 def address_of(function: Callable[..., Any], *arguments: Any) -> int:
     """Return the address of a kernel compiled for the types of `arguments`, for `call_at`."""
-    result = cast("Kernel", function).compile_for(arguments)
+    return _find_address(cast("Kernel", function).compile_for(arguments).entry_point, function)
+
+
+@functools.cache
+def _find_address(entry_point: Any, function: Any) -> int:
+    [result] = (one for one in function.overloads.values() if one.entry_point is entry_point)
     with _COMPILER_LOCK, deferring_ctrl_c():
         return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 

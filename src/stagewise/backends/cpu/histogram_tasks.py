@@ -1,7 +1,7 @@
 """The two tasks that serve the grower's requests: building histograms and searching them.
 
-A task covers one *span* of adjacent feature groups. `build_part` adds one *part* of a large node's
-rows to the node's histogram, so that threads share the node. `search_span` builds a small node's
+A task covers one *span* of adjacent feature groups. `_build_part` adds one *part* of a large node's
+rows to the node's histogram, so that threads share the node. `_search_span` builds a small node's
 histogram itself, does any histogram subtraction, and searches each group while it is in the cache.
 """
 
@@ -12,22 +12,25 @@ import numpy as np
 from stagewise.backends.cpu import histogram as dense
 from stagewise.backends.cpu.histogram import CHUNK_ROWS, ChunkBuffers, QuantizedRows
 from stagewise.backends.cpu.leaves import ThreadLeafSums
-from stagewise.backends.cpu.partition import gradients_vary
+from stagewise.backends.cpu.partition import RowBlocks, gradients_vary
 from stagewise.backends.cpu.wide_histogram import BinRanks
 from stagewise.data.binned import Features
-from stagewise.jit import Array, Record, by_reference, inline, routine
+from stagewise.jit import Array, Record, by_reference, inline, kernel, routine
 from stagewise.jit.intrinsics import call_at
 from stagewise.jit.task_queue import acquire_lock, release_lock
 from stagewise.jit.vectors import LANES
 from stagewise.tree.grower import GrowerState
-from stagewise.tree.nodes import BIN_SIZE, HESSIANS
-from stagewise.tree.splitting import SplitRules, find_split
+from stagewise.tree.leaf_values import LeafBuffers
+from stagewise.tree.nodes import BIN_SIZE, HESSIANS, TreeSpec
+from stagewise.tree.quantization import Derivatives, Quantizer, read_scales
+from stagewise.tree.splitting import SplitRules, find_split, scale_rules
 
 SCHEDULE = np.dtype(
     [
         ("span_groups", "i8"),  # The open phase's feature groups per span,
         ("n_spans", "i8"),  # its spans per request,
         ("n_parts", "i8"),  # and its parts per span.
+        ("histogram_kernel", "i8"),  # The address of `run_histogram_task`.
         ("only_phase", "i8"),  # The one phase to run, or 0 to fit a whole tree.
         ("with_gradients", "i8"),  # Whether adding the tree also computes the next gradients.
     ]
@@ -79,6 +82,8 @@ class ThreadBuffers(NamedTuple):
     """One thread's working memory."""
 
     worker: int
+    n_handled: Array
+    """(1,): about how many rows it has worked on since Python last ran."""
     chunk: ChunkBuffers
     ranks: BinRanks
     histogram: Array
@@ -92,8 +97,37 @@ class ThreadBuffers(NamedTuple):
     loss_buffer: Array
 
 
+@kernel
+def run_histogram_task(
+    is_search: bool,
+    task: int,
+    training: RowBlocks,
+    quantizer: Quantizer,
+    grower: GrowerState,
+    rules: SplitRules,
+    features: Features,
+    leaf_buffers: LeafBuffers,
+    shared: SharedBuffers,
+    local: ThreadBuffers,
+) -> None:
+    """Run one task of either kind, and add its cost to `local.n_handled`.
+
+    This is half of the tree loop's code. As a kernel of its own, it is compiled at the same time.
+    """
+    spec = TreeSpec(shared.spec[0], shared.spec[1], shared.spec[2], shared.spec[3])
+    (scales, shift), gradients = read_scales(quantizer, False), training.gradients
+    by_row = gradients.derivatives[spec.gradient_index]
+    derivatives = Derivatives(by_row, gradients.paired, gradients.weights, scales, shift)
+    rows = QuantizedRows(training.binned, training.partition, derivatives)
+    if is_search:
+        rules = scale_rules(rules, scales, leaf_buffers.units[spec.output])
+        local.n_handled[0] += _search_span(rows, grower, rules, features, shared, local, task)
+    else:
+        local.n_handled[0] += _build_part(rows, grower, features.group_starts, shared, local, task)
+
+
 @inline
-def build_part(
+def _build_part(
     rows: QuantizedRows,
     grower: GrowerState,
     group_starts: Array,
@@ -145,7 +179,7 @@ def _merge(target: Array, source: Array, locks: Array, number: int) -> None:
 
 
 @inline
-def search_span(
+def _search_span(
     rows: QuantizedRows,
     grower: GrowerState,
     rules: SplitRules,

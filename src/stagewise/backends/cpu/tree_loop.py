@@ -18,10 +18,8 @@ work of the first while the block is in the cache. A Dask worker holds only some
 runs one phase at a time, and uses `REPLAY` to add a tree that it did not partition.
 """
 
-from stagewise.backends.cpu import histogram_tasks as tasks
 from stagewise.backends.cpu import partition
 from stagewise.backends.cpu.gradients import clear_max_abs, compute_gradients
-from stagewise.backends.cpu.histogram import QuantizedRows
 from stagewise.backends.cpu.histogram_tasks import SharedBuffers, ThreadBuffers
 from stagewise.backends.cpu.leaves import add_to_scores, apply_tree, assign_leaves, sum_leaves
 from stagewise.backends.cpu.partition import RowBlocks
@@ -33,7 +31,7 @@ from stagewise.jit.task_queue import PHASE, claim_task, finish_task, open_phase,
 from stagewise.tree.grower import GrowerState, next_batch, queue_splits, start_tree
 from stagewise.tree.leaf_values import LeafBuffers, finish_tree
 from stagewise.tree.nodes import TreeSpec
-from stagewise.tree.quantization import Derivatives, Quantizer, choose_scales, read_scales
+from stagewise.tree.quantization import Quantizer, choose_scales, read_scales
 from stagewise.tree.splitting import SplitRules, scale_rules
 
 START, REFITTED, INIT_ROOT, PARTITION, _BUILD, SEARCH, LEAVES, ADD, REPLAY = range(9)
@@ -60,39 +58,36 @@ def run_tasks(
 
     Worker 0 returns True now and then, so that Python can look for Ctrl-C. It must `JOIN` again.
     """
-    n_handled, n_blocks, n_held_out = 0, len(training.starts) - 1, len(held_out.starts) - 1
+    n_blocks, n_held_out = len(training.starts) - 1, len(held_out.starts) - 1
+    local.n_handled[0] = 0
     if first_phase != JOIN:
         n_tasks = n_held_out if first_phase == HELD_OUT_LOSS else 1
         n_tasks = n_blocks if first_phase == TRAINING_LOSS else n_tasks
         reopen(shared.task_queue, first_phase, n_tasks)
-    while n_handled < _ROWS_BEFORE_PAUSE or local.worker:
+    while local.n_handled[0] < _ROWS_BEFORE_PAUSE or local.worker:
         task = claim_task(shared.task_queue, local.worker)
         if task < 0:
             return False
         phase, n_nodes = shared.task_queue[PHASE], grower.counters[0].nodes
         spec = TreeSpec(shared.spec[0], shared.spec[1], shared.spec[2], shared.spec[3])
-        (split_scales, shift), gradients = read_scales(quantizer, False), training.gradients
-        by_row = gradients.derivatives[spec.gradient_index]
-        derivatives = Derivatives(by_row, gradients.paired, gradients.weights, split_scales, shift)
-        rows = QuantizedRows(training.binned, training.partition, derivatives)
-        scaled_rules = scale_rules(rules, split_scales, leaf_buffers.units[spec.output])
         if phase == INIT_ROOT:
             partition.init_root(training, quantizer, spec, task, local.row_buffer)
         elif phase == PARTITION:
             for index in range(grower.counters[0].batch):
                 node = grower.batch[index]
                 partition.partition_node(training, grower.tree, node, task, local.row_buffer)
-        elif phase == _BUILD:
-            n_handled += tasks.build_part(rows, grower, features.group_starts, shared, local, task)
-        elif phase == SEARCH:
-            n_handled += tasks.search_span(
-                rows, grower, scaled_rules, features, shared, local, task
+        elif phase in (_BUILD, SEARCH):
+            # fmt: off
+            call_at(
+                shared.schedule[0].histogram_kernel, phase == SEARCH, task,
+                training, quantizer, grower, rules, features, leaf_buffers, shared, local,
             )
+            # fmt: on
         elif phase == LEAVES:
             assign_leaves(training, grower.tree, n_nodes, task, local.row_buffer)
             scales, sums = read_scales(quantizer, True)[0], leaf_buffers.sums
             sum_leaves(training, scales, spec.output, n_nodes, task, local.leaf_sums, sums)
-            n_handled += training.starts[1] * len(leaf_buffers.values)
+            local.n_handled[0] += training.starts[1] * len(leaf_buffers.values)
         elif phase in (ADD, REPLAY):
             blocks, block = (training, task) if task < n_blocks else (held_out, task - n_blocks)
             if task >= n_blocks or phase == REPLAY:
@@ -100,12 +95,14 @@ def run_tasks(
             leaf_ids, values = blocks.partition.order, leaf_buffers.values
             add_to_scores(blocks.starts, leaf_ids, blocks.scores, spec.output, values, block)
             if task < n_blocks and shared.schedule[0].with_gradients:
-                n_handled += _sum_losses(training, task, shared, local)
+                local.n_handled[0] += _sum_losses(training, task, shared, local)
         elif phase in (TRAINING_LOSS, HELD_OUT_LOSS):
             blocks = training if phase == TRAINING_LOSS else held_out
-            n_handled += _sum_losses(blocks, task, shared, local)
+            local.n_handled[0] += _sum_losses(blocks, task, shared, local)
         if not finish_task(shared.task_queue):
             continue
+        split_scales = read_scales(quantizer, False)[0]
+        scaled_rules = scale_rules(rules, split_scales, leaf_buffers.units[spec.output])
         if phase == SEARCH and shared.level_kernel:
             pool, buffer = shared.histograms, local.histogram
             call_at(shared.level_kernel, grower, pool, scaled_rules, features, buffer)

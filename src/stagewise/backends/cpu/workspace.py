@@ -1,7 +1,10 @@
 """Allocates the threads' working memory, since kernels never do, and runs the tree loop on it."""
 
+import contextlib
 import math
+from collections.abc import Callable
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,8 +17,9 @@ from stagewise.backends.cpu.rows import ScoredRows
 from stagewise.backends.cpu.sparse_histogram import sparse_kernel_address
 from stagewise.backends.cpu.wide_histogram import BinRanks, wide_kernel_address
 from stagewise.data.binned import BinnedRows, Features
-from stagewise.jit import Array, address_of, task_queue
-from stagewise.jit.compiler import bypass_dispatch
+from stagewise.jit import Array, address_of, specialise, task_queue
+from stagewise.jit.compiler import Kernel
+from stagewise.jit.parallel import compiling_aside
 from stagewise.jit.sums import new_accumulator
 from stagewise.jit.vectors import LANES, aligned_zeros
 from stagewise.threads import OptionalJob, Threads
@@ -84,8 +88,8 @@ class Workspace:
             (*state, self.leaf_buffers, shared, _new_local(worker, layout, block_rows, config))
             for worker in range(n_threads)
         ]
-        tree_loop.run_tasks(tree_loop.JOIN, *arguments[0])  # With no tasks, this only loads it.
-        self._run_tasks = run_tasks = bypass_dispatch(tree_loop.run_tasks)
+        run_tasks, shared.schedule["histogram_kernel"] = _compile(arguments[0], threads)
+        self._run_tasks = run_tasks
         self._arguments = arguments[0]
         self._errors = errors = list[IndexError]()
 
@@ -137,6 +141,16 @@ class Workspace:
             raise self._errors[0]
 
 
+def _compile(arguments: tuple[Any, ...], threads: Threads) -> tuple[Callable[..., bool], int]:
+    """Return the tree loop, compiled for its `arguments`, and the histogram kernel's address."""
+    training, _, *state = arguments
+    task = histogram_tasks.run_histogram_task, False, 0, training, *state
+    is_first = not cast("Kernel", tree_loop.run_tasks).overloads
+    with compiling_aside(*task) if is_first and threads.size > 1 else contextlib.nullcontext():
+        run_tasks = specialise(tree_loop.run_tasks, tree_loop.JOIN, *arguments)
+    return run_tasks, address_of(*task)
+
+
 def _compile_builder(training: RowBlocks, features: Features) -> int:
     if training.binned.code_bytes == 4:
         return wide_kernel_address(training, _new_ranks(features, 0))
@@ -180,6 +194,7 @@ def _new_local(
     n_leaf_ids, step_rows = 2 * max(config.max_nodes, COPIED_NODES), histogram.STEP_ROWS
     return ThreadBuffers(
         worker=worker,
+        n_handled=aligned_zeros(1, np.int64),
         chunk=histogram.ChunkBuffers(
             rows=np.zeros(histogram.CHUNK_ROWS + step_rows, np.uint32),
             codes=aligned_zeros(histogram.STEP_BYTES, np.uint8),

@@ -145,4 +145,5 @@ class Predictor:
         by_work = _BLOCK_STEPS // (n_trees + 1)
         most = max(min(by_memory, by_work, _MOST_BLOCK_ROWS), _LEAST_BLOCK_ROWS)
         n_blocks = -(-table.n_rows // (most * n_threads)) * n_threads
-        return blocks(table.n_rows, -(-table.n_rows // (n_blocks * CHUNK_ROWS)) * CHUNK_ROWS)
+        step = CHUNK_ROWS if n_blocks > n_threads else 1  # A block each must be of equal size.
+        return blocks(table.n_rows, -(-table.n_rows // (n_blocks * step)) * step)
