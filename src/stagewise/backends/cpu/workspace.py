@@ -144,7 +144,7 @@ class Workspace:
 def _compile(arguments: tuple[Any, ...], threads: Threads) -> tuple[Callable[..., bool], int]:
     """Return the tree loop, compiled for its `arguments`, and the histogram kernel's address."""
     training, _, *state = arguments
-    task = histogram_tasks.run_histogram_task, False, 0, training, *state
+    task: Any = histogram_tasks.run_histogram_task, False, 0, training, *state
     is_first = not cast("Kernel", tree_loop.run_tasks).overloads
     with compiling_aside(*task) if is_first and threads.size > 1 else contextlib.nullcontext():
         run_tasks = specialise(tree_loop.run_tasks, tree_loop.JOIN, *arguments)
