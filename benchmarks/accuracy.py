@@ -1,7 +1,9 @@
 """Compares accuracy and time at default settings, and prints Markdown tables.
 
 The data folder has an `index.json` that gives each table's `file`, `task` and `target`. The other
-libraries are told which columns are text, and get them converted outside their time.
+libraries are told which columns are text, and get them converted outside their time. The rows are
+shuffled and a quarter is the test set, with three seeds below 10,000 rows and otherwise one. The
+loss is log loss or RMSE. Prediction is of the test set, from a pandas frame.
 """
 
 import argparse
@@ -140,8 +142,8 @@ def _describe(results: dict[str, Result]) -> dict[str, str]:
     return {
         "CatBoost's loss": f"{theirs.loss:.5g}",
         **ratios,
-        "Our fit, s": f"{ours.fit:.1f}",
-        "CatBoost's fit, s": f"{theirs.fit:.1f}",
+        "Our fit, s": f"{ours.fit:.2f}",
+        "CatBoost's fit, s": f"{theirs.fit:.2f}",
         "Our prediction, ms": f"{1000 * ours.predict:.1f}",
         "CatBoost's prediction, ms": f"{1000 * theirs.predict:.1f}",
     }
@@ -160,6 +162,7 @@ def _summarise(library: str, results: list[dict[str, Result]]) -> dict[str, str]
         "Fit time": f"{statistics.geometric_mean(fits):.2f}",
         "Worst fit time": f"{fits.max():.2f}",
         "Prediction time": f"{statistics.geometric_mean(predictions):.2f}",
+        "Worst prediction time": f"{predictions.max():.2f}",
     }
 
 

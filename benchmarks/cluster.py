@@ -190,6 +190,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--libraries", nargs="+", choices=ON_DASK, default=list(ON_DASK))
     parser.add_argument("--rows", type=int, default=4_000_000)
+    parser.add_argument("--default-rows", type=int, default=800_000, help="for the default model")
     parser.add_argument("--columns", type=int, default=28)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
@@ -203,6 +204,7 @@ def main() -> None:
     print_table("Measured, for each tree", measured)
     n_trees = ON_DASK["stagewise"](True, 1).n_estimators
     _project(links[_WORKERS], ours / n_trees, _time_link(data), options.rows)
+    _time_default(Case(options.default_rows, options.columns).make(options.seed))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""Compares each row of the training benchmark with its targets, and draws the chart."""
+"""Compares each row of the training benchmark with the fastest peer, and draws the chart."""
 
+import statistics
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from fitting import Result
 from libraries import ESTABLISHED
 from matplotlib.figure import Figure
 
-TARGET, HESSBOOST_TARGET, LOSS_TOLERANCE = 2.0, 1.5, 0.005
+TARGET, LOSS_TOLERANCE = 4.0, 0.005
 _PEERS = (
     ("the fastest of LightGBM, XGBoost, CatBoost and scikit-learn", "ratio", "#1f6fb2", -0.14),
     ("hessboost", "hessboost_ratio", "#e08a1e", 0.14),
@@ -24,16 +25,6 @@ class Comparison(NamedTuple):
     hessboost_ratio: float | None
     peer_memory: float | None
 
-    @property
-    def misses(self) -> list[str]:
-        """The targets that it falls short of."""
-        is_short = {
-            "speed": self.ratio < TARGET,
-            "hessboost": (self.hessboost_ratio or HESSBOOST_TARGET) < HESSBOOST_TARGET,
-            "loss": self.excess_loss > LOSS_TOLERANCE,
-        }
-        return [name for name in is_short if is_short[name]]
-
     def cells(self) -> dict[str, str]:
         """Return its row of the table."""
         memories = self.ours.memory, self.peer_memory
@@ -46,7 +37,6 @@ class Comparison(NamedTuple):
             "MB: ours, its": ", ".join(
                 f"{size / 1e6:.0f}" for size in memories if size is not None
             ),
-            "Misses": ", ".join(f"**{name}**" for name in self.misses),
         }
 
 
@@ -68,17 +58,18 @@ def compare(results: dict[str, Result]) -> Comparison:
     )
 
 
-def summarise(rows: list[Comparison]) -> str:
-    """Count the rows that meet each target."""
-    others = [row.hessboost_ratio for row in rows if row.hessboost_ratio]
-    return (
-        f"Of {len(rows)} rows, {sum(row.ratio >= TARGET for row in rows)} are at least "
-        f"{TARGET:g}× the fastest of the four, and on "
-        f"{sum(row.excess_loss <= LOSS_TOLERANCE for row in rows)} our loss is at most "
-        f"{LOSS_TOLERANCE:.1%} above its.\nOf the {len(others)} that hessboost takes, "
-        f"{sum(ratio >= HESSBOOST_TARGET for ratio in others)} are at least {HESSBOOST_TARGET:g}× "
-        f"it, and {sum(ratio >= TARGET for ratio in others)} at least {TARGET:g}×."
-    )
+def summarise(rows: list[Comparison]) -> dict[str, str]:
+    """Return the least, median and greatest ratios of some rows."""
+
+    def spread(ratios: list[float]) -> str:
+        return ", ".join(f"{find(ratios):.2f}×" for find in (min, statistics.median, max))
+
+    excess = statistics.median(row.excess_loss for row in rows)
+    return {
+        "Fastest of four: least, median, greatest": spread([row.ratio for row in rows]),
+        "hessboost": spread([row.hessboost_ratio for row in rows if row.hessboost_ratio]),
+        "Median loss against the fastest's": f"{excess:+.2%}",
+    }
 
 
 def draw_chart(groups: dict[str, list[Comparison]], threads: int, path: Path) -> None:

@@ -23,6 +23,8 @@ from timing import Subprocess, Timing, take_turns, time_call
 _RUNS = (0.1, 7), (2.0, 3), (math.inf, 1)
 """How many times a row is run, if our first fit is quicker than the seconds given."""
 _CUTOFF_RATIO, _GRACE_SECONDS = 1.15, 2.0
+_QUICK_SECONDS, _ENOUGH_TEST_ROWS, _SEEDS = 1.0, 20_000, 8
+"""One seed says little of the loss on few test rows."""
 _held: dict[str, Any] = {}
 
 
@@ -64,11 +66,38 @@ def run_row(
                 first_runs.pop(name, None)
                 print(f"  {name} refuses: {str(error)[:90]!r}", file=sys.stderr)
         seconds = _repeat(processes, first_runs)
+    if seconds["stagewise"] < _QUICK_SECONDS and len(data.test_targets) < _ENOUGH_TEST_ROWS:
+        losses |= _average_losses(row, processes, seconds, losses, seed)
     for name in first_runs:
         processes[name].call(_unload)
     return {
         name: Result(seconds[name], run.result, losses[name]) for name, run in first_runs.items()
     }
+
+
+def _average_losses(
+    row: Row,
+    processes: dict[str, Subprocess],
+    seconds: dict[str, float],
+    losses: dict[str, float],
+    seed: int,
+) -> dict[str, float]:
+    """Return the mean losses over more seeds, of ours and of the peers that may be the fastest."""
+    peers = [name for name in ESTABLISHED if name in seconds and name != "CatBoost"]
+    fastest = min((seconds[name] for name in peers), default=0)
+    found = {name: [losses[name]] for name in seconds if seconds[name] <= fastest}
+    found["stagewise"] = [losses["stagewise"]]
+    for other in range(seed + 1, seed + _SEEDS):
+        data = row.table.make(other)
+        for name in found:
+            found[name].append(processes[name].call(_refit, data))
+    return {name: statistics.mean(values) for name, values in found.items()}
+
+
+def _refit(data: Data) -> float:
+    _held["data"] = data
+    _fit()
+    return _held_out_loss()
 
 
 def _repeat(processes: dict[str, Subprocess], first_runs: dict[str, Timing]) -> dict[str, float]:

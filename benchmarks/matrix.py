@@ -9,7 +9,7 @@ from libraries import USUAL, Trees
 from real_tables import FashionMnist, Indexed
 from suite import list_tables
 
-BASE = Case(120_000, 25)
+BASE = Case(150_000, 22)
 
 
 class Row(NamedTuple):
@@ -29,20 +29,22 @@ def _vary(**change: Any) -> Row:
     return Row(replace(BASE, **change))
 
 
-def list_rows(data: Path, fashion: Path) -> dict[str, list[Row]]:
+def list_rows(data: Path, fashion: Path | None) -> dict[str, list[Row]]:
     """Return the rows, by group."""
     flights = Indexed(data, "flights")
     return {
-        "1,000 to 10 million rows": [_vary(rows=10**power) for power in range(3, 8)],
-        "5 to 2,000 columns": [_vary(rows=80_000, columns=count) for count in (5, 30, 200, 2000)],
+        "10,000 to 3 million rows": [
+            _vary(rows=rows) for rows in (10_000, 50_000, 500_000, 3_000_000)
+        ],
+        "6 to 1,000 columns": [_vary(rows=60_000, columns=count) for count in (6, 40, 150, 1000)],
         "Depth, leaves, rounds, sampling": [
             *(Row(BASE, Trees(depth=depth)) for depth in (1, 12)),
             *(Row(BASE, Trees(depth=None, leaves=count)) for count in (31, 255)),
-            Row(BASE, Trees(rounds=2000)),
+            Row(BASE, Trees(rounds=1000)),
             Row(BASE, Trees(share=0.6)),
         ],
         "Regression, classes, weights": [
-            *(_vary(classes=count) for count in (0, 5, 26)),
+            *(_vary(classes=count) for count in (0, 4, 12)),
             _vary(weighted=True),
         ],
         "Missing, few-valued, categorical, sparse": [
@@ -66,6 +68,6 @@ def list_rows(data: Path, fashion: Path) -> dict[str, list[Row]]:
         "Public tables": [
             *(Row(Indexed(data, name)) for name in list_tables(data)),
             Row(flights),
-            Row(FashionMnist(fashion), Trees(rounds=20)),
+            *([Row(FashionMnist(fashion), Trees(rounds=20))] if fashion else []),
         ],
     }

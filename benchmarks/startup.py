@@ -1,11 +1,14 @@
 """Times a new process that imports stagewise, fits and predicts, with an empty and a full cache."""
 
+import compileall
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 
 from timing import time_call
 
@@ -25,6 +28,7 @@ def _seconds(code: str, cache: str) -> float:
 
 def main() -> None:
     """Print the medians of five rounds."""
+    compileall.compile_dir(Path(find_spec("stagewise").origin).parent, quiet=1)  # As pip does.
     rounds = []
     for _ in range(5):
         with tempfile.TemporaryDirectory() as cache:
