@@ -218,7 +218,7 @@ print(arguments[0].any())
         ("", False),
         ("sys.frozen = True", True),
         ("sys.executable = '/no/such/python'", True),
-        ("import os; os.environ['PYTHONHOME'] = '/none'", True),
+        ("import os; os.environ['PYTHONHASHSEED'] = 'invalid'", True),
     ],
     ids=["usual", "frozen", "no interpreter", "broken interpreter"],
 )
